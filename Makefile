@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := pyproject.toml setup.py sandbin/_native/build.py $(wildcard csrc/*)
+C_CHECK := -std=gnu11 -D_GNU_SOURCE=1 -O2 -Wall -Wextra -Werror
+
+.PHONY: run install test lint cross bench clean
+
+run: install
+	@exec $(BIN)/sandbin serve $(ARGS)
+
+install: $(VENV)/.installed
+
+test: $(VENV)/.extra-test
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	for file in csrc/*.c; do \
+	    $(CC) $(C_CHECK) -I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
+	        -c $$file -o /dev/null || exit 1; \
+	done
+
+# All but the file that needs the Python headers of the target.
+cross:
+	mkdir -p build
+	aarch64-linux-gnu-gcc $(C_CHECK) -o build/spawner-aarch64 $(filter-out csrc/python_guest.c,$(wildcard csrc/*.c))
+
+bench: install
+	$(BIN)/pip install --quiet --no-deps human-eval==1.0.3
+	$(BIN)/python -m bench $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info sandbin/_native/*.so sandbin/_native/spawner
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "sandbin needs Python 3.11 or later: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: $(NATIVE) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.extra-%: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@

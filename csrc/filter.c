@@ -1,0 +1,144 @@
+/*
+ * Compiles the allowlist to a seccomp program: a binary search over runs of
+ * numbers with the same rule. On install the kernel walks the program once for
+ * every syscall number, so a shallow one makes a quick start.
+ */
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#include "sandbin.h"
+#include "syscalls.h"
+
+#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
+#define IF_EQUAL(value, yes, no) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, yes, no)
+#define IF_ANY_BIT(bits, yes, no) BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, bits, yes, no)
+#define ALLOW BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
+#define REFUSE(error) BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (error))
+
+/* LOAD takes an argument's low half, which is all that the kernel uses of those checked here. */
+
+static const struct sock_filter allow[] = {ALLOW};
+static const struct sock_filter refuse[] = {REFUSE(ENOSYS)};
+
+static const struct sock_filter native_abi_only[] = {
+    LOAD(arch),
+    IF_EQUAL(NATIVE_ARCH, 1, 0),
+    REFUSE(ENOSYS),
+    LOAD(nr), /* x32 shares the arch, but its numbers lie above every allowed one */
+};
+
+/* clone3 keeps its flags where a filter cannot look, so it is refused and libc falls back. */
+static const struct sock_filter no_new_namespaces[] = {
+    LOAD(args[0]),
+    IF_ANY_BIT(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC |
+               CLONE_NEWUTS | CLONE_NEWCGROUP, 0, 1),
+    REFUSE(EPERM),
+    ALLOW,
+};
+
+static const struct sock_filter ordinary_sockets_only[] = {
+    LOAD(args[0]),
+    IF_EQUAL(AF_UNIX, 3, 0),
+    IF_EQUAL(AF_INET, 2, 0),
+    IF_EQUAL(AF_INET6, 1, 0),
+    REFUSE(EAFNOSUPPORT),
+    LOAD(args[1]),
+    BPF_STMT(BPF_ALU | BPF_AND | BPF_K, ~(SOCK_CLOEXEC | SOCK_NONBLOCK)),
+    IF_EQUAL(SOCK_STREAM, 4, 0),
+    IF_EQUAL(SOCK_DGRAM, 3, 0),
+    IF_EQUAL(SOCK_SEQPACKET, 0, 6),
+    LOAD(args[0]),
+    IF_EQUAL(AF_UNIX, 0, 4), /* elsewhere it would mean SCTP */
+    LOAD(args[2]),
+    IF_EQUAL(0, 3, 0),
+    IF_EQUAL(IPPROTO_TCP, 2, 0),
+    IF_EQUAL(IPPROTO_UDP, 1, 0),
+    REFUSE(EPROTONOSUPPORT),
+    ALLOW,
+};
+
+static const struct sock_filter no_terminal_injection[] = {
+    LOAD(args[1]),
+    IF_EQUAL(TIOCSTI, 1, 0),
+    IF_EQUAL(TIOCLINUX, 0, 1),
+    REFUSE(EPERM),
+    ALLOW,
+};
+
+/* Init has the guest's uid, and a lowered limit could end or blind it. */
+static const struct sock_filter not_on_init[] = {
+    LOAD(args[0]),
+    IF_EQUAL(1, 0, 1),
+    REFUSE(EPERM),
+    ALLOW,
+};
+
+struct rule {
+    const struct sock_filter *code;
+    size_t length;
+};
+#define RULE(code) {code, COUNT(code)}
+#define ALLOWED(name) [__NR_##name] = RULE(allow),
+
+enum { NUMBERS = 512 }; /* the last is refused, and its rule holds for all above it */
+
+static const struct rule rules[NUMBERS] = {
+    ALLOWED_SYSCALLS(ALLOWED)
+    [__NR_clone] = RULE(no_new_namespaces),
+    [__NR_socket] = RULE(ordinary_sockets_only),
+    [__NR_socketpair] = RULE(ordinary_sockets_only),
+    [__NR_ioctl] = RULE(no_terminal_injection),
+    [__NR_prlimit64] = RULE(not_on_init),
+};
+
+static struct sock_filter instructions[512];
+static struct sock_fprog program = {0, instructions};
+
+static int emit(struct rule rule)
+{
+    if (program.len + rule.length > COUNT(instructions))
+        return -1;
+    for (size_t n = 0; n < rule.length; n++)
+        instructions[program.len++] = rule.code[n];
+    return 0;
+}
+
+/* `starts` holds the first number of each run. */
+static int emit_search(const unsigned *starts, size_t count)
+{
+    if (count == 1)
+        return emit(rules[*starts].code ? rules[*starts] : (struct rule)RULE(refuse));
+    size_t half = count / 2, branch = program.len;
+    const struct sock_filter upper[] = {BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, starts[half], 0, 0)};
+    TRY(emit((struct rule)RULE(upper)));
+    TRY(emit_search(starts, half));
+    size_t distance = program.len - branch - 1;
+    if (distance > UINT8_MAX)
+        return -1;
+    instructions[branch].jt = distance;
+    return emit_search(starts + half, count - half);
+}
+
+int compile_filter(void)
+{
+    unsigned starts[NUMBERS];
+    size_t count = 0;
+    for (unsigned number = 0; number < NUMBERS; number++)
+        if (number == 0 || rules[number].code != rules[number - 1].code)
+            starts[count++] = number;
+    program.len = 0;
+    errno = E2BIG; /* the only way to fail */
+    TRY(emit((struct rule)RULE(native_abi_only)));
+    return emit_search(starts, count);
+}
+
+int install_filter(void)
+{
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+}

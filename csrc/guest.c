@@ -1,0 +1,80 @@
+/* Makes the guest's main process, from an init that is already set up. */
+#include <errno.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "sandbin.h"
+
+int set_stack_limit(uint64_t bytes)
+{
+    struct rlimit limit;
+    TRY(getrlimit(RLIMIT_STACK, &limit));
+    /* The hard limit stays, so programs may raise their own; the memory limit bounds that. */
+    limit.rlim_cur = bytes < limit.rlim_max ? bytes : limit.rlim_max;
+    return setrlimit(RLIMIT_STACK, &limit);
+}
+
+/* Only init calls this, on itself or on a child that it has not reaped. */
+int set_rlimits(pid_t pid, const struct sb_rlimits *rlimits)
+{
+    const struct { int resource; uint64_t value; } limits[] = {
+        {RLIMIT_FSIZE, rlimits->file_size_bytes}, {RLIMIT_NOFILE, rlimits->open_files},
+        {RLIMIT_DATA, rlimits->data_bytes},       {RLIMIT_NPROC, rlimits->processes},
+        {RLIMIT_CPU, rlimits->cpu_seconds},
+    };
+    for (size_t n = 0; n < COUNT(limits); n++) {
+        struct rlimit limit = {limits[n].value, limits[n].value};
+        if (limits[n].value)
+            TRY(prlimit(pid, limits[n].resource, &limit, NULL));
+    }
+    return 0;
+}
+
+/* Sheds what is init's alone. No execve follows a template's fork, so nothing is left to one. */
+static int become_guest(const struct sandbox *sandbox, int gate)
+{
+    const int *stdio = sandbox->guest_stdio;
+    int descriptors[] = {stdio[0], stdio[1], stdio[2], [GATE_FD] = gate};
+    sigset_t none;
+    sigemptyset(&none);
+    TRY(arrange_descriptors(descriptors, COUNT(descriptors)));
+    TRY(keep_capabilities(0));
+    TRY(setpgid(0, 0));
+    return sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+/* On failure, `failed_step` is NULL if the program could not be launched, or names a protection. */
+pid_t execute_guest(const struct sandbox *sandbox, int gate, const struct sb_rlimits *rlimits,
+                    const char **failed_step)
+{
+    /* The child writes these through the memory that vfork shares. */
+    volatile int error = 0;
+    const char *volatile step = NULL;
+    pid_t guest = vfork();
+    if (guest == 0) {
+        if (become_guest(sandbox, gate) < 0)
+            step = "become guest";
+        else if (rlimits && set_rlimits(0, rlimits) < 0)
+            step = "set rlimits";
+        else
+            execve(sandbox->argv[0], sandbox->argv, sandbox->envp);
+        error = errno;
+        _exit(127);
+    }
+    *failed_step = step;
+    if (guest < 0 || !error)
+        return guest;
+    errno = error;
+    return -1;
+}
+
+/* libc's own fork, so that the guest's allocator and thread state are in order. */
+pid_t fork_guest(const struct sandbox *sandbox, int gate)
+{
+    pid_t guest = fork();
+    if (guest == 0 && (become_guest(sandbox, gate) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0))
+        _exit(127);
+    return guest;
+}

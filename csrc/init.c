@@ -1,0 +1,228 @@
+/*
+ * A sandbox's PID 1. It starts the guest when told, reaps orphans, and says how
+ * the guest ended. Whenever it exits, the kernel ends the rest of the sandbox.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "sandbin.h"
+
+static _Noreturn void fail(enum sb_report_kind kind, const char *step, const char *subject)
+{
+    report_failure(CONTROL_FD, kind, step, subject);
+    _exit(1);
+}
+
+static uint64_t read_clock_ns(clockid_t clock)
+{
+    struct timespec now = {0, 0};
+    clock_gettime(clock, &now);
+    return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+}
+
+/* Waits until `fd` can be read, and returns false if the supervisor speaks or leaves first. */
+static bool wait_readable(int fd)
+{
+    struct pollfd watched[] = {{fd, POLLIN, 0}, {CONTROL_FD, POLLIN, 0}};
+    while (poll(watched, COUNT(watched), -1) < 0)
+        if (errno != EINTR)
+            _exit(1);
+    return !watched[1].revents;
+}
+
+static void receive_command(struct sb_command *command, struct sb_descriptors *received)
+{
+    if (sb_receive(CONTROL_FD, command, sizeof *command, received, true) != sizeof *command)
+        _exit(0);
+}
+
+static void close_all(const int *fds, size_t count)
+{
+    for (size_t n = 0; n < count; n++)
+        close(fds[n]);
+}
+
+static void execute(struct sandbox *sandbox, int gate, const struct sb_rlimits *rlimits)
+{
+    const char *step;
+    sandbox->guest = execute_guest(sandbox, gate, rlimits, &step);
+    if (sandbox->guest < 0 && step)
+        fail(SB_SETUP_FAILED, step, NULL);
+    if (sandbox->guest < 0)
+        fail(SB_SPAWN_FAILED, "execute", sandbox->argv[0]);
+}
+
+/* Starts an interpreter ahead of its code. In a forked guest, sandbox->guest is 0 afterwards. */
+static void park_guest(struct sandbox *sandbox)
+{
+    int gate[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gate) < 0)
+        fail(SB_SPAWN_FAILED, "make gate", NULL);
+    sandbox->gate = gate[0];
+    if (sandbox->request->launch == SB_LAUNCH_PARKED)
+        execute(sandbox, gate[1], NULL);
+    else if ((sandbox->guest = fork_guest(sandbox, gate[1])) < 0)
+        fail(SB_SPAWN_FAILED, "fork", NULL);
+    if (sandbox->guest > 0)
+        close(gate[1]);
+}
+
+static bool guest_gets_warm(const struct sandbox *sandbox)
+{
+    char byte;
+    if (!wait_readable(sandbox->gate))
+        _exit(0);
+    return read(sandbox->gate, &byte, 1) == 1;
+}
+
+static void hand_over(const struct sandbox *sandbox, enum sb_report_kind kind)
+{
+    const int *stdio = sandbox->supervisor_stdio;
+    struct sb_report report = {.kind = kind};
+    int work = open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fds[] = {stdio[0], stdio[1], stdio[2], sandbox->scratch_settings, work};
+    if (work < 0 || sb_send(CONTROL_FD, &report, sizeof report, fds, COUNT(fds)) < 0)
+        fail(SB_SPAWN_FAILED, "hand over pipes", NULL);
+    close_all(fds, COUNT(fds));
+}
+
+/* The clocks' readings when the guest was started. */
+struct start {
+    uint64_t wall_ns;
+    uint64_t guest_cpu_ns;
+};
+
+static struct start start_guest(struct sandbox *sandbox)
+{
+    struct sb_command command;
+    struct sb_descriptors received;
+    struct start start = {0, 0};
+    clockid_t guest_clock;
+    /* A parked guest says no more, so the gate stirs only if it died; then the sandbox is useless. */
+    if (sandbox->gate >= 0 && wait_readable(sandbox->gate))
+        _exit(0);
+    receive_command(&command, &received);
+    if (command.kind != SB_START || received.count != 1)
+        _exit(0);
+    if (unpack_files(received.fds[0], command.file_count) < 0)
+        fail(SB_SETUP_FAILED, "write the program's files", NULL);
+
+    start.wall_ns = read_clock_ns(CLOCK_MONOTONIC);
+    if (sandbox->gate < 0) {
+        execute(sandbox, -1, &command.rlimits);
+    } else {
+        if (set_rlimits(sandbox->guest, &command.rlimits) < 0)
+            fail(SB_SETUP_FAILED, "set rlimits", NULL);
+        if (clock_getcpuclockid(sandbox->guest, &guest_clock) == 0)
+            start.guest_cpu_ns = read_clock_ns(guest_clock);
+        /* A byte, not just the close: a guest must not take init's death for its start. */
+        if (write(sandbox->gate, "", 1) != 1)
+            _exit(0);
+        close(sandbox->gate);
+    }
+    close(received.fds[0]);
+    return start;
+}
+
+/* Reaps what has ended, and returns whether the guest's main process was among it. */
+static bool reap(pid_t guest, int *wait_status)
+{
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+        if (pid == guest) {
+            *wait_status = status;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void await_guest(pid_t guest, int child_signals, struct sb_report *report)
+{
+    while (!reap(guest, &report->wait_status)) {
+        if (wait_readable(child_signals)) {
+            struct signalfd_siginfo ignored;
+            if (read(child_signals, &ignored, sizeof ignored) < 0)
+                _exit(1);
+            continue;
+        }
+        struct sb_command stop;
+        struct sb_descriptors none;
+        receive_command(&stop, &none);
+        if (reap(guest, &report->wait_status))
+            return;
+        report->was_stopped = true;
+        kill(-1, SIGKILL);
+    }
+}
+
+/* Before the report, so that the supervisor reads final output and final counters. */
+static void end_the_rest(void)
+{
+    if (waitpid(-1, NULL, WNOHANG | __WALL) < 0)
+        return; /* the usual case, and kill(-1) walks every process on the host */
+    kill(-1, SIGKILL);
+    while (waitpid(-1, NULL, __WALL) > 0)
+        continue;
+}
+
+static void add_rusage(struct sb_report *report, struct start start)
+{
+    struct rusage usage;
+    if (getrusage(RUSAGE_CHILDREN, &usage) < 0)
+        return;
+    uint64_t cpu_us = (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * UINT64_C(1000000) +
+                      usage.ru_utime.tv_usec + usage.ru_stime.tv_usec;
+    uint64_t warm_up_us = start.guest_cpu_ns / 1000;
+    report->cpu_us = cpu_us > warm_up_us ? cpu_us - warm_up_us : 0;
+    report->peak_bytes = usage.ru_maxrss * UINT64_C(1024);
+}
+
+static _Noreturn void supervise(struct sandbox *sandbox)
+{
+    sigset_t child_ended;
+    sigemptyset(&child_ended);
+    sigaddset(&child_ended, SIGCHLD);
+    int child_signals = signalfd(-1, &child_ended, SFD_CLOEXEC);
+    if (child_signals < 0)
+        fail(SB_SPAWN_FAILED, "watch children", NULL);
+
+    bool usable = sandbox->gate < 0 || guest_gets_warm(sandbox);
+    hand_over(sandbox, usable ? SB_READY : SB_DIED_WARMING);
+    struct start start =
+        usable ? start_guest(sandbox) : (struct start){read_clock_ns(CLOCK_MONOTONIC), 0};
+    /* The output pipes stay open here, so their closing does not wake the supervisor early. */
+    close(sandbox->guest_stdio[STDIN_FILENO]);
+
+    struct sb_report report = {.kind = SB_EXITED};
+    await_guest(sandbox->guest, child_signals, &report);
+    report.duration_ns = read_clock_ns(CLOCK_MONOTONIC) - start.wall_ns;
+    end_the_rest();
+    add_rusage(&report, start);
+    sb_send(CONTROL_FD, &report, sizeof report, NULL, 0);
+
+    /* Teardown waits for the supervisor, so that it does not compete with the reply. */
+    for (;;) {
+        struct sb_command late;
+        struct sb_descriptors none;
+        receive_command(&late, &none);
+    }
+}
+
+void run_init(struct sandbox *sandbox)
+{
+    sandbox->gate = sandbox->guest = -1;
+    set_up(sandbox);
+    if (sandbox->request->launch != SB_LAUNCH_ON_START)
+        park_guest(sandbox);
+    if (sandbox->guest != 0)
+        supervise(sandbox);
+}

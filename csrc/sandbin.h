@@ -1,0 +1,95 @@
+/* What the native files share. A function that returns int gives -1 and sets errno on failure. */
+#pragma once
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "wire.h"
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define TRY(call)       \
+    do {                \
+        if ((call) < 0) \
+            return -1;  \
+    } while (0)
+
+/* Where a spawner or a template finds its descriptors. */
+enum {
+    REQUESTS_FD = 3,
+    FIRST_HIERARCHY_FD = 4,
+    SUPERVISOR_FD = FIRST_HIERARCHY_FD + SB_MAX_HIERARCHIES,
+};
+
+enum {
+    GATE_FD = 3,    /* a warm guest writes a byte here, then reads until it may start */
+    CONTROL_FD = 4, /* init's */
+    GUEST_ID = 1000,
+};
+
+/* The sticky bit means nothing on a pipe, so it marks the one that is the run's stdout. */
+#define RUN_STDOUT_MODE 01600
+
+#define WORK_FOLDER "/work"
+
+struct cgroup {
+    int v2;                        /* the folder, for CLONE_INTO_CGROUP; -1 without cgroups */
+    int tasks[SB_MAX_HIERARCHIES]; /* the v1 groups that init joins by itself */
+    size_t task_count;
+    int counters[SB_MAX_CGROUP_FILES];
+    size_t counter_count;
+};
+
+struct sandbox {
+    const struct sb_spawn *request;
+    char **argv;
+    char **envp;
+    struct cgroup cgroup;
+    int control;
+    int scratch_settings; /* lets the supervisor resize the scratch file system */
+    int guest_stdio[3];
+    int supervisor_stdio[3];
+    int gate;
+    pid_t guest;
+};
+
+/* channel.c */
+void report_failure(int channel, enum sb_report_kind kind, const char *step, const char *subject);
+
+/* descriptors.c */
+void close_scoped(int *fd);
+#define SCOPED __attribute__((cleanup(close_scoped)))
+int close_from(int first);
+int arrange_descriptors(int *sources, int count);
+int write_text(int folder, const char *path, const char *text);
+int map_own_ids(unsigned inner, uid_t outer_uid, gid_t outer_gid);
+
+/* cgroup.c */
+int make_cgroup(const struct sb_spawn *request, struct cgroup *cgroup, const char **subject);
+void close_cgroup(struct cgroup *cgroup);
+
+/* root.c */
+int build_root(char **words, int word_count, const char **subject);
+
+/* filter.c */
+int compile_filter(void);
+int install_filter(void);
+
+/* spawner.c: returns true in a forked guest, and false when the supervisor is done or gone. */
+bool serve_requests(int supervisor);
+
+/* setup.c: reports and exits on failure. */
+void set_up(struct sandbox *sandbox);
+int keep_capabilities(uint32_t permitted);
+
+/* init.c: returns only in a forked guest. */
+void run_init(struct sandbox *sandbox);
+
+/* guest.c */
+int set_stack_limit(uint64_t bytes);
+int set_rlimits(pid_t pid, const struct sb_rlimits *rlimits);
+pid_t execute_guest(const struct sandbox *sandbox, int gate, const struct sb_rlimits *rlimits,
+                    const char **failed_step);
+pid_t fork_guest(const struct sandbox *sandbox, int gate);
+
+/* files.c */
+int copy_bytes(int from, off_t *offset, int to, uint64_t size);
+int unpack_files(int bundle, uint32_t count);

@@ -1,0 +1,125 @@
+/*
+ * What the supervisor (Python) and the native processes say to each other.
+ *
+ *   supervisor
+ *     `- spawner     PID 1 of an outer PID namespace; holds the read-only root
+ *          |- init   PID 1 of one sandbox; unprivileged once set up
+ *          |    `- guest
+ *          `- template   a Python that spawns as the spawner does
+ *               `- init
+ *                    `- guest   a fork of the template
+ *
+ * The supervisor sends a spawner an sb_spawn with one end of a new control
+ * socket. All else about that sandbox goes over the control socket: sb_reports
+ * up, sb_commands down. The guest never holds it.
+ *
+ * cffi reads this file, so it holds only enums, structs and prototypes.
+ */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    SB_MAX_HIERARCHIES = 4, /* the v2 tree, then v1's memory, pids and cpu */
+    SB_MAX_CGROUP_FILES = 8,
+    SB_MAX_FDS = 12,
+    SB_MAX_STRINGS = 256,
+    SB_STRINGS_BYTES = 16384
+};
+
+enum sb_launch {
+    SB_LAUNCH_ON_START, /* execute argv when the start command comes */
+    SB_LAUNCH_PARKED,   /* execute argv now; it waits on descriptor 3 */
+    SB_LAUNCH_FORKED,   /* fork the template; it waits on descriptor 3 */
+    SB_LAUNCH_TEMPLATE  /* no sandbox: execute argv as a template */
+};
+
+struct sb_cgroup_file {
+    uint32_t hierarchy;
+    char name[40];
+    char value[40];
+};
+
+struct sb_spawn {
+    uint32_t launch;
+    uint32_t host_uid; /* 0 keeps the spawner's own, for a rootless supervisor */
+    uint64_t scratch_bytes;
+    uint64_t scratch_inodes;
+    uint64_t stack_bytes;
+    char cgroup_name[32];
+    uint32_t hierarchy_count;
+    uint32_t setting_count;
+    uint32_t counter_count;
+    struct sb_cgroup_file settings[SB_MAX_CGROUP_FILES]; /* written in order */
+    struct sb_cgroup_file counters[SB_MAX_CGROUP_FILES]; /* opened for the supervisor */
+    uint32_t argument_count;
+    uint32_t variable_count;
+    char strings[SB_STRINGS_BYTES]; /* argv, then the environment; sent only as far as used */
+};
+
+enum sb_command_kind {
+    SB_START, /* with a file of sb_file records */
+    SB_STOP
+};
+
+/* 0 leaves a limit as it is. */
+struct sb_rlimits {
+    uint64_t file_size_bytes;
+    uint64_t open_files;
+    uint64_t data_bytes;
+    uint64_t processes;
+    uint64_t cpu_seconds;
+};
+
+struct sb_command {
+    uint32_t kind;
+    uint32_t file_count;
+    struct sb_rlimits rlimits;
+};
+
+/* Followed by size_bytes of content. */
+struct sb_file {
+    uint64_t size_bytes;
+    uint32_t mode;
+    char name[116];
+};
+
+enum sb_report_kind {
+    SB_SPAWNED,      /* from the spawner, with init's pidfd and the counters */
+    SB_READY,        /* with stdin, stdout, stderr, the scratch's settings and the working folder */
+    SB_DIED_WARMING, /* in place of SB_READY, with the same descriptors */
+    SB_EXITED,       /* every process but init is gone */
+    SB_SETUP_FAILED,
+    SB_SPAWN_FAILED
+};
+
+struct sb_report {
+    uint32_t kind;
+    int32_t error;
+    int32_t wait_status;
+    uint32_t was_stopped;
+    uint64_t duration_ns;
+    uint64_t cpu_us;     /* by rusage, for hosts without cgroups */
+    uint64_t peak_bytes; /* likewise */
+    char step[128];
+};
+
+struct sb_descriptors {
+    uint32_t count;
+    int fds[SB_MAX_FDS];
+};
+
+/* These return -1 and set errno on failure. A message whose descriptors did not all fit is EMFILE. */
+int sb_send(int channel, const void *message, size_t size, const int *fds, size_t fd_count);
+long sb_receive(int channel, void *message, size_t size, struct sb_descriptors *received, int wait);
+
+/* Starts the spawner program in new namespaces and returns its pidfd. */
+int sb_launch_spawner(char *const *argv, int requests, const int *hierarchies,
+                      size_t hierarchy_count, int rootless);
+
+/* Removes the named cgroups from every hierarchy, and marks in `busy` those that remain. */
+void sb_remove_cgroups(const int *hierarchies, size_t hierarchy_count, char *const *names,
+                       size_t name_count, char *busy);
+
+/* `settings` is the descriptor that came with SB_READY. */
+int sb_resize_scratch(int settings, uint64_t size_bytes, uint64_t inodes);

@@ -1,0 +1,25 @@
+"""The errors that callers see. Each message names the cause and the way out."""
+
+
+class SandbinError(Exception):
+    """The base of every error that sandbin raises."""
+
+
+class BadRequest(SandbinError, ValueError):
+    """A run was asked for that cannot be made: an unknown language, a limit out of range."""
+
+
+class SettingError(SandbinError, ValueError):
+    """A setting is unknown, or its value is wrong."""
+
+
+class HostError(SandbinError):
+    """This host cannot give a protection that sandbin needs."""
+
+    def __init__(self, problem: str, fix: str = "sandbin doctor") -> None:
+        super().__init__(problem, fix)
+        self.problem = problem
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return f"{self.problem}\nTo fix it, run:\n  " + self.fix.replace("\n", "\n  ")

@@ -1,0 +1,205 @@
+"""The typed face of the C helper. `csrc/wire.h` describes the processes and their messages."""
+
+import errno
+import importlib
+import os
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from sandbin._errors import HostError
+
+try:
+    _helper = importlib.import_module("sandbin._native._helper")
+except ImportError as missing:
+    raise HostError(
+        f"sandbin runs code only on Linux, with its native helper built ({missing})",
+        "pip install --force-reinstall .  # in sandbin's source folder, with a C compiler",
+    ) from None
+_ffi, _lib = _helper.ffi, _helper.lib
+
+_FOLDER = Path(__file__).parent
+SPAWNER_PROGRAM = _FOLDER / "spawner"
+GUEST_LIBRARIES = (_FOLDER / "live_output.so", _FOLDER / "python_guest.so")
+
+_STRINGS_OFFSET: int = _ffi.offsetof("struct sb_spawn", "strings")
+_REPORT_BYTES: int = _ffi.sizeof("struct sb_report")
+_COMMAND_BYTES: int = _ffi.sizeof("struct sb_command")
+
+
+class Launch(IntEnum):
+    ON_START = _lib.SB_LAUNCH_ON_START
+    PARKED = _lib.SB_LAUNCH_PARKED
+    FORKED = _lib.SB_LAUNCH_FORKED
+    TEMPLATE = _lib.SB_LAUNCH_TEMPLATE
+
+
+class ReportKind(IntEnum):
+    SPAWNED = _lib.SB_SPAWNED
+    READY = _lib.SB_READY
+    DIED_WARMING = _lib.SB_DIED_WARMING
+    EXITED = _lib.SB_EXITED
+    SETUP_FAILED = _lib.SB_SETUP_FAILED
+    SPAWN_FAILED = _lib.SB_SPAWN_FAILED
+
+
+_REPORT_KINDS = {kind.value: kind for kind in ReportKind}
+
+
+class CgroupFile(NamedTuple):
+    hierarchy: int
+    name: str
+    value: str = ""
+
+
+class Rlimits(NamedTuple):
+    """0 leaves a limit as it is."""
+
+    file_size_bytes: int
+    open_files: int
+    data_bytes: int = 0
+    processes: int = 0
+    cpu_seconds: int = 0
+
+
+class GuestFile(NamedTuple):
+    name: str
+    content: bytes
+    mode: int = 0o644
+
+
+class Report(NamedTuple):
+    kind: ReportKind
+    fds: Sequence[int]
+    step: str = ""
+    error: int = 0
+    wait_status: int = 0
+    was_stopped: bool = False
+    duration_ns: int = 0
+    cpu_us: int = 0
+    peak_bytes: int = 0
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(_ffi.errno, os.strerror(_ffi.errno))
+    return result
+
+
+def _c_strings(words: Sequence[str]) -> list[object]:
+    return [_ffi.new("char[]", os.fsencode(word)) for word in words]
+
+
+def launch_spawner(
+    root: Sequence[tuple[str, str, str]], requests: int, hierarchies: Sequence[int], rootless: bool
+) -> int:
+    """Returns the spawner's pidfd."""
+    argv = _c_strings([str(SPAWNER_PROGRAM), *(word for entry in root for word in entry)])
+    return _checked(
+        _lib.sb_launch_spawner([*argv, _ffi.NULL], requests, hierarchies, len(hierarchies), rootless)
+    )
+
+
+def remove_cgroups(hierarchies: Sequence[int], names: Sequence[str]) -> list[str]:
+    """Returns the names of those that are still busy."""
+    busy = _ffi.new("char[]", len(names))
+    _lib.sb_remove_cgroups(hierarchies, len(hierarchies), _c_strings(names), len(names), busy)
+    return [name for name, flag in zip(names, _ffi.buffer(busy)[:], strict=True) if flag]
+
+
+class SpawnRequest:
+    """Encoded once, and sent for any number of sandboxes."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        argv: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        stack_bytes: int,
+        scratch_bytes: int = 0,
+        scratch_inodes: int = 0,
+        hierarchy_count: int = 0,
+        settings: Sequence[CgroupFile] = (),
+        counters: Sequence[CgroupFile] = (),
+    ) -> None:
+        words = [*argv, *(f"{name}={value}" for name, value in environment.items())]
+        strings = b"".join(os.fsencode(word) + b"\0" for word in words)
+        if len(strings) > _lib.SB_STRINGS_BYTES or len(words) > _lib.SB_MAX_STRINGS:
+            raise OSError(errno.E2BIG, os.strerror(errno.E2BIG))
+        self._size = _STRINGS_OFFSET + len(strings)
+        self._message = _ffi.new(
+            "struct sb_spawn *",
+            {
+                "launch": launch,
+                "scratch_bytes": scratch_bytes,
+                "scratch_inodes": scratch_inodes,
+                "stack_bytes": stack_bytes,
+                "hierarchy_count": hierarchy_count,
+                "setting_count": len(settings),
+                "counter_count": len(counters),
+                "settings": [(n, name.encode(), value.encode()) for n, name, value in settings],
+                "counters": [(n, name.encode(), b"") for n, name, _ in counters],
+                "argument_count": len(argv),
+                "variable_count": len(environment),
+                "strings": strings,
+            },
+        )
+
+    def send(self, spawner: int, fds: Sequence[int], cgroup: str = "", host_uid: int = 0) -> None:
+        self._message.cgroup_name = cgroup.encode()
+        self._message.host_uid = host_uid
+        _checked(_lib.sb_send(spawner, self._message, self._size, fds, len(fds)))
+
+
+class ReportReader:
+    """Holds the buffers for one thread's reading."""
+
+    def __init__(self) -> None:
+        self._report = _ffi.new("struct sb_report *")
+        self._received = _ffi.new("struct sb_descriptors *")
+
+    def read(self, channel: int) -> Report | None:
+        """Returns None once the other end is closed. Raises BlockingIOError if nothing waits."""
+        report, received = self._report, self._received
+        if not _checked(_lib.sb_receive(channel, report, _REPORT_BYTES, received, False)):
+            return None
+        kind = _REPORT_KINDS[report.kind]
+        if kind is ReportKind.EXITED:
+            return Report(
+                kind,
+                (),
+                wait_status=report.wait_status,
+                was_stopped=bool(report.was_stopped),
+                duration_ns=report.duration_ns,
+                cpu_us=report.cpu_us,
+                peak_bytes=report.peak_bytes,
+            )
+        if received.count:
+            return Report(kind, _ffi.unpack(received.fds, received.count))
+        return Report(kind, (), _ffi.string(report.step).decode(errors="replace"), report.error)
+
+
+def send_start(control: int, rlimits: Rlimits, files: Sequence[GuestFile]) -> None:
+    parts = []
+    for name, content, mode in files:
+        header = _ffi.new("struct sb_file *", (len(content), mode, name.encode()))
+        parts += [_ffi.buffer(header), content]
+    command = _ffi.new("struct sb_command *", (_lib.SB_START, len(files), rlimits))
+    bundle = os.memfd_create("files")
+    try:
+        if parts:
+            os.writev(bundle, parts)
+        _checked(_lib.sb_send(control, command, _COMMAND_BYTES, (bundle,), 1))
+    finally:
+        os.close(bundle)
+
+
+def send_stop(control: int) -> None:
+    command = _ffi.new("struct sb_command *", (_lib.SB_STOP,))
+    _checked(_lib.sb_send(control, command, _COMMAND_BYTES, _ffi.NULL, 0))
+
+
+def resize_scratch(settings: int, size_bytes: int, inodes: int) -> None:
+    _checked(_lib.sb_resize_scratch(settings, size_bytes, inodes))

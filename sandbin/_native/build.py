@@ -1,0 +1,16 @@
+"""Tells cffi how to build the part of the helper that the supervisor loads. Run by setup.py."""
+
+import re
+from pathlib import Path
+
+from cffi import FFI
+
+builder = FFI()
+builder.cdef(re.sub(r"(?m)^#.*", "", Path("csrc/wire.h").read_text()))
+builder.set_source(
+    "sandbin._native._helper",
+    '#include "wire.h"',
+    sources=[f"csrc/{name}.c" for name in ("cgroup", "channel", "descriptors", "launch", "scratch")],
+    include_dirs=["csrc"],
+    extra_compile_args=["-std=gnu11", "-D_GNU_SOURCE=1", "-O2", "-g0", "-Wall", "-Wextra"],
+)

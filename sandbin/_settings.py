@@ -1,0 +1,227 @@
+"""Every setting, defined once. Flags, SANDBIN_* variables and the TOML file all come from here."""
+
+import difflib
+import ipaddress
+import os
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sandbin._errors import SettingError
+from sandbin._units import GIB, MIB, parse_bytes, parse_count, parse_milliseconds, quote
+
+T = TypeVar("T")
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+Table = Mapping[str, Any]
+
+# Read by the command line, not settings of the engine or the server.
+_OTHER_VARIABLES = {"SANDBIN_CONFIG", "SANDBIN_SERVER", "SANDBIN_KEY"}
+
+
+def parse_text(value: object) -> str:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise ValueError("text that is not empty")
+    return value
+
+
+def parse_switch(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "1", "yes", "on", "false", "0", "no", "off"):
+        raise ValueError("true or false")
+    return word in ("true", "1", "yes", "on")
+
+
+def parse_words(value: object) -> tuple[str, ...]:
+    if isinstance(value, str):
+        return tuple(value.replace(",", " ").split())
+    if not isinstance(value, list | tuple) or not all(isinstance(word, str) for word in value):
+        raise ValueError("a list of words")
+    return tuple(value)
+
+
+def _path(value: object) -> Path:
+    text = parse_text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+    return Path(os.path.abspath(os.path.expanduser(text)))
+
+
+def _between(least: int, most: int | None = None) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        wanted = f"from {least} to {most}" if most else f"of {least} or more"
+        try:
+            number = parse_count(value)
+        except ValueError:
+            number = -1
+        if number < least or (most and number > most):
+            raise ValueError(f"a whole number {wanted}")
+        return number
+
+    return parse
+
+
+def _networks(value: object) -> tuple[Network, ...]:
+    try:
+        return tuple(ipaddress.ip_network(word, strict=False) for word in parse_words(value))
+    except ValueError:
+        raise ValueError("a list of addresses or networks, such as 127.0.0.1,10.0.0.0/8") from None
+
+
+def _id_range(value: object) -> range:
+    first, _, last = str(value).partition("-")
+    if not (first.isdecimal() and last.isdecimal() and 0 < int(first) < int(last) < 2**32 - 1):
+        raise ValueError("a range of unused user ids, such as 40000-49999")
+    return range(int(first), int(last) + 1)
+
+
+def _table(value: object) -> Table:
+    """A TOML table, or the same on one line: `memory_bytes=256M,pids=32`, `c.enabled=false`."""
+    if isinstance(value, Mapping):
+        return value
+    table: dict[str, Any] = {}
+    for pair in value.split(",") if isinstance(value, str) else [""]:
+        path, equals, text = pair.partition("=")
+        if not equals:
+            raise ValueError("a table, or NAME=VALUE pairs with commas between them")
+        entry: Any = text.strip()
+        for key in reversed(path.strip().split(".")):
+            entry = {key: entry}
+        table = _merge(table, entry)
+    return table
+
+
+def _merge(below: Table, above: Table) -> dict[str, Any]:
+    merged = dict(below)
+    for key, value in above.items():
+        both_tables = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = _merge(merged[key], value) if both_tables else value
+    return merged
+
+
+def _default_cache_dir() -> Path:
+    return _path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "sandbin"
+
+
+def _setting(
+    default: T, parse: Callable[[object], T], meaning: str, *, secret: bool = False
+) -> T:
+    return _derived(lambda: default, parse, meaning, secret=secret)
+
+
+def _derived(
+    default: Callable[[], T], parse: Callable[[object], T], meaning: str, *, secret: bool = False
+) -> T:
+    metadata = {"parse": parse, "meaning": meaning, "secret": secret}
+    return field(default_factory=default, metadata=metadata, repr=not secret)
+
+
+# fmt: off
+@dataclass(frozen=True)
+class EngineSettings:
+    python: str | None = _setting(None, parse_text, "the guests' Python, such as a venv's")
+    languages: Table = _derived(dict, _table, "changes to languages, and new ones")
+    limits: Table = _derived(dict, _table, "default limits of a run")
+    pool_size: int = _setting(2, _between(0, 1024), "sandboxes kept parked for each language; 0 turns the pool off")
+    pool_memory_bytes: int = _setting(256 * MIB, parse_bytes, "memory that parked sandboxes may hold")
+    memory_budget_bytes: int | None = _setting(None, parse_bytes, "memory for all sandboxes together")
+    cache_dir: Path = _derived(_default_cache_dir, _path, "folder for compiled programs")
+    cache_bytes: int = _setting(512 * MIB, parse_bytes, "size of the compile cache; 0 turns it off")
+    cgroup: str | None = _setting(None, parse_text, "a delegated cgroup to nest in")
+    guest_uids: range | None = _setting(None, _id_range, "host user ids for guests, when root")
+    rlimit_only: bool = _setting(False, parse_switch, "run with weaker limits where the host has no cgroup")
+
+
+@dataclass(frozen=True)
+class Settings(EngineSettings):
+    host: str = _setting("127.0.0.1", parse_text, "address to listen on")
+    port: int = _setting(8080, _between(0, 65535), "port for HTTP and WebSocket; 0 takes a free one")
+    data_dir: Path = _derived(lambda: _path("data"), _path, "folder for permalinks and keys")
+    ceilings: Table = _derived(dict, _table, "the most that a request may ask for")
+    max_concurrency: int = _derived(lambda: max(4, os.cpu_count() or 1), _between(1), "runs in progress at once")
+    max_queue_length: int = _setting(64, _between(0), "runs that may wait")
+    max_per_key: int = _setting(8, _between(1), "runs that one key may have waiting or running")
+    anonymous_per_hour: int = _setting(20, _between(0), "runs an hour for each address; 0 lifts the quota")
+    key_per_hour: int = _setting(200, _between(0), "runs an hour for each issued key; 0 lifts the quota")
+    new_keys_per_hour: int = _setting(5, _between(0), "keys an hour for each address; 0 lifts the quota")
+    issue_keys: bool = _setting(True, parse_switch, "let anyone get a key with POST /keys")
+    require_key: bool = _setting(False, parse_switch, "refuse runs without an issued key")
+    token: str | None = _setting(None, parse_text, "the operator's bearer token", secret=True)
+    trusted_proxies: tuple[Network, ...] = _setting((), _networks, "proxies whose X-Forwarded-For counts")
+    metrics_user: str | None = _setting(None, parse_text, "user name for the metrics routes")
+    metrics_pass: str | None = _setting(None, parse_text, "password for the metrics routes", secret=True)
+    max_body_bytes: int = _setting(8 * MIB, parse_bytes, "largest request body")
+    request_timeout_ms: int = _setting(30_000, parse_milliseconds, "time for a request to arrive whole")
+    permalink_lifetime_ms: int = _setting(30 * 86_400_000, parse_milliseconds, "how long a permalink lives")
+    permalink_bytes: int = _setting(GIB, parse_bytes, "size of the permalink folder")
+    grace_ms: int = _setting(10_000, parse_milliseconds, "time that runs get to finish after SIGTERM")
+# fmt: on
+
+
+FIELDS = {setting.name: setting for setting in fields(Settings)}
+ENGINE_NAMES = tuple(setting.name for setting in fields(EngineSettings))
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name[:100], list(known), n=1)
+    return f"; did you mean {close[0]}?" if close else ""
+
+
+def parse_named(label: str, value: object, parse: Callable[[object], T]) -> T:
+    try:
+        return parse(value)
+    except ValueError as wanted:
+        raise SettingError(f"{label} is {quote(value)}; it must be {wanted}") from None
+
+
+def _parse_layer(values: Table, label: Callable[[str], str]) -> dict[str, Any]:
+    parsed = {}
+    for name, value in values.items():
+        if name not in FIELDS:
+            raise SettingError(f"{label(name)} is not a setting{suggest(name, FIELDS)}")
+        if value is not None:
+            metadata = FIELDS[name].metadata
+            if metadata["secret"] and not isinstance(value, str):
+                raise SettingError(f"{label(name)} must be text")
+            parsed[name] = parse_named(label(name), value, metadata["parse"])
+    return parsed
+
+
+def _from_file(path: str) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SettingError(f"cannot read the config file {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise SettingError(f"{path} is not TOML in UTF-8: {error}") from None
+    named = {name.lower().replace("-", "_"): value for name, value in table.items()}
+    return _parse_layer(named, lambda name: f"{name} in {path}")
+
+
+def _from_environment(environment: Mapping[str, str], serving: bool) -> dict[str, Any]:
+    port = environment.get("PORT") if serving else None
+    values = {
+        name.removeprefix("SANDBIN_").lower(): value or None
+        for name, value in environment.items()
+        if name.startswith("SANDBIN_") and name not in _OTHER_VARIABLES
+    }
+    return _parse_layer({"port": port or None}, lambda _: "PORT") | _parse_layer(
+        values, lambda name: f"SANDBIN_{name.upper()}"
+    )
+
+
+def load_settings(
+    given: Table,
+    *,
+    label: Callable[[str], str] = str,
+    config: str | None = None,
+    environment: Mapping[str, str] = os.environ,
+    serving: bool = False,
+) -> Settings:
+    """What is `given` beats the environment, which beats the file."""
+    config = config or environment.get("SANDBIN_CONFIG")
+    values = _from_file(config) if config else {}
+    values = _merge(values, _from_environment(environment, serving))
+    settings = Settings(**_merge(values, _parse_layer(given, label)))
+    if serving and (settings.metrics_user is None) != (settings.metrics_pass is None):
+        raise SettingError("set both SANDBIN_METRICS_USER and SANDBIN_METRICS_PASS, or neither")
+    return settings

@@ -1,0 +1,56 @@
+"""Builds the native helper. Off Linux the package installs without it."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+C_FLAGS = [
+    *("-std=gnu11", "-D_GNU_SOURCE=1", "-O2", "-g0", "-Wall", "-Wextra"),
+    *("-fstack-protector-strong", "-fvisibility=hidden"),
+]
+# Binding at load spares every fork the work of binding, and a write to a shared page.
+LINK_FLAGS = ["-Wl,-z,now", "-Wl,-z,relro"]
+SANDBOX = ["cgroup", "channel", "descriptors", "files", "filter", "guest", "init", "setup", "spawner"]
+
+# These run outside this interpreter, so they carry no interpreter's tag in their names.
+PROGRAMS = {
+    "spawner": [*SANDBOX, "root", "spawner_main"],
+    "python_guest.so": [*SANDBOX, "python_guest"],
+    "live_output.so": ["live_output"],
+}
+FILE_NAMES = {Path(name).stem: name for name in PROGRAMS}
+
+
+class BuildPrograms(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        *package, name = fullname.split(".")
+        if name in FILE_NAMES:
+            return str(Path(*package, FILE_NAMES[name]))
+        return super().get_ext_filename(fullname)
+
+    def build_extension(self, ext: Extension) -> None:
+        name = FILE_NAMES.get(ext.name.rpartition(".")[2])
+        if name is None:
+            super().build_extension(ext)
+            return
+        objects = self.compiler.compile(
+            ext.sources, output_dir=f"{self.build_temp}/{name}", extra_postargs=C_FLAGS
+        )
+        kind = "-shared" if name.endswith(".so") else "-pie"
+        self.compiler.link_executable(
+            objects, self.get_ext_fullpath(ext.name), extra_postargs=[kind, *LINK_FLAGS]
+        )
+
+
+native: dict[str, Any] = {
+    "cffi_modules": ["sandbin/_native/build.py:builder"],
+    "ext_modules": [
+        Extension(f"sandbin._native.{Path(name).stem}", [f"csrc/{part}.c" for part in parts])
+        for name, parts in PROGRAMS.items()
+    ],
+    "cmdclass": {"build_ext": BuildPrograms},
+}
+setup(**(native if sys.platform == "linux" else {}))
