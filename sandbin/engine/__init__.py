@@ -1,0 +1,1 @@
+"""One run: limits, cgroups, sandbox, warm pool, languages, output, verdict. Private."""

@@ -1,0 +1,155 @@
+"""Compiles one language's programs, in sandboxes, and builds what its compiles share."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from sandbin._native import GuestFile
+from sandbin._units import GIB, MIB
+from sandbin.engine.blueprint import Blueprint, draw_blueprint
+from sandbin.engine.compile_cache import CompileCache, Compiled
+from sandbin.engine.events import Compilation
+from sandbin.engine.execution import Execution, Outcome
+from sandbin.engine.harvest import publish_files, read_file
+from sandbin.engine.languages import COMPILED_FILE, PREPARED_FOLDER, Language
+from sandbin.engine.launcher import Launcher
+from sandbin.engine.limits import Limits
+from sandbin.engine.rootfs import Root
+from sandbin.engine.stdin import Stdin
+from sandbin.engine.verdict import Failure, Judgement
+
+T = TypeVar("T")
+_log = logging.getLogger("sandbin")
+
+_PREPARE_LIMITS = Limits(
+    memory_bytes=2 * GIB,
+    cpu_percent=400,
+    wall_clock_ms=30 * 60_000,
+    pids=512,
+    file_size_bytes=256 * MIB,
+    tmpfs_bytes=GIB,
+    open_files=1024,
+)
+
+
+class CompileResult(NamedTuple):
+    report: Compilation
+    program: bytes = b""
+    rejection: Judgement | None = None
+    waited_s: float = 0
+
+
+class Compiler:
+    def __init__(
+        self,
+        language: Language,
+        launcher: Launcher,
+        cache: CompileCache,
+        cache_dir: Path,
+        plan_root: Callable[[Mapping[str, Path]], Root],
+        budget_bytes: int,
+    ) -> None:
+        entry = language.entry
+        self._language = language
+        self._launcher = launcher
+        self._cache = cache
+        recipe = (language.toolchain.fingerprint(), entry.prepare, entry.compile, entry.compile_env)
+        self._recipe = hashlib.sha256(repr(recipe).encode())
+        self._prepared = cache_dir / "prepared-v1" / self._recipe.hexdigest()[:32]
+        self._preparing: asyncio.Task[None] | None = None
+        self.is_prepared = not entry.prepare or self._prepared.is_dir()
+
+        root = plan_root({PREPARED_FOLDER: self._prepared} if entry.prepare else {})
+        self.blueprint = draw_blueprint(
+            language, root, entry.compile, entry.compile_env, language.compile_limits
+        )
+        # Half the budget at most, so that runs in other languages go on meanwhile.
+        memory_bytes = min(_PREPARE_LIMITS.memory_bytes, budget_bytes // 2)
+        limits = _PREPARE_LIMITS._replace(memory_bytes=memory_bytes)
+        self._prepare_blueprint = draw_blueprint(
+            language, plan_root({}), entry.prepare, entry.compile_env, limits, background=True
+        )
+
+    def preparation(self) -> asyncio.Task[None]:
+        """The one build under way. After a failed one, the next caller starts another."""
+        if self._preparing is None or (self._preparing.done() and not self.is_prepared):
+            task = self._preparing = asyncio.create_task(self._prepare())
+            task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return self._preparing
+
+    async def _prepare(self) -> None:
+        if self.is_prepared:
+            return
+        name = self._language.name
+        _log.info("building the standard library of %s, once for this host", name)
+        try:
+            outcome, _, _ = await self._execute(
+                self._prepare_blueprint, [], lambda folder: publish_files(folder, self._prepared)
+            )
+        except OSError as error:
+            raise Failure("setup_failed", f"keep {name}'s library in cache_dir: {error}") from None
+        if outcome.judgement.verdict != "ok":
+            cause = f"{outcome.judgement.message} {outcome.stderr[-500:]}".strip()
+            raise Failure("setup_failed", f"build {name}'s standard library: {cause}")
+        self.is_prepared = True
+
+    async def compile(self, source: GuestFile) -> CompileResult:
+        digest = self._recipe.copy()
+        digest.update(source.name.encode() + b"\0" + source.content)
+        if compiled := await self._cache.get(digest.hexdigest()):
+            report = Compilation(
+                stdout=compiled.stdout, stderr=compiled.stderr, exit_code=0, duration_ms=0, cached=True
+            )
+            return CompileResult(report, compiled.program)
+
+        outcome, program, waited_s = await self._execute(self.blueprint, [source], _read_program)
+        report = Compilation(
+            stdout=outcome.stdout,
+            stderr=outcome.stderr,
+            exit_code=outcome.exit.code if outcome.exit else None,
+            duration_ms=outcome.duration_ms,
+            cached=False,
+        )
+        if program is None:
+            return CompileResult(report, b"", _rejection(outcome.judgement), waited_s)
+        self._cache.put(digest.hexdigest(), Compiled(program, outcome.stdout, outcome.stderr))
+        return CompileResult(report, program, None, waited_s)
+
+    async def _execute(
+        self, blueprint: Blueprint, files: Sequence[GuestFile], harvest: Callable[[int], T]
+    ) -> tuple[Outcome, T | None, float]:
+        stdin = Stdin()
+        stdin.close()
+        async with self._launcher.sandbox(blueprint, blueprint.limits) as (sandbox, waited_s):
+            execution = Execution(sandbox, blueprint.limits, stdin, lambda _: None, merge_chunks=True)
+            outcome = await execution.run(files, keep_work=True)
+            if outcome.judgement.verdict != "ok":
+                return outcome, None, waited_s
+            # Shielded, because the thread is what closes the folder.
+            loop = asyncio.get_running_loop()
+            harvesting = loop.run_in_executor(None, harvest, sandbox.take_work_folder())
+            return outcome, await asyncio.shield(harvesting), waited_s
+
+    async def close(self) -> None:
+        if self._preparing:
+            self._preparing.cancel()
+            await asyncio.wait([self._preparing])
+
+
+def _read_program(folder: int) -> bytes | None:
+    try:
+        return read_file(folder, COMPILED_FILE)
+    except OSError:
+        return None
+
+
+def _rejection(judgement: Judgement) -> Judgement:
+    if judgement.verdict == "killed":
+        return judgement  # the host's doing, not the source's
+    if judgement.verdict == "ok":
+        return Judgement("compile_error", None, f"The compiler made no file named {COMPILED_FILE}.")
+    message = judgement.message.replace("The program", "The compiler")
+    return Judgement("compile_error", judgement.reason, message)

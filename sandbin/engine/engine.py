@@ -1,0 +1,130 @@
+"""Puts the parts together. An engine belongs to the event loop that opened it."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from sandbin._settings import EngineSettings
+from sandbin.engine.budget import MemoryBudget
+from sandbin.engine.compile_cache import CompileCache
+from sandbin.engine.events import Event, Finished, Result
+from sandbin.engine.factory import Factory
+from sandbin.engine.host import Host
+from sandbin.engine.languages import Catalog, Language
+from sandbin.engine.launcher import Launcher
+from sandbin.engine.pool import Pool
+from sandbin.engine.request import RunRequest
+from sandbin.engine.run import Run
+from sandbin.engine.runtime import Runtime
+from sandbin.engine.verdict import Failure
+
+
+class Engine:
+    def __init__(
+        self, settings: EngineSettings, catalog: Catalog, host: Host, private: Sequence[Path]
+    ) -> None:
+        self.catalog = catalog
+        self.host = host
+        pool_bytes = min(settings.pool_memory_bytes, host.budget_bytes // 4)
+        self.budget = MemoryBudget(host.budget_bytes - (pool_bytes if settings.pool_size else 0))
+        self._factory = Factory(host)
+        self._pool = Pool(self._factory, settings.pool_size, pool_bytes)
+        self._launcher = Launcher(self._pool, self.budget)
+        self._cache = CompileCache(settings.cache_dir, settings.cache_bytes)
+        self._runtimes = {
+            language: Runtime(
+                language,
+                self._launcher,
+                self._cache,
+                settings.cache_dir,
+                [settings.cache_dir, *private],
+                self.budget.total_bytes,
+                may_fork=settings.pool_size > 0,
+            )
+            for language in catalog.available.values()
+        }
+        self._runs: set[Run] = set()
+        self._idle = asyncio.Event()
+        self._closed = False
+
+    @classmethod
+    async def open(
+        cls, settings: EngineSettings, *, private: Sequence[Path] = (), owns_process: bool = False
+    ) -> "Engine":
+        """`private` paths stay out of guests' sight even if they lie inside a toolchain."""
+        catalog = await asyncio.to_thread(Catalog, settings)
+        host = await asyncio.to_thread(Host, settings, owns_process=owns_process)
+        return cls(settings, catalog, host, private)
+
+    def create(self, request: RunRequest, emit: Callable[[Event], None]) -> Run:
+        """The run takes input from now on, and waits for its `start`."""
+
+        def relay(event: Event) -> None:
+            if type(event) is Finished:
+                self._runs.remove(run)
+                if not self._runs:
+                    self._idle.set()
+            emit(event)
+
+        runtime = self._runtimes[request.language]
+        run = Run(request, runtime, self._launcher, relay, "cgroup" if self.host.cgroups else "rlimit")
+        self._runs.add(run)
+        if self._closed:
+            asyncio.get_running_loop().call_soon(run.cancel, "shutdown")
+        return run
+
+    async def run(self, request: RunRequest) -> Result:
+        finished: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+
+        def emit(event: Event) -> None:
+            if type(event) is Finished and not finished.done():
+                finished.set_result(event.result)
+
+        run = self.create(request, emit)
+        run.start()
+        try:
+            return await finished
+        finally:
+            run.cancel()
+
+    def preparation(self, language: Language) -> asyncio.Task[None] | None:
+        """The one-time build that this language's runs have to wait for, if there is one."""
+        compiler = self._runtimes[language].compiler
+        return compiler.preparation() if compiler and not compiler.is_prepared else None
+
+    def parked(self, language: Language) -> int:
+        return self._pool.parked(self._runtimes[language].blueprint())
+
+    async def warm(self) -> None:
+        """Parks sandboxes for every language. One-time builds go on in the background."""
+        blueprints = [runtime.blueprint() for runtime in self._runtimes.values()]
+        for language, runtime in self._runtimes.items():
+            if runtime.compiler and not self.preparation(language):
+                blueprints.append(runtime.compiler.blueprint)
+        await asyncio.gather(*map(self._pool.stock, blueprints))
+
+    async def probe(self) -> None:
+        """Builds a sandbox and throws it away. Raises Failure if this host cannot."""
+        blueprints = [runtime.blueprint() for runtime in self._runtimes.values()]
+        if not blueprints:
+            raise Failure("spawn_failed", "no language is installed")
+        blueprint = min(blueprints, key=lambda blueprint: blueprint.launch)
+        (await self._factory.build(blueprint, blueprint.limits)).dispose()
+
+    async def close(self) -> None:
+        """Ends what still runs as `killed`, and leaves nothing on the host."""
+        if self._closed:
+            return
+        self._closed = True
+        self._pool.close()
+        while self._runs:
+            self._idle.clear()
+            for run in list(self._runs):
+                run.cancel("shutdown")
+            await self._idle.wait()
+        for runtime in self._runtimes.values():
+            if runtime.compiler:
+                await runtime.compiler.close()
+        await self._factory.close()
+        await self._cache.close()
+        self.host.close()  # on the loop: nothing else is left for it, and at exit no thread can start

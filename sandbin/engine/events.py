@@ -1,0 +1,92 @@
+"""What a run says about itself, from waiting to its result."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal[
+    "ok",
+    "error",
+    "timeout",
+    "memory_limit",
+    "output_limit",
+    "chunk_limit",
+    "killed",
+    "compile_error",
+    "setup_failed",
+    "spawn_failed",
+]
+Reason = Literal[
+    "wall_clock",
+    "cpu_time",
+    "file_size",
+    "cancelled",
+    "shutdown",
+    "worker_lost",
+    "host_memory",
+    "backstop",
+]
+Start = Literal["cold", "parked", "forked"]
+StreamName = Literal["stdout", "stderr"]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Compilation:
+    stdout: str
+    stderr: str
+    exit_code: int | None
+    duration_ms: float
+    cached: bool
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Result:
+    id: str
+    verdict: Verdict
+    message: str
+    reason: Reason | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    stdout: str = ""
+    stderr: str = ""
+    truncated: bool = False
+    duration_ms: float = 0
+    queued_ms: float = 0
+    cpu_ms: float = 0
+    peak_bytes: int = 0
+    oom_kills: int = 0
+    pids_max_hits: int = 0
+    start: Start = "cold"
+    compile: Compilation | None = None
+    limited_by: Literal["cgroup", "rlimit"] = "cgroup"
+
+
+@dataclass(frozen=True, slots=True)
+class Queued:
+    position: int
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    t_ms: int
+    mem_bytes: int
+    cpu_ms: float
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    stream: StreamName
+    text: str
+    t_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    result: Result
+
+
+Event = Queued | Started | Stats | Chunk | Finished

@@ -1,0 +1,170 @@
+"""Watches one guest from its start to its end: output, samples, deadlines."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from sandbin._native import GuestFile
+from sandbin.engine.events import Event, Started, Stats, StreamName
+from sandbin.engine.limits import Limits
+from sandbin.engine.output import Output
+from sandbin.engine.sandbox import Sandbox
+from sandbin.engine.stdin import Stdin
+from sandbin.engine.verdict import Exit, Judgement, Stop, Usage, judge
+
+_SAMPLE_MS = 50
+_BACKSTOP_MS = 2000
+_READ_BYTES = 65536  # a pipe's capacity
+
+
+class Outcome(NamedTuple):
+    judgement: Judgement
+    exit: Exit | None = None
+    usage: Usage = Usage()
+    stdout: str = ""
+    stderr: str = ""
+    truncated: bool = False
+    duration_ms: float = 0
+
+
+class Execution:
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        limits: Limits,
+        stdin: Stdin,
+        emit: Callable[[Event], None],
+        *,
+        merge_chunks: bool,
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._sandbox = sandbox
+        self._limits = limits
+        self._stdin = stdin
+        self._emit = emit
+        self._output = Output(limits.output_bytes, limits.max_chunks, merge_excess=merge_chunks)
+        self._stop: Stop | None = None
+        self._stdin_was_open = False
+        self._began = 0.0
+        self._next_sample_ms = _SAMPLE_MS
+        self._timer: asyncio.TimerHandle | None = None
+        self._paced: dict[StreamName, asyncio.TimerHandle] = {}
+        self._ended: asyncio.Future[None] = self._loop.create_future()
+
+    async def run(self, files: Sequence[GuestFile], *, keep_work: bool = False) -> Outcome:
+        sandbox = self._sandbox
+        self._began = self._loop.time()
+        try:
+            if not sandbox.ended:
+                self._stdin.attach(sandbox.stdin, sandbox.close_stdin)
+                sandbox.start(self._limits, files, keep_work=keep_work)
+                self._began = self._loop.time()
+                sandbox.on_end = self._end
+                sandbox.attend(self._on_output)
+                self._schedule(0)
+            self._emit(Started())
+            if not sandbox.ended:
+                await self._ended
+            return self._conclude()
+        finally:
+            self._end()
+            self._stdin.detach()
+
+    def stop(self, why: Stop) -> None:
+        if self._stop or self._ended.done():
+            return
+        self._stop = why
+        self._stdin_was_open = self._stdin.open
+        self._sandbox.stop()
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._loop.call_later(_BACKSTOP_MS / 1000, self._backstop)
+
+    def _now_ms(self) -> float:
+        return (self._loop.time() - self._began) * 1000
+
+    def _schedule(self, cpu_used_ms: float) -> None:
+        due_ms: float = min(self._next_sample_ms, self._limits.wall_clock_ms)
+        if self._limits.cpu_ms is not None and self._sandbox.cgroup:
+            due_ms = min(due_ms, self._now_ms() + max(1, self._limits.cpu_ms - cpu_used_ms))
+        self._timer = self._loop.call_at(self._began + due_ms / 1000, self._tick)
+
+    def _tick(self) -> None:
+        now_ms = self._now_ms()
+        cgroup = self._sandbox.cgroup
+        cpu_ms = cgroup.cpu_ms() if cgroup else 0
+        if now_ms >= self._next_sample_ms:
+            self._next_sample_ms = (int(now_ms) // _SAMPLE_MS + 1) * _SAMPLE_MS
+            if cgroup:
+                self._emit(Stats(int(now_ms), cgroup.memory_bytes(), cpu_ms))
+                if cgroup.oom_kills():
+                    self.stop("memory")  # the kernel took one process; the run goes with it
+        if self._limits.cpu_ms is not None and cpu_ms >= self._limits.cpu_ms:
+            self.stop("cpu_time")
+        if now_ms >= self._limits.wall_clock_ms:
+            self.stop("wall_clock")
+        if not self._stop:
+            self._schedule(cpu_ms)
+
+    def _backstop(self) -> None:
+        self._stop = "backstop"
+        self._end()
+
+    def _read(self, name: StreamName) -> int:
+        """Returns how much there was, or -1 if no more will come or be kept."""
+        try:
+            data = os.read(self._sandbox.outputs[name], _READ_BYTES)
+        except BlockingIOError:
+            return 0
+        self._output.feed(name, data)
+        return len(data) if data and not self._output.exceeded else -1
+
+    def _on_output(self, name: StreamName) -> None:
+        size = self._read(name)
+        now_ms = self._now_ms()
+        if wait_ms := self._output.wait_ms(name, now_ms):
+            if name not in self._paced:
+                self._paced[name] = self._loop.call_later(wait_ms / 1000, self._on_turn, name)
+        elif chunk := self._output.take(name, now_ms):
+            self._emit(chunk)
+        # Small writes gather in the pipe until the stream's turn; a full pipe holds the guest up.
+        if size < 0 or (wait_ms and size < _READ_BYTES // 16):
+            self._sandbox.unwatch_output(name)
+        if self._output.exceeded:
+            self.stop("output")
+
+    def _on_turn(self, name: StreamName) -> None:
+        del self._paced[name]
+        self._sandbox.watch_output(name)
+        self._on_output(name)
+
+    def _end(self) -> None:
+        for timer in (self._timer, *self._paced.values()):
+            if timer:
+                timer.cancel()
+        if not self._ended.done():
+            self._ended.set_result(None)
+
+    def _conclude(self) -> Outcome:
+        sandbox, output = self._sandbox, self._output
+        usage, ended = sandbox.usage(), sandbox.exit
+        if sandbox.failure and not usage.oom_kills:
+            raise sandbox.failure
+        for name in sandbox.outputs:
+            while self._read(name) == _READ_BYTES:
+                pass
+        for chunk in output.finish(self._now_ms()):
+            self._emit(chunk)
+        judgement = judge(
+            self._stop, output.exceeded, usage, ended, self._limits, stdin_open=self._stdin_was_open
+        )
+        return Outcome(
+            judgement,
+            ended,
+            usage,
+            output.text("stdout"),
+            output.text("stderr"),
+            output.exceeded is not None,
+            round(ended.duration_ms if ended else self._now_ms(), 3),
+        )

@@ -1,0 +1,194 @@
+"""Languages as data: the built-in entries, the operator's changes, and which this host has."""
+
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from sandbin._errors import BadRequest, SettingError
+from sandbin._settings import (
+    EngineSettings,
+    parse_named,
+    parse_switch,
+    parse_text,
+    parse_words,
+    suggest,
+)
+from sandbin._units import MIB, quote
+from sandbin.engine.limits import Limits, read_limits
+from sandbin.engine.toolchains import Toolchain, find_toolchain
+
+SUPPORT_FOLDER = "/.sandbin"
+PREPARED_FOLDER = "/.sandbin/prepared"
+COMPILED_FILE = "main"
+
+_COMPILE_LIMITS = Limits(
+    memory_bytes=512 * MIB,
+    cpu_percent=200,
+    wall_clock_ms=10_000,
+    output_bytes=MIB // 4,
+    file_size_bytes=64 * MIB,
+    tmpfs_bytes=128 * MIB,
+    open_files=1024,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """A language as it is written in TOML."""
+
+    source: str
+    program: tuple[str, ...]
+    run: tuple[str, ...]
+    enabled: bool = True
+    aliases: tuple[str, ...] = ()
+    extensions: tuple[str, ...] = ()
+    locate: tuple[str, ...] = ()
+    version: tuple[str, ...] = ("--version",)
+    binds: tuple[str, ...] = ()
+    warm: Literal["none", "park", "fork"] = "none"
+    preload: tuple[str, ...] = ()
+    plain_newlines: bool = False
+    prepare: tuple[str, ...] = ()
+    compile: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    live_env: Mapping[str, str] = field(default_factory=dict)
+    compile_env: Mapping[str, str] = field(default_factory=dict)
+    limits: Mapping[str, int] = field(default_factory=dict)
+    compile_limits: Mapping[str, int] = field(default_factory=dict)
+    hello: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Language:
+    """An entry whose toolchain was found."""
+
+    name: str
+    entry: Entry
+    toolchain: Toolchain
+    limits: Limits
+    compile_limits: Limits
+
+    def fill(self, text: str) -> str:
+        values = {
+            "program": self.toolchain.program,
+            "support": SUPPORT_FOLDER,
+            "prepared": PREPARED_FOLDER,
+        }
+        return re.sub(r"\{(program|support|prepared)\}", lambda match: values[match[1]], text)
+
+    def encode_source(self, code: str) -> bytes:
+        if self.entry.plain_newlines:
+            code = code.removeprefix("\ufeff").replace("\r\n", "\n")
+        return code.encode()
+
+
+def _command(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(type(w) is str and "\0" not in w for w in value):
+        raise ValueError('a list of words, such as ["{program}", "main.rb"]')
+    return tuple(value)
+
+
+def _paths(value: object) -> tuple[str, ...]:
+    return (parse_text(value),) if isinstance(value, str) else _command(value)
+
+
+def _variables(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping) or not all(
+        re.fullmatch(r"\w+", name) and type(text) is str and "\0" not in text
+        for name, text in value.items()
+    ):
+        raise ValueError("a table of names and strings")
+    return dict(value)
+
+
+def _file_name(value: object) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", name := parse_text(value), re.ASCII):
+        raise ValueError("a plain file name, such as main.rb")
+    return name
+
+
+def _warm(value: object) -> object:
+    if value not in ("none", "park", "fork"):
+        raise ValueError("none, park or fork")
+    return value
+
+
+_PARSERS: dict[str, Callable[[object], object]] = {
+    "source": _file_name,
+    "hello": parse_text,
+    "warm": _warm,
+    **dict.fromkeys(("program", "binds"), _paths),
+    **dict.fromkeys(("enabled", "plain_newlines"), parse_switch),
+    **dict.fromkeys(("aliases", "extensions", "preload"), parse_words),
+    **dict.fromkeys(("run", "locate", "version", "prepare", "compile"), _command),
+    **dict.fromkeys(("env", "live_env", "compile_env"), _variables),
+}
+_LIMIT_KEYS = ("limits", "compile_limits")
+
+
+def _read_entry(name: str, table: object, built_in: Mapping[str, Mapping[str, Any]]) -> Entry:
+    label = f"languages.{name}"
+    if not isinstance(table, Mapping):
+        raise SettingError(f"{label} is {quote(table)}; it must be a table")
+    changes = dict(table)
+    base = dict(built_in.get(name, {}))
+    if (like := changes.pop("like", None)) is not None:
+        if not isinstance(like, str) or like not in built_in:
+            raise SettingError(f"{label}.like is {quote(like)}; use one of {', '.join(built_in)}")
+        base = {**built_in[like], "aliases": [], "extensions": []}
+    values: dict[str, Any] = {}
+    for key, value in [*base.items(), *changes.items()]:
+        if key in _LIMIT_KEYS:
+            parsed: object = read_limits(value, f"{label}.{key}")
+        elif key in _PARSERS:
+            parsed = parse_named(f"{label}.{key}", value, _PARSERS[key])
+        else:
+            hint = suggest(key, [*_PARSERS, *_LIMIT_KEYS, "like"])
+            raise SettingError(f"{label}.{key} is not a setting{hint}")
+        values[key] = values.get(key, {}) | parsed if isinstance(parsed, dict) else parsed
+    if missing := [key for key in ("source", "program", "run") if not values.get(key)]:
+        raise SettingError(f"{label} is a new language, so it needs {', '.join(missing)}")
+    return Entry(**values)
+
+
+def read_entries(settings: EngineSettings) -> dict[str, Entry]:
+    built_in = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+    tables: dict[str, Any] = {name: {} for name in built_in}
+    tables |= {name.lower(): table for name, table in settings.languages.items()}
+    if settings.python and isinstance(tables["python"], Mapping):
+        tables["python"] = {**tables["python"], "program": settings.python}
+    return {name: _read_entry(name, table, built_in) for name, table in tables.items()}
+
+
+class Catalog:
+    def __init__(self, settings: EngineSettings) -> None:
+        self.available: dict[str, Language] = {}
+        self.missing: dict[str, str] = {}  # and why
+        defaults = Limits().overridden(read_limits(settings.limits, "limits"))
+        built_in = read_entries(EngineSettings())
+        entries = read_entries(settings)
+        for name, entry in entries.items():
+            if not entry.enabled:
+                self.missing[name] = "it is turned off in the settings"
+            elif toolchain := find_toolchain(entry.program, entry.locate, entry.binds):
+                limits = defaults.overridden(entry.limits)
+                compile_limits = _COMPILE_LIMITS.overridden(entry.compile_limits)
+                self.available[name] = Language(name, entry, toolchain, limits, compile_limits)
+            elif name in built_in and entry.program == built_in[name].program:
+                self.missing[name] = f"{entry.program[0]} is not installed"
+            else:
+                label = "python" if name == "python" else f"languages.{name}.program"
+                raise SettingError(f"{label} is {entry.program[0]}, and there is no such program")
+        self._names = {
+            alias.lower(): name for name, entry in entries.items() for alias in entry.aliases
+        } | {name: name for name in entries}
+
+    def find(self, spelling: str) -> Language:
+        name = self._names.get(spelling.strip().lower(), "")
+        if name in self.available:
+            return self.available[name]
+        why = f", but {self.missing[name]}" if name else ""
+        raise BadRequest(f"language is {quote(spelling)}{why}; use {', '.join(self.available)}")

@@ -1,0 +1,55 @@
+"""The one way to run a process: wait for memory, claim a sandbox, watch it, and let it go."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from sandbin.engine.blueprint import Blueprint
+from sandbin.engine.budget import MemoryBudget
+from sandbin.engine.limits import Limits
+from sandbin.engine.pool import Pool
+from sandbin.engine.sandbox import Sandbox
+
+# Long enough for the reply to leave first.
+_TEARDOWN_DELAY_S = 0.001
+
+
+class Launcher:
+    def __init__(self, pool: Pool, budget: MemoryBudget) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._pool = pool
+        self._budget = budget
+        self._used: list[Sandbox] = []
+
+    @asynccontextmanager
+    async def sandbox(
+        self, blueprint: Blueprint, limits: Limits
+    ) -> AsyncIterator[tuple[Sandbox, float]]:
+        """Gives the sandbox, and the seconds that it waited for memory."""
+        asked = self._loop.time()
+        await self._budget.reserve(limits.memory_bytes)
+        waited_s = self._loop.time() - asked
+        release = functools.partial(self._budget.release, limits.memory_bytes)
+        try:
+            sandbox = await self._pool.claim(blueprint, limits)
+        except BaseException:
+            release()
+            raise
+        sandbox.on_gone.append(release)
+        try:
+            yield sandbox, waited_s
+        finally:
+            if sandbox.ended:
+                sandbox.ignore()
+                if not self._used:
+                    self._loop.call_later(_TEARDOWN_DELAY_S, self._tear_down)
+                self._used.append(sandbox)
+            else:
+                sandbox.dispose()
+
+    def _tear_down(self) -> None:
+        used, self._used = self._used, []
+        self._pool.refill()
+        for sandbox in used:
+            sandbox.dispose()

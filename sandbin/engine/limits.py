@@ -1,0 +1,110 @@
+"""The limits of one run, and the ranges that they may take."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from sandbin._errors import BadRequest, SettingError
+from sandbin._settings import parse_named, suggest
+from sandbin._units import (
+    MIB,
+    parse_bytes,
+    parse_count,
+    parse_milliseconds,
+    parse_percent,
+    quote,
+)
+
+
+class Limits(NamedTuple):
+    memory_bytes: int = 128 * MIB
+    cpu_percent: int = 100
+    wall_clock_ms: int = 5000
+    pids: int = 64
+    output_bytes: int = MIB
+    max_chunks: int = 4000
+    file_size_bytes: int = 16 * MIB
+    tmpfs_bytes: int = 32 * MIB
+    open_files: int = 256
+    cpu_ms: int | None = None
+
+    def overridden(self, values: Mapping[str, int]) -> "Limits":
+        return self._replace(**values) if values else self
+
+
+class _Range(NamedTuple):
+    json_name: str
+    parse: Callable[[object], int]
+    least: int
+    most: int  # what the kernel and the clocks take, whatever the operator allows
+
+
+_RANGES = {
+    # A sandbox needs most of this much for its own namespaces and init.
+    "memory_bytes": _Range("memoryBytes", parse_bytes, 4 * MIB, 1 << 50),
+    "cpu_percent": _Range("cpuPercent", parse_percent, 1, 1_000_000),
+    "wall_clock_ms": _Range("wallClockMs", parse_milliseconds, 1, 1 << 40),
+    "pids": _Range("pids", parse_count, 1, 4_000_000),
+    "output_bytes": _Range("outputBytes", parse_bytes, 0, 1 << 40),
+    "max_chunks": _Range("maxChunks", parse_count, 1, 1 << 40),
+    "file_size_bytes": _Range("fileSizeBytes", parse_bytes, 1, 1 << 50),
+    "tmpfs_bytes": _Range("tmpfsBytes", parse_bytes, 1, 1 << 50),
+    # The three standard streams, and one for the loader to open libraries with.
+    "open_files": _Range("openFiles", parse_count, 4, 1 << 30),
+    "cpu_ms": _Range("cpuMs", parse_milliseconds, 1, 1 << 40),
+}
+JSON_NAMES = {name: allowed.json_name for name, allowed in _RANGES.items()}
+_BY_JSON_NAME = {json_name: name for name, json_name in JSON_NAMES.items()}
+
+SERVER_CEILINGS = {
+    "memory_bytes": 512 * MIB,
+    "cpu_percent": 200,
+    "wall_clock_ms": 60_000,
+    "pids": 256,
+    "output_bytes": 16 * MIB,
+    "max_chunks": 65_536,
+    "file_size_bytes": 256 * MIB,
+    "tmpfs_bytes": 256 * MIB,
+    "open_files": 1024,
+}
+
+
+def read_limits(table: object, label: str) -> dict[str, int]:
+    """Reads limits as an operator or a library caller writes them: either spelling, any units."""
+    if not isinstance(table, Mapping):
+        raise SettingError(f"{label} is {quote(table)}; it must be a table of limits")
+    values = {}
+    for key, value in table.items():
+        name = _BY_JSON_NAME.get(key) or str(key).lower().replace("-", "_")
+        if name not in _RANGES:
+            hint = suggest(name, _RANGES) or f"; the limits are {', '.join(_RANGES)}"
+            raise SettingError(f"{label}.{key} is not a limit{hint}")
+        if value is not None:
+            _, parse, least, most = _RANGES[name]
+            values[name] = parse_named(f"{label}.{key}", value, parse)
+            if not least <= values[name] <= most:
+                bound = f"at least {least}" if values[name] < least else f"at most {most}"
+                raise SettingError(f"{label}.{key} is {values[name]}; it must be {bound}")
+    return values
+
+
+def read_json_limits(table: object, ceilings: Mapping[str, int]) -> dict[str, int]:
+    """Reads a request's `limits`, which hold plain numbers under their JSON names."""
+    if not isinstance(table, dict):
+        raise BadRequest(f"limits is {quote(table)}; it must be an object")
+    values = {}
+    for key, value in table.items():
+        if (name := _BY_JSON_NAME.get(key)) is None:
+            known = ", ".join(_BY_JSON_NAME)
+            raise BadRequest(f"limits has {quote(key)}, which is not a limit; they are {known}")
+        if value is None:
+            continue
+        least, most = _RANGES[name].least, ceilings.get(name, _RANGES[name].most)
+        said = f"limits.{key} is {quote(value)}"
+        if type(value) is not int and not (type(value) is float and value.is_integer()):
+            raise BadRequest(f"{said}; it must be a whole number from {least} to {most}")
+        if value > most:
+            raise BadRequest(f"{said}; this server allows up to {most}")
+        if value < least:
+            raise BadRequest(f"{said}; it must be from {least} to {most}")
+        values[name] = int(value)
+    return values

@@ -1,0 +1,82 @@
+"""Turns a guest's bytes into paced, capped chunks of text. No I/O; the caller gives the time."""
+
+import codecs
+from typing import Literal
+
+from sandbin.engine.events import Chunk, StreamName
+
+PACE_MS = 1
+
+
+class _Stream:
+    __slots__ = ("held", "last_ms", "partial", "sent")
+
+    def __init__(self) -> None:
+        self.partial = b""  # the start of a character that a read split
+        self.held: list[str] = []
+        self.sent: list[str] = []
+        self.last_ms: float = -PACE_MS
+
+
+class Output:
+    def __init__(self, max_bytes: int, max_chunks: int, *, merge_excess: bool) -> None:
+        """With `merge_excess`, what would pass `max_chunks` is held until the end instead."""
+        self.exceeded: Literal["output_limit", "chunk_limit"] | None = None
+        self._bytes_left = max_bytes
+        self._chunks_left = max_chunks
+        self._merge_excess = merge_excess
+        self._streams: dict[StreamName, _Stream] = {"stdout": _Stream(), "stderr": _Stream()}
+        self._latest_ms = 0
+
+    def feed(self, name: StreamName, data: bytes) -> None:
+        if self.exceeded:
+            return
+        if len(data) > self._bytes_left:
+            data = data[: self._bytes_left]
+            self.exceeded = "output_limit"
+        self._bytes_left -= len(data)
+        stream = self._streams[name]
+        data = stream.partial + data
+        text, used = codecs.utf_8_decode(data, "replace", False)
+        stream.partial = data[used:]
+        if text:
+            stream.held.append(text)
+
+    def wait_ms(self, name: StreamName, now_ms: float) -> float:
+        """How long until this stream may yield its next chunk."""
+        return max(0, self._streams[name].last_ms + PACE_MS - now_ms)
+
+    def take(self, name: StreamName, now_ms: float) -> Chunk | None:
+        """The stream's next chunk, if it has text and its turn has come."""
+        if self.wait_ms(name, now_ms) or (self._merge_excess and self._chunks_left <= 0):
+            return None
+        return self._release(name, now_ms)
+
+    def finish(self, now_ms: float) -> list[Chunk]:
+        """Whatever is still held, without waiting for its turn."""
+        chunks = []
+        for name, stream in self._streams.items():
+            # A character that our own cap cut is dropped; one that the guest left open is invalid.
+            if stream.partial and not self.exceeded:
+                stream.held.append(stream.partial.decode(errors="replace"))
+            if chunk := self._release(name, max(now_ms, stream.last_ms + PACE_MS)):
+                chunks.append(chunk)
+        return chunks
+
+    def text(self, name: StreamName) -> str:
+        return "".join(self._streams[name].sent)
+
+    def _release(self, name: StreamName, now_ms: float) -> Chunk | None:
+        stream = self._streams[name]
+        if not stream.held:
+            return None
+        text = "".join(stream.held)
+        stream.held.clear()
+        if self._chunks_left <= 0 and not self._merge_excess and self.exceeded != "output_limit":
+            self.exceeded = "chunk_limit"
+            return None
+        self._chunks_left -= 1
+        stream.sent.append(text)
+        stream.last_ms = now_ms
+        self._latest_ms = max(self._latest_ms, int(now_ms))
+        return Chunk(name, text, self._latest_ms)

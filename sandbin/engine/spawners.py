@@ -1,0 +1,128 @@
+"""Keeps a live spawner for each root, and a live template for each forked blueprint."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable, Coroutine, Hashable
+
+from sandbin._native import Launch, SpawnRequest
+from sandbin._units import MIB
+from sandbin.engine.blueprint import Blueprint
+from sandbin.engine.host import Host
+from sandbin.engine.processes import make_channel
+from sandbin.engine.rootfs import Root
+from sandbin.engine.spawner import Spawner, SpawnerLost
+from sandbin.engine.verdict import Failure
+
+# Forks share their template's hash seed and address layout, so a template is renewed often.
+_TEMPLATE_FORKS = 1000
+_TEMPLATE_LIFETIME_S = 60
+_TEMPLATE_START_TIMEOUT_S = 120
+_RETIREMENT_S = 5  # for a retired template to serve the requests that it already has
+
+
+class TemplateUnavailable(Exception):
+    """This interpreter cannot serve as a template."""
+
+
+def stack_bytes(host: Host) -> int:
+    """Deep recursion needs room. Without cgroups, every thread's stack counts as memory used."""
+    return 64 * MIB if host.cgroups else 8 * MIB
+
+
+class Spawners:
+    def __init__(self, host: Host) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._host = host
+        self._current: dict[Hashable, tuple[Spawner, float]] = {}
+        self._starting: dict[Hashable, asyncio.Task[Spawner]] = {}
+        self._all: set[Spawner] = set()
+        self._closed = False
+
+    async def for_root(self, root: Root) -> Spawner:
+        spawner, _ = self._current.get(root, (None, 0))
+        if spawner and spawner.alive:
+            return spawner
+        return await asyncio.shield(self._start(root, lambda: self._launch(root)))
+
+    async def template(self, blueprint: Blueprint) -> Spawner:
+        template, born = self._current.get(blueprint, (None, 0))
+        if template and template.alive:
+            if template.sent > _TEMPLATE_FORKS or self._loop.time() > born + _TEMPLATE_LIFETIME_S:
+                self._start(blueprint, lambda: self._launch_template(blueprint))
+            return template
+        return await asyncio.shield(self._start(blueprint, lambda: self._launch_template(blueprint)))
+
+    def _start(
+        self, key: Hashable, launch: Callable[[], Coroutine[None, None, Spawner]]
+    ) -> asyncio.Task[Spawner]:
+        if self._closed:
+            raise SpawnerLost
+        if key not in self._starting:
+            task = self._starting[key] = self._loop.create_task(self._replace(key, launch))
+            task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return self._starting[key]
+
+    async def _replace(
+        self, key: Hashable, launch: Callable[[], Coroutine[None, None, Spawner]]
+    ) -> Spawner:
+        try:
+            spawner = await launch()
+        finally:
+            del self._starting[key]
+        if key in self._current:
+            self._loop.call_later(_RETIREMENT_S, self._current[key][0].close)
+        self._current[key] = spawner, self._loop.time()
+        return spawner
+
+    def _keep(self, spawner: Spawner) -> Spawner:
+        self._all = {other for other in self._all if not other.gone.is_set()} | {spawner}
+        if self._closed:
+            spawner.close()
+        return spawner
+
+    async def _launch(self, root: Root) -> Spawner:
+        hierarchies = self._host.cgroups.fds if self._host.cgroups else []
+        spawner = self._keep(await Spawner.launch(root, hierarchies, not self._host.identities))
+        await spawner.ready()
+        return spawner
+
+    async def _launch_template(self, blueprint: Blueprint) -> Spawner:
+        parent = await self.for_root(blueprint.root)
+        environment = {**blueprint.environment, "SANDBIN_TEMPLATE": " ".join(blueprint.preload)}
+        request = SpawnRequest(
+            Launch.TEMPLATE, blueprint.argv, environment, stack_bytes=stack_bytes(self._host)
+        )
+        with contextlib.ExitStack() as stack:
+            output, output_end = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+            stack.callback(os.close, output)
+            with contextlib.ExitStack() as sending:
+                sending.callback(os.close, output_end)
+                ours, theirs = make_channel()
+                sending.callback(os.close, theirs)
+                template = self._keep(Spawner(ours))
+                try:
+                    await parent.send(request, [theirs, output_end])
+                except BaseException:
+                    template.close()
+                    raise
+            try:
+                async with asyncio.timeout(_TEMPLATE_START_TIMEOUT_S):
+                    await template.ready()
+            except (Failure, TimeoutError) as failure:
+                template.close()
+                said = ""
+                with contextlib.suppress(BlockingIOError):
+                    said = os.read(output, 65536).decode(errors="replace").strip()
+                if not said and isinstance(failure, Failure):
+                    raise
+                raise TemplateUnavailable(said or "it did not start in time") from None
+        return template
+
+    async def close(self) -> None:
+        self._closed = True
+        for spawner in self._all:
+            spawner.close()
+        await asyncio.gather(*self._starting.values(), return_exceptions=True)
+        for spawner in self._all:
+            await spawner.gone.wait()

@@ -1,0 +1,73 @@
+"""A run's standard input: kept in order until the guest starts, then fed as it reads."""
+
+import asyncio
+import os
+from collections.abc import Callable
+
+from sandbin._units import MIB
+
+_HIGH_WATER_BYTES = MIB
+
+
+class Stdin:
+    def __init__(self) -> None:
+        self.open = True
+        self._pending = bytearray()
+        self._fd = -1
+        self._close_pipe: Callable[[], None] | None = None
+        self._blocked = False
+        self._senders: list[Callable[[], None]] = []
+
+    @property
+    def full(self) -> bool:
+        """Senders wait while this holds."""
+        return len(self._pending) > _HIGH_WATER_BYTES
+
+    def when_room(self, callback: Callable[[], None]) -> None:
+        self._senders.append(callback)
+        self._wake_senders()
+
+    def write(self, data: bytes) -> None:
+        """Input after the end, or for a program that stopped reading, goes nowhere."""
+        if self.open and data:
+            self._pending += data
+            self._flush()
+
+    def close(self) -> None:
+        self.open = False
+        self._flush()
+
+    def attach(self, fd: int, close_pipe: Callable[[], None]) -> None:
+        self._fd, self._close_pipe = fd, close_pipe
+        self._flush()
+
+    def detach(self) -> None:
+        self._pending.clear()
+        self.close()
+        self._wake_senders()
+
+    def _flush(self) -> None:
+        if self._close_pipe is None:
+            return
+        try:
+            if self._pending:
+                del self._pending[: os.write(self._fd, self._pending)]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:
+            self.open = False
+            self._pending.clear()
+        if self._blocked != bool(self._pending):
+            self._blocked = not self._blocked
+            if self._blocked:
+                asyncio.get_running_loop().add_writer(self._fd, self._flush)
+            else:
+                asyncio.get_running_loop().remove_writer(self._fd)
+        if not self.open and not self._pending:
+            self._close_pipe()
+            self._close_pipe = None
+        self._wake_senders()
+
+    def _wake_senders(self) -> None:
+        while self._senders and not self.full:
+            self._senders.pop(0)()

@@ -1,0 +1,95 @@
+"""Finds a language's program on the host, and the folders that a guest needs to run it."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from sandbin._errors import SettingError
+
+# Ahead of PATH, where a version manager's build may start twice as slowly.
+SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin"
+_MAX_LINKS = 40
+
+
+class Toolchain(NamedTuple):
+    program: str
+    folders: tuple[str, ...]
+
+    def fingerprint(self) -> str:
+        """Changes when the program is upgraded."""
+        status = os.stat(self.program)
+        return f"{os.path.realpath(self.program)} {status.st_size} {status.st_mtime_ns}"
+
+    def version(self, arguments: Sequence[str]) -> str | None:
+        match = re.search(r"\d+\.\d+(\.\d+)?", _ask(self.program, arguments))
+        return match[0] if match else None
+
+
+def _ask(program: str, arguments: Sequence[str]) -> str:
+    try:
+        answer = subprocess.run(
+            [program, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=30
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return os.fsdecode(answer.stdout or answer.stderr).strip() if answer.returncode == 0 else ""
+
+
+def _behind_shim(program: str, locate: Sequence[str]) -> str | None:
+    """A version manager puts a script on PATH; the real program says where it, or its root, is."""
+    with open(program, "rb") as file:
+        if not locate or file.read(2) != b"#!":
+            return program
+    answer = _ask(program, locate)
+    if os.path.isdir(answer):
+        answer = os.path.join(answer, "bin", os.path.basename(program))
+    return answer if os.path.isfile(answer) else None
+
+
+def _own_folder(program: Path) -> Path:
+    """The prefix above `bin`, unless that is a home or a like place that holds much else."""
+    prefix = program.parent.parent
+    shared = (
+        program.parent.name != "bin"
+        or prefix.name == ".local"
+        or Path.home().is_relative_to(prefix)
+        or prefix.parent in (Path("/"), Path("/home"))
+    )
+    return prefix if not shared or (prefix / "pyvenv.cfg").is_file() else program
+
+
+def _folders(program: Path) -> set[Path]:
+    """Every place on the way to the real file: a venv, say, and then its base interpreter."""
+    folders = set()
+    for _ in range(_MAX_LINKS):
+        folders.add(folder := _own_folder(program))
+        if (venv := folder / "pyvenv.cfg").is_file():
+            homes = re.findall(r"(?m)^home\s*=\s*(.*?)\s*$", venv.read_text())
+            folders.update(_own_folder(Path(home, "python3")) for home in homes)
+        if not program.is_symlink():
+            break
+        program = Path(os.path.normpath(program.parent / program.readlink()))
+    return {folder for folder in folders if folder.exists()}
+
+
+def find_toolchain(
+    candidates: Sequence[str], locate: Sequence[str], binds: Sequence[str]
+) -> Toolchain | None:
+    search_path = f"{SYSTEM_PATH}:{os.environ.get('PATH', '')}"
+    for candidate in candidates:
+        found = shutil.which(os.path.expanduser(candidate), path=search_path)
+        if not found or not (program := _behind_shim(os.path.abspath(found), locate)):
+            continue
+        if _own_folder(Path(program)) == Path(program):
+            program = os.path.realpath(program)  # a lone link, away from the files beside its target
+        folders = {str(folder) for folder in _folders(Path(program))}
+        for bind in binds:
+            if not os.path.isabs(bind) or not os.path.exists(bind):
+                raise SettingError(f"binds has {bind}; it must be an absolute path that exists")
+            folders.add(os.path.normpath(bind))
+        return Toolchain(program, tuple(sorted(folders)))
+    return None
