@@ -13,7 +13,17 @@ C_FLAGS = [
 ]
 # Binding at load spares every fork the work of binding, and a write to a shared page.
 LINK_FLAGS = ["-Wl,-z,now", "-Wl,-z,relro"]
-SANDBOX = ["cgroup", "channel", "descriptors", "files", "filter", "guest", "init", "setup", "spawner"]
+SANDBOX = [
+    "cgroup",
+    "channel",
+    "descriptors",
+    "files",
+    "filter",
+    "guest",
+    "init",
+    "setup",
+    "spawner",
+]
 
 # These run outside this interpreter, so they carry no interpreter's tag in their names.
 PROGRAMS = {
@@ -29,7 +39,7 @@ class BuildPrograms(build_ext):
         *package, name = fullname.split(".")
         if name in FILE_NAMES:
             return str(Path(*package, FILE_NAMES[name]))
-        return super().get_ext_filename(fullname)
+        return str(super().get_ext_filename(fullname))  # type: ignore[no-untyped-call]
 
     def build_extension(self, ext: Extension) -> None:
         name = FILE_NAMES.get(ext.name.rpartition(".")[2])

@@ -8,7 +8,16 @@
 from sandbin._errors import BadRequest, HostError, SandbinError, SettingError
 from sandbin._library import Runner, RunStream, run, stream
 from sandbin._version import VERSION as __version__
-from sandbin.engine.events import Chunk, Compilation, Event, Finished, Queued, Result, Started, Stats
+from sandbin.engine.events import (
+    Chunk,
+    Compilation,
+    Event,
+    Finished,
+    Queued,
+    Result,
+    Started,
+    Stats,
+)
 
 __all__ = [
     "BadRequest",

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 from sandbin._errors import BadRequest, SandbinError, SettingError
-from sandbin._settings import ENGINE_NAMES, load_settings, suggest
+from sandbin._settings import ENGINE_NAMES, Settings, load_settings, suggest
 from sandbin.engine.events import Event, Finished, Result
 from sandbin.engine.limits import read_limits
 from sandbin.engine.request import RunRequest, check_start, check_switch, check_text
@@ -26,12 +26,17 @@ class Runner:
     """An engine with its own settings and pool. `run` and `stream` use a shared one."""
 
     def __init__(self, *, config: str | os.PathLike[str] | None = None, **settings: object) -> None:
-        from sandbin.engine.engine import Engine  # not at import: it needs the native helper
-
         for name in settings:
             if name not in ENGINE_NAMES:
-                raise SettingError(f"{name} is not a setting of a Runner{suggest(name, ENGINE_NAMES)}")
+                raise SettingError(
+                    f"{name} is not a setting of a Runner{suggest(name, ENGINE_NAMES)}"
+                )
         loaded = load_settings(settings, config=os.fspath(config) if config else None)
+        self._start(loaded, owns_process=False)
+
+    def _start(self, settings: Settings, *, owns_process: bool) -> None:
+        from sandbin.engine.engine import Engine  # not at import: it needs the native helper
+
         self._pid = os.getpid()
         self._open = True
         self._lock = threading.RLock()
@@ -39,7 +44,7 @@ class Runner:
         self._thread = threading.Thread(target=self._loop.run_forever, name="sandbin", daemon=True)
         self._thread.start()
         try:
-            self._engine = self._wait(Engine.open(loaded))
+            self._engine = self._wait(Engine.open(settings, owns_process=owns_process))
         except BaseException:
             self._stop_thread()
             raise
@@ -79,7 +84,9 @@ class Runner:
     ) -> "RunStream":
         """Starts a program and yields its events. Call it with an event loop running."""
         request = self._request(language, code, stdin, limits, start, buffered)
-        return RunStream(self, request._replace(close_stdin=check_switch("close_stdin", close_stdin)))
+        return RunStream(
+            self, request._replace(close_stdin=check_switch("close_stdin", close_stdin))
+        )
 
     def close(self) -> None:
         """Ends the runs in progress as `killed`, and frees all that the runner holds."""
@@ -98,7 +105,13 @@ class Runner:
         self.close()
 
     def _request(
-        self, name: str, code: str, stdin: str | bytes, limits: object, start: object, buffered: bool
+        self,
+        name: str,
+        code: str,
+        stdin: str | bytes,
+        limits: object,
+        start: object,
+        buffered: bool,
     ) -> RunRequest:
         language = self._engine.catalog.find(check_text("language", name))
         try:
@@ -129,6 +142,13 @@ class Runner:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+
+class CommandRunner(Runner):
+    """For sandbin's own commands, which have read their settings and own their process."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._start(settings, owns_process=True)
 
 
 def _as_bytes(data: str | bytes) -> bytes:

@@ -102,9 +102,7 @@ def _default_cache_dir() -> Path:
     return _path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "sandbin"
 
 
-def _setting(
-    default: T, parse: Callable[[object], T], meaning: str, *, secret: bool = False
-) -> T:
+def _setting(default: T, parse: Callable[[object], T], meaning: str, *, secret: bool = False) -> T:
     return _derived(lambda: default, parse, meaning, secret=secret)
 
 

@@ -97,7 +97,9 @@ def launch_spawner(
     """Returns the spawner's pidfd."""
     argv = _c_strings([str(SPAWNER_PROGRAM), *(word for entry in root for word in entry)])
     return _checked(
-        _lib.sb_launch_spawner([*argv, _ffi.NULL], requests, hierarchies, len(hierarchies), rootless)
+        _lib.sb_launch_spawner(
+            [*argv, _ffi.NULL], requests, hierarchies, len(hierarchies), rootless
+        )
     )
 
 

@@ -10,7 +10,9 @@ builder.cdef(re.sub(r"(?m)^#.*", "", Path("csrc/wire.h").read_text()))
 builder.set_source(
     "sandbin._native._helper",
     '#include "wire.h"',
-    sources=[f"csrc/{name}.c" for name in ("cgroup", "channel", "descriptors", "launch", "scratch")],
+    sources=[
+        f"csrc/{name}.c" for name in ("cgroup", "channel", "descriptors", "launch", "scratch")
+    ],
     include_dirs=["csrc"],
     extra_compile_args=["-std=gnu11", "-D_GNU_SOURCE=1", "-O2", "-g0", "-Wall", "-Wextra"],
 )

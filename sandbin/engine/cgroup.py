@@ -33,7 +33,11 @@ def limit_files(tree: CgroupTree, limits: Limits) -> list[CgroupFile]:
     v1 = tree.index["memory"]
     memory = ["memory.limit_in_bytes", "memory.memsw.limit_in_bytes"] if v1 else ["memory.max"]
     return [
-        *(CgroupFile(v1, name, str(limits.memory_bytes)) for name in memory if name in tree.memory_files),
+        *(
+            CgroupFile(v1, name, str(limits.memory_bytes))
+            for name in memory
+            if name in tree.memory_files
+        ),
         CgroupFile(tree.index["pids"], "pids.max", str(limits.pids + _INIT)),
         _cpu_quota(tree, limits.cpu_percent),
     ]

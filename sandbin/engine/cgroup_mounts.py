@@ -35,7 +35,7 @@ def _locate(controller: str, path: str, mountinfo: str) -> tuple[Path, Path] | N
 
 def parse_hierarchies(mountinfo: str, memberships: str, named: str | None) -> list[Hierarchy]:
     """The v2 tree first, then a v1 tree for each controller that the host keeps there."""
-    paths = {}
+    paths: dict[str, str] = {}
     for line in memberships.splitlines():
         _, controllers, path = line.split(":", 2)
         paths |= dict.fromkeys(controllers.split(","), named or path)

@@ -101,7 +101,11 @@ class Compiler:
         digest.update(source.name.encode() + b"\0" + source.content)
         if compiled := await self._cache.get(digest.hexdigest()):
             report = Compilation(
-                stdout=compiled.stdout, stderr=compiled.stderr, exit_code=0, duration_ms=0, cached=True
+                stdout=compiled.stdout,
+                stderr=compiled.stderr,
+                exit_code=0,
+                duration_ms=0,
+                cached=True,
             )
             return CompileResult(report, compiled.program)
 
@@ -124,7 +128,9 @@ class Compiler:
         stdin = Stdin()
         stdin.close()
         async with self._launcher.sandbox(blueprint, blueprint.limits) as (sandbox, waited_s):
-            execution = Execution(sandbox, blueprint.limits, stdin, lambda _: None, merge_chunks=True)
+            execution = Execution(
+                sandbox, blueprint.limits, stdin, lambda _: None, merge_chunks=True
+            )
             outcome = await execution.run(files, keep_work=True)
             if outcome.judgement.verdict != "ok":
                 return outcome, None, waited_s

@@ -13,6 +13,7 @@ from sandbin.engine.host import Host
 from sandbin.engine.languages import Catalog, Language
 from sandbin.engine.launcher import Launcher
 from sandbin.engine.pool import Pool
+from sandbin.engine.remedies import explain
 from sandbin.engine.request import RunRequest
 from sandbin.engine.run import Run
 from sandbin.engine.runtime import Runtime
@@ -67,7 +68,9 @@ class Engine:
             emit(event)
 
         runtime = self._runtimes[request.language]
-        run = Run(request, runtime, self._launcher, relay, "cgroup" if self.host.cgroups else "rlimit")
+        run = Run(
+            request, runtime, self._launcher, relay, "cgroup" if self.host.cgroups else "rlimit"
+        )
         self._runs.add(run)
         if self._closed:
             asyncio.get_running_loop().call_soon(run.cancel, "shutdown")
@@ -97,11 +100,19 @@ class Engine:
 
     async def warm(self) -> None:
         """Parks sandboxes for every language. One-time builds go on in the background."""
+        await self.check()
         blueprints = [runtime.blueprint() for runtime in self._runtimes.values()]
         for language, runtime in self._runtimes.items():
             if runtime.compiler and not self.preparation(language):
                 blueprints.append(runtime.compiler.blueprint)
         await asyncio.gather(*map(self._pool.stock, blueprints))
+
+    async def check(self) -> None:
+        """Raises HostError, with the fix, if this host cannot make a sandbox."""
+        try:
+            await self.probe()
+        except Failure as failure:
+            raise explain(failure) from None
 
     async def probe(self) -> None:
         """Builds a sandbox and throws it away. Raises Failure if this host cannot."""
@@ -127,4 +138,5 @@ class Engine:
                 await runtime.compiler.close()
         await self._factory.close()
         await self._cache.close()
-        self.host.close()  # on the loop: nothing else is left for it, and at exit no thread can start
+        # On the loop: it has nothing else left to do, and at exit no thread can start.
+        self.host.close()

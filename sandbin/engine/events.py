@@ -58,6 +58,7 @@ class Result:
     start: Start = "cold"
     compile: Compilation | None = None
     limited_by: Literal["cgroup", "rlimit"] = "cgroup"
+    saved: bool = False
 
 
 @dataclass(frozen=True, slots=True)

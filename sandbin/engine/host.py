@@ -1,7 +1,5 @@
 """What an engine holds of its host: a parent cgroup, user ids and a share of the memory."""
 
-import os
-
 from sandbin._errors import HostError
 from sandbin._settings import EngineSettings
 from sandbin.engine.cgroup_tree import CgroupTree, memory_available
@@ -28,7 +26,6 @@ class Host:
         self.budget_bytes = settings.memory_budget_bytes or int(available * _BUDGET_SHARE)
         if hierarchies:
             self.cgroups = CgroupTree(hierarchies, self.budget_bytes)
-        self.cores = len(os.sched_getaffinity(0))
 
     def close(self) -> None:
         if self.cgroups:

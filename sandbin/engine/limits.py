@@ -68,6 +68,15 @@ SERVER_CEILINGS = {
 }
 
 
+def read_limit(name: str, value: object, label: str) -> int:
+    _, parse, least, most = _RANGES[name]
+    number = parse_named(label, value, parse)
+    if not least <= number <= most:
+        bound = f"at least {least}" if number < least else f"at most {most}"
+        raise SettingError(f"{label} is {number}; it must be {bound}")
+    return number
+
+
 def read_limits(table: object, label: str) -> dict[str, int]:
     """Reads limits as an operator or a library caller writes them: either spelling, any units."""
     if not isinstance(table, Mapping):
@@ -79,11 +88,7 @@ def read_limits(table: object, label: str) -> dict[str, int]:
             hint = suggest(name, _RANGES) or f"; the limits are {', '.join(_RANGES)}"
             raise SettingError(f"{label}.{key} is not a limit{hint}")
         if value is not None:
-            _, parse, least, most = _RANGES[name]
-            values[name] = parse_named(f"{label}.{key}", value, parse)
-            if not least <= values[name] <= most:
-                bound = f"at least {least}" if values[name] < least else f"at most {most}"
-                raise SettingError(f"{label}.{key} is {values[name]}; it must be {bound}")
+            values[name] = read_limit(name, value, f"{label}.{key}")
     return values
 
 

@@ -1,4 +1,4 @@
-"""Parks sandboxes ahead of requests. Each shelf grows when it is found empty, and shrinks when idle."""
+"""Parks sandboxes ahead of requests. A shelf grows when found empty, and shrinks when idle."""
 
 import asyncio
 import functools

@@ -80,7 +80,9 @@ class Run:
             await asyncio.shield(compiler.preparation())
         self._queued_s = time.monotonic() - self._created
 
-        file = GuestFile(request.language.entry.source, request.language.encode_source(request.code))
+        file = GuestFile(
+            request.language.entry.source, request.language.encode_source(request.code)
+        )
         if compiler:
             self._compilation, program, rejection, waited_s = await compiler.compile(file)
             self._queued_s += waited_s

@@ -51,7 +51,9 @@ class Spawners:
             if template.sent > _TEMPLATE_FORKS or self._loop.time() > born + _TEMPLATE_LIFETIME_S:
                 self._start(blueprint, lambda: self._launch_template(blueprint))
             return template
-        return await asyncio.shield(self._start(blueprint, lambda: self._launch_template(blueprint)))
+        return await asyncio.shield(
+            self._start(blueprint, lambda: self._launch_template(blueprint))
+        )
 
     def _start(
         self, key: Hashable, launch: Callable[[], Coroutine[None, None, Spawner]]

@@ -84,8 +84,11 @@ def find_toolchain(
         found = shutil.which(os.path.expanduser(candidate), path=search_path)
         if not found or not (program := _behind_shim(os.path.abspath(found), locate)):
             continue
-        if _own_folder(Path(program)) == Path(program):
-            program = os.path.realpath(program)  # a lone link, away from the files beside its target
+        on_system_path = os.path.dirname(program) in SYSTEM_PATH.split(":")
+        if not on_system_path and _own_folder(Path(program)) == Path(program):
+            program = os.path.realpath(
+                program
+            )  # a lone link, away from the files beside its target
         folders = {str(folder) for folder in _folders(Path(program))}
         for bind in binds:
             if not os.path.isabs(bind) or not os.path.exists(bind):

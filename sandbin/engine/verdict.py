@@ -78,7 +78,9 @@ def judge(
     if ended and not ended.was_stopped:
         stop = None  # it had ended by itself before the order came
     if stop == "backstop":
-        return Judgement("killed", "backstop", "The sandbox did not stop when told, and was killed.")
+        return Judgement(
+            "killed", "backstop", "The sandbox did not stop when told, and was killed."
+        )
     if usage.oom_kills and usage.reached_memory_limit:
         limit = format_bytes(limits.memory_bytes)
         return Judgement("memory_limit", None, f"The program needed more than {limit} of memory.")

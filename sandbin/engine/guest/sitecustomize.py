@@ -29,7 +29,7 @@ def _finish_starting() -> None:
         site.execusercustomize()
         original = site.execusercustomize
         site.execusercustomize = lambda: setattr(site, "execusercustomize", original)
-    script = os.path.abspath(sys.argv[0]) if sys.version_info >= (3, 9) else sys.argv[0]  # noqa: UP036
+    script = os.path.abspath(sys.argv[0]) if sys.version_info >= (3, 9) else sys.argv[0]
     sys.path_importer_cache[script] = None  # it is no zip file
 
 
@@ -45,8 +45,8 @@ def _main() -> None:
     preload = os.environ.pop("SANDBIN_TEMPLATE", None)
     _hide()
     try:
-        spec = type(sys.modules["os"].__spec__)("python_guest", None)  # type: ignore[misc]
-        spec.origin = _FOLDER + "/python_guest.so"
+        module_spec = sys.modules["_frozen_importlib"].ModuleSpec
+        spec = module_spec("python_guest", None, origin=_FOLDER + "/python_guest.so")
         native = _imp.create_dynamic(spec)
     except Exception:
         if preload is not None:

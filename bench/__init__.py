@@ -1,0 +1,1 @@
+"""Measures sandbin beside its peers. Run it with `make bench`."""

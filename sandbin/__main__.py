@@ -1,0 +1,3 @@
+from sandbin.cli.main import main
+
+raise SystemExit(main())

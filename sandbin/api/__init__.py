@@ -1,0 +1,1 @@
+"""Routes only: parse, call one service, shape the reply. Private."""

@@ -1,0 +1,54 @@
+"""The table of routes."""
+
+import re
+from collections.abc import Callable
+
+from sandbin._settings import Settings
+from sandbin.api.keys import KeyRoutes
+from sandbin.api.replies import reply
+from sandbin.api.runs import RunRoutes
+from sandbin.api.status import StatusRoutes
+from sandbin.http.messages import HttpError, Request, Response
+from sandbin.http.server import Answer
+from sandbin.service.runs import RunService
+
+
+class Api:
+    def __init__(self, settings: Settings, service: RunService, ceilings: dict[str, int]) -> None:
+        runs = self._runs = RunRoutes(settings, service, ceilings)
+        keys = KeyRoutes(settings, service)
+        status = StatusRoutes(settings, service, ceilings)
+        routes: dict[str, dict[str, Callable[..., Answer]]] = {
+            "/runs": {"POST": runs.submit},
+            "/runs/*/stream": {"GET": runs.stream},
+            "/runs/*": {"GET": runs.status, "DELETE": runs.cancel},
+            "/r/*/data": {"GET": runs.permalink},
+            "/keys": {"POST": keys.issue},
+            "/keys/*": {"GET": keys.status},
+            "/metrics/data": {"GET": status.metrics},
+            "/languages": {"GET": status.languages},
+            "/healthz": {"GET": status.health},
+            "/readyz": {"GET": status.readiness},
+        }
+        self._routes = [
+            (
+                re.compile(path.replace("*", "([^/]+)") + "/?"),
+                methods | ({"HEAD": methods["GET"]} if "GET" in methods else {}),
+            )
+            for path, methods in routes.items()
+        ]
+
+    def handle(self, request: Request) -> Answer:
+        for pattern, methods in self._routes:
+            if match := pattern.fullmatch(request.path):
+                if request.method not in methods:
+                    allowed = ", ".join(sorted(methods))
+                    raise HttpError(405, f"this route takes {allowed}", [("Allow", allowed)])
+                return methods[request.method](request, *match.groups())
+        raise HttpError(404, "no such route; runs start with POST /runs")
+
+    def describe(self, error: HttpError, request: Request | None) -> Response:
+        submitting = request and request.method == "POST" and request.path.rstrip("/") == "/runs"
+        if submitting and error.status in (400, 413):
+            return self._runs.reject(error.status, error.message)
+        return reply(error.status, {"message": error.message}, error.headers)

@@ -1,0 +1,42 @@
+"""The routes under /keys."""
+
+import time
+
+from sandbin._settings import Settings
+from sandbin.api.callers import address_of, bearer_token
+from sandbin.api.replies import refusal_reply, reply
+from sandbin.http.messages import HttpError, Request, Response
+from sandbin.service.refusal import Refusal
+from sandbin.service.runs import RunService
+
+
+class KeyRoutes:
+    def __init__(self, settings: Settings, service: RunService) -> None:
+        self._settings = settings
+        self._service = service
+
+    async def issue(self, request: Request) -> Response:
+        access = self._service.access
+        try:
+            for_operator = access.is_operator(bearer_token(request))
+            if not for_operator and not self._settings.issue_keys:
+                raise HttpError(403, "on this server, keys come from the operator")
+            address = address_of(request, self._settings.trusted_proxies)
+            key = await access.issue_key(address, for_operator=for_operator)
+        except Refusal as refusal:
+            return refusal_reply(refusal)
+        self._service.metrics.keys_issued += 1
+        return reply(201, {"key": key, "requestsPerHour": self._settings.key_per_hour or None})
+
+    def status(self, request: Request, key: str) -> Response:
+        if not (standing := self._service.access.standing(key)):
+            raise HttpError(404, "unknown key")
+        per_hour, used, resets_in_ms = standing
+        body = {
+            "key": key,
+            "requestsPerHour": per_hour or None,
+            "used": used,
+            "remaining": max(0, per_hour - used) if per_hour else None,
+            "resetAt": int(time.time() * 1000) + resets_in_ms,
+        }
+        return reply(200, body)

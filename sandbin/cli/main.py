@@ -1,0 +1,50 @@
+"""Picks the command, and turns errors into one clear line."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from sandbin._errors import SandbinError
+from sandbin._version import VERSION
+
+_COMMANDS = {
+    "serve": "serve the HTTP and WebSocket API",
+    "run": "run a program in a sandbox, here or on a server",
+    "languages": "list the languages",
+    "keys": "get a key from a server, or see what is left of its quota",
+    "doctor": "try everything that sandbin needs of this host",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(1, f"{self.prog}: {message}; see `{self.prog} --help`\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = _Parser(prog="sandbin", description="Runs untrusted code.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"sandbin {VERSION}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, purpose in _COMMANDS.items():
+        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        if argv[:1] == [name]:  # only the chosen command is ever loaded
+            module = importlib.import_module(f"sandbin.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(execute=module.execute)
+    arguments = parser.parse_args(argv)
+    logging.basicConfig(format="sandbin: %(message)s")
+    logging.getLogger("sandbin").setLevel(logging.INFO)
+    try:
+        return int(arguments.execute(arguments))
+    except SandbinError as error:
+        print(f"sandbin: {error}", file=sys.stderr)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the exit's own flush would fail too
+    except KeyboardInterrupt:
+        pass
+    return 1

@@ -1,0 +1,57 @@
+"""Flags that several commands share."""
+
+import argparse
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from sandbin._settings import FIELDS, Settings, load_settings
+
+if TYPE_CHECKING:
+    from sandbin.client.remote import Remote
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    group = parser.add_argument_group(
+        "settings", "each is also SANDBIN_<NAME>, and a key in the file"
+    )
+    group.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+    defaults = Settings()
+    for name in names:
+        metadata, default = FIELDS[name].metadata, getattr(defaults, name)
+        if metadata["secret"]:
+            continue  # a command line is visible to every user of the host
+        if isinstance(default, bool):
+            action = argparse.BooleanOptionalAction
+            group.add_argument(_flag(name), action=action, help=metadata["meaning"])
+        else:
+            shown = f" (default: {default})".replace("%", "%%") if default else ""
+            group.add_argument(_flag(name), metavar="VALUE", help=metadata["meaning"] + shown)
+
+
+def read_settings(arguments: argparse.Namespace, *, serving: bool = False) -> Settings:
+    given = {name: value for name, value in vars(arguments).items() if name in FIELDS}
+    return load_settings(given, label=_flag, config=arguments.config, serving=serving)
+
+
+def add_server(parser: argparse.ArgumentParser, default: str | None = None) -> None:
+    parser.add_argument(
+        "-s",
+        "--server",
+        metavar="URL",
+        default=os.environ.get("SANDBIN_SERVER") or default,
+        help="a sandbin server (SANDBIN_SERVER)",
+    )
+    parser.add_argument(
+        "-k", "--key", default=os.environ.get("SANDBIN_KEY"), help="your key there (SANDBIN_KEY)"
+    )
+
+
+def open_remote(arguments: argparse.Namespace) -> "Remote":
+    from sandbin.client.remote import Remote  # a local run does without websockets
+
+    return Remote(arguments.server, arguments.key, os.environ.get("SANDBIN_TOKEN"))

@@ -1,0 +1,124 @@
+"""sandbin run"""
+
+import argparse
+import asyncio
+import os
+import stat
+from dataclasses import replace
+
+from sandbin._errors import BadRequest
+from sandbin._library import CommandRunner
+from sandbin._settings import ENGINE_NAMES
+from sandbin._units import MIB
+from sandbin.cli.options import add_server, add_settings, open_remote, read_settings
+from sandbin.cli.source import code_is_on_stdin, pick_language, read_code
+from sandbin.cli.terminal import follow
+from sandbin.engine.languages import read_entries
+from sandbin.engine.limits import JSON_NAMES, read_limit, read_limits
+
+_LIMIT_FLAGS = {
+    "--memory": ("memory_bytes", "BYTES", "memory limit, such as 256M"),
+    "--cpu": ("cpu_percent", "PERCENT", "CPU limit; 100 is one core"),
+    "--timeout": ("wall_clock_ms", "MS", "wall-clock limit, such as 500 or 2s"),
+    "--pids": ("pids", "N", "limit on processes and threads"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", metavar="FILE", help="the program; or standard input")
+    parser.add_argument(
+        "-l", "--language", metavar="LANG", help="by default, from FILE's extension"
+    )
+    parser.add_argument("-e", "--eval", metavar="CODE", help="the program itself")
+    parser.add_argument(
+        "-i", "--stdin", metavar="FILE", help="the program's input; by default, ours"
+    )
+    parser.add_argument("--json", action="store_true", help="print only the result, as JSON")
+    for flag, (name, metavar, meaning) in _LIMIT_FLAGS.items():
+        parser.add_argument(flag, dest=name, metavar=metavar, help=meaning)
+    add_server(parser)
+    parser.add_argument("--reconnect", metavar="RUN_ID", help="follow a run on the server")
+    add_settings(parser, [name for name in ENGINE_NAMES if not name.startswith("pool_")])
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    limits = {
+        name: read_limit(name, value, flag)
+        for flag, (name, _, _) in _LIMIT_FLAGS.items()
+        if (value := getattr(arguments, name)) is not None
+    }
+    if arguments.server:
+        return _run_remote(arguments, limits)
+    if arguments.reconnect:
+        raise BadRequest("--reconnect needs the run's server: give --server URL")
+    return _run_local(arguments, limits)
+
+
+def _open_input(arguments: argparse.Namespace) -> int | None:
+    if arguments.stdin in (None, "-"):
+        return None if code_is_on_stdin(arguments) and not arguments.reconnect else 0
+    try:
+        with open(arguments.stdin, "rb") as file:
+            return os.dup(file.fileno())
+    except OSError as error:
+        raise BadRequest(f"cannot read {arguments.stdin}: {error.strerror}") from None
+
+
+def _run_local(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
+    settings = replace(read_settings(arguments), pool_size=0)
+    language = arguments.language or pick_language(
+        arguments, {name: list(entry.extensions) for name, entry in read_entries(settings).items()}
+    )
+    code, input_fd = read_code(arguments), _open_input(arguments)
+
+    async def run(runner: CommandRunner) -> int:
+        stream = runner.stream(language, code, limits=limits, close_stdin=input_fd is None)
+        return await follow(stream, input_fd, as_json=arguments.json)
+
+    with CommandRunner(settings) as runner:
+        return asyncio.run(run(runner))
+
+
+def _take_if_small(fd: int | None) -> str | None:
+    """A small file goes with the request, and so into the permalink."""
+    if fd is None:
+        return ""
+    status = os.fstat(fd)
+    if fd == 0 or not stat.S_ISREG(status.st_mode) or status.st_size > MIB:
+        return None
+    try:
+        return os.read(fd, MIB).decode()
+    except UnicodeDecodeError:
+        raise BadRequest("stdin is not UTF-8, and a server takes only text") from None
+
+
+def _run_remote(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
+    remote = open_remote(arguments)
+    input_fd = _open_input(arguments)
+    run_id = arguments.reconnect
+    if run_id and arguments.stdin is None and not os.isatty(0):
+        input_fd = None  # a watcher's empty input must not close the run's
+    if not run_id:
+        language = arguments.language or pick_language(
+            arguments,
+            {
+                item["name"]: item["extensions"]
+                for item in remote.call("GET", "languages")["languages"]
+            },
+        )
+        limits = read_limits(read_settings(arguments).limits, "limits") | limits
+        body = {
+            "language": language,
+            "code": read_code(arguments),
+            "limits": {JSON_NAMES[name]: value for name, value in limits.items()},
+        }
+        if (whole_input := _take_if_small(input_fd)) is not None:
+            body |= {"stdin": whole_input, "closeStdin": True}
+            input_fd = None
+        run_id = remote.call("POST", "runs", body=body)["runId"]
+
+    async def watch() -> int:
+        async with remote.watch(run_id) as stream:
+            return await follow(stream, input_fd, as_json=arguments.json)
+
+    return asyncio.run(watch())

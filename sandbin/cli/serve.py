@@ -1,0 +1,84 @@
+"""sandbin serve"""
+
+import argparse
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import resource
+import signal
+from pathlib import Path
+
+from sandbin._errors import SettingError
+from sandbin._settings import FIELDS, Settings
+from sandbin.cli.options import add_settings, read_settings
+
+_log = logging.getLogger("sandbin")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_settings(parser, FIELDS)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    settings = read_settings(arguments, serving=True)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # a sandbox takes about a dozen
+    try:
+        settings.data_dir.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise SettingError(f"data_dir is {settings.data_dir}: {error.strerror}") from None
+    config = arguments.config or os.environ.get("SANDBIN_CONFIG")
+    asyncio.run(_serve(settings, [settings.data_dir, *([Path(config)] if config else [])]))
+    return 0
+
+
+async def _serve(settings: Settings, private: list[Path]) -> None:
+    # Here, so that a host without the native helper gets its error and not a traceback.
+    from sandbin.api.app import Api
+    from sandbin.api.submission import read_ceilings
+    from sandbin.engine.engine import Engine
+    from sandbin.http.server import Server
+    from sandbin.service.runs import RunService
+
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+    async with contextlib.AsyncExitStack() as stack:
+        engine = await Engine.open(settings, private=private, owns_process=True)
+        stack.push_async_callback(engine.close)
+        ceilings = read_ceilings(settings, engine.catalog, engine.budget.total_bytes)
+        try:
+            service = RunService(settings, engine)
+        except OSError as error:
+            raise SettingError(f"data_dir cannot be read: {error}") from None
+        api = Api(settings, service, ceilings)
+        server = Server(api, settings.max_body_bytes, settings.request_timeout_ms / 1000)
+        stack.push_async_callback(server.close)
+        stack.push_async_callback(service.close)
+        await engine.warm()
+        try:
+            port = await server.listen(settings.host, settings.port)
+        except (OSError, UnicodeError) as error:
+            place = f"host {settings.host}, port {settings.port}"
+            raise SettingError(f"cannot listen on {place}: {error}") from None
+        gc.freeze()  # what is loaded by now lasts, and need not lengthen every collection
+
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        if not engine.host.cgroups:
+            _log.warning("this host has no cgroup, so only rlimits apply")
+        _log.info("serving %s on http://%s:%d", ", ".join(engine.catalog.available), host, port)
+        await stop.wait()
+
+        stop.clear()
+        if service.live:
+            _log.info(
+                "stopping; %d runs get %g s to finish", len(service.live), settings.grace_ms / 1000
+            )
+        waits = [
+            asyncio.create_task(service.drain(settings.grace_ms / 1000)),
+            asyncio.create_task(stop.wait()),  # a second signal ends the grace
+        ]
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)

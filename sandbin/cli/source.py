@@ -1,0 +1,54 @@
+"""Finds the program that `sandbin run` was given, and its language."""
+
+import argparse
+import codecs
+import sys
+from pathlib import Path
+
+from sandbin._errors import BadRequest
+
+
+def decode(data: bytes, what: str) -> str:
+    """UTF-8, or UTF-16 as Windows tools save it."""
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadRequest(f"{what} is not UTF-8 at line {line}; save it as UTF-8") from None
+
+
+def code_is_on_stdin(arguments: argparse.Namespace) -> bool:
+    return arguments.eval is None and arguments.file in (None, "-")
+
+
+def read_code(arguments: argparse.Namespace) -> str:
+    if arguments.eval is not None:
+        if arguments.file is not None:
+            raise BadRequest("give a FILE or -e CODE, not both")
+        return str(arguments.eval)
+    if code_is_on_stdin(arguments):
+        if arguments.stdin == "-":
+            raise BadRequest(
+                "standard input cannot be both the code and its input; give a FILE or -e"
+            )
+        if sys.stdin is None:
+            raise BadRequest("there is no code; give a FILE or -e CODE")
+        return decode(sys.stdin.buffer.read(), "the code on standard input")
+    try:
+        return decode(Path(arguments.file).read_bytes(), arguments.file)
+    except OSError as error:
+        raise BadRequest(f"cannot read {arguments.file}: {error.strerror}") from None
+
+
+def pick_language(arguments: argparse.Namespace, extensions: dict[str, list[str]]) -> str:
+    suffix = Path(arguments.file or "").suffix.lower()
+    for name, known in extensions.items():
+        if suffix in known:
+            return name
+    why = (
+        f"no language has the extension of {arguments.file}"
+        if suffix
+        else "the language is not known"
+    )
+    raise BadRequest(f"{why}; name one with -l: {', '.join(extensions)}")

@@ -1,0 +1,103 @@
+"""Joins a run to this process's standard streams."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import json
+import os
+import select
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator
+from typing import Protocol
+
+from sandbin._errors import SandbinError
+from sandbin._units import format_bytes
+from sandbin._wire import result_to_json
+from sandbin.engine.events import Chunk, Event, Finished, Queued, Result
+
+_READ_BYTES = 65536
+
+
+class Stream(Protocol):
+    async def send(self, data: bytes) -> None: ...
+    def close_stdin(self) -> None: ...
+    def cancel(self) -> None: ...
+    def __aiter__(self) -> AsyncIterator[Event]: ...
+
+
+def _forward_input(
+    fd: int, stream: Stream, loop: asyncio.AbstractEventLoop, failures: list[SandbinError]
+) -> None:
+    """On a thread, since a file or a shared terminal cannot be made non-blocking."""
+    with contextlib.suppress(RuntimeError, concurrent.futures.CancelledError):  # the run is over
+        try:
+            while select.select([fd], [], []) and (data := os.read(fd, _READ_BYTES)):
+                with contextlib.closing(sending := stream.send(data)):
+                    asyncio.run_coroutine_threadsafe(sending, loop).result()
+        except SandbinError as error:
+            failures.append(error)
+            loop.call_soon_threadsafe(stream.cancel)
+            return
+        except OSError:
+            pass  # unreadable input is no input
+        loop.call_soon_threadsafe(stream.close_stdin)
+
+
+def _write(name: str, text: str) -> None:
+    output = (sys.stdout if name == "stdout" else sys.stderr).buffer
+    output.write(text.encode())
+    output.flush()
+
+
+def _summary(result: Result) -> str:
+    times = f"{result.duration_ms:.1f} ms, {result.cpu_ms:.1f} ms CPU"
+    figures = f"{times}, {format_bytes(result.peak_bytes)}"
+    parts = [f"{result.verdict} ({figures})" if result.duration_ms else result.verdict]
+    if result.verdict != "ok" or result.limited_by != "cgroup":
+        parts.append(result.message)
+    return f"sandbin: {': '.join(parts)}\n"
+
+
+async def follow(stream: Stream, input_fd: int | None, *, as_json: bool) -> int:
+    """Returns the command's exit code. Ctrl+C cancels the run; a second one leaves at once."""
+    loop = asyncio.get_running_loop()
+    failures: list[SandbinError] = []
+
+    def interrupt() -> None:
+        loop.remove_signal_handler(signal.SIGINT)
+        stream.cancel()
+
+    with contextlib.suppress(NotImplementedError):
+        loop.add_signal_handler(signal.SIGINT, interrupt)
+        loop.add_signal_handler(signal.SIGTERM, stream.cancel)
+        signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # in the background, a read fails instead
+    if input_fd is not None:
+        arguments = (input_fd, stream, loop, failures)
+        threading.Thread(target=_forward_input, args=arguments, daemon=True).start()
+
+    mid_line = saw_stderr = False
+    async for event in stream:
+        if isinstance(event, Finished):
+            result = event.result
+        elif isinstance(event, Queued) and not as_json:
+            _write("stderr", f"sandbin: queued, with {event.position} ahead\n")
+        elif isinstance(event, Chunk) and not as_json:
+            try:
+                _write(event.stream, event.text)
+            except BrokenPipeError:
+                stream.cancel()
+                raise
+            saw_stderr |= event.stream == "stderr"
+            if event.stream == "stderr" or sys.stdout.isatty():
+                mid_line = not event.text.endswith("\n")
+    if failures:
+        raise failures[0]
+    if as_json:
+        _write("stdout", json.dumps(result_to_json(result), ensure_ascii=False) + "\n")
+    else:
+        unseen = "" if saw_stderr else result.stderr  # a compiler's, or the cause of a failure
+        mid_line = not unseen.endswith("\n") if unseen else mid_line
+        _write("stderr", unseen + "\n" * mid_line + _summary(result))
+    return 0 if result.verdict == "ok" else 1

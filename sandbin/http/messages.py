@@ -1,0 +1,69 @@
+"""Requests and responses."""
+
+import functools
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from email.utils import formatdate
+from http import HTTPStatus
+from typing import NamedTuple
+
+_STATUS_LINES = {
+    status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus
+}
+
+
+@dataclass(slots=True)
+class Request:
+    method: str
+    path: str  # as sent, without decoding
+    query: str
+    version: str
+    headers: Mapping[str, str]  # names in lower case; repeated ones joined with commas
+    body: bytes = b""
+    peer: str = ""
+
+    def lists(self, header: str, word: str) -> bool:
+        value = self.headers.get(header)
+        return bool(value and word in (part.strip() for part in value.lower().split(",")))
+
+    @property
+    def keep_alive(self) -> bool:
+        if self.version == "1.0":
+            return self.lists("connection", "keep-alive")
+        return not self.lists("connection", "close")
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+    headers: Sequence[tuple[str, str]] = ()
+    content_type: str = "application/json; charset=utf-8"
+
+
+class HttpError(Exception):
+    def __init__(self, status: int, message: str, headers: Sequence[tuple[str, str]] = ()) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+        self.headers = headers
+
+
+@functools.lru_cache(maxsize=1)
+def _date(second: int) -> str:
+    return formatdate(second, usegmt=True)
+
+
+def serialize(response: Response, *, with_body: bool, keep_alive: bool) -> bytes:
+    extra = ""
+    for name, value in response.headers:
+        if not value.isprintable():
+            raise ValueError(f"the {name} header would hold a control character")
+        extra += f"{name}: {value}\r\n"
+    head = (
+        f"{_STATUS_LINES[response.status]}Date: {_date(int(time.time()))}\r\n"
+        f"Content-Type: {response.content_type}\r\nContent-Length: {len(response.body)}\r\n"
+        "Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n"
+        f"Connection: {'keep-alive' if keep_alive else 'close'}\r\n{extra}\r\n"
+    )
+    return head.encode("latin-1") + (response.body if with_body else b"")

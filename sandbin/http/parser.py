@@ -1,0 +1,162 @@
+"""Parses HTTP/1.1 requests from bytes. No I/O. Where framing is in any doubt, it refuses."""
+
+import re
+
+from sandbin.http.messages import HttpError, Request
+
+MAX_HEAD_BYTES = 16384  # what common proxies pass on
+_MAX_CHUNK_LINE_BYTES = 1024
+_MAX_FRAMING_BYTES = 1 << 20  # chunk lines and trailers, which cost time and are not body
+
+_TOKEN = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
+_HEAD_END = re.compile(rb"\n\r?\n")
+_REQUEST_LINE = re.compile(rf"({_TOKEN}) ([!-~]+) HTTP/([0-9]\.[0-9])\r?")
+_HEADER = re.compile(rf"({_TOKEN}):([\t -~\x80-\xff]*)\r?")
+_ABSOLUTE_TARGET = re.compile(r"https?://([^/?]*)/?", re.IGNORECASE)
+_CHUNK_LINE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[\t -~\x80-\xff]*)?")
+
+
+def _parse_head(head: str) -> Request:
+    first, *lines = head.split("\n")
+    if not (match := _REQUEST_LINE.fullmatch(first)):
+        raise HttpError(400, "the request line is malformed")
+    method, target, version = match.groups()
+    if not version.startswith("1."):
+        raise HttpError(505, "this server speaks HTTP/1.1")
+    headers: dict[str, str] = {}
+    for line in lines:
+        if not (match := _HEADER.fullmatch(line)):
+            raise HttpError(400, "a header is malformed")
+        name, value = match[1].lower(), match[2].strip(" \t")
+        if name == "host" and name in headers:
+            raise HttpError(400, "there is more than one Host header")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    if version != "1.0" and "host" not in headers:
+        raise HttpError(400, "the Host header is missing")
+    if target[0] != "/" and (absolute := _ABSOLUTE_TARGET.match(target)):
+        headers["host"], target = absolute[1], "/" + target[absolute.end() :]
+    path, _, query = target.partition("?")
+    return Request(method, path, query, version, headers)
+
+
+class RequestParser:
+    def __init__(self, max_body_bytes: int) -> None:
+        self.buffer = bytearray()
+        self.head: Request | None = None  # while its body is still arriving
+        self._max_body_bytes = max_body_bytes
+        self._searched = 0
+        self._chunked = False
+        self._needed = 0  # of the body, or of the current chunk
+        self._body = bytearray()
+        self._framing_bytes = 0
+        self._in_trailers = False
+        self._owes_continue = False
+
+    @property
+    def mid_request(self) -> bool:
+        return bool(self.buffer) or self.head is not None
+
+    def feed(self, data: bytes) -> None:
+        self.buffer += data
+
+    def take_continue(self) -> bool:
+        """True once for a request that waits for `100 Continue` before it sends its body."""
+        owed, self._owes_continue = self._owes_continue, False
+        return owed
+
+    def next_request(self) -> Request | None:
+        """None until a whole request is there. After an HttpError the connection must close."""
+        if self.head is None and not self._read_head():
+            return None
+        assert self.head
+        body = self._read_chunks() if self._chunked else self._take(self._needed)
+        if body is None:
+            return None
+        request, self.head = self.head, None
+        request.body = body
+        self._owes_continue = False
+        return request
+
+    def _take(self, size: int) -> bytes | None:
+        if len(self.buffer) < size:
+            return None
+        taken = bytes(self.buffer[:size])
+        del self.buffer[:size]
+        return taken
+
+    def _read_head(self) -> bool:
+        if self.buffer.startswith((b"\r", b"\n")):  # some clients end a body with a spare line
+            self.buffer = self.buffer.lstrip(b"\r\n")
+        if self.buffer and not 0x20 < self.buffer[0] < 0x7F:
+            raise HttpError(400, "this is not HTTP; the port does not speak TLS")
+        end = _HEAD_END.search(self.buffer, max(0, self._searched - 2), MAX_HEAD_BYTES)
+        if not end:
+            self._searched = len(self.buffer)
+            if self._searched >= MAX_HEAD_BYTES:
+                raise HttpError(431, f"the request's headers pass {MAX_HEAD_BYTES} bytes")
+            return False
+        head = self.buffer[: end.start()].decode("latin-1")
+        del self.buffer[: end.end()]
+        self._searched = 0
+        self.head = _parse_head(head)
+        self._plan_body(self.head)
+        return True
+
+    def _plan_body(self, head: Request) -> None:
+        encoding, length = head.headers.get("transfer-encoding"), head.headers.get("content-length")
+        self._chunked, self._needed = encoding is not None, 0
+        if encoding is not None:
+            if length is not None or head.version == "1.0":
+                raise HttpError(400, "Transfer-Encoding cannot go with Content-Length or HTTP/1.0")
+            if encoding.lower() != "chunked":
+                raise HttpError(501, "the only Transfer-Encoding here is chunked")
+            self._framing_bytes, self._in_trailers = 0, False
+        elif length is not None:
+            if not (length.isascii() and length.isdigit() and len(length) <= 20):
+                raise HttpError(400, "Content-Length must be one whole number")
+            self._needed = self._within_limit(int(length))
+        if "expect" in head.headers and head.version != "1.0":
+            if head.headers["expect"].lower() != "100-continue":
+                raise HttpError(417, "the only Expect here is 100-continue")
+            self._owes_continue = True
+
+    def _within_limit(self, size: int) -> int:
+        if len(self._body) + size > self._max_body_bytes:
+            raise HttpError(
+                413, f"the body is too large; this server allows up to {self._max_body_bytes} bytes"
+            )
+        return size
+
+    def _read_line(self) -> bytes | None:
+        end = self.buffer.find(b"\n", 0, _MAX_CHUNK_LINE_BYTES)
+        if end < 0 and len(self.buffer) < _MAX_CHUNK_LINE_BYTES:
+            return None
+        line = self._take(end + 1) or b""
+        if not line.endswith(b"\r\n"):
+            raise HttpError(400, "a chunk's size line is malformed")
+        self._framing_bytes += len(line)
+        if self._framing_bytes > _MAX_FRAMING_BYTES:
+            raise HttpError(413, "the body comes in too many chunks")
+        return line[:-2]
+
+    def _read_chunks(self) -> bytes | None:
+        while True:
+            if self._needed:
+                if (chunk := self._take(self._needed + 2)) is None:
+                    return None
+                if not chunk.endswith(b"\r\n"):
+                    raise HttpError(400, "a chunk is longer than its size line says")
+                self._body += chunk[:-2]
+                self._needed = 0
+            if (line := self._read_line()) is None:
+                return None
+            if not self._in_trailers:
+                if not (match := _CHUNK_LINE.fullmatch(line)):
+                    raise HttpError(400, "a chunk's size line is malformed")
+                self._needed = self._within_limit(int(match[1], 16))
+                self._in_trailers = not self._needed
+            elif not line:
+                body, self._body = bytes(self._body), bytearray()
+                return body
+            elif not _HEADER.fullmatch(line.decode("latin-1")):
+                raise HttpError(400, "a trailer is malformed")

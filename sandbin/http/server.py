@@ -1,0 +1,231 @@
+"""Accepts connections, and answers each one's requests in order."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import Coroutine
+from typing import Protocol, cast
+
+from sandbin.http.deadline import Deadline
+from sandbin.http.messages import HttpError, Request, Response, serialize
+from sandbin.http.parser import MAX_HEAD_BYTES, RequestParser
+from sandbin.http.websocket import Upgrade, WebSocket, accept
+
+_log = logging.getLogger("sandbin")
+
+_IDLE_S = 75  # longer than proxies keep an idle connection, so that they close first
+_LINGER_S = 5
+_READ_AHEAD_BYTES = 4 * MAX_HEAD_BYTES
+_REQUESTS_A_TURN = 32  # then a pipelining client lets the others go
+
+# A future is cancelled as soon as its caller stops sending. A coroutine is left to finish.
+Answer = Response | Upgrade | asyncio.Future[Response] | Coroutine[None, None, Response]
+
+
+class Application(Protocol):
+    def handle(self, request: Request) -> Answer: ...
+    def describe(self, error: HttpError, request: Request | None) -> Response: ...
+
+
+class Server:
+    def __init__(self, application: Application, max_body_bytes: int, request_timeout_s: float):
+        self.application = application
+        self.max_body_bytes = max_body_bytes
+        self.request_timeout_s = request_timeout_s
+        self.connections: set[_Connection] = set()
+        self._listener: asyncio.Server | None = None
+
+    async def listen(self, host: str, port: int) -> int:
+        """Returns the port."""
+        self._listener = await asyncio.get_running_loop().create_server(
+            lambda: _Connection(self), host, port, backlog=socket.SOMAXCONN
+        )
+        return int(self._listener.sockets[0].getsockname()[1])
+
+    async def close(self, grace_s: float = 1) -> None:
+        """Gives answers that are on their way, and closing WebSockets, a moment."""
+        if self._listener:
+            self._listener.close()
+        for connection in list(self.connections):
+            connection.close_when_idle()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(grace_s):
+                while self.connections:
+                    await asyncio.sleep(0.005)
+        for connection in list(self.connections):
+            connection.transport.abort()
+        await asyncio.sleep(0)
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._parser = RequestParser(server.max_body_bytes)
+        self._deadline = Deadline(self._on_deadline)
+        self._pending: asyncio.Future[Response] | None = None
+        self._timing_request = False
+        self._stalled = False
+        self._peer_done = False
+        self._last = False
+        self._over = False  # no more HTTP here: closing, or upgraded
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._peer = (transport.get_extra_info("peername") or [""])[0]
+        self._server.connections.add(self)
+        self._deadline.set(self._server.request_timeout_s)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._over = True
+        self._deadline.close()
+        self._server.connections.discard(self)
+        self._cancel_if_abandoned()
+
+    def data_received(self, data: bytes) -> None:
+        if not self._over:
+            self._parser.feed(data)
+            self._advance()
+
+    def eof_received(self) -> bool:
+        self._peer_done = True
+        self._cancel_if_abandoned()
+        self._advance()
+        return not self._over
+
+    def pause_writing(self) -> None:
+        self._stalled = True
+
+    def resume_writing(self) -> None:
+        self._stalled = False
+        self._advance()
+
+    def close_when_idle(self) -> None:
+        self._last = True
+        if not self._pending and not self._over:
+            self.transport.close()
+
+    def _cancel_if_abandoned(self) -> None:
+        if self._pending and not isinstance(self._pending, asyncio.Task):
+            self._pending.cancel()
+
+    def _advance(self) -> None:
+        for _ in range(_REQUESTS_A_TURN):
+            if self._over or self.transport.is_closing():
+                return
+            if self._pending or self._stalled:
+                # Reading goes on, to notice a hang-up, but only so far ahead.
+                if len(self._parser.buffer) > _READ_AHEAD_BYTES:
+                    self.transport.pause_reading()
+                return
+            try:
+                request = self._parser.next_request() if self._parser.mid_request else None
+            except HttpError as error:
+                self._refuse(error)
+                return
+            if request is None:
+                self._await_more()
+                return
+            self._timing_request = False
+            request.peer = self._peer
+            self._dispatch(request)
+        self.transport.pause_reading()
+        asyncio.get_running_loop().call_soon(self._advance)
+
+    def _await_more(self) -> None:
+        if self._peer_done:
+            self.transport.close()
+            return
+        self.transport.resume_reading()
+        if self._parser.take_continue():
+            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        # Set once for each request, so that a trickle cannot keep moving it.
+        if self._parser.mid_request and not self._timing_request:
+            self._timing_request = True
+            self._deadline.set(self._server.request_timeout_s)
+
+    def _dispatch(self, request: Request) -> None:
+        try:
+            answer = self._server.application.handle(request)
+            if isinstance(answer, Upgrade):
+                self._upgrade(request, answer)
+                return
+        except Exception as error:
+            answer = self._describe(error, request)
+        if isinstance(answer, Response):
+            self._respond(request, answer)
+            return
+        self._deadline.clear()
+        self._pending = asyncio.ensure_future(answer)
+        self._pending.add_done_callback(lambda done: self._on_answer(request, done))
+        if self._peer_done:
+            self._cancel_if_abandoned()
+
+    def _on_answer(self, request: Request, done: asyncio.Future[Response]) -> None:
+        self._pending = None
+        if done.cancelled():
+            self._deadline.set(_LINGER_S)
+            self.transport.close()
+            return
+        error = done.exception()
+        response = self._describe(error, request) if error else done.result()
+        if not self._over:
+            self._respond(request, response)
+            self._advance()
+
+    def _describe(self, error: BaseException, request: Request) -> Response:
+        if not isinstance(error, HttpError):
+            _log.error("a %s request failed", request.method, exc_info=error)  # paths hold secrets
+            error = HttpError(500, "the server failed; its log has the cause")
+        return self._server.application.describe(error, request)
+
+    def _respond(self, request: Request | None, response: Response) -> None:
+        keep_alive = request is not None and request.keep_alive and not self._last
+        with_body = request is None or request.method != "HEAD"
+        self.transport.write(serialize(response, with_body=with_body, keep_alive=keep_alive))
+        self._deadline.set(_IDLE_S)
+        if not keep_alive:
+            self._hang_up()
+
+    def _refuse(self, error: HttpError) -> None:
+        self._last = True
+        head = self._parser.head
+        self._respond(head, self._server.application.describe(error, head))
+
+    def _hang_up(self) -> None:
+        self._over = True
+        if self._peer_done:
+            self.transport.close()
+            return
+        # Closing on unread input resets the connection, and the peer may lose the answer.
+        self._parser.buffer.clear()
+        self.transport.resume_reading()
+        with contextlib.suppress(OSError):
+            self.transport.write_eof()
+        if not self._stalled:
+            self._deadline.set(_LINGER_S)
+
+    def _upgrade(self, request: Request, upgrade: Upgrade) -> None:
+        self.transport.write(accept(request))
+        self._over = True
+        self._deadline.close()
+        self.transport.resume_reading()
+        websocket = WebSocket(
+            self.transport,
+            upgrade,
+            self._server.max_body_bytes,
+            lambda: self._server.connections.discard(self),
+        )
+        if self._stalled:
+            websocket.pause_writing()
+        if self._parser.buffer:
+            websocket.data_received(bytes(self._parser.buffer))
+        if self._peer_done:
+            self.transport.close()
+
+    def _on_deadline(self) -> None:
+        if self._timing_request and not self._over and not self._stalled:
+            seconds = self._server.request_timeout_s
+            self._refuse(HttpError(408, f"the request did not arrive whole within {seconds:g} s"))
+        else:
+            self.transport.abort()

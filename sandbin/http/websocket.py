@@ -1,0 +1,134 @@
+"""One WebSocket connection: the `websockets` library's sans-I/O protocol over a transport."""
+
+import asyncio
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from websockets.datastructures import Headers
+from websockets.frames import CloseCode, Frame, Opcode
+from websockets.http11 import Request as Handshake
+from websockets.protocol import State
+from websockets.server import ServerProtocol
+
+from sandbin.http.deadline import Deadline
+from sandbin.http.messages import HttpError, Request
+
+_PING_S = 20  # keeps proxies from dropping a quiet socket, and finds a dead peer
+_STALL_S = 60
+_CLOSE_S = 5
+
+
+class Session(Protocol):
+    def on_message(self, data: bytes) -> None: ...
+    def on_writable(self) -> None: ...
+    def on_close(self) -> None: ...
+
+
+class Upgrade(NamedTuple):
+    """A handler's answer that turns the connection into a WebSocket."""
+
+    open_session: Callable[["WebSocket"], Session]
+
+
+def accept(request: Request) -> bytes:
+    if request.method != "GET" or not request.lists("upgrade", "websocket"):
+        raise HttpError(426, "this route is a WebSocket", [("Upgrade", "websocket")])
+    response = ServerProtocol().accept(Handshake(request.path, Headers(request.headers)))
+    if response.status_code != 101:
+        why = bytes(response.body).decode().partition("\n")[0]
+        raise HttpError(response.status_code, why, [("Sec-WebSocket-Version", "13")])
+    return response.serialize()
+
+
+class WebSocket(asyncio.Protocol):
+    def __init__(
+        self,
+        transport: asyncio.Transport,
+        upgrade: Upgrade,
+        max_message_bytes: int,
+        on_lost: Callable[[], None],
+    ) -> None:
+        self._transport = transport
+        self._protocol = ServerProtocol(state=State.OPEN, max_size=max_message_bytes)
+        self._on_lost = on_lost
+        self._message = bytearray()
+        self._stalled = False
+        self._held = False
+        self._deadline = Deadline(self._on_deadline)
+        self._deadline.set(_PING_S)
+        transport.set_protocol(self)
+        self._session = upgrade.open_session(self)
+
+    @property
+    def writable(self) -> bool:
+        """While this is false, a session sends nothing and waits for `on_writable`."""
+        is_open = self._protocol.state is State.OPEN and not self._transport.is_closing()
+        return is_open and not self._stalled
+
+    def send(self, *texts: bytes, then_close: bool = False) -> None:
+        if self._protocol.state is not State.OPEN:
+            return
+        for text in texts:
+            self._protocol.send_text(text)
+        if then_close:
+            self._protocol.send_close(CloseCode.NORMAL_CLOSURE)
+        self._flush()
+
+    def hold_input(self, held: bool) -> None:
+        self._held = held
+        self._throttle()
+
+    def data_received(self, data: bytes) -> None:
+        self._protocol.receive_data(data)
+        for frame in self._protocol.events_received():
+            if isinstance(frame, Frame) and frame.opcode in (
+                Opcode.TEXT,
+                Opcode.BINARY,
+                Opcode.CONT,
+            ):
+                self._message += frame.data
+                if frame.fin:
+                    message, self._message = bytes(self._message), bytearray()
+                    self._session.on_message(message)
+        self._flush()
+
+    def pause_writing(self) -> None:
+        self._stalled = True
+        self._deadline.set(_STALL_S)
+        self._throttle()
+
+    def resume_writing(self) -> None:
+        self._stalled = False
+        self._deadline.set(_PING_S)
+        self._throttle()
+        self._session.on_writable()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.close()
+        self._session.on_close()
+        self._on_lost()
+
+    def _throttle(self) -> None:
+        # A peer that does not read is not read either, or its pings would pile up pongs.
+        if self._stalled or self._held:
+            self._transport.pause_reading()
+        else:
+            self._transport.resume_reading()
+
+    def _flush(self) -> None:
+        parts = self._protocol.data_to_send()
+        if not parts or self._transport.is_closing():
+            return
+        self._transport.write(b"".join(parts))
+        if not parts[-1] and self._protocol.parser_exc is None:
+            self._transport.close()
+        if self._protocol.state is not State.OPEN and not self._stalled:
+            self._deadline.set(_CLOSE_S)
+
+    def _on_deadline(self) -> None:
+        if not self.writable:
+            self._transport.abort()
+            return
+        self._deadline.set(_PING_S)
+        self._protocol.send_ping(b"")
+        self._flush()

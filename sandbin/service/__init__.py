@@ -1,0 +1,1 @@
+"""Many callers on one engine: queue, quotas, keys, run records, metrics. Private."""

@@ -1,0 +1,106 @@
+"""Who is calling, and how much they may still run."""
+
+import asyncio
+import hashlib
+import hmac
+import logging
+import secrets
+import time
+from typing import NamedTuple
+
+from sandbin._settings import Settings
+from sandbin.service.quota import Quota
+from sandbin.service.refusal import Refusal
+from sandbin.store.keys import KeyFile
+
+_log = logging.getLogger("sandbin")
+
+_MAX_KEYS = 1_000_000
+
+
+class Caller(NamedTuple):
+    lane: str  # its place in the queue's turns, and what maxPerKey counts
+    quota: Quota | None  # None for the operator, who has no limit of either kind
+    account: str = ""
+
+
+class KeyStanding(NamedTuple):
+    per_hour: int
+    used: int
+    resets_in_ms: int
+
+
+def same_secret(given: str, expected: str) -> bool:
+    return hmac.compare_digest(_digest(given), _digest(expected))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
+
+
+def _now_ms() -> int:
+    return time.monotonic_ns() // 1_000_000
+
+
+def _check(quota: Quota, account: str, what: str) -> None:
+    if (wait_ms := quota.retry_after_ms(account, _now_ms())) is not None:
+        minutes = -(-wait_ms // 60_000)
+        message = (
+            f"the quota of {quota.per_hour} {what} an hour is used up; it renews in {minutes} min"
+        )
+        raise Refusal("rate_limited", message, wait_ms)
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._file = KeyFile(settings.data_dir / "keys.jsonl")
+        self._hashes = self._file.load()
+        self._anonymous = Quota(settings.anonymous_per_hour)
+        self._keyed = Quota(settings.key_per_hour)
+        self._new_keys = Quota(settings.new_keys_per_hour)
+
+    def is_operator(self, token: str | None) -> bool:
+        if token is None or self._settings.token is None:
+            return False
+        if not same_secret(token, self._settings.token):
+            raise Refusal("unauthorized", "the bearer token is not this server's")
+        return True
+
+    def identify(self, address: str, key: str | None, token: str | None) -> Caller:
+        if self.is_operator(token):
+            return Caller("operator", None)
+        digest = _digest(key) if key else None
+        if digest and digest in self._hashes:
+            return Caller(digest, self._keyed, digest)
+        if self._settings.require_key:
+            raise Refusal("unauthorized", "this server needs an issued key in X-Sandbin-Key")
+        return Caller(digest or address, self._anonymous, address)
+
+    def check_quota(self, caller: Caller) -> None:
+        if caller.quota:
+            _check(caller.quota, caller.account, "runs")
+
+    def spend(self, caller: Caller) -> None:
+        if caller.quota:
+            caller.quota.spend(caller.account, _now_ms())
+
+    async def issue_key(self, address: str, *, for_operator: bool) -> str:
+        if len(self._hashes) >= _MAX_KEYS:
+            raise Refusal("unavailable", "this server has issued all the keys that it can hold")
+        if not for_operator:
+            _check(self._new_keys, address, "new keys")
+            self._new_keys.spend(address, _now_ms())
+        key = f"sb_{secrets.token_hex(24)}"
+        try:
+            await asyncio.to_thread(self._file.add, _digest(key))
+        except OSError as error:
+            _log.error("a new key could not be stored: %s", error)
+            raise Refusal("unavailable", f"the key could not be stored: {error.strerror}") from None
+        self._hashes.add(_digest(key))
+        return key
+
+    def standing(self, key: str) -> KeyStanding | None:
+        if (digest := _digest(key)) not in self._hashes:
+            return None
+        return KeyStanding(self._keyed.per_hour, *self._keyed.standing(digest, _now_ms()))

@@ -1,0 +1,149 @@
+"""Admits runs, starts them in turn, and records what they say."""
+
+import asyncio
+import contextlib
+import functools
+import time
+
+from sandbin._settings import Settings
+from sandbin._wire import Json, encode, result_to_json
+from sandbin.engine.engine import Engine
+from sandbin.engine.events import Event, Finished, Queued, Result
+from sandbin.engine.request import RunRequest
+from sandbin.engine.verdict import Failure
+from sandbin.service.access import Access, Caller
+from sandbin.service.archive import Archive
+from sandbin.service.metrics import Metrics
+from sandbin.service.queue import FairQueue
+from sandbin.service.record import RunRecord
+from sandbin.service.refusal import Refusal
+
+_PROBE_INTERVAL_S = 1
+
+
+class RunService:
+    def __init__(self, settings: Settings, engine: Engine) -> None:
+        self.engine = engine
+        self.access = Access(settings)
+        self.archive = Archive(settings)
+        self.metrics = Metrics()
+        self.queue: FairQueue[RunRecord] = FairQueue(
+            settings.max_concurrency, settings.max_queue_length, settings.max_per_key
+        )
+        self.live: dict[str, RunRecord] = {}
+        self._unprepared: set[RunRecord] = set()
+        self._stopping = False
+        self._none_live = asyncio.Event()
+        self._probe: tuple[float, asyncio.Task[str | None]] | None = None
+
+    def submit(self, request: RunRequest, caller: Caller, *, save: bool) -> RunRecord:
+        """A run that is refused uses no quota."""
+        if self._stopping:
+            raise Refusal("unavailable", "this server is stopping")
+        self.access.check_quota(caller)
+        # A run that waits for its language's one-time build must not hold a slot meanwhile.
+        preparation = self.engine.preparation(request.language)
+        self.queue.check_room(caller.lane, unlimited=not caller.quota, can_start=not preparation)
+        self.access.spend(caller)
+        self.metrics.accepted += 1
+
+        record = RunRecord(caller.lane, save=save)
+        record.run = self.engine.create(request, functools.partial(self._on_event, record))
+        self.live[record.run.id] = record
+        self.queue.add(caller.lane, record)
+        if preparation:
+            self._unprepared.add(record)
+            preparation.add_done_callback(functools.partial(self._on_prepared, record.run.id))
+        self._dispatch()
+        return record
+
+    def _on_prepared(self, run_id: str, _: object) -> None:
+        if record := self.live.get(run_id):
+            self._unprepared.discard(record)
+            self._dispatch()
+
+    def _can_start(self, record: RunRecord) -> bool:
+        return record not in self._unprepared
+
+    def _dispatch(self) -> None:
+        while record := self.queue.take_next(self._can_start):
+            record.position = None
+            record.run.start()
+        for position, record in enumerate(self.queue.order() if self.queue.waiting else ()):
+            if record.position != position:
+                record.position = position
+                record.notify()
+
+    def _on_event(self, record: RunRecord, event: Event) -> None:
+        if isinstance(event, Finished):
+            self._on_finished(record, event.result)
+        elif not isinstance(event, Queued):
+            record.events.append(event)
+            record.notify()
+
+    def _on_finished(self, record: RunRecord, result: Result) -> None:
+        shaped = result_to_json(result)
+        shaped["saved"] = record.save
+        result_json = encode(shaped)
+        self.metrics.count_finished(record.run.request.language.name, result)
+        self._unprepared.discard(record)
+        record.position = None
+        self.queue.remove(record.lane, record)
+        if record.save:
+            on_saved = functools.partial(self._on_saved, record, shaped, result_json)
+            self.archive.save(result.id, record.permalink(result_json), on_saved)
+        else:
+            self._publish(record, result_json)
+        self._dispatch()
+
+    def _on_saved(self, record: RunRecord, shaped: Json, result_json: bytes, saved: bool) -> None:
+        if not saved:
+            message = f"{shaped['message']} Its permalink could not be saved."
+            result_json = encode(shaped | {"saved": False, "message": message})
+        self._publish(record, result_json)
+
+    def _publish(self, record: RunRecord, result_json: bytes) -> None:
+        record.result_json = result_json
+        record.notify()
+        record.watchers.clear()
+        self.archive.remember(record.run.id, result_json)
+        del self.live[record.run.id]
+        if not self.live:
+            self._none_live.set()
+
+    async def unready_because(self) -> str | None:
+        """None if a sandbox can really start. Callers share one trial a second."""
+        if self._stopping:
+            return "this server is stopping"
+        now = time.monotonic()
+        if not self._probe or (self._probe[1].done() and now > self._probe[0] + _PROBE_INTERVAL_S):
+            self._probe = now, asyncio.create_task(self._try_sandbox())
+        return await asyncio.shield(self._probe[1])
+
+    async def _try_sandbox(self) -> str | None:
+        try:
+            await self.engine.probe()
+        except Failure as failure:
+            return failure.judgement.message
+        return None
+
+    async def _until_none_live(self) -> None:
+        while self.live:
+            self._none_live.clear()
+            await self._none_live.wait()
+
+    async def drain(self, grace_s: float) -> None:
+        """Stops admission, and gives the runs that were accepted time to finish."""
+        self._stopping = True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(grace_s):
+                await self._until_none_live()
+
+    async def close(self) -> None:
+        """Ends the remaining runs as `killed`. Each still gets its result."""
+        self._stopping = True
+        # The waiting first, or each slot that is freed would start one of them.
+        for record in [*reversed(self.queue.order()), *self.live.values()]:
+            record.run.cancel("shutdown")
+        await self._until_none_live()
+        self.archive.close()

@@ -1,0 +1,1 @@
+"""What lasts: permalinks and issued keys, as files in the data folder. Private."""

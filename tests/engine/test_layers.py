@@ -1,0 +1,198 @@
+"""Every layer is up, as the host sees it, for each way that a guest starts."""
+
+import contextlib
+import errno
+import os
+import socket
+from pathlib import Path
+
+import pytest
+
+import sandbin
+from tests.evidence import descendants, eventually, named, status, take_name, unique_name
+
+STARTS = {
+    "forked": ("python", {}),
+    "parked": ("python", {"start": "fresh"}),
+    "executed": ("bash", {}),
+}
+every_start = pytest.mark.parametrize("start", STARTS)
+
+
+@contextlib.contextmanager
+def waiting_guest(server, start):
+    language, fields = STARTS[start]
+    name = unique_name()
+    code = take_name(name)[language] + {"python": "input()", "bash": "read"}[language]
+    run_id = server.submit(code, language, limits={"wallClockMs": 60_000}, **fields)
+    (pid,) = eventually(lambda: named(name))
+    yield pid
+    server.call("DELETE", f"/runs/{run_id}")
+    eventually(lambda: not named(name))
+
+
+@every_start
+def test_the_guest_has_its_own_namespaces(server, start):
+    with waiting_guest(server, start) as first, waiting_guest(server, start) as second:
+        for kind in ("user", "pid", "mnt", "net", "ipc", "uts", "cgroup"):
+            assert (
+                len({os.readlink(f"/proc/{pid}/ns/{kind}") for pid in (first, second, "self")}) == 3
+            )
+
+
+@every_start
+def test_the_guest_has_no_privilege_and_only_its_three_streams(server, start):
+    with waiting_guest(server, start) as pid:
+        fields = status(pid)
+        assert {int(fields[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {
+            0
+        }
+        assert (fields["NoNewPrivs"], fields["Seccomp"]) == ("1", "2")
+        assert "0" not in fields["Uid"].split() + fields["Gid"].split()
+        assert fields["NSpid"].split()[-1] == "2"
+        own_script = {"255"}  # bash's
+        assert set(os.listdir(f"/proc/{pid}/fd")) - own_script == {"0", "1", "2"}
+        assert status(fields["PPid"])["Seccomp"] == "2"
+
+
+@every_start
+def test_only_the_scratch_folders_are_writable(server, start):
+    with waiting_guest(server, start) as pid:
+        mounts = [line.split() for line in Path(f"/proc/{pid}/mounts").read_text().splitlines()]
+        writable = {mount[1] for mount in mounts if mount[3].startswith("rw")}
+        assert writable == {"/work", "/tmp", "/dev/shm", "/proc"}
+        assert not {"home", "var", "sys", "run"} & set(os.listdir(f"/proc/{pid}/root"))
+
+
+@every_start
+def test_the_guest_is_in_its_own_cgroup_with_its_rlimits(server, start):
+    with waiting_guest(server, start) as pid:
+        groups = Path(f"/proc/{pid}/cgroup").read_text().splitlines()
+        for line in groups:
+            if {"", "memory", "pids", "cpu"} & set(line.split(":")[1].split(",")):
+                assert "/run-" in line
+        limits = Path(f"/proc/{pid}/limits").read_text().split()
+        assert limits[limits.index("open") + 2 :][:2] == ["256", "256"]
+
+
+@pytest.mark.needs("root")
+def test_overlapping_runs_have_different_host_uids_across_servers(server, serve):
+    with contextlib.ExitStack() as stack:
+        pids = [
+            stack.enter_context(waiting_guest(one, start))
+            for one in (server, serve())
+            for start in STARTS
+        ]
+        assert len({status(pid)["Uid"] for pid in pids}) == len(pids)
+
+
+def test_no_process_below_the_server_has_its_environment_or_descriptors(serve):
+    server = serve(env={"CANARY": (canary := unique_name())})
+    with waiting_guest(server, "forked"):
+        own = {os.readlink(path) for path in Path(f"/proc/{server.process.pid}/fd").iterdir()}
+        own_sockets = {target for target in own if target.startswith("socket:")}
+        checked = 0
+        for pid in descendants(server.process.pid):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+                assert canary.encode() not in Path(f"/proc/{pid}/environ").read_bytes()
+                assert not own_sockets & set(map(os.readlink, Path(f"/proc/{pid}/fd").iterdir()))
+                checked += 1
+        assert checked > 5
+
+
+def test_a_daemon_dies_with_its_sandbox_before_the_result(runner):
+    name = unique_name()
+    code = f"""
+import os, time
+ready, tell = os.pipe()
+if os.fork() == 0:
+    os.setsid()
+    {take_name(name)["python"]}
+    os.write(tell, b'.')
+    time.sleep(60)
+os.read(ready, 1)
+"""
+    assert runner.run("python", code).verdict == "ok"
+    assert named(name) == []
+
+
+def test_a_host_listener_gets_no_connection(runner):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        code = f"import socket; socket.create_connection({listener.getsockname()})"
+        assert "ConnectionRefusedError" in runner.run("python", code).stderr
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+def test_a_host_file_is_neither_seen_nor_changed(runner, tmp_path):
+    (canary := tmp_path / "canary").write_text(secret := unique_name())
+    canary.chmod(0o666)
+    result = runner.run("bash", f"cat {canary} /proc/*/root{canary}; echo changed > {canary}")
+    assert secret not in result.stdout
+    assert canary.read_text() == secret
+
+
+def test_the_data_folder_is_hidden_even_inside_a_bound_folder(serve, tmp_path):
+    tmp_path.chmod(0o755)
+    (tmp_path / "data").mkdir()
+    server = serve("--languages", f"bash.binds={tmp_path}")
+    server.run("")
+    assert os.listdir(tmp_path / "data") == ["runs"]
+    assert server.run(f"cd {tmp_path} && ls -d data && ls data", "bash")["stdout"] == "data\n"
+
+
+def test_a_run_finds_nothing_of_the_one_before():
+    with sandbin.Runner(pool_size=1) as runner:
+        leave = (
+            "import os; [open(d + '/left', 'w') for d in ('/tmp', '/work', '/dev/shm')]; os.x = 1"
+        )
+        look = (
+            "import os; print([os.listdir(d) for d in ('/tmp', '.', '/dev/shm')], hasattr(os, 'x'))"
+        )
+        for _ in range(3):
+            assert runner.run("python", leave).verdict == "ok"
+            assert runner.run("python", look).stdout == "[[], ['main.py'], []] False\n"
+
+
+@pytest.mark.parametrize("start", [None, "fresh"])
+def test_the_guest_cannot_disturb_its_init(runner, start):
+    code = """
+import os, resource, signal
+for number in signal.valid_signals():
+    os.kill(1, number)
+for attempt in (
+    lambda: resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0)),
+    lambda: os.setpriority(os.PRIO_PROCESS, 1, 19),
+    lambda: os.sched_setscheduler(1, os.SCHED_IDLE, os.sched_param(0)),
+    lambda: open('/proc/1/mem'),
+    lambda: os.listdir('/proc/1/fd'),
+):
+    try: attempt(); print('allowed')
+    except OSError: pass
+raise SystemExit(5)
+"""
+    result = runner.run("python", code, start=start)
+    assert (result.verdict, result.exit_code, result.stdout) == ("error", 5, "")
+
+
+@pytest.mark.parametrize(
+    ("call", "refusal"),
+    [
+        ("libc.unshare(0x10000000)", errno.ENOSYS),
+        ("libc.ptrace(0, 0, 0, 0)", errno.ENOSYS),
+        ("libc.syscall(425, 0, 0)", errno.ENOSYS),  # io_uring_setup
+        ("libc.syscall(435, 0, 0)", errno.ENOSYS),  # clone3
+        ("libc.clone(libc.getpid, ctypes.c_void_p(4096), 0x10000000, 0)", errno.EPERM),
+        ("libc.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, 0)", errno.EAFNOSUPPORT),
+        ("libc.socket(socket.AF_INET, socket.SOCK_RAW, 0)", errno.EPROTONOSUPPORT),
+        ("libc.socket(socket.AF_INET, socket.SOCK_STREAM, 262)", errno.EPROTONOSUPPORT),  # MPTCP
+        ("libc.ioctl(0, termios.TIOCSTI, b'x')", errno.EPERM),
+    ],
+)
+def test_the_filter_refuses_with_an_errno(runner, call, refusal):
+    code = (
+        "import ctypes, socket, termios; libc = ctypes.CDLL(None, use_errno=True)\n"
+        f"print({call}, ctypes.get_errno())"
+    )
+    assert runner.run("python", code).stdout == f"-1 {refusal}\n"

@@ -1,0 +1,134 @@
+"""Real `sandbin serve` processes, and plain clients for them."""
+
+import contextlib
+import http.client
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+from typing import NamedTuple
+
+from websockets.sync.client import connect
+
+from tests.evidence import eventually
+
+COMMAND = [sys.executable, "-m", "sandbin"]
+
+
+class Reply(NamedTuple):
+    status: int
+    json: dict
+    headers: http.client.HTTPMessage
+
+
+class Server:
+    def __init__(self, folder, *flags, env=None, go=False, command=COMMAND):
+        """Go is off unless asked for, or each server would start to build its library."""
+        self.data = folder / "data"
+        self._log = folder / f"log-{os.urandom(4).hex()}"
+        env = {
+            **os.environ,
+            **({} if go else {"SANDBIN_LANGUAGES": "go.enabled=no"}),
+            **(env or {}),
+        }
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*command, "serve", "--port", "0", "--data-dir", self.data, *flags],
+                stdin=subprocess.DEVNULL,
+                stderr=log,
+                env=env,
+                cwd=folder,
+            )
+        eventually(lambda: "serving" in self.log or self.process.poll() is not None, 120)
+        assert self.process.poll() is None, self.log
+        self.port = int(re.search(r"serving .*:(\d+)", self.log)[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def stop(self):
+        for _ in range(2):  # the second signal ends the grace period
+            self.process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(0.5)
+        self.process.wait(30)
+        assert "Traceback" not in self.log, self.log
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def call(self, method, path, body=None, headers=None):
+        if body is not None and not isinstance(body, bytes):
+            body = json.dumps(body)
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
+            connection.request(method, path, body, headers or {})
+            response = connection.getresponse()
+            return Reply(response.status, json.loads(response.read() or "null"), response.headers)
+
+    def get(self, path, headers=None):
+        return self.call("GET", path, headers=headers)
+
+    def post(self, code, language="python", *, headers=None, query="", **fields):
+        return self.call(
+            "POST", f"/runs{query}", {"language": language, "code": code, **fields}, headers
+        )
+
+    def submit(self, code, language="python", **fields):
+        reply = self.post(code, language, **fields)
+        assert reply.status == 202, reply.json
+        return reply.json["runId"]
+
+    def hold_slot(self, **fields):
+        """Submits a run that lasts until it is cancelled or its stdin closes."""
+        return self.submit("cat", "bash", limits={"wallClockMs": 60_000}, **fields)
+
+    def run(self, code, language="python", **fields):
+        reply = self.post(code, language, query="?wait=true", **fields)
+        assert reply.status == 200, reply.json
+        return reply.json["result"]
+
+    def result_of(self, run_id):
+        with self.watch(run_id) as watcher:
+            return watcher.rest()[-1]["result"]
+
+    @contextlib.contextmanager
+    def watch(self, run_id):
+        url = f"ws://127.0.0.1:{self.port}/runs/{run_id}/stream"
+        with connect(url, max_size=None, proxy=None) as websocket:
+            yield Watcher(websocket)
+
+    def connect(self):
+        return socket.create_connection(("127.0.0.1", self.port), timeout=30)
+
+
+class Watcher:
+    def __init__(self, websocket):
+        self.socket = websocket
+        self.seen = []
+
+    def next(self):
+        self.seen.append(json.loads(self.socket.recv(timeout=120)))
+        return self.seen[-1]
+
+    def until_output(self, text):
+        while text not in output_of(self.seen):
+            assert self.next()["type"] != "finished", self.seen
+
+    def send(self, kind, **fields):
+        self.socket.send(json.dumps({"type": kind, **fields}))
+
+    def rest(self):
+        """Every message, from the first, once the server has closed normally."""
+        self.seen += [json.loads(frame) for frame in self.socket]
+        return self.seen
+
+
+def output_of(messages, stream="stdout"):
+    return "".join(m["text"] for m in messages if m["type"] == "chunk" and m["stream"] == stream)

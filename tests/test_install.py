@@ -1,0 +1,50 @@
+"""Each way to install gives a sandbin that works away from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PROJECT = Path(__file__).parents[1]
+
+
+def call(*command, cwd):
+    done = subprocess.run(
+        command, cwd=cwd, capture_output=True, text=True, stdin=subprocess.DEVNULL
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    ignored = shutil.ignore_patterns(".*", "build", "data", "dist", "*.so", "spawner", "*.egg-info")
+    shutil.copytree(PROJECT, clone := folder / "clone", ignore=ignored)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "test"]):
+        call("git", *command, cwd=clone)
+    call(sys.executable, "-m", "build", "--outdir", folder, cwd=clone)  # the wheel from the sdist
+    return {
+        "wheel": next(folder.glob("*.whl")),
+        "sdist": next(folder.glob("*.tar.gz")),
+        "git": f"git+{clone.as_uri()}",
+    }
+
+
+@pytest.mark.needs("git")
+@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+def test_an_install_runs_a_program(sources, kind, tmp_path):
+    call(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
+    pip = [sys.executable, "-m", "pip", "--python", "env/bin/python"]
+    call(*pip, "install", sources[kind], cwd=tmp_path)
+    assert call("env/bin/sandbin", "run", "-l", "py", "-e", "print(6 * 7)", cwd=tmp_path) == "42\n"
+    installed = {
+        name.partition("-")[0]
+        for name in os.listdir(next(tmp_path.glob("env/lib/*/site-packages")))
+        if name.endswith(".dist-info")
+    }
+    assert installed == {"sandbin", "websockets", "cffi", "pycparser"}  # the last is cffi's own
