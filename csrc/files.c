@@ -1,10 +1,44 @@
-/* Writes a run's files into the working folder, from the bundle that the supervisor sent. */
+/* Makes files and folders: mount points, and a run's own from the bundle that the supervisor sent. */
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/sendfile.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "sandbin.h"
+
+int make_folder(const char *path)
+{
+    return mkdir(path, 0755) < 0 && errno != EEXIST ? -1 : 0;
+}
+
+int make_parents(const char *path)
+{
+    char parent[PATH_MAX];
+    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
+        TRY(make_folder(parent));
+    }
+    return 0;
+}
+
+int create_file(const char *path, mode_t mode)
+{
+    return open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+}
+
+int make_mount_point(int tree, const char *path)
+{
+    struct stat source;
+    TRY(fstat(tree, &source));
+    if (S_ISDIR(source.st_mode))
+        return make_folder(path);
+    SCOPED int file = create_file(path, 0444);
+    return file < 0 ? -1 : 0;
+}
 
 int copy_bytes(int from, off_t *offset, int to, uint64_t size)
 {
@@ -29,7 +63,7 @@ int unpack_files(int bundle, uint32_t count)
             return -1;
         offset += sizeof header;
         header.name[sizeof header.name - 1] = '\0';
-        SCOPED int file = open(header.name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, header.mode);
+        SCOPED int file = create_file(header.name, header.mode);
         TRY(file);
         TRY(copy_bytes(bundle, &offset, file, header.size_bytes));
     }

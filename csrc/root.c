@@ -5,8 +5,6 @@
  * The words come in threes: operation, path in the new root, source.
  */
 #include <errno.h>
-#include <limits.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -29,36 +27,9 @@ struct operation {
     int (*apply)(const struct entry *entry);
 };
 
-static int make_folder(const char *path)
-{
-    return mkdir(path, 0755) < 0 && errno != EEXIST ? -1 : 0;
-}
-
-static int make_parents(const char *path)
-{
-    char parent[PATH_MAX];
-    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
-        snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
-        TRY(make_folder(parent));
-    }
-    return 0;
-}
-
-static int create_file(const char *path, mode_t mode)
-{
-    return open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-}
-
 static int attach(const struct entry *entry, uint64_t attributes)
 {
-    struct stat source;
-    TRY(fstat(entry->opened, &source));
-    if (S_ISDIR(source.st_mode)) {
-        TRY(make_folder(entry->path));
-    } else {
-        SCOPED int mount_point = create_file(entry->path, 0444);
-        TRY(mount_point);
-    }
+    TRY(make_mount_point(entry->opened, entry->path));
     TRY(restrict_mount(entry->opened, "", AT_EMPTY_PATH | WITH_SUBMOUNTS, attributes));
     return attach_tree(entry->opened, entry->path);
 }

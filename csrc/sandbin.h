@@ -42,6 +42,7 @@ struct sandbox {
     const struct sb_spawn *request;
     char **argv;
     char **envp;
+    char **carried;
     struct cgroup cgroup;
     int control;
     int scratch_settings; /* lets the supervisor resize the scratch file system */
@@ -91,5 +92,9 @@ pid_t execute_guest(const struct sandbox *sandbox, int gate, const struct sb_rli
 pid_t fork_guest(const struct sandbox *sandbox, int gate);
 
 /* files.c */
+int make_folder(const char *path);
+int make_parents(const char *path);
+int create_file(const char *path, mode_t mode);
+int make_mount_point(int tree, const char *path);
 int copy_bytes(int from, off_t *offset, int to, uint64_t size);
 int unpack_files(int bundle, uint32_t count);

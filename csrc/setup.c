@@ -65,6 +65,11 @@ static int mount_scratch(struct sandbox *sandbox)
         {"/tmp/tmp", "/tmp"}, /* last: it covers the others' sources */
     };
     const struct sb_spawn *request = sandbox->request;
+    /* A toolchain may live below one of these folders on the host. It is lifted over them. */
+    int toolchains[SB_MAX_STRINGS];
+    for (size_t n = 0; sandbox->carried[n]; n++)
+        TRY(toolchains[n] = clone_tree(sandbox->carried[n]));
+
     char options[96];
     snprintf(options, sizeof options, "size=%llu,nr_inodes=%llu",
              (unsigned long long)request->scratch_bytes,
@@ -75,6 +80,12 @@ static int mount_scratch(struct sandbox *sandbox)
         TRY(mkdir(folders[n].part, 0755));
         TRY(chown(folders[n].part, request->host_uid, request->host_uid));
         TRY(mount(folders[n].part, folders[n].mount_point, NULL, MS_BIND, NULL));
+    }
+    for (size_t n = 0; sandbox->carried[n]; n++) {
+        SCOPED int toolchain = toolchains[n];
+        TRY(make_parents(sandbox->carried[n]));
+        TRY(make_mount_point(toolchain, sandbox->carried[n]));
+        TRY(attach_tree(toolchain, sandbox->carried[n]));
     }
     return chdir(WORK_FOLDER);
 }

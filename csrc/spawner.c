@@ -10,26 +10,31 @@
 #include "sandbin.h"
 
 static struct sb_spawn request;
-static char *words[SB_MAX_STRINGS + 2];
+static char *words[SB_MAX_STRINGS + 3];
 
-/* Points the sandbox's argv and envp into the request's strings. */
+/* Points the sandbox's three NULL-ended lists into the request's strings. */
 static int split_strings(struct sandbox *sandbox, long length)
 {
-    char *next = request.strings, *end = (char *)&request + length;
-    uint64_t count = (uint64_t)request.argument_count + request.variable_count;
+    const struct { char ***list; uint32_t count; } lists[] = {
+        {&sandbox->argv, request.argument_count},
+        {&sandbox->envp, request.variable_count},
+        {&sandbox->carried, request.carried_count},
+    };
+    char *next = request.strings, *end = (char *)&request + length, **word = words;
+    uint32_t total = 0;
     errno = EINVAL;
-    if (end <= next || request.argument_count == 0 || count > SB_MAX_STRINGS)
-        return -1;
-    sandbox->argv = words;
-    sandbox->envp = words + request.argument_count + 1;
-    for (uint32_t n = 0; n < count; n++) {
-        words[n < request.argument_count ? n : n + 1] = next;
-        if (!(next = memchr(next, '\0', end - next)))
-            return -1;
-        next++;
+    for (size_t n = 0; n < COUNT(lists); n++) {
+        *lists[n].list = word;
+        for (uint32_t left = lists[n].count; left > 0; left--) {
+            char *last = next < end ? memchr(next, '\0', end - next) : NULL;
+            if (!last || ++total > SB_MAX_STRINGS)
+                return -1;
+            *word++ = next;
+            next = last + 1;
+        }
+        *word++ = NULL;
     }
-    sandbox->argv[request.argument_count] = sandbox->envp[request.variable_count] = NULL;
-    return 0;
+    return sandbox->argv[0] ? 0 : -1;
 }
 
 static pid_t clone_with_pidfd(uint64_t flags, int cgroup, int *pidfd)

@@ -54,7 +54,8 @@ struct sb_spawn {
     struct sb_cgroup_file counters[SB_MAX_CGROUP_FILES]; /* opened for the supervisor */
     uint32_t argument_count;
     uint32_t variable_count;
-    char strings[SB_STRINGS_BYTES]; /* argv, then the environment; sent only as far as used */
+    uint32_t carried_count;         /* binds in the root that the scratch folders would cover */
+    char strings[SB_STRINGS_BYTES]; /* those three lists in order; sent only as far as used */
 };
 
 enum sb_command_kind {

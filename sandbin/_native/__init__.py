@@ -122,11 +122,12 @@ class SpawnRequest:
         stack_bytes: int,
         scratch_bytes: int = 0,
         scratch_inodes: int = 0,
+        carried: Sequence[str] = (),
         hierarchy_count: int = 0,
         settings: Sequence[CgroupFile] = (),
         counters: Sequence[CgroupFile] = (),
     ) -> None:
-        words = [*argv, *(f"{name}={value}" for name, value in environment.items())]
+        words = [*argv, *(f"{name}={value}" for name, value in environment.items()), *carried]
         strings = b"".join(os.fsencode(word) + b"\0" for word in words)
         if len(strings) > _lib.SB_STRINGS_BYTES or len(words) > _lib.SB_MAX_STRINGS:
             raise OSError(errno.E2BIG, os.strerror(errno.E2BIG))
@@ -145,6 +146,7 @@ class SpawnRequest:
                 "counters": [(n, name.encode(), b"") for n, name, _ in counters],
                 "argument_count": len(argv),
                 "variable_count": len(environment),
+                "carried_count": len(carried),
                 "strings": strings,
             },
         )

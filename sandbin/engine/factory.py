@@ -13,6 +13,7 @@ from sandbin.engine.cgroup import Cgroup, background_file, counter_files, limit_
 from sandbin.engine.host import Host
 from sandbin.engine.limits import Limits
 from sandbin.engine.processes import make_channel
+from sandbin.engine.rootfs import binds_under_scratch
 from sandbin.engine.sandbox import Sandbox, scratch_size
 from sandbin.engine.spawner import Spawner, SpawnerLost
 from sandbin.engine.spawners import Spawners, TemplateUnavailable, stack_bytes
@@ -102,6 +103,7 @@ class Factory:
             stack_bytes=stack_bytes(self._host),
             scratch_bytes=scratch_bytes,
             scratch_inodes=scratch_inodes,
+            carried=binds_under_scratch(blueprint.root),
             hierarchy_count=len(tree.fds) if tree else 0,
             settings=settings,
             counters=counter_files(tree) if tree else [],

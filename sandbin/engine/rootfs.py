@@ -31,6 +31,7 @@ _LINKS = {
     "/etc/localtime": "/usr/share/zoneinfo/UTC",
     "/etc/mtab": "/proc/self/mounts",
 }
+_SCRATCH = ("/work", "/tmp", "/dev/shm")
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 _GUEST_FOLDER = Path(__file__).with_name("guest")
 
@@ -39,11 +40,15 @@ def _is_inside(path: str, folders: Iterable[str]) -> bool:
     return any(Path(path).is_relative_to(folder) for folder in folders)
 
 
+def binds_under_scratch(root: Root) -> list[str]:
+    return [path for kind, path, _ in root if kind == "bind" and _is_inside(path, _SCRATCH)]
+
+
 def plan_root(
     toolchain: Iterable[str], private: Iterable[Path], extra_binds: Mapping[str, Path]
 ) -> Root:
     """`private` paths are covered wherever a bind would bring them into sight."""
-    entries = [("folder", path, "") for path in ("/work", "/tmp", "/dev/shm")]
+    entries = [("folder", path, "") for path in _SCRATCH]
     entries += [("device", path, path) for path in _DEVICES]
     entries += [("text", path, text) for path, text in _TEXTS.items()]
     entries += [("link", path, target) for path, target in _LINKS.items()]

@@ -183,7 +183,10 @@ raise SystemExit(5)
         ("libc.ptrace(0, 0, 0, 0)", errno.ENOSYS),
         ("libc.syscall(425, 0, 0)", errno.ENOSYS),  # io_uring_setup
         ("libc.syscall(435, 0, 0)", errno.ENOSYS),  # clone3
-        ("libc.clone(libc.getpid, ctypes.c_void_p(4096), 0x10000000, 0)", errno.EPERM),
+        (
+            "libc.clone(libc.getpid, ctypes.byref(ctypes.create_string_buffer(99), 64), 0x10000000, 0)",
+            errno.EPERM,
+        ),
         ("libc.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, 0)", errno.EAFNOSUPPORT),
         ("libc.socket(socket.AF_INET, socket.SOCK_RAW, 0)", errno.EPROTONOSUPPORT),
         ("libc.socket(socket.AF_INET, socket.SOCK_STREAM, 262)", errno.EPROTONOSUPPORT),  # MPTCP

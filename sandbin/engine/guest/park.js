@@ -5,14 +5,15 @@ const fs = require('fs');
 
 const GATE = 3;
 
-// Writes to a full pipe would otherwise queue in memory, and be lost at process.exit().
-for (const stream of [process.stdout, process.stderr]) stream._handle.setBlocking(true);
-
-// Workers and forked children must not wait here too.
-process.execArgv.splice(process.execArgv.indexOf('--require'), 2);
 delete require.cache[__filename];
 
+// Workers load this file too.
 if (require('worker_threads').isMainThread) {
+  // Or forked children would inherit the flag, and wait here.
+  process.execArgv.splice(process.execArgv.indexOf('--require'), 2);
+  // Writes to a full pipe would otherwise queue in memory, and be lost at process.exit().
+  for (const stream of [process.stdout, process.stderr]) stream._handle.setBlocking(true);
+
   fs.writeSync(GATE, '.');
   if (fs.readSync(GATE, Buffer.alloc(1)) !== 1) process.exit(1);
   fs.closeSync(GATE);
