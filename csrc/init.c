@@ -44,6 +44,13 @@ static void receive_command(struct sb_command *command, struct sb_descriptors *r
         _exit(0);
 }
 
+static void await_stop(void)
+{
+    struct sb_command stop;
+    struct sb_descriptors none;
+    receive_command(&stop, &none);
+}
+
 static void close_all(const int *fds, size_t count)
 {
     for (size_t n = 0; n < count; n++)
@@ -78,8 +85,11 @@ static void park_guest(struct sandbox *sandbox)
 static bool guest_gets_warm(const struct sandbox *sandbox)
 {
     char byte;
-    if (!wait_readable(sandbox->gate))
-        _exit(0);
+    if (!wait_readable(sandbox->gate)) {
+        await_stop();
+        kill(-1, SIGKILL);
+        return false;
+    }
     return read(sandbox->gate, &byte, 1) == 1;
 }
 
@@ -154,9 +164,7 @@ static void await_guest(pid_t guest, int child_signals, struct sb_report *report
                 _exit(1);
             continue;
         }
-        struct sb_command stop;
-        struct sb_descriptors none;
-        receive_command(&stop, &none);
+        await_stop();
         if (reap(guest, &report->wait_status))
             return;
         report->was_stopped = true;
@@ -210,11 +218,8 @@ static _Noreturn void supervise(struct sandbox *sandbox)
     sb_send(CONTROL_FD, &report, sizeof report, NULL, 0);
 
     /* Teardown waits for the supervisor, so that it does not compete with the reply. */
-    for (;;) {
-        struct sb_command late;
-        struct sb_descriptors none;
-        receive_command(&late, &none);
-    }
+    for (;;)
+        await_stop();
 }
 
 void run_init(struct sandbox *sandbox)

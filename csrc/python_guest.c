@@ -12,6 +12,8 @@
 enum { MAX_NEW_BLOCKS = 50000 };
 
 static long blocks_at_start;
+static Py_ssize_t main_references_at_start;
+static PyObject *witness; /* the first object after the freeze; gone from sight after another */
 
 static void release(PyObject **object)
 {
@@ -39,22 +41,30 @@ static long allocated_blocks(void)
     return blocks ? PyLong_AsLong(blocks) : LONG_MAX;
 }
 
+static PyObject *find_main(void)
+{
+    return PyDict_GetItemString(PyImport_GetModuleDict(), "__main__");
+}
+
 static PyObject *note_start(PyObject *module, PyObject *unused)
 {
     (void)module, (void)unused;
+    witness = PyList_New(0);
+    main_references_at_start = Py_REFCNT(find_main());
     blocks_at_start = allocated_blocks();
     return PyErr_Occurred() ? NULL : Py_BuildValue("");
 }
 
-/* The interpreter takes these two names out of __main__ when the script ends, unless by
- * SystemExit, whose code cannot be seen from here. Any other exception sets last_value. */
+/* When the script ends, the interpreter lets go of __main__ and takes __file__ out of it, unless
+ * it ends by SystemExit, whose code cannot be seen from here. Other exceptions set last_value. */
 static bool ran_to_its_end(void)
 {
-    PyObject *main = PyDict_GetItemString(PyImport_GetModuleDict(), "__main__");
+    PyObject *main = find_main();
     PyObject *names = main ? PyModule_GetDict(main) : NULL;
-    return names && PyDict_GetItemString(names, "__loader__") &&
-           !PyDict_GetItemString(names, "__file__") && !PyDict_GetItemString(names, "__cached__") &&
-           !PySys_GetObject("last_value");
+    return names && Py_REFCNT(main) == main_references_at_start &&
+           PyDict_GetItemString(names, "__cached__") == NULL &&
+           PyDict_GetItemString(names, "__file__") == NULL &&
+           PyDict_GetItemString(names, "__builtins__") && !PySys_GetObject("last_value");
 }
 
 static bool has_finalizer(PyObject *type)
@@ -84,15 +94,17 @@ static bool teardown_could_show(PyObject *gc)
     OWNED PyObject *objects = PyObject_CallMethod(gc, "get_objects", NULL);
     if (!objects)
         return true;
+    bool all_in_sight = false;
     for (Py_ssize_t n = PyList_Size(objects); n-- > 0;) {
         PyObject *object = PyList_GetItem(objects, n);
+        all_in_sight |= object == witness;
         /* A class stands for those of its instances that the collector does not track. */
         if (has_finalizer((PyObject *)Py_TYPE(object)) || (PyType_Check(object) && has_finalizer(object)))
             return true;
         if (PyWeakref_CheckProxy(object) || (PyWeakref_CheckRef(object) && has_telling_callback(object)))
             return true;
     }
-    return false;
+    return !all_in_sight;
 }
 
 static bool flush(const char *name, const char *original_name)

@@ -122,7 +122,7 @@ class Runner:
             language,
             check_text("code", code),
             language.limits.overridden(overrides),
-            _as_bytes(stdin),
+            b"" if stdin is None else _as_bytes(stdin),
             fresh=check_start(start),
             buffered=check_switch("buffered", buffered),
         )
@@ -182,7 +182,10 @@ class RunStream:
     """A run in progress. Its last event is Finished. Leaving it early cancels the run."""
 
     def __init__(self, runner: Runner, request: RunRequest) -> None:
-        self._loop = asyncio.get_running_loop()
+        try:
+            self._loop = asyncio.get_running_loop()
+        except RuntimeError:
+            raise SandbinError("stream is for `async for`; outside async code, use run") from None
         self._events: asyncio.Queue[Event] = asyncio.Queue()  # bounded by the run's own limits
         self._finished = False
         self._handle = _Handle(runner, lambda event: self._call(self._events.put_nowait, event))

@@ -21,6 +21,7 @@ _OTHER_VARIABLES = {"SANDBIN_CONFIG", "SANDBIN_SERVER", "SANDBIN_KEY"}
 
 
 def parse_text(value: object) -> str:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(value, str) or not value or "\0" in value:
         raise ValueError("text that is not empty")
     return value
@@ -42,8 +43,7 @@ def parse_words(value: object) -> tuple[str, ...]:
 
 
 def _path(value: object) -> Path:
-    text = parse_text(os.fspath(value) if isinstance(value, os.PathLike) else value)
-    return Path(os.path.abspath(os.path.expanduser(text)))
+    return Path(os.path.abspath(os.path.expanduser(parse_text(value))))
 
 
 def _between(least: int, most: int | None = None) -> Callable[[object], int]:

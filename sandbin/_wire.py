@@ -58,26 +58,6 @@ def result_from_json(shaped: Json) -> Result:
     return Result(**{"message": "", **values})
 
 
-def chunk_to_json(chunk: Chunk) -> Json:
-    return {"stream": chunk.stream, "text": chunk.text, "t": chunk.t_ms}
-
-
-def stats_to_json(stats: Stats) -> Json:
-    return {"t": stats.t_ms, "memBytes": stats.mem_bytes, "cpuMs": stats.cpu_ms}
-
-
-def event_to_json(event: Queued | Started | Stats | Chunk) -> Json:
-    match event:
-        case Chunk():
-            return {"type": "chunk", **chunk_to_json(event)}
-        case Stats():
-            return {"type": "stats", **stats_to_json(event)}
-        case Queued():
-            return {"type": "queued", "position": event.position}
-        case Started():
-            return {"type": "started"}
-
-
 def event_from_json(message: Json) -> Event | None:
     """None for a kind that a later server added."""
     match message["type"]:

@@ -87,6 +87,6 @@ class RunRoutes:
         return await self.status(request, run_id)
 
     async def permalink(self, request: Request, run_id: str) -> Response:
-        if document := await self._service.archive.permalink(run_id.lower()):
-            return reply(200, document)
+        if permalink := await self._service.archive.permalink(run_id.lower()):
+            return Response(200, permalink.document)
         raise HttpError(404, "unknown or expired run id")

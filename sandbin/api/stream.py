@@ -5,10 +5,10 @@ import logging
 
 from sandbin._errors import BadRequest
 from sandbin._units import quote
-from sandbin._wire import encode, event_to_json
+from sandbin._wire import encode
 from sandbin.api.submission import read_object
-from sandbin.engine.events import Queued
 from sandbin.engine.request import check_text
+from sandbin.engine.stdin import MAX_UNREAD_BYTES
 from sandbin.http.websocket import WebSocket
 from sandbin.service.archive import Archive
 from sandbin.service.record import RunRecord
@@ -43,12 +43,12 @@ class LiveStream:
             position = record.position
             if position is not None and (self._position is None or position < self._position):
                 self._position = position
-                frames.append(encode(event_to_json(Queued(position))))
-            while self._sent < len(record.events) and size < _BATCH_BYTES:
-                frames.append(encode(event_to_json(record.events[self._sent])))
+                frames.append(encode({"type": "queued", "position": position}))
+            while self._sent < len(record.frames) and size < _BATCH_BYTES:
+                frames.append(record.frames[self._sent])
                 size += len(frames[-1])
                 self._sent += 1
-            caught_up = self._sent == len(record.events)
+            caught_up = self._sent == len(record.frames)
             if caught_up and record.result_json:
                 self._socket.send(*frames, _finished(record.result_json), then_close=True)
             elif frames:
@@ -62,7 +62,7 @@ class LiveStream:
             message = read_object(data, "the message")
             match message.get("type"):
                 case "stdin":
-                    run.stdin.write(check_text("text", message.get("text")).encode())
+                    self._write_stdin(check_text("text", message.get("text")).encode())
                 case "stdin_close":
                     run.stdin.close()
                 case "cancel":
@@ -71,16 +71,26 @@ class LiveStream:
                     raise BadRequest(f"type is {quote(other)}; use stdin, stdin_close or cancel")
         except BadRequest as error:
             self._socket.send(_error(str(error)), then_close=True)
-        if run.stdin.full and not self._holding:
-            self._hold(True)
-            run.stdin.when_room(lambda: self._hold(False))
 
-    def _hold(self, held: bool) -> None:
-        self._holding = held
-        self._socket.hold_input(held)
+    def _write_stdin(self, data: bytes) -> None:
+        stdin = self._record.run.stdin
+        if stdin.overflows_with(data):
+            raise BadRequest(
+                f"the program would have over {MAX_UNREAD_BYTES} bytes of stdin unread"
+            )
+        stdin.write(data)
+        if stdin.full and not self._holding:
+            self._holding = True
+            self._socket.hold_input(True)
+            stdin.when_room(self._release)
+
+    def _release(self) -> None:
+        self._holding = False
+        self._socket.hold_input(False)
 
     def on_close(self) -> None:
         self._record.watchers.discard(self.on_writable)
+        self._record.run.stdin.stop_waiting(self._release)
 
 
 class LateStream:

@@ -17,6 +17,7 @@ _COMMANDS = {
     "languages": "list the languages",
     "keys": "get a key from a server, or see what is left of its quota",
     "doctor": "try everything that sandbin needs of this host",
+    "bench": "measure cold start, warm start and throughput, here or on a server",
 }
 
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from sandbin.client.remote import Remote
 
 
-def _flag(name: str) -> str:
+def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
@@ -27,15 +27,15 @@ def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
             continue  # a command line is visible to every user of the host
         if isinstance(default, bool):
             action = argparse.BooleanOptionalAction
-            group.add_argument(_flag(name), action=action, help=metadata["meaning"])
+            group.add_argument(flag_of(name), action=action, help=metadata["meaning"])
         else:
             shown = f" (default: {default})".replace("%", "%%") if default else ""
-            group.add_argument(_flag(name), metavar="VALUE", help=metadata["meaning"] + shown)
+            group.add_argument(flag_of(name), metavar="VALUE", help=metadata["meaning"] + shown)
 
 
 def read_settings(arguments: argparse.Namespace, *, serving: bool = False) -> Settings:
     given = {name: value for name, value in vars(arguments).items() if name in FIELDS}
-    return load_settings(given, label=_flag, config=arguments.config, serving=serving)
+    return load_settings(given, label=flag_of, config=arguments.config, serving=serving)
 
 
 def add_server(parser: argparse.ArgumentParser, default: str | None = None) -> None:

@@ -10,12 +10,13 @@ from sandbin._errors import BadRequest
 from sandbin._library import CommandRunner
 from sandbin._settings import ENGINE_NAMES
 from sandbin._units import MIB
-from sandbin.cli.options import add_server, add_settings, open_remote, read_settings
+from sandbin.cli.options import add_server, add_settings, flag_of, open_remote, read_settings
 from sandbin.cli.source import code_is_on_stdin, pick_language, read_code
 from sandbin.cli.terminal import follow
 from sandbin.engine.languages import read_entries
 from sandbin.engine.limits import JSON_NAMES, read_limit, read_limits
 
+_ENGINE_FLAGS = [name for name in ENGINE_NAMES if not name.startswith("pool_")]
 _LIMIT_FLAGS = {
     "--memory": ("memory_bytes", "BYTES", "memory limit, such as 256M"),
     "--cpu": ("cpu_percent", "PERCENT", "CPU limit; 100 is one core"),
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, dest=name, metavar=metavar, help=meaning)
     add_server(parser)
     parser.add_argument("--reconnect", metavar="RUN_ID", help="follow a run on the server")
-    add_settings(parser, [name for name in ENGINE_NAMES if not name.startswith("pool_")])
+    add_settings(parser, _ENGINE_FLAGS)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -69,6 +70,9 @@ def _run_local(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
     language = arguments.language or pick_language(
         arguments, {name: list(entry.extensions) for name, entry in read_entries(settings).items()}
     )
+    # Nothing here keeps chunks, so there is no reason to count them.
+    if "max_chunks" not in read_limits(settings.limits, "limits"):
+        limits["max_chunks"] = 1 << 40
     code, input_fd = read_code(arguments), _open_input(arguments)
 
     async def run(runner: CommandRunner) -> int:
@@ -93,6 +97,9 @@ def _take_if_small(fd: int | None) -> str | None:
 
 
 def _run_remote(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
+    for name in _ENGINE_FLAGS:
+        if name != "limits" and getattr(arguments, name) is not None:
+            raise BadRequest(f"{flag_of(name)} is for local runs; {arguments.server} has its own")
     remote = open_remote(arguments)
     input_fd = _open_input(arguments)
     run_id = arguments.reconnect

@@ -28,7 +28,8 @@ def execute(arguments: argparse.Namespace) -> int:
     try:
         settings.data_dir.mkdir(0o700, parents=True, exist_ok=True)
     except OSError as error:
-        raise SettingError(f"data_dir is {settings.data_dir}: {error.strerror}") from None
+        problem = f"which cannot be made a folder: {error.strerror}"
+        raise SettingError(f"data_dir is {settings.data_dir}, {problem}") from None
     config = arguments.config or os.environ.get("SANDBIN_CONFIG")
     asyncio.run(_serve(settings, [settings.data_dir, *([Path(config)] if config else [])]))
     return 0
@@ -74,9 +75,7 @@ async def _serve(settings: Settings, private: list[Path]) -> None:
 
         stop.clear()
         if service.live:
-            _log.info(
-                "stopping; %d runs get %g s to finish", len(service.live), settings.grace_ms / 1000
-            )
+            _log.info("stopping; runs get %g s to finish", settings.grace_ms / 1000)
         waits = [
             asyncio.create_task(service.drain(settings.grace_ms / 1000)),
             asyncio.create_task(stop.wait()),  # a second signal ends the grace

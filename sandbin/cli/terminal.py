@@ -90,7 +90,7 @@ async def follow(stream: Stream, input_fd: int | None, *, as_json: bool) -> int:
                 stream.cancel()
                 raise
             saw_stderr |= event.stream == "stderr"
-            if event.stream == "stderr" or sys.stdout.isatty():
+            if event.stream == "stderr" or os.path.sameopenfile(1, 2):
                 mid_line = not event.text.endswith("\n")
     if failures:
         raise failures[0]

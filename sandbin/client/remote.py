@@ -22,13 +22,13 @@ class Remote:
     def __init__(self, url: str, key: str | None = None, token: str | None = None) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         try:
-            self._parts = urlsplit(self.url)
-            valid = self._parts.scheme in ("http", "https") and self._parts.port != 0
+            self.parts = urlsplit(self.url)
+            valid = self.parts.scheme in ("http", "https") and self.parts.port != 0
         except ValueError:
             valid = False
-        if not valid or not self._parts.hostname:
+        if not valid or not self.parts.hostname:
             raise SandbinError(f"the server is {url!r}; it must be like http://127.0.0.1:8080")
-        self._headers = {"Content-Type": b"application/json"}
+        self.headers = {"Content-Type": b"application/json"}
         for name, secret in (
             ("X-Sandbin-Key", key),
             ("Authorization", token and f"Bearer {token}"),
@@ -36,18 +36,16 @@ class Remote:
             if secret and not secret.strip().isprintable():
                 raise SandbinError(f"the value for {name} holds a control character")
             if secret:
-                self._headers[name] = secret.strip().encode()
+                self.headers[name] = secret.strip().encode()
 
     def call(self, method: str, *path: str, body: Json | None = None) -> Json:
         """Blocks. A refusal raises with the server's own message."""
-        secure = self._parts.scheme == "https"
+        secure = self.parts.scheme == "https"
         kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
-        target = "/".join([self._parts.path, *(quote(part, safe="") for part in path)])
+        target = "/".join([self.parts.path, *(quote(part, safe="") for part in path)])
         try:
-            with contextlib.closing(kind(self._parts.netloc, timeout=_TIMEOUT_S)) as connection:
-                connection.request(
-                    method, target, json.dumps(body) if body else None, self._headers
-                )
+            with contextlib.closing(kind(self.parts.netloc, timeout=_TIMEOUT_S)) as connection:
+                connection.request(method, target, json.dumps(body) if body else None, self.headers)
                 response = connection.getresponse()
                 data = response.read()
         except (OSError, ValueError, http.client.HTTPException) as error:
@@ -59,8 +57,8 @@ class Remote:
                 f"{self.url} answered {response.status}, and not as sandbin does"
             ) from None
         if response.status >= 400:
-            verdict = f" ({answer['verdict']})" if "verdict" in answer else ""
-            raise SandbinError(f"{answer.get('message', response.reason)}{verdict}")
+            kind = answer.get("verdict") or f"{response.status} from {self.url}"
+            raise SandbinError(f"{answer.get('message', response.reason)} ({kind})")
         return answer
 
     @contextlib.asynccontextmanager

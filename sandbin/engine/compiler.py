@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import logging
+import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -24,6 +26,7 @@ from sandbin.engine.verdict import Failure, Judgement
 T = TypeVar("T")
 _log = logging.getLogger("sandbin")
 
+_RETRY_S = 60
 _PREPARE_LIMITS = Limits(
     memory_bytes=2 * GIB,
     cpu_percent=400,
@@ -60,6 +63,7 @@ class Compiler:
         self._recipe = hashlib.sha256(repr(recipe).encode())
         self._prepared = cache_dir / "prepared-v1" / self._recipe.hexdigest()[:32]
         self._preparing: asyncio.Task[None] | None = None
+        self._retry_at = math.inf
         self.is_prepared = not entry.prepare or self._prepared.is_dir()
 
         root = plan_root({PREPARED_FOLDER: self._prepared} if entry.prepare else {})
@@ -74,17 +78,27 @@ class Compiler:
         )
 
     def preparation(self) -> asyncio.Task[None]:
-        """The one build under way. After a failed one, the next caller starts another."""
-        if self._preparing is None or (self._preparing.done() and not self.is_prepared):
+        """The one build. A failed one stands for a while, and is the answer to every run."""
+        if self._preparing is None or (
+            self._preparing.done() and time.monotonic() > self._retry_at
+        ):
             task = self._preparing = asyncio.create_task(self._prepare())
-            task.add_done_callback(lambda _: task.cancelled() or task.exception())
+            self._retry_at = math.inf
+            task.add_done_callback(self._on_prepared)
         return self._preparing
+
+    def _on_prepared(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (failure := task.exception()):
+            _log.warning("could not %s", failure)
+            self._retry_at = time.monotonic() + _RETRY_S
 
     async def _prepare(self) -> None:
         if self.is_prepared:
             return
         name = self._language.name
-        _log.info("building the standard library of %s, once for this host", name)
+        _log.info(
+            "building the standard library of %s, once for this host; it takes a minute or so", name
+        )
         try:
             outcome, _, _ = await self._execute(
                 self._prepare_blueprint, [], lambda folder: publish_files(folder, self._prepared)

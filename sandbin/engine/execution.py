@@ -152,7 +152,7 @@ class Execution:
         if sandbox.failure and not usage.oom_kills:
             raise sandbox.failure
         for name in sandbox.outputs:
-            while self._read(name) == _READ_BYTES:
+            while self._read(name) > 0:
                 pass
         for chunk in output.finish(self._now_ms()):
             self._emit(chunk)

@@ -22,8 +22,28 @@ from sandbin.engine.verdict import Failure
 _log = logging.getLogger("sandbin")
 
 _WARM_UP_TIMEOUT_S = 30
+_STARVED_S = 0.25
 _ATTEMPTS = 3
 _REMOVAL_DELAY_S = 0.05  # cgroups go in batches, which share one trip to a thread
+
+
+async def _stop_if_starved(sandbox: Sandbox) -> None:
+    """An interpreter that is refused a thread as it starts may wait for it for ever."""
+    refused = False
+    while not (await asyncio.wait([sandbox.settled], timeout=_STARVED_S))[0]:
+        if refused:
+            sandbox.stop()
+            return
+        refused = sandbox.usage().pids_max_hits > 0
+
+
+def _died_warming(sandbox: Sandbox, blueprint: Blueprint) -> Failure:
+    """Under its language's own limits, which leaves the run blameless."""
+    try:
+        said = os.read(sandbox.outputs["stderr"], 1000).decode(errors="replace").strip()
+    except BlockingIOError:
+        said = "it said nothing"
+    return Failure("spawn_failed", f"{blueprint.argv[0]} ended before it got the program: {said}")
 
 
 class Factory:
@@ -78,9 +98,13 @@ class Factory:
             finally:
                 os.close(theirs)
             async with asyncio.timeout(_WARM_UP_TIMEOUT_S):
+                if limits.pids < blueprint.limits.pids:
+                    await _stop_if_starved(sandbox)
                 await sandbox.settled
             if sandbox.ended and not sandbox.exit and not sandbox.usage().oom_kills:
                 raise sandbox.failure or SpawnerLost
+            if sandbox.exit and limits == blueprint.limits and not sandbox.usage().oom_kills:
+                raise _died_warming(sandbox, blueprint)
         except BaseException as error:
             sandbox.dispose()
             if isinstance(error, TimeoutError):

@@ -1,5 +1,6 @@
 """Languages as data: the built-in entries, the operator's changes, and which this host has."""
 
+import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
@@ -24,6 +25,7 @@ SUPPORT_FOLDER = "/.sandbin"
 PREPARED_FOLDER = "/.sandbin/prepared"
 COMPILED_FILE = "main"
 
+_UNBUFFERED_STDIO = {"LD_PRELOAD": "{support}/live_output.so"}
 _COMPILE_LIMITS = Limits(
     memory_bytes=512 * MIB,
     cpu_percent=200,
@@ -54,7 +56,7 @@ class Entry:
     prepare: tuple[str, ...] = ()
     compile: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
-    live_env: Mapping[str, str] = field(default_factory=dict)
+    live_env: Mapping[str, str] = field(default_factory=_UNBUFFERED_STDIO.copy)
     compile_env: Mapping[str, str] = field(default_factory=dict)
     limits: Mapping[str, int] = field(default_factory=dict)
     compile_limits: Mapping[str, int] = field(default_factory=dict)
@@ -74,14 +76,17 @@ class Language:
     def fill(self, text: str) -> str:
         values = {
             "program": self.toolchain.program,
+            "source": self.entry.source,
             "support": SUPPORT_FOLDER,
             "prepared": PREPARED_FOLDER,
         }
-        return re.sub(r"\{(program|support|prepared)\}", lambda match: values[match[1]], text)
+        return re.sub(
+            r"\{(program|source|support|prepared)\}", lambda match: values[match[1]], text
+        )
 
     def encode_source(self, code: str) -> bytes:
         if self.entry.plain_newlines:
-            code = code.removeprefix("\ufeff").replace("\r\n", "\n")
+            code = code.removeprefix("\ufeff").replace("\r\n" if "\n" in code else "\r", "\n")
         return code.encode()
 
 
@@ -92,7 +97,11 @@ def _command(value: object) -> tuple[str, ...]:
 
 
 def _paths(value: object) -> tuple[str, ...]:
-    return (parse_text(value),) if isinstance(value, str) else _command(value)
+    return (parse_text(value),) if isinstance(value, str | os.PathLike) else _command(value)
+
+
+def _extensions(value: object) -> tuple[str, ...]:
+    return tuple("." + word.lower().removeprefix(".") for word in parse_words(value))
 
 
 def _variables(value: object) -> dict[str, str]:
@@ -120,9 +129,10 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "source": _file_name,
     "hello": parse_text,
     "warm": _warm,
+    "extensions": _extensions,
     **dict.fromkeys(("program", "binds"), _paths),
     **dict.fromkeys(("enabled", "plain_newlines"), parse_switch),
-    **dict.fromkeys(("aliases", "extensions", "preload"), parse_words),
+    **dict.fromkeys(("aliases", "preload"), parse_words),
     **dict.fromkeys(("run", "locate", "version", "prepare", "compile"), _command),
     **dict.fromkeys(("env", "live_env", "compile_env"), _variables),
 }
@@ -181,7 +191,13 @@ class Catalog:
                 self.missing[name] = f"{entry.program[0]} is not installed"
             else:
                 label = "python" if name == "python" else f"languages.{name}.program"
-                raise SettingError(f"{label} is {entry.program[0]}, and there is no such program")
+                folder = os.path.isdir(entry.program[0])
+                why = (
+                    "which is a folder; name the program in it"
+                    if folder
+                    else "and there is no such program"
+                )
+                raise SettingError(f"{label} is {entry.program[0]}, {why}")
         self._names = {
             alias.lower(): name for name, entry in entries.items() for alias in entry.aliases
         } | {name: name for name in entries}

@@ -73,7 +73,8 @@ def read_limit(name: str, value: object, label: str) -> int:
     number = parse_named(label, value, parse)
     if not least <= number <= most:
         bound = f"at least {least}" if number < least else f"at most {most}"
-        raise SettingError(f"{label} is {number}; it must be {bound}")
+        hint = " bytes (sizes take units: 256M)" if parse is parse_bytes else ""
+        raise SettingError(f"{label} is {number}; it must be {bound}{hint}")
     return number
 
 

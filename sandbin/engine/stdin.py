@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from sandbin._units import MIB
 
-_HIGH_WATER_BYTES = MIB
+_HIGH_WATER_BYTES = 8 * MIB
+MAX_UNREAD_BYTES = 24 * MIB  # for senders that each keep to the high-water mark, but are many
 
 
 class Stdin:
@@ -26,6 +27,12 @@ class Stdin:
     def when_room(self, callback: Callable[[], None]) -> None:
         self._senders.append(callback)
         self._wake_senders()
+
+    def stop_waiting(self, callback: Callable[[], None]) -> None:
+        self._senders = [sender for sender in self._senders if sender != callback]
+
+    def overflows_with(self, data: bytes) -> bool:
+        return self.full and len(self._pending) + len(data) > MAX_UNREAD_BYTES
 
     def write(self, data: bytes) -> None:
         """Input after the end, or for a program that stopped reading, goes nowhere."""

@@ -16,6 +16,7 @@ from sandbin.store.keys import KeyFile
 _log = logging.getLogger("sandbin")
 
 _MAX_KEYS = 1_000_000
+_WITHOUT_KEY = ". No issued key came in X-Sandbin-Key; one from POST /keys has its own quota"
 
 
 class Caller(NamedTuple):
@@ -42,13 +43,13 @@ def _now_ms() -> int:
     return time.monotonic_ns() // 1_000_000
 
 
-def _check(quota: Quota, account: str, what: str) -> None:
+def _check(quota: Quota, account: str, what: str, hint: str = "") -> None:
     if (wait_ms := quota.retry_after_ms(account, _now_ms())) is not None:
         minutes = -(-wait_ms // 60_000)
         message = (
             f"the quota of {quota.per_hour} {what} an hour is used up; it renews in {minutes} min"
         )
-        raise Refusal("rate_limited", message, wait_ms)
+        raise Refusal("rate_limited", message + hint, wait_ms)
 
 
 class Access:
@@ -79,7 +80,8 @@ class Access:
 
     def check_quota(self, caller: Caller) -> None:
         if caller.quota:
-            _check(caller.quota, caller.account, "runs")
+            hint = _WITHOUT_KEY if caller.quota is self._anonymous else ""
+            _check(caller.quota, caller.account, "runs", hint)
 
     def spend(self, caller: Caller) -> None:
         if caller.quota:

@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 import logging
+import queue
+import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from sandbin._settings import Settings
 from sandbin._units import MIB
-from sandbin._wire import Json, encode
-from sandbin.store.permalinks import Permalinks
+from sandbin.store.permalinks import Permalink, Permalinks
 
 _log = logging.getLogger("sandbin")
 
@@ -19,7 +19,11 @@ _log = logging.getLogger("sandbin")
 _RECENT_S = 60
 _RECENT_BYTES = 32 * MIB
 _ENTRY_BYTES = 2048
+_UNWRITTEN_BYTES = 128 * MIB
+_WRITE_S = 5
 _SWEEP_S = 3600
+
+_Write = tuple[str, bytes, Callable[[OSError | None], None]]
 
 
 class Archive:
@@ -31,25 +35,46 @@ class Archive:
         self._recent_s = min(_RECENT_S, settings.permalink_lifetime_ms / 1000)
         self._recent: OrderedDict[str, tuple[float, bytes]] = OrderedDict()
         self._recent_bytes = 0
-        self._writer = ThreadPoolExecutor(1, "sandbin-permalinks")
+        self._writes: queue.SimpleQueue[_Write] = queue.SimpleQueue()
+        self._unwritten_bytes = 0
+        threading.Thread(target=self._write_forever, name="permalinks", daemon=True).start()
         self._failing = False
         self._sweep_now = asyncio.Event()
         self._sweeper = asyncio.create_task(self._sweep_forever())
 
     def save(self, run_id: str, document: bytes, then: Callable[[bool], None]) -> None:
-        """Calls `then` on the loop, with whether the permalink can now be read."""
+        """Calls `then` once, with whether the permalink can be read. A slow disk means no."""
+        if self._unwritten_bytes > _UNWRITTEN_BYTES:
+            self._report(OSError("the disk is too far behind"), then)
+            return
+        size = len(document) + _ENTRY_BYTES
+        self._unwritten_bytes += size
+        patience = self._loop.call_later(_WRITE_S, lambda: settle(OSError("the disk is too slow")))
 
-        def write() -> None:
+        def settle(failure: OSError | None) -> None:
+            if not patience.cancelled():
+                patience.cancel()
+                self._report(failure, then)
+
+        def written(failure: OSError | None) -> None:
+            self._unwritten_bytes -= size
+            settle(failure)
+
+        self._writes.put((run_id, document, written))
+
+    def _write_forever(self) -> None:
+        while True:
+            run_id, document, written = self._writes.get()
             failure = None
             try:
                 self._permalinks.save(run_id, document)
             except OSError as error:
                 failure = error
-            self._loop.call_soon_threadsafe(self._on_written, failure, then)
+            with contextlib.suppress(RuntimeError):  # the server stopped while the disk hung
+                self._loop.call_soon_threadsafe(written, failure)
+            del document, written
 
-        self._writer.submit(write)
-
-    def _on_written(self, failure: OSError | None, then: Callable[[bool], None]) -> None:
+    def _report(self, failure: OSError | None, then: Callable[[bool], None]) -> None:
         if failure and not self._failing:
             _log.warning("a permalink was not saved: %s", failure.strerror or failure)
         self._failing = failure is not None
@@ -57,7 +82,10 @@ class Archive:
             self._sweep_now.set()
         then(failure is None)
 
-    def remember(self, run_id: str, result_json: bytes) -> None:
+    def remember(self, run_id: str, result_json: bytes, *, saved: bool) -> None:
+        """A large result must not push out the small ones that have nowhere else to be."""
+        if len(result_json) > (_RECENT_BYTES // 512 if saved else _RECENT_BYTES // 4):
+            return
         now = time.monotonic()
         while self._recent:
             expires, oldest = next(iter(self._recent.values()))
@@ -75,10 +103,10 @@ class Archive:
     async def result(self, run_id: str) -> bytes | None:
         if recent := self.recent_result(run_id):
             return recent
-        document = await self.permalink(run_id)
-        return encode(document["result"]) if document else None
+        permalink = await self.permalink(run_id)
+        return permalink.result_json if permalink else None
 
-    async def permalink(self, run_id: str) -> Json | None:
+    async def permalink(self, run_id: str) -> Permalink | None:
         return await asyncio.to_thread(self._permalinks.load, run_id)
 
     async def _sweep_forever(self) -> None:
@@ -94,4 +122,3 @@ class Archive:
 
     def close(self) -> None:
         self._sweeper.cancel()
-        self._writer.shutdown()

@@ -1,12 +1,16 @@
-"""What a live run has said. Watchers keep their own place in it, so a slow one costs nothing."""
+"""What a live run has said. Watchers keep their own place in it, so a slow one costs nothing.
+
+Output is encoded once, piece by piece as it comes. Encoding megabytes at the end, for the result
+and again for the permalink, would stall the event loop.
+"""
 
 import time
 from collections.abc import Callable
 
-from sandbin._wire import chunk_to_json, encode, stats_to_json
-from sandbin.engine.events import Chunk, Started, Stats
+from sandbin._wire import Json, encode
+from sandbin.engine.events import Chunk, Started, Stats, StreamName
 from sandbin.engine.run import Run
-from sandbin.store.permalinks import VERSION
+from sandbin.store.permalinks import compose
 
 
 class RunRecord:
@@ -17,24 +21,49 @@ class RunRecord:
         self.save = save
         self.created_at_ms = int(time.time() * 1000)
         self.position: int | None = None  # while it waits
-        self.events: list[Started | Stats | Chunk] = []
+        self.frames: list[bytes] = []
         self.result_json: bytes | None = None
         self.watchers: set[Callable[[], None]] = set()
+        self._texts: dict[StreamName, list[memoryview]] = {"stdout": [], "stderr": []}
+
+    def add(self, event: Started | Stats | Chunk) -> None:
+        if isinstance(event, Chunk):
+            start = b'{"type":"chunk","stream":"%b","text":' % event.stream.encode()
+            end = b',"t":%d}' % event.t_ms
+            frame = b"".join((start, encode(event.text), end))
+            self._texts[event.stream].append(memoryview(frame)[len(start) + 1 : -len(end) - 1])
+        elif isinstance(event, Stats):
+            figures = event.t_ms, event.mem_bytes, event.cpu_ms
+            frame = b'{"type":"stats","t":%d,"memBytes":%d,"cpuMs":%a}' % figures
+        else:
+            frame = b'{"type":"started"}'
+        self.frames.append(frame)
+        self.notify()
 
     def notify(self) -> None:
         for watcher in list(self.watchers):
             watcher()
 
+    def encode_result(self, result: Json) -> bytes:
+        """A stream's text is the sum of its chunks, where it had any."""
+        streamed = {name: texts for name, texts in self._texts.items() if texts}
+        result_json = encode(result | dict.fromkeys(streamed, ""))
+        parts: list[bytes | memoryview] = []
+        for name, texts in streamed.items():
+            before, key, result_json = result_json.partition(b'"%b":"' % name.encode())
+            parts += [before, key, *texts]
+        return b"".join([*parts, result_json])
+
+    def _without_type(self, start: bytes) -> list[bytes]:
+        return [b"{" + frame[len(start) :] for frame in self.frames if frame.startswith(start)]
+
     def permalink(self, result_json: bytes) -> bytes:
         request = self.run.request
-        document = {
-            "version": VERSION,
-            "id": self.run.id,
+        program = {
             "language": request.language.name,
             "code": request.code,
             "stdin": request.stdin.decode(errors="replace"),
-            "createdAt": self.created_at_ms,
-            "chunks": [chunk_to_json(event) for event in self.events if type(event) is Chunk],
-            "stats": [stats_to_json(event) for event in self.events if type(event) is Stats],
         }
-        return b'%b,"result":%b}' % (encode(document)[:-1], result_json)
+        chunks = self._without_type(b'{"type":"chunk",')
+        stats = self._without_type(b'{"type":"stats",')
+        return compose(self.run.id, self.created_at_ms, encode(program), chunks, stats, result_json)

@@ -6,7 +6,7 @@ import functools
 import time
 
 from sandbin._settings import Settings
-from sandbin._wire import Json, encode, result_to_json
+from sandbin._wire import Json, result_to_json
 from sandbin.engine.engine import Engine
 from sandbin.engine.events import Event, Finished, Queued, Result
 from sandbin.engine.request import RunRequest
@@ -78,13 +78,12 @@ class RunService:
         if isinstance(event, Finished):
             self._on_finished(record, event.result)
         elif not isinstance(event, Queued):
-            record.events.append(event)
-            record.notify()
+            record.add(event)
 
     def _on_finished(self, record: RunRecord, result: Result) -> None:
         shaped = result_to_json(result)
         shaped["saved"] = record.save
-        result_json = encode(shaped)
+        result_json = record.encode_result(shaped)
         self.metrics.count_finished(record.run.request.language.name, result)
         self._unprepared.discard(record)
         record.position = None
@@ -93,20 +92,20 @@ class RunService:
             on_saved = functools.partial(self._on_saved, record, shaped, result_json)
             self.archive.save(result.id, record.permalink(result_json), on_saved)
         else:
-            self._publish(record, result_json)
+            self._publish(record, result_json, saved=False)
         self._dispatch()
 
     def _on_saved(self, record: RunRecord, shaped: Json, result_json: bytes, saved: bool) -> None:
         if not saved:
             message = f"{shaped['message']} Its permalink could not be saved."
-            result_json = encode(shaped | {"saved": False, "message": message})
-        self._publish(record, result_json)
+            result_json = record.encode_result(shaped | {"saved": False, "message": message})
+        self._publish(record, result_json, saved=saved)
 
-    def _publish(self, record: RunRecord, result_json: bytes) -> None:
+    def _publish(self, record: RunRecord, result_json: bytes, *, saved: bool) -> None:
         record.result_json = result_json
         record.notify()
         record.watchers.clear()
-        self.archive.remember(record.run.id, result_json)
+        self.archive.remember(record.run.id, result_json, saved=saved)
         del self.live[record.run.id]
         if not self.live:
             self._none_live.set()

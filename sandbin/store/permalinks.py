@@ -6,14 +6,55 @@ import os
 import re
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 VERSION = 1
 RUN_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
+_START = re.compile(rb'\{"version":%d,"id":"[^"]*","createdAt":(\d{1,16}),' % VERSION)
+_BEFORE_RESULT = b'],"result":'  # inside a string, the quotes would be escaped
+_PARSED_BYTES = 256 << 10
 _BLOCK_BYTES = 4096
 _AFTER_SWEEP = 0.9  # of the cap, so that the next save does not set off another sweep
+
+
+class Permalink(NamedTuple):
+    document: bytes
+    result_json: bytes
+    created_at_ms: float
+
+
+def compose(
+    run_id: str,
+    created_at_ms: int,
+    program: bytes,
+    chunks: Sequence[bytes],
+    stats: Sequence[bytes],
+    result_json: bytes,
+) -> bytes:
+    """Joins parts that are already JSON, in the order that `_split` relies on."""
+    start = b'{"version":%d,"id":"%b","createdAt":%d,' % (VERSION, run_id.encode(), created_at_ms)
+    lists = b',"chunks":[', b",".join(chunks), b'],"stats":[', b",".join(stats)
+    return b"".join((start, program[1:-1], *lists, _BEFORE_RESULT, result_json, b"}\n"))
+
+
+def _split(document: bytes) -> Permalink | None:
+    """Parsing a large one would hold up every other thread. Its only newline shows it whole."""
+    start = _START.match(document)
+    if len(document) > _PARSED_BYTES and start and document.endswith(b"}}\n"):
+        _, found, result_json = document.rpartition(_BEFORE_RESULT)
+        return Permalink(document, result_json[:-2], int(start[1])) if found else None
+    try:
+        fields = json.loads(document)
+        if fields["version"] != VERSION or not isinstance(fields["result"], dict):
+            return None
+        return Permalink(
+            document, json.dumps(fields["result"]).encode(), float(fields["createdAt"])
+        )
+    except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
+        return None
 
 
 def _on_disk(size: int) -> int:
@@ -55,19 +96,17 @@ class Permalinks:
         with self._counting:
             self._used_bytes += _on_disk(len(document))
 
-    def load(self, run_id: str) -> dict[str, Any] | None:
+    def load(self, run_id: str) -> Permalink | None:
         """None if it is unknown, expired or damaged."""
         if not RUN_ID.fullmatch(run_id):
             return None
         try:
-            document = json.loads(Path(self._folder, f"{run_id}.json").read_bytes())
-            whole = document["version"] == VERSION and isinstance(document["result"], dict)
-            live = time.time() * 1000 - document["createdAt"] < self._lifetime_ms
+            permalink = _split(Path(self._folder, f"{run_id}.json").read_bytes())
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
-        except (ValueError, KeyError, TypeError, RecursionError):
-            return None
-        return dict(document) if whole and live else None
+        if permalink and time.time() * 1000 - permalink.created_at_ms < self._lifetime_ms:
+            return permalink
+        return None
 
     def sweep(self) -> None:
         """Removes the expired, and then the oldest while the folder is past its cap."""

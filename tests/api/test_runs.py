@@ -188,3 +188,18 @@ def test_the_server_keeps_the_permalink_folder_to_its_cap(serve):
     ids = [server.run("", "bash")["id"] for _ in range(30)]
     eventually(lambda: len(list((server.data / "runs").iterdir())) <= 10)
     assert [server.get(f"/r/{run_id}/data").status for run_id in (ids[0], ids[-1])] == [404, 200]
+
+
+def test_a_large_result_is_whole_everywhere_and_pushes_out_no_small_one(server):
+    small = server.run("print(1)", save=False)
+    text = '\0é"\\],"result":{"stderr":"'
+    code = f"import sys; print({text!r} * 100_000, end='\\0' * 6_000_000); sys.exit({text!r})"
+    large = server.run(code, limits={"outputBytes": 16 << 20})
+    assert (large["stdout"], large["stderr"]) == (text * 100_000 + "\0" * 6_000_000, text + "\n")
+    assert server.get(f"/r/{large['id']}/data").json["result"] == large
+    assert server.get(f"/runs/{large['id']}").json["result"] == large
+    assert server.result_of(small["id"]) == small
+
+    file = server.data / "runs" / f"{large['id']}.json"
+    file.write_bytes(file.read_bytes()[:300_000])
+    assert server.get(f"/r/{large['id']}/data").status == 404

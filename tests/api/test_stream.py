@@ -128,3 +128,23 @@ def test_a_watcher_who_reads_late_delays_no_one_and_misses_nothing(server):
         result = quick.rest()[-1]["result"]
         assert (result["verdict"], len(result["stdout"])) == ("ok", 120 * 100_001)
         assert output_of(slow.rest()) == result["stdout"]
+
+
+def test_many_sockets_cannot_queue_stdin_without_bound(server):
+    run_id = server.submit("sleep 60", "bash", limits={"wallClockMs": 60_000})
+    with contextlib.ExitStack() as stack:
+        watchers = [stack.enter_context(server.watch(run_id)) for _ in range(4)]
+        for watcher in watchers:
+            watcher.send("stdin", text="x" * 7_000_000)
+        while all(watcher.next()["type"] != "error" for watcher in watchers):
+            pass
+        server.call("DELETE", f"/runs/{run_id}")
+        endings = sorted(watcher.rest()[-1]["type"] for watcher in watchers)
+    assert endings == ["error", "finished", "finished", "finished"]
+
+
+def test_cancel_gets_past_unread_stdin(server):
+    with server.watch(server.submit("sleep 60", "bash", stdin="x" * 2_000_000)) as watcher:
+        watcher.send("stdin", text="x" * 4_000_000)
+        watcher.send("cancel")
+        assert watcher.rest()[-1]["result"]["reason"] == "cancelled"

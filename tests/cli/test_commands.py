@@ -174,7 +174,26 @@ def test_version_and_help():
 def test_doctor_passes_this_host_and_fails_a_broken_language(tmp_path):
     healthy = cli("doctor", "--languages", "go.enabled=no", cwd=tmp_path)
     assert (healthy.returncode, healthy.stdout.splitlines()[-1]) == (0, "This host is ready.")
-    broken = cli("doctor", "--languages", "go.enabled=no,bash.source=other.sh", cwd=tmp_path)
+    broken = cli("doctor", "--languages", "go.enabled=no,bash.hello=exit", cwd=tmp_path)
     assert broken.returncode == 1
     assert "FAIL  bash" in broken.stdout
     assert "apt-get install bash" in broken.stdout
+
+
+def test_a_local_setting_is_refused_for_a_remote_run(server):
+    done = cli("run", "-s", server.url, "-l", "py", "-e", "1", "--python", "/usr/bin/python3")
+    assert (done.returncode, "--python is for local runs" in done.stderr) == (1, True)
+
+
+def test_bench_measures_this_host_and_a_server(server):
+    local = json.loads(cli("bench", "--duration", "200", "--json").stdout)
+    assert local["cold"]["cold"] == local["cold"]["runs"] > 0
+    assert local["warm"]["cold"] < local["warm"]["runs"]
+    assert local["throughput"]["runsPerSecond"] > 0
+    table = cli("bench", "-s", server.url, "-l", "bash", "--duration", "200").stdout
+    assert [line.split()[0] for line in table.splitlines()[2:]] == ["throughput", "warm"]
+
+
+def test_bench_stops_at_a_refusal(serve):
+    done = cli("bench", "-s", serve().url, "--connections", "1")
+    assert (done.returncode, "quota of 20 runs" in done.stderr) == (1, True)

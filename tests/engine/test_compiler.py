@@ -84,3 +84,14 @@ def test_a_link_in_place_of_the_program_is_not_followed(tmp_path):
     with sandbin.Runner(languages={"linking": linking}) as runner:
         result = runner.run("linking", "")
     assert (result.verdict, result.stdout) == ("compile_error", "")
+
+
+def test_a_failed_one_time_build_is_not_repeated_for_each_run(serve, tmp_path):
+    (config := tmp_path / "sandbin.toml").write_text(
+        '[languages.c]\nprepare = ["/bin/sh", "-c", "sleep 0.5; echo broken >&2; exit 1"]'
+    )
+    server = serve("--config", config)
+    results = [server.result_of(run_id) for run_id in [server.submit("", "c") for _ in range(3)]]
+    assert {result["verdict"] for result in [*results, server.run("", "c")]} == {"setup_failed"}
+    assert "broken" in results[0]["stderr"]
+    assert server.log.count("building") == 1

@@ -1,7 +1,9 @@
 import asyncio
+import json
 import os
 import random
 import signal
+import time
 
 import pytest
 
@@ -100,3 +102,15 @@ async def test_cancelling_at_any_moment_leaks_nothing(pool_size):
             eventually(lambda: not list(own.glob("run-*")))
     assert engine_cgroups() == cgroups  # a cgroup with a process in it cannot be removed
     assert len(os.listdir("/proc/self/fd")) <= fds
+
+
+@pytest.mark.needs("node")
+def test_a_parked_nodes_clocks_leave_out_its_wait(serve):
+    server = serve()
+    time.sleep(1)
+    code = """console.log(JSON.stringify([process.uptime() * 1000, performance.now(),
+        Date.now() - performance.timeOrigin]))"""
+    result = server.run(code, "node")
+    clocks = json.loads(result["stdout"])
+    assert result["start"] == "parked"
+    assert max(clocks) < server.get("/metrics/data").json["uptimeMs"] - 900

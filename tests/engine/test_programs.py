@@ -177,10 +177,11 @@ def test_the_first_go_compile_on_a_new_host_succeeds_and_blocks_nobody(serve, tm
 @pytest.mark.parametrize(
     "language", [pytest.param(name, marks=needs(name)) for name in ("python", "bash", "node", "c")]
 )
-@pytest.mark.parametrize("variant", ["bom", "crlf", "no final newline"])
+@pytest.mark.parametrize("variant", ["bom", "crlf", "cr", "no final newline"])
 def test_files_as_people_save_them_just_work(runner, language, variant):
     code = ENTRIES[language].hello.strip() + "\n\n"
-    saved = {"bom": "\ufeff" + code, "crlf": code.replace("\n", "\r\n")}.get(variant, code.strip())
+    endings = {"crlf": code.replace("\n", "\r\n"), "cr": code.replace("\n", "\r")}
+    saved = {"bom": "\ufeff" + code, **endings}.get(variant, code.strip())
     result = runner.run(f" {language.upper()}", saved)
     assert (result.verdict, result.stdout) == ("ok", "hello\n")
 

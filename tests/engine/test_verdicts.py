@@ -247,3 +247,23 @@ def test_a_program_that_cannot_be_launched_is_spawn_failed(warm):
         result = runner.run("broken", "")
     assert result.verdict == "spawn_failed"
     assert "/usr/bin/not-there: No such file or directory" in result.stderr
+
+
+@pytest.mark.needs("node")
+def test_an_interpreter_that_cannot_start_with_its_pids_is_an_error(runner):
+    result = runner.run("node", "console.log(1)", limits={"pids": 3})
+    assert (result.verdict, result.stdout) == ("error", "")
+    assert "limit of 3 processes and threads" in result.message
+
+
+def test_output_in_a_packet_mode_pipe_is_whole(runner):
+    code = "import fcntl, os; fcntl.fcntl(1, fcntl.F_SETFL, os.O_DIRECT)\n"
+    code += "for n in b'0123456789': os.write(1, bytes([n]))"
+    assert runner.run("python", code).stdout == "0123456789"
+
+
+def test_an_interpreter_that_ends_while_it_warms_up_is_not_the_programs_error():
+    with sandbin.Runner(languages={"bash": {"warm": "park"}}) as runner:
+        result = runner.run("bash", "true")
+    assert result.verdict == "spawn_failed"
+    assert "main.sh: No such file" in result.stderr

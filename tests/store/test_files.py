@@ -22,7 +22,8 @@ def test_an_expired_link_is_unreadable_at_once_and_then_swept(tmp_path):
     old, young = (save(tmp_path, permalinks, days * DAY_S) for days in (31, 29))
     (tmp_path / "notes.json").write_text("the operator's")
     os.utime(tmp_path / "notes.json", (0, 0))
-    assert (permalinks.load(old), permalinks.load(young)["id"]) == (None, young)
+    assert permalinks.load(old) is None
+    assert json.loads(permalinks.load(young).document)["id"] == young
     permalinks.sweep()
     assert set(os.listdir(tmp_path)) == {f"{young}.json", "notes.json"}
 

@@ -2,8 +2,21 @@
 // Returning lets node load main.js by itself, as a script or as a module.
 'use strict';
 const fs = require('fs');
+const { performance } = require('perf_hooks');
 
 const GATE = 3;
+
+// Clocks that count from node's start leave out the wait here.
+function rebaseClocks() {
+  const clocks = { parkedMs: 0 };
+  const { uptime } = process;
+  const { now, timeOrigin } = performance;
+  const prototype = Object.getPrototypeOf(performance);
+  process.uptime = () => uptime() - clocks.parkedMs / 1000;
+  prototype.now = () => now.call(performance) - clocks.parkedMs;
+  Object.defineProperty(prototype, 'timeOrigin', { get: () => timeOrigin + clocks.parkedMs });
+  return clocks;
+}
 
 delete require.cache[__filename];
 
@@ -14,7 +27,10 @@ if (require('worker_threads').isMainThread) {
   // Writes to a full pipe would otherwise queue in memory, and be lost at process.exit().
   for (const stream of [process.stdout, process.stderr]) stream._handle.setBlocking(true);
 
+  const clocks = rebaseClocks();
   fs.writeSync(GATE, '.');
+  const parkedAt = performance.now();
   if (fs.readSync(GATE, Buffer.alloc(1)) !== 1) process.exit(1);
+  clocks.parkedMs = performance.now() - parkedAt;
   fs.closeSync(GATE);
 }

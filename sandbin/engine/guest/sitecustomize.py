@@ -29,11 +29,12 @@ def _finish_starting() -> None:
         site.execusercustomize()
         original = site.execusercustomize
         site.execusercustomize = lambda: setattr(site, "execusercustomize", original)
-    script = os.path.abspath(sys.argv[0]) if sys.version_info >= (3, 9) else sys.argv[0]
-    sys.path_importer_cache[script] = None  # it is no zip file
+    if sys.version_info >= (3, 9):  # noqa: UP036
+        sys.path_importer_cache[os.path.abspath(sys.argv[0])] = None  # it is no zip file
 
 
-def _main() -> None:
+def _serve_as_template(preload: str) -> None:
+    """Returns in each forked guest."""
     import _imp
 
     modules = set(sys.modules)
@@ -42,33 +43,34 @@ def _main() -> None:
 
     for name in set(sys.modules) - modules:
         del sys.modules[name]
-    preload = os.environ.pop("SANDBIN_TEMPLATE", None)
-    _hide()
-    try:
-        module_spec = sys.modules["_frozen_importlib"].ModuleSpec
-        spec = module_spec("python_guest", None, origin=_FOLDER + "/python_guest.so")
-        native = _imp.create_dynamic(spec)
-    except Exception:
-        if preload is not None:
-            raise
-        native = None  # not CPython: it still parks, and ends the slow way
-
-    # Registered first, it runs last, after every handler that anything else registers.
-    may_leave_quickly = native is not None and not atexit._ncallbacks()
-    if native and may_leave_quickly:
+    module_spec = sys.modules["_frozen_importlib"].ModuleSpec
+    native = _imp.create_dynamic(
+        module_spec("python_guest", None, origin=_FOLDER + "/python_guest.so")
+    )
+    # Only if it is registered first does it run last, after every other handler.
+    may_leave_quickly = not atexit._ncallbacks()
+    if may_leave_quickly:
         atexit.register(native.leave_quickly, gc)
     _finish_starting()
-    for name in (preload or "").split():
+    for name in preload.split():
         __import__(name)
-    if native and may_leave_quickly:
+    if may_leave_quickly:
         gc.collect()
         gc.freeze()  # from here on, the collector lists and touches the program's objects alone
         native.note_start()
 
-    if native and preload is not None:
-        native.serve()
-        if "numpy.random" in sys.modules:  # `random` reseeds itself after a fork
-            sys.modules["numpy.random"].seed()
+    native.serve()
+    if "numpy.random" in sys.modules:  # `random` reseeds itself after a fork
+        sys.modules["numpy.random"].seed()
+
+
+def _main() -> None:
+    preload = os.environ.pop("SANDBIN_TEMPLATE", None)
+    _hide()
+    if preload is None:
+        _finish_starting()
+    else:
+        _serve_as_template(preload)
     os.write(_GATE, b".")
     if not os.read(_GATE, 1):
         os._exit(1)

@@ -1,0 +1,71 @@
+"""Runs the measures and prints them as Markdown tables."""
+
+import argparse
+import json
+import shutil
+from pathlib import Path
+
+from bench import humaneval, latency, load, phases
+from bench.chart import draw
+from bench.session import FLAGS, Session, show
+from sandbin._wire import Json
+from sandbin.cli.own_server import own_server
+
+MEASURES = {
+    measure.__name__: measure
+    for measure in (
+        *(latency.python, latency.websocket, load.throughput, latency.numpy, latency.node),
+        *(latency.c_again, latency.c_new, latency.pool_off, latency.ballast, latency.cpu_bound),
+        *(latency.echo, load.idle, load.sleepers, humaneval.humaneval),
+        *(load.curve, phases.phases, phases.peers),
+    )
+}
+
+
+def _heading(*columns: str) -> None:
+    print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)
+
+
+def _print_extras(extras: Json) -> None:
+    if "curve" in extras:
+        _heading("Share of capacity", "Runs a second", "Latency")
+        for point in extras["curve"]:
+            print(f"| {point['share']:.0%} | {point['runsPerSecond']} | {show(point)} |")
+    if "phases" in extras:
+        _heading("Phase", "ms")
+        for name, ms in extras["phases"].items():
+            print(f"| {name} | {ms:.2f} |")
+    if "peers" in extras:
+        _heading("Python `print`", "Time", "What it was limiting")
+        for row in extras["peers"]:
+            print(f"| {row['name']} | {show(row)} | {row['limiting']} |")
+    for name, why in extras.get("unusable", {}).items():
+        print(f"\n{name} is installed but did not run: {why}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench")
+    parser.add_argument("names", nargs="*", help=f"only these of: {', '.join(MEASURES)}")
+    parser.add_argument("--scale", type=float, default=1, help="times the usual runs and seconds")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the peers as SVG")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(MEASURES):
+        parser.error(f"no such measure: {', '.join(unknown)}")
+    if not shutil.which("bwrap"):
+        parser.error("bwrap is missing: sudo apt-get install bubblewrap python3-numpy")
+
+    with own_server(FLAGS) as (remote, _):
+        session = Session(remote, arguments.scale)
+        _heading("Measure", "sandbin", "Beside", "Ratio or value", "Target")
+        for name in arguments.names or MEASURES:
+            MEASURES[name](session)
+    _print_extras(session.extras)
+    if arguments.json:
+        arguments.json.write_text(json.dumps({"rows": session.rows, **session.extras}, indent=1))
+    if arguments.chart and "peers" in session.extras:
+        arguments.chart.write_text(draw(session.extras["peers"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""A benchmark's own server: on loopback, with a token and a throw-away data folder."""
+
+import contextlib
+import os
+import re
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sandbin._errors import SandbinError
+from sandbin.client.remote import Remote
+
+
+@contextlib.contextmanager
+def own_server(flags: Sequence[str] = ()) -> Iterator[tuple[Remote, int]]:
+    """Gives the server and its pid."""
+    token = secrets.token_hex(16)
+    with tempfile.TemporaryDirectory(prefix="sandbin-bench-") as folder:
+        log = Path(folder, "log")
+        place = ["--host", "127.0.0.1", "--port", "0", "--data-dir", f"{folder}/data"]
+        with log.open("w") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "sandbin", "serve", *flags, *place],
+                env=os.environ | {"SANDBIN_TOKEN": token},
+                stdin=subprocess.DEVNULL,
+                stderr=output,
+            )
+        try:
+            while not (serving := re.search(r"serving .* on (\S+)\n", log.read_text())):
+                if process.poll() is not None:
+                    raise SandbinError(log.read_text().strip().removeprefix("sandbin: "))
+                time.sleep(0.01)
+            yield Remote(serving[1], token=token), process.pid
+        finally:
+            process.terminate()
+            process.wait()

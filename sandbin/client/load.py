@@ -1,0 +1,168 @@
+"""Generates load on a server. It is lean, since it may share the cores that it measures."""
+
+import contextlib
+import itertools
+import json
+import re
+import select
+import socket
+import ssl
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from sandbin._errors import SandbinError
+from sandbin._wire import Json
+from sandbin.client.remote import Remote
+
+_TIMEOUT_S = 120
+_LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
+
+
+class Job(NamedTuple):
+    language: str
+    code: str
+    expected: str
+    stdin: str = ""
+
+    def check(self, verdict: str, stdout: str) -> None:
+        if (verdict, stdout) != ("ok", self.expected):
+            raise SandbinError(f"{self.code[:60]!r} ended {verdict} with {stdout[:60]!r}")
+
+
+class Sample(NamedTuple):
+    ms: float
+    cold: bool = False
+    guest_ms: float = 0
+
+
+_serials = itertools.count(1)
+
+
+def printing(language: str, template: str) -> Iterator[Job]:
+    """Programs that each print a number of their own, so that no two have the same text."""
+    return (Job(language, template % n, f"{n}\n") for n in _serials)
+
+
+def percentile(values: Sequence[float], fraction: float) -> float:
+    return sorted(values)[min(len(values) - 1, int(len(values) * fraction))]
+
+
+def summarize(samples: Sequence[Sample]) -> Json:
+    times = [sample.ms for sample in samples]
+    return {
+        "p50Ms": round(percentile(times, 0.5), 3),
+        "p99Ms": round(percentile(times, 0.99), 3),
+        "runs": len(samples),
+        "cold": sum(sample.cold for sample in samples),
+    }
+
+
+class Connection:
+    """One keep-alive connection, with one request on it at a time."""
+
+    def __init__(self, remote: Remote) -> None:
+        parts, secure = remote.parts, remote.parts.scheme == "https"
+        address = parts.hostname, parts.port or (443 if secure else 80)
+        self.socket = socket.create_connection(address, _TIMEOUT_S)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        if secure:
+            context = ssl.create_default_context()
+            self.socket = context.wrap_socket(self.socket, server_hostname=parts.hostname)
+        headers = {"Host": parts.netloc.encode(), **remote.headers}
+        self._headers = b"".join(b"%b: %b\r\n" % (k.encode(), v) for k, v in headers.items())
+        self._prefix = parts.path.encode()
+        self._job = Job("", "", "")
+        self.sent_at = self.answered_at = 0.0
+
+    def fileno(self) -> int:
+        return self.socket.fileno()
+
+    def close(self) -> None:
+        self.socket.close()
+
+    def send(self, method: bytes, path: bytes, body: Json | None = None) -> None:
+        data = json.dumps(body).encode() if body else b""
+        start = b"%b %b%b HTTP/1.1\r\n" % (method, self._prefix, path)
+        request = b"%b%bContent-Length: %d\r\n\r\n%b" % (start, self._headers, len(data), data)
+        self.sent_at = time.perf_counter()
+        self.socket.sendall(request)
+
+    def receive(self) -> Json:
+        data, size = b"", None
+        while size is None or len(data) < size:
+            if not (more := self.socket.recv(65536)):
+                raise SandbinError("the server closed the connection")
+            data += more
+            if size is None and (end := data.find(b"\r\n\r\n")) >= 0:
+                length = _LENGTH.search(data, 0, end)
+                size = end + 4 + (int(length[1]) if length else 0)
+        self.answered_at = time.perf_counter()
+        try:
+            answer: Json = json.loads(data[end + 4 :])
+        except ValueError:
+            raise SandbinError("the server did not answer as sandbin does") from None
+        if data[9:10] != b"2":
+            raise SandbinError(f"the server refused: {answer.get('message')}")
+        return answer
+
+    def submit(self, job: Job, **fields: object) -> None:
+        self._job = job
+        body = {"language": job.language, "code": job.code, "stdin": job.stdin, **fields}
+        self.send(b"POST", b"/runs?wait=true", body)
+
+    def collect(self) -> Sample:
+        result = self.receive()["result"]
+        self._job.check(result["verdict"], result["stdout"])
+        ms = (self.answered_at - self.sent_at) * 1000
+        return Sample(ms, result["start"] == "cold", result["durationMs"])
+
+
+def on_schedule(
+    remote: Remote, jobs: Iterator[Job], per_second: float, count: int, **fields: object
+) -> list[Sample]:
+    """Sends at fixed times, on a new connection if need be, so a slow answer hides no other."""
+    samples: list[Sample] = []
+    with contextlib.ExitStack() as stack:
+        idle = [stack.enter_context(contextlib.closing(Connection(remote)))]
+        busy: list[Connection] = []
+        began = time.perf_counter()
+        while len(samples) < count:
+            sent = len(samples) + len(busy)
+            wait_s = began + sent / per_second - time.perf_counter() if sent < count else _TIMEOUT_S
+            for connection in select.select(busy, [], [], max(0, wait_s))[0]:
+                samples.append(connection.collect())
+                busy.remove(connection)
+                idle.append(connection)
+            if sent < count and time.perf_counter() >= began + sent / per_second:
+                idle = idle or [stack.enter_context(contextlib.closing(Connection(remote)))]
+                busy.append(idle.pop())
+                busy[-1].submit(next(jobs), **fields)
+    return samples
+
+
+def saturate(
+    remote: Remote,
+    jobs: Iterator[Job],
+    connections: int,
+    seconds: float,
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> tuple[float, list[Sample]]:
+    """Keeps every connection busy, and returns the runs a second."""
+    samples = []
+    with contextlib.ExitStack() as stack:
+        busy = [
+            stack.enter_context(contextlib.closing(Connection(remote))) for _ in range(connections)
+        ]
+        began = time.perf_counter()
+        for connection in busy:
+            connection.submit(next(jobs))
+        while busy:
+            for connection in select.select(busy, [], [], _TIMEOUT_S)[0] or busy:
+                samples.append(connection.collect())
+                if (elapsed := time.perf_counter() - began) < seconds:
+                    connection.submit(next(jobs))
+                    on_progress(elapsed / seconds)
+                else:
+                    busy.remove(connection)
+        return len(samples) / (time.perf_counter() - began), samples
