@@ -4,16 +4,17 @@
  */
 #define Py_LIMITED_API 0x03080000
 #include <Python.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "sandbin.h"
 
 /* Past this, listing the program's objects would add to its memory, and saves little of its time. */
-enum { MAX_NEW_BLOCKS = 50000 };
+enum { MAX_NEW_BLOCKS = 50000, MAX_SCRIPT_BYTES = 65536 };
 
 static long blocks_at_start;
-static Py_ssize_t main_references_at_start;
-static PyObject *witness; /* the first object after the freeze; gone from sight after another */
+static char script[PATH_MAX];
 
 static void release(PyObject **object)
 {
@@ -41,30 +42,50 @@ static long allocated_blocks(void)
     return blocks ? PyLong_AsLong(blocks) : LONG_MAX;
 }
 
-static PyObject *find_main(void)
+static PyObject *main_names(void)
 {
-    return PyDict_GetItemString(PyImport_GetModuleDict(), "__main__");
+    PyObject *main = PyDict_GetItemString(PyImport_GetModuleDict(), "__main__");
+    return main ? PyModule_GetDict(main) : NULL;
 }
 
-static PyObject *note_start(PyObject *module, PyObject *unused)
+/* Called just after gc.freeze. */
+static PyObject *note_start(PyObject *module, PyObject *arguments)
 {
-    (void)module, (void)unused;
-    witness = PyList_New(0);
-    main_references_at_start = Py_REFCNT(find_main());
+    const char *path;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "s", &path))
+        return NULL;
+    snprintf(script, sizeof script, "%s", path);
+    /* The program's globals are its own, so they thaw. If they are missed later, it froze more. */
+    PyObject_GC_UnTrack(main_names());
+    PyObject_GC_Track(main_names());
     blocks_at_start = allocated_blocks();
     return PyErr_Occurred() ? NULL : Py_BuildValue("");
 }
 
-/* When the script ends, the interpreter lets go of __main__ and takes __file__ out of it, unless
- * it ends by SystemExit, whose code cannot be seen from here. Other exceptions set last_value. */
+static bool script_may_mention(const char *word)
+{
+    struct stat status;
+    SCOPED int file = open(script, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (file < 0 || fstat(file, &status) < 0 || status.st_size > MAX_SCRIPT_BYTES)
+        return true;
+    char text[status.st_size + 1];
+    ssize_t size = read(file, text, sizeof text);
+    return size != status.st_size || memmem(text, size, word, strlen(word));
+}
+
+/* When the script ends, the interpreter takes __file__ and __cached__ out of its globals, unless
+ * it ends by SystemExit, whose code cannot be seen from here. Other exceptions set last_value. A
+ * program that took the two out by itself named them, or swept the other names away too. */
 static bool ran_to_its_end(void)
 {
-    PyObject *main = find_main();
-    PyObject *names = main ? PyModule_GetDict(main) : NULL;
-    return names && Py_REFCNT(main) == main_references_at_start &&
-           PyDict_GetItemString(names, "__cached__") == NULL &&
-           PyDict_GetItemString(names, "__file__") == NULL &&
-           PyDict_GetItemString(names, "__builtins__") && !PySys_GetObject("last_value");
+    static const char *const kept[] = {"__loader__", "__spec__", "__package__", "__builtins__"};
+    PyObject *names = main_names();
+    for (size_t n = 0; n < COUNT(kept); n++)
+        if (!names || !PyDict_GetItemString(names, kept[n]))
+            return false;
+    return !PyDict_GetItemString(names, "__file__") && !PyDict_GetItemString(names, "__cached__") &&
+           !PySys_GetObject("last_value") && !script_may_mention("__cached__");
 }
 
 static bool has_finalizer(PyObject *type)
@@ -91,13 +112,15 @@ static bool teardown_could_show(PyObject *gc)
 {
     if (allocated_blocks() - blocks_at_start > MAX_NEW_BLOCKS)
         return true;
-    OWNED PyObject *objects = PyObject_CallMethod(gc, "get_objects", NULL);
-    if (!objects)
+    OWNED PyObject *callbacks = PyObject_GetAttrString(gc, "callbacks");
+    OWNED PyObject *objects = callbacks ? PyObject_CallMethod(gc, "get_objects", NULL) : NULL;
+    if (!objects || PyObject_Size(callbacks) != 0)
         return true;
+    PyObject *names = main_names();
     bool all_in_sight = false;
     for (Py_ssize_t n = PyList_Size(objects); n-- > 0;) {
         PyObject *object = PyList_GetItem(objects, n);
-        all_in_sight |= object == witness;
+        all_in_sight |= object == names;
         /* A class stands for those of its instances that the collector does not track. */
         if (has_finalizer((PyObject *)Py_TYPE(object)) || (PyType_Check(object) && has_finalizer(object)))
             return true;
@@ -126,13 +149,13 @@ static PyObject *leave_quickly(PyObject *module, PyObject *gc)
         flush("stdout", "__stdout__") && flush("stderr", "__stderr__"))
         exit(0);
     PyErr_Clear();
-    /* Or the frozen __main__ would keep the program's objects from their finalizers. */
+    /* Or frozen modules would keep what the program put in them from their finalizers. */
     return PyObject_CallMethod(gc, "unfreeze", NULL);
 }
 
 static PyMethodDef methods[] = {
     {"serve", serve, METH_NOARGS, "Serves as a template, and returns in each forked guest."},
-    {"note_start", note_start, METH_NOARGS, "Marks all that follows as the program's."},
+    {"note_start", note_start, METH_VARARGS, "Marks all that follows as the program's."},
     {"leave_quickly", leave_quickly, METH_O, "Exits now, if teardown would not show."},
     {NULL, NULL, 0, NULL},
 };

@@ -57,8 +57,8 @@ class Remote:
                 f"{self.url} answered {response.status}, and not as sandbin does"
             ) from None
         if response.status >= 400:
-            kind = answer.get("verdict") or f"{response.status} from {self.url}"
-            raise SandbinError(f"{answer.get('message', response.reason)} ({kind})")
+            label = answer.get("verdict") or f"{response.status} from {self.url}"
+            raise SandbinError(f"{answer.get('message', response.reason)} ({label})")
         return answer
 
     @contextlib.asynccontextmanager

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from sandbin._errors import SettingError
+from sandbin._native import Launch
 from sandbin._settings import EngineSettings
 from sandbin.engine.budget import MemoryBudget
 from sandbin.engine.compile_cache import CompileCache
@@ -17,6 +19,7 @@ from sandbin.engine.remedies import explain
 from sandbin.engine.request import RunRequest
 from sandbin.engine.run import Run
 from sandbin.engine.runtime import Runtime
+from sandbin.engine.spawners import TemplateUnavailable
 from sandbin.engine.verdict import Failure
 
 
@@ -55,7 +58,24 @@ class Engine:
         """`private` paths stay out of guests' sight even if they lie inside a toolchain."""
         catalog = await asyncio.to_thread(Catalog, settings)
         host = await asyncio.to_thread(Host, settings, owns_process=owns_process)
-        return cls(settings, catalog, host, private)
+        engine = cls(settings, catalog, host, private)
+        try:
+            await engine._try_preloads()
+        except BaseException:
+            await engine.close()
+            raise
+        return engine
+
+    async def _try_preloads(self) -> None:
+        for language, runtime in self._runtimes.items():
+            blueprint = runtime.blueprint()
+            if blueprint.preload and blueprint.launch is Launch.FORKED:
+                try:
+                    await self._factory.start_template(blueprint)
+                except TemplateUnavailable as why:
+                    raise SettingError(f"languages.{language.name}.preload: {why}") from None
+                except Failure as failure:
+                    raise explain(failure) from None
 
     def create(self, request: RunRequest, emit: Callable[[Event], None]) -> Run:
         """The run takes input from now on, and waits for its `start`."""

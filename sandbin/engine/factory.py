@@ -72,6 +72,10 @@ class Factory:
                 raise Failure("spawn_failed", f"ask for a sandbox: {error.strerror}") from None
         raise AssertionError
 
+    async def start_template(self, blueprint: Blueprint) -> None:
+        """Raises TemplateUnavailable, which a build would work around."""
+        await self._spawners.template(blueprint)
+
     async def _spawner_for(self, blueprint: Blueprint) -> tuple[Spawner, Launch]:
         if blueprint.launch is not Launch.FORKED:
             return await self._spawners.for_root(blueprint.root), blueprint.launch

@@ -48,7 +48,7 @@ def _serve_as_template(preload: str) -> None:
         module_spec("python_guest", None, origin=_FOLDER + "/python_guest.so")
     )
     # Only if it is registered first does it run last, after every other handler.
-    may_leave_quickly = not atexit._ncallbacks()
+    may_leave_quickly = sys.version_info >= (3, 10) and not atexit._ncallbacks()
     if may_leave_quickly:
         atexit.register(native.leave_quickly, gc)
     _finish_starting()
@@ -57,7 +57,7 @@ def _serve_as_template(preload: str) -> None:
     if may_leave_quickly:
         gc.collect()
         gc.freeze()  # from here on, the collector lists and touches the program's objects alone
-        native.note_start()
+        native.note_start(os.path.abspath(sys.argv[0]))
 
     native.serve()
     if "numpy.random" in sys.modules:  # `random` reseeds itself after a fork
