@@ -153,9 +153,29 @@ static PyObject *leave_quickly(PyObject *module, PyObject *gc)
     return PyObject_CallMethod(gc, "unfreeze", NULL);
 }
 
+static PyObject *rehearse(PyObject *module, PyObject *gc)
+{
+    (void)module;
+    /* As the interpreter does with a script; and the allocator's and stdio's pages with it. */
+    char *folder = realpath(".", NULL);
+    FILE *file = fopen("/dev/null", "rb");
+    if (file) {
+        ungetc(getc(file), file);
+        fclose(file);
+    }
+    free(folder);
+    ran_to_its_end();
+    teardown_could_show(gc);
+    flush("stdout", "__stdout__");
+    flush("stderr", "__stderr__");
+    PyErr_Clear();
+    return Py_BuildValue("");
+}
+
 static PyMethodDef methods[] = {
     {"serve", serve, METH_NOARGS, "Serves as a template, and returns in each forked guest."},
     {"note_start", note_start, METH_VARARGS, "Marks all that follows as the program's."},
+    {"rehearse", rehearse, METH_O, "Touches the pages that starting and leaving will."},
     {"leave_quickly", leave_quickly, METH_O, "Exits now, if teardown would not show."},
     {NULL, NULL, 0, NULL},
 };

@@ -40,7 +40,7 @@ PYTHON = {
     "argv": "import sys; print(sys.argv, sys.orig_argv, sys.executable)",
     "flags": "import sys; print(sys.flags, sys.warnoptions, sys.getfilesystemencoding())",
     "sys.modules": "import sys; print(sorted(sys.modules))",
-    "sys.path": "import sys; print(sys.path, list(sys.path_importer_cache), len(sys.meta_path))",
+    "sys.path": "import sys; print(sys.path, list(sys.path_importer_cache), len(sys.meta_path), len(sys.path_hooks))",
     "environment": "import os; print(sorted(os.environ.items()), os.system('env | sort'))",
     "descriptors": "import os; print(os.listdir('/proc/self/fd'), os.open('/dev/null', 0))",
     "streams": "import sys\nfor s in sys.stdin, sys.stdout, sys.stderr: print(s, s.errors, s.seekable(), s.isatty(), s.write_through)",
@@ -124,5 +124,8 @@ NODE = {
     "streams": "console.log(process.stdout.bytesWritten, process.stdout.isTTY, process.stdout.listenerCount('error'))",
     "clocks": "console.log(Math.abs(performance.timeOrigin + performance.now() - Date.now()) < 500)",
     "signal": "process.kill(process.pid, 'SIGTERM'); setTimeout(() => {}, 9999)",
-    "warning": "process.on('warning', (w) => console.log(w.message)); process.removeAllListeners('warning')",
+    "top-level await that never settles": "await new Promise(() => {}); export {}",
+    "promise in an exit handler": "process.once('exit', () => Promise.resolve().then(() => console.log('late')))",
+    "exit emitted by hand": "process.emit('exit', 0); console.log('still here')",
+    "unreferenced worker": "new (require('worker_threads').Worker)('for (;;);', { eval: true }).unref()",
 }

@@ -1,8 +1,9 @@
-"""Runs in the guest's Python as it starts, and holds it there until the program has been written.
+"""Runs in the guest's Python as it starts, and holds it until the program has been written.
 
-Returning from here lets the interpreter run main.py by itself, so tracebacks, recursion depth
-and `__main__` are its own. A template forks from here too. This file suits any Python from 3.6,
-and leaves behind no module, path or variable that a plain start would not have.
+The wait is in a path hook, which the interpreter calls last before it opens the script, to ask
+whether that is an archive. It then runs the script by itself, so tracebacks, recursion depth and
+`__main__` are its own. A template forks there too. This file suits any Python from 3.6, and leaves
+behind no module, path or variable that a plain start would not have.
 """
 
 import os
@@ -11,6 +12,11 @@ import sys
 
 _GATE = 3
 _FOLDER = os.path.dirname(__file__)
+_REHEARSAL = """
+def f(a, b=1.5):
+    return [f'{n}' for n in range(a)]
+print(*f(0), end=str(12)[:0])
+"""
 
 
 def _hide() -> None:
@@ -22,18 +28,7 @@ def _hide() -> None:
     del sys.modules[__name__]
 
 
-def _finish_starting() -> None:
-    """Does now what the interpreter would do between here and the program's first line."""
-    site.execsitecustomize()  # the one that this file shadows
-    if site.ENABLE_USER_SITE:
-        site.execusercustomize()
-        original = site.execusercustomize
-        site.execusercustomize = lambda: setattr(site, "execusercustomize", original)
-    if sys.version_info >= (3, 9):  # noqa: UP036
-        sys.path_importer_cache[os.path.abspath(sys.argv[0])] = None  # it is no zip file
-
-
-def _serve_as_template(preload: str) -> None:
+def _serve_as_template(script: str, preload: str) -> None:
     """Returns in each forked guest."""
     import _imp
 
@@ -51,37 +46,44 @@ def _serve_as_template(preload: str) -> None:
     may_leave_quickly = sys.version_info >= (3, 10) and not atexit._ncallbacks()
     if may_leave_quickly:
         atexit.register(native.leave_quickly, gc)
-    _finish_starting()
     for name in preload.split():
         __import__(name)
+    exec(_REHEARSAL, {})  # the compiler makes some of its tables on first use
     if may_leave_quickly:
         gc.collect()
         gc.freeze()  # from here on, the collector lists and touches the program's objects alone
-        native.note_start(os.path.abspath(sys.argv[0]))
+        native.note_start(script)
 
     native.serve()
     if "numpy.random" in sys.modules:  # `random` reseeds itself after a fork
         sys.modules["numpy.random"].seed()
+    # A fork faults on each page that it first touches. This takes the usual ones before the run.
+    exec(_REHEARSAL, {})
+    if may_leave_quickly:
+        native.rehearse(gc)
 
 
-def _main() -> None:
-    preload = os.environ.pop("SANDBIN_TEMPLATE", None)
-    _hide()
-    if preload is None:
-        _finish_starting()
-    else:
-        _serve_as_template(preload)
-    os.write(_GATE, b".")
-    if not os.read(_GATE, 1):
+def _wait_for_script(path: str) -> None:
+    """Returning None says that it is no archive."""
+    if sys._getframe().f_back:
+        raise ImportError  # an import is asking, not the interpreter
+    try:
+        sys.path_hooks.remove(_wait_for_script)  # type: ignore[arg-type]
+        preload = os.environ.pop("SANDBIN_TEMPLATE", None)
+        if preload is not None:
+            _serve_as_template(path, preload)
+        os.write(_GATE, b".")
+        if not os.read(_GATE, 1):
+            os._exit(1)
+        os.close(_GATE)
+    except BaseException as error:
+        # Going on would run the script before it is there, with the gate open.
+        os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
         os._exit(1)
-    os.close(_GATE)
 
 
-try:
-    _main()
-except BaseException as error:
-    # Going on would run main.py before it is there, with the gate open.
-    os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
-    os._exit(1)
+_hide()
+site.execsitecustomize()  # the one that this file shadows
+sys.path_hooks.insert(0, _wait_for_script)  # type: ignore[arg-type]
 if __name__ not in sys.modules:
     raise ImportError(name=__name__)  # which `site` takes for the usual case: there is none
