@@ -25,6 +25,7 @@
 
 static const struct sock_filter allow[] = {ALLOW};
 static const struct sock_filter refuse[] = {REFUSE(ENOSYS)};
+static const struct sock_filter deny[] = {REFUSE(EPERM)};
 
 static const struct sock_filter native_abi_only[] = {
     LOAD(arch),
@@ -85,11 +86,13 @@ struct rule {
 };
 #define RULE(code) {code, COUNT(code)}
 #define ALLOWED(name) [__NR_##name] = RULE(allow),
+#define DENIED(name) [__NR_##name] = RULE(deny),
 
 enum { NUMBERS = 512 }; /* the last is refused, and its rule holds for all above it */
 
 static const struct rule rules[NUMBERS] = {
     ALLOWED_SYSCALLS(ALLOWED)
+    PRIVILEGED_SYSCALLS(DENIED)
     [__NR_clone] = RULE(no_new_namespaces),
     [__NR_socket] = RULE(ordinary_sockets_only),
     [__NR_socketpair] = RULE(ordinary_sockets_only),

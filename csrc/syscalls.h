@@ -1,6 +1,6 @@
 /*
  * The allowlist. Numbers come from the target's own kernel headers. Any call not
- * named here fails with ENOSYS, which runtimes take as an older kernel.
+ * named in this file fails with ENOSYS, which runtimes take as an older kernel.
  */
 #pragma once
 #include <linux/audit.h>
@@ -83,6 +83,11 @@
 #define SYSV_SYSCALLS(X)                                                                          \
     X(msgctl) X(msgget) X(msgrcv) X(msgsnd) X(semctl) X(semget) X(semop) X(semtimedop)            \
     X(shmat) X(shmctl) X(shmdt) X(shmget)
+
+/* Refused too, but with EPERM, which is what programs expect of them as an ordinary user. */
+#define PRIVILEGED_SYSCALLS(X)                                                                    \
+    X(chroot) X(clock_settime) X(mount) X(pivot_root) X(ptrace) X(setdomainname)                  \
+    X(sethostname) X(setns) X(settimeofday) X(umount2) X(unshare)
 
 #define ALLOWED_SYSCALLS(X)                                                                       \
     FILE_SYSCALLS(X) MEMORY_SYSCALLS(X) PROCESS_SYSCALLS(X) IDENTITY_SYSCALLS(X)                  \

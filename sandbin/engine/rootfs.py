@@ -17,8 +17,11 @@ _COPIED = ("/etc/ld.so.cache", "/etc/protocols", "/etc/services", "/etc/os-relea
 # Under /usr, but where images and operators keep their own applications and secrets.
 _NOT_TOOLCHAINS = ("/usr/src", "/usr/local/src", "/usr/local/etc")
 _TEXTS = {
-    "/etc/passwd": "sandbox:x:1000:1000::/work:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
-    "/etc/group": "sandbox:x:1000:\nnogroup:x:65534:\n",
+    "/etc/passwd": (
+        "root:x:0:0::/:/bin/false\nsandbox:x:1000:1000::/work:/bin/sh\n"
+        "nobody:x:65534:65534::/:/bin/false\n"
+    ),
+    "/etc/group": "root:x:0:\nsandbox:x:1000:\nnogroup:x:65534:\n",
     "/etc/hostname": "sandbox\n",
     "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
     "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",

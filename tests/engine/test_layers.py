@@ -179,8 +179,8 @@ raise SystemExit(5)
 @pytest.mark.parametrize(
     ("call", "refusal"),
     [
-        ("libc.unshare(0x10000000)", errno.ENOSYS),
-        ("libc.ptrace(0, 0, 0, 0)", errno.ENOSYS),
+        ("libc.unshare(0x10000000)", errno.EPERM),
+        ("libc.ptrace(0, 0, 0, 0)", errno.EPERM),
         ("libc.syscall(425, 0, 0)", errno.ENOSYS),  # io_uring_setup
         ("libc.syscall(435, 0, 0)", errno.ENOSYS),  # clone3
         (
