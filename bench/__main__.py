@@ -16,7 +16,7 @@ MEASURES = {
     for measure in (
         *(latency.python, latency.websocket, load.throughput, latency.numpy, latency.node),
         *(latency.c_again, latency.c_new, latency.pool_off, latency.ballast, latency.cpu_bound),
-        *(latency.echo, load.idle, load.sleepers, humaneval.humaneval),
+        *(latency.heavy_output, latency.echo, load.idle, load.sleepers, humaneval.humaneval),
         *(load.curve, phases.phases, phases.peers),
     )
 }

@@ -1,14 +1,16 @@
 """How long one run takes."""
 
 import contextlib
+import functools
 import itertools
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 
 import sandbin
 from bench.peers import bare, bwrap, run_once
-from bench.session import FLAGS, Session, python_jobs, show
+from bench.session import FLAGS, Session, each, python_jobs, show, through_library
 from bench.sockets import Socket, echo_server
 from sandbin._wire import Json
 from sandbin.cli.own_server import own_server
@@ -20,18 +22,18 @@ _C_FLAGS = "-O2 -pipe -pthread -x c - -lm"
 
 
 def python(session: Session) -> None:
-    ours, theirs = summarize(session.warm(python_jobs(), 2000)), session.peer(python_jobs(), 300)
+    jobs = python_jobs()
+    ours, theirs = session.in_turns((session.warm(jobs), 1500), (session.peer(jobs), 300))
     session.compare("Python `print` over HTTP, warm", ours, theirs, 1 / 6)
     tail, usual = ours["p99Ms"], theirs["p50Ms"]
     session.add("Its p99", f"{tail:.2f} ms", f"bwrap's p50, {usual:.2f} ms", tail / usual, 1 / 2)
-    session.extras["warm"] = ours
 
 
-def websocket(session: Session) -> None:
+def _post_and_watch(session: Session, runs: int) -> list[Sample]:
     samples, interval_s = [], 4 / session.python_capacity
     with contextlib.closing(Connection(session.remote)) as connection:
         began = time.perf_counter()
-        for n, job in enumerate(itertools.islice(python_jobs(), session.count(1000))):
+        for n, job in enumerate(itertools.islice(python_jobs(), runs)):
             time.sleep(max(0, began + n * interval_s - time.perf_counter()))
             connection.send(b"POST", b"/runs", {"language": job.language, "code": job.code})
             path = f"/runs/{connection.receive()['runId']}/stream"
@@ -41,71 +43,73 @@ def websocket(session: Session) -> None:
                 ms = (time.perf_counter() - connection.sent_at) * 1000
             job.check(result["verdict"], result["stdout"])
             samples.append(Sample(ms, result["start"] == "cold"))
-    theirs = session.peer(python_jobs(), 300)
-    session.compare("The same by POST, then WebSocket", summarize(samples), theirs, 1 / 3)
+    return samples
+
+
+def websocket(session: Session) -> None:
+    watched = functools.partial(_post_and_watch, session)
+    ours, theirs = session.in_turns((watched, 600), (session.peer(python_jobs()), 200))
+    session.compare("The same by POST, then WebSocket", ours, theirs, 1 / 3)
 
 
 def numpy(session: Session) -> None:
     jobs = printing("python", "import numpy; print(numpy.array([%d, 1, -1]).sum())")
     with own_server(["--languages", f"{FLAGS[1]},python.preload=numpy"]) as (remote, _):
-        ours = summarize(session.warm(jobs, 600, remote))
-    session.compare("`import numpy` and a sum, preloaded", ours, session.peer(jobs, 50), 1 / 15)
+        ours, theirs = session.in_turns((session.warm(jobs, remote), 400), (session.peer(jobs), 50))
+    session.compare("`import numpy` and a sum, preloaded", ours, theirs, 1 / 15)
 
 
 def node(session: Session) -> None:
     jobs = printing("node", "console.log(%d)")
-    ours = summarize(session.warm(jobs, 150))
-    session.compare("node `console.log`, warm", ours, session.peer(jobs, 100), 1 / 8)
+    ours, theirs = session.in_turns((session.warm(jobs), 120), (session.peer(jobs), 100))
+    session.compare("node `console.log`, warm", ours, theirs, 1 / 8)
 
 
 def c_again(session: Session) -> None:
     jobs = (Job("c", _C_DOUBLE, f"{2 * n}\n", str(n)) for n in itertools.count())
-    ours = summarize(session.warm(jobs, 1000))
     with tempfile.TemporaryDirectory() as folder:
         command = [session.program("c"), *_C_FLAGS.split(), "-o", f"{folder}/main"]
         subprocess.run(command, input=_C_DOUBLE.encode(), check=True)
-        prebuilt = bwrap(["/main"], ["--ro-bind", f"{folder}/main", "/main"])
-        theirs = summarize([run_once(prebuilt, next(jobs)) for _ in range(session.count(500))])
+        prebuilt = functools.partial(
+            run_once, bwrap(["/main"], ["--ro-bind", f"{folder}/main", "/main"])
+        )
+        ours, theirs = session.in_turns((session.warm(jobs), 600), (each(jobs, prebuilt), 400))
     session.compare("The same C program, new stdin", ours, theirs, 1, "bwrap, prebuilt")
 
 
 def c_new(session: Session) -> None:
     jobs = printing("c", _C_PRINT)
-    ours = summarize(session.warm(jobs, 150))
     command = bwrap(["/bin/sh", "-c", f"{session.program('c')} {_C_FLAGS} -o main && exec ./main"])
-    chosen = itertools.islice(jobs, session.count(150))
-    theirs = summarize([run_once(command, job._replace(stdin=job.code)) for job in chosen])
+    compiled = each(jobs, lambda job: run_once(command, job._replace(stdin=job.code)))
+    ours, theirs = session.in_turns((session.warm(jobs), 120), (compiled, 120))
     session.compare("A new C program", ours, theirs, 1, "bwrap, compile and run")
 
 
-def _time_cold_bash(runner: sandbin.Runner, runs: int) -> list[Sample]:
-    samples = []
-    for n in range(runs):
-        began = time.perf_counter()
-        result = runner.run("bash", code := f"true {n}")
-        samples.append(Sample((time.perf_counter() - began) * 1000, result.start == "cold"))
-        Job("bash", code, "").check(result.verdict, result.stdout)
+def _trues() -> Iterator[Job]:
+    return (Job("bash", f"true {n}", "") for n in itertools.count())
+
+
+def _cold_bash(runs: int, ballast_bytes: int = 0) -> list[Sample]:
+    weight = b"x" * ballast_bytes
+    with sandbin.Runner(pool_size=0) as runner:
+        runner.run("bash", "")  # starts the spawner, which is once for each engine
+        samples = each(_trues(), functools.partial(through_library, runner))(runs)
+    del weight
     return samples
 
 
 def pool_off(session: Session) -> None:
-    with sandbin.Runner(pool_size=0) as runner:
-        ours = summarize(_time_cold_bash(runner, session.count(1000)))
-    theirs = session.peer((Job("bash", f"true {n}", "") for n in itertools.count()), 1000)
+    ours, theirs = session.in_turns((_cold_bash, 600), (session.peer(_trues()), 600))
     session.compare("Pool off, bash `true`, through the library", ours, theirs, 1)
 
 
 def ballast(session: Session) -> None:
-    light, heavy = [], []
-    for _ in range(4):  # in turns, so that drift falls on both
-        with sandbin.Runner(pool_size=0) as runner:
-            light += _time_cold_bash(runner, session.count(150))
-        weight = b"x" * (1 << 30)
-        with sandbin.Runner(pool_size=0) as runner:
-            heavy += _time_cold_bash(runner, session.count(150))
-        del weight
-    measure = "The same with 1 GiB of ballast in the supervisor"
-    session.compare(measure, summarize(heavy), summarize(light), 1.1, "without")
+    heavy, light = session.in_turns(
+        (lambda runs: _cold_bash(runs, 1 << 30), 500), (_cold_bash, 500)
+    )
+    session.compare(
+        "The same with 1 GiB of ballast in the supervisor", heavy, light, 1.1, "without"
+    )
 
 
 def cpu_bound(session: Session) -> None:
@@ -124,6 +128,23 @@ def cpu_bound(session: Session) -> None:
             ours.append(connection.collect())
             theirs.append(alone(steps + n))
     session.compare("A 2 s CPU-bound guest", summarize(ours), summarize(theirs), 1.03, "bare")
+
+
+def heavy_output(session: Session) -> None:
+    lines = "".join(f"{n}\n" for n in range(100_000))
+    jobs = (
+        Job("python", f"for n in range(100_000): print(n)  # {serial}", lines)
+        for serial in itertools.count()
+    )
+    with contextlib.closing(Connection(session.remote)) as connection:
+
+        def run(job: Job, buffered: bool) -> Sample:
+            connection.submit(job, buffered=buffered)
+            return connection.collect()
+
+        sides = [(each(jobs, functools.partial(run, buffered=b)), 20) for b in (True, False)]
+        buffered, live = session.in_turns(*sides)
+    session.compare("100,000 lines, `buffered`", buffered, live, 1, "live")
 
 
 def _round_trips(stream: Socket, runs: int) -> Json:

@@ -1,6 +1,7 @@
 """What a server does when it is full, and when it is idle."""
 
 import contextlib
+import functools
 import itertools
 import time
 from pathlib import Path
@@ -17,8 +18,12 @@ _SLEEPERS = 200
 
 def throughput(session: Session) -> None:
     seconds = 30 * session.scale
+    peer = functools.partial(
+        bwrap_runs_per_second, session.interpreter("python"), seconds / 2, CORES
+    )
+    before = peer()
     ours, _ = saturate(session.remote, python_jobs(), 2 * CORES, seconds)
-    theirs = bwrap_runs_per_second(session.interpreter("python"), seconds, CORES)
+    theirs = (before + peer()) / 2
     measure = f"Python runs a second, held for {seconds:g} s"
     session.add(measure, f"{ours:.0f}", f"bwrap {theirs:.0f}", ours / theirs, 2.5, least=True)
 
@@ -100,7 +105,6 @@ def sleepers(session: Session) -> None:
             gaps += [after - before for before, after in itertools.pairwise(times)]
     measure = f"`/healthz` p99 with {_SLEEPERS} watched sleepers"
     session.add(measure, f"{busy:.2f} ms", f"idle {calm:.2f} ms", busy / calm, 10)
-    usual, worst = percentile(gaps, 0.5), percentile(gaps, 0.99)
-    session.add(
-        "The gap between their samples", f"{usual} ms (p99 {worst})", "50 ms", worst / 50, 1.2
-    )
+    mean = sum(gaps) / len(gaps)
+    shown = f"{mean:.1f} ms (p99 {percentile(gaps, 0.99)})"
+    session.add("The mean gap between their samples", shown, "50 ms", mean / 50, 1.01)

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 
 import sandbin
 from bench.peers import find_peers
-from bench.session import Session, python_jobs
+from bench.session import Session, each, python_jobs, through_library
 from sandbin._settings import EngineSettings
-from sandbin.client.load import Sample, on_schedule, percentile, summarize
+from sandbin.client.load import on_schedule, percentile
 from sandbin.engine.engine import Engine
 from sandbin.engine.request import RunRequest
 
@@ -62,23 +63,21 @@ def phases(session: Session) -> None:
 
 
 def peers(session: Session) -> None:
-    rows = session.extras["peers"] = []
-    jobs, samples = python_jobs(), []
-    with sandbin.Runner(pool_size=0) as runner:
-        for _ in range(session.count(200)):
-            job, began = next(jobs), time.perf_counter()
-            result = runner.run(job.language, job.code)
-            samples.append(Sample((time.perf_counter() - began) * 1000, cold=True))
-            job.check(result.verdict, result.stdout)
-    everything = "all namespaces, cgroup, rlimits and seccomp"
-    warm = session.extras.get("warm") or summarize(session.warm(jobs, 500))
-    rows.append({"name": "sandbin, warm, over HTTP", "limiting": everything, **warm})
-    rows.append({"name": "sandbin, pool off", "limiting": everything, **summarize(samples)})
-    with find_peers() as found:
+    jobs, everything = python_jobs(), "all namespaces, cgroup, rlimits and seccomp"
+    with sandbin.Runner(pool_size=0) as runner, find_peers() as found:
+        cold = each(jobs, functools.partial(through_library, runner))
+        sides = {
+            ("sandbin, warm, over HTTP", everything): (session.warm(jobs), 400),
+            ("sandbin, pool off", everything): (cold, 150),
+        }
         for peer in found:
+            side = session.peer(jobs, peer.command)
             try:
-                figures = session.peer(jobs, 30 if peer.name == "runsc" else 200, peer.command)
+                sides[peer.name, peer.limiting] = side, 150 if side(1)[0].ms < 100 else 30
             except sandbin.SandbinError as error:
                 session.extras.setdefault("unusable", {})[peer.name] = str(error)
-            else:
-                rows.append({"name": peer.name, "limiting": peer.limiting, **figures})
+        figures = session.in_turns(*sides.values())
+    session.extras["peers"] = [
+        {"name": name, "limiting": limiting, **measured}
+        for (name, limiting), measured in zip(sides, figures, strict=True)
+    ]

@@ -3,8 +3,10 @@
 import functools
 import itertools
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 
+import sandbin
 from bench.peers import bwrap, run_once
 from sandbin._settings import EngineSettings
 from sandbin._wire import Json
@@ -16,6 +18,10 @@ from sandbin.engine.languages import Catalog
 FLAGS = ["--languages", "go.enabled=false"]
 CORES = len(os.sched_getaffinity(0))
 _EVALUATE = {"python": "-c", "node": "-e", "bash": "-c"}
+_ROUNDS = 10
+_SETTLE_S = 0.3  # for the last side's teardown and refill to end
+
+Side = Callable[[int], list[Sample]]  # makes that many runs
 
 
 def show(figures: Json) -> str:
@@ -25,6 +31,18 @@ def show(figures: Json) -> str:
         else ""
     )
     return f"{figures['p50Ms']:.2f} ms (p99 {figures['p99Ms']:.2f}){cold}"
+
+
+def each(jobs: Iterator[Job], run: Callable[[Job], Sample]) -> Side:
+    return lambda runs: [run(job) for job in itertools.islice(jobs, runs)]
+
+
+def through_library(runner: sandbin.Runner, job: Job) -> Sample:
+    began = time.perf_counter()
+    result = runner.run(job.language, job.code)
+    ms = (time.perf_counter() - began) * 1000
+    job.check(result.verdict, result.stdout)
+    return Sample(ms, result.start == "cold")
 
 
 def python_jobs() -> Iterator[Job]:
@@ -49,22 +67,28 @@ class Session:
     def interpreter(self, language: str) -> list[str]:
         return [self.program(language), _EVALUATE[language]]
 
-    def peer(
-        self, jobs: Iterator[Job], runs: int, wrap: Callable[[Sequence[str]], list[str]] = bwrap
-    ) -> Json:
+    def in_turns(self, *sides: tuple[Side, int]) -> list[Json]:
+        """Each side's runs are split into rounds, so that a drifting machine slows all alike."""
+        samples: list[list[Sample]] = [[] for _ in sides]
+        for _ in range(_ROUNDS):
+            for taken, (side, runs) in zip(samples, sides, strict=True):
+                time.sleep(_SETTLE_S * min(1, self.scale))
+                taken += side(max(1, self.count(runs) // _ROUNDS))
+        return [summarize(taken) for taken in samples]
+
+    def peer(self, jobs: Iterator[Job], wrap: Callable[[Sequence[str]], list[str]] = bwrap) -> Side:
         """Back to back, with warm caches: the peer's best case."""
-        chosen = itertools.islice(jobs, self.count(runs))
-        return summarize(
-            [run_once(wrap([*self.interpreter(j.language), j.code]), j) for j in chosen]
+        return each(
+            jobs, lambda job: run_once(wrap([*self.interpreter(job.language), job.code]), job)
         )
 
     def capacity(self, jobs: Iterator[Job], remote: Remote | None = None) -> float:
         return saturate(remote or self.remote, jobs, 2 * CORES, 3 * self.scale)[0]
 
-    def warm(self, jobs: Iterator[Job], runs: int, remote: Remote | None = None) -> list[Sample]:
+    def warm(self, jobs: Iterator[Job], remote: Remote | None = None) -> Side:
         """On a fixed schedule, at a quarter of the capacity measured just before."""
         rate = self.capacity(jobs, remote) / 4
-        return on_schedule(remote or self.remote, jobs, rate, self.count(runs))
+        return lambda runs: on_schedule(remote or self.remote, jobs, rate, runs)
 
     @functools.cached_property
     def python_capacity(self) -> float:

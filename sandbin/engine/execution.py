@@ -1,6 +1,8 @@
 """Watches one guest from its start to its end: output, samples, deadlines."""
 
 import asyncio
+import contextlib
+import fcntl
 import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -15,7 +17,8 @@ from sandbin.engine.verdict import Exit, Judgement, Stop, Usage, judge
 
 _SAMPLE_MS = 50
 _BACKSTOP_MS = 2000
-_READ_BYTES = 65536  # a pipe's capacity
+_PIPE_BYTES = 65536  # the kernel's default
+_BUFFERED_PIPE_BYTES = 512 << 10
 
 
 class Outcome(NamedTuple):
@@ -37,6 +40,7 @@ class Execution:
         emit: Callable[[Event], None],
         *,
         merge_chunks: bool,
+        buffered: bool = False,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._sandbox = sandbox
@@ -44,6 +48,7 @@ class Execution:
         self._stdin = stdin
         self._emit = emit
         self._output = Output(limits.output_bytes, limits.max_chunks, merge_excess=merge_chunks)
+        self._read_bytes = _BUFFERED_PIPE_BYTES if buffered else _PIPE_BYTES
         self._stop: Stop | None = None
         self._stdin_was_open = False
         self._began = 0.0
@@ -58,6 +63,9 @@ class Execution:
         try:
             if not sandbox.ended:
                 self._stdin.attach(sandbox.stdin, sandbox.close_stdin)
+                if self._read_bytes > _PIPE_BYTES:
+                    with contextlib.suppress(OSError):  # a host that allows less is only slower
+                        fcntl.fcntl(sandbox.outputs["stdout"], fcntl.F_SETPIPE_SZ, self._read_bytes)
                 sandbox.start(self._limits, files, keep_work=keep_work)
                 self._began = self._loop.time()
                 sandbox.on_end = self._end
@@ -114,7 +122,7 @@ class Execution:
     def _read(self, name: StreamName) -> int:
         """Returns how much there was, or -1 if no more will come or be kept."""
         try:
-            data = os.read(self._sandbox.outputs[name], _READ_BYTES)
+            data = os.read(self._sandbox.outputs[name], self._read_bytes)
         except BlockingIOError:
             return 0
         self._output.feed(name, data)
@@ -129,7 +137,7 @@ class Execution:
         elif chunk := self._output.take(name, now_ms):
             self._emit(chunk)
         # Small writes gather in the pipe until the stream's turn; a full pipe holds the guest up.
-        if size < 0 or (wait_ms and size < _READ_BYTES // 16):
+        if size < 0 or (wait_ms and size < self._read_bytes // 16):
             self._sandbox.unwatch_output(name)
         if self._output.exceeded:
             self.stop("output")

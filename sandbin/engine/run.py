@@ -95,7 +95,12 @@ class Run:
             self._queued_s += waited_s
             self._start = sandbox.start_kind
             self._execution = Execution(
-                sandbox, request.limits, self.stdin, self._emit, merge_chunks=request.merge_chunks
+                sandbox,
+                request.limits,
+                self.stdin,
+                self._emit,
+                merge_chunks=request.merge_chunks,
+                buffered=request.buffered,
             )
             return await self._execution.run([file])
 

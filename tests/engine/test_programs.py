@@ -281,3 +281,11 @@ def test_a_new_language_is_a_data_entry():
     with sandbin.Runner(languages={"awk": awk | {"limits": {"wall_clock_ms": 300}}}) as runner:
         assert runner.run("AWK", "{ print $2 }", stdin="a b\n").stdout == "b\n"
         assert "300 ms" in runner.run("awk", "BEGIN { for (;;); }").message
+
+
+def test_heavy_buffered_output_is_whole_and_still_capped(runner):
+    code = "for n in range(400_000): print(n)"
+    whole = "".join(f"{n}\n" for n in range(400_000))
+    assert runner.run("python", code, buffered=True, limits={"output_bytes": "4M"}).stdout == whole
+    capped = runner.run("python", code, buffered=True)
+    assert (capped.verdict, capped.stdout) == ("output_limit", whole[:MIB])
