@@ -120,14 +120,25 @@ def cpu_bound(session: Session) -> None:
     def alone(steps: int) -> Sample:
         return run_once(bare([*session.interpreter("python"), job(steps).code]), job(steps))
 
-    steps = int(5_000_000 * 2000 * min(1, session.scale) / alone(5_000_000).ms)
+    fastest_ms = min(alone(10_000_000).ms for _ in range(5))
+    steps = int(10_000_000 * 2000 * min(1, session.scale) / fastest_ms)
     ours, theirs = [], []
     with contextlib.closing(Connection(session.remote)) as connection:
-        for n in range(session.count(7)):
+        for n in range(session.count(12)):
             connection.submit(job(steps + n))
             ours.append(connection.collect())
             theirs.append(alone(steps + n))
-    session.compare("A 2 s CPU-bound guest", summarize(ours), summarize(theirs), 1.03, "bare")
+    # A shared machine's speed swings by far more than the target, and only ever downwards.
+    (best, *_, worst), (bare_best, *_, bare_worst) = (
+        sorted(s.ms for s in side) for side in (ours, theirs)
+    )
+    session.add(
+        f"A 2 s CPU-bound guest, fastest of {len(ours)}",
+        f"{best:.0f} ms (slowest {worst:.0f})",
+        f"bare {bare_best:.0f} ms (slowest {bare_worst:.0f})",
+        best / bare_best,
+        1.03,
+    )
 
 
 def heavy_output(session: Session) -> None:

@@ -52,6 +52,11 @@ static int mount_proc(struct sandbox *sandbox)
 {
     (void)sandbox;
     TRY(mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, "hidepid=ptraceable"));
+    /* The host's boot line may hold secrets, and a rootless guest has the uid of its user's keys. */
+    static const char *const covered[] = {"/proc/cmdline", "/proc/keys"};
+    for (size_t n = 0; n < COUNT(covered); n++)
+        if (mount("/dev/null", covered[n], NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
+            return -1;
     /* If the whole host runs out of memory, guests go first. */
     return write_text(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
 }

@@ -124,3 +124,6 @@ void sb_remove_cgroups(const int *hierarchies, size_t hierarchy_count, char *con
 
 /* `settings` is the descriptor that came with SB_READY. */
 int sb_resize_scratch(int settings, uint64_t size_bytes, uint64_t inodes);
+
+/* Makes this process give large blocks back to the kernel as soon as they are freed. */
+void sb_return_large_blocks(void);

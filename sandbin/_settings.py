@@ -3,6 +3,7 @@
 import difflib
 import ipaddress
 import os
+import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -65,6 +66,13 @@ def _networks(value: object) -> tuple[Network, ...]:
         return tuple(ipaddress.ip_network(word, strict=False) for word in parse_words(value))
     except ValueError:
         raise ValueError("a list of addresses or networks, such as 127.0.0.1,10.0.0.0/8") from None
+
+
+def _origins(value: object) -> tuple[str, ...]:
+    origins = tuple(word.lower().removesuffix("/") for word in parse_words(value))
+    if not all(re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[][a-z0-9._:-]+", word) for word in origins):
+        raise ValueError("a list of origins, such as https://example.com, or *")
+    return origins
 
 
 def _id_range(value: object) -> range:
@@ -145,6 +153,11 @@ class Settings(EngineSettings):
     require_key: bool = _setting(False, parse_switch, "refuse runs without an issued key")
     token: str | None = _setting(None, parse_text, "the operator's bearer token", secret=True)
     trusted_proxies: tuple[Network, ...] = _setting((), _networks, "proxies whose X-Forwarded-For counts")
+    allowed_origins: tuple[str, ...] = _setting((), _origins, "other sites whose pages may call this server")
+    allowed_hosts: tuple[str, ...] = _setting((), parse_words, "names that the Host header may hold, beside loopback's")
+    max_connections: int = _setting(4096, _between(1), "connections in all")
+    max_connections_per_address: int = _setting(256, _between(1), "connections from one address")
+    max_buffered_bytes: int = _setting(256 * MIB, parse_bytes, "memory for half-sent requests and unread answers")
     metrics_user: str | None = _setting(None, parse_text, "user name for the metrics routes")
     metrics_pass: str | None = _setting(None, parse_text, "password for the metrics routes", secret=True)
     max_body_bytes: int = _setting(8 * MIB, parse_bytes, "largest request body")

@@ -207,3 +207,7 @@ def send_stop(control: int) -> None:
 
 def resize_scratch(settings: int, size_bytes: int, inodes: int) -> None:
     _checked(_lib.sb_resize_scratch(settings, size_bytes, inodes))
+
+
+def return_large_blocks() -> None:
+    _lib.sb_return_large_blocks()

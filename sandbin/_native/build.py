@@ -11,7 +11,8 @@ builder.set_source(
     "sandbin._native._helper",
     '#include "wire.h"',
     sources=[
-        f"csrc/{name}.c" for name in ("cgroup", "channel", "descriptors", "launch", "scratch")
+        f"csrc/{name}.c"
+        for name in ("allocator", "cgroup", "channel", "descriptors", "launch", "scratch")
     ],
     include_dirs=["csrc"],
     extra_compile_args=["-std=gnu11", "-D_GNU_SOURCE=1", "-O2", "-g0", "-Wall", "-Wextra"],

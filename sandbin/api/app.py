@@ -1,9 +1,11 @@
 """The table of routes."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from sandbin._settings import Settings
+from sandbin.api.browsers import BrowserGuard
+from sandbin.api.callers import account_of_peer
 from sandbin.api.keys import KeyRoutes
 from sandbin.api.replies import reply
 from sandbin.api.runs import RunRoutes
@@ -15,6 +17,8 @@ from sandbin.service.runs import RunService
 
 class Api:
     def __init__(self, settings: Settings, service: RunService, ceilings: dict[str, int]) -> None:
+        self._proxies = settings.trusted_proxies
+        self._browsers = BrowserGuard(settings)
         runs = self._runs = RunRoutes(settings, service, ceilings)
         keys = KeyRoutes(settings, service)
         status = StatusRoutes(settings, service, ceilings)
@@ -39,6 +43,8 @@ class Api:
         ]
 
     def handle(self, request: Request) -> Answer:
+        if preflight := self._browsers.check(request):
+            return preflight
         for pattern, methods in self._routes:
             if match := pattern.fullmatch(request.path):
                 if request.method not in methods:
@@ -46,6 +52,12 @@ class Api:
                     raise HttpError(405, f"this route takes {allowed}", [("Allow", allowed)])
                 return methods[request.method](request, *match.groups())
         raise HttpError(404, "no such route; runs start with POST /runs")
+
+    def common_headers(self, request: Request) -> Sequence[tuple[str, str]]:
+        return self._browsers.headers(request)
+
+    def account_of(self, peer: str) -> str | None:
+        return account_of_peer(peer, self._proxies)
 
     def describe(self, error: HttpError, request: Request | None) -> Response:
         submitting = request and request.method == "POST" and request.path.rstrip("/") == "/runs"

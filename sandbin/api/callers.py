@@ -32,6 +32,12 @@ def _account(address: Address | None) -> str:
     return str(address)
 
 
+def account_of_peer(peer: str, trusted_proxies: Sequence[Network]) -> str | None:
+    address = _parse(peer)
+    is_proxy = address and any(address in network for network in trusted_proxies)
+    return None if is_proxy else _account(address)
+
+
 def address_of(request: Request, trusted_proxies: Sequence[Network]) -> str:
     """Walks back through listed proxies only; what is further left is the caller's own claim."""
     address = _parse(request.peer)

@@ -1,5 +1,6 @@
 """Validates the body of POST /runs, once, into a frozen request."""
 
+import codecs
 import json
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
@@ -10,6 +11,9 @@ from sandbin._units import quote
 from sandbin.engine.languages import Catalog
 from sandbin.engine.limits import SERVER_CEILINGS, read_json_limits, read_limits
 from sandbin.engine.request import RunRequest, check_start, check_switch, check_text
+
+_MAX_STRUCTURE_BYTES = 256 << 10  # outside strings
+_MAX_QUOTES = 65536
 
 
 class Submission(NamedTuple):
@@ -41,9 +45,19 @@ def read_ceilings(settings: Settings, catalog: Catalog, budget_bytes: int) -> di
     return ceilings
 
 
+def _has_too_much_structure(data: bytes) -> bool:
+    """Long strings are cheap to parse. Millions of small values would take seconds."""
+    if len(data) <= _MAX_STRUCTURE_BYTES:
+        return False
+    pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', _MAX_QUOTES)
+    return len(pieces) > _MAX_QUOTES or sum(map(len, pieces[::2])) > _MAX_STRUCTURE_BYTES
+
+
 def read_object(data: bytes, what: str) -> dict[str, Any]:
+    if _has_too_much_structure(data):
+        raise BadRequest(f"{what} holds too many JSON values, or is not JSON")
     try:
-        value = json.loads(data)
+        value = json.loads(data.removeprefix(codecs.BOM_UTF8).decode())
     except RecursionError:
         raise BadRequest(f"{what} is nested too deeply") from None
     except (json.JSONDecodeError, UnicodeDecodeError) as error:

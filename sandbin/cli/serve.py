@@ -37,12 +37,14 @@ def execute(arguments: argparse.Namespace) -> int:
 
 async def _serve(settings: Settings, private: list[Path]) -> None:
     # Here, so that a host without the native helper gets its error and not a traceback.
+    from sandbin._native import return_large_blocks
     from sandbin.api.app import Api
     from sandbin.api.submission import read_ceilings
     from sandbin.engine.engine import Engine
-    from sandbin.http.server import Server
+    from sandbin.http.server import Bounds, Server
     from sandbin.service.runs import RunService
 
+    return_large_blocks()
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -56,7 +58,15 @@ async def _serve(settings: Settings, private: list[Path]) -> None:
         except OSError as error:
             raise SettingError(f"data_dir cannot be read: {error}") from None
         api = Api(settings, service, ceilings)
-        server = Server(api, settings.max_body_bytes, settings.request_timeout_ms / 1000)
+        bounds = Bounds(
+            settings.max_body_bytes,
+            settings.request_timeout_ms / 1000,
+            # Connections must leave descriptors for sandboxes.
+            min(settings.max_connections, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2),
+            settings.max_connections_per_address,
+            settings.max_buffered_bytes,
+        )
+        server = Server(api, bounds)
         stack.push_async_callback(server.close)
         stack.push_async_callback(service.close)
         await engine.warm()

@@ -10,6 +10,12 @@ from sandbin.engine.cgroup_tree import CgroupTree
 from sandbin.engine.limits import Limits
 from sandbin.engine.verdict import Usage
 
+# v1 keeps TCP and UDP buffers apart, and does not count them at all until they have a limit.
+_V1_MEMORY_LIMITS = (
+    "memory.limit_in_bytes",
+    "memory.memsw.limit_in_bytes",
+    "memory.kmem.tcp.limit_in_bytes",
+)
 _CPU_PERIOD_US = 100_000  # the kernel's default, so it is never written
 _INIT = 1  # the sandbox's init is in the cgroup, and is not one of the guest's pids
 # The kernel charges in batches, so the peak at an OOM kill can fall a little short of the limit.
@@ -31,7 +37,7 @@ def _cpu_quota(tree: CgroupTree, percent: int | None) -> CgroupFile:
 def limit_files(tree: CgroupTree, limits: Limits) -> list[CgroupFile]:
     """In the order for lowering: v1 wants memory at or below memory-and-swap at every step."""
     v1 = tree.index["memory"]
-    memory = ["memory.limit_in_bytes", "memory.memsw.limit_in_bytes"] if v1 else ["memory.max"]
+    memory = _V1_MEMORY_LIMITS if v1 else ["memory.max"]
     return [
         *(
             CgroupFile(v1, name, str(limits.memory_bytes))

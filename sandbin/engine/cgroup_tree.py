@@ -99,6 +99,8 @@ class CgroupTree:
             swap_file, no_swap = "memory.swap.max", "0"
         else:
             (memory / "memory.limit_in_bytes").write_text(str(budget_bytes))
+            if (sockets := memory / "memory.kmem.tcp.limit_in_bytes").exists():
+                sockets.write_text(str(budget_bytes))
             (memory / "memory.swappiness").write_text("0")
             swap_file, no_swap = "memory.memsw.limit_in_bytes", str(budget_bytes)
         if swap_file in self.memory_files:

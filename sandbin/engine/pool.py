@@ -1,6 +1,7 @@
 """Parks sandboxes ahead of requests. A shelf grows when found empty, and shrinks when idle."""
 
 import asyncio
+import contextlib
 import functools
 from collections import deque
 
@@ -61,7 +62,8 @@ class Pool:
         if not shelf.parked:
             self._grow(shelf)
             if shelf.building and _no_tighter(limits, blueprint.limits):
-                return await _take_over(shelf.building.popleft())
+                with contextlib.suppress(Failure):  # its cause may have passed since it began
+                    return await _take_over(shelf.building.popleft())
         elif _fits(shelf.parked[0], limits):
             sandbox = shelf.parked.popleft()
             shelf.fewest = min(shelf.fewest, len(shelf.parked))

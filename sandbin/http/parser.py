@@ -56,6 +56,14 @@ class RequestParser:
     def mid_request(self) -> bool:
         return bool(self.buffer) or self.head is not None
 
+    @property
+    def held_bytes(self) -> int:
+        return len(self.buffer) + len(self._body)
+
+    def discard(self) -> None:
+        self.buffer.clear()
+        self._body.clear()
+
     def feed(self, data: bytes) -> None:
         self.buffer += data
 

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import logging
 import socket
-from collections.abc import Coroutine
-from typing import Protocol, cast
+from collections import Counter
+from collections.abc import Coroutine, Sequence
+from typing import NamedTuple, Protocol, cast
 
 from sandbin.http.deadline import Deadline
+from sandbin.http.holdings import Holdings
 from sandbin.http.messages import HttpError, Request, Response, serialize
 from sandbin.http.parser import MAX_HEAD_BYTES, RequestParser
 from sandbin.http.websocket import Upgrade, WebSocket, accept
@@ -26,15 +28,43 @@ Answer = Response | Upgrade | asyncio.Future[Response] | Coroutine[None, None, R
 class Application(Protocol):
     def handle(self, request: Request) -> Answer: ...
     def describe(self, error: HttpError, request: Request | None) -> Response: ...
+    def common_headers(self, request: Request) -> Sequence[tuple[str, str]]: ...
+    def account_of(self, peer: str) -> str | None:
+        """What a peer's connections count against; None for a proxy, which speaks for many."""
+
+
+class Bounds(NamedTuple):
+    body_bytes: int
+    request_timeout_s: float
+    connections: int
+    connections_per_address: int
+    buffered_bytes: int
 
 
 class Server:
-    def __init__(self, application: Application, max_body_bytes: int, request_timeout_s: float):
+    def __init__(self, application: Application, bounds: Bounds) -> None:
         self.application = application
-        self.max_body_bytes = max_body_bytes
-        self.request_timeout_s = request_timeout_s
-        self.connections: set[_Connection] = set()
+        self.bounds = bounds
+        self.holdings = Holdings(bounds.buffered_bytes)
+        self.connections: dict[_Connection, str | None] = {}  # and the address that each counts for
+        self._per_address: Counter[str | None] = Counter()
         self._listener: asyncio.Server | None = None
+
+    def admit(self, connection: "_Connection", peer: str) -> None:
+        address = self.application.account_of(peer)
+        if len(self.connections) >= self.bounds.connections:
+            raise HttpError(503, "this server has all the connections that it allows")
+        if address and self._per_address[address] >= self.bounds.connections_per_address:
+            raise HttpError(429, "this address has all the connections that it is allowed")
+        self.connections[connection] = address
+        self._per_address[address] += 1
+
+    def release(self, connection: "_Connection") -> None:
+        self.holdings.forget(connection.transport)
+        if connection in self.connections:
+            self._per_address[address := self.connections.pop(connection)] -= 1
+            if not self._per_address[address]:
+                del self._per_address[address]
 
     async def listen(self, host: str, port: int) -> int:
         """Returns the port."""
@@ -61,7 +91,7 @@ class Server:
 class _Connection(asyncio.Protocol):
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._parser = RequestParser(server.max_body_bytes)
+        self._parser = RequestParser(server.bounds.body_bytes)
         self._deadline = Deadline(self._on_deadline)
         self._pending: asyncio.Future[Response] | None = None
         self._timing_request = False
@@ -73,19 +103,26 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self._peer = (transport.get_extra_info("peername") or [""])[0]
-        self._server.connections.add(self)
-        self._deadline.set(self._server.request_timeout_s)
+        try:
+            self._server.admit(self, self._peer)
+        except HttpError as error:
+            self._peer_done = True  # lingering would keep the descriptor that it is refused
+            self._refuse(error)
+            return
+        self._deadline.set(self._server.bounds.request_timeout_s)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._over = True
         self._deadline.close()
-        self._server.connections.discard(self)
+        self._parser.discard()  # now, and not whenever the collector finds this connection
+        self._server.release(self)
         self._cancel_if_abandoned()
 
     def data_received(self, data: bytes) -> None:
         if not self._over:
             self._parser.feed(data)
             self._advance()
+            self._count_holdings()
 
     def eof_received(self) -> bool:
         self._peer_done = True
@@ -99,11 +136,16 @@ class _Connection(asyncio.Protocol):
     def resume_writing(self) -> None:
         self._stalled = False
         self._advance()
+        self._count_holdings()
 
     def close_when_idle(self) -> None:
         self._last = True
         if not self._pending and not self._over:
             self.transport.close()
+
+    def _count_holdings(self) -> None:
+        if self in self._server.connections:
+            self._server.holdings.update(self.transport, self._parser.held_bytes)
 
     def _cancel_if_abandoned(self) -> None:
         if self._pending and not isinstance(self._pending, asyncio.Task):
@@ -142,7 +184,7 @@ class _Connection(asyncio.Protocol):
         # Set once for each request, so that a trickle cannot keep moving it.
         if self._parser.mid_request and not self._timing_request:
             self._timing_request = True
-            self._deadline.set(self._server.request_timeout_s)
+            self._deadline.set(self._server.bounds.request_timeout_s)
 
     def _dispatch(self, request: Request) -> None:
         try:
@@ -182,7 +224,10 @@ class _Connection(asyncio.Protocol):
     def _respond(self, request: Request | None, response: Response) -> None:
         keep_alive = request is not None and request.keep_alive and not self._last
         with_body = request is None or request.method != "HEAD"
+        if request and (common := self._server.application.common_headers(request)):
+            response = response._replace(headers=[*response.headers, *common])
         self.transport.write(serialize(response, with_body=with_body, keep_alive=keep_alive))
+        self._count_holdings()
         self._deadline.set(_IDLE_S)
         if not keep_alive:
             self._hang_up()
@@ -198,7 +243,7 @@ class _Connection(asyncio.Protocol):
             self.transport.close()
             return
         # Closing on unread input resets the connection, and the peer may lose the answer.
-        self._parser.buffer.clear()
+        self._parser.discard()
         self.transport.resume_reading()
         with contextlib.suppress(OSError):
             self.transport.write_eof()
@@ -213,19 +258,21 @@ class _Connection(asyncio.Protocol):
         websocket = WebSocket(
             self.transport,
             upgrade,
-            self._server.max_body_bytes,
-            lambda: self._server.connections.discard(self),
+            self._server.bounds.body_bytes,
+            self._server.holdings,
+            lambda: self._server.release(self),
         )
         if self._stalled:
             websocket.pause_writing()
         if self._parser.buffer:
             websocket.data_received(bytes(self._parser.buffer))
+            self._parser.discard()
         if self._peer_done:
             self.transport.close()
 
     def _on_deadline(self) -> None:
         if self._timing_request and not self._over and not self._stalled:
-            seconds = self._server.request_timeout_s
+            seconds = self._server.bounds.request_timeout_s
             self._refuse(HttpError(408, f"the request did not arrive whole within {seconds:g} s"))
         else:
             self.transport.abort()

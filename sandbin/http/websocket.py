@@ -1,6 +1,7 @@
 """One WebSocket connection: the `websockets` library's sans-I/O protocol over a transport."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -11,6 +12,7 @@ from websockets.protocol import State
 from websockets.server import ServerProtocol
 
 from sandbin.http.deadline import Deadline
+from sandbin.http.holdings import Holdings
 from sandbin.http.messages import HttpError, Request
 
 _PING_S = 20  # keeps proxies from dropping a quiet socket, and finds a dead peer
@@ -46,10 +48,13 @@ class WebSocket(asyncio.Protocol):
         transport: asyncio.Transport,
         upgrade: Upgrade,
         max_message_bytes: int,
+        holdings: Holdings,
         on_lost: Callable[[], None],
     ) -> None:
         self._transport = transport
         self._protocol = ServerProtocol(state=State.OPEN, max_size=max_message_bytes)
+        self._holdings = holdings
+        self._partial_bytes = 0  # received since the last whole frame
         self._on_lost = on_lost
         self._message = bytearray()
         self._stalled = False
@@ -80,7 +85,9 @@ class WebSocket(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._protocol.receive_data(data)
-        for frame in self._protocol.events_received():
+        frames = self._protocol.events_received()
+        self._partial_bytes = len(data) + (0 if frames else self._partial_bytes)
+        for frame in frames:
             if isinstance(frame, Frame) and frame.opcode in (
                 Opcode.TEXT,
                 Opcode.BINARY,
@@ -102,9 +109,13 @@ class WebSocket(asyncio.Protocol):
         self._deadline.set(_PING_S)
         self._throttle()
         self._session.on_writable()
+        self._flush()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._deadline.close()
+        # Now, and not whenever the collector finds this connection.
+        self._message.clear()
+        self._protocol.reader.discard()
         self._session.on_close()
         self._on_lost()
 
@@ -117,13 +128,18 @@ class WebSocket(asyncio.Protocol):
 
     def _flush(self) -> None:
         parts = self._protocol.data_to_send()
-        if not parts or self._transport.is_closing():
+        if self._transport.is_closing():
             return
-        self._transport.write(b"".join(parts))
-        if not parts[-1] and self._protocol.parser_exc is None:
-            self._transport.close()
-        if self._protocol.state is not State.OPEN and not self._stalled:
-            self._deadline.set(_CLOSE_S)
+        if parts:
+            self._transport.write(b"".join(parts))
+            if not parts[-1] and self._protocol.parser_exc is None:
+                self._transport.close()
+            elif not parts[-1]:  # closing on unread input could lose the frame that says why
+                with contextlib.suppress(OSError):
+                    self._transport.write_eof()
+            if self._protocol.state is not State.OPEN and not self._stalled:
+                self._deadline.set(_CLOSE_S)
+        self._holdings.update(self._transport, self._partial_bytes + len(self._message))
 
     def _on_deadline(self) -> None:
         if not self.writable:

@@ -1,0 +1,133 @@
+"""Hostile guests end with the right verdict and leave nothing, while a neighbour's run stays right."""
+
+import asyncio
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+import sandbin
+from tests.evidence import eventually, named, take_name, unique_name
+
+MIB = 1 << 20
+LIMITS = {"memory_bytes": 64 * MIB, "wall_clock_ms": 1500, "pids": 24}
+FULL = "No space left on device"
+
+# The program, the verdicts that it may earn, and what its error says.
+ATTACKS = {
+    "forks": ("while True:\n try: os.fork()\n except OSError: pass", {"timeout", "memory_limit"}, ""),
+    "threads": ("while True: threading.Thread(target=time.sleep, args=[99], daemon=True).start()", {"error"}, "can't start new thread"),
+    "memory": ("held = []\nwhile True: held.append(b'x' * 2**20)", {"memory_limit"}, ""),
+    "memory in memfds": ("while True: os.write(os.memfd_create('m'), bytes(2**23))", {"memory_limit"}, ""),
+    "memory in System V segments": (
+        "c = ctypes.CDLL(None); c.shmat.restype = ctypes.c_void_p\nwhile True:\n"
+        " at = c.shmat(c.shmget(0, 2**22, 0o1600), 0, 0); ctypes.memset(at, 1, 2**22); c.shmdt(ctypes.c_void_p(at))",
+        {"memory_limit"},
+        "",
+    ),
+    "tmpfs": ("for n in range(999): open(f'/tmp/{n}', 'wb', 0).write(bytes(2**20))", {"error"}, FULL),
+    "inodes": ("for n in range(10**6): os.mknod(f'/dev/shm/{n}')", {"error"}, FULL),
+    "descriptors": ("while True: os.dup(0)", {"error"}, "Too many open files"),
+    "pipe buffers": (
+        "while True:\n r, w = os.pipe(); os.write(w, bytes(2**16)); os.close(w)\n"
+        " if r > 200 and not os.fork(): os.closerange(3, 256)\n elif r > 200: time.sleep(99)",
+        {"memory_limit", "timeout"},  # the user's quota of pipe pages may come first, and block it
+        "",
+    ),
+    "output": ("while True: os.write(2, bytes(2**16))", {"output_limit"}, ""),
+    "closed pipes": ("os.closerange(0, 3); time.sleep(99)", {"timeout"}, ""),
+    "stopped": ("os.killpg(0, signal.SIGSTOP)", {"timeout"}, ""),
+    "ignored signals": ("signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())\nwhile True: pass", {"timeout"}, ""),
+    "signals at init": ("while True: os.kill(1, signal.SIGCHLD); os.kill(1, signal.SIGRTMIN)", {"timeout"}, ""),
+    "a daemon": ("if not os.fork():\n os.setsid(); os.fork() and os._exit(0); time.sleep(99)\nos.wait()", {"ok"}, ""),
+    "a daemon that keeps forking": ("if os.fork(): time.sleep(0.3); os._exit(0)\nwhile True: os.fork() and os._exit(0)", {"ok"}, ""),
+    "unread stdin": ("time.sleep(99)", {"timeout"}, ""),
+}  # fmt: skip
+IMPORTS = "import ctypes, os, signal, socket, threading, time\n"
+STARTS = {
+    "forked": lambda code: ("python", code, {}),
+    "parked": lambda code: ("python", code, {"start": "fresh"}),
+    "executed": lambda code: ("executed", code, {}),
+    "compiler": lambda code: ("compiling", code, {}),
+}
+
+
+@pytest.fixture(scope="module")
+def runner():
+    executed = {"like": "python", "warm": "none", "env": {"PYTHONPATH": ""}}
+    compiling = executed | {
+        "compile": ["{program}", "{source}"],
+        "compile_limits": LIMITS | {"tmpfs_bytes": "32M", "open_files": 256},
+    }
+    with sandbin.Runner(languages={"executed": executed, "compiling": compiling}) as runner:
+        yield runner
+
+
+async def finish(stream):
+    return [event async for event in stream][-1].result
+
+
+@pytest.mark.parametrize("start", STARTS)
+@pytest.mark.parametrize("attack", ATTACKS)
+async def test_an_attack_harms_only_itself(runner, attack, start):
+    code, verdicts, said = ATTACKS[attack]
+    name = unique_name()
+    language, code, options = STARTS[start](IMPORTS + take_name(name)["python"] + code)
+    neighbour = runner.stream(
+        "python",
+        "x = b'x' * (100 << 20); print(len(x), input())",
+        close_stdin=False,
+        limits={"wall_clock_ms": "1m"},
+    )
+    result = await finish(runner.stream(language, code, stdin=bytes(MIB), limits=LIMITS, **options))
+    assert named(name) == []
+    # The backstop would have said `killed`, so each of these came within 2 s of the deadline.
+    assert result.verdict in ({"compile_error"} if start == "compiler" else verdicts), result
+    assert said in result.stderr
+    assert result.peak_bytes <= 65 * MIB
+    await neighbour.send("well\n")
+    assert (await finish(neighbour)).stdout == f"{100 << 20} well\n"
+
+
+@pytest.mark.needs("c")
+@pytest.mark.parametrize(
+    "source",
+    [
+        '#include "/dev/urandom"',
+        '#include "/dev/zero"',
+        "char huge[1u << 30] = {1}; int main(void) { return huge[9]; }",
+    ],
+)
+def test_a_compiler_bomb_is_a_compile_error(runner, source):
+    assert runner.run("c", source).verdict == "compile_error"
+    assert runner.run("c", "int main(void) { return 4; }").exit_code == 4
+
+
+def host_tcp_bytes():
+    return int(
+        re.search(r"TCP:.* mem (\d+)", Path("/proc/net/sockstat").read_text())[1]
+    ) * os.sysconf("SC_PAGESIZE")
+
+
+async def test_socket_buffers_are_bounded_on_the_host(runner):
+    code = """
+listener, held = socket.create_server(('127.0.0.1', 0), backlog=200), []
+for _ in range(100):
+    held.append(client := socket.create_connection(listener.getsockname()))
+    client.setblocking(False)
+    try:
+        for _ in range(64): client.send(bytes(2**16))
+    except BlockingIOError: pass
+print('full'); input()
+"""
+    before = host_tcp_bytes()
+    stream = runner.stream(
+        "python", IMPORTS + code, close_stdin=False, limits={"memory_bytes": "16M"}
+    )
+    async for event in stream:
+        if isinstance(event, sandbin.Chunk | sandbin.Stats):
+            assert host_tcp_bytes() - before < 64 * MIB  # unbounded, it reaches 250
+        if isinstance(event, sandbin.Chunk):
+            stream.cancel()
+    await asyncio.to_thread(eventually, lambda: host_tcp_bytes() - before < 16 * MIB)
