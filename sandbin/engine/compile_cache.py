@@ -7,6 +7,7 @@ import json
 import os
 import tempfile
 import threading
+import time
 from collections import OrderedDict
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from sandbin._units import MIB
 _FOLDER = "compiled-v1"  # the format's version
 _MEMORY_BYTES = 32 * MIB
 _BLOCK_BYTES = 4096
+_WRITE_DELAY_S = 0.005  # so as not to contend with the run that the program was compiled for
 
 
 class Compiled(NamedTuple):
@@ -89,6 +91,7 @@ class CompileCache:
         return _decode(data)
 
     def _write(self, key: str, compiled: Compiled) -> None:
+        time.sleep(_WRITE_DELAY_S)
         with self._writing, contextlib.suppress(OSError):
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:

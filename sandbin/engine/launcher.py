@@ -11,8 +11,8 @@ from sandbin.engine.limits import Limits
 from sandbin.engine.pool import Pool
 from sandbin.engine.sandbox import Sandbox
 
-# Long enough for the reply to leave first.
-_TEARDOWN_DELAY_S = 0.001
+# Long enough for the reply to leave first, or for a compile's short run to end.
+_TEARDOWN_DELAY_S = 0.003
 
 
 class Launcher:
