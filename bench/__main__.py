@@ -5,7 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
-from bench import humaneval, latency, load, phases
+from bench import humaneval, latency, load, phases, soak
 from bench.chart import draw
 from bench.session import FLAGS, Session, show
 from sandbin._wire import Json
@@ -20,6 +20,8 @@ MEASURES = {
         *(load.curve, phases.phases, phases.peers),
     )
 }
+
+BY_NAME_ONLY = {"soak": soak.soak}  # as long again as all the rest
 
 
 def _heading(*columns: str) -> None:
@@ -39,18 +41,24 @@ def _print_extras(extras: Json) -> None:
         _heading("Python `print`", "Time", "What it was limiting")
         for row in extras["peers"]:
             print(f"| {row['name']} | {show(row)} | {row['limiting']} |")
+    if marks := extras.get("soak"):
+        _heading("Held", *marks)
+        for name in next(iter(marks.values())):
+            print(f"| {name} | {' | '.join(str(mark[name]) for mark in marks.values())} |")
     for name, why in extras.get("unusable", {}).items():
         print(f"\n{name} is installed but did not run: {why}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench")
-    parser.add_argument("names", nargs="*", help=f"only these of: {', '.join(MEASURES)}")
+    parser.add_argument(
+        "names", nargs="*", help=f"only these of: {', '.join(MEASURES | BY_NAME_ONLY)}"
+    )
     parser.add_argument("--scale", type=float, default=1, help="times the usual runs and seconds")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the peers as SVG")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(MEASURES):
+    if unknown := set(arguments.names) - set(MEASURES | BY_NAME_ONLY):
         parser.error(f"no such measure: {', '.join(unknown)}")
     if not shutil.which("bwrap"):
         parser.error("bwrap is missing: sudo apt-get install bubblewrap python3-numpy")
@@ -59,7 +67,7 @@ def main() -> None:
         session = Session(remote, arguments.scale)
         _heading("Measure", "sandbin", "Beside", "Ratio or value", "Target")
         for name in arguments.names or MEASURES:
-            MEASURES[name](session)
+            (MEASURES | BY_NAME_ONLY)[name](session)
     _print_extras(session.extras)
     if arguments.json:
         arguments.json.write_text(json.dumps({"rows": session.rows, **session.extras}, indent=1))
