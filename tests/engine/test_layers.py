@@ -86,17 +86,25 @@ def test_overlapping_runs_have_different_host_uids_across_servers(server, serve)
         assert len({status(pid)["Uid"] for pid in pids}) == len(pids)
 
 
+def sockets_of(pid):
+    targets = set()
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            targets.add(os.readlink(path))
+    return {target for target in targets if target.startswith("socket:")}
+
+
 def test_no_process_below_the_server_has_its_environment_or_descriptors(serve):
     server = serve(env={"CANARY": (canary := unique_name())})
     with waiting_guest(server, "forked"):
-        own = {os.readlink(path) for path in Path(f"/proc/{server.process.pid}/fd").iterdir()}
-        own_sockets = {target for target in own if target.startswith("socket:")}
-        checked = 0
+        before, below, checked = sockets_of(server.process.pid), set(), 0
         for pid in descendants(server.process.pid):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
                 assert canary.encode() not in Path(f"/proc/{pid}/environ").read_bytes()
-                assert not own_sockets & set(map(os.readlink, Path(f"/proc/{pid}/fd").iterdir()))
+                below |= sockets_of(pid)
                 checked += 1
+        # Before and after, since the server briefly holds the end that it is sending to a sandbox.
+        assert not before & below & sockets_of(server.process.pid)
         assert checked > 5
 
 

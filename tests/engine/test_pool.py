@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import os
 import random
@@ -54,7 +55,7 @@ def test_no_run_fails_because_the_pool_was_killed(serve, victims):
         pids = {pid for pid in pids if status(pid)["NSpid"].split()[2:] == ["2"]}
     assert pids
     for pid in pids:
-        if os.path.exists(f"/proc/{pid}"):
+        with contextlib.suppress(ProcessLookupError):  # it went with its spawner
             os.kill(pid, signal.SIGKILL)
     eventually(lambda: not pids & descendants(server.process.pid))
     assert [server.run("print(1)")["stdout"] for _ in range(4)] == ["1\n"] * 4
