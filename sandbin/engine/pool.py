@@ -78,16 +78,15 @@ class Pool:
         if self._refill_timer:
             self._refill_timer.cancel()
             self._refill_timer = None
-        shelves = self._shelves.values()
-        if not (short := [shelf for shelf in shelves if len(shelf) < shelf.target]):
-            return
-        room = self._memory_bytes - sum(len(shelf) * shelf.bytes_each for shelf in shelves)
-        for shelf in short:
-            while len(shelf) < shelf.target and shelf.bytes_each <= room:
-                room -= shelf.bytes_each
+        for shelf in self._shelves.values():
+            while len(shelf) < shelf.target and shelf.bytes_each <= self._room_bytes():
                 build = self._factory.build(shelf.blueprint, shelf.blueprint.limits)
                 shelf.building.append(task := self._loop.create_task(build))
                 task.add_done_callback(functools.partial(self._park, shelf))
+
+    def _room_bytes(self) -> int:
+        held = sum(len(shelf) * shelf.bytes_each for shelf in self._shelves.values())
+        return self._memory_bytes - held
 
     def _shelf(self, blueprint: Blueprint) -> _Shelf:
         if blueprint not in self._shelves:
@@ -115,6 +114,9 @@ class Pool:
             shelf.bytes_each = sandbox.cgroup.memory_bytes()
         sandbox.on_end = functools.partial(self._drop, shelf, sandbox)
         shelf.parked.append(sandbox)
+        # Builds were started on the last measure, which this one may have just raised.
+        while shelf.parked and self._room_bytes() < 0:
+            shelf.parked.pop().dispose()
 
     def _drop(self, shelf: _Shelf, sandbox: Sandbox) -> None:
         if sandbox in shelf.parked:
