@@ -32,17 +32,20 @@ def _account(address: Address | None) -> str:
     return str(address)
 
 
+def _is_proxy(address: Address | None, trusted_proxies: Sequence[Network]) -> bool:
+    return address is not None and any(address in network for network in trusted_proxies)
+
+
 def account_of_peer(peer: str, trusted_proxies: Sequence[Network]) -> str | None:
     address = _parse(peer)
-    is_proxy = address and any(address in network for network in trusted_proxies)
-    return None if is_proxy else _account(address)
+    return None if _is_proxy(address, trusted_proxies) else _account(address)
 
 
 def address_of(request: Request, trusted_proxies: Sequence[Network]) -> str:
     """Walks back through listed proxies only; what is further left is the caller's own claim."""
     address = _parse(request.peer)
     hops = request.headers.get("x-forwarded-for", "").split(",")
-    while address and hops and any(address in network for network in trusted_proxies):
+    while hops and _is_proxy(address, trusted_proxies):
         if not (forwarded := _parse(hops.pop().strip()[:64])):
             break
         address = forwarded

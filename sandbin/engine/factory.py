@@ -105,10 +105,11 @@ class Factory:
                 if limits.pids < blueprint.limits.pids:
                     await _stop_if_starved(sandbox)
                 await sandbox.settled
-            if sandbox.ended and not sandbox.exit and not sandbox.usage().oom_kills:
-                raise sandbox.failure or SpawnerLost
-            if sandbox.exit and limits == blueprint.limits and not sandbox.usage().oom_kills:
-                raise _died_warming(sandbox, blueprint)
+            if sandbox.ended and not sandbox.usage().oom_kills:
+                if not sandbox.exit:
+                    raise sandbox.failure or SpawnerLost
+                if limits == blueprint.limits:
+                    raise _died_warming(sandbox, blueprint)
         except BaseException as error:
             sandbox.dispose()
             if isinstance(error, TimeoutError):

@@ -1,5 +1,6 @@
 """Languages as data: the built-in entries, the operator's changes, and which this host has."""
 
+import functools
 import os
 import re
 import tomllib
@@ -164,8 +165,13 @@ def _read_entry(name: str, table: object, built_in: Mapping[str, Mapping[str, An
     return Entry(**values)
 
 
+@functools.cache
+def _built_in_tables() -> Mapping[str, Mapping[str, Any]]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+
+
 def read_entries(settings: EngineSettings) -> dict[str, Entry]:
-    built_in = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+    built_in = _built_in_tables()
     tables: dict[str, Any] = {name: {} for name in built_in}
     tables |= {name.lower(): table for name, table in settings.languages.items()}
     if settings.python and isinstance(tables["python"], Mapping):
@@ -178,7 +184,7 @@ class Catalog:
         self.available: dict[str, Language] = {}
         self.missing: dict[str, str] = {}  # and why
         defaults = Limits().overridden(read_limits(settings.limits, "limits"))
-        built_in = read_entries(EngineSettings())
+        built_in = _built_in_tables()
         entries = read_entries(settings)
         for name, entry in entries.items():
             if not entry.enabled:
@@ -187,7 +193,7 @@ class Catalog:
                 limits = defaults.overridden(entry.limits)
                 compile_limits = _COMPILE_LIMITS.overridden(entry.compile_limits)
                 self.available[name] = Language(name, entry, toolchain, limits, compile_limits)
-            elif name in built_in and entry.program == built_in[name].program:
+            elif name in built_in and entry.program == _paths(built_in[name]["program"]):
                 self.missing[name] = f"{entry.program[0]} is not installed"
             else:
                 label = "python" if name == "python" else f"languages.{name}.program"
