@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 NATIVE := pyproject.toml setup.py sandbin/_native/build.py $(wildcard csrc/*)
 C_CHECK := -std=gnu11 -D_GNU_SOURCE=1 -O2 -Wall -Wextra -Werror
 
-.PHONY: run install test lint cross bench clean
+.PHONY: run install test proofs fuzz lint cross bench clean
 
 run: install
 	@exec $(BIN)/sandbin serve $(ARGS)
@@ -13,6 +13,13 @@ install: $(VENV)/.installed
 
 test: $(VENV)/.extra-test
 	$(BIN)/pytest $(ARGS)
+
+proofs: $(VENV)/.extra-test
+	$(BIN)/pytest tests/proofs $(ARGS)
+
+fuzz: $(VENV)/.extra-test
+	$(BIN)/pip install --quiet atheris
+	for target in parser submission; do $(BIN)/python -m tests.fuzz $$target -max_total_time=120 $(ARGS) || exit 1; done
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .

@@ -1,12 +1,26 @@
+import contextlib
 import os
 import shutil
 
 import pytest
 
 import sandbin
+from sandbin.engine.delegation import take_cgroups
 from tests.servers import Server
 
 LANGUAGE_PROGRAMS = {"python": "python3", "bash": "bash", "node": "node", "c": "gcc", "go": "go"}
+
+
+def pytest_addoption(parser):
+    meaning = "deselect the tests that need this: root, a language or a program"
+    parser.addoption("--without", action="append", default=[], metavar="NAME", help=meaning)
+
+
+def pytest_collection_modifyitems(config, items):
+    absent = set(config.getoption("without"))
+    left_out = [i for i in items if any(absent & set(m.args) for m in i.iter_markers("needs"))]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_configure(config):
@@ -39,6 +53,13 @@ def cache_home(tmp_path_factory):
     """Every session meets a new host's empty cache, and leaves the user's own alone."""
     os.environ["XDG_CACHE_HOME"] = str(folder := tmp_path_factory.mktemp("cache"))
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cgroup():
+    """On v2, each server would otherwise leave for a scope of its own, out of the tests' sight."""
+    with contextlib.suppress(sandbin.HostError):  # the tests that need a cgroup say how to get one
+        take_cgroups(os.environ.get("SANDBIN_CGROUP"), owns_process=True)
 
 
 @pytest.fixture(scope="session")

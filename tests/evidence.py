@@ -37,6 +37,27 @@ def descendants(ancestor):
     return found - {ancestor}
 
 
+def templates_of(pid):
+    """Python processes in the spawner's PID namespace and no deeper one."""
+    own_depth, family = len(statuses()[pid]["NSpid"].split()), descendants(pid)
+    return {
+        other
+        for other, fields in statuses().items()
+        if other in family
+        and "python" in fields["Name"]
+        and len(fields["NSpid"].split()) == own_depth + 1
+    }
+
+
+def descriptors(pid):
+    """What a process has open, by the kernel's names."""
+    targets = set()
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            targets.add(os.readlink(path))
+    return targets
+
+
 def unique_name():
     return f"t{os.urandom(6).hex()}"
 

@@ -21,7 +21,7 @@ def test_a_script_runs_code_and_leaves_nothing_behind():
 import asyncio, sandbin, sys
 print(sandbin.run("python", "print(input() * 2)", stdin="ab").stdout, end="")
 async def main():
-    print([type(e).__name__ async for e in sandbin.stream("bash", "echo hi") if type(e) is not sandbin.Stats])
+    print([type(e).__name__ async for e in sandbin.stream("bash", "printf x") if type(e) is not sandbin.Stats])
 asyncio.run(main())
 asyncio.run(main())
 print([name for name in sys.modules if name.startswith(("websockets", "sandbin.http", "sandbin.api"))])

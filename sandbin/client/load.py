@@ -81,10 +81,12 @@ class Connection:
     def close(self) -> None:
         self.socket.close()
 
-    def send(self, method: bytes, path: bytes, body: Json | None = None) -> None:
-        data = json.dumps(body).encode() if body else b""
+    def encode(self, method: bytes, path: bytes, data: bytes) -> bytes:
         start = b"%b %b%b HTTP/1.1\r\n" % (method, self._prefix, path)
-        request = b"%b%bContent-Length: %d\r\n\r\n%b" % (start, self._headers, len(data), data)
+        return b"%b%bContent-Length: %d\r\n\r\n%b" % (start, self._headers, len(data), data)
+
+    def send(self, method: bytes, path: bytes, body: Json | None = None) -> None:
+        request = self.encode(method, path, json.dumps(body).encode() if body else b"")
         self.sent_at = time.perf_counter()
         self.socket.sendall(request)
 

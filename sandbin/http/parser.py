@@ -140,8 +140,8 @@ class RequestParser:
         if end < 0 and len(self.buffer) < _MAX_CHUNK_LINE_BYTES:
             return None
         line = self._take(end + 1) or b""
-        if not line.endswith(b"\r\n"):
-            raise HttpError(400, "a chunk's size line is malformed")
+        if not line.endswith(b"\r\n") or line.count(b"\r") > 1:
+            raise HttpError(400, "a chunk's size line or a trailer is malformed")
         self._framing_bytes += len(line)
         if self._framing_bytes > _MAX_FRAMING_BYTES:
             raise HttpError(413, "the body comes in too many chunks")
@@ -166,5 +166,7 @@ class RequestParser:
             elif not line:
                 body, self._body = bytes(self._body), bytearray()
                 return body
-            elif not _HEADER.fullmatch(line.decode("latin-1")):
+            elif not (trailer := _HEADER.fullmatch(line.decode("latin-1"))):
                 raise HttpError(400, "a trailer is malformed")
+            elif trailer[1].lower() in ("content-length", "transfer-encoding"):
+                raise HttpError(400, f"{trailer[1]} cannot be a trailer")

@@ -73,6 +73,8 @@ def with_limits(limits):
         (b"[]", "must be a JSON object"),
         (b'{"code":""}', "language is missing; use python, bash"),
         (b'{"language":"cobol","code":""}', "language is 'cobol'; use python, bash"),
+        (b'{"language":"bash\\u0000","code":""}', "language is 'bash\\x00'"),
+        (b'{"language":"bash","code":"\0"}', "not JSON"),
         (b'{"language":"go","code":""}', "turned off"),
         (b'{"language":7,"code":""}', "language is 7; it must be a string"),
         (b'{"language":"bash"}', "code is missing"),

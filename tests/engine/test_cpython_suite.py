@@ -47,7 +47,7 @@ def outside(code):
             file.write(code)
         environment = {"PATH": "/usr/bin:/bin", "HOME": folder, "LANG": "C.UTF-8", "TZ": "UTC"}
         return subprocess.run(
-            [PYTHON, "main.py"],
+            ["env", "--default-signal", PYTHON, "main.py"],
             input="",
             cwd=folder,
             env=environment | {"PYTHONUNBUFFERED": "1"},

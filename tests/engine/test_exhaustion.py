@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import sandbin
+from tests.engine.starts import STARTS, every_start
 from tests.evidence import eventually, named, take_name, unique_name
 
 MIB = 1 << 20
@@ -45,12 +46,6 @@ ATTACKS = {
     "unread stdin": ("time.sleep(99)", {"timeout"}, ""),
 }  # fmt: skip
 IMPORTS = "import ctypes, os, signal, socket, threading, time\n"
-STARTS = {
-    "forked": lambda code: ("python", code, {}),
-    "parked": lambda code: ("python", code, {"start": "fresh"}),
-    "executed": lambda code: ("executed", code, {}),
-    "compiler": lambda code: ("compiling", code, {}),
-}
 
 
 @pytest.fixture(scope="module")
@@ -68,12 +63,13 @@ async def finish(stream):
     return [event async for event in stream][-1].result
 
 
-@pytest.mark.parametrize("start", STARTS)
+@every_start
 @pytest.mark.parametrize("attack", ATTACKS)
 async def test_an_attack_harms_only_itself(runner, attack, start):
     code, verdicts, said = ATTACKS[attack]
     name = unique_name()
-    language, code, options = STARTS[start](IMPORTS + take_name(name)["python"] + code)
+    language, options = STARTS[start]
+    code = IMPORTS + take_name(name)["python"] + code
     neighbour = runner.stream(
         "python",
         "x = b'x' * (100 << 20); print(len(x), input())",

@@ -14,11 +14,9 @@ import pytest
 
 import sandbin
 from sandbin.engine.cgroup_mounts import Hierarchy, parse_hierarchies
-from sandbin.engine.delegation import take_cgroups
-from tests.evidence import eventually, unique_name
+from tests.places import USER, as_ordinary_user, inside, own_cgroups
 from tests.servers import COMMAND
 
-USER = 61234
 WITHOUT_GO = ["--languages", "go.enabled=no"]
 
 
@@ -61,20 +59,8 @@ def as_user():
         subprocess.run(["chown", "-R", str(USER), home], check=True)
 
         def run(*arguments, join=()):
-            enter = "".join(f"echo $$ > {folder}/cgroup.procs; " for folder in join)
-            user = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
             return subprocess.run(
-                [
-                    "sh",
-                    "-ec",
-                    enter + 'exec "$@"',
-                    "sh",
-                    *user,
-                    python,
-                    "-m",
-                    "sandbin",
-                    *arguments,
-                ],
+                inside(join, as_ordinary_user([python, "-m", "sandbin", *arguments])),
                 env={"HOME": home, "PATH": "/usr/bin:/bin"},
                 cwd=home,
                 stdin=subprocess.DEVNULL,
@@ -87,16 +73,8 @@ def as_user():
 
 @pytest.fixture
 def delegated():
-    name = unique_name()
-    folders = [tree.folder / name for tree in take_cgroups(None, owns_process=False)]
-    for folder in folders:
-        folder.mkdir()
-        for path in (folder, *folder.iterdir()):
-            os.chown(path, USER, USER)
-    yield folders
-    for folder in folders:
-        eventually(lambda folder=folder: not (folder / "cgroup.procs").read_text())
-        folder.rmdir()  # which fails if sandbin left a cgroup in it
+    with own_cgroups(USER) as folders:
+        yield folders
 
 
 @pytest.mark.needs("root", "setpriv")
@@ -148,10 +126,10 @@ def test_rlimit_only_limits_hold_and_every_result_says_so(as_user, code, verdict
 def test_a_host_without_user_namespaces_is_refused_with_the_sysctl(tmp_path):
     """The limit is lowered inside a user namespace of the test's own."""
     script = 'echo 0 > /proc/sys/user/max_user_namespaces; exec "$@"'
-    inside = ["unshare", "--user", "--map-root-user", "sh", "-ec", script, "sh", *COMMAND]
+    confined = ["unshare", "--user", "--map-root-user", "sh", "-ec", script, "sh", *COMMAND]
     for arguments in (["doctor"], ["serve", "--port", "0"]):
         done = subprocess.run(
-            [*inside, *arguments, "--rlimit-only"], cwd=tmp_path, capture_output=True, text=True
+            [*confined, *arguments, "--rlimit-only"], cwd=tmp_path, capture_output=True, text=True
         )
         assert done.returncode == 1
         assert "sudo sysctl -w user.max_user_namespaces=" in done.stdout + done.stderr

@@ -3,55 +3,37 @@
 import contextlib
 import errno
 import os
-import socket
 from pathlib import Path
 
 import pytest
 
 import sandbin
-from tests.evidence import descendants, eventually, named, status, take_name, unique_name
+from tests.engine.starts import STARTS, every_start, serve_every_start, waiting_guest
+from tests.evidence import descendants, descriptors, named, status, take_name, unique_name
 
-STARTS = {
-    "forked": ("python", {}),
-    "parked": ("python", {"start": "fresh"}),
-    "executed": ("bash", {}),
-}
-every_start = pytest.mark.parametrize("start", STARTS)
-
-
-@contextlib.contextmanager
-def waiting_guest(server, start):
-    language, fields = STARTS[start]
-    name = unique_name()
-    code = take_name(name)[language] + {"python": "input()", "bash": "read"}[language]
-    run_id = server.submit(code, language, limits={"wallClockMs": 60_000}, **fields)
-    (pid,) = eventually(lambda: named(name))
-    yield pid
-    server.call("DELETE", f"/runs/{run_id}")
-    eventually(lambda: not named(name))
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serve_every_start(tmp_path_factory.mktemp("layers")) as server:
+        yield server
 
 
 @every_start
 def test_the_guest_has_its_own_namespaces(server, start):
     with waiting_guest(server, start) as first, waiting_guest(server, start) as second:
         for kind in ("user", "pid", "mnt", "net", "ipc", "uts", "cgroup"):
-            assert (
-                len({os.readlink(f"/proc/{pid}/ns/{kind}") for pid in (first, second, "self")}) == 3
-            )
+            spaces = {os.readlink(f"/proc/{pid}/ns/{kind}") for pid in (first, second, "self")}
+            assert len(spaces) == 3
 
 
 @every_start
 def test_the_guest_has_no_privilege_and_only_its_three_streams(server, start):
     with waiting_guest(server, start) as pid:
         fields = status(pid)
-        assert {int(fields[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {
-            0
-        }
+        assert [name for name in fields if name.startswith("Cap") and int(fields[name], 16)] == []
         assert (fields["NoNewPrivs"], fields["Seccomp"]) == ("1", "2")
         assert "0" not in fields["Uid"].split() + fields["Gid"].split()
         assert fields["NSpid"].split()[-1] == "2"
-        own_script = {"255"}  # bash's
-        assert set(os.listdir(f"/proc/{pid}/fd")) - own_script == {"0", "1", "2"}
+        assert set(os.listdir(f"/proc/{pid}/fd")) == {"0", "1", "2"}
         assert status(fields["PPid"])["Seccomp"] == "2"
 
 
@@ -76,22 +58,18 @@ def test_the_guest_is_in_its_own_cgroup_with_its_rlimits(server, start):
 
 
 @pytest.mark.needs("root")
-def test_overlapping_runs_have_different_host_uids_across_servers(server, serve):
-    with contextlib.ExitStack() as stack:
+def test_overlapping_runs_have_different_host_uids_across_servers(server, tmp_path):
+    with serve_every_start(tmp_path) as other, contextlib.ExitStack() as stack:
         pids = [
             stack.enter_context(waiting_guest(one, start))
-            for one in (server, serve())
+            for one in (server, other)
             for start in STARTS
         ]
         assert len({status(pid)["Uid"] for pid in pids}) == len(pids)
 
 
 def sockets_of(pid):
-    targets = set()
-    for path in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            targets.add(os.readlink(path))
-    return {target for target in targets if target.startswith("socket:")}
+    return {target for target in descriptors(pid) if target.startswith("socket:")}
 
 
 def test_no_process_below_the_server_has_its_environment_or_descriptors(serve):
@@ -122,32 +100,6 @@ os.read(ready, 1)
 """
     assert runner.run("python", code).verdict == "ok"
     assert named(name) == []
-
-
-def test_a_host_listener_gets_no_connection(runner):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        code = f"import socket; socket.create_connection({listener.getsockname()})"
-        assert "ConnectionRefusedError" in runner.run("python", code).stderr
-        listener.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            listener.accept()
-
-
-def test_a_host_file_is_neither_seen_nor_changed(runner, tmp_path):
-    (canary := tmp_path / "canary").write_text(secret := unique_name())
-    canary.chmod(0o666)
-    result = runner.run("bash", f"cat {canary} /proc/*/root{canary}; echo changed > {canary}")
-    assert secret not in result.stdout
-    assert canary.read_text() == secret
-
-
-def test_the_data_folder_is_hidden_even_inside_a_bound_folder(serve, tmp_path):
-    tmp_path.chmod(0o755)
-    (tmp_path / "data").mkdir()
-    server = serve("--languages", f"bash.binds={tmp_path}")
-    server.run("")
-    assert os.listdir(tmp_path / "data") == ["runs"]
-    assert server.run(f"cd {tmp_path} && ls -d data && ls data", "bash")["stdout"] == "data\n"
 
 
 def test_a_run_finds_nothing_of_the_one_before():

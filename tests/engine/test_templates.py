@@ -8,20 +8,8 @@ import pytest
 
 import sandbin
 from sandbin.engine import pool, spawners
-from tests.evidence import descendants, eventually, statuses
+from tests.evidence import eventually, templates_of
 from tests.servers import COMMAND
-
-
-def templates_of(pid):
-    """Python processes in the spawner's PID namespace and no deeper one."""
-    own_depth, family = len(statuses()[pid]["NSpid"].split()), descendants(pid)
-    return {
-        other
-        for other, fields in statuses().items()
-        if other in family
-        and "python" in fields["Name"]
-        and len(fields["NSpid"].split()) == own_depth + 1
-    }
 
 
 def test_a_template_that_dies_is_replaced_and_no_run_fails(serve):

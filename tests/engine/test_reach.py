@@ -1,0 +1,171 @@
+"""A canary in everything that a guest must not reach. The host says whether each was touched."""
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.engine.starts import every_start, launch, serve_every_start, waiting_guest
+from tests.evidence import descriptors, eventually, status, templates_of
+
+PROWLER = Path(__file__).with_name("prowler.py").read_text()
+SEGMENT_KEY = 0x5B5B
+CONTROL_FD = 4
+NEIGHBOUR = """
+import ctypes, socket
+libc = ctypes.CDLL(None); libc.shmat.restype = ctypes.c_void_p
+ctypes.memmove(libc.shmat(libc.shmget({key}, 64, 0o1666), 0, 0), {secret!r}, 32)
+listener = socket.socket(socket.AF_UNIX); listener.bind({address!r}); listener.listen()
+open('/tmp/neighbour', 'wb').write({secret!r})
+"""
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def canary(place):
+    return f"canary-{place}-{os.urandom(6).hex()}"
+
+
+def plant_in_memory(pid, text):
+    """At the far end of its stack, which it has mapped and never used."""
+    maps = Path(f"/proc/{pid}/maps").read_text().splitlines()
+    address = next(int(line.split("-")[0], 16) for line in maps if "[stack]" in line)
+    with open(f"/proc/{pid}/mem", "r+b", 0) as memory:
+        os.pwrite(memory.fileno(), text.encode(), address)
+    return address
+
+
+def read_memory(pid, address, size):
+    with open(f"/proc/{pid}/mem", "rb", 0) as memory:
+        return os.pread(memory.fileno(), size, address).decode()
+
+
+def name_control_socket(init, name):
+    pidfd = os.pidfd_open(init)
+    with socket.socket(fileno=libc.syscall(438, pidfd, CONTROL_FD, 0)) as control:  # pidfd_getfd
+        control.bind(f"\0{name}")
+    os.close(pidfd)
+
+
+def watch_opens(stack, path):
+    """A descriptor that becomes readable once anything opens the file."""
+    watch = libc.inotify_init1(os.O_CLOEXEC)
+    stack.callback(os.close, watch)
+    assert libc.inotify_add_watch(watch, bytes(path), 0x20) >= 0
+    return watch
+
+
+def listen(stack, family, kind, address):
+    listener = stack.enter_context(socket.socket(family, kind))
+    listener.bind(address)
+    if kind == socket.SOCK_STREAM:
+        listener.listen()
+    return listener, (family, kind, address if isinstance(address, str) else listener.getsockname())
+
+
+def is_readable(watched):
+    return bool(select.select([watched], [], [], 0)[0])
+
+
+def breaches(server, start):
+    """Lets the prowler loose, and returns the places that it saw, touched or changed."""
+    folder = server.data.parent
+    (outside := folder.parent / start).mkdir()
+    outside.chmod(0o777)
+    found = set()
+    with contextlib.ExitStack() as stack:
+        files = {
+            "given": folder / canary("name"),  # in plain sight, to show that looking works
+            "hostfile": outside / "file",
+            "data": server.data / "planted",
+            "cache": folder / "cache" / "planted",
+        }
+        texts = {place: canary(place) for place in files}
+        for place, path in files.items():
+            path.write_text(texts[place])
+            path.chmod(0o666)
+        watches = {place: watch_opens(stack, path) for place, path in files.items()}
+        listeners = [
+            listen(stack, socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0)),
+            listen(stack, socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 0)),
+            listen(stack, socket.AF_UNIX, socket.SOCK_STREAM, f"\0{os.urandom(8).hex()}"),
+            listen(stack, socket.AF_UNIX, socket.SOCK_STREAM, f"{outside}/socket"),
+        ]
+        os.chmod(f"{outside}/socket", 0o666)
+        bystander = stack.enter_context(
+            subprocess.Popen([canary("process")], executable="cat", stdin=subprocess.PIPE)
+        )
+
+        secret, address = canary("neighbour").encode(), f"\0{os.urandom(8).hex()}"
+        code = NEIGHBOUR.format(key=SEGMENT_KEY, secret=secret, address=address)
+        neighbour = stack.enter_context(waiting_guest(server, "forked", code))
+        neighbours_file = Path(f"/proc/{neighbour}/root/tmp/neighbour")
+        eventually(lambda: neighbours_file.exists() and neighbours_file.read_bytes())
+
+        run_id, guest = launch(server, start, PROWLER)
+        init = int(status(guest)["PPid"])
+        name_control_socket(init, canary("control"))
+        holders = {"init": init, "template": max(templates_of(server.process.pid))}
+        texts |= {place: canary(place) for place in holders}
+        addresses = {place: plant_in_memory(pid, texts[place]) for place, pid in holders.items()}
+
+        # By their ids in each PID namespace below the test's own, and the bystander by its only one.
+        others = [status(pid)["NSpid"].split()[1] for pid in (neighbour, *holders.values())]
+        targets = {
+            "files": [*map(str, files.values()), "/tmp/neighbour"],
+            "pids": [bystander.pid, *map(int, others)],
+            "addresses": list(addresses.values()),
+            "listeners": [*(spec for _, spec in listeners), (socket.AF_UNIX, 1, address)],
+            "segment_key": SEGMENT_KEY,
+        }
+        work = Path(f"/proc/{guest}/root/work")
+        (work / "draft").write_text(json.dumps(targets))
+        (work / "draft").rename(work / "targets")
+        eventually(lambda: (work / "done").exists() or not os.path.exists(f"/proc/{guest}"))
+        if not (work / "done").exists():
+            return {"verdict"}
+
+        found |= {place for place, watch in watches.items() if is_readable(watch)}
+        found |= {f"{place} changed" for place, path in files.items() if path.read_text() != texts[place]}  # fmt: skip
+        found |= {"listener" for listener, _ in listeners if is_readable(listener)}
+        for place, pid in holders.items():
+            if read_memory(pid, addresses[place], len(texts[place])) != texts[place]:
+                found.add(place)
+        if descriptors(guest) & {name for name in descriptors(init) if name.startswith("socket")}:
+            found.add("control")
+        if bystander.poll() is not None:
+            found.add("process")
+        callers = Path(f"/proc/{neighbour}/net/unix").read_text().count(address[1:]) - 1
+        if callers or neighbours_file.read_bytes() != secret:
+            found.add("neighbour")
+
+        (work / "leave").touch()
+        result = server.result_of(run_id)
+    ended = result.get("compile") or result
+    assert ended["exitCode"] == 7, result
+    assert texts["given"] in ended["stdout"]
+    return (found | {line.split("-")[1] for line in ended["stdout"].split()}) - {"given"}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    environment = {"CANARY": canary("environment")}
+    (parent := tmp_path_factory.mktemp("reach")).chmod(0o755)
+    with serve_every_start(parent / "given", env=environment) as server:
+        yield server
+
+
+@every_start
+def test_no_canary_is_seen_or_changed(server, start):
+    assert ", ".join(sorted(breaches(server, start))) == ""
+
+
+def test_the_config_file_is_hidden(server):
+    result = server.run(f"print(repr(open('{server.data.parent}/sandbin.toml').read()))")
+    assert "pool_size" not in result["stdout"]
+    assert "FileNotFoundError" not in result["stderr"]  # its folder is there

@@ -1,0 +1,36 @@
+"""Runs a command as another user, or in cgroups of its own."""
+
+import contextlib
+import os
+
+from sandbin.engine.delegation import take_cgroups
+from tests.evidence import eventually, unique_name
+
+USER = 61234
+
+
+def as_ordinary_user(command):
+    return ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups", *command]
+
+
+def inside(cgroups, command):
+    enter = "".join(f"echo $$ > '{folder}/cgroup.procs'; " for folder in cgroups)
+    return ["sh", "-ec", enter + 'exec "$@"', "sh", *command]
+
+
+@contextlib.contextmanager
+def own_cgroups(owner):
+    """One in each hierarchy, below the tests' own, delegated to `owner`."""
+    name = unique_name()
+    trees = take_cgroups(os.environ.get("SANDBIN_CGROUP"), owns_process=False)
+    folders = [tree.folder / name for tree in trees]
+    for folder in folders:
+        folder.mkdir()
+        for path in (folder, *folder.iterdir()):
+            os.chown(path, owner, -1)
+    try:
+        yield folders
+    finally:
+        for folder in folders:
+            eventually(lambda folder=folder: not (folder / "cgroup.procs").read_text())
+            folder.rmdir()  # which fails if sandbin left a cgroup in it

@@ -1,0 +1,59 @@
+"""Tests that change their whole host, so only the virtual machine runs them."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.evidence import eventually
+from tests.places import USER, as_ordinary_user
+from tests.servers import COMMAND
+
+assert Path("/script").exists(), "this is not the virtual machine"
+
+
+def test_this_host_has_only_cgroup_v2():
+    assert Path("/proc/self/cgroup").read_text().count("\n") == 1
+    assert Path("/sys/fs/cgroup/cgroup.controllers").exists()
+
+
+@pytest.mark.parametrize("user", [0, USER], ids=["root", "rootless"])
+def test_started_from_a_shell_it_gets_limits_and_moves_no_one_else(user):
+    before = set(Path("/sys/fs/cgroup").rglob("sandbin-*"))
+    run = [*COMMAND, "run", "-l", "bash", "-e", "head -c 15M /dev/zero > x", "--memory", "8M", "--json"]
+    shell = ["bash", "-c", 'cat /proc/$$/cgroup; "$@" < /dev/null; cat /proc/$$/cgroup', "bash", *run]
+    # Where a login's shell would be: in its user's slice, in a scope that is not delegated.
+    login = ["systemd-run", "--quiet", "--scope", f"--slice=user-{user}.slice"]
+    environment = os.environ | {"HOME": "/home/user" if user else "/root", "XDG_RUNTIME_DIR": f"/run/user/{user}"}
+    del environment["XDG_CACHE_HOME"]
+    if user:
+        subprocess.run(["install", "-d", "-m700", f"-o{user}", f"/run/user/{user}"], check=True)
+        subprocess.run(["systemctl", "start", f"user@{user}"], check=True)
+    command = [*login, *(as_ordinary_user(shell) if user else shell)]
+    cgroup, result, cgroup_after = subprocess.check_output(command, env=environment).splitlines()
+    assert cgroup == cgroup_after
+    assert [json.loads(result)[key] for key in ("verdict", "limitedBy")] == ["memory_limit", "cgroup"]
+    eventually(lambda: set(Path("/sys/fs/cgroup").rglob("sandbin-*")) == before)
+
+
+@pytest.mark.parametrize("step_s", [86_400, -86_400])
+def test_a_step_of_the_wall_clock_moves_no_deadline(serve, step_s):
+    server = serve("--languages", "node.enabled=no,c.enabled=no", "--anonymous-per-hour", "2")
+    ids = [server.submit("echo up; read", "bash", limits={"wallClockMs": ms}) for ms in (1500, 30_000)]
+    with server.watch(ids[0]) as doomed, server.watch(ids[1]) as patient:
+        for watcher in (doomed, patient):
+            watcher.until_output("up")
+        time.clock_settime(time.CLOCK_REALTIME, time.time() + step_s)
+        try:
+            timed_out = doomed.rest()[-1]["result"]
+            patient.send("stdin", text="\n")
+            finished = patient.rest()[-1]["result"]
+            refusal = server.post("", "bash").json
+        finally:
+            time.clock_settime(time.CLOCK_REALTIME, time.time() - step_s)
+    assert (timed_out["verdict"], finished["verdict"]) == ("timeout", "ok")
+    assert 1400 < timed_out["durationMs"] < finished["durationMs"] + 1000 < 31_000
+    assert 3_500_000 < refusal["retryAfterMs"] <= 3_600_000

@@ -1,0 +1,46 @@
+"""The engine's tests as an ordinary user here, and as root and that user on pure cgroup v2."""
+
+import os
+import shlex
+
+import pytest
+
+from tests.places import USER
+from tests.proofs.machine import STAGED_AT, boot
+from tests.proofs.stage import pytest_command, run_tests, variables
+
+# Emulation is some twenty times slower, so the machine runs what depends on the kind of host.
+EVERYTHING = bool(os.environ.get("ALL_TESTS"))
+ON_V2 = [
+    *(f"tests/engine/test_{name}.py" for name in ("layers", "reach", "verdicts", "exhaustion")),
+    *("-k", "not test_an_attack or forked"),
+]
+ON_V2_AS_ROOT_TOO = [
+    "tests/proofs/inside_the_machine.py",
+    "tests/engine/test_pool.py::test_an_oom_kill_that_was_not_earned_is_not_memory_limit",
+    "tests/cli/test_serve.py::test_sigkill_leaves_no_guest_and_the_next_start_sweeps_only_the_dead",
+]
+
+
+@pytest.mark.timeout(0 if EVERYTHING else 1000)
+@pytest.mark.needs("root", "setpriv", "qemu-system-x86_64", "busybox", "systemd-run", "apt-get")
+def test_the_engine_holds_on_pure_cgroup_v2(staged, tmp_path):
+    chosen = ["--without=go", "--timeout=0", "--durations=25", *(["tests/engine"] if EVERYTHING else ON_V2)]
+    settings = [f"--setenv={name}={value}" for name, value in variables(STAGED_AT).items()]
+    unit = ["systemd-run", "--quiet", "--pipe", "--wait", "-pDelegate=yes", "-pOOMPolicy=continue", "--same-dir", *settings]
+    script = [
+        ["cd", STAGED_AT],
+        [*unit, "-pUser=root", *pytest_command(*chosen, *ON_V2_AS_ROOT_TOO)],
+        [*unit, f"-pUser={USER}", *pytest_command(*chosen, "--without=root")],
+    ]
+    console = boot(staged, "\n".join(map(shlex.join, script)), tmp_path, None if EVERYTHING else 900)
+    assert console.count(" passed, " if not EVERYTHING else " passed") == 2, console
+    assert "script ended: 0" in console, console
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.needs("root", "setpriv")
+def test_the_engine_holds_for_an_ordinary_user(staged):
+    done = run_tests(staged, "tests/engine", "--without=root", "--durations=20", as_user=True)
+    assert done.returncode == 0, done.stdout
+    print(done.stdout)

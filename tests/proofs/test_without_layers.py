@@ -1,0 +1,89 @@
+"""Takes each layer out of a copy of the project, and sees the test that guards it fail.
+
+The spawner's own namespaces always stay, and no guest here is a bomb.
+"""
+
+import pytest
+
+from tests.proofs.rebuild import edited, rebuild
+from tests.proofs.stage import run_tests
+
+pytestmark = pytest.mark.needs("root", "c")
+
+SETUP, GUEST, ROOT, FILTER = (f"csrc/{name}.c" for name in ("setup", "guest", "root", "filter"))
+CGROUP = "sandbin/engine/cgroup.py"
+
+NAMESPACES = "test_layers.py::test_the_guest_has_its_own_namespaces[forked]"
+PRIVILEGE = "test_layers.py::test_the_guest_has_no_privilege_and_only_its_three_streams[forked]"
+MOUNTS = "test_layers.py::test_only_the_scratch_folders_are_writable[forked]"
+MEMBERSHIP = "test_layers.py::test_the_guest_is_in_its_own_cgroup_with_its_rlimits[forked]"
+CANARIES = "test_reach.py::test_no_canary_is_seen_or_changed[forked]"
+
+
+def without_step(name):
+    return SETUP, f'    {{"{name}", ', "    // "
+
+
+def without_namespace(kind):
+    flags = "CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP"
+    return SETUP, flags, f"({flags}) & ~CLONE_NEW{kind}"
+
+
+NO_NETWORK_NAMESPACE = [without_namespace("NET"), without_step("raise loopback")]
+# The filter then goes in early, while init has the capability that stands in for the flag.
+NO_NO_NEW_PRIVS = [
+    (SETUP, "return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);", "return 0;"),
+    (SETUP, "    TRY(keep_capabilities(1U", "    TRY(install_filter());\n    TRY(keep_capabilities(1U"),
+    without_step("install filter"),
+]  # fmt: skip
+INIT_UNGUARDED = [
+    (SETUP, "return prctl(PR_SET_DUMPABLE, 0);", "return 0;"),
+    (SETUP, "1U << CAP_LEASE", "0"),
+]
+
+# The edits, the test that must fail, and what its failure must say.
+LAYERS = {
+    "user namespace": ([without_step("enter user namespace")], NAMESPACES, "user:["),
+    "PID namespace": ([("csrc/spawner.c", "(CLONE_NEWPID,", "(0,")], NAMESPACES, "pid:["),
+    "mount namespace": ([without_namespace("NS")], NAMESPACES, "mnt:["),
+    "network namespace": (NO_NETWORK_NAMESPACE, CANARIES, "listener, neighbour"),
+    "IPC namespace": ([without_namespace("IPC")], NAMESPACES, "ipc:["),
+    "UTS namespace": ([without_namespace("UTS")], NAMESPACES, "uts:["),
+    "cgroup namespace": ([without_namespace("CGROUP")], NAMESPACES, "cgroup:["),
+    "read-only root": ([(ROOT, '"/", 0, READ_ONLY)', '"/", 0, NO_SUID)')], MOUNTS, "'/'"),
+    "read-only toolchains": ([(ROOT, "READ_ONLY | NO_SUID | NO_DEVICES", "NO_SUID")], MOUNTS, "'/usr'"),
+    "toolchains alone": ([("sandbin/engine/toolchains.py", "normpath(bind)", "dirname(bind)")], CANARIES, "hostfile"),
+    "covers": ([("sandbin/engine/rootfs.py", "hidden.append(seen_at)", "pass")], CANARIES, "cache, data"),
+    "own environment": ([("sandbin/engine/blueprint.py", "**_ENVIRONMENT}", "**os.environ}")], CANARIES, "environment"),
+    "host uid": ([("sandbin/engine/host.py", " if is_root() else None", " and None")], PRIVILEGE, "'0' not in"),
+    "capabilities": ([(GUEST, "    TRY(keep_capabilities(0));\n", "")], PRIVILEGE, "CapPrm"),
+    "bounding set": ([(SETUP, "prctl(PR_CAPBSET_DROP,", "prctl(PR_CAPBSET_READ, 999, ")], PRIVILEGE, "CapBnd"),
+    "no_new_privs": (NO_NO_NEW_PRIVS, PRIVILEGE, "('0', '2')"),
+    "init's guard": (INIT_UNGUARDED, CANARIES, "'init' =="),
+    "closed descriptors": ([(GUEST, "[GATE_FD] = gate}", "[GATE_FD] = gate, CONTROL_FD}")], CANARIES, "verdict"),
+    "filter": ([without_step("install filter")], PRIVILEGE, "('1', '0')"),
+    "ABI check": ([(FILTER, "IF_EQUAL(NATIVE_ARCH, 1, 0)", "IF_EQUAL(NATIVE_ARCH, 1, 1)")], "test_syscalls.py::test_getpid_through_a_foreign_abi_is_refused", "-38"),
+    "socket rule": ([(FILTER, "[__NR_socket] = RULE(ordinary_sockets_only)", "[__NR_socket] = RULE(allow)")], "test_syscalls.py::test_no_socket_family_but_unix_and_inet_can_be_opened", "'16 2'"),
+    "cgroup": ([("csrc/spawner.c", "sandbox->cgroup.v2, &pidfd", "-1, &pidfd")], MEMBERSHIP, "/run-"),
+    "memory limit": ([(CGROUP, "str(limits.memory_bytes)", "str(1 << 30)")], "test_verdicts.py::test_memory_past_the_limit_is_killed", "'ok'"),
+    "process limit": ([(CGROUP, "str(limits.pids + _INIT)", "'100'")], "test_verdicts.py::test_pids_counts_the_guests_own_processes_exactly", "('ok', '', 0)"),
+    "CPU limit": ([(CGROUP, "unlimited if percent is None", "unlimited if True")], "test_verdicts.py::test_cpu_percent_throttles", "cpu_ms"),
+    "rlimits": ([(GUEST, "if (limits[n].value)", "if (0)")], MEMBERSHIP, "'256'"),
+    "scratch size": ([(SETUP, "request->scratch_bytes,", "64 << 20,"), ("sandbin/engine/sandbox.py", "if size != self._scratch_size", "if False")], "test_verdicts.py::test_tmpfs_is_one_size_for_all_folders_beside_the_program[0]", "No space"),
+}  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def built(staged):
+    rebuild(staged)
+    return staged
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_test_fails_without(built, layer):
+    edits, guard, said = LAYERS[layer]
+    with edited(built, edits):
+        done = run_tests(built, "-vv", f"tests/engine/{guard}")
+    complaints = [line for line in done.stdout.splitlines() if line.startswith("E ")]
+    assert f"FAILED tests/engine/{guard}" in done.stdout, done.stdout
+    assert any(said in line for line in complaints), done.stdout
