@@ -55,7 +55,8 @@ def _flood(
 
 def overload(session: Session) -> None:
     seconds, jobs = 4 * session.scale, python_jobs()
-    calm, sent, finished, refusals = 0.0, 0, 0, []
+    calm, sent, finished = 0.0, 0, 0
+    refusals: list[float] = []
     with own_server(FLAGS) as (remote, _):
         saturate(remote, jobs, 2 * CORES, seconds / 4)
         for _ in range(_ROUNDS):

@@ -89,6 +89,7 @@ def _holdings(pid: int) -> Json:
         "Descriptors": descriptors,
         "Memory cgroups, dying ones too": sum(int(row[2]) for row in rows if row[0] == "memory"),
         "Mounts": len(Path(f"/proc/{pid}/mounts").read_text().splitlines()),
+        "Slab, MiB": _number("/proc/meminfo", "Slab") >> 10,
         "Unreclaimable slab, MiB": _number("/proc/meminfo", "SUnreclaim") >> 10,
         "Server RSS, MiB": _number(f"/proc/{pid}/status", "VmRSS") >> 10,
     }
@@ -98,7 +99,8 @@ def soak(session: Session) -> None:
     total, cases = session.count(100_000), _cases()
     tally: Counter[str] = Counter()
     marks = session.extras["soak"] = {}
-    with own_server(FLAGS) as (remote, pid):
+    # The kernel caches each permalink's inode, so the folder has to reach its cap in the warm-up.
+    with own_server([*FLAGS, "--permalink-bytes", "16M"]) as (remote, pid):
         for share in (0.2, 0.6, 1):
             _drive(remote, itertools.islice(cases, int(total * share) - tally.total()), tally)
             marks[f"After {tally.total():,}"] = _holdings(pid)

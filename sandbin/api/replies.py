@@ -1,5 +1,6 @@
 """The shapes that every route shares."""
 
+import functools
 from collections.abc import Sequence
 
 from sandbin._wire import Json, encode
@@ -14,11 +15,16 @@ def reply(status: int, body: object, headers: Sequence[tuple[str, str]] = ()) ->
 
 
 def refusal_reply(refusal: Refusal) -> Response:
-    body: Json = {"accepted": False, "verdict": refusal.verdict, "message": str(refusal)}
+    return _refusal_reply(refusal.verdict, str(refusal), refusal.retry_after_ms)
+
+
+@functools.lru_cache(maxsize=8)  # an overloaded server says the same thing over and over
+def _refusal_reply(verdict: str, message: str, retry_after_ms: int | None) -> Response:
+    body: Json = {"accepted": False, "verdict": verdict, "message": message}
     headers = []
-    if refusal.retry_after_ms is not None:
-        body["retryAfterMs"] = refusal.retry_after_ms
-        headers.append(("Retry-After", str(-(-refusal.retry_after_ms // 1000))))
-    if refusal.verdict == "unauthorized":
+    if retry_after_ms is not None:
+        body["retryAfterMs"] = retry_after_ms
+        headers.append(("Retry-After", str(-(-retry_after_ms // 1000))))
+    if verdict == "unauthorized":
         headers.append(("WWW-Authenticate", "Bearer"))
-    return reply(_REFUSAL_STATUS.get(refusal.verdict, 429), body, headers)
+    return reply(_REFUSAL_STATUS.get(verdict, 429), body, headers)

@@ -44,6 +44,7 @@ class RunRoutes:
                 request.headers.get("x-sandbin-key"),
                 bearer_token(request),
             )
+            service.shed_load(caller)
             wait = read_wait(request.query)
             run, save = read_submission(
                 request.body, service.engine.catalog, self._ceilings, wait=wait

@@ -8,7 +8,7 @@ from sandbin.api.callers import basic_login
 from sandbin.api.replies import reply
 from sandbin.engine.limits import JSON_NAMES
 from sandbin.http.messages import HttpError, Request, Response
-from sandbin.service.access import same_secret
+from sandbin.service.access import Secret
 from sandbin.service.runs import RunService
 
 
@@ -48,7 +48,7 @@ class StatusRoutes:
 
     def metrics(self, request: Request) -> Response:
         user, password = self._settings.metrics_user, self._settings.metrics_pass
-        if password and not same_secret(basic_login(request), f"{user}:{password}"):
+        if password and not Secret(f"{user}:{password}").matches(basic_login(request)):
             challenge = ("WWW-Authenticate", 'Basic realm="sandbin metrics", charset="UTF-8"')
             raise HttpError(401, "the metrics need a user name and password", [challenge])
         metrics, queue = self._service.metrics, self._service.queue

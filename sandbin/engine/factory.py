@@ -53,6 +53,7 @@ class Factory:
         self._spawners = Spawners(host)
         self._reader = ReportReader()
         self._serials = itertools.count()
+        self._free_names: set[str] = set()  # the kernel would cache an entry for each new name
         self._encode = functools.lru_cache(maxsize=128)(self._encode_request)
         self._cannot_fork: set[Blueprint] = set()
         self._live: set[Sandbox] = set()
@@ -91,7 +92,7 @@ class Factory:
     async def _build_once(self, blueprint: Blueprint, limits: Limits) -> Sandbox:
         spawner, launch = await self._spawner_for(blueprint)
         request = self._encode(blueprint, launch, limits)
-        name = f"run-{next(self._serials)}"
+        name = self._free_names.pop() if self._free_names else f"run-{next(self._serials)}"
         ours, theirs = make_channel()
         sandbox = Sandbox(ours, self._reader, limits, functools.partial(self._adopt, name, limits))
         self._live.add(sandbox)
@@ -162,10 +163,11 @@ class Factory:
             await asyncio.sleep(_REMOVAL_DELAY_S)
             batch, self._used_cgroups = self._used_cgroups, []
             try:
-                batch = await asyncio.to_thread(self._host.cgroups.remove, batch)
+                busy = await asyncio.to_thread(self._host.cgroups.remove, batch)
             except RuntimeError:  # no thread to be had, as when the interpreter is exiting
-                batch = self._host.cgroups.remove(batch)
-            self._used_cgroups += batch
+                busy = self._host.cgroups.remove(batch)
+            self._used_cgroups += busy
+            self._free_names |= {*batch} - {*busy}
 
     async def close(self) -> None:
         for sandbox in list(self._live):

@@ -31,8 +31,14 @@ class KeyStanding(NamedTuple):
     resets_in_ms: int
 
 
-def same_secret(given: str, expected: str) -> bool:
-    return hmac.compare_digest(_digest(given), _digest(expected))
+class Secret:
+    """Compared by digest, so the time taken tells neither its text nor its length."""
+
+    def __init__(self, text: str) -> None:
+        self._digest = _digest(text)
+
+    def matches(self, given: str) -> bool:
+        return hmac.compare_digest(_digest(given), self._digest)
 
 
 def _digest(text: str) -> str:
@@ -55,6 +61,7 @@ def _check(quota: Quota, account: str, what: str, hint: str = "") -> None:
 class Access:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._token = Secret(settings.token) if settings.token else None
         self._file = KeyFile(settings.data_dir / "keys.jsonl")
         self._hashes = self._file.load()
         self._anonymous = Quota(settings.anonymous_per_hour)
@@ -62,9 +69,9 @@ class Access:
         self._new_keys = Quota(settings.new_keys_per_hour)
 
     def is_operator(self, token: str | None) -> bool:
-        if token is None or self._settings.token is None:
+        if token is None or self._token is None:
             return False
-        if not same_secret(token, self._settings.token):
+        if not self._token.matches(token):
             raise Refusal("unauthorized", "the bearer token is not this server's")
         return True
 

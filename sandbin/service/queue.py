@@ -24,9 +24,12 @@ class FairQueue(Generic[T]):
     def lanes(self) -> int:
         return len(self._load)
 
+    @property
+    def is_full(self) -> bool:
+        return self.waiting >= self.max_length and self.running >= self.max_concurrency
+
     def check_room(self, lane: str, *, unlimited: bool = False, can_start: bool = True) -> None:
-        would_wait = self.running >= self.max_concurrency or not can_start
-        if would_wait and self.waiting >= self.max_length:
+        if self.is_full or (not can_start and self.waiting >= self.max_length):
             raise Refusal("queue_full", f"the queue is full, with {self.waiting} runs waiting")
         if not unlimited and self._load[lane] >= self.max_per_lane:
             raise Refusal(

@@ -19,6 +19,7 @@ from sandbin.service.record import RunRecord
 from sandbin.service.refusal import Refusal
 
 _PROBE_INTERVAL_S = 1
+_READ_WHILE_FULL = 50  # requests a second
 
 
 class RunService:
@@ -33,17 +34,29 @@ class RunService:
         self.live: dict[str, RunRecord] = {}
         self._unprepared: set[RunRecord] = set()
         self._stopping = False
+        self._met_full_queue = 0, 0  # in which second, and how many requests
         self._none_live = asyncio.Event()
         self._probe: tuple[float, asyncio.Task[str | None]] | None = None
 
-    def submit(self, request: RunRequest, caller: Caller, *, save: bool) -> RunRecord:
-        """A run that is refused uses no quota."""
+    def shed_load(self, caller: Caller) -> None:
+        """Refuses before the body is read, once reading them all would slow the runs down."""
+        if self.queue.is_full:
+            second, count = int(time.monotonic()), self._met_full_queue[1]
+            self._met_full_queue = second, (count + 1 if second == self._met_full_queue[0] else 1)
+            if self._met_full_queue[1] > _READ_WHILE_FULL:
+                self._check_room(caller)
+
+    def _check_room(self, caller: Caller, *, can_start: bool = True) -> None:
         if self._stopping:
             raise Refusal("unavailable", "this server is stopping")
         self.access.check_quota(caller)
+        self.queue.check_room(caller.lane, unlimited=not caller.quota, can_start=can_start)
+
+    def submit(self, request: RunRequest, caller: Caller, *, save: bool) -> RunRecord:
+        """A run that is refused uses no quota."""
         # A run that waits for its language's one-time build must not hold a slot meanwhile.
         preparation = self.engine.preparation(request.language)
-        self.queue.check_room(caller.lane, unlimited=not caller.quota, can_start=not preparation)
+        self._check_room(caller, can_start=not preparation)
         self.access.spend(caller)
         self.metrics.accepted += 1
 

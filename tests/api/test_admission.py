@@ -1,6 +1,8 @@
 """The queue, keys and quotas, through a real server."""
 
 import base64
+import re
+import socket
 import time
 
 import pytest
@@ -151,3 +153,16 @@ def test_metrics_ask_for_the_password(serve, password):
         assert (reply.status, reply.headers["WWW-Authenticate"][:5]) == (401, "Basic")
     assert server.get("/metrics/data", basic(f"ops:{password}")).status == 200
     assert server.get("/healthz").status == server.get("/readyz").status == 200
+
+
+def test_a_flood_at_a_full_queue_is_refused_unread(serve):
+    server = serve("--max-concurrency", "1", "--max-queue-length", "0")
+    running = server.hold_slot()
+    request = b"POST /runs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1\r\n\r\n{"
+    with server.connect() as connection, connection.makefile("rb") as answers:
+        connection.sendall(request * 300)
+        connection.shutdown(socket.SHUT_WR)
+        statuses = re.findall(rb"HTTP/1.1 (\d+)", answers.read())
+    assert (len(statuses), statuses[0], set(statuses)) == (300, b"400", {b"400", b"429"})
+    server.call("DELETE", f"/runs/{running}")
+    assert server.call("POST", "/runs", b"{").status == 400

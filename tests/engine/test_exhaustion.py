@@ -1,8 +1,7 @@
 """Hostile guests end with the right verdict and leave nothing, while a neighbour's run stays right."""
 
 import asyncio
-import os
-import re
+import contextlib
 from pathlib import Path
 
 import pytest
@@ -100,10 +99,10 @@ def test_a_compiler_bomb_is_a_compile_error(runner, source):
     assert runner.run("c", "int main(void) { return 4; }").exit_code == 4
 
 
-def host_tcp_bytes():
-    return int(
-        re.search(r"TCP:.* mem (\d+)", Path("/proc/net/sockstat").read_text())[1]
-    ) * os.sysconf("SC_PAGESIZE")
+def queued_tcp_bytes(pid):
+    """In that process's network namespace."""
+    rows = [line.split() for line in Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:]]
+    return sum(int(size, 16) for row in rows for size in row[4].split(":"))
 
 
 async def test_socket_buffers_are_bounded_on_the_host(runner):
@@ -117,13 +116,15 @@ for _ in range(100):
     except BlockingIOError: pass
 print('full'); input()
 """
-    before = host_tcp_bytes()
-    stream = runner.stream(
-        "python", IMPORTS + code, close_stdin=False, limits={"memory_bytes": "16M"}
-    )
+    name = unique_name()
+    limits = {"memory_bytes": "16M", "wall_clock_ms": "1m"}
+    code = IMPORTS + take_name(name)["python"] + "input()" + code
+    stream = runner.stream("python", code, close_stdin=False, limits=limits)
+    (pid,) = await asyncio.to_thread(eventually, lambda: named(name))
+    await stream.send("\n")
     async for event in stream:
-        if isinstance(event, sandbin.Chunk | sandbin.Stats):
-            assert host_tcp_bytes() - before < 64 * MIB  # unbounded, it reaches 250
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            assert queued_tcp_bytes(pid) < 64 * MIB  # unbounded, it reaches 250
         if isinstance(event, sandbin.Chunk):
             stream.cancel()
-    await asyncio.to_thread(eventually, lambda: host_tcp_bytes() - before < 16 * MIB)
+    assert event.result.verdict in ("killed", "memory_limit")

@@ -11,6 +11,7 @@ import sandbin
 from tests.engine.starts import STARTS, every_start, serve_every_start, waiting_guest
 from tests.evidence import descendants, descriptors, named, status, take_name, unique_name
 
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with serve_every_start(tmp_path_factory.mktemp("layers")) as server:

@@ -23,11 +23,30 @@ def test_this_host_has_only_cgroup_v2():
 @pytest.mark.parametrize("user", [0, USER], ids=["root", "rootless"])
 def test_started_from_a_shell_it_gets_limits_and_moves_no_one_else(user):
     before = set(Path("/sys/fs/cgroup").rglob("sandbin-*"))
-    run = [*COMMAND, "run", "-l", "bash", "-e", "head -c 15M /dev/zero > x", "--memory", "8M", "--json"]
-    shell = ["bash", "-c", 'cat /proc/$$/cgroup; "$@" < /dev/null; cat /proc/$$/cgroup', "bash", *run]
+    run = [
+        *COMMAND,
+        "run",
+        "-l",
+        "bash",
+        "-e",
+        "head -c 15M /dev/zero > x",
+        "--memory",
+        "8M",
+        "--json",
+    ]
+    shell = [
+        "bash",
+        "-c",
+        'cat /proc/$$/cgroup; "$@" < /dev/null; cat /proc/$$/cgroup',
+        "bash",
+        *run,
+    ]
     # Where a login's shell would be: in its user's slice, in a scope that is not delegated.
     login = ["systemd-run", "--quiet", "--scope", f"--slice=user-{user}.slice"]
-    environment = os.environ | {"HOME": "/home/user" if user else "/root", "XDG_RUNTIME_DIR": f"/run/user/{user}"}
+    environment = os.environ | {
+        "HOME": "/home/user" if user else "/root",
+        "XDG_RUNTIME_DIR": f"/run/user/{user}",
+    }
     del environment["XDG_CACHE_HOME"]
     if user:
         subprocess.run(["install", "-d", "-m700", f"-o{user}", f"/run/user/{user}"], check=True)
@@ -35,14 +54,19 @@ def test_started_from_a_shell_it_gets_limits_and_moves_no_one_else(user):
     command = [*login, *(as_ordinary_user(shell) if user else shell)]
     cgroup, result, cgroup_after = subprocess.check_output(command, env=environment).splitlines()
     assert cgroup == cgroup_after
-    assert [json.loads(result)[key] for key in ("verdict", "limitedBy")] == ["memory_limit", "cgroup"]
+    assert [json.loads(result)[key] for key in ("verdict", "limitedBy")] == [
+        "memory_limit",
+        "cgroup",
+    ]
     eventually(lambda: set(Path("/sys/fs/cgroup").rglob("sandbin-*")) == before)
 
 
 @pytest.mark.parametrize("step_s", [86_400, -86_400])
 def test_a_step_of_the_wall_clock_moves_no_deadline(serve, step_s):
     server = serve("--languages", "node.enabled=no,c.enabled=no", "--anonymous-per-hour", "2")
-    ids = [server.submit("echo up; read", "bash", limits={"wallClockMs": ms}) for ms in (1500, 30_000)]
+    ids = [
+        server.submit("echo up; read", "bash", limits={"wallClockMs": ms}) for ms in (1500, 30_000)
+    ]
     with server.watch(ids[0]) as doomed, server.watch(ids[1]) as patient:
         for watcher in (doomed, patient):
             watcher.until_output("up")

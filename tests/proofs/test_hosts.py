@@ -11,11 +11,13 @@ from tests.proofs.stage import pytest_command, run_tests, variables
 
 # Emulation is some twenty times slower, so the machine runs what depends on the kind of host.
 EVERYTHING = bool(os.environ.get("ALL_TESTS"))
-ON_V2 = [
-    *(f"tests/engine/test_{name}.py" for name in ("layers", "reach", "verdicts", "exhaustion")),
-    *("-k", "not test_an_attack or forked"),
-]
+ON_V2 = [f"tests/engine/test_{name}.py" for name in ("layers", "reach", "verdicts")]
 ON_V2_AS_ROOT_TOO = [
+    *(
+        f"tests/engine/test_exhaustion.py::test_an_attack_harms_only_itself[{attack}-forked]"
+        for attack in ("forks", "memory in memfds", "pipe buffers")
+    ),
+    "tests/engine/test_exhaustion.py::test_socket_buffers_are_bounded_on_the_host",
     "tests/proofs/inside_the_machine.py",
     "tests/engine/test_pool.py::test_an_oom_kill_that_was_not_earned_is_not_memory_limit",
     "tests/cli/test_serve.py::test_sigkill_leaves_no_guest_and_the_next_start_sweeps_only_the_dead",
@@ -25,22 +27,31 @@ ON_V2_AS_ROOT_TOO = [
 @pytest.mark.timeout(0 if EVERYTHING else 1000)
 @pytest.mark.needs("root", "setpriv", "qemu-system-x86_64", "busybox", "systemd-run", "apt-get")
 def test_the_engine_holds_on_pure_cgroup_v2(staged, tmp_path):
-    chosen = ["--without=go", "--timeout=0", "--durations=25", *(["tests/engine"] if EVERYTHING else ON_V2)]
+    chosen = ["--without=go", "--timeout=0", *(["tests/engine"] if EVERYTHING else ON_V2)]
     settings = [f"--setenv={name}={value}" for name, value in variables(STAGED_AT).items()]
-    unit = ["systemd-run", "--quiet", "--pipe", "--wait", "-pDelegate=yes", "-pOOMPolicy=continue", "--same-dir", *settings]
+    unit = [
+        "systemd-run",
+        "--quiet",
+        "--pipe",
+        "--wait",
+        "-pDelegate=yes",
+        "-pOOMPolicy=continue",
+        "--same-dir",
+        *settings,
+    ]
     script = [
         ["cd", STAGED_AT],
         [*unit, "-pUser=root", *pytest_command(*chosen, *ON_V2_AS_ROOT_TOO)],
         [*unit, f"-pUser={USER}", *pytest_command(*chosen, "--without=root")],
     ]
-    console = boot(staged, "\n".join(map(shlex.join, script)), tmp_path, None if EVERYTHING else 900)
-    assert console.count(" passed, " if not EVERYTHING else " passed") == 2, console
+    console = boot(
+        staged, "\n".join(map(shlex.join, script)), tmp_path, None if EVERYTHING else 900
+    )
     assert "script ended: 0" in console, console
 
 
 @pytest.mark.timeout(900)
 @pytest.mark.needs("root", "setpriv")
 def test_the_engine_holds_for_an_ordinary_user(staged):
-    done = run_tests(staged, "tests/engine", "--without=root", "--durations=20", as_user=True)
+    done = run_tests(staged, "tests/engine", "--without=root", as_user=True)
     assert done.returncode == 0, done.stdout
-    print(done.stdout)

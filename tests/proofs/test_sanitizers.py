@@ -26,7 +26,9 @@ def findings(staged):
     hook = staged / "sandbin" / "_native" / "findings.so"
     source = Path(__file__).with_name("findings.c")
     (staged / "csrc" / source.name).write_text(f'#define FINDINGS "{pipe}"\n{source.read_text()}')
-    subprocess.run(["gcc", "-shared", "-fPIC", "-o", hook, staged / "csrc" / source.name], check=True)
+    subprocess.run(
+        ["gcc", "-shared", "-fPIC", "-o", hook, staged / "csrc" / source.name], check=True
+    )
     rebuild(staged, *FLAGS)
     rebuild_helper(staged, *FLAGS)
     devices = '    entries += [("device", path, path) for path in _DEVICES]\n'
@@ -58,14 +60,13 @@ def findings(staged):
 
 def run_sanitized(staged, *arguments):
     preload = {"LD_PRELOAD": f"{staged}/sandbin/_native/findings.so libasan.so.8"}
-    return run_tests(staged, "--without=go", "--durations=15", *arguments, env=preload)
+    return run_tests(staged, "--without=go", *arguments, env=preload)
 
 
 def test_the_sanitizers_find_nothing(staged, findings):
     chosen = [f"tests/engine/test_{name}.py" for name in FILES]
     done = run_sanitized(staged, *chosen, *(f"--deselect=tests/engine/{name}" for name in LEFT_OUT))
     assert findings() == ""
-    print(done.stdout)
     assert done.returncode == 0, done.stdout
 
 
@@ -83,7 +84,10 @@ def test_they_would_find_a_fault_in_init(staged, findings, start, fault, said):
     try:
         edit(staged, "csrc/init.c", "    end_the_rest();\n", f"    end_the_rest();\n{fault}\n")
         rebuild(staged, *FLAGS, "-w", "-includestring.h", changed=["init.c"])
-        run_sanitized(staged, f"tests/engine/test_layers.py::test_only_the_scratch_folders_are_writable[{start}]")
+        run_sanitized(
+            staged,
+            f"tests/engine/test_layers.py::test_only_the_scratch_folders_are_writable[{start}]",
+        )
     finally:
         init.write_text(original)
         rebuild(staged, *FLAGS, changed=["init.c"])

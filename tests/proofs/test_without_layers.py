@@ -5,6 +5,7 @@ The spawner's own namespaces always stay, and no guest here is a bomb.
 
 import pytest
 
+from sandbin.engine.cgroup_mounts import find_hierarchies
 from tests.proofs.rebuild import edited, rebuild
 from tests.proofs.stage import run_tests
 
@@ -71,6 +72,8 @@ LAYERS = {
     "rlimits": ([(GUEST, "if (limits[n].value)", "if (0)")], MEMBERSHIP, "'256'"),
     "scratch size": ([(SETUP, "request->scratch_bytes,", "64 << 20,"), ("sandbin/engine/sandbox.py", "if size != self._scratch_size", "if False")], "test_verdicts.py::test_tmpfs_is_one_size_for_all_folders_beside_the_program[0]", "No space"),
 }  # fmt: skip
+if len(find_hierarchies()) > 1:  # on v2, sockets are under the memory limit itself
+    LAYERS["socket memory"] = ([(CGROUP, '    "memory.kmem.tcp.limit_in_bytes",\n', "")], "test_exhaustion.py::test_socket_buffers_are_bounded_on_the_host", "queued_tcp_bytes")  # fmt: skip
 
 
 @pytest.fixture(scope="module")
