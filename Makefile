@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 NATIVE := pyproject.toml setup.py sandbin/_native/build.py $(wildcard csrc/*)
 C_CHECK := -std=gnu11 -D_GNU_SOURCE=1 -O2 -Wall -Wextra -Werror
 
-.PHONY: run install test proofs fuzz lint cross bench clean
+.PHONY: run install test proofs fuzz lint cross binary bench clean
 
 run: install
 	@exec $(BIN)/sandbin serve $(ARGS)
@@ -36,7 +36,10 @@ cross:
 	mkdir -p build
 	aarch64-linux-gnu-gcc $(C_CHECK) -o build/spawner-aarch64 $(filter-out csrc/python_guest.c,$(wildcard csrc/*.c))
 
-bench: install
+binary: $(VENV)/.extra-binary
+	$(BIN)/python deploy/binary/build.py
+
+bench: install binary
 	$(BIN)/pip install --quiet --no-deps human-eval==1.0.3
 	$(BIN)/python -m bench $(ARGS)
 

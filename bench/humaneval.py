@@ -27,6 +27,6 @@ def humaneval(session: Session) -> None:
             for problem in problems:
                 solution = problem["prompt"] + (body or problem["canonical_solution"])
                 code = f"{solution}\n{problem['test']}\ncheck({problem['entry_point']})\n"
-                connection.send(b"POST", b"/runs?wait=true", {"language": "python", "code": code})
+                connection.send("POST", "/runs?wait=true", {"language": "python", "code": code})
                 right += connection.receive()["result"]["verdict"] == expected
             session.add(measure, f"{right} of {len(problems)}", "", right / 164, 1, least=True)

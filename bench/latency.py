@@ -14,7 +14,7 @@ from bench.session import FLAGS, Session, each, python_jobs, show, through_libra
 from bench.sockets import Socket, echo_server
 from sandbin._wire import Json
 from sandbin.cli.own_server import own_server
-from sandbin.client.load import Connection, Job, Sample, printing, summarize
+from sandbin.client.load import Connection, Job, Sample, call, printing, summarize
 
 _C_DOUBLE = '#include <stdio.h>\nint main(void) { int n; scanf("%d", &n); printf("%d\\n", 2 * n); }'
 _C_PRINT = '#include <stdio.h>\nint main(void) { puts("%d"); } /* ' + str(time.time_ns()) + " */"
@@ -35,7 +35,7 @@ def _post_and_watch(session: Session, runs: int) -> list[Sample]:
         began = time.perf_counter()
         for n, job in enumerate(itertools.islice(python_jobs(), runs)):
             time.sleep(max(0, began + n * interval_s - time.perf_counter()))
-            connection.send(b"POST", b"/runs", {"language": job.language, "code": job.code})
+            connection.send("POST", "/runs", {"language": job.language, "code": job.code})
             path = f"/runs/{connection.receive()['runId']}/stream"
             with contextlib.closing(Socket(session.port, path)) as stream:
                 while not (result := stream.receive().get("result")):
@@ -173,7 +173,7 @@ def _round_trips(stream: Socket, runs: int) -> Json:
 
 def echo(session: Session) -> None:
     code = "import sys\nfor line in sys.stdin: sys.stdout.write(line)"
-    run_id = session.remote.call("POST", "runs", body={"language": "python", "code": code})["runId"]
+    run_id = call(session.remote, "POST", "/runs", {"language": "python", "code": code})["runId"]
     with contextlib.closing(Socket(session.port, f"/runs/{run_id}/stream")) as stream:
         ours = _round_trips(stream, min(800, session.count(800)))
         stream.send({"type": "stdin_close"})

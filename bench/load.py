@@ -10,7 +10,7 @@ from bench.peers import bwrap_runs_per_second
 from bench.session import CORES, FLAGS, Session, python_jobs
 from bench.sockets import Socket
 from sandbin.cli.own_server import own_server
-from sandbin.client.load import Connection, on_schedule, percentile, saturate, summarize
+from sandbin.client.load import Connection, call, on_schedule, percentile, saturate, summarize
 from sandbin.client.remote import Remote
 
 _SLEEPERS = 200
@@ -55,13 +55,9 @@ def _pss_mib(pid: int) -> float:
 def idle(session: Session) -> None:
     """A server with every language, Go included."""
     with own_server() as (remote, pid):
-        if "go" in [item["name"] for item in remote.call("GET", "languages")["languages"]]:
-            with contextlib.closing(
-                Connection(remote)
-            ) as connection:  # waits for its one-time build
-                body = {"language": "go", "code": "package main\nfunc main() {}"}
-                connection.send(b"POST", b"/runs?wait=true", body)
-                connection.receive()
+        if "go" in [item["name"] for item in call(remote, "GET", "/languages")["languages"]]:
+            body = {"language": "go", "code": "package main\nfunc main() {}"}
+            call(remote, "POST", "/runs?wait=true", body)  # waits for its one-time build
         time.sleep(2)
         pids, seconds = _family(pid), 10 * session.scale
         before = _cpu_ns(pids)
@@ -77,7 +73,7 @@ def _health_p99(remote: Remote, runs: int) -> float:
     with contextlib.closing(Connection(remote)) as connection:
         for _ in range(runs):
             time.sleep(0.0023)
-            connection.send(b"GET", b"/healthz")
+            connection.send("GET", "/healthz")
             connection.receive()
             times.append((connection.answered_at - connection.sent_at) * 1000)
     return percentile(times, 0.99)
@@ -91,7 +87,7 @@ def sleepers(session: Session) -> None:
         calm = _health_p99(remote, session.count(2000))
         streams = []
         for _ in range(_SLEEPERS):
-            path = f"/runs/{remote.call('POST', 'runs', body=body)['runId']}/stream"
+            path = f"/runs/{call(remote, 'POST', '/runs', body)['runId']}/stream"
             streams.append(
                 stack.enter_context(contextlib.closing(Socket(remote.parts.port or 0, path)))
             )

@@ -38,7 +38,7 @@ def _flood(
                 connection, job = idle.pop(), next(jobs)
                 busy[connection.fileno()] = connection, job, due
                 body = b'{"language":"python","code":"%b"}' % job.code.encode()
-                connection.socket.send(connection.encode(b"POST", b"/runs?wait=true", body))
+                connection.socket.send(remote.encode("POST", "/runs?wait=true", body))
                 sent += 1
             for fd, _ in poller.poll(0.001):
                 connection, job, due = busy.pop(fd)

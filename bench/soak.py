@@ -13,7 +13,7 @@ from typing import NamedTuple
 from bench.session import CORES, FLAGS, Session
 from sandbin._wire import Json
 from sandbin.cli.own_server import own_server
-from sandbin.client.load import Connection
+from sandbin.client.load import Connection, call
 from sandbin.client.remote import Remote
 
 _C = '#include <stdio.h>\nint main(void) { int n; scanf("%d", &n); printf("%d\\n", n); }'
@@ -59,7 +59,7 @@ def _drive(remote: Remote, cases: Iterator[_Case], tally: Counter[str]) -> None:
         while True:
             while idle and (case := next(cases, None)):
                 busy[connection := idle.pop()] = case
-                connection.send(b"POST", b"/runs?wait=true", case.body)
+                connection.send("POST", "/runs?wait=true", case.body)
             if not busy:
                 return
             for connection in select.select(list(busy), [], [], 60)[0] or list(busy):
@@ -104,7 +104,7 @@ def soak(session: Session) -> None:
         for share in (0.2, 0.6, 1):
             _drive(remote, itertools.islice(cases, int(total * share) - tally.total()), tally)
             marks[f"After {tally.total():,}"] = _holdings(pid)
-        metrics = remote.call("GET", "metrics", "data")
+        metrics = call(remote, "GET", "/metrics/data")
     right = tally.pop("right", 0)
     wrong = "; ".join(f"{count} of {what}" for what, count in tally.items())
     session.add(

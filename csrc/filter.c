@@ -80,6 +80,18 @@ static const struct sock_filter not_on_init[] = {
     ALLOW,
 };
 
+/* These hold a pipe's lock while they wait on the other descriptor, and the supervisor would then
+ * hang on the guest's stdio. EINVAL is what makes runtimes fall back to read and write. */
+static const struct sock_filter no_splicing[] = {REFUSE(EINVAL)};
+
+/* With an offset, the source has to be seekable, and so never keeps it waiting. */
+static const struct sock_filter from_files_only[] = {
+    LOAD(args[2]),
+    IF_EQUAL(0, 0, 1),
+    REFUSE(EINVAL),
+    ALLOW,
+};
+
 struct rule {
     const struct sock_filter *code;
     size_t length;
@@ -97,6 +109,9 @@ static const struct rule rules[NUMBERS] = {
     [__NR_socket] = RULE(ordinary_sockets_only),
     [__NR_socketpair] = RULE(ordinary_sockets_only),
     [__NR_ioctl] = RULE(no_terminal_injection),
+    [__NR_splice] = RULE(no_splicing),
+    [__NR_tee] = RULE(no_splicing),
+    [__NR_sendfile] = RULE(from_files_only),
     [__NR_prlimit64] = RULE(not_on_init),
 };
 

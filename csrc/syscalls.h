@@ -37,8 +37,8 @@
     X(ftruncate) X(getcwd) X(getdents64) X(linkat) X(lseek) X(mkdirat) X(mknodat)                 \
     X(newfstatat) X(openat) X(openat2) X(pipe2) X(pread64) X(preadv) X(preadv2) X(pwrite64)       \
     X(pwritev) X(pwritev2) X(read) X(readahead) X(readlinkat) X(readv) X(renameat)                \
-    X(renameat2) X(sendfile) X(splice) X(statfs) X(statx) X(symlinkat) X(sync_file_range)         \
-    X(tee) X(truncate) X(umask) X(unlinkat) X(utimensat) X(write) X(writev)                       \
+    X(renameat2) X(statfs) X(statx) X(symlinkat) X(sync_file_range)                               \
+    X(truncate) X(umask) X(unlinkat) X(utimensat) X(write) X(writev)                              \
     X(getxattr) X(lgetxattr) X(fgetxattr) X(listxattr) X(llistxattr) X(flistxattr)                \
     X(setxattr) X(lsetxattr) X(fsetxattr) X(removexattr) X(lremovexattr) X(fremovexattr)
 

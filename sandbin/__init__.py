@@ -5,7 +5,18 @@
 '2\\n'
 """
 
-from sandbin._errors import BadRequest, HostError, SandbinError, SettingError
+import importlib
+from typing import TYPE_CHECKING
+
+from sandbin._errors import (
+    BadRequest,
+    HostError,
+    NotFound,
+    Refused,
+    SandbinError,
+    ServerError,
+    SettingError,
+)
 from sandbin._library import Runner, RunStream, run, stream
 from sandbin._version import VERSION as __version__
 from sandbin.engine.events import (
@@ -19,18 +30,54 @@ from sandbin.engine.events import (
     Stats,
 )
 
+if TYPE_CHECKING:
+    from sandbin.client.answers import LanguageInfo, Quota
+    from sandbin.client.asynchronous import AsyncClient
+    from sandbin.client.blocking import Client, RemoteRun
+    from sandbin.client.watch import AsyncRemoteRun
+
+# Loaded on first use, so that a local run does without websockets and ssl.
+_CLIENT_MODULES = {
+    "AsyncClient": "asynchronous",
+    "AsyncRemoteRun": "watch",
+    "Client": "blocking",
+    "LanguageInfo": "answers",
+    "Quota": "answers",
+    "RemoteRun": "blocking",
+}
+
+if not TYPE_CHECKING:  # or a checker would take any name
+
+    def __getattr__(name: str) -> object:
+        if name not in _CLIENT_MODULES:
+            raise AttributeError(f"module 'sandbin' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"sandbin.client.{_CLIENT_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
 __all__ = [
+    "AsyncClient",
+    "AsyncRemoteRun",
     "BadRequest",
     "Chunk",
+    "Client",
     "Compilation",
     "Event",
     "Finished",
     "HostError",
+    "LanguageInfo",
+    "NotFound",
     "Queued",
+    "Quota",
+    "Refused",
+    "RemoteRun",
     "Result",
     "RunStream",
     "Runner",
     "SandbinError",
+    "ServerError",
     "SettingError",
     "Started",
     "Stats",

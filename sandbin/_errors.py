@@ -23,3 +23,23 @@ class HostError(SandbinError):
 
     def __str__(self) -> str:
         return f"{self.problem}\nTo fix it, run:\n  " + self.fix.replace("\n", "\n  ")
+
+
+class Refused(SandbinError):
+    """A server turned a well-formed request away, for longer than the client would wait."""
+
+    def __init__(self, message: str, verdict: str, retry_after_ms: int | None = None) -> None:
+        super().__init__(message, verdict, retry_after_ms)
+        self.verdict = verdict
+        self.retry_after_ms = retry_after_ms
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} ({self.verdict})"
+
+
+class NotFound(SandbinError, LookupError):
+    """A server knows no such run or key."""
+
+
+class ServerError(SandbinError):
+    """A server could not be reached, went away, or did not answer as sandbin does."""

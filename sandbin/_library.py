@@ -6,20 +6,19 @@ import contextlib
 import os
 import queue
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
-from sandbin._errors import BadRequest, SandbinError, SettingError
+from sandbin._errors import SandbinError, SettingError
 from sandbin._settings import ENGINE_NAMES, Settings, load_settings, suggest
 from sandbin.engine.events import Event, Finished, Result
-from sandbin.engine.limits import read_limits
+from sandbin.engine.limits import LimitValues, read_overrides
 from sandbin.engine.request import RunRequest, check_start, check_switch, check_text
 
 if TYPE_CHECKING:
     from sandbin.engine.run import Run
 
 T = TypeVar("T")
-LimitValues = Mapping[str, int | str | None]
 
 
 class Runner:
@@ -114,14 +113,10 @@ class Runner:
         buffered: bool,
     ) -> RunRequest:
         language = self._engine.catalog.find(check_text("language", name))
-        try:
-            overrides = {} if limits is None else read_limits(limits, "limits")
-        except SettingError as error:
-            raise BadRequest(str(error)) from None
         return RunRequest(
             language,
             check_text("code", code),
-            language.limits.overridden(overrides),
+            language.limits.overridden(read_overrides(limits)),
             b"" if stdin is None else _as_bytes(stdin),
             fresh=check_start(start),
             buffered=check_switch("buffered", buffered),

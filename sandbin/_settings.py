@@ -75,6 +75,12 @@ def _origins(value: object) -> tuple[str, ...]:
     return origins
 
 
+def _log_format(value: object) -> str:
+    if (word := str(value).strip().lower()) not in ("text", "json"):
+        raise ValueError("text or json")
+    return word
+
+
 def _id_range(value: object) -> range:
     first, _, last = str(value).partition("-")
     if not (first.isdecimal() and last.isdecimal() and 0 < int(first) < int(last) < 2**32 - 1):
@@ -141,6 +147,10 @@ class EngineSettings:
 class Settings(EngineSettings):
     host: str = _setting("127.0.0.1", parse_text, "address to listen on")
     port: int = _setting(8080, _between(0, 65535), "port for HTTP and WebSocket; 0 takes a free one")
+    tls_cert: Path | None = _setting(None, _path, "certificate chain in PEM; with it, the port speaks TLS")
+    tls_key: Path | None = _setting(None, _path, "its private key in PEM, unless that is in the same file")
+    log_format: str = _setting("text", _log_format, "text or json")
+    log_runs: bool = _setting(True, parse_switch, "log a line for each run")
     data_dir: Path = _derived(lambda: _path("data"), _path, "folder for permalinks and keys")
     ceilings: Table = _derived(dict, _table, "the most that a request may ask for")
     max_concurrency: int = _derived(lambda: max(4, os.cpu_count() or 1), _between(1), "runs in progress at once")
@@ -235,4 +245,6 @@ def load_settings(
     settings = Settings(**_merge(values, _parse_layer(given, label)))
     if serving and (settings.metrics_user is None) != (settings.metrics_pass is None):
         raise SettingError("set both SANDBIN_METRICS_USER and SANDBIN_METRICS_PASS, or neither")
+    if serving and settings.tls_key and not settings.tls_cert:
+        raise SettingError("tls_key is set, but tls_cert is not")
     return settings

@@ -8,6 +8,7 @@ import re
 import socket
 import subprocess
 import sys
+import threading
 from typing import NamedTuple
 
 from websockets.sync.client import connect
@@ -19,8 +20,12 @@ COMMAND = [sys.executable, "-m", "sandbin"]
 
 class Reply(NamedTuple):
     status: int
-    json: dict
+    text: str
     headers: http.client.HTTPMessage
+
+    @property
+    def json(self):
+        return json.loads(self.text or "null")
 
 
 class Server:
@@ -43,8 +48,9 @@ class Server:
             )
         eventually(lambda: "serving" in self.log or self.process.poll() is not None, 120)
         assert self.process.poll() is None, self.log
-        self.port = int(re.search(r"serving .*:(\d+)", self.log)[1])
-        self.url = f"http://127.0.0.1:{self.port}"
+        scheme, port = re.search(r"serving .* (https?)://.*:(\d+)", self.log).groups()
+        self.port = int(port)
+        self.url = f"{scheme}://127.0.0.1:{self.port}"
 
     @property
     def log(self):
@@ -70,7 +76,7 @@ class Server:
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
             connection.request(method, path, body, headers or {})
             response = connection.getresponse()
-            return Reply(response.status, json.loads(response.read() or "null"), response.headers)
+            return Reply(response.status, response.read().decode(), response.headers)
 
     def get(self, path, headers=None):
         return self.call("GET", path, headers=headers)
@@ -132,3 +138,56 @@ class Watcher:
 
 def output_of(messages, stream="stdout"):
     return "".join(m["text"] for m in messages if m["type"] == "chunk" and m["stream"] == stream)
+
+
+class Relay:
+    """Passes TCP on to a server, until the test cuts its connections or makes it lose bytes."""
+
+    def __init__(self, port):
+        self._target = port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._sockets = []
+        self.accepted = 0
+        self.refusing = False
+        self.losing = set()  # of "up" and "down"
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                self.accepted += 1
+                try:
+                    if self.refusing:
+                        raise ConnectionRefusedError
+                    far = socket.create_connection(("127.0.0.1", self._target))
+                except ConnectionRefusedError:
+                    near.close()
+                    continue
+                self._sockets += [near, far]
+                for way in ((near, far, "up"), (far, near, "down")):
+                    threading.Thread(target=self._copy, args=way, daemon=True).start()
+
+    def _copy(self, source, sink, direction):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                if direction not in self.losing:
+                    sink.sendall(data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)
+
+    def cut(self):
+        for end in list(self._sockets):
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+        self.losing = set()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self.cut()
+        for end in (self._listener, *self._sockets):
+            end.close()

@@ -7,6 +7,8 @@ from sandbin._settings import Settings
 from sandbin.api.browsers import BrowserGuard
 from sandbin.api.callers import account_of_peer
 from sandbin.api.keys import KeyRoutes
+from sandbin.api.metrics import MetricsRoutes
+from sandbin.api.pages import Pages
 from sandbin.api.replies import reply
 from sandbin.api.runs import RunRoutes
 from sandbin.api.status import StatusRoutes
@@ -21,7 +23,9 @@ class Api:
         self._browsers = BrowserGuard(settings)
         runs = self._runs = RunRoutes(settings, service, ceilings)
         keys = KeyRoutes(settings, service)
-        status = StatusRoutes(settings, service, ceilings)
+        status = StatusRoutes(service, ceilings)
+        pages = Pages(service.archive)
+        metrics = MetricsRoutes(settings, service, pages)
         routes: dict[str, dict[str, Callable[..., Answer]]] = {
             "/runs": {"POST": runs.submit},
             "/runs/*/stream": {"GET": runs.stream},
@@ -29,14 +33,24 @@ class Api:
             "/r/*/data": {"GET": runs.permalink},
             "/keys": {"POST": keys.issue},
             "/keys/*": {"GET": keys.status},
-            "/metrics/data": {"GET": status.metrics},
+            "/quota": {"GET": keys.quota},
+            "/metrics": {"GET": metrics.dashboard},
+            "/metrics/data": {"GET": metrics.counters},
+            "/metrics/recent": {"GET": metrics.recent},
+            "/metrics/prometheus": {"GET": metrics.prometheus},
             "/languages": {"GET": status.languages},
             "/healthz": {"GET": status.health},
             "/readyz": {"GET": status.readiness},
+            "/openapi.json": {"GET": status.openapi},
+            "/": {"GET": pages.playground},
+            "/r/*": {"GET": pages.replay},
+            "/static/*": {"GET": pages.static},
         }
         self._routes = [
             (
-                re.compile(path.replace("*", "([^/]+)") + "/?"),
+                re.compile(
+                    re.escape(path).replace(r"\*", "([^/]+)") + ("" if path == "/" else "/?")
+                ),
                 methods | ({"HEAD": methods["GET"]} if "GET" in methods else {}),
             )
             for path, methods in routes.items()

@@ -2,6 +2,7 @@
 
 import functools
 import ipaddress
+import socket
 from collections.abc import Sequence
 
 from sandbin._settings import Settings
@@ -26,6 +27,14 @@ def _is_loopback(name: str) -> bool:
         return name == "localhost" or name.endswith(".localhost")
 
 
+def _binds_loopback(host: str) -> bool:
+    """By what the name resolves to, since `127.1` and a line in /etc/hosts mean loopback too."""
+    try:
+        return all(_is_loopback(str(found[4][0])) for found in socket.getaddrinfo(host, None))
+    except (OSError, UnicodeError):
+        return True  # listening will fail, and say why
+
+
 @functools.lru_cache(maxsize=64)
 def _read_host(header: str) -> tuple[str, bool]:
     """The name without its port, and whether it can only mean this machine."""
@@ -39,7 +48,7 @@ class BrowserGuard:
         self._origins = settings.allowed_origins
         self._hosts = {_read_host(host)[0] for host in settings.allowed_hosts}
         # A site can point its own name at loopback, and its pages are then of the same origin.
-        self._checks_host = _is_loopback(settings.host.lower()) or bool(self._hosts)
+        self._checks_host = _binds_loopback(settings.host) or bool(self._hosts)
 
     def _is_listed(self, origin: str) -> bool:
         return "*" in self._origins or origin.lower() in self._origins

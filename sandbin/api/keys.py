@@ -1,13 +1,25 @@
-"""The routes under /keys."""
+"""The routes under /keys, and /quota."""
 
 import time
 
 from sandbin._settings import Settings
+from sandbin._wire import Json
 from sandbin.api.callers import address_of, bearer_token
 from sandbin.api.replies import refusal_reply, reply
 from sandbin.http.messages import HttpError, Request, Response
+from sandbin.service.access import KeyStanding
 from sandbin.service.refusal import Refusal
 from sandbin.service.runs import RunService
+
+
+def _shape(standing: KeyStanding) -> Json:
+    per_hour, used, resets_in_ms = standing
+    return {
+        "requestsPerHour": per_hour or None,
+        "used": used,
+        "remaining": max(0, per_hour - used) if per_hour else None,
+        "resetAt": int(time.time() * 1000) + resets_in_ms,
+    }
 
 
 class KeyRoutes:
@@ -31,12 +43,18 @@ class KeyRoutes:
     def status(self, request: Request, key: str) -> Response:
         if not (standing := self._service.access.standing(key)):
             raise HttpError(404, "unknown key")
-        per_hour, used, resets_in_ms = standing
-        body = {
-            "key": key,
-            "requestsPerHour": per_hour or None,
-            "used": used,
-            "remaining": max(0, per_hour - used) if per_hour else None,
-            "resetAt": int(time.time() * 1000) + resets_in_ms,
-        }
-        return reply(200, body)
+        return reply(200, {"key": key, **_shape(standing)})
+
+    def quota(self, request: Request) -> Response:
+        """The caller's own, whoever that is."""
+        settings = self._settings
+        try:
+            kind, standing = self._service.access.own_standing(
+                address_of(request, settings.trusted_proxies),
+                request.headers.get("x-sandbin-key"),
+                bearer_token(request),
+            )
+        except Refusal as refusal:
+            return refusal_reply(refusal)
+        keys = {"keysOffered": settings.issue_keys, "keyRequired": settings.require_key}
+        return reply(200, {"caller": kind, **_shape(standing), **keys})

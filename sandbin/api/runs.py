@@ -53,7 +53,7 @@ class RunRoutes:
         except BadRequest as error:
             return self.reject(400, str(error))
         except Refusal as refusal:
-            service.metrics.rejected[refusal.verdict] += 1
+            service.metrics.count_refusal(refusal.verdict)
             return refusal_reply(refusal)
         if wait:
             return _when_finished(
@@ -64,7 +64,7 @@ class RunRoutes:
         )
 
     def reject(self, status: int, message: str) -> Response:
-        self._service.metrics.rejected["bad_request"] += 1
+        self._service.metrics.count_refusal("bad_request")
         return reply(status, {"accepted": False, "verdict": "bad_request", "message": message})
 
     def stream(self, request: Request, run_id: str) -> Answer:

@@ -1,23 +1,29 @@
-"""The routes that describe the server: metrics, languages and health."""
+"""The routes that describe the server: languages, health and its OpenAPI document."""
 
 import asyncio
+import functools
 
-from sandbin._settings import Settings
 from sandbin._wire import Json
-from sandbin.api.callers import basic_login
+from sandbin.api.openapi import describe_api
 from sandbin.api.replies import reply
 from sandbin.engine.limits import JSON_NAMES
 from sandbin.http.messages import HttpError, Request, Response
-from sandbin.service.access import Secret
 from sandbin.service.runs import RunService
 
 
 class StatusRoutes:
-    def __init__(self, settings: Settings, service: RunService, ceilings: dict[str, int]) -> None:
-        self._settings = settings
+    def __init__(self, service: RunService, ceilings: dict[str, int]) -> None:
         self._service = service
         self._ceilings = ceilings
         self._languages: asyncio.Task[list[Json]] | None = None
+
+    @functools.cached_property
+    def _openapi(self) -> Response:
+        languages = list(self._service.engine.catalog.available)
+        return reply(200, describe_api(languages, self._ceilings))
+
+    def openapi(self, request: Request) -> Response:
+        return self._openapi
 
     def health(self, request: Request) -> Response:
         return Response(200, b'{"status":"ok"}')
@@ -41,41 +47,9 @@ class StatusRoutes:
                 "aliases": language.entry.aliases,
                 "extensions": language.entry.extensions,
                 "compiled": bool(language.entry.compile),
+                "source": language.entry.source,
+                "example": language.entry.example or language.entry.hello,
                 "limits": dict(zip(JSON_NAMES.values(), language.limits, strict=True)),
             }
             for language in self._service.engine.catalog.available.values()
         ]
-
-    def metrics(self, request: Request) -> Response:
-        user, password = self._settings.metrics_user, self._settings.metrics_pass
-        if password and not Secret(f"{user}:{password}").matches(basic_login(request)):
-            challenge = ("WWW-Authenticate", 'Basic realm="sandbin metrics", charset="UTF-8"')
-            raise HttpError(401, "the metrics need a user name and password", [challenge])
-        metrics, queue = self._service.metrics, self._service.queue
-        finished = metrics.by_verdict.total()
-        body = {
-            "uptimeMs": metrics.uptime_ms,
-            "submitted": metrics.accepted + metrics.rejected.total(),
-            "accepted": metrics.accepted,
-            "rejected": metrics.rejected,
-            "finished": {
-                "total": finished,
-                "byVerdict": metrics.by_verdict,
-                "byLanguage": metrics.by_language,
-            },
-            "averages": {
-                "durationMs": round(metrics.total_duration_ms / (finished or 1), 3),
-                "cpuMs": round(metrics.total_cpu_ms / (finished or 1), 3),
-                "peakBytes": metrics.total_peak_bytes // (finished or 1),
-            },
-            "keysIssued": metrics.keys_issued,
-            "queue": {
-                "running": queue.running,
-                "waiting": queue.waiting,
-                "keys": queue.lanes,
-                "maxConcurrency": queue.max_concurrency,
-                "maxQueueLength": queue.max_length,
-                "maxPerKey": queue.max_per_lane,
-            },
-        }
-        return reply(200, body)

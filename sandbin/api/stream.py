@@ -62,7 +62,8 @@ class LiveStream:
             message = read_object(data, "the message")
             match message.get("type"):
                 case "stdin":
-                    self._write_stdin(check_text("text", message.get("text")).encode())
+                    text = check_text("text", message.get("text"))
+                    self._write_stdin(text.encode(), message.get("id"))
                 case "stdin_close":
                     run.stdin.close()
                 case "cancel":
@@ -72,12 +73,18 @@ class LiveStream:
         except BadRequest as error:
             self._socket.send(_error(str(error)), then_close=True)
 
-    def _write_stdin(self, data: bytes) -> None:
-        stdin = self._record.run.stdin
+    def _write_stdin(self, data: bytes, input_id: object) -> None:
+        stdin, seen = self._record.run.stdin, self._record.recent_inputs
+        if input_id is not None and (not isinstance(input_id, str) or len(input_id) > 64):
+            raise BadRequest(f"id is {quote(input_id)}; it must be a string of up to 64 characters")
+        if input_id in seen:
+            return
         if stdin.overflows_with(data):
             raise BadRequest(
                 f"the program would have over {MAX_UNREAD_BYTES} bytes of stdin unread"
             )
+        if input_id is not None:
+            seen.append(input_id)
         stdin.write(data)
         if stdin.full and not self._holding:
             self._holding = True

@@ -12,7 +12,7 @@ from sandbin._errors import BadRequest, SandbinError
 from sandbin._settings import parse_named
 from sandbin._units import parse_milliseconds
 from sandbin._wire import Json
-from sandbin.cli.options import add_server, open_remote
+from sandbin.cli.options import add_server
 from sandbin.cli.own_server import own_server
 from sandbin.client.load import Connection, on_schedule, printing, saturate, summarize
 from sandbin.client.remote import Remote
@@ -80,7 +80,8 @@ def _cold(remote: Remote, language: str, seconds: float) -> Json:
 def _measure(arguments: argparse.Namespace, seconds: float) -> Json:
     language = arguments.language
     if arguments.server:
-        return _under_load(open_remote(arguments), language, seconds, arguments.connections or 8)
+        remote = Remote(arguments.server, arguments.key, os.environ.get("SANDBIN_TOKEN"))
+        return _under_load(remote, language, seconds, arguments.connections or 8)
     # Without Go, whose one-time build would share the cores.
     flags = ["--languages", "go.enabled=false"]
     flags += ["--config", arguments.config] if arguments.config else []

@@ -2,7 +2,7 @@
 
 import argparse
 
-from sandbin.cli.options import add_server, add_settings, open_remote, read_settings
+from sandbin.cli.options import add_server, add_settings, open_client, read_settings
 from sandbin.engine.languages import Catalog
 
 
@@ -13,8 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.server:
-        listed = open_remote(arguments).call("GET", "languages")["languages"]
-        rows = [(item["name"], item["version"], " ".join(item["aliases"])) for item in listed]
+        with open_client(arguments) as client:
+            rows = [
+                (item.name, item.version, " ".join(item.aliases)) for item in client.languages()
+            ]
     else:
         catalog = Catalog(read_settings(arguments))
         rows = [

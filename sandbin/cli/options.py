@@ -3,12 +3,11 @@
 import argparse
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
+import sandbin
 from sandbin._settings import FIELDS, Settings, load_settings
 
-if TYPE_CHECKING:
-    from sandbin.client.remote import Remote
+MAX_WAIT_S = 10  # for a busy server or a lost connection, with a person waiting
 
 
 def flag_of(name: str) -> str:
@@ -51,7 +50,5 @@ def add_server(parser: argparse.ArgumentParser, default: str | None = None) -> N
     )
 
 
-def open_remote(arguments: argparse.Namespace) -> "Remote":
-    from sandbin.client.remote import Remote  # a local run does without websockets
-
-    return Remote(arguments.server, arguments.key, os.environ.get("SANDBIN_TOKEN"))
+def open_client(arguments: argparse.Namespace) -> "sandbin.Client":
+    return sandbin.Client(arguments.server, key=arguments.key, max_wait_s=MAX_WAIT_S)

@@ -14,6 +14,9 @@ from pathlib import Path
 from sandbin._errors import SandbinError
 from sandbin.client.remote import Remote
 
+# In the single file, the executable is sandbin itself.
+_COMMAND = [sys.executable, *(() if getattr(sys, "frozen", False) else ("-m", "sandbin"))]
+
 
 @contextlib.contextmanager
 def own_server(flags: Sequence[str] = ()) -> Iterator[tuple[Remote, int]]:
@@ -22,9 +25,10 @@ def own_server(flags: Sequence[str] = ()) -> Iterator[tuple[Remote, int]]:
     with tempfile.TemporaryDirectory(prefix="sandbin-bench-") as folder:
         log = Path(folder, "log")
         place = ["--host", "127.0.0.1", "--port", "0", "--data-dir", f"{folder}/data"]
+        place += ["--log-format", "text"]
         with log.open("w") as output:
             process = subprocess.Popen(
-                [sys.executable, "-m", "sandbin", "serve", *flags, *place],
+                [*_COMMAND, "serve", *flags, *place],
                 env=os.environ | {"SANDBIN_TOKEN": token},
                 stdin=subprocess.DEVNULL,
                 stderr=output,

@@ -6,15 +6,23 @@ import os
 import stat
 from dataclasses import replace
 
-from sandbin._errors import BadRequest
+import sandbin
+from sandbin._errors import BadRequest, ServerError
 from sandbin._library import CommandRunner
 from sandbin._settings import ENGINE_NAMES
 from sandbin._units import MIB
-from sandbin.cli.options import add_server, add_settings, flag_of, open_remote, read_settings
+from sandbin.cli.options import (
+    MAX_WAIT_S,
+    add_server,
+    add_settings,
+    flag_of,
+    open_client,
+    read_settings,
+)
 from sandbin.cli.source import code_is_on_stdin, pick_language, read_code
 from sandbin.cli.terminal import follow
 from sandbin.engine.languages import read_entries
-from sandbin.engine.limits import JSON_NAMES, read_limit, read_limits
+from sandbin.engine.limits import read_limit, read_limits
 
 _ENGINE_FLAGS = [name for name in ENGINE_NAMES if not name.startswith("pool_")]
 _LIMIT_FLAGS = {
@@ -83,49 +91,48 @@ def _run_local(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
         return asyncio.run(run(runner))
 
 
-def _take_if_small(fd: int | None) -> str | None:
+def _take_if_small(fd: int | None) -> bytes | None:
     """A small file goes with the request, and so into the permalink."""
     if fd is None:
-        return ""
+        return b""
     status = os.fstat(fd)
     if fd == 0 or not stat.S_ISREG(status.st_mode) or status.st_size > MIB:
         return None
-    try:
-        return os.read(fd, MIB).decode()
-    except UnicodeDecodeError:
-        raise BadRequest("stdin is not UTF-8, and a server takes only text") from None
+    return os.read(fd, MIB)
 
 
 def _run_remote(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
     for name in _ENGINE_FLAGS:
         if name != "limits" and getattr(arguments, name) is not None:
             raise BadRequest(f"{flag_of(name)} is for local runs; {arguments.server} has its own")
-    remote = open_remote(arguments)
+    if not arguments.language and not arguments.reconnect:
+        with open_client(arguments) as client:
+            extensions = {item.name: list(item.extensions) for item in client.languages()}
+        arguments.language = pick_language(arguments, extensions)
+    # Before the loop, which would hold back Ctrl+C while this waits for a terminal.
+    code = "" if arguments.reconnect else read_code(arguments)
+    return asyncio.run(_follow_remote(arguments, code, limits))
+
+
+async def _follow_remote(arguments: argparse.Namespace, code: str, limits: dict[str, int]) -> int:
     input_fd = _open_input(arguments)
-    run_id = arguments.reconnect
-    if run_id and arguments.stdin is None and not os.isatty(0):
-        input_fd = None  # a watcher's empty input must not close the run's
-    if not run_id:
-        language = arguments.language or pick_language(
-            arguments,
-            {
-                item["name"]: item["extensions"]
-                for item in remote.call("GET", "languages")["languages"]
-            },
-        )
-        limits = read_limits(read_settings(arguments).limits, "limits") | limits
-        body = {
-            "language": language,
-            "code": read_code(arguments),
-            "limits": {JSON_NAMES[name]: value for name, value in limits.items()},
-        }
-        if (whole_input := _take_if_small(input_fd)) is not None:
-            body |= {"stdin": whole_input, "closeStdin": True}
-            input_fd = None
-        run_id = remote.call("POST", "runs", body=body)["runId"]
-
-    async def watch() -> int:
-        async with remote.watch(run_id) as stream:
-            return await follow(stream, input_fd, as_json=arguments.json)
-
-    return asyncio.run(watch())
+    client = sandbin.AsyncClient(arguments.server, key=arguments.key, max_wait_s=MAX_WAIT_S)
+    async with client:
+        if arguments.reconnect:
+            if arguments.stdin is None and not os.isatty(0):
+                input_fd = None  # a watcher's empty input must not close the run's
+            run = await client.attach(arguments.reconnect)
+        else:
+            if (whole_input := _take_if_small(input_fd)) is not None:
+                input_fd = None
+            run = await client.stream(
+                arguments.language,
+                code,
+                stdin=whole_input or b"",
+                close_stdin=input_fd is None,
+                limits=read_limits(read_settings(arguments).limits, "limits") | limits,
+            )
+        try:
+            return await follow(run, input_fd, as_json=arguments.json)
+        except ServerError as error:
+            raise ServerError(f"{error}; follow it later with --reconnect {run.id}") from None

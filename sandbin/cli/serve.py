@@ -13,6 +13,8 @@ from pathlib import Path
 from sandbin._errors import SettingError
 from sandbin._settings import FIELDS, Settings
 from sandbin.cli.options import add_settings, read_settings
+from sandbin.http.tls import Certificate
+from sandbin.service.log import ServerLog
 
 _log = logging.getLogger("sandbin")
 
@@ -31,11 +33,43 @@ def execute(arguments: argparse.Namespace) -> int:
         problem = f"which cannot be made a folder: {error.strerror}"
         raise SettingError(f"data_dir is {settings.data_dir}, {problem}") from None
     config = arguments.config or os.environ.get("SANDBIN_CONFIG")
-    asyncio.run(_serve(settings, [settings.data_dir, *([Path(config)] if config else [])]))
+    private = [settings.data_dir, config, settings.tls_cert, settings.tls_key]
+    log = ServerLog(as_json=settings.log_format == "json", with_runs=settings.log_runs)
+    logging.basicConfig(format="%(message)s", handlers=[log], force=True)
+    with contextlib.closing(log):
+        asyncio.run(_serve(settings, [Path(path) for path in private if path], log))
     return 0
 
 
-async def _serve(settings: Settings, private: list[Path]) -> None:
+def _tls_problem(settings: Settings, error: OSError) -> str:
+    for name, path in (("tls_cert", settings.tls_cert), ("tls_key", settings.tls_key)):
+        if path and not (path.is_file() and os.access(path, os.R_OK)):
+            return f"{name} is {path}, which is not a file that this user can read"
+    return f"tls_cert and tls_key must be a certificate and its unencrypted key, in PEM: {error}"
+
+
+def _load_certificate(settings: Settings) -> Certificate | None:
+    """It is read again at each SIGHUP."""
+    if not settings.tls_cert:
+        return None
+    try:
+        certificate = Certificate(settings.tls_cert, settings.tls_key or settings.tls_cert)
+    except OSError as error:
+        raise SettingError(_tls_problem(settings, error)) from None
+
+    def reload() -> None:
+        try:
+            certificate.reload()
+            _log.info("the certificate was read again")
+        except OSError as error:
+            _log.warning("the old certificate stays: %s", _tls_problem(settings, error))
+
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGHUP, loop.run_in_executor, None, reload)
+    return certificate
+
+
+async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> None:
     # Here, so that a host without the native helper gets its error and not a traceback.
     from sandbin._native import return_large_blocks
     from sandbin.api.app import Api
@@ -45,6 +79,7 @@ async def _serve(settings: Settings, private: list[Path]) -> None:
     from sandbin.service.runs import RunService
 
     return_large_blocks()
+    certificate = _load_certificate(settings)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -54,7 +89,7 @@ async def _serve(settings: Settings, private: list[Path]) -> None:
         stack.push_async_callback(engine.close)
         ceilings = read_ceilings(settings, engine.catalog, engine.budget.total_bytes)
         try:
-            service = RunService(settings, engine)
+            service = RunService(settings, engine, log)
         except OSError as error:
             raise SettingError(f"data_dir cannot be read: {error}") from None
         api = Api(settings, service, ceilings)
@@ -71,7 +106,7 @@ async def _serve(settings: Settings, private: list[Path]) -> None:
         stack.push_async_callback(service.close)
         await engine.warm()
         try:
-            port = await server.listen(settings.host, settings.port)
+            port = await server.listen(settings.host, settings.port, certificate)
         except (OSError, UnicodeError) as error:
             place = f"host {settings.host}, port {settings.port}"
             raise SettingError(f"cannot listen on {place}: {error}") from None
@@ -80,7 +115,8 @@ async def _serve(settings: Settings, private: list[Path]) -> None:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         if not engine.host.cgroups:
             _log.warning("this host has no cgroup, so only rlimits apply")
-        _log.info("serving %s on http://%s:%d", ", ".join(engine.catalog.available), host, port)
+        url = f"{'https' if certificate else 'http'}://{host}:{port}"
+        _log.info("serving %s on %s", ", ".join(engine.catalog.available), url)
         await stop.wait()
 
         stop.clear()

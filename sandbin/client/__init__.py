@@ -1,1 +1,1 @@
-"""Talks to a sandbin server. Private."""
+"""Talks to a sandbin server. Its public names are exported by `sandbin` itself."""

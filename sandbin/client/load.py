@@ -6,7 +6,6 @@ import json
 import re
 import select
 import socket
-import ssl
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -62,16 +61,12 @@ class Connection:
     """One keep-alive connection, with one request on it at a time."""
 
     def __init__(self, remote: Remote) -> None:
-        parts, secure = remote.parts, remote.parts.scheme == "https"
-        address = parts.hostname, parts.port or (443 if secure else 80)
-        self.socket = socket.create_connection(address, _TIMEOUT_S)
+        self._remote = remote
+        self.socket = socket.create_connection(remote.address, _TIMEOUT_S)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        if secure:
-            context = ssl.create_default_context()
-            self.socket = context.wrap_socket(self.socket, server_hostname=parts.hostname)
-        headers = {"Host": parts.netloc.encode(), **remote.headers}
-        self._headers = b"".join(b"%b: %b\r\n" % (k.encode(), v) for k, v in headers.items())
-        self._prefix = parts.path.encode()
+        if remote.tls:
+            self.socket = remote.tls.wrap_socket(self.socket, server_hostname=remote.address[0])
+        self._prefix = remote.target()
         self._job = Job("", "", "")
         self.sent_at = self.answered_at = 0.0
 
@@ -81,12 +76,9 @@ class Connection:
     def close(self) -> None:
         self.socket.close()
 
-    def encode(self, method: bytes, path: bytes, data: bytes) -> bytes:
-        start = b"%b %b%b HTTP/1.1\r\n" % (method, self._prefix, path)
-        return b"%b%bContent-Length: %d\r\n\r\n%b" % (start, self._headers, len(data), data)
-
-    def send(self, method: bytes, path: bytes, body: Json | None = None) -> None:
-        request = self.encode(method, path, json.dumps(body).encode() if body else b"")
+    def send(self, method: str, path: str, body: Json | None = None) -> None:
+        data = json.dumps(body).encode() if body else b""
+        request = self._remote.encode(method, self._prefix + path, data)
         self.sent_at = time.perf_counter()
         self.socket.sendall(request)
 
@@ -111,13 +103,19 @@ class Connection:
     def submit(self, job: Job, **fields: object) -> None:
         self._job = job
         body = {"language": job.language, "code": job.code, "stdin": job.stdin, **fields}
-        self.send(b"POST", b"/runs?wait=true", body)
+        self.send("POST", "/runs?wait=true", body)
 
     def collect(self) -> Sample:
         result = self.receive()["result"]
         self._job.check(result["verdict"], result["stdout"])
         ms = (self.answered_at - self.sent_at) * 1000
         return Sample(ms, result["start"] == "cold", result["durationMs"])
+
+
+def call(remote: Remote, method: str, path: str, body: Json | None = None) -> Json:
+    with contextlib.closing(Connection(remote)) as connection:
+        connection.send(method, path, body)
+        return connection.receive()
 
 
 def on_schedule(

@@ -16,6 +16,7 @@ _V1_MEMORY_LIMITS = (
     "memory.memsw.limit_in_bytes",
     "memory.kmem.tcp.limit_in_bytes",
 )
+_V1_SOCKET_BYTES = "memory.kmem.tcp.usage_in_bytes"
 _CPU_PERIOD_US = 100_000  # the kernel's default, so it is never written
 _INIT = 1  # the sandbox's init is in the cgroup, and is not one of the guest's pids
 # The kernel charges in batches, so the peak at an OOM kill can fall a little short of the limit.
@@ -91,12 +92,24 @@ class Cgroup:
         finally:
             os.close(fd)
 
-    def _guest_pids(self) -> int:
-        fd = self._open(self._tree.index["pids"], "pids.current", os.O_RDONLY)
+    def _read_number(self, controller: str, name: str) -> int:
+        fd = self._open(self._tree.index[controller], name, os.O_RDONLY)
         try:
-            return int(os.read(fd, 32)) - _INIT
+            return int(os.read(fd, 32))
         finally:
             os.close(fd)
+
+    def _guest_pids(self) -> int:
+        return self._read_number("pids", "pids.current") - _INIT
+
+    def sockets_pass_limit(self) -> bool:
+        """v1 lets each socket have one packet past the limit, and never kills for the sum."""
+        if _V1_SOCKET_BYTES not in self._tree.memory_files:
+            return False
+        with contextlib.suppress(OSError):
+            held = self._read_number("memory", _V1_SOCKET_BYTES)
+            return held > self._limits.memory_bytes + _CHARGE_SLACK_BYTES
+        return False
 
     def fits(self, limits: Limits) -> bool:
         """Whether what is already running here is within `limits`."""

@@ -108,6 +108,8 @@ class Execution:
                 self._emit(Stats(int(now_ms), cgroup.memory_bytes(), cpu_ms))
                 if cgroup.oom_kills():
                     self.stop("memory")  # the kernel took one process; the run goes with it
+                elif cgroup.sockets_pass_limit():
+                    self.stop("sockets")
         if self._limits.cpu_ms is not None and cpu_ms >= self._limits.cpu_ms:
             self.stop("cpu_time")
         if now_ms >= self._limits.wall_clock_ms:

@@ -62,6 +62,7 @@ class Entry:
     limits: Mapping[str, int] = field(default_factory=dict)
     compile_limits: Mapping[str, int] = field(default_factory=dict)
     hello: str | None = None
+    example: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +130,7 @@ def _warm(value: object) -> object:
 _PARSERS: dict[str, Callable[[object], object]] = {
     "source": _file_name,
     "hello": parse_text,
+    "example": parse_text,
     "warm": _warm,
     "extensions": _extensions,
     **dict.fromkeys(("program", "binds"), _paths),

@@ -14,6 +14,8 @@ from sandbin._units import (
     quote,
 )
 
+LimitValues = Mapping[str, int | str | None]
+
 
 class Limits(NamedTuple):
     memory_bytes: int = 128 * MIB
@@ -52,6 +54,7 @@ _RANGES = {
     "open_files": _Range("openFiles", parse_count, 4, 1 << 30),
     "cpu_ms": _Range("cpuMs", parse_milliseconds, 1, 1 << 40),
 }
+BOUNDS = {name: (allowed.least, allowed.most) for name, allowed in _RANGES.items()}
 JSON_NAMES = {name: allowed.json_name for name, allowed in _RANGES.items()}
 _BY_JSON_NAME = {json_name: name for name, json_name in JSON_NAMES.items()}
 
@@ -91,6 +94,14 @@ def read_limits(table: object, label: str) -> dict[str, int]:
         if value is not None:
             values[name] = read_limit(name, value, f"{label}.{key}")
     return values
+
+
+def read_overrides(table: object) -> dict[str, int]:
+    """Reads the `limits` argument of the library or the client."""
+    try:
+        return {} if table is None else read_limits(table, "limits")
+    except SettingError as error:
+        raise BadRequest(str(error)) from None
 
 
 def read_json_limits(table: object, ceilings: Mapping[str, int]) -> dict[str, int]:

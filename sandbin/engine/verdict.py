@@ -9,7 +9,7 @@ from sandbin.engine.events import Reason, Verdict
 from sandbin.engine.limits import Limits
 
 Interruption = Literal["cancelled", "shutdown"]
-Stop = Interruption | Literal["wall_clock", "cpu_time", "memory", "output", "backstop"]
+Stop = Interruption | Literal["wall_clock", "cpu_time", "memory", "sockets", "output", "backstop"]
 
 
 class Usage(NamedTuple):
@@ -81,7 +81,7 @@ def judge(
         return Judgement(
             "killed", "backstop", "The sandbox did not stop when told, and was killed."
         )
-    if usage.oom_kills and usage.reached_memory_limit:
+    if stop == "sockets" or (usage.oom_kills and usage.reached_memory_limit):
         limit = format_bytes(limits.memory_bytes)
         return Judgement("memory_limit", None, f"The program needed more than {limit} of memory.")
     if usage.oom_kills:

@@ -39,6 +39,7 @@ class Response(NamedTuple):
     body: bytes
     headers: Sequence[tuple[str, str]] = ()
     content_type: str = "application/json; charset=utf-8"
+    caching: str = "no-store"
 
 
 class HttpError(Exception):
@@ -63,7 +64,7 @@ def serialize(response: Response, *, with_body: bool, keep_alive: bool) -> bytes
     head = (
         f"{_STATUS_LINES[response.status]}Date: {_date(int(time.time()))}\r\n"
         f"Content-Type: {response.content_type}\r\nContent-Length: {len(response.body)}\r\n"
-        "Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n"
+        f"Cache-Control: {response.caching}\r\nX-Content-Type-Options: nosniff\r\n"
         f"Connection: {'keep-alive' if keep_alive else 'close'}\r\n{extra}\r\n"
     )
-    return head.encode("latin-1") + (response.body if with_body else b"")
+    return head.encode("latin-1") + (response.body if with_body and response.status != 304 else b"")

@@ -12,6 +12,8 @@ from sandbin.http.deadline import Deadline
 from sandbin.http.holdings import Holdings
 from sandbin.http.messages import HttpError, Request, Response, serialize
 from sandbin.http.parser import MAX_HEAD_BYTES, RequestParser
+from sandbin.http.tls import Certificate, TlsLayer
+from sandbin.http.turns import Turns, TurnTaker
 from sandbin.http.websocket import Upgrade, WebSocket, accept
 
 _log = logging.getLogger("sandbin")
@@ -21,7 +23,8 @@ _LINGER_S = 5
 _READ_AHEAD_BYTES = 4 * MAX_HEAD_BYTES
 _REQUESTS_A_TURN = 32  # then a pipelining client lets the others go
 
-# A future is cancelled as soon as its caller stops sending. A coroutine is left to finish.
+# A future is cancelled as soon as its caller stops sending. A coroutine is left to finish,
+# unless it only reads and its connection is gone.
 Answer = Response | Upgrade | asyncio.Future[Response] | Coroutine[None, None, Response]
 
 
@@ -46,6 +49,7 @@ class Server:
         self.application = application
         self.bounds = bounds
         self.holdings = Holdings(bounds.buffered_bytes)
+        self.turns = Turns()
         self.connections: dict[_Connection, str | None] = {}  # and the address that each counts for
         self._per_address: Counter[str | None] = Counter()
         self._listener: asyncio.Server | None = None
@@ -66,10 +70,16 @@ class Server:
             if not self._per_address[address]:
                 del self._per_address[address]
 
-    async def listen(self, host: str, port: int) -> int:
+    async def listen(self, host: str, port: int, certificate: Certificate | None = None) -> int:
         """Returns the port."""
+
+        def connect() -> TurnTaker:
+            connection = _Connection(self)
+            secured = TlsLayer(certificate.context, connection) if certificate else connection
+            return TurnTaker(self.turns, secured)
+
         self._listener = await asyncio.get_running_loop().create_server(
-            lambda: _Connection(self), host, port, backlog=socket.SOMAXCONN
+            connect, host, port, backlog=socket.SOMAXCONN
         )
         return int(self._listener.sockets[0].getsockname()[1])
 
@@ -94,6 +104,7 @@ class _Connection(asyncio.Protocol):
         self._parser = RequestParser(server.bounds.body_bytes)
         self._deadline = Deadline(self._on_deadline)
         self._pending: asyncio.Future[Response] | None = None
+        self._only_reads = False
         self._timing_request = False
         self._stalled = False
         self._peer_done = False
@@ -117,6 +128,8 @@ class _Connection(asyncio.Protocol):
         self._parser.discard()  # now, and not whenever the collector finds this connection
         self._server.release(self)
         self._cancel_if_abandoned()
+        if self._pending and self._only_reads:
+            self._pending.cancel()
 
     def data_received(self, data: bytes) -> None:
         if not self._over:
@@ -172,7 +185,7 @@ class _Connection(asyncio.Protocol):
             request.peer = self._peer
             self._dispatch(request)
         self.transport.pause_reading()
-        asyncio.get_running_loop().call_soon(self._advance)
+        self._server.turns.defer(self._advance)
 
     def _await_more(self) -> None:
         if self._peer_done:
@@ -198,6 +211,7 @@ class _Connection(asyncio.Protocol):
             self._respond(request, answer)
             return
         self._deadline.clear()
+        self._only_reads = request.method in ("GET", "HEAD")
         self._pending = asyncio.ensure_future(answer)
         self._pending.add_done_callback(lambda done: self._on_answer(request, done))
         if self._peer_done:

@@ -6,7 +6,7 @@ import hmac
 import logging
 import secrets
 import time
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sandbin._settings import Settings
 from sandbin.service.quota import Quota
@@ -23,6 +23,7 @@ class Caller(NamedTuple):
     lane: str  # its place in the queue's turns, and what maxPerKey counts
     quota: Quota | None  # None for the operator, who has no limit of either kind
     account: str = ""
+    label: str = "operator"  # for the log
 
 
 class KeyStanding(NamedTuple):
@@ -80,10 +81,10 @@ class Access:
             return Caller("operator", None)
         digest = _digest(key) if key else None
         if digest and digest in self._hashes:
-            return Caller(digest, self._keyed, digest)
+            return Caller(digest, self._keyed, digest, f"key-{digest[:8]}")
         if self._settings.require_key:
             raise Refusal("unauthorized", "this server needs an issued key in X-Sandbin-Key")
-        return Caller(digest or address, self._anonymous, address)
+        return Caller(digest or address, self._anonymous, address, address)
 
     def check_quota(self, caller: Caller) -> None:
         if caller.quota:
@@ -113,3 +114,13 @@ class Access:
         if (digest := _digest(key)) not in self._hashes:
             return None
         return KeyStanding(self._keyed.per_hour, *self._keyed.standing(digest, _now_ms()))
+
+    def own_standing(
+        self, address: str, key: str | None, token: str | None
+    ) -> tuple[Literal["operator", "key", "address"], KeyStanding]:
+        if self.is_operator(token):
+            return "operator", KeyStanding(0, 0, 0)
+        if key and (standing := self.standing(key)):
+            return "key", standing
+        quota = self._anonymous
+        return "address", KeyStanding(quota.per_hour, *quota.standing(address, _now_ms()))

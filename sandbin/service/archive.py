@@ -8,6 +8,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from sandbin._settings import Settings
 from sandbin._units import MIB
@@ -38,6 +39,9 @@ class Archive:
         self._writes: queue.SimpleQueue[_Write] = queue.SimpleQueue()
         self._unwritten_bytes = 0
         threading.Thread(target=self._write_forever, name="permalinks", daemon=True).start()
+        # One at a time, since anyone may ask and one may be a hundred megabytes.
+        self._reading = asyncio.Lock()
+        self._reader = ThreadPoolExecutor(1, "permalink reader")
         self._failing = False
         self._sweep_now = asyncio.Event()
         self._sweeper = asyncio.create_task(self._sweep_forever())
@@ -107,7 +111,11 @@ class Archive:
         return permalink.result_json if permalink else None
 
     async def permalink(self, run_id: str) -> Permalink | None:
-        return await asyncio.to_thread(self._permalinks.load, run_id)
+        async with self._reading:
+            return await self._loop.run_in_executor(self._reader, self._permalinks.load, run_id)
+
+    async def has_permalink(self, run_id: str) -> bool:
+        return await self._loop.run_in_executor(self._reader, self._permalinks.has, run_id)
 
     async def _sweep_forever(self) -> None:
         while True:

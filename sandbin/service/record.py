@@ -5,22 +5,26 @@ and again for the permalink, would stall the event loop.
 """
 
 import time
+from collections import deque
 from collections.abc import Callable
 
 from sandbin._wire import Json, encode
 from sandbin.engine.events import Chunk, Started, Stats, StreamName
 from sandbin.engine.run import Run
+from sandbin.service.access import Caller
 from sandbin.store.permalinks import compose
 
 
 class RunRecord:
     run: Run
 
-    def __init__(self, lane: str, *, save: bool) -> None:
-        self.lane = lane
+    def __init__(self, caller: Caller, *, save: bool) -> None:
+        self.caller = caller
+        self.accepted_at = time.monotonic()
         self.save = save
         self.created_at_ms = int(time.time() * 1000)
         self.position: int | None = None  # while it waits
+        self.recent_inputs: deque[str] = deque(maxlen=64)  # ids, so that one sent again is known
         self.frames: list[bytes] = []
         self.result_json: bytes | None = None
         self.watchers: set[Callable[[], None]] = set()

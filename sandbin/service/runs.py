@@ -13,6 +13,7 @@ from sandbin.engine.request import RunRequest
 from sandbin.engine.verdict import Failure
 from sandbin.service.access import Access, Caller
 from sandbin.service.archive import Archive
+from sandbin.service.log import ServerLog
 from sandbin.service.metrics import Metrics
 from sandbin.service.queue import FairQueue
 from sandbin.service.record import RunRecord
@@ -23,7 +24,8 @@ _READ_WHILE_FULL = 50  # requests a second
 
 
 class RunService:
-    def __init__(self, settings: Settings, engine: Engine) -> None:
+    def __init__(self, settings: Settings, engine: Engine, log: ServerLog) -> None:
+        self._log = log
         self.engine = engine
         self.access = Access(settings)
         self.archive = Archive(settings)
@@ -60,7 +62,7 @@ class RunService:
         self.access.spend(caller)
         self.metrics.accepted += 1
 
-        record = RunRecord(caller.lane, save=save)
+        record = RunRecord(caller, save=save)
         record.run = self.engine.create(request, functools.partial(self._on_event, record))
         self.live[record.run.id] = record
         self.queue.add(caller.lane, record)
@@ -97,10 +99,13 @@ class RunService:
         shaped = result_to_json(result)
         shaped["saved"] = record.save
         result_json = record.encode_result(shaped)
-        self.metrics.count_finished(record.run.request.language.name, result)
+        language = record.run.request.language.name
+        latency_ms = (time.monotonic() - record.accepted_at) * 1000
+        self.metrics.count_finished(language, result, latency_ms)
+        self._log.add_run(record.caller.label, language, result)
         self._unprepared.discard(record)
         record.position = None
-        self.queue.remove(record.lane, record)
+        self.queue.remove(record.caller.lane, record)
         if record.save:
             on_saved = functools.partial(self._on_saved, record, shaped, result_json)
             self.archive.save(result.id, record.permalink(result_json), on_saved)

@@ -6,6 +6,7 @@ import os
 import re
 import threading
 import time
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ VERSION = 1
 RUN_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 _START = re.compile(rb'\{"version":%d,"id":"[^"]*","createdAt":(\d{1,16}),' % VERSION)
+_END = re.compile(rb',"crc32":(\d{1,10})\}\n\Z')
 _BEFORE_RESULT = b'],"result":'  # inside a string, the quotes would be escaped
 _PARSED_BYTES = 256 << 10
 _BLOCK_BYTES = 4096
@@ -41,11 +43,12 @@ def compose(
 
 
 def _split(document: bytes) -> Permalink | None:
-    """Parsing a large one would hold up every other thread. Its only newline shows it whole."""
-    start = _START.match(document)
-    if len(document) > _PARSED_BYTES and start and document.endswith(b"}}\n"):
-        _, found, result_json = document.rpartition(_BEFORE_RESULT)
-        return Permalink(document, result_json[:-2], int(start[1])) if found else None
+    """Parsing a large one would hold up every other thread, so it has a checksum instead."""
+    if (start := _START.match(document)) and (end := _END.search(document, len(document) - 32)):
+        if zlib.crc32(memoryview(document)[: end.start()]) != int(end[1]):
+            return None
+        result_at = document.rfind(_BEFORE_RESULT) + len(_BEFORE_RESULT)
+        return Permalink(document, document[result_at : end.start()], int(start[1]))
     try:
         fields = json.loads(document)
         if fields["version"] != VERSION or not isinstance(fields["result"], dict):
@@ -55,6 +58,13 @@ def _split(document: bytes) -> Permalink | None:
         )
     except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
         return None
+
+
+def _with_checksum(document: bytes) -> list[memoryview]:
+    if len(document) <= _PARSED_BYTES:
+        return [memoryview(document)]
+    unclosed = memoryview(document)[: document.rindex(b"}")]
+    return [unclosed, memoryview(b',"crc32":%d}\n' % zlib.crc32(unclosed))]
 
 
 def _on_disk(size: int) -> int:
@@ -85,9 +95,9 @@ class Permalinks:
             os.makedirs(self._folder, 0o700, exist_ok=True)
             fd = os.open(path, flags, 0o600)
         try:
-            rest = memoryview(document)
-            while rest:
-                rest = rest[os.write(fd, rest) :]
+            for rest in _with_checksum(document):
+                while rest:
+                    rest = rest[os.write(fd, rest) :]
         except OSError:
             os.unlink(path)
             raise
@@ -104,9 +114,18 @@ class Permalinks:
             permalink = _split(Path(self._folder, f"{run_id}.json").read_bytes())
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
-        if permalink and time.time() * 1000 - permalink.created_at_ms < self._lifetime_ms:
-            return permalink
-        return None
+        return permalink if permalink and self._is_alive(permalink.created_at_ms) else None
+
+    def has(self, run_id: str) -> bool:
+        """Judges by the file's start where it can."""
+        start = None
+        if RUN_ID.fullmatch(run_id):
+            with contextlib.suppress(OSError), open(f"{self._folder}/{run_id}.json", "rb") as file:
+                start = _START.match(file.read(128))
+        return self._is_alive(int(start[1])) if start else self.load(run_id) is not None
+
+    def _is_alive(self, created_at_ms: float) -> bool:
+        return time.time() * 1000 - created_at_ms < self._lifetime_ms
 
     def sweep(self) -> None:
         """Removes the expired, and then the oldest while the folder is past its cap."""

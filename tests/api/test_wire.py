@@ -1,12 +1,22 @@
 """What a hostile client or web page can make the server do or hold."""
 
 import contextlib
+import hmac
 import json
+import socket
+import struct
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from sandbin._settings import Settings
+from sandbin.api.browsers import BrowserGuard
+from sandbin.http.messages import HttpError, Request
+from sandbin.service.access import Secret
 from tests.evidence import eventually, status
 
 ELSEWHERE = "https://elsewhere.example"
@@ -57,6 +67,13 @@ def test_a_listed_origin_gets_cors_headers_on_answers_and_refusals(serve):
     assert not opens_stream(server, ELSEWHERE + ".evil.example")
 
 
+@pytest.mark.parametrize("spelling", ["127.1", "LocalHost"])
+def test_loopback_is_known_by_its_address(spelling):
+    request = Request("GET", "/", "", "1.1", {"host": "evil.example"})
+    with pytest.raises(HttpError, match="allowed_hosts"):
+        BrowserGuard(Settings(host=spelling)).check(request)
+
+
 def test_a_server_on_loopback_refuses_foreign_hosts(serve):
     server = serve("--allowed-hosts", "Play.example")
     allowed = ["localhost", "LOCALHOST:1", "127.0.0.1:80", "[::1]:80", "play.example:443"]
@@ -103,6 +120,14 @@ def test_connections_are_bounded_and_their_places_come_back(serve, flags, refusa
     eventually(served)
 
 
+def upgrade(path):
+    return (
+        f"GET {path} HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\n"
+        "Connection: Upgrade\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
+        "Sec-WebSocket-Version: 13\r\n\r\n"
+    ).encode()
+
+
 def peak_mib(server):
     return int(status(server.process.pid)["VmHWM"].split()[0]) >> 10
 
@@ -125,14 +150,11 @@ def test_answers_that_are_never_read_are_held_only_up_to_a_bound(serve, path):
     server = serve("--max-buffered-bytes", "32M")
     run_id = server.run("print('x' * 15_000_000)", limits={"outputBytes": 16 << 20})["id"]
     before = peak_mib(server)
-    request = (
-        f"GET {path.format(run_id)} HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\n"
-        "Connection: Upgrade\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
-        "Sec-WebSocket-Version: 13\r\n\r\n"
-    )
     with contextlib.ExitStack() as stack:
         for _ in range(40):
-            (connection := stack.enter_context(server.connect())).sendall(request.encode())
+            (connection := stack.enter_context(server.connect())).sendall(
+                upgrade(path.format(run_id))
+            )
             assert len(stack.enter_context(connection.makefile("rb")).read(1000)) == 1000
         assert len(server.result_of(run_id)["stdout"]) == 15_000_001
     assert peak_mib(server) - before < 200  # unbounded, it would be 400 or more
@@ -157,3 +179,70 @@ def test_a_body_of_countless_values_is_refused_unparsed(server, value):
 def test_source_full_of_brackets_and_quotes_is_only_text(server):
     data = json.dumps([["\\", '"']] * 100_000)
     assert server.run(f"print(len({data!r}))")["stdout"] == f"{len(data)}\n"
+
+
+@pytest.mark.parametrize("path", ["/r/{}/data", "/runs/{}", "/runs/{}/stream"])
+@pytest.mark.parametrize("linger", [(1, 0), (0, 0)], ids=["reset", "closed"])
+def test_reads_that_are_abandoned_do_not_pile_up(serve, path, linger):
+    server = serve("--max-buffered-bytes", "32M")
+    run_id = server.run("print('x' * 8_000_000)", limits={"outputBytes": 16 << 20})["id"]
+    before = peak_mib(server)
+    with contextlib.ExitStack() as stack:
+        for _ in range(60):
+            connection = stack.enter_context(server.connect())
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", *linger))
+            connection.sendall(upgrade(path.format(run_id)))
+        server.get("/healthz")
+    assert server.get(f"/runs/{run_id}").json["status"] == "finished"
+    assert peak_mib(server) - before < 150  # unbounded, it would be 1400
+
+
+CHUNKED = b"POST /runs HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+@pytest.mark.parametrize("flood", ["frames", "chunks", "requests"])
+def test_costly_input_from_many_clients_moves_no_deadline(serve, flood):
+    server = serve()
+    data = {
+        "frames": upgrade(f"/runs/{server.hold_slot()}/stream") + b"\x8a\x80mask" * 43_000,
+        "chunks": CHUNKED + b"1\r\nx\r\n" * 43_000,
+        "requests": b"GET /metrics/prometheus HTTP/1.0\r\nConnection: keep-alive\r\n\r\n" * 500,
+    }[flood]
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(8) as threads:
+        connections = [stack.enter_context(server.connect()) for _ in range(120)]
+        with server.watch(
+            server.submit("echo up; read", "bash", limits={"wallClockMs": 500})
+        ) as watcher:
+            watcher.until_output("up")
+            list(threads.map(lambda connection: connection.sendall(data), connections))
+            result = watcher.rest()[-1]["result"]
+            stack.close()
+    assert (result["verdict"], result["durationMs"] < 2500) == ("timeout", True)
+
+
+def test_a_watcher_that_reads_nothing_is_dropped(serve):
+    impatient = (
+        "from sandbin.http import websocket; websocket._STALL_S = 0.3; import sandbin.__main__"
+    )
+    server = serve(command=[sys.executable, "-c", impatient])
+    run_id = server.submit(
+        "print('x' * 12_000_000); input()", limits={"outputBytes": 16 << 20, "wallClockMs": 60_000}
+    )
+    with server.connect() as deaf:
+        deaf.sendall(upgrade(f"/runs/{run_id}/stream"))
+        assert deaf.recv(12) == b"HTTP/1.1 101"
+        servers_end = f":{server.port:04X} 0100007F:{deaf.getsockname()[1]:04X} 01 "
+        eventually(lambda: servers_end not in Path("/proc/net/tcp").read_text())
+
+
+def test_a_secret_is_compared_in_constant_time_whatever_its_length(monkeypatch):
+    compared, real = [], hmac.compare_digest
+    monkeypatch.setattr(
+        hmac, "compare_digest", lambda a, b: compared.append((len(a), len(b))) or real(a, b)
+    )
+    assert [Secret("right").matches(given) for given in ("", "wrong" * 99, "right")] == [
+        False,
+        False,
+        True,
+    ]
+    assert compared == [(64, 64)] * 3

@@ -1,5 +1,6 @@
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -35,7 +36,7 @@ def test_sigterm_stops_admission_gives_grace_and_then_kills(serve):
 
 
 def test_sigkill_leaves_no_guest_and_the_next_start_sweeps_only_the_dead(serve):
-    before = engine_cgroups()
+    before, mounts = engine_cgroups(), Path("/proc/self/mountinfo").read_text()
     neighbour = serve()
     neighbours = engine_cgroups()
     doomed = serve()
@@ -47,6 +48,7 @@ def test_sigkill_leaves_no_guest_and_the_next_start_sweeps_only_the_dead(serve):
     assert engine_cgroups() > neighbours
     serve().stop()
     assert engine_cgroups() == neighbours
+    assert Path("/proc/self/mountinfo").read_text() == mounts
     assert neighbour.run("print(1)")["stdout"] == "1\n"
     neighbour.stop()
     assert engine_cgroups() == before

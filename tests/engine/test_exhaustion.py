@@ -1,7 +1,6 @@
 """Hostile guests end with the right verdict and leave nothing, while a neighbour's run stays right."""
 
 import asyncio
-import contextlib
 from pathlib import Path
 
 import pytest
@@ -42,8 +41,18 @@ ATTACKS = {
     "signals at init": ("while True: os.kill(1, signal.SIGCHLD); os.kill(1, signal.SIGRTMIN)", {"timeout"}, ""),
     "a daemon": ("if not os.fork():\n os.setsid(); os.fork() and os._exit(0); time.sleep(99)\nos.wait()", {"ok"}, ""),
     "a daemon that keeps forking": ("if os.fork(): time.sleep(0.3); os._exit(0)\nwhile True: os.fork() and os._exit(0)", {"ok"}, ""),
+    "stdout locked by splice": ("a, b = socket.socketpair(); print('x'); signal.alarm(9); os.splice(a.fileno(), 1, 9)", {"error"}, "Invalid argument"),
+    "stdout locked by sendfile": ("a, b = socket.socketpair(); print('x'); signal.alarm(9); os.sendfile(1, a.fileno(), None, 9)", {"error"}, "Invalid argument"),
+    "stdout locked by sendfile with an offset": ("a, b = socket.socketpair(); print('x'); signal.alarm(9); os.sendfile(1, a.fileno(), 0, 9)", {"error"}, "Illegal seek"),
     "unread stdin": ("time.sleep(99)", {"timeout"}, ""),
 }  # fmt: skip
+COMPILERS_END = {
+    "ok": "made no file",
+    "error": "exited with code 1",
+    "timeout": "timed out",
+    "memory_limit": "of memory",
+    "output_limit": "of output",
+}
 IMPORTS = "import ctypes, os, signal, socket, threading, time\n"
 
 
@@ -75,10 +84,21 @@ async def test_an_attack_harms_only_itself(runner, attack, start):
         close_stdin=False,
         limits={"wall_clock_ms": "1m"},
     )
-    result = await finish(runner.stream(language, code, stdin=bytes(MIB), limits=LIMITS, **options))
+    attacking = asyncio.create_task(
+        finish(runner.stream(language, code, stdin=bytes(MIB), limits=LIMITS, **options))
+    )
+    while not attacking.done():
+        passing = await finish(runner.stream("bash", "cat", stdin="still here"))
+        assert (passing.verdict, passing.stdout) == ("ok", "still here")
+        await asyncio.wait([attacking], timeout=0.2)
+    result = attacking.result()
     assert named(name) == []
-    # The backstop would have said `killed`, so each of these came within 2 s of the deadline.
-    assert result.verdict in ({"compile_error"} if start == "compiler" else verdicts), result
+    if start == "compiler":
+        assert result.verdict == "compile_error"
+        assert any(COMPILERS_END[verdict] in result.message for verdict in verdicts), result
+    else:
+        assert result.verdict in verdicts, result
+    assert (result.compile or result).duration_ms < LIMITS["wall_clock_ms"] + 2000
     assert said in result.stderr
     assert result.peak_bytes <= 65 * MIB
     await neighbour.send("well\n")
@@ -107,24 +127,23 @@ def queued_tcp_bytes(pid):
 
 async def test_socket_buffers_are_bounded_on_the_host(runner):
     code = """
-listener, held = socket.create_server(('127.0.0.1', 0), backlog=200), []
-for _ in range(100):
+listener, held = socket.create_server(('127.0.0.1', 0), backlog=2000), []
+for _ in range(1000):
     held.append(client := socket.create_connection(listener.getsockname()))
     client.setblocking(False)
     try:
         for _ in range(64): client.send(bytes(2**16))
     except BlockingIOError: pass
-print('full'); input()
+time.sleep(0.3); print('full'); input()
 """
     name = unique_name()
-    limits = {"memory_bytes": "16M", "wall_clock_ms": "1m"}
+    limits = {"memory_bytes": "16M", "wall_clock_ms": "1m", "open_files": 1024}
     code = IMPORTS + take_name(name)["python"] + "input()" + code
     stream = runner.stream("python", code, close_stdin=False, limits=limits)
     (pid,) = await asyncio.to_thread(eventually, lambda: named(name))
     await stream.send("\n")
     async for event in stream:
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            assert queued_tcp_bytes(pid) < 64 * MIB  # unbounded, it reaches 250
         if isinstance(event, sandbin.Chunk):
+            assert queued_tcp_bytes(pid) < 20 * MIB
             stream.cancel()
-    assert event.result.verdict in ("killed", "memory_limit")
+    assert event.result.verdict == "memory_limit"

@@ -11,7 +11,9 @@ import pytest
 pytestmark = pytest.mark.needs("c")
 
 CSRC = Path(__file__).parents[2] / "csrc"
-CHECKED_BY_ARGUMENT = "X(clone) X(socket) X(socketpair) X(ioctl) X(prlimit64)"
+CHECKED_BY_ARGUMENT = (
+    "X(clone) X(socket) X(socketpair) X(ioctl) X(prlimit64) X(sendfile) X(splice) X(tee)"
+)
 # The kernel lets these past every filter. Outside its own trampolines they only fail.
 UNFILTERABLE = {335, 336} if platform.machine() == "x86_64" else set()
 

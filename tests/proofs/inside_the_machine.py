@@ -2,14 +2,17 @@
 
 import json
 import os
+import shlex
+import shutil
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
+import sandbin
 from tests.evidence import eventually
-from tests.places import USER, as_ordinary_user
+from tests.places import USER, as_ordinary_user, inside, own_cgroups
 from tests.servers import COMMAND
 
 assert Path("/script").exists(), "this is not the virtual machine"
@@ -81,3 +84,46 @@ def test_a_step_of_the_wall_clock_moves_no_deadline(serve, step_s):
     assert (timed_out["verdict"], finished["verdict"]) == ("timeout", "ok")
     assert 1400 < timed_out["durationMs"] < finished["durationMs"] + 1000 < 31_000
     assert 3_500_000 < refusal["retryAfterMs"] <= 3_600_000
+
+
+def test_the_unit_serves_as_an_ordinary_user_and_outlives_an_oom_kill():
+    Path("/usr/local/bin/sandbin").write_text(f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n')
+    Path("/usr/local/bin/sandbin").chmod(0o755)
+    languages = "SANDBIN_LANGUAGES=go.enabled=no,node.enabled=no,c.enabled=no"
+    Path("/etc/sandbin.env").write_text(f"PYTHONPATH={os.environ['PYTHONPATH']}\n{languages}\n")
+    shutil.copy("deploy/sandbin.service", "/etc/systemd/system")
+    subprocess.run(["useradd", "--system", "sandbin"], check=True)
+    # This machine has not booted as far as the targets that a service waits for.
+    subprocess.run(["systemctl", "start", "--job-mode=ignore-dependencies", "sandbin"], check=True)
+    eventually(lambda: ":1F90 00000000:0000 0A" in Path("/proc/net/tcp").read_text())
+    with sandbin.Client() as client:
+        assert (
+            client.run("python", "x = b'x' * (30 << 20)", limits={"memory_bytes": "8M"}).verdict
+            == "memory_limit"
+        )
+        run = client.stream("bash", "sleep 1; echo finished")
+        next(run)
+        subprocess.run(["systemctl", "stop", "sandbin"], check=True)
+        assert run.result().stdout == "finished\n"
+    assert Path(f"/var/lib/sandbin/runs/{run.id}.json").owner() == "sandbin"
+
+
+def test_it_works_as_the_first_process_of_a_container():
+    """What `--privileged --cgroupns=private` gives: namespaces, and a cgroup that looks like the root."""
+    run = [
+        *COMMAND,
+        "run",
+        "-l",
+        "bash",
+        "-e",
+        "head -c 15M /dev/zero > x",
+        "--memory",
+        "8M",
+        "--json",
+    ]
+    script = 'mount -t tmpfs none /run; umount /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup; exec "$@"'
+    confined = ["unshare", "--cgroup", "--mount-proc", "sh", "-ec", script, "sh", *run]
+    with own_cgroups(0) as cgroups:
+        container = ["unshare", "--pid", "--fork", *inside(cgroups, confined)]
+        done = subprocess.run(container, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert '"memory_limit"' in done.stdout, done.stderr

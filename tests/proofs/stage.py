@@ -19,7 +19,7 @@ typing_extensions""".split()  # noqa: SIM905
 
 def stage(folder):
     without_bytecode = shutil.ignore_patterns("__pycache__")
-    for name in ("sandbin", "tests", "csrc"):
+    for name in ("sandbin", "tests", "csrc", "deploy"):
         shutil.copytree(PROJECT / name, folder / name, ignore=without_bytecode)
     shutil.copy(PROJECT / "pyproject.toml", folder)
     for package in _PACKAGES:

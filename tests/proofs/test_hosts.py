@@ -19,6 +19,7 @@ ON_V2_AS_ROOT_TOO = [
     ),
     "tests/engine/test_exhaustion.py::test_socket_buffers_are_bounded_on_the_host",
     "tests/proofs/inside_the_machine.py",
+    "tests/engine/test_syscalls.py",
     "tests/engine/test_pool.py::test_an_oom_kill_that_was_not_earned_is_not_memory_limit",
     "tests/cli/test_serve.py::test_sigkill_leaves_no_guest_and_the_next_start_sweeps_only_the_dead",
 ]

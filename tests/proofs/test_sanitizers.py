@@ -1,4 +1,4 @@
-"""The engine's tests, with all the native code built under ASan and UBSan."""
+"""Most of the engine's tests, with all the native code built under ASan and UBSan."""
 
 import contextlib
 import os

@@ -73,7 +73,7 @@ LAYERS = {
     "scratch size": ([(SETUP, "request->scratch_bytes,", "64 << 20,"), ("sandbin/engine/sandbox.py", "if size != self._scratch_size", "if False")], "test_verdicts.py::test_tmpfs_is_one_size_for_all_folders_beside_the_program[0]", "No space"),
 }  # fmt: skip
 if len(find_hierarchies()) > 1:  # on v2, sockets are under the memory limit itself
-    LAYERS["socket memory"] = ([(CGROUP, '    "memory.kmem.tcp.limit_in_bytes",\n', "")], "test_exhaustion.py::test_socket_buffers_are_bounded_on_the_host", "queued_tcp_bytes")  # fmt: skip
+    LAYERS["socket memory"] = ([(CGROUP, "if _V1_SOCKET_BYTES not in", "if _V1_SOCKET_BYTES in")], "test_exhaustion.py::test_socket_buffers_are_bounded_on_the_host", "queued_tcp_bytes")  # fmt: skip
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import time
 import uuid
 
 from sandbin.store.keys import KeyFile
-from sandbin.store.permalinks import Permalinks
+from sandbin.store.permalinks import Permalinks, compose
 
 DAY_S = 86_400
 
@@ -53,3 +53,17 @@ def test_a_torn_line_costs_no_other_key(tmp_path):
     keys.add("second")
     assert keys.load() == {"first", "second"}
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_damage_anywhere_in_a_large_permalink_is_seen(tmp_path):
+    permalinks, run_id = Permalinks(tmp_path, DAY_S * 1000, 1 << 22), str(uuid.uuid4())
+    result = json.dumps({"stdout": "x" * 600_000}).encode()
+    permalinks.save(
+        run_id, compose(run_id, int(time.time() * 1000), b'{"code":""}', [], [], result)
+    )
+    whole = (path := tmp_path / f"{run_id}.json").read_bytes()
+    assert permalinks.load(run_id).result_json == result
+    assert json.loads(whole)["result"] == json.loads(result)
+    for at in (0, 100, 300_000, len(whole) - 5):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        assert permalinks.load(run_id) is None

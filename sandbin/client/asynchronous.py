@@ -1,0 +1,146 @@
+"""The client for async code. The blocking one is a thin layer over it."""
+
+import asyncio
+import os
+import ssl
+from collections.abc import Awaitable, Callable
+from operator import itemgetter
+from typing import Literal, Self
+
+from sandbin._errors import BadRequest, SandbinError
+from sandbin._wire import Json, result_from_json
+from sandbin.client.answers import LanguageInfo, Quota, read_languages, read_quota
+from sandbin.client.calls import Caller
+from sandbin.client.remote import Remote
+from sandbin.client.transport import let_sockets_close
+from sandbin.client.watch import AsyncRemoteRun
+from sandbin.engine.events import Result
+from sandbin.engine.limits import JSON_NAMES, LimitValues, read_overrides
+from sandbin.engine.request import check_start, check_switch, check_text
+
+
+def _body(
+    language: str, code: str, stdin: str | bytes, limits: object, start: object, **switches: bool
+) -> Json:
+    try:
+        text = stdin.decode() if isinstance(stdin, bytes) else stdin
+    except UnicodeDecodeError:
+        raise BadRequest("stdin is not UTF-8, and a server takes only text") from None
+    return {
+        "language": check_text("language", language),
+        "code": check_text("code", code),
+        "stdin": "" if text is None else check_text("stdin", text),
+        "limits": {JSON_NAMES[name]: value for name, value in read_overrides(limits).items()},
+        "start": "fresh" if check_start(start) else None,
+        **{name: check_switch(name, value) for name, value in switches.items()},
+    }
+
+
+def _read_result(answer: Json) -> Result:
+    return result_from_json(answer["result"])
+
+
+def _check_id(run_id: object) -> str:
+    if not check_text("run_id", run_id).strip(". \n"):
+        raise BadRequest("run_id is empty")
+    return str(run_id).strip()
+
+
+class AsyncClient:
+    """A sandbin server. What is left out comes from SANDBIN_SERVER, SANDBIN_KEY and SANDBIN_TOKEN.
+
+    `max_wait_s` is how long it waits for a busy server, a quota or a lost connection.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        key: str | None = None,
+        token: str | None = None,
+        max_wait_s: float = 60,
+        ssl_context: ssl.SSLContext | None = None,
+    ) -> None:
+        remote = Remote(
+            url or os.environ.get("SANDBIN_SERVER") or "http://127.0.0.1:8080",
+            os.environ.get("SANDBIN_KEY") if key is None else key,
+            os.environ.get("SANDBIN_TOKEN") if token is None else token,
+            ssl_context,
+        )
+        self._caller = Caller(remote, max_wait_s)
+        self._runs: set[AsyncRemoteRun] = set()
+
+    async def run(
+        self,
+        language: str,
+        code: str,
+        *,
+        stdin: str | bytes = "",
+        limits: LimitValues | None = None,
+        start: Literal["fresh"] | None = None,
+        buffered: bool = False,
+        save: bool = True,
+    ) -> Result:
+        """Runs a program to its end. Cancelling the call cancels the run."""
+        body = _body(language, code, stdin, limits, start, buffered=buffered, save=save)
+        return await self._caller.call(_read_result, "POST", "runs", body=body, wait=True)
+
+    def stream(
+        self,
+        language: str,
+        code: str,
+        *,
+        stdin: str | bytes = "",
+        close_stdin: bool = True,
+        limits: LimitValues | None = None,
+        start: Literal["fresh"] | None = None,
+        buffered: bool = False,
+        save: bool = True,
+    ) -> AsyncRemoteRun:
+        """Starts a program, and follows it."""
+        body = _body(language, code, stdin, limits, start, buffered=buffered, save=save)
+        body["closeStdin"] = check_switch("close_stdin", close_stdin)
+        return self._follow(
+            lambda: self._caller.call(itemgetter("runId"), "POST", "runs", body=body)
+        )
+
+    def attach(self, run_id: str) -> AsyncRemoteRun:
+        """Follows a run that was started elsewhere, from its first event."""
+        return self._follow(_check_id(run_id))
+
+    async def cancel(self, run_id: str) -> Result:
+        """Returns once the run has ended, whether by this or before."""
+        return await self._caller.call(_read_result, "DELETE", "runs", _check_id(run_id))
+
+    async def languages(self) -> list[LanguageInfo]:
+        return await self._caller.call(read_languages, "GET", "languages")
+
+    async def create_key(self) -> str:
+        """Gets a new key. This client goes on with the one that it has."""
+        return str(await self._caller.call(itemgetter("key"), "POST", "keys"))
+
+    async def quota(self, key: str | None = None) -> Quota:
+        """The quota that this client's runs use, or an issued key's."""
+        return await self._caller.call(read_quota, "GET", *(("keys", key) if key else ("quota",)))
+
+    async def close(self) -> None:
+        """Runs that were being followed go on, on the server."""
+        for run in list(self._runs):
+            await run._let_go()
+        self._caller.transport.close()
+        await let_sockets_close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _follow(self, run: str | Callable[[], Awaitable[str]]) -> AsyncRemoteRun:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            raise SandbinError("an AsyncClient is for async code; elsewhere, use Client") from None
+        self._runs.add(followed := AsyncRemoteRun(self._caller, run))
+        followed._follower.add_done_callback(lambda _: self._runs.discard(followed))
+        return followed

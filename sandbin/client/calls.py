@@ -1,0 +1,88 @@
+"""Calls a server's routes. It waits out refusals that will pass, and types those that will not."""
+
+import asyncio
+import contextlib
+import json
+import random
+import time
+from collections.abc import Callable, Iterator
+from email.utils import parsedate_to_datetime
+from typing import TypeVar
+
+from sandbin._errors import BadRequest, NotFound, Refused, SandbinError, ServerError
+from sandbin._wire import Json
+from sandbin.client.remote import Remote
+from sandbin.client.transport import CONNECT_S, Answer, Transport
+
+T = TypeVar("T")
+_PASSING = ("queue_full", "key_limit", "rate_limited", "unavailable")
+
+
+def pauses() -> Iterator[float]:
+    """Seconds between tries: longer each time, and uneven so that callers spread out."""
+    longest = 0.02
+    while True:
+        yield random.uniform(longest / 2, longest)
+        longest = min(longest * 2, 1)
+
+
+def _retry_after_ms(answer: Answer, fields: Json) -> int | None:
+    if isinstance(exact := fields.get("retryAfterMs"), int):
+        return exact
+    header = answer.headers.get("retry-after", "")
+    with contextlib.suppress(ValueError):
+        return max(0, int(header) * 1000)
+    with contextlib.suppress(ValueError):
+        return max(0, int((parsedate_to_datetime(header).timestamp() - time.time()) * 1000))
+    return None
+
+
+def _error(url: str, answer: Answer, fields: Json) -> SandbinError:
+    """A proxy's own refusals have no JSON."""
+    status, message = answer.status, fields.get("message")
+    said = str(message or f"{url} answered {status}")
+    retry_after_ms = _retry_after_ms(answer, fields)
+    if status == 413 or (status == 400 and message):
+        return BadRequest(said if message else f"{said}: the request is too large for it")
+    if status == 404 and message:
+        return NotFound(said)
+    verdicts = {401: "unauthorized", 403: "forbidden", 429: "rate_limited", 503: "unavailable"}
+    if status in verdicts:
+        return Refused(said, fields.get("verdict") or verdicts[status], retry_after_ms)
+    return ServerError(f"{said} ({status})" if message else f"{said}, and not as sandbin does")
+
+
+class Caller:
+    def __init__(self, remote: Remote, max_wait_s: float) -> None:
+        self.remote = remote
+        self.max_wait_s = max_wait_s
+        self.transport = Transport(remote)
+
+    async def call(
+        self,
+        read: Callable[[Json], T],
+        method: str,
+        *segments: str,
+        body: Json | None = None,
+        wait: bool = False,
+    ) -> T:
+        """With `wait`, the answer comes only when a run ends, so there is no time limit."""
+        target = self.remote.target(*segments) + ("?wait=true" if wait else "")
+        data = json.dumps(body, ensure_ascii=False).encode() if body else b""
+        deadline, backoff = time.monotonic() + self.max_wait_s, pauses()
+        while True:
+            answer = await self.transport.exchange(
+                method, target, data, None if wait else CONNECT_S
+            )
+            fields: Json = {}
+            with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
+                fields = {**json.loads(answer.body)}
+                if answer.status < 300:
+                    return read(fields)
+            error = _error(self.remote.url, answer, fields)
+            if not isinstance(error, Refused) or error.verdict not in _PASSING:
+                raise error
+            pause_s = (error.retry_after_ms or 0) / 1000 + next(backoff)
+            if time.monotonic() + pause_s > deadline:
+                raise error
+            await asyncio.sleep(pause_s)

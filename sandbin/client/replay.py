@@ -1,0 +1,42 @@
+"""Makes one stream of events out of any number of connections, each of which replays. No I/O."""
+
+from sandbin.engine.events import Chunk, Event, Finished, Queued, Started, Stats, StreamName
+
+
+class Deduplicator:
+    def __init__(self) -> None:
+        self._delivered: dict[StreamName, int] = {"stdout": 0, "stderr": 0}
+        self._received = dict(self._delivered)  # on this connection
+        self._position: int | None = None
+        self._started = False
+        self._sampled_ms = -1
+
+    def reconnected(self) -> None:
+        self._received = dict.fromkeys(self._received, 0)
+
+    def news(self, event: Event) -> list[Event]:
+        match event:
+            case Queued(position) if position != self._position:
+                self._position = position
+            case Started() if not self._started:
+                self._started = True
+            case Stats(t_ms) if t_ms > self._sampled_ms:
+                self._sampled_ms = t_ms
+            case Chunk(stream, text, t_ms):
+                repeated = self._delivered[stream] - self._received[stream]
+                self._received[stream] += len(text)
+                self._delivered[stream] = max(self._delivered[stream], self._received[stream])
+                return [Chunk(stream, text[repeated:], t_ms)] if text[repeated:] else []
+            case Finished(result):
+                # One who joins after the end is sent the result alone.
+                self.reconnected()
+                t_ms = int(result.duration_ms)
+                whole: list[Event] = [Started()] if result.duration_ms else []
+                whole += [
+                    Chunk("stdout", result.stdout, t_ms),
+                    Chunk("stderr", result.stderr, t_ms),
+                ]
+                return [*(new for part in whole for new in self.news(part)), event]
+            case _:
+                return []
+        return [event]

@@ -1,0 +1,131 @@
+"""HTTP/1.1 exchanges with one server, over connections that are kept for the next."""
+
+import asyncio
+import contextlib
+import socket
+import time
+from typing import Any, NamedTuple
+
+from sandbin._errors import ServerError
+from sandbin.client.remote import Remote
+
+CONNECT_S = 30
+_KEEP_S = 4  # below any server's own time, so a request never meets a closing connection
+_MAX_IDLE = 64
+# A run may be silent for long, so only the kernel's probes can tell that its server is gone.
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+class _Link(NamedTuple):
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    idle_since: float = 0
+
+    def drop(self) -> None:
+        self.writer.transport.abort()  # without waiting for the peer
+        self.writer.close()
+
+
+def keep_alive(connection: Any) -> None:
+    with contextlib.suppress(OSError):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _KEEPALIVE.items():
+            if hasattr(socket, name):
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+async def let_sockets_close() -> None:
+    """An aborted connection closes a layer on each turn of the loop."""
+    for _ in range(4):
+        await asyncio.sleep(0)
+
+
+async def _read_chunks(reader: asyncio.StreamReader) -> bytes:
+    chunks = []
+    while size := int((await reader.readline()).partition(b";")[0], 16):
+        chunks.append((await reader.readexactly(size + 2))[:-2])
+    while (await reader.readline()).strip():
+        pass
+    return b"".join(chunks)
+
+
+async def _read_answer(reader: asyncio.StreamReader) -> Answer:
+    first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")
+    status = int(first.partition(" ")[2][:3])
+    if status < 200:
+        return await _read_answer(reader)
+    pairs = (line.partition(":") for line in lines)
+    headers = {name.lower(): value.strip() for name, _, value in pairs}
+    if "chunked" in headers.get("transfer-encoding", "").lower():
+        return Answer(status, headers, await _read_chunks(reader))
+    if "content-length" in headers:
+        return Answer(status, headers, await reader.readexactly(int(headers["content-length"])))
+    return Answer(status, headers, await reader.read())
+
+
+class Transport:
+    def __init__(self, remote: Remote) -> None:
+        self.remote = remote
+        self._idle: list[_Link] = []
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    async def exchange(
+        self, method: str, target: str, body: bytes, timeout_s: float | None
+    ) -> Answer:
+        """A request is never sent twice, since the first may have started a run."""
+        link = self._take_idle() or await self._connect()
+        try:
+            async with asyncio.timeout(timeout_s):
+                link.writer.write(self.remote.encode(method, target, body))
+                answer = await _read_answer(link.reader)
+        except BaseException as error:
+            link.drop()
+            if isinstance(error, ValueError | asyncio.LimitOverrunError):
+                raise ServerError(f"{self.remote.url} did not answer in HTTP") from None
+            if isinstance(error, OSError | EOFError):
+                why = (
+                    "in time" if isinstance(error, TimeoutError) else "before the connection ended"
+                )
+                raise ServerError(f"{self.remote.url} did not answer {why}") from None
+            raise
+        if "close" in answer.headers.get("connection", "").lower() or len(self._idle) >= _MAX_IDLE:
+            link.drop()
+        else:
+            self._idle.append(link._replace(idle_since=time.monotonic()))
+        return answer
+
+    def _take_idle(self) -> _Link | None:
+        if self._loop is not asyncio.get_running_loop():
+            self.close()
+            self._loop = asyncio.get_running_loop()
+        while self._idle:
+            link = self._idle.pop()
+            ended = link.reader.at_eof() or link.writer.is_closing()
+            if not ended and time.monotonic() - link.idle_since < _KEEP_S:
+                return link
+            link.drop()
+        return None
+
+    async def _connect(self) -> _Link:
+        try:
+            async with asyncio.timeout(CONNECT_S):
+                link = _Link(
+                    *await asyncio.open_connection(*self.remote.address, ssl=self.remote.tls)
+                )
+        except (OSError, UnicodeError) as error:
+            raise ServerError(
+                f"cannot reach {self.remote.url}: {str(error) or 'timed out'}"
+            ) from None
+        keep_alive(link.writer.get_extra_info("socket"))
+        return link
+
+    def close(self) -> None:
+        while self._idle:
+            with contextlib.suppress(RuntimeError):  # its loop has closed
+                self._idle.pop().drop()

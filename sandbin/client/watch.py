@@ -1,0 +1,233 @@
+"""A run on a server, followed over a WebSocket that is opened again whenever it drops."""
+
+import asyncio
+import codecs
+import contextlib
+import json
+import secrets
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from typing import Self
+
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.frames import CloseCode
+
+from sandbin._errors import BadRequest, NotFound, SandbinError, ServerError
+from sandbin._wire import Json, event_from_json
+from sandbin.client.calls import Caller, pauses
+from sandbin.client.replay import Deduplicator
+from sandbin.client.transport import CONNECT_S, keep_alive
+from sandbin.engine.events import Event, Finished, Result
+from sandbin.engine.request import check_text
+
+_PIECE_CHARACTERS = 65536
+
+
+class AsyncRemoteRun:
+    """A run on a server. Await it for its `id`, and iterate it for its events.
+
+    Leaving its `async with` block cancels it, unless it was only attached to.
+    """
+
+    def __init__(self, caller: Caller, run: str | Callable[[], Awaitable[str]]) -> None:
+        """`run` is an id, or starts one and gives its id."""
+        self._caller = caller
+        self._id = run if isinstance(run, str) else None
+        self._owned = self._id is None
+        self._heard = False  # that the server knows the run
+        self._socket: ClientConnection | None = None
+        self._events: deque[Event] = deque()  # bounded by the run's own limits
+        self._outcome: Result | SandbinError | None = None
+        self._changed = asyncio.Event()
+        self._sending = asyncio.Lock()
+        self._decoder = codecs.getincrementaldecoder("utf-8")()
+        self._errands: set[asyncio.Task[None]] = set()
+        self._follower = asyncio.create_task(self._follow(run))
+        self._follower.add_done_callback(self._on_followed)
+
+    @property
+    def id(self) -> str:
+        if self._id is None:
+            raise SandbinError("the run has no id until the server accepts it; await it first")
+        return self._id
+
+    async def send(self, data: str | bytes) -> None:
+        """Writes to the program's stdin exactly once, even across a lost connection."""
+        try:
+            text = self._decoder.decode(data) if isinstance(data, bytes) else data
+        except UnicodeDecodeError:
+            raise BadRequest("stdin is not UTF-8, and a server takes only text") from None
+        check_text("stdin", text)
+        async with self._sending:
+            for start in range(0, len(text), _PIECE_CHARACTERS):
+                piece = text[start : start + _PIECE_CHARACTERS]
+                await self._deliver({"type": "stdin", "text": piece, "id": secrets.token_hex(8)})
+        if isinstance(self._outcome, SandbinError):
+            raise self._outcome
+
+    def close_stdin(self) -> None:
+        self._run_errand(self._close_stdin())
+
+    def cancel(self) -> None:
+        """The run then finishes as `killed`."""
+        self._run_errand(self._cancel())
+
+    async def result(self) -> Result:
+        await self._until(lambda: False)
+        if not isinstance(self._outcome, Result):
+            raise self._outcome or AssertionError
+        return self._outcome
+
+    def __await__(self) -> Generator[object, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        await self._until(lambda: bool(self._id) if self._owned else self._heard)
+        if isinstance(self._outcome, SandbinError):
+            raise self._outcome
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            if self._owned and self._id and not isinstance(self._outcome, Result):
+                await self._delete()
+        finally:
+            await self._let_go()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        await self._until(lambda: bool(self._events))
+        if self._events:
+            return self._events.popleft()
+        raise self._outcome if isinstance(self._outcome, SandbinError) else StopAsyncIteration
+
+    async def _let_go(self) -> None:
+        """What was asked for just before still gets a moment to arrive."""
+        if self._errands:
+            await asyncio.wait(self._errands, timeout=5)
+        tasks = [self._follower, *self._errands]
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while self._outcome is None and not condition():
+            await self._changed.wait()
+
+    def _run_errand(self, errand: Coroutine[None, None, None]) -> None:
+        self._errands.add(task := asyncio.create_task(errand))
+        task.add_done_callback(self._errands.discard)
+
+    async def _close_stdin(self) -> None:
+        async with self._sending:
+            await self._deliver({"type": "stdin_close"})
+
+    async def _cancel(self) -> None:
+        """By HTTP first, since the socket may be backed up with stdin."""
+        await self._until(lambda: self._id is not None)
+        if self._outcome is None and not await self._delete():
+            await self._deliver({"type": "cancel"})
+
+    async def _delete(self) -> bool:
+        with contextlib.suppress(SandbinError):
+            return await self._caller.call(bool, "DELETE", "runs", self.id)
+        return False
+
+    async def _deliver(self, message: Json) -> None:
+        """The pong shows that the server has the message. It knows a repeat by its id."""
+        failed = None
+        while True:
+            await self._until(lambda: self._socket not in (None, failed))  # noqa: B023
+            if self._outcome or not (socket := self._socket):
+                return
+            with contextlib.suppress(ConnectionClosed):
+                await socket.send(json.dumps(message))
+                await (await socket.ping())
+                return
+            failed = socket
+
+    async def _follow(self, run: str | Callable[[], Awaitable[str]]) -> None:
+        self._id = run if isinstance(run, str) else await run()
+        self._notify()
+        seen, backoff = Deduplicator(), pauses()
+        # An id that was handed in may be for a server that was never there.
+        deadline = time.monotonic() + (self._caller.max_wait_s if self._owned else 0)
+        while True:
+            try:
+                socket = await self._connect()
+            except (OSError, EOFError, WebSocketException) as error:
+                refused = isinstance(error, InvalidStatus) and error.response.status_code < 429
+                if refused or time.monotonic() >= deadline:
+                    where = f"run {self.id} on {self._caller.remote.url}"
+                    raise ServerError(f"cannot follow {where}: {error}") from None
+            else:
+                if await self._listen(socket, seen):
+                    return
+                deadline = time.monotonic() + self._caller.max_wait_s
+            await asyncio.sleep(next(backoff))
+
+    async def _connect(self) -> ClientConnection:
+        remote = self._caller.remote
+        scheme = "wss" if remote.secure else "ws"
+        socket = await connect(
+            f"{scheme}://{remote.parts.netloc}{remote.target('runs', self.id, 'stream')}",
+            ssl=remote.tls,
+            open_timeout=CONNECT_S,
+            close_timeout=1,
+            max_size=None,
+            proxy=None,
+            compression=None,
+            ping_interval=None,  # a server that holds back stdin does not answer pings either
+        )
+        keep_alive(socket.transport.get_extra_info("socket"))
+        return socket
+
+    async def _listen(self, socket: ClientConnection, seen: Deduplicator) -> bool:
+        """Returns whether the run's end came."""
+        seen.reconnected()
+        try:
+            self._socket = socket
+            self._notify()
+            while self._outcome is None:
+                self._take(await socket.recv(), seen)
+            await socket.close()
+        except ConnectionClosed as closed:
+            if closed.rcvd and closed.rcvd.code == CloseCode.MESSAGE_TOO_BIG:
+                raise BadRequest(
+                    "the server takes no message this large; send less at once"
+                ) from None
+        finally:
+            self._socket = None
+            socket.transport.abort()
+        return self._outcome is not None
+
+    def _take(self, frame: str | bytes, seen: Deduplicator) -> None:
+        message = json.loads(frame)
+        if message["type"] == "error":
+            kind = NotFound if message["message"] == "unknown run id" else ServerError
+            raise kind(message["message"])
+        self._heard = True
+        if event := event_from_json(message):
+            self._events += seen.news(event)
+            if isinstance(event, Finished):
+                self._outcome = event.result
+            self._notify()
+
+    def _on_followed(self, follower: asyncio.Task[None]) -> None:
+        if follower.cancelled():
+            error: BaseException | None = SandbinError("this run is no longer being followed")
+        elif (error := follower.exception()) and not isinstance(error, SandbinError):
+            error = ServerError(
+                f"{self._caller.remote.url} did not speak as sandbin does: {error!r}"
+            )
+        if self._outcome is None and isinstance(error, SandbinError):
+            self._outcome = error
+        self._notify()

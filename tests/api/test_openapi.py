@@ -1,0 +1,61 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema_rs
+import pytest
+
+import sandbin.api.app
+
+
+def test_every_route_is_described(server):
+    table = re.findall(r'"(/[^"]*)": \{(.*)\},', Path(sandbin.api.app.__file__).read_text())
+    routes = {
+        (path, method) for path, methods in table for method in re.findall(r'"(\w+)"', methods)
+    }
+    described = {
+        (re.sub(r"\{\w+\}", "*", path), method.upper())
+        for path, item in server.get("/openapi.json").json["paths"].items()
+        for method in set(item) - {"parameters"}
+    }
+    assert described == routes
+    assert len(routes) > 15
+
+
+@pytest.mark.needs("c")
+def test_real_messages_fit_their_schema_and_have_no_other_field(server):
+    components = server.get("/openapi.json").json["components"]
+    components["schemas"]["Result"]["additionalProperties"] = False
+    schema = {"components": components, "$ref": "#/components/schemas/ServerMessage"}
+    code = '#include <stdio.h>\nint main(void) { puts("up"); return getchar(); }'
+    with server.watch(server.submit(code, "c")) as watcher:
+        while watcher.next()["type"] != "stats":
+            pass
+        watcher.send("stdin_close")
+        messages = watcher.rest()
+    assert {message["type"] for message in messages} == {"started", "chunk", "stats", "finished"}
+    for message in messages:
+        jsonschema_rs.validate(schema, message)
+
+
+# Schemathesis does not speak WebSocket, so the stream's route answers it 426.
+CONFIG = """
+[checks.positive_data_acceptance]
+expected-statuses = ["2xx", "404", "426"]
+[checks.negative_data_rejection]
+expected-statuses = ["400", "404", "426"]
+"""
+
+
+def test_schemathesis_finds_no_difference(serve, tmp_path):
+    flags = ["--anonymous-per-hour", "0", "--new-keys-per-hour", "0", "--max-per-key", "999", "--max-queue-length", "999"]  # fmt: skip
+    server = serve(*flags, "--languages", "node.enabled=no", "--limits", "wall_clock_ms=1s")
+    (tmp_path / "schemathesis.toml").write_text(CONFIG)
+    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", "--url", server.url]  # fmt: skip
+    options = ["--checks", "all", "--seed", "1", "--max-examples", "25", "--no-color"]
+    done = subprocess.run(
+        [*command, *options], cwd=tmp_path, capture_output=True, text=True, env={}
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert server.get("/metrics/data").json["accepted"] > 20

@@ -1,0 +1,283 @@
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.evidence import eventually
+from tests.servers import Relay
+
+HOSTILE = "</textarea></pre><img src=x onerror=alert(1)><script>alert(1)</script>&amp;"
+
+
+def code_of(page):
+    return page.get_by_label("Code")
+
+
+def output_of(page):
+    expect(page.get_by_role("log")).not_to_have_attribute("aria-busy", "true")
+    return page.get_by_role("log").text_content()
+
+
+def start(page, code, language="python"):
+    expect(page.locator("#run")).to_be_enabled()
+    page.get_by_label("Language").select_option(language)
+    code_of(page).fill(code)
+    code_of(page).press("Control+Enter")
+
+
+def finish(page, title="Finished"):
+    expect(page.locator("#status strong")).to_have_text(title)
+
+
+def answer(page, text):
+    page.get_by_label("Standard input").fill(text)
+    page.get_by_label("Standard input").press("Enter")
+
+
+@pytest.fixture
+def page(open_page, server):
+    page = open_page(server.url, permissions=["clipboard-read", "clipboard-write"])
+    expect(page.locator("#run")).to_be_enabled()
+    return page
+
+
+def test_a_conversation_by_keyboard_alone(page, server):
+    keys = page.keyboard
+    while not code_of(page).evaluate("field => field === document.activeElement"):
+        keys.press("Tab")
+    keys.press("Control+a")
+    keys.type("import sys\nfor ask in 'name? ', 'town? ':\nprint('hi', input(ask))\n")
+    keys.press("Backspace")
+    keys.type("print(len(sys.stdin.read()))")
+    keys.press("Control+Enter")
+    for prompt, reply in (("name? ", "Ada"), ("town? ", "Zürich")):
+        expect(page.get_by_role("log")).to_contain_text(prompt)
+        expect(page.get_by_label("Standard input")).to_be_focused()
+        keys.type(reply + "\n")
+    expect(page.get_by_role("log")).to_contain_text("hi Zürich")
+    keys.type("abc")
+    keys.press("Control+d")
+    finish(page)
+    assert output_of(page) == "name? Ada\nhi Ada\ntown? Zürich\nhi Zürich\nabc3\n"
+    expect(code_of(page)).to_be_focused()
+
+    keys.press("Escape")
+    for _ in range(4):  # the example, the output, the link, and its button
+        keys.press("Tab")
+    keys.press("Enter")
+    expect(page.locator("#copy")).to_have_text("Copied")
+    link = page.evaluate("navigator.clipboard.readText()")
+    assert (
+        server.get(f"{link.removeprefix(server.url)}/data").json["result"]["stdout"][-2:] == "3\n"
+    )
+
+
+@pytest.mark.needs("node", "c")
+def test_each_language_has_an_example_that_runs(page):
+    names = page.locator("option").evaluate_all("options => options.map(o => o.value)")
+    assert names[:4] == ["python", "bash", "node", "c"]
+    for name in names:
+        page.get_by_label("Language").select_option(name)
+        assert page.locator(".editor .keyword").count() > 0
+        page.locator("#run").click()
+        if name == "python":
+            answer(page, "Ada")
+        expect(page.get_by_label("Permalink")).not_to_have_value("")
+        finish(page)
+        assert len(output_of(page)) > 20
+
+
+def test_the_editor_numbers_highlights_indents_and_undoes(page):
+    code_of(page).fill("a = 1  # one\nb = 'two'")
+    assert page.locator(".numbers").text_content() == "1\n2"
+    assert page.locator(".sheet span").all_text_contents() == ["1", "# one", "'two'"]
+    code_of(page).press("Control+a")
+    code_of(page).press("Tab")
+    expect(code_of(page)).to_have_value("    a = 1  # one\n    b = 'two'")
+    code_of(page).press("Shift+Tab")
+    expect(code_of(page)).to_have_value("a = 1  # one\nb = 'two'")
+    code_of(page).press("Control+z")
+    expect(code_of(page)).to_have_value("    a = 1  # one\n    b = 'two'")
+
+
+def test_the_editor_follows_the_caret_and_stays_over_its_copy(page):
+    code_of(page).fill("x\n" * 100)
+    page.keyboard.type("y" * 150)
+    offsets = "box => [box.scrollLeft > 0, box.scrollTop > 0]"
+    eventually(lambda: page.locator("#editor").evaluate(offsets) == [True, True])
+    eventually(lambda: code_of(page).evaluate(offsets) == [False, False])
+
+
+def test_drafts_limits_and_theme_survive_a_reload(page):
+    code_of(page).fill("print('mine')")
+    page.get_by_label("Language").select_option("bash")
+    code_of(page).fill("echo mine")
+    page.get_by_role("button", name="Limits").click()
+    page.get_by_label("Memory, MiB").fill("32")
+    background = "getComputedStyle(document.body).backgroundColor"
+    light = page.evaluate(background)
+    page.get_by_title("light and dark").click()
+    page.reload()
+    expect(code_of(page)).to_have_value("echo mine")
+    expect(page.get_by_label("Memory, MiB")).to_have_value("32")
+    assert page.evaluate(background) != light
+    page.get_by_label("Language").select_option("python")
+    page.get_by_role("button", name="Show the example").click()
+    expect(code_of(page)).to_have_value(re.compile("import time"))
+    page.get_by_role("button", name="Back to my draft").click()
+    expect(code_of(page)).to_have_value("print('mine')")
+
+
+def test_limits_apply_and_the_verdict_is_in_words(page):
+    page.get_by_role("button", name="Limits").click()
+    page.get_by_label("Memory, MiB").fill("9999")
+    start(page, "x = b'x' * (64 << 20)")
+    expect(page.get_by_label("Memory, MiB")).to_be_focused()
+    finish(page, "Ready")
+    page.get_by_label("Memory, MiB").fill("32")
+    page.locator("#run").click()
+    finish(page, "Out of memory")
+    expect(page.locator("#status")).to_contain_text("more than 32 MiB")
+
+
+def test_the_graphs_are_live_and_stop_ends_the_run(page):
+    start(page, "x = b'x' * (40 << 20); print('up'); input()")
+    expect(page.locator(".chart").first).to_contain_text(re.compile(r"Memory 4\d(\.\d)? MiB"))
+    expect(page.locator(".chart .stroke")).to_have_count(2)
+    page.get_by_role("button", name="Stop").click()
+    finish(page, "Stopped")
+    assert output_of(page) == "up\n"
+
+
+def test_pasted_lines_and_eof_reach_the_program(page):
+    start(page, "import sys; print(repr(sys.stdin.read()))")
+    page.evaluate("navigator.clipboard.writeText('1 2\\r\\n3 4\\n5')")
+    expect(page.get_by_label("Standard input")).to_be_enabled()
+    page.get_by_label("Standard input").press("Control+v")
+    page.get_by_role("button", name="EOF").click()
+    finish(page)
+    assert output_of(page).endswith(r"'1 2\n3 4\n5'" + "\n")
+
+
+def test_colours_are_shown_and_stderr_is_set_apart(page):
+    code = r"""
+import sys, time
+sys.stdout.write('plain \x1b[1;3'); time.sleep(0.1)
+print('8;2;1;2;3mtrue\x1b[0m \x1b[38;5;196mcube\x1b[m \x1b[32mgreen\x1b[39m\x1b]0;title\x07\x1b[2J')
+print('10%\r99%\r\x1b[Kdone\r'); time.sleep(0.1)
+print('oops', file=sys.stderr)"""
+    start(page, code)
+    finish(page)
+    assert output_of(page) == "plain true cube green\ndone\noops\n"
+    colours = {
+        word: page.get_by_role("log")
+        .get_by_text(word)
+        .last.evaluate("e => getComputedStyle(e).color")
+        for word in ("plain", "true", "cube", "green", "oops")
+    }
+    assert (colours["true"], colours["cube"]) == ("rgb(1, 2, 3)", "rgb(255, 0, 0)")
+    assert len(set(colours.values())) == 5
+    assert "".join(page.locator(".stderr").all_text_contents()) == "oops\n"
+
+
+def test_code_and_output_stay_text(page):
+    start(page, code := f"print({HOSTILE!r})")
+    finish(page)
+    assert output_of(page) == HOSTILE + "\n"
+    page.get_by_role("link", name="Replay").click()
+    finish(page)
+    assert (output_of(page), code_of(page).input_value()) == (HOSTILE + "\n", code)
+    assert page.locator("main img, main script").count() == 0
+    with pytest.raises(Exception, match="TrustedHTML"):
+        page.evaluate("document.body.innerHTML = '<b>'")
+
+
+@pytest.mark.parametrize(
+    "text", [r"'y\n' * 500_000", "'é' * 500_000", r"'\x1b[31ma\x1b[32mb' * 80_000"], ids=["lines", "one line", "colours"]
+)  # fmt: skip
+def test_a_megabyte_of_output_is_drawn_a_little_at_a_time(page, text):
+    """Counts what each frame takes on, since times would depend on the machine."""
+    page.evaluate("""() => {
+        window.sizes = [];
+        const log = document.querySelector('[role=log]');
+        new MutationObserver(() => sizes.push(log.children.length)).observe(log, {childList: true});
+    }""")
+    start(page, f"print({text} + 'end')")
+    finish(page)
+    assert output_of(page) == re.sub(r"\x1b\[\d+m", "", eval(text)) + "end\n"
+    laid_out = "log => [...log.querySelectorAll('div > span')].filter(e => e.checkVisibility({contentVisibilityAuto: true})).map(e => e.textContent).join('')"
+    eventually(lambda: page.get_by_role("log").evaluate(laid_out).endswith("end\n"))
+    eventually(lambda: len(page.get_by_role("log").evaluate(laid_out)) < 100_000)
+    at_end = "log => log.scrollHeight - log.scrollTop - log.clientHeight < 30"
+    eventually(lambda: page.get_by_role("log").evaluate(at_end))
+    assert len(page.evaluate("sizes")) > 2
+
+
+def test_a_used_quota_is_explained_and_a_key_is_got_and_used(open_page, serve):
+    page = open_page(serve("--anonymous-per-hour", "1").url)
+    start(page, "print(1)")
+    finish(page)
+    expect(page.locator("#quota")).to_have_text("0 of 1 runs left")
+    page.locator("#run").click()
+    expect(page.get_by_role("alert")).to_contain_text("More come in 60 min")
+    page.get_by_role("button", name="Get a key").click()
+    page.get_by_label("Your key").fill("sb_made-up")
+    page.get_by_label("Your key").press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("did not issue that key")
+    page.get_by_role("button", name="Get a free key").click()
+    expect(page.get_by_label("Your key")).to_have_value(re.compile("sb_[0-9a-f]{48}"))
+    page.reload()
+    start(page, "print(2)")
+    finish(page)
+    expect(page.locator("#quota")).to_have_text("199 of 200 runs left")
+
+
+def test_waiting_and_a_full_queue_are_explained(open_page, serve):
+    server = serve("--max-concurrency", "1", "--max-queue-length", "1")
+    running, waiting = server.hold_slot(), server.hold_slot()
+    page = open_page(server.url)
+    start(page, "print(input())")
+    expect(page.get_by_role("alert")).to_contain_text("queue is full")
+    server.call("DELETE", f"/runs/{waiting}")
+    page.get_by_role("button", name="Try again").click()
+    finish(page, "Waiting")
+    answer(page, "early")
+    server.call("DELETE", f"/runs/{running}")
+    finish(page)
+    assert output_of(page) == "early\nearly\n"
+
+
+def test_a_lost_connection_is_explained_and_nothing_repeats(open_page, server):
+    with Relay(server.port) as relay:
+        page = open_page(relay.url)
+        start(page, "print('😀')\nfor _ in 'ab': print(input() * 2)")
+        expect(page.get_by_role("log")).to_contain_text("😀")
+        answer(page, "a")
+        expect(page.get_by_role("log")).to_contain_text("aa")
+        relay.refusing = True
+        relay.cut()
+        expect(page.get_by_role("alert")).to_contain_text("connection was lost")
+        answer(page, "b")
+        relay.refusing = False
+        finish(page)
+        assert output_of(page) == "😀\na\naa\nb\nbb\n"
+        expect(page.get_by_role("alert")).to_be_hidden()
+        relay.refusing = True
+        relay.cut()
+        page.locator("#run").click()
+        expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_every_page_fits_a_phone(open_page, server, scheme):
+    run_id = server.run("print('wide ' * 200)  # " + "long " * 50)["id"]
+    phone = {"viewport": {"width": 340, "height": 640}, "is_mobile": True, "has_touch": True}
+    page = open_page(server.url, color_scheme=scheme, **phone)
+    for path, ready in (("/", "Ready"), (f"/r/{run_id}", "Finished"), ("/metrics", "Mean time"), ("/r/x", "not here")):  # fmt: skip
+        page.goto(server.url + path)
+        page.get_by_text(ready).first.wait_for()
+        assert page.evaluate("document.documentElement.scrollWidth") == 340
+        red = int(
+            page.evaluate("getComputedStyle(document.body).backgroundColor")[4:].split(",")[0]
+        )
+        assert (red > 128) == (scheme == "light")
