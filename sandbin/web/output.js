@@ -1,9 +1,9 @@
-// Shows a run's output. It draws a few milliseconds a frame, into blocks that the browser lays
+// Shows a run's output. It draws a little in each frame, into blocks that the browser lays
 // out only while they are in sight, so no amount of it freezes the page.
 import { AnsiReader } from './ansi.js';
 import { make } from './dom.js';
 
-const FRAME_MS = 6;
+const FRAME_MS = 25;
 const PIECE = 2048; // characters
 const BLOCK_WEIGHT = 8192;
 const SPAN_WEIGHT = 16; // what an element costs, in characters

@@ -35,7 +35,7 @@ ACCOUNTED_FOR = {
     "os.FDInheritanceTests.test_openpty": "a run has no terminals",
     "os.ChownFileTests.test_chown_without_permission": "no other uid is mapped: EINVAL, not EPERM",
     **dict.fromkeys(
-        (f"os.SpliceTests.test_splice{case}" for case in ("", "_offset_in", "_offset_out")),
+        (f"os.FileTests.test_splice{case}" for case in ("", "_offset_in", "_offset_out")),
         "the filter refuses splice",
     ),
     "resource.ResourceTest.test_fsize_ismax": "a run has a limit on file size",
@@ -64,8 +64,10 @@ def outside(code):
 
 
 @pytest.mark.parametrize("module", MODULES)
-def test_cpythons_tests_end_alike_inside_and_outside(runner, module):
-    if subprocess.run([PYTHON, "-c", "import test.test_os"], capture_output=True).returncode:
+def test_cpythons_tests_end_alike_inside_and_outside(runner, module, tmp_path):
+    if subprocess.run(
+        [PYTHON, "-c", "import test.test_os"], cwd=tmp_path, capture_output=True
+    ).returncode:
         pytest.skip("CPython's test suite (libpython3-testsuite) is not installed")
     code = DRIVER.format(module)
     limits = {"wall_clock_ms": "4m", "memory_bytes": "1G", "pids": 256, "cpu_percent": 200}

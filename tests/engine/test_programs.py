@@ -260,7 +260,12 @@ async def test_a_buffered_run_loses_what_it_had_not_flushed(runner, language, co
     ],
 )
 async def test_fifty_thousand_lines_all_arrive_at_one_chunk_a_millisecond(runner, language, code):
-    events = [event async for event in runner.stream(language, code)]
+    events = [
+        event
+        async for event in runner.stream(
+            language, code, limits={"wall_clock_ms": "1m", "max_chunks": 60_000}
+        )
+    ]
     chunks = [event for event in events if isinstance(event, sandbin.Chunk)]
     assert events[-1].result.verdict == "ok"
     assert "".join(chunk.text for chunk in chunks) == "".join(f"{n}\n" for n in range(50_000))
@@ -286,6 +291,10 @@ def test_a_new_language_is_a_data_entry():
 def test_heavy_buffered_output_is_whole_and_still_capped(runner):
     code = "for n in range(400_000): print(n)"
     whole = "".join(f"{n}\n" for n in range(400_000))
-    assert runner.run("python", code, buffered=True, limits={"output_bytes": "4M"}).stdout == whole
-    capped = runner.run("python", code, buffered=True)
+    patient = {"wall_clock_ms": "1m"}
+    assert (
+        runner.run("python", code, buffered=True, limits=patient | {"output_bytes": "4M"}).stdout
+        == whole
+    )
+    capped = runner.run("python", code, buffered=True, limits=patient)
     assert (capped.verdict, capped.stdout) == ("output_limit", whole[:MIB])

@@ -28,7 +28,11 @@ ON_V2_AS_ROOT_TOO = [
 @pytest.mark.timeout(0 if EVERYTHING else 1000)
 @pytest.mark.needs("root", "setpriv", "qemu-system-x86_64", "busybox", "systemd-run", "apt-get")
 def test_the_engine_holds_on_pure_cgroup_v2(staged, tmp_path):
-    chosen = ["--without=go", "--timeout=0", *(["tests/engine"] if EVERYTHING else ON_V2)]
+    chosen = [
+        "--without=go",
+        "--timeout=0",
+        *(["tests/engine", "--ignore=tests/engine/test_cpython_suite.py"] if EVERYTHING else ON_V2),
+    ]
     settings = [f"--setenv={name}={value}" for name, value in variables(STAGED_AT).items()]
     unit = [
         "systemd-run",

@@ -14,8 +14,8 @@ def code_of(page):
 
 
 def output_of(page):
-    expect(page.get_by_role("log")).not_to_have_attribute("aria-busy", "true")
-    return page.get_by_role("log").text_content()
+    expect(page.locator("#output")).not_to_have_attribute("aria-busy", "true")
+    return page.locator("#output").text_content()
 
 
 def start(page, code, language="python"):
@@ -206,10 +206,10 @@ def test_a_megabyte_of_output_is_drawn_a_little_at_a_time(page, text):
     finish(page)
     assert output_of(page) == re.sub(r"\x1b\[\d+m", "", eval(text)) + "end\n"
     laid_out = "log => [...log.querySelectorAll('div > span')].filter(e => e.checkVisibility({contentVisibilityAuto: true})).map(e => e.textContent).join('')"
-    eventually(lambda: page.get_by_role("log").evaluate(laid_out).endswith("end\n"))
-    eventually(lambda: len(page.get_by_role("log").evaluate(laid_out)) < 100_000)
+    eventually(lambda: page.locator("#output").evaluate(laid_out).endswith("end\n"))
+    eventually(lambda: len(page.locator("#output").evaluate(laid_out)) < 100_000)
     at_end = "log => log.scrollHeight - log.scrollTop - log.clientHeight < 30"
-    eventually(lambda: page.get_by_role("log").evaluate(at_end))
+    eventually(lambda: page.locator("#output").evaluate(at_end))
     assert len(page.evaluate("sizes")) > 2
 
 
