@@ -23,6 +23,7 @@ SANDBOX = [
     "init",
     "setup",
     "spawner",
+    "strings",
 ]
 
 # These run outside this interpreter, so they carry no interpreter's tag in their names.

@@ -53,9 +53,8 @@ int copy_bytes(int from, off_t *offset, int to, uint64_t size)
     return 0;
 }
 
-int unpack_files(int bundle, uint32_t count)
+int unpack_files(int bundle, off_t offset, uint32_t count)
 {
-    off_t offset = 0;
     for (uint32_t n = 0; n < count; n++) {
         struct sb_file header;
         errno = ENODATA;
@@ -63,6 +62,7 @@ int unpack_files(int bundle, uint32_t count)
             return -1;
         offset += sizeof header;
         header.name[sizeof header.name - 1] = '\0';
+        TRY(make_parents(header.name));
         SCOPED int file = create_file(header.name, header.mode);
         TRY(file);
         TRY(copy_bytes(bundle, &offset, file, header.size_bytes));

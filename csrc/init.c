@@ -44,11 +44,13 @@ static void receive_command(struct sb_command *command, struct sb_descriptors *r
         _exit(0);
 }
 
-static void await_stop(void)
+/* Returns the signal that the supervisor has for the guest, or 0 if it is to stop. */
+static int await_order(void)
 {
-    struct sb_command stop;
+    struct sb_command order;
     struct sb_descriptors none;
-    receive_command(&stop, &none);
+    receive_command(&order, &none);
+    return order.kind == SB_SIGNAL ? order.signal : 0;
 }
 
 static void close_all(const int *fds, size_t count)
@@ -86,7 +88,7 @@ static bool guest_gets_warm(const struct sandbox *sandbox)
 {
     char byte;
     if (!wait_readable(sandbox->gate)) {
-        await_stop();
+        await_order();
         kill(-1, SIGKILL);
         return false;
     }
@@ -110,6 +112,34 @@ struct start {
     uint64_t guest_cpu_ns;
 };
 
+/* A byte comes first, not just the close: a guest must not take init's death for its start. */
+static char go_and_strings[1 + SB_START_STRINGS_BYTES];
+static char *const strings = go_and_strings + 1;
+
+static int read_strings(int bundle, const struct sb_command *command)
+{
+    ssize_t size = command->strings_bytes;
+    errno = EINVAL;
+    return size > SB_START_STRINGS_BYTES || (size && pread(bundle, strings, size, 0) != size) ? -1 : 0;
+}
+
+static int take_command_line(struct sandbox *sandbox, const struct sb_command *command)
+{
+    static char *words[SB_MAX_START_STRINGS + 2];
+    char *end = strings + command->strings_bytes;
+    errno = E2BIG;
+    if ((uint64_t)command->argument_count + command->variable_count > SB_MAX_START_STRINGS)
+        return -1;
+    sandbox->argv = words;
+    sandbox->envp = words + command->argument_count + 1;
+    char *next = split_strings(strings, end, command->argument_count, sandbox->argv);
+    if (!split_strings(next, end, command->variable_count, sandbox->envp))
+        return -1;
+    if (command->merge_stderr)
+        sandbox->guest_stdio[STDERR_FILENO] = sandbox->guest_stdio[STDOUT_FILENO];
+    return set_stack_limit(command->stack_bytes);
+}
+
 static struct start start_guest(struct sandbox *sandbox)
 {
     struct sb_command command;
@@ -122,7 +152,10 @@ static struct start start_guest(struct sandbox *sandbox)
     receive_command(&command, &received);
     if (command.kind != SB_START || received.count != 1)
         _exit(0);
-    if (unpack_files(received.fds[0], command.file_count) < 0)
+    if (read_strings(received.fds[0], &command) < 0 ||
+        (sandbox->gate < 0 && command.argument_count && take_command_line(sandbox, &command) < 0))
+        fail(SB_SETUP_FAILED, "read the command line", NULL);
+    if (unpack_files(received.fds[0], command.strings_bytes, command.file_count) < 0)
         fail(SB_SETUP_FAILED, "write the program's files", NULL);
 
     start.wall_ns = read_clock_ns(CLOCK_MONOTONIC);
@@ -133,8 +166,9 @@ static struct start start_guest(struct sandbox *sandbox)
             fail(SB_SETUP_FAILED, "set rlimits", NULL);
         if (clock_getcpuclockid(sandbox->guest, &guest_clock) == 0)
             start.guest_cpu_ns = read_clock_ns(guest_clock);
-        /* A byte, not just the close: a guest must not take init's death for its start. */
-        if (write(sandbox->gate, "", 1) != 1)
+        ssize_t size = 1 + command.strings_bytes;
+        go_and_strings[0] = command.strings_bytes > 0; /* whether to read on */
+        if (write(sandbox->gate, go_and_strings, size) != size)
             _exit(0);
         close(sandbox->gate);
     }
@@ -164,11 +198,11 @@ static void await_guest(pid_t guest, int child_signals, struct sb_report *report
                 _exit(1);
             continue;
         }
-        await_stop();
+        int signal = await_order();
         if (reap(guest, &report->wait_status))
             return;
-        report->was_stopped = true;
-        kill(-1, SIGKILL);
+        report->was_stopped |= !signal;
+        kill(signal ? guest : -1, signal ? signal : SIGKILL);
     }
 }
 
@@ -219,7 +253,7 @@ static _Noreturn void supervise(struct sandbox *sandbox)
 
     /* Teardown waits for the supervisor, so that it does not compete with the reply. */
     for (;;)
-        await_stop();
+        await_order();
 }
 
 void run_init(struct sandbox *sandbox)

@@ -55,6 +55,9 @@ struct sandbox {
 /* channel.c */
 void report_failure(int channel, enum sb_report_kind kind, const char *step, const char *subject);
 
+/* strings.c: fills `words` with `count` strings and a NULL, and returns where the next would be. */
+char *split_strings(char *next, char *end, uint32_t count, char **words);
+
 /* descriptors.c */
 void close_scoped(int *fd);
 #define SCOPED __attribute__((cleanup(close_scoped)))
@@ -97,4 +100,4 @@ int make_parents(const char *path);
 int create_file(const char *path, mode_t mode);
 int make_mount_point(int tree, const char *path);
 int copy_bytes(int from, off_t *offset, int to, uint64_t size);
-int unpack_files(int bundle, uint32_t count);
+int unpack_files(int bundle, off_t offset, uint32_t count);

@@ -13,28 +13,19 @@ static struct sb_spawn request;
 static char *words[SB_MAX_STRINGS + 3];
 
 /* Points the sandbox's three NULL-ended lists into the request's strings. */
-static int split_strings(struct sandbox *sandbox, long length)
+static int read_lists(struct sandbox *sandbox, long length)
 {
-    const struct { char ***list; uint32_t count; } lists[] = {
-        {&sandbox->argv, request.argument_count},
-        {&sandbox->envp, request.variable_count},
-        {&sandbox->carried, request.carried_count},
-    };
-    char *next = request.strings, *end = (char *)&request + length, **word = words;
-    uint32_t total = 0;
+    char *next = request.strings, *end = (char *)&request + length;
     errno = EINVAL;
-    for (size_t n = 0; n < COUNT(lists); n++) {
-        *lists[n].list = word;
-        for (uint32_t left = lists[n].count; left > 0; left--) {
-            char *last = next < end ? memchr(next, '\0', end - next) : NULL;
-            if (!last || ++total > SB_MAX_STRINGS)
-                return -1;
-            *word++ = next;
-            next = last + 1;
-        }
-        *word++ = NULL;
-    }
-    return sandbox->argv[0] ? 0 : -1;
+    if ((uint64_t)request.argument_count + request.variable_count + request.carried_count > SB_MAX_STRINGS)
+        return -1;
+    sandbox->argv = words;
+    sandbox->envp = sandbox->argv + request.argument_count + 1;
+    sandbox->carried = sandbox->envp + request.variable_count + 1;
+    next = split_strings(next, end, request.argument_count, sandbox->argv);
+    next = split_strings(next, end, request.variable_count, sandbox->envp);
+    next = split_strings(next, end, request.carried_count, sandbox->carried);
+    return next && sandbox->argv[0] ? 0 : -1;
 }
 
 static pid_t clone_with_pidfd(uint64_t flags, int cgroup, int *pidfd)
@@ -133,7 +124,7 @@ bool serve_requests(int supervisor)
             continue;
 
         struct sandbox sandbox = {.request = &request, .control = received.fds[0]};
-        if (split_strings(&sandbox, length) < 0)
+        if (read_lists(&sandbox, length) < 0)
             report_failure(sandbox.control, SB_SPAWN_FAILED, "read request", NULL);
         else if (request.launch == SB_LAUNCH_TEMPLATE)
             spawn_template(&sandbox, received.count > 1 ? received.fds[1] : STDERR_FILENO);

@@ -24,7 +24,9 @@ enum {
     SB_MAX_CGROUP_FILES = 8,
     SB_MAX_FDS = 12,
     SB_MAX_STRINGS = 256,
-    SB_STRINGS_BYTES = 16384
+    SB_STRINGS_BYTES = 16384,
+    SB_MAX_START_STRINGS = 2048,
+    SB_START_STRINGS_BYTES = 393216
 };
 
 enum sb_launch {
@@ -59,8 +61,9 @@ struct sb_spawn {
 };
 
 enum sb_command_kind {
-    SB_START, /* with a file of sb_file records */
-    SB_STOP
+    SB_START, /* with a file that holds the strings, and then sb_file records */
+    SB_STOP,
+    SB_SIGNAL
 };
 
 /* 0 leaves a limit as it is. */
@@ -72,17 +75,25 @@ struct sb_rlimits {
     uint64_t cpu_seconds;
 };
 
+/* A guest that is executed now takes the strings in place of those that it was spawned with. A warm
+ * one reads them from its gate, as more arguments. */
 struct sb_command {
     uint32_t kind;
     uint32_t file_count;
     struct sb_rlimits rlimits;
+    uint32_t argument_count;
+    uint32_t variable_count;
+    uint32_t strings_bytes;
+    uint32_t merge_stderr; /* into stdout; this and the stack only if it is executed now */
+    uint64_t stack_bytes;
+    int32_t signal;
 };
 
 /* Followed by size_bytes of content. */
 struct sb_file {
     uint64_t size_bytes;
     uint32_t mode;
-    char name[116];
+    char name[260]; /* below the working folder */
 };
 
 enum sb_report_kind {

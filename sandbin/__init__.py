@@ -20,9 +20,12 @@ from sandbin._errors import (
 from sandbin._library import Runner, RunStream, run, stream
 from sandbin._version import VERSION as __version__
 from sandbin.engine.events import (
+    CaseFinished,
+    CaseResult,
     Chunk,
     Compilation,
     Event,
+    File,
     Finished,
     Queued,
     Result,
@@ -61,10 +64,13 @@ __all__ = [
     "AsyncClient",
     "AsyncRemoteRun",
     "BadRequest",
+    "CaseFinished",
+    "CaseResult",
     "Chunk",
     "Client",
     "Compilation",
     "Event",
+    "File",
     "Finished",
     "HostError",
     "LanguageInfo",

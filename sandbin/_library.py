@@ -7,13 +7,15 @@ import os
 import queue
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import TYPE_CHECKING, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 from sandbin._errors import SandbinError, SettingError
 from sandbin._settings import ENGINE_NAMES, Settings, load_settings, suggest
+from sandbin._wire import Json
 from sandbin.engine.events import Event, Finished, Result
-from sandbin.engine.limits import LimitValues, read_overrides
-from sandbin.engine.request import RunRequest, check_start, check_switch, check_text
+from sandbin.engine.request import RunRequest, check_switch, check_text
+from sandbin.submission.options import RunOptions, to_fields
+from sandbin.submission.reader import Bounds, read_request
 
 if TYPE_CHECKING:
     from sandbin.engine.run import Run
@@ -43,27 +45,20 @@ class Runner:
         self._thread = threading.Thread(target=self._loop.run_forever, name="sandbin", daemon=True)
         self._thread.start()
         try:
-            self._engine = self._wait(Engine.open(settings, owns_process=owns_process))
+            self._engine = self._wait(
+                Engine.open(settings, owns_process=owns_process, lazy=owns_process)
+            )
         except BaseException:
             self._stop_thread()
             raise
         atexit.register(self.close)
 
-    def run(
-        self,
-        language: str,
-        code: str,
-        *,
-        stdin: str | bytes = "",
-        limits: LimitValues | None = None,
-        start: Literal["fresh"] | None = None,
-        buffered: bool = False,
-    ) -> Result:
+    def run(self, language: str, code: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """Runs a program to its end. Its stdin closes after `stdin`."""
-        request = self._request(language, code, stdin, limits, start, buffered)
+        request = self._request(to_fields(language, code, options), wait=True)
         results: queue.SimpleQueue[Result] = queue.SimpleQueue()
         handle = _Handle(self, lambda e: results.put(e.result) if type(e) is Finished else None)
-        handle.begin(request._replace(close_stdin=True, merge_chunks=True))
+        handle.begin(request)
         try:
             return results.get()
         except BaseException:
@@ -73,18 +68,15 @@ class Runner:
     def stream(
         self,
         language: str,
-        code: str,
+        code: str | None = None,
         *,
-        stdin: str | bytes = "",
         close_stdin: bool = True,
-        limits: LimitValues | None = None,
-        start: Literal["fresh"] | None = None,
-        buffered: bool = False,
+        **options: Unpack[RunOptions],
     ) -> "RunStream":
         """Starts a program and yields its events. Call it with an event loop running."""
-        request = self._request(language, code, stdin, limits, start, buffered)
+        closing = {"closeStdin": check_switch("close_stdin", close_stdin)}
         return RunStream(
-            self, request._replace(close_stdin=check_switch("close_stdin", close_stdin))
+            self, self._request(to_fields(language, code, options) | closing, wait=False)
         )
 
     def close(self) -> None:
@@ -103,24 +95,8 @@ class Runner:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _request(
-        self,
-        name: str,
-        code: str,
-        stdin: str | bytes,
-        limits: object,
-        start: object,
-        buffered: bool,
-    ) -> RunRequest:
-        language = self._engine.catalog.find(check_text("language", name))
-        return RunRequest(
-            language,
-            check_text("code", code),
-            language.limits.overridden(read_overrides(limits)),
-            b"" if stdin is None else _as_bytes(stdin),
-            fresh=check_start(start),
-            buffered=check_switch("buffered", buffered),
-        )
+    def _request(self, fields: Json, *, wait: bool) -> RunRequest:
+        return read_request(fields, self._engine.catalog, Bounds(), wait=wait)
 
     def _post(self, callback: Callable[[], object]) -> bool:
         if self._pid != os.getpid():
@@ -240,38 +216,17 @@ def _shared_runner() -> Runner:
         return _shared
 
 
-def run(
-    language: str,
-    code: str,
-    *,
-    stdin: str | bytes = "",
-    limits: LimitValues | None = None,
-    start: Literal["fresh"] | None = None,
-    buffered: bool = False,
-) -> Result:
+def run(language: str, code: str | None = None, **options: Unpack[RunOptions]) -> Result:
     """Runs a program in a sandbox, to its end. Its stdin closes after `stdin`."""
-    return _shared_runner().run(
-        language, code, stdin=stdin, limits=limits, start=start, buffered=buffered
-    )
+    return _shared_runner().run(language, code, **options)
 
 
 def stream(
     language: str,
-    code: str,
+    code: str | None = None,
     *,
-    stdin: str | bytes = "",
     close_stdin: bool = True,
-    limits: LimitValues | None = None,
-    start: Literal["fresh"] | None = None,
-    buffered: bool = False,
+    **options: Unpack[RunOptions],
 ) -> RunStream:
     """Starts a program in a sandbox: `async for event in sandbin.stream("python", code)`."""
-    return _shared_runner().stream(
-        language,
-        code,
-        stdin=stdin,
-        close_stdin=close_stdin,
-        limits=limits,
-        start=start,
-        buffered=buffered,
-    )
+    return _shared_runner().stream(language, code, close_stdin=close_stdin, **options)

@@ -1,5 +1,6 @@
 """Events and results as the contract's JSON, and back. camelCase goes no further than here."""
 
+import functools
 import json
 import re
 from dataclasses import fields
@@ -7,14 +8,19 @@ from operator import attrgetter
 from typing import Any
 
 from sandbin.engine.events import (
+    CaseFinished,
+    CaseResult,
     Chunk,
     Compilation,
     Event,
+    File,
     Finished,
     Queued,
     Result,
     Started,
     Stats,
+    to_bytes,
+    to_text,
 )
 
 Json = dict[str, Any]
@@ -26,36 +32,69 @@ def encode(value: object) -> bytes:
     return _encoder.encode(value).encode(errors="replace")
 
 
-def _json_names(shape: type[Result | Compilation]) -> dict[str, str]:
-    return {
-        field.name: re.sub(r"_(.)", lambda match: match[1].upper(), field.name)
-        for field in fields(shape)
-    }
+@functools.lru_cache(maxsize=256)
+def camel_case(name: str) -> str:
+    return re.sub(r"_(.)", lambda match: match[1].upper(), name)
 
 
-_RESULT_NAMES = _json_names(Result)
-_COMPILATION_NAMES = _json_names(Compilation)
-_result_values = attrgetter(*_RESULT_NAMES)
+# A result has these only if its request asked for them.
+_OPTIONAL = ("compile", "output_encoding", "files", "files_truncated", "cases", "passed")
+_RESULT_NAMES = {field.name: camel_case(field.name) for field in fields(Result)}
+_ALWAYS = {name: key for name, key in _RESULT_NAMES.items() if name not in _OPTIONAL}
+_COMPILATION_NAMES = {field.name: camel_case(field.name) for field in fields(Compilation)}
+_result_values = attrgetter(*_ALWAYS)
+
+
+def content_to_json(content: bytes) -> Json:
+    try:
+        return {"content": content.decode(), "encoding": "utf8"}
+    except UnicodeDecodeError:
+        return {"content": to_text(content, "base64"), "encoding": "base64"}
 
 
 def result_to_json(result: Result) -> Json:
-    shaped = dict(zip(_RESULT_NAMES.values(), _result_values(result), strict=True))
+    shaped = dict(zip(_ALWAYS.values(), _result_values(result), strict=True))
     if compilation := result.compile:
         shaped["compile"] = {
             json_name: getattr(compilation, name) for name, json_name in _COMPILATION_NAMES.items()
         }
-    else:
-        del shaped["compile"]
+    if result.output_encoding != "utf8":
+        shaped["outputEncoding"] = result.output_encoding
+    if result.files is not None:
+        shaped["files"] = [{"path": f.path, **content_to_json(f.content)} for f in result.files]
+        shaped["filesTruncated"] = result.files_truncated
+    if result.passed is not None:
+        shaped["passed"] = result.passed
+    if result.cases is not None:
+        shaped["cases"] = [result_to_json(case) for case in result.cases]
+    if isinstance(result, CaseResult):
+        shaped["index"] = result.index
     return shaped
 
 
-def result_from_json(shaped: Json) -> Result:
-    values = {name: shaped[key] for name, key in _RESULT_NAMES.items() if key in shaped}
-    if compilation := values.get("compile"):
+def _values(shaped: Json) -> Json:
+    values: Json = {"message": ""} | {
+        name: shaped[key] for name, key in _RESULT_NAMES.items() if key in shaped
+    }
+    if compilation := shaped.get("compile"):
         values["compile"] = Compilation(
             **{name: compilation[key] for name, key in _COMPILATION_NAMES.items()}
         )
-    return Result(**{"message": "", **values})
+    if (files := shaped.get("files")) is not None:
+        values["files"] = tuple(
+            File(f["path"], to_bytes(f["content"], f["encoding"])) for f in files
+        )
+    if (cases := shaped.get("cases")) is not None:
+        values["cases"] = tuple(map(_case_from_json, cases))
+    return values
+
+
+def _case_from_json(shaped: Json) -> CaseResult:
+    return CaseResult(**_values(shaped), index=shaped["index"])
+
+
+def result_from_json(shaped: Json) -> Result:
+    return Result(**_values(shaped))
 
 
 def event_from_json(message: Json) -> Event | None:
@@ -69,6 +108,8 @@ def event_from_json(message: Json) -> Event | None:
             return Queued(message["position"])
         case "started":
             return Started()
+        case "case":
+            return CaseFinished(_case_from_json(message["case"]))
         case "finished":
             return Finished(result_from_json(message["result"]))
     return None

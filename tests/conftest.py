@@ -8,7 +8,15 @@ import sandbin
 from sandbin.engine.delegation import take_cgroups
 from tests.servers import Server
 
-LANGUAGE_PROGRAMS = {"python": "python3", "bash": "bash", "node": "node", "c": "gcc", "go": "go"}
+LANGUAGE_PROGRAMS = {
+    "python": "python3",
+    "bash": "bash",
+    "node": "node",
+    "c": "gcc",
+    "cpp": "g++",
+    "rust": "rustc",
+    "java": "javac",
+}
 
 
 def pytest_addoption(parser):

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import subprocess
+import sys
 
 from sandbin.engine.delegation import take_cgroups
 from tests.evidence import eventually, unique_name
@@ -34,3 +36,9 @@ def own_cgroups(owner):
         for folder in folders:
             eventually(lambda folder=folder: not (folder / "cgroup.procs").read_text())
             folder.rmdir()  # which fails if sandbin left a cgroup in it
+
+
+if __name__ == "__main__":
+    with own_cgroups(os.geteuid()) as cgroups:
+        status = subprocess.call(inside(cgroups, sys.argv[1:]))
+    sys.exit(status)

@@ -15,6 +15,9 @@ from websockets.sync.client import connect
 
 from tests.evidence import eventually
 
+FEW_LANGUAGES = ",".join(
+    f"{name}.enabled=no" for name in ("go", "cpp", "rust", "java", "ruby", "perl")
+)
 COMMAND = [sys.executable, "-m", "sandbin"]
 
 
@@ -29,13 +32,13 @@ class Reply(NamedTuple):
 
 
 class Server:
-    def __init__(self, folder, *flags, env=None, go=False, command=COMMAND):
-        """Go is off unless asked for, or each server would start to build its library."""
+    def __init__(self, folder, *flags, env=None, every_language=False, command=COMMAND):
+        """Go and the rarer languages are off unless asked for, since each slows every start."""
         self.data = folder / "data"
         self._log = folder / f"log-{os.urandom(4).hex()}"
         env = {
             **os.environ,
-            **({} if go else {"SANDBIN_LANGUAGES": "go.enabled=no"}),
+            **({} if every_language else {"SANDBIN_LANGUAGES": FEW_LANGUAGES}),
             **(env or {}),
         }
         with self._log.open("w") as log:

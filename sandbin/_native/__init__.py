@@ -23,6 +23,7 @@ _FOLDER = Path(__file__).parent
 SPAWNER_PROGRAM = _FOLDER / "spawner"
 GUEST_LIBRARIES = (_FOLDER / "live_output.so", _FOLDER / "python_guest.so")
 
+_IOV_MAX = 1024
 _STRINGS_OFFSET: int = _ffi.offsetof("struct sb_spawn", "strings")
 _REPORT_BYTES: int = _ffi.sizeof("struct sb_report")
 _COMMAND_BYTES: int = _ffi.sizeof("struct sb_command")
@@ -63,10 +64,13 @@ class Rlimits(NamedTuple):
     cpu_seconds: int = 0
 
 
-class GuestFile(NamedTuple):
-    name: str
-    content: bytes
-    mode: int = 0o644
+class CommandLine(NamedTuple):
+    """For a guest that is executed at its start. A warm one takes `argv` as more arguments."""
+
+    argv: Sequence[str]
+    environment: Mapping[str, str] = {}
+    stack_bytes: int = 0
+    merge_stderr: bool = False
 
 
 class Report(NamedTuple):
@@ -185,16 +189,27 @@ class ReportReader:
         return Report(kind, (), _ffi.string(report.step).decode(errors="replace"), report.error)
 
 
-def send_start(control: int, rlimits: Rlimits, files: Sequence[GuestFile]) -> None:
+def send_start(
+    control: int,
+    rlimits: Rlimits,
+    files: Sequence[tuple[str, bytes, int]],
+    line: CommandLine | None,
+) -> None:
+    command = _ffi.new("struct sb_command *", (_lib.SB_START, len(files), rlimits))
     parts = []
+    if line:
+        words = [*line.argv, *(f"{name}={value}" for name, value in line.environment.items())]
+        parts.append(strings := b"".join(os.fsencode(word) + b"\0" for word in words))
+        command.argument_count, command.variable_count = len(line.argv), len(line.environment)
+        command.strings_bytes, command.stack_bytes = len(strings), line.stack_bytes
+        command.merge_stderr = line.merge_stderr
     for name, content, mode in files:
         header = _ffi.new("struct sb_file *", (len(content), mode, name.encode()))
         parts += [_ffi.buffer(header), content]
-    command = _ffi.new("struct sb_command *", (_lib.SB_START, len(files), rlimits))
     bundle = os.memfd_create("files")
     try:
-        if parts:
-            os.writev(bundle, parts)
+        for first in range(0, len(parts), _IOV_MAX):
+            os.writev(bundle, parts[first : first + _IOV_MAX])
         _checked(_lib.sb_send(control, command, _COMMAND_BYTES, (bundle,), 1))
     finally:
         os.close(bundle)
@@ -202,6 +217,11 @@ def send_start(control: int, rlimits: Rlimits, files: Sequence[GuestFile]) -> No
 
 def send_stop(control: int) -> None:
     command = _ffi.new("struct sb_command *", (_lib.SB_STOP,))
+    _checked(_lib.sb_send(control, command, _COMMAND_BYTES, _ffi.NULL, 0))
+
+
+def send_signal(control: int, number: int) -> None:
+    command = _ffi.new("struct sb_command *", {"kind": _lib.SB_SIGNAL, "signal": number})
     _checked(_lib.sb_send(control, command, _COMMAND_BYTES, _ffi.NULL, 0))
 
 

@@ -1,11 +1,14 @@
 """The table of routes."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from sandbin._settings import Settings
 from sandbin.api.browsers import BrowserGuard
 from sandbin.api.callers import account_of_peer
+from sandbin.api.compat.door import Door
+from sandbin.api.compat.judge0.info import is_judge0_client
+from sandbin.api.compat.routes import JUDGE0_PREFIX, Routes, peer_routes
 from sandbin.api.keys import KeyRoutes
 from sandbin.api.metrics import MetricsRoutes
 from sandbin.api.pages import Pages
@@ -23,10 +26,20 @@ class Api:
         self._browsers = BrowserGuard(settings)
         runs = self._runs = RunRoutes(settings, service, ceilings)
         keys = KeyRoutes(settings, service)
-        status = StatusRoutes(service, ceilings)
+        peers = peer_routes(Door(settings, service, ceilings))
+        status = StatusRoutes(service, ceilings, peers)
+        judge0_languages = peers["Judge0"][f"{JUDGE0_PREFIX}/languages"]["GET"]
+
+        def languages(request: Request) -> Answer:
+            return (
+                judge0_languages(request)
+                if is_judge0_client(request)
+                else status.languages(request)
+            )
+
         pages = Pages(service.archive)
         metrics = MetricsRoutes(settings, service, pages)
-        routes: dict[str, dict[str, Callable[..., Answer]]] = {
+        routes: Routes = {
             "/runs": {"POST": runs.submit},
             "/runs/*/stream": {"GET": runs.stream},
             "/runs/*": {"GET": runs.status, "DELETE": runs.cancel},
@@ -38,7 +51,7 @@ class Api:
             "/metrics/data": {"GET": metrics.counters},
             "/metrics/recent": {"GET": metrics.recent},
             "/metrics/prometheus": {"GET": metrics.prometheus},
-            "/languages": {"GET": status.languages},
+            "/languages": {"GET": languages},
             "/healthz": {"GET": status.health},
             "/readyz": {"GET": status.readiness},
             "/openapi.json": {"GET": status.openapi},
@@ -46,6 +59,8 @@ class Api:
             "/r/*": {"GET": pages.replay},
             "/static/*": {"GET": pages.static},
         }
+        for table in peers.values():
+            routes |= table
         self._routes = [
             (
                 re.compile(

@@ -14,7 +14,10 @@ _PREFLIGHT = Response(
     b"{}",
     [
         ("Access-Control-Allow-Methods", "GET, POST, DELETE"),
-        ("Access-Control-Allow-Headers", "Content-Type, Authorization, X-Sandbin-Key"),
+        (
+            "Access-Control-Allow-Headers",
+            "Content-Type, Authorization, X-Sandbin-Key, X-Auth-Token",
+        ),
         ("Access-Control-Max-Age", "600"),
     ],
 )

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from sandbin._version import VERSION
 from sandbin._wire import Json
+from sandbin.api.compat.routes import Routes
 from sandbin.api.schemas import TEXT, ref, schemas
 
 _ID = {"name": "id", "in": "path", "required": True, "schema": {**TEXT, "format": "uuid"}}
@@ -134,12 +135,33 @@ def _server() -> Json:
     return {path: {"get": operation} for path, operation in operations.items()}
 
 
-def describe_api(languages: Sequence[str], ceilings: Mapping[str, int]) -> Json:
+def _peers(peers: Mapping[str, Routes]) -> Json:
+    """Their shapes are their own projects' to describe."""
+    paths: Json = {}
+    for peer, routes in peers.items():
+        for path, methods in routes.items():
+            item = paths[path.replace("*", "{id}")] = {
+                "parameters": [_in_path("id")] * path.count("*")
+            }
+            for method in methods:
+                body = {"content": {"application/json": {"schema": {"type": "object"}}}}
+                item[method.lower()] = {
+                    "tags": [peer],
+                    "summary": f"As {peer} has it",
+                    "responses": {"default": {"description": f"{peer}'s answer"}},
+                    **({"requestBody": body} if method == "POST" else {}),
+                }
+    return paths
+
+
+def describe_api(
+    languages: Sequence[str], ceilings: Mapping[str, int], peers: Mapping[str, Routes]
+) -> Json:
     return {
         "openapi": "3.1.0",
         "info": {"title": "sandbin", "version": VERSION, "summary": "Runs untrusted code."},
         "servers": [{"url": "."}],
-        "paths": _runs() | _keys() | _server(),
+        "paths": _runs() | _keys() | _server() | _peers(peers),
         "components": {
             "schemas": schemas(languages, ceilings),
             "securitySchemes": {

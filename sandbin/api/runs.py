@@ -14,6 +14,7 @@ from sandbin.http.websocket import Upgrade
 from sandbin.service.record import RunRecord
 from sandbin.service.refusal import Refusal
 from sandbin.service.runs import RunService
+from sandbin.submission.reader import Bounds
 
 
 def _when_finished(record: RunRecord, prefix: bytes) -> asyncio.Future[Response]:
@@ -34,7 +35,7 @@ class RunRoutes:
     def __init__(self, settings: Settings, service: RunService, ceilings: dict[str, int]) -> None:
         self._settings = settings
         self._service = service
-        self._ceilings = ceilings
+        self._bounds = Bounds(ceilings, settings.max_cases, settings.max_cases_ms)
 
     def submit(self, request: Request) -> Answer:
         service = self._service
@@ -47,7 +48,7 @@ class RunRoutes:
             service.shed_load(caller)
             wait = read_wait(request.query)
             run, save = read_submission(
-                request.body, service.engine.catalog, self._ceilings, wait=wait
+                request.body, service.engine.catalog, self._bounds, wait=wait
             )
             record = service.submit(run, caller, save=save)
         except BadRequest as error:

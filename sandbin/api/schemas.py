@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from sandbin._wire import Json
-from sandbin.engine.events import Reason, Start, StreamName, Verdict
+from sandbin.engine.events import Encoding, Reason, Start, StreamName, Verdict
 from sandbin.engine.limits import BOUNDS, JSON_NAMES
+from sandbin.engine.request import Comparison
 from sandbin.service.refusal import RefusalKind
+from sandbin.submission.values import MAX_FILES, MAX_GLOBS, MAX_WORDS
 
 TEXT: Json = {"type": "string"}
 _SWITCH: Json = {"type": "boolean"}
@@ -22,6 +24,10 @@ def ref(name: str) -> Json:
 
 def _object(required: Json, optional: Json | None = None) -> Json:
     return {"type": "object", "properties": required | (optional or {}), "required": [*required]}
+
+
+def _closed(required: Json, optional: Json) -> Json:
+    return _object(required, optional) | {"additionalProperties": False}
 
 
 def _list(item: Json) -> Json:
@@ -48,18 +54,44 @@ def _run(languages: Sequence[str], ceilings: Mapping[str, int]) -> Json:
         JSON_NAMES[name]: _or_null({"type": "integer", "minimum": least, "maximum": ceilings.get(name, most)})
         for name, (least, most) in BOUNDS.items()
     }  # fmt: skip
+    words = _or_null(_list(TEXT) | {"maxItems": MAX_WORDS})
+    encoding = _or_null(_word(*get_args(Encoding)))
+    own_limits = {"limits": _or_null(_closed({}, limits))}
+    file = _closed(
+        {"path": TEXT, "content": TEXT}, {"encoding": encoding, "executable": _or_null(_SWITCH)}
+    )
+    language = {
+        "language": _word(*languages) | {"description": "Aliases and any letter case work too"}
+    }
+    program = {
+        "code": _or_null(
+            TEXT, "The source. It may instead be in `files`, under the language's `source` name"
+        ),
+        "files": _or_null(_list(file) | {"maxItems": MAX_FILES}),
+        "compileArgs": words,
+        **own_limits,
+    }
+    case = _closed(
+        {}, {"stdin": _or_null(TEXT), "expected": _or_null(TEXT), "args": words, **own_limits}
+    )
     return _object(
+        language,
         {
-            "language": _word(*languages) | {"description": "Aliases and any letter case work too"},
-            "code": TEXT,
-        },
-        {
+            **program,
             "stdin": _or_null(TEXT, "Written before the program reads. Stdin then stays open"),
             "closeStdin": _or_null(_SWITCH, "Send EOF after `stdin`"),
-            "limits": _or_null(_object({}, limits) | {"additionalProperties": False}),
             "start": _or_null(_word("fresh"), "A newly executed interpreter, not a fork"),
             "buffered": _or_null(_SWITCH, "Let the program buffer its output"),
-            "save": _or_null(_SWITCH, "False keeps no permalink"),
+            "save": _or_null(_SWITCH, "Whether to keep a permalink"),
+            "args": words,
+            "env": _or_null({"type": "object", "additionalProperties": TEXT}),
+            "collect": _or_null(_list(TEXT) | {"maxItems": MAX_GLOBS}, "Globs of files to return"),
+            **dict.fromkeys(("stdinEncoding", "outputEncoding"), encoding),
+            "cases": _or_null(_list(case) | {"minItems": 1}),
+            "compare": _or_null(_word(*get_args(Comparison))),
+            "tolerance": _or_null(_NUMBER),
+            "checker": _or_null(_closed(language, program)),
+            "stopOnFailure": _or_null(_SWITCH),
         },
     )
 
@@ -82,7 +114,14 @@ def _result() -> Json:
             "start": _word(*get_args(Start)),
             "limitedBy": _word("cgroup", "rlimit"),
         },
-        {"compile": _object({**streams, **ending, "cached": _SWITCH})},
+        {
+            "compile": _object({**streams, **ending, "cached": _SWITCH}),
+            "outputEncoding": _word("base64"),
+            "files": _list(ref("File")),
+            **dict.fromkeys(("filesTruncated", "passed"), _SWITCH),
+            "cases": _list(ref("Result")),
+            "index": _WHOLE | {"description": "In a case's result"},
+        },
     )
 
 
@@ -127,6 +166,7 @@ def schemas(languages: Sequence[str], ceilings: Mapping[str, int]) -> dict[str, 
     return {
         "Run": _run(languages, ceilings),
         "Result": _result(),
+        "File": _object({"path": TEXT, "content": TEXT, "encoding": _word(*get_args(Encoding))}),
         "Accepted": _object({**accepted, "position": _WHOLE}),
         "Ended": _object({**accepted, **result}),
         "Refusal": _object(
@@ -148,7 +188,12 @@ def schemas(languages: Sequence[str], ceilings: Mapping[str, int]) -> dict[str, 
                 "chunks": _list(_object(chunk)),
                 "stats": _list(_object(sample)),
                 **result,
-            }
+            },
+            {
+                "stdinEncoding": _word("base64"),
+                "files": _list(ref("File")),
+                **dict.fromkeys(("args", "compileArgs"), _list(TEXT)),
+            },
         ),
         "ServerMessage": {
             "oneOf": [
@@ -156,13 +201,18 @@ def schemas(languages: Sequence[str], ceilings: Mapping[str, int]) -> dict[str, 
                 _message("started"),
                 _message("stats", sample),
                 _message("chunk", chunk),
+                _message("case", {"case": ref("Result")}),
                 _message("finished", result),
                 _message("error", {"message": TEXT}),
             ]
         },
         "ClientMessage": {
             "oneOf": [
-                _message("stdin", {"text": TEXT}, {"id": TEXT | {"maxLength": 64}}),
+                _message(
+                    "stdin",
+                    {"text": TEXT},
+                    {"id": TEXT | {"maxLength": 64}, "encoding": _word(*get_args(Encoding))},
+                ),
                 _message("stdin_close"),
                 _message("cancel"),
             ]

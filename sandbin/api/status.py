@@ -1,9 +1,10 @@
 """The routes that describe the server: languages, health and its OpenAPI document."""
 
-import asyncio
 import functools
+from collections.abc import Mapping
 
 from sandbin._wire import Json
+from sandbin.api.compat.routes import Routes
 from sandbin.api.openapi import describe_api
 from sandbin.api.replies import reply
 from sandbin.engine.limits import JSON_NAMES
@@ -12,15 +13,17 @@ from sandbin.service.runs import RunService
 
 
 class StatusRoutes:
-    def __init__(self, service: RunService, ceilings: dict[str, int]) -> None:
+    def __init__(
+        self, service: RunService, ceilings: dict[str, int], peers: Mapping[str, Routes]
+    ) -> None:
+        self._peers = peers
         self._service = service
         self._ceilings = ceilings
-        self._languages: asyncio.Task[list[Json]] | None = None
 
     @functools.cached_property
     def _openapi(self) -> Response:
         languages = list(self._service.engine.catalog.available)
-        return reply(200, describe_api(languages, self._ceilings))
+        return reply(200, describe_api(languages, self._ceilings, self._peers))
 
     def openapi(self, request: Request) -> Response:
         return self._openapi
@@ -34,16 +37,15 @@ class StatusRoutes:
         return reply(200, {"status": "ready"})
 
     async def languages(self, request: Request) -> Response:
-        self._languages = self._languages or asyncio.create_task(asyncio.to_thread(self._describe))
+        await self._service.learn_versions()
         ceilings = {json_name: self._ceilings.get(name) for name, json_name in JSON_NAMES.items()}
-        languages = await asyncio.shield(self._languages)
-        return reply(200, {"languages": languages, "ceilings": ceilings})
+        return reply(200, {"languages": self._describe(), "ceilings": ceilings})
 
     def _describe(self) -> list[Json]:
         return [
             {
                 "name": language.name,
-                "version": language.toolchain.version(language.entry.version),
+                "version": language.version,
                 "aliases": language.entry.aliases,
                 "extensions": language.entry.extensions,
                 "compiled": bool(language.entry.compile),

@@ -6,12 +6,12 @@ import logging
 from sandbin._errors import BadRequest
 from sandbin._units import quote
 from sandbin._wire import encode
-from sandbin.api.submission import read_object
-from sandbin.engine.request import check_text
-from sandbin.engine.stdin import MAX_UNREAD_BYTES
+from sandbin.api.typist import Typist
 from sandbin.http.websocket import WebSocket
 from sandbin.service.archive import Archive
 from sandbin.service.record import RunRecord
+from sandbin.submission.reader import ENCODINGS
+from sandbin.submission.values import check_choice, read_bytes, read_object
 
 _log = logging.getLogger("sandbin")
 
@@ -32,7 +32,7 @@ class LiveStream:
         self._record = record
         self._sent = 0
         self._position: int | None = None
-        self._holding = False
+        self._typist = Typist(socket, record.run.stdin)
         record.watchers.add(self.on_writable)
         self.on_writable()
 
@@ -62,8 +62,10 @@ class LiveStream:
             message = read_object(data, "the message")
             match message.get("type"):
                 case "stdin":
-                    text = check_text("text", message.get("text"))
-                    self._write_stdin(text.encode(), message.get("id"))
+                    encoding = check_choice("encoding", message.get("encoding"), ENCODINGS)
+                    self._write_stdin(
+                        read_bytes("text", message.get("text"), encoding), message.get("id")
+                    )
                 case "stdin_close":
                     run.stdin.close()
                 case "cancel":
@@ -74,30 +76,17 @@ class LiveStream:
             self._socket.send(_error(str(error)), then_close=True)
 
     def _write_stdin(self, data: bytes, input_id: object) -> None:
-        stdin, seen = self._record.run.stdin, self._record.recent_inputs
+        seen = self._record.recent_inputs
         if input_id is not None and (not isinstance(input_id, str) or len(input_id) > 64):
             raise BadRequest(f"id is {quote(input_id)}; it must be a string of up to 64 characters")
-        if input_id in seen:
-            return
-        if stdin.overflows_with(data):
-            raise BadRequest(
-                f"the program would have over {MAX_UNREAD_BYTES} bytes of stdin unread"
-            )
-        if input_id is not None:
-            seen.append(input_id)
-        stdin.write(data)
-        if stdin.full and not self._holding:
-            self._holding = True
-            self._socket.hold_input(True)
-            stdin.when_room(self._release)
-
-    def _release(self) -> None:
-        self._holding = False
-        self._socket.hold_input(False)
+        if input_id not in seen:
+            self._typist.type(data)
+            if input_id is not None:
+                seen.append(input_id)
 
     def on_close(self) -> None:
         self._record.watchers.discard(self.on_writable)
-        self._record.run.stdin.stop_waiting(self._release)
+        self._typist.leave()
 
 
 class LateStream:

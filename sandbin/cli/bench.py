@@ -4,9 +4,7 @@ import argparse
 import contextlib
 import json
 import os
-import sys
 import time
-from collections.abc import Callable, Iterator
 
 from sandbin._errors import BadRequest, SandbinError
 from sandbin._settings import parse_named
@@ -14,6 +12,7 @@ from sandbin._units import parse_milliseconds
 from sandbin._wire import Json
 from sandbin.cli.options import add_server
 from sandbin.cli.own_server import own_server
+from sandbin.cli.progress import progress
 from sandbin.client.load import Connection, on_schedule, printing, saturate, summarize
 from sandbin.client.remote import Remote
 
@@ -30,30 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_server(parser)
 
 
-@contextlib.contextmanager
-def _progress(label: str) -> Iterator[Callable[[float], None]]:
-    shown = -1
-
-    def show(fraction: float) -> None:
-        nonlocal shown
-        if sys.stderr.isatty() and shown != (step := int(min(fraction, 1) * _STEPS)):
-            shown = step
-            print(f"\r{label:<11} [{'#' * step:<{_STEPS}}]", end="", file=sys.stderr, flush=True)
-
-    show(0)
-    try:
-        yield show
-    finally:
-        if sys.stderr.isatty():
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-
-
 def _under_load(remote: Remote, language: str, seconds: float, connections: int) -> Json:
     jobs = printing(language, _PROGRAMS[language])
-    with _progress("throughput") as show:
+    with progress("throughput") as show:
         per_second, samples = saturate(remote, jobs, connections, seconds, show)
     paced = []
-    with _progress("warm") as show:
+    with progress("warm") as show:
         for step in range(_STEPS):
             count = max(2, int(per_second / 4 * seconds / _STEPS))
             paced += on_schedule(remote, jobs, per_second / 4, count)
@@ -67,7 +48,7 @@ def _under_load(remote: Remote, language: str, seconds: float, connections: int)
 
 def _cold(remote: Remote, language: str, seconds: float) -> Json:
     samples, began = [], time.monotonic()
-    with _progress("cold") as show, contextlib.closing(Connection(remote)) as connection:
+    with progress("cold") as show, contextlib.closing(Connection(remote)) as connection:
         for job in printing(language, _PROGRAMS[language]):
             connection.submit(job)
             samples.append(connection.collect())

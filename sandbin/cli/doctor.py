@@ -21,7 +21,15 @@ from sandbin.engine.request import RunRequest
 if TYPE_CHECKING:
     from sandbin.engine.engine import Engine
 
-_PACKAGES = {"python": "python3", "node": "nodejs", "c": "gcc libc6-dev", "go": "golang-go"}
+_PACKAGES = {
+    "python": "python3",
+    "node": "nodejs",
+    "c": "gcc libc6-dev",
+    "go": "golang-go",
+    "cpp": "g++",
+    "rust": "rustc",
+    "java": "default-jdk-headless",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

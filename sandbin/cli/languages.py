@@ -20,7 +20,7 @@ def execute(arguments: argparse.Namespace) -> int:
     else:
         catalog = Catalog(read_settings(arguments))
         rows = [
-            (name, found.toolchain.version(found.entry.version), found.toolchain.program)
+            (name, found.version, found.toolchain.program)
             for name, found in catalog.available.items()
         ]
         rows += [(name, "missing", why) for name, why in catalog.missing.items()]

@@ -14,6 +14,7 @@ from sandbin._version import VERSION
 _COMMANDS = {
     "serve": "serve the HTTP and WebSocket API",
     "run": "run a program in a sandbox, here or on a server",
+    "batch": "run each line of a JSON Lines file, here or on a server",
     "languages": "list the languages",
     "keys": "get a key from a server, or see what is left of its quota",
     "doctor": "try everything that sandbin needs of this host",
@@ -37,7 +38,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"sandbin.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(execute=module.execute)
-    arguments = parser.parse_args(argv)
+    # What follows a `--` is the program's, unless no file came before it.
+    own = argv.index("--") if "--" in argv and argv[0] == "run" else len(argv)
+    arguments, rest = parser.parse_args(argv[:own]), argv[own + 1 :]
+    if rest and arguments.file is None and arguments.eval is None:
+        arguments.file = rest.pop(0)
+    arguments.args = rest
     logging.basicConfig(format="sandbin: %(message)s")
     logging.getLogger("sandbin").setLevel(logging.INFO)
     try:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 
 import sandbin
+from sandbin._errors import BadRequest
 from sandbin._settings import FIELDS, Settings, load_settings
 
 MAX_WAIT_S = 10  # for a busy server or a lost connection, with a person waiting
@@ -35,6 +36,12 @@ def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
 def read_settings(arguments: argparse.Namespace, *, serving: bool = False) -> Settings:
     given = {name: value for name, value in vars(arguments).items() if name in FIELDS}
     return load_settings(given, label=flag_of, config=arguments.config, serving=serving)
+
+
+def refuse_local_flags(arguments: argparse.Namespace, names: Iterable[str]) -> None:
+    for name in names:
+        if name != "limits" and getattr(arguments, name) is not None:
+            raise BadRequest(f"{flag_of(name)} is for local runs; {arguments.server} has its own")
 
 
 def add_server(parser: argparse.ArgumentParser, default: str | None = None) -> None:

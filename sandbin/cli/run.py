@@ -5,24 +5,27 @@ import asyncio
 import os
 import stat
 from dataclasses import replace
+from pathlib import Path
 
 import sandbin
 from sandbin._errors import BadRequest, ServerError
 from sandbin._library import CommandRunner
-from sandbin._settings import ENGINE_NAMES
+from sandbin._settings import ENGINE_NAMES, Settings
 from sandbin._units import MIB
+from sandbin.cli.extras import add_extras, read_extras, save_collected
 from sandbin.cli.options import (
     MAX_WAIT_S,
     add_server,
     add_settings,
-    flag_of,
     open_client,
     read_settings,
+    refuse_local_flags,
 )
 from sandbin.cli.source import code_is_on_stdin, pick_language, read_code
-from sandbin.cli.terminal import follow
+from sandbin.cli.terminal import Stream, follow
 from sandbin.engine.languages import read_entries
 from sandbin.engine.limits import read_limit, read_limits
+from sandbin.submission.options import RunOptions
 
 _ENGINE_FLAGS = [name for name in ENGINE_NAMES if not name.startswith("pool_")]
 _LIMIT_FLAGS = {
@@ -45,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print only the result, as JSON")
     for flag, (name, metavar, meaning) in _LIMIT_FLAGS.items():
         parser.add_argument(flag, dest=name, metavar=metavar, help=meaning)
+    add_extras(parser)
     add_server(parser)
     parser.add_argument("--reconnect", metavar="RUN_ID", help="follow a run on the server")
     add_settings(parser, _ENGINE_FLAGS)
@@ -64,6 +68,10 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _open_input(arguments: argparse.Namespace) -> int | None:
+    if arguments.cases:
+        if arguments.stdin:
+            raise BadRequest("--stdin cannot go with --cases, which have their own")
+        return None
     if arguments.stdin in (None, "-"):
         return None if code_is_on_stdin(arguments) and not arguments.reconnect else 0
     try:
@@ -73,19 +81,30 @@ def _open_input(arguments: argparse.Namespace) -> int | None:
         raise BadRequest(f"cannot read {arguments.stdin}: {error.strerror}") from None
 
 
+def _extensions_here(settings: Settings) -> dict[str, list[str]]:
+    return {name: list(entry.extensions) for name, entry in read_entries(settings).items()}
+
+
+async def _follow(stream: Stream, input_fd: int | None, arguments: argparse.Namespace) -> int:
+    result = await follow(stream, input_fd, as_json=arguments.json, binary=arguments.binary)
+    if arguments.collect and not arguments.json:
+        save_collected(result, Path(arguments.collect_to))
+    return 0 if result.verdict == "ok" else 1
+
+
 def _run_local(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
     settings = replace(read_settings(arguments), pool_size=0)
-    language = arguments.language or pick_language(
-        arguments, {name: list(entry.extensions) for name, entry in read_entries(settings).items()}
-    )
+    language = arguments.language or pick_language(arguments.file, _extensions_here(settings))
     # Nothing here keeps chunks, so there is no reason to count them.
     if "max_chunks" not in read_limits(settings.limits, "limits"):
         limits["max_chunks"] = 1 << 40
+    options = read_extras(arguments, _extensions_here(settings))
+    options["limits"] = limits
     code, input_fd = read_code(arguments), _open_input(arguments)
 
     async def run(runner: CommandRunner) -> int:
-        stream = runner.stream(language, code, limits=limits, close_stdin=input_fd is None)
-        return await follow(stream, input_fd, as_json=arguments.json)
+        stream = runner.stream(language, code, close_stdin=input_fd is None, **options)
+        return await _follow(stream, input_fd, arguments)
 
     with CommandRunner(settings) as runner:
         return asyncio.run(run(runner))
@@ -102,19 +121,23 @@ def _take_if_small(fd: int | None) -> bytes | None:
 
 
 def _run_remote(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
-    for name in _ENGINE_FLAGS:
-        if name != "limits" and getattr(arguments, name) is not None:
-            raise BadRequest(f"{flag_of(name)} is for local runs; {arguments.server} has its own")
-    if not arguments.language and not arguments.reconnect:
+    refuse_local_flags(arguments, _ENGINE_FLAGS)
+    extensions = {}
+    if arguments.checker or not (arguments.language or arguments.reconnect):
         with open_client(arguments) as client:
             extensions = {item.name: list(item.extensions) for item in client.languages()}
-        arguments.language = pick_language(arguments, extensions)
-    # Before the loop, which would hold back Ctrl+C while this waits for a terminal.
-    code = "" if arguments.reconnect else read_code(arguments)
-    return asyncio.run(_follow_remote(arguments, code, limits))
+    options = read_extras(arguments, extensions)
+    options["limits"] = read_limits(read_settings(arguments).limits, "limits") | limits
+    language = code = ""
+    if not arguments.reconnect:
+        language = arguments.language or pick_language(arguments.file, extensions)
+        code = read_code(arguments)  # before the loop, which would hold back Ctrl+C meanwhile
+    return asyncio.run(_follow_remote(arguments, language, code, options))
 
 
-async def _follow_remote(arguments: argparse.Namespace, code: str, limits: dict[str, int]) -> int:
+async def _follow_remote(
+    arguments: argparse.Namespace, language: str, code: str, options: RunOptions
+) -> int:
     input_fd = _open_input(arguments)
     client = sandbin.AsyncClient(arguments.server, key=arguments.key, max_wait_s=MAX_WAIT_S)
     async with client:
@@ -124,15 +147,9 @@ async def _follow_remote(arguments: argparse.Namespace, code: str, limits: dict[
             run = await client.attach(arguments.reconnect)
         else:
             if (whole_input := _take_if_small(input_fd)) is not None:
-                input_fd = None
-            run = await client.stream(
-                arguments.language,
-                code,
-                stdin=whole_input or b"",
-                close_stdin=input_fd is None,
-                limits=read_limits(read_settings(arguments).limits, "limits") | limits,
-            )
+                input_fd, options["stdin"] = None, whole_input
+            run = await client.stream(language, code, close_stdin=input_fd is None, **options)
         try:
-            return await follow(run, input_fd, as_json=arguments.json)
+            return await _follow(run, input_fd, arguments)
         except ServerError as error:
             raise ServerError(f"{error}; follow it later with --reconnect {run.id}") from None

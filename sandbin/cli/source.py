@@ -18,6 +18,13 @@ def decode(data: bytes, what: str) -> str:
         raise BadRequest(f"{what} is not UTF-8 at line {line}; save it as UTF-8") from None
 
 
+def read_file(path: str | Path) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise BadRequest(f"cannot read {path}: {error.strerror}") from None
+
+
 def code_is_on_stdin(arguments: argparse.Namespace) -> bool:
     return arguments.eval is None and arguments.file in (None, "-")
 
@@ -35,20 +42,13 @@ def read_code(arguments: argparse.Namespace) -> str:
         if sys.stdin is None:
             raise BadRequest("there is no code; give a FILE or -e CODE")
         return decode(sys.stdin.buffer.read(), "the code on standard input")
-    try:
-        return decode(Path(arguments.file).read_bytes(), arguments.file)
-    except OSError as error:
-        raise BadRequest(f"cannot read {arguments.file}: {error.strerror}") from None
+    return decode(read_file(arguments.file), arguments.file)
 
 
-def pick_language(arguments: argparse.Namespace, extensions: dict[str, list[str]]) -> str:
-    suffix = Path(arguments.file or "").suffix.lower()
+def pick_language(file: str | None, extensions: dict[str, list[str]]) -> str:
+    suffix = Path(file or "").suffix.lower()
     for name, known in extensions.items():
         if suffix in known:
             return name
-    why = (
-        f"no language has the extension of {arguments.file}"
-        if suffix
-        else "the language is not known"
-    )
+    why = f"no language has the extension of {file}" if suffix else "the language is not known"
     raise BadRequest(f"{why}; name one with -l: {', '.join(extensions)}")

@@ -15,7 +15,16 @@ from typing import Protocol
 from sandbin._errors import SandbinError
 from sandbin._units import format_bytes
 from sandbin._wire import result_to_json
-from sandbin.engine.events import Chunk, Event, Finished, Queued, Result
+from sandbin.engine.events import (
+    CaseFinished,
+    Chunk,
+    Encoding,
+    Event,
+    Finished,
+    Queued,
+    Result,
+    to_bytes,
+)
 
 _READ_BYTES = 65536
 
@@ -45,9 +54,9 @@ def _forward_input(
         loop.call_soon_threadsafe(stream.close_stdin)
 
 
-def _write(name: str, text: str) -> None:
+def _write(name: str, text: str, encoding: Encoding = "utf8") -> None:
     output = (sys.stdout if name == "stdout" else sys.stderr).buffer
-    output.write(text.encode())
+    output.write(to_bytes(text, encoding))
     output.flush()
 
 
@@ -55,13 +64,13 @@ def _summary(result: Result) -> str:
     times = f"{result.duration_ms:.1f} ms, {result.cpu_ms:.1f} ms CPU"
     figures = f"{times}, {format_bytes(result.peak_bytes)}"
     parts = [f"{result.verdict} ({figures})" if result.duration_ms else result.verdict]
-    if result.verdict != "ok" or result.limited_by != "cgroup":
+    if result.verdict != "ok" or result.cases or result.limited_by != "cgroup":
         parts.append(result.message)
     return f"sandbin: {': '.join(parts)}\n"
 
 
-async def follow(stream: Stream, input_fd: int | None, *, as_json: bool) -> int:
-    """Returns the command's exit code. Ctrl+C cancels the run; a second one leaves at once."""
+async def follow(stream: Stream, input_fd: int | None, *, as_json: bool, binary: bool) -> Result:
+    """Ctrl+C cancels the run; a second one leaves at once."""
     loop = asyncio.get_running_loop()
     failures: list[SandbinError] = []
 
@@ -83,9 +92,15 @@ async def follow(stream: Stream, input_fd: int | None, *, as_json: bool) -> int:
             result = event.result
         elif isinstance(event, Queued) and not as_json:
             _write("stderr", f"sandbin: queued, with {event.position} ahead\n")
+        elif isinstance(event, CaseFinished) and not as_json and event.case.verdict != "skipped":
+            case = event.case
+            how = (
+                f"passed ({case.duration_ms:.1f} ms)" if case.passed else f"FAILED: {case.message}"
+            )
+            _write("stdout", f"case {case.index}: {how}\n")
         elif isinstance(event, Chunk) and not as_json:
             try:
-                _write(event.stream, event.text)
+                _write(event.stream, event.text, "base64" if binary else "utf8")
             except BrokenPipeError:
                 stream.cancel()
                 raise
@@ -97,7 +112,8 @@ async def follow(stream: Stream, input_fd: int | None, *, as_json: bool) -> int:
     if as_json:
         _write("stdout", json.dumps(result_to_json(result), ensure_ascii=False) + "\n")
     else:
-        unseen = "" if saw_stderr else result.stderr  # a compiler's, or the cause of a failure
+        # A compiler's, or the cause of a failure.
+        unseen = "" if saw_stderr else result.stderr_bytes.decode(errors="replace")
         mid_line = not unseen.endswith("\n") if unseen else mid_line
         _write("stderr", unseen + "\n" * mid_line + _summary(result))
-    return 0 if result.verdict == "ok" else 1
+    return result

@@ -5,7 +5,7 @@ import os
 import ssl
 from collections.abc import Awaitable, Callable
 from operator import itemgetter
-from typing import Literal, Self
+from typing import Self, Unpack
 
 from sandbin._errors import BadRequest, SandbinError
 from sandbin._wire import Json, result_from_json
@@ -15,25 +15,8 @@ from sandbin.client.remote import Remote
 from sandbin.client.transport import let_sockets_close
 from sandbin.client.watch import AsyncRemoteRun
 from sandbin.engine.events import Result
-from sandbin.engine.limits import JSON_NAMES, LimitValues, read_overrides
-from sandbin.engine.request import check_start, check_switch, check_text
-
-
-def _body(
-    language: str, code: str, stdin: str | bytes, limits: object, start: object, **switches: bool
-) -> Json:
-    try:
-        text = stdin.decode() if isinstance(stdin, bytes) else stdin
-    except UnicodeDecodeError:
-        raise BadRequest("stdin is not UTF-8, and a server takes only text") from None
-    return {
-        "language": check_text("language", language),
-        "code": check_text("code", code),
-        "stdin": "" if text is None else check_text("stdin", text),
-        "limits": {JSON_NAMES[name]: value for name, value in read_overrides(limits).items()},
-        "start": "fresh" if check_start(start) else None,
-        **{name: check_switch(name, value) for name, value in switches.items()},
-    }
+from sandbin.engine.request import check_text
+from sandbin.submission.options import RunOptions, to_fields
 
 
 def _read_result(answer: Json) -> Result:
@@ -73,33 +56,28 @@ class AsyncClient:
     async def run(
         self,
         language: str,
-        code: str,
+        code: str | None = None,
         *,
-        stdin: str | bytes = "",
-        limits: LimitValues | None = None,
-        start: Literal["fresh"] | None = None,
-        buffered: bool = False,
-        save: bool = True,
+        save: bool | None = None,
+        **options: Unpack[RunOptions],
     ) -> Result:
         """Runs a program to its end. Cancelling the call cancels the run."""
-        body = _body(language, code, stdin, limits, start, buffered=buffered, save=save)
+        return await self._run_fields(to_fields(language, code, options) | {"save": save})
+
+    async def _run_fields(self, body: Json) -> Result:
         return await self._caller.call(_read_result, "POST", "runs", body=body, wait=True)
 
     def stream(
         self,
         language: str,
-        code: str,
+        code: str | None = None,
         *,
-        stdin: str | bytes = "",
         close_stdin: bool = True,
-        limits: LimitValues | None = None,
-        start: Literal["fresh"] | None = None,
-        buffered: bool = False,
-        save: bool = True,
+        save: bool | None = None,
+        **options: Unpack[RunOptions],
     ) -> AsyncRemoteRun:
         """Starts a program, and follows it."""
-        body = _body(language, code, stdin, limits, start, buffered=buffered, save=save)
-        body["closeStdin"] = check_switch("close_stdin", close_stdin)
+        body = to_fields(language, code, options) | {"closeStdin": close_stdin, "save": save}
         return self._follow(
             lambda: self._caller.call(itemgetter("runId"), "POST", "runs", body=body)
         )

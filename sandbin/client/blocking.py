@@ -7,7 +7,7 @@ import ssl
 import threading
 import weakref
 from collections.abc import Awaitable, Callable
-from typing import Literal, Self, TypeVar
+from typing import Self, TypeVar, Unpack
 
 from sandbin._errors import SandbinError
 from sandbin.client.answers import LanguageInfo, Quota
@@ -15,7 +15,7 @@ from sandbin.client.asynchronous import AsyncClient
 from sandbin.client.transport import let_sockets_close
 from sandbin.client.watch import AsyncRemoteRun
 from sandbin.engine.events import Event, Result
-from sandbin.engine.limits import LimitValues
+from sandbin.submission.options import RunOptions
 
 T = TypeVar("T")
 
@@ -141,51 +141,28 @@ class Client:
     def run(
         self,
         language: str,
-        code: str,
+        code: str | None = None,
         *,
-        stdin: str | bytes = "",
-        limits: LimitValues | None = None,
-        start: Literal["fresh"] | None = None,
-        buffered: bool = False,
-        save: bool = True,
+        save: bool | None = None,
+        **options: Unpack[RunOptions],
     ) -> Result:
         """Runs a program to its end. Ctrl+C cancels the run."""
-        return self._call(
-            lambda client: client.run(
-                language,
-                code,
-                stdin=stdin,
-                limits=limits,
-                start=start,
-                buffered=buffered,
-                save=save,
-            )
-        )
+        return self._call(lambda client: client.run(language, code, save=save, **options))
 
     def stream(
         self,
         language: str,
-        code: str,
+        code: str | None = None,
         *,
-        stdin: str | bytes = "",
         close_stdin: bool = True,
-        limits: LimitValues | None = None,
-        start: Literal["fresh"] | None = None,
-        buffered: bool = False,
-        save: bool = True,
+        save: bool | None = None,
+        **options: Unpack[RunOptions],
     ) -> RemoteRun:
         """Starts a program, and follows it."""
         return RemoteRun(
             self,
             lambda client: client.stream(
-                language,
-                code,
-                stdin=stdin,
-                close_stdin=close_stdin,
-                limits=limits,
-                start=start,
-                buffered=buffered,
-                save=save,
+                language, code, close_stdin=close_stdin, save=save, **options
             ),
         )
 

@@ -26,6 +26,14 @@ def pauses() -> Iterator[float]:
         longest = min(longest * 2, 1)
 
 
+def _encode(body: Json) -> bytes:
+    """A lone surrogate goes as its JSON escape, for the server to name."""
+    try:
+        return json.dumps(body, ensure_ascii=False).encode(errors="backslashreplace")
+    except (TypeError, ValueError) as error:
+        raise BadRequest(f"the request cannot be sent as JSON: {error}") from None
+
+
 def _retry_after_ms(answer: Answer, fields: Json) -> int | None:
     if isinstance(exact := fields.get("retryAfterMs"), int):
         return exact
@@ -68,7 +76,7 @@ class Caller:
     ) -> T:
         """With `wait`, the answer comes only when a run ends, so there is no time limit."""
         target = self.remote.target(*segments) + ("?wait=true" if wait else "")
-        data = json.dumps(body, ensure_ascii=False).encode() if body else b""
+        data = _encode(body) if body else b""
         deadline, backoff = time.monotonic() + self.max_wait_s, pauses()
         while True:
             answer = await self.transport.exchange(

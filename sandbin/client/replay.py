@@ -1,6 +1,15 @@
 """Makes one stream of events out of any number of connections, each of which replays. No I/O."""
 
-from sandbin.engine.events import Chunk, Event, Finished, Queued, Started, Stats, StreamName
+from sandbin.engine.events import (
+    CaseFinished,
+    Chunk,
+    Event,
+    Finished,
+    Queued,
+    Started,
+    Stats,
+    StreamName,
+)
 
 
 class Deduplicator:
@@ -10,6 +19,7 @@ class Deduplicator:
         self._position: int | None = None
         self._started = False
         self._sampled_ms = -1
+        self._cases = 0
 
     def reconnected(self) -> None:
         self._received = dict.fromkeys(self._received, 0)
@@ -22,6 +32,8 @@ class Deduplicator:
                 self._started = True
             case Stats(t_ms) if t_ms > self._sampled_ms:
                 self._sampled_ms = t_ms
+            case CaseFinished(case) if case.index == self._cases:
+                self._cases += 1
             case Chunk(stream, text, t_ms):
                 repeated = self._delivered[stream] - self._received[stream]
                 self._received[stream] += len(text)
@@ -36,6 +48,7 @@ class Deduplicator:
                     Chunk("stdout", result.stdout, t_ms),
                     Chunk("stderr", result.stderr, t_ms),
                 ]
+                whole += map(CaseFinished, result.cases or ())
                 return [*(new for part in whole for new in self.news(part)), event]
             case _:
                 return []

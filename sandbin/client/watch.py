@@ -1,7 +1,6 @@
 """A run on a server, followed over a WebSocket that is opened again whenever it drops."""
 
 import asyncio
-import codecs
 import contextlib
 import json
 import secrets
@@ -15,14 +14,14 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.frames import CloseCode
 
 from sandbin._errors import BadRequest, NotFound, SandbinError, ServerError
-from sandbin._wire import Json, event_from_json
+from sandbin._wire import Json, content_to_json, event_from_json
 from sandbin.client.calls import Caller, pauses
 from sandbin.client.replay import Deduplicator
 from sandbin.client.transport import CONNECT_S, keep_alive
 from sandbin.engine.events import Event, Finished, Result
 from sandbin.engine.request import check_text
 
-_PIECE_CHARACTERS = 65536
+_PIECE_BYTES = 65536
 
 
 class AsyncRemoteRun:
@@ -42,7 +41,6 @@ class AsyncRemoteRun:
         self._outcome: Result | SandbinError | None = None
         self._changed = asyncio.Event()
         self._sending = asyncio.Lock()
-        self._decoder = codecs.getincrementaldecoder("utf-8")()
         self._errands: set[asyncio.Task[None]] = set()
         self._follower = asyncio.create_task(self._follow(run))
         self._follower.add_done_callback(self._on_followed)
@@ -55,15 +53,12 @@ class AsyncRemoteRun:
 
     async def send(self, data: str | bytes) -> None:
         """Writes to the program's stdin exactly once, even across a lost connection."""
-        try:
-            text = self._decoder.decode(data) if isinstance(data, bytes) else data
-        except UnicodeDecodeError:
-            raise BadRequest("stdin is not UTF-8, and a server takes only text") from None
-        check_text("stdin", text)
+        data = data if isinstance(data, bytes) else check_text("stdin", data).encode()
         async with self._sending:
-            for start in range(0, len(text), _PIECE_CHARACTERS):
-                piece = text[start : start + _PIECE_CHARACTERS]
-                await self._deliver({"type": "stdin", "text": piece, "id": secrets.token_hex(8)})
+            for start in range(0, len(data), _PIECE_BYTES):
+                piece = content_to_json(data[start : start + _PIECE_BYTES])
+                message = {"type": "stdin", "text": piece["content"], "encoding": piece["encoding"]}
+                await self._deliver(message | {"id": secrets.token_hex(8)})
         if isinstance(self._outcome, SandbinError):
             raise self._outcome
 

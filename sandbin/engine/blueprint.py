@@ -1,22 +1,13 @@
 """Everything about a sandbox that is fixed before its run is known."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sandbin._native import Launch
 from sandbin.engine.languages import Language
 from sandbin.engine.limits import Limits
+from sandbin.engine.placeholders import expand_command, expand_environment
 from sandbin.engine.rootfs import Root
-from sandbin.engine.toolchains import SYSTEM_PATH
-
-_ENVIRONMENT = {
-    "HOME": "/work",
-    "USER": "sandbox",
-    "LOGNAME": "sandbox",
-    "LANG": "C.UTF-8",
-    "TZ": "UTC",
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +31,6 @@ def draw_blueprint(
     *,
     background: bool = False,
 ) -> Blueprint:
-    folders = [os.path.dirname(language.toolchain.program), *SYSTEM_PATH.split(":")]
-    environment = {"PATH": ":".join(dict.fromkeys(folders)), **_ENVIRONMENT}
-    environment |= {name: language.fill(value) for name, value in variables.items()}
-    argv = tuple(map(language.fill, command))
+    argv = expand_command(language, command, limits)
+    environment = expand_environment(language, variables, limits)
     return Blueprint(root, launch, argv, environment, limits, background, language.entry.preload)

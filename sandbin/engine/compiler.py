@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from sandbin._native import GuestFile
+from sandbin._native import CommandLine
 from sandbin._units import GIB, MIB
 from sandbin.engine.blueprint import Blueprint, draw_blueprint
 from sandbin.engine.compile_cache import CompileCache, Compiled
@@ -19,7 +19,9 @@ from sandbin.engine.harvest import publish_files, read_file
 from sandbin.engine.languages import COMPILED_FILE, PREPARED_FOLDER, Language
 from sandbin.engine.launcher import Launcher
 from sandbin.engine.limits import Limits
-from sandbin.engine.rootfs import Root
+from sandbin.engine.placeholders import expand_command, expand_environment
+from sandbin.engine.request import GuestFile, RunRequest
+from sandbin.engine.rootfs import GUEST_FILES, Root
 from sandbin.engine.stdin import Stdin
 from sandbin.engine.verdict import Failure, Judgement
 
@@ -61,6 +63,9 @@ class Compiler:
         self._cache = cache
         recipe = (language.toolchain.fingerprint(), entry.prepare, entry.compile, entry.compile_env)
         self._recipe = hashlib.sha256(repr(recipe).encode())
+        for file in GUEST_FILES:
+            if any(word.endswith(f"/{file.name}") for word in (*entry.prepare, *entry.compile)):
+                self._recipe.update(file.read_bytes())
         self._prepared = cache_dir / "prepared-v1" / self._recipe.hexdigest()[:32]
         self._preparing: asyncio.Task[None] | None = None
         self._retry_at = math.inf
@@ -96,23 +101,38 @@ class Compiler:
         if self.is_prepared:
             return
         name = self._language.name
-        _log.info(
-            "building the standard library of %s, once for this host; it takes a minute or so", name
-        )
+        _log.info("building what %s needs, once for this host; it can take a minute", name)
         try:
             outcome, _, _ = await self._execute(
                 self._prepare_blueprint, [], lambda folder: publish_files(folder, self._prepared)
             )
         except OSError as error:
-            raise Failure("setup_failed", f"keep {name}'s library in cache_dir: {error}") from None
+            raise Failure("setup_failed", f"keep {name}'s build in cache_dir: {error}") from None
         if outcome.judgement.verdict != "ok":
             cause = f"{outcome.judgement.message} {outcome.stderr[-500:]}".strip()
-            raise Failure("setup_failed", f"build {name}'s standard library: {cause}")
+            raise Failure("setup_failed", f"build what {name} needs: {cause}")
         self.is_prepared = True
 
-    async def compile(self, source: GuestFile) -> CompileResult:
+    def _command_line(self, request: RunRequest, limits: Limits) -> CommandLine:
+        language, sources = self._language, [request.source_name]
+        if not request.compile_alone:
+            sources += [
+                file.name for file in request.files if file.name.endswith(language.suffixes)
+            ]
+        argv = expand_command(
+            language, language.entry.compile, limits, sources, request.compile_args
+        )
+        environment = expand_environment(language, language.entry.compile_env, limits)
+        return CommandLine(argv, environment, limits.stack_bytes)
+
+    async def compile(self, request: RunRequest, files: Sequence[GuestFile]) -> CompileResult:
+        limits = request.compile_limits or self.blueprint.limits
+        line = self._command_line(request, limits)
         digest = self._recipe.copy()
-        digest.update(source.name.encode() + b"\0" + source.content)
+        listing = [(file.name, file.mode, len(file.content)) for file in files]
+        digest.update(repr((line.argv, listing)).encode())
+        for file in files:
+            digest.update(file.content)
         if compiled := await self._cache.get(digest.hexdigest()):
             report = Compilation(
                 stdout=compiled.stdout,
@@ -123,7 +143,9 @@ class Compiler:
             )
             return CompileResult(report, compiled.program)
 
-        outcome, program, waited_s = await self._execute(self.blueprint, [source], _read_program)
+        outcome, program, waited_s = await self._execute(
+            self.blueprint, files, _read_program, line, limits
+        )
         report = Compilation(
             stdout=outcome.stdout,
             stderr=outcome.stderr,
@@ -137,15 +159,19 @@ class Compiler:
         return CompileResult(report, program, None, waited_s)
 
     async def _execute(
-        self, blueprint: Blueprint, files: Sequence[GuestFile], harvest: Callable[[int], T]
+        self,
+        blueprint: Blueprint,
+        files: Sequence[GuestFile],
+        harvest: Callable[[int], T],
+        line: CommandLine | None = None,
+        limits: Limits | None = None,
     ) -> tuple[Outcome, T | None, float]:
         stdin = Stdin()
         stdin.close()
-        async with self._launcher.sandbox(blueprint, blueprint.limits) as (sandbox, waited_s):
-            execution = Execution(
-                sandbox, blueprint.limits, stdin, lambda _: None, merge_chunks=True
-            )
-            outcome = await execution.run(files, keep_work=True)
+        limits = limits or blueprint.limits
+        async with self._launcher.sandbox(blueprint, limits) as (sandbox, waited_s):
+            execution = Execution(sandbox, limits, stdin, lambda _: None, merge_chunks=True)
+            outcome = await execution.run(files, line, keep_work=True)
             if outcome.judgement.verdict != "ok":
                 return outcome, None, waited_s
             # Shielded, because the thread is what closes the folder.

@@ -1,8 +1,11 @@
 """Puts the parts together. An engine belongs to the event loop that opened it."""
 
 import asyncio
+import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from sandbin._errors import SettingError
 from sandbin._native import Launch
@@ -11,9 +14,11 @@ from sandbin.engine.budget import MemoryBudget
 from sandbin.engine.compile_cache import CompileCache
 from sandbin.engine.events import Event, Finished, Result
 from sandbin.engine.factory import Factory
+from sandbin.engine.grader import SharedTurns, Turns
 from sandbin.engine.host import Host
 from sandbin.engine.languages import Catalog, Language
 from sandbin.engine.launcher import Launcher
+from sandbin.engine.limits import read_limits
 from sandbin.engine.pool import Pool
 from sandbin.engine.remedies import explain
 from sandbin.engine.request import RunRequest
@@ -35,30 +40,49 @@ class Engine:
         self._pool = Pool(self._factory, settings.pool_size, pool_bytes)
         self._launcher = Launcher(self._pool, self.budget)
         self._cache = CompileCache(settings.cache_dir, settings.cache_bytes)
-        self._runtimes = {
-            language: Runtime(
-                language,
-                self._launcher,
-                self._cache,
-                settings.cache_dir,
-                [settings.cache_dir, *private],
-                self.budget.total_bytes,
-                may_fork=settings.pool_size > 0,
-            )
-            for language in catalog.available.values()
-        }
+        self._settings = settings
+        self._private = [settings.cache_dir, *private]
+        self._runtimes: dict[Language, Runtime] = {}
+        self._turns = SharedTurns(len(os.sched_getaffinity(0)))
+        for language in catalog.found_so_far:
+            self._runtime(language)
         self._runs: set[Run] = set()
         self._idle = asyncio.Event()
         self._closed = False
 
+    def _runtime(self, language: Language) -> Runtime:
+        if language not in self._runtimes:
+            self._runtimes[language] = Runtime(
+                language,
+                self._launcher,
+                self._cache,
+                self._settings.cache_dir,
+                self._private,
+                self.budget.total_bytes,
+                may_fork=self._settings.pool_size > 0,
+            )
+        return self._runtimes[language]
+
     @classmethod
     async def open(
-        cls, settings: EngineSettings, *, private: Sequence[Path] = (), owns_process: bool = False
+        cls,
+        settings: EngineSettings,
+        *,
+        private: Sequence[Path] = (),
+        owns_process: bool = False,
+        lazy: bool = False,
     ) -> "Engine":
         """`private` paths stay out of guests' sight even if they lie inside a toolchain."""
-        catalog = await asyncio.to_thread(Catalog, settings)
         host = await asyncio.to_thread(Host, settings, owns_process=owns_process)
-        engine = cls(settings, catalog, host, private)
+        try:
+            if not host.cgroups:  # every thread's stack then counts as memory used
+                stack = {"stack_bytes": "8M"} | read_limits(settings.limits, "limits")
+                settings = replace(settings, limits=stack)
+            catalog = await asyncio.to_thread(Catalog, settings, lazy=lazy)
+            engine = cls(settings, catalog, host, private)
+        except BaseException:
+            host.close()
+            raise
         try:
             await engine._try_preloads()
         except BaseException:
@@ -77,7 +101,9 @@ class Engine:
                 except Failure as failure:
                     raise explain(failure) from None
 
-    def create(self, request: RunRequest, emit: Callable[[Event], None]) -> Run:
+    def create(
+        self, request: RunRequest, emit: Callable[[Event], None], turns: Turns | None = None
+    ) -> Run:
         """The run takes input from now on, and waits for its `start`."""
 
         def relay(event: Event) -> None:
@@ -87,10 +113,8 @@ class Engine:
                     self._idle.set()
             emit(event)
 
-        runtime = self._runtimes[request.language]
-        run = Run(
-            request, runtime, self._launcher, relay, "cgroup" if self.host.cgroups else "rlimit"
-        )
+        limited_by: Literal["cgroup", "rlimit"] = "cgroup" if self.host.cgroups else "rlimit"
+        run = Run(request, self._runtime, turns or self._turns, relay, limited_by)
         self._runs.add(run)
         if self._closed:
             asyncio.get_running_loop().call_soon(run.cancel, "shutdown")
@@ -112,11 +136,11 @@ class Engine:
 
     def preparation(self, language: Language) -> asyncio.Task[None] | None:
         """The one-time build that this language's runs have to wait for, if there is one."""
-        compiler = self._runtimes[language].compiler
+        compiler = self._runtime(language).compiler
         return compiler.preparation() if compiler and not compiler.is_prepared else None
 
     def parked(self, language: Language) -> int:
-        return self._pool.parked(self._runtimes[language].blueprint())
+        return self._pool.parked(self._runtime(language).blueprint())
 
     async def warm(self) -> None:
         """Parks sandboxes for every language. One-time builds go on in the background."""

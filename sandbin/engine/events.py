@@ -1,5 +1,6 @@
 """What a run says about itself, from waiting to its result."""
 
+import base64
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +15,9 @@ Verdict = Literal[
     "compile_error",
     "setup_failed",
     "spawn_failed",
+    "wrong_answer",
+    "checker_error",
+    "skipped",
 ]
 Reason = Literal[
     "wall_clock",
@@ -24,9 +28,19 @@ Reason = Literal[
     "worker_lost",
     "host_memory",
     "backstop",
+    "total_time",
 ]
 Start = Literal["cold", "parked", "forked"]
 StreamName = Literal["stdout", "stderr"]
+Encoding = Literal["utf8", "base64"]
+
+
+def to_bytes(text: str, encoding: Encoding) -> bytes:
+    return base64.b64decode(text) if encoding == "base64" else text.encode()
+
+
+def to_text(data: bytes, encoding: Encoding) -> str:
+    return (base64.b64encode(data) if encoding == "base64" else data).decode(errors="replace")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -36,6 +50,12 @@ class Compilation:
     exit_code: int | None
     duration_ms: float
     cached: bool
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    path: str
+    content: bytes
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -59,6 +79,24 @@ class Result:
     compile: Compilation | None = None
     limited_by: Literal["cgroup", "rlimit"] = "cgroup"
     saved: bool = False
+    output_encoding: Encoding = "utf8"
+    files: tuple[File, ...] | None = None
+    files_truncated: bool = False
+    cases: "tuple[CaseResult, ...] | None" = None
+    passed: bool | None = None
+
+    @property
+    def stdout_bytes(self) -> bytes:
+        return to_bytes(self.stdout, self.output_encoding)
+
+    @property
+    def stderr_bytes(self) -> bytes:
+        return to_bytes(self.stderr, self.output_encoding)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CaseResult(Result):
+    index: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,8 +124,13 @@ class Chunk:
 
 
 @dataclass(frozen=True, slots=True)
+class CaseFinished:
+    case: CaseResult
+
+
+@dataclass(frozen=True, slots=True)
 class Finished:
     result: Result
 
 
-Event = Queued | Started | Stats | Chunk | Finished
+Event = Queued | Started | Stats | Chunk | CaseFinished | Finished

@@ -7,10 +7,11 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from sandbin._native import GuestFile
-from sandbin.engine.events import Event, Started, Stats, StreamName
+from sandbin._native import CommandLine
+from sandbin.engine.events import Encoding, Event, File, Start, Started, Stats, StreamName
 from sandbin.engine.limits import Limits
 from sandbin.engine.output import Output
+from sandbin.engine.request import GuestFile
 from sandbin.engine.sandbox import Sandbox
 from sandbin.engine.stdin import Stdin
 from sandbin.engine.verdict import Exit, Judgement, Stop, Usage, judge
@@ -29,6 +30,10 @@ class Outcome(NamedTuple):
     stderr: str = ""
     truncated: bool = False
     duration_ms: float = 0
+    start: Start = "cold"
+    waited_s: float = 0  # for memory
+    files: tuple[File, ...] | None = None
+    files_truncated: bool = False
 
 
 class Execution:
@@ -41,13 +46,16 @@ class Execution:
         *,
         merge_chunks: bool,
         buffered: bool = False,
+        encoding: Encoding = "utf8",
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._sandbox = sandbox
         self._limits = limits
         self._stdin = stdin
         self._emit = emit
-        self._output = Output(limits.output_bytes, limits.max_chunks, merge_excess=merge_chunks)
+        self._output = Output(
+            limits.output_bytes, limits.max_chunks, merge_excess=merge_chunks, encoding=encoding
+        )
         self._read_bytes = _BUFFERED_PIPE_BYTES if buffered else _PIPE_BYTES
         self._stop: Stop | None = None
         self._stdin_was_open = False
@@ -57,7 +65,13 @@ class Execution:
         self._paced: dict[StreamName, asyncio.TimerHandle] = {}
         self._ended: asyncio.Future[None] = self._loop.create_future()
 
-    async def run(self, files: Sequence[GuestFile], *, keep_work: bool = False) -> Outcome:
+    async def run(
+        self,
+        files: Sequence[GuestFile],
+        line: CommandLine | None = None,
+        *,
+        keep_work: bool = False,
+    ) -> Outcome:
         sandbox = self._sandbox
         self._began = self._loop.time()
         try:
@@ -66,7 +80,7 @@ class Execution:
                 if self._read_bytes > _PIPE_BYTES:
                     with contextlib.suppress(OSError):  # a host that allows less is only slower
                         fcntl.fcntl(sandbox.outputs["stdout"], fcntl.F_SETPIPE_SZ, self._read_bytes)
-                sandbox.start(self._limits, files, keep_work=keep_work)
+                sandbox.start(self._limits, files, line, keep_work=keep_work)
                 self._began = self._loop.time()
                 sandbox.on_end = self._end
                 sandbox.attend(self._on_output)
@@ -88,6 +102,10 @@ class Execution:
         if self._timer:
             self._timer.cancel()
         self._timer = self._loop.call_later(_BACKSTOP_MS / 1000, self._backstop)
+
+    def signal(self, number: int) -> None:
+        if not self._ended.done():
+            self._sandbox.signal(number)
 
     def _now_ms(self) -> float:
         return (self._loop.time() - self._began) * 1000
@@ -177,4 +195,5 @@ class Execution:
             output.text("stderr"),
             output.exceeded is not None,
             round(ended.duration_ms if ended else self._now_ms(), 3),
+            sandbox.start_kind,
         )

@@ -16,7 +16,7 @@ from sandbin.engine.processes import make_channel
 from sandbin.engine.rootfs import binds_under_scratch
 from sandbin.engine.sandbox import Sandbox, scratch_size
 from sandbin.engine.spawner import Spawner, SpawnerLost
-from sandbin.engine.spawners import Spawners, TemplateUnavailable, stack_bytes
+from sandbin.engine.spawners import Spawners, TemplateUnavailable
 from sandbin.engine.verdict import Failure
 
 _log = logging.getLogger("sandbin")
@@ -130,7 +130,7 @@ class Factory:
             launch,
             blueprint.argv,
             blueprint.environment,
-            stack_bytes=stack_bytes(self._host),
+            stack_bytes=blueprint.limits.stack_bytes,
             scratch_bytes=scratch_bytes,
             scratch_inodes=scratch_inodes,
             carried=binds_under_scratch(blueprint.root),

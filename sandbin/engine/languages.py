@@ -18,7 +18,7 @@ from sandbin._settings import (
     parse_words,
     suggest,
 )
-from sandbin._units import MIB, quote
+from sandbin._units import MIB, parse_count, quote
 from sandbin.engine.limits import Limits, read_limits
 from sandbin.engine.toolchains import Toolchain, find_toolchain
 
@@ -53,6 +53,7 @@ class Entry:
     binds: tuple[str, ...] = ()
     warm: Literal["none", "park", "fork"] = "none"
     preload: tuple[str, ...] = ()
+    read_at_start: tuple[str, ...] = ()
     plain_newlines: bool = False
     prepare: tuple[str, ...] = ()
     compile: tuple[str, ...] = ()
@@ -63,6 +64,7 @@ class Entry:
     compile_limits: Mapping[str, int] = field(default_factory=dict)
     hello: str | None = None
     example: str | None = None
+    judge0_ids: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,16 +77,16 @@ class Language:
     limits: Limits
     compile_limits: Limits
 
-    def fill(self, text: str) -> str:
-        values = {
-            "program": self.toolchain.program,
-            "source": self.entry.source,
-            "support": SUPPORT_FOLDER,
-            "prepared": PREPARED_FOLDER,
-        }
-        return re.sub(
-            r"\{(program|source|support|prepared)\}", lambda match: values[match[1]], text
-        )
+    @functools.cached_property
+    def version(self) -> str | None:
+        """Blocks, the first time."""
+        return self.toolchain.version(self.entry.version)
+
+    @functools.cached_property
+    def suffixes(self) -> tuple[str, ...]:
+        """Of the files that are its sources."""
+        own = os.path.splitext(self.entry.source)[1]
+        return tuple(filter(None, (own, *self.entry.extensions)))
 
     def encode_source(self, code: str) -> bytes:
         if self.entry.plain_newlines:
@@ -121,6 +123,10 @@ def _file_name(value: object) -> str:
     return name
 
 
+def _numbers(value: object) -> tuple[int, ...]:
+    return tuple(map(parse_count, value if isinstance(value, list) else [value]))
+
+
 def _warm(value: object) -> object:
     if value not in ("none", "park", "fork"):
         raise ValueError("none, park or fork")
@@ -131,11 +137,12 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "source": _file_name,
     "hello": parse_text,
     "example": parse_text,
+    "judge0_ids": _numbers,
     "warm": _warm,
     "extensions": _extensions,
     **dict.fromkeys(("program", "binds"), _paths),
     **dict.fromkeys(("enabled", "plain_newlines"), parse_switch),
-    **dict.fromkeys(("aliases", "preload"), parse_words),
+    **dict.fromkeys(("aliases", "preload", "read_at_start"), parse_words),
     **dict.fromkeys(("run", "locate", "version", "prepare", "compile"), _command),
     **dict.fromkeys(("env", "live_env", "compile_env"), _variables),
 }
@@ -151,7 +158,7 @@ def _read_entry(name: str, table: object, built_in: Mapping[str, Mapping[str, An
     if (like := changes.pop("like", None)) is not None:
         if not isinstance(like, str) or like not in built_in:
             raise SettingError(f"{label}.like is {quote(like)}; use one of {', '.join(built_in)}")
-        base = {**built_in[like], "aliases": [], "extensions": []}
+        base = {**built_in[like], "aliases": [], "extensions": [], "judge0_ids": []}
     values: dict[str, Any] = {}
     for key, value in [*base.items(), *changes.items()]:
         if key in _LIMIT_KEYS:
@@ -182,37 +189,56 @@ def read_entries(settings: EngineSettings) -> dict[str, Entry]:
 
 
 class Catalog:
-    def __init__(self, settings: EngineSettings) -> None:
-        self.available: dict[str, Language] = {}
-        self.missing: dict[str, str] = {}  # and why
-        defaults = Limits().overridden(read_limits(settings.limits, "limits"))
-        built_in = _built_in_tables()
-        entries = read_entries(settings)
-        for name, entry in entries.items():
-            if not entry.enabled:
-                self.missing[name] = "it is turned off in the settings"
-            elif toolchain := find_toolchain(entry.program, entry.locate, entry.binds):
-                limits = defaults.overridden(entry.limits)
-                compile_limits = _COMPILE_LIMITS.overridden(entry.compile_limits)
-                self.available[name] = Language(name, entry, toolchain, limits, compile_limits)
-            elif name in built_in and entry.program == _paths(built_in[name]["program"]):
-                self.missing[name] = f"{entry.program[0]} is not installed"
-            else:
-                label = "python" if name == "python" else f"languages.{name}.program"
-                folder = os.path.isdir(entry.program[0])
-                why = (
-                    "which is a folder; name the program in it"
-                    if folder
-                    else "and there is no such program"
-                )
-                raise SettingError(f"{label} is {entry.program[0]}, {why}")
+    def __init__(self, settings: EngineSettings, *, lazy: bool = False) -> None:
+        """If `lazy`, a toolchain is looked for when its language is first named, which blocks."""
+        self._defaults = Limits().overridden(read_limits(settings.limits, "limits"))
+        self._entries = entries = read_entries(settings)
+        self._found: dict[str, Language | str] = {}  # or why it is missing
         self._names = {
             alias.lower(): name for name, entry in entries.items() for alias in entry.aliases
         } | {name: name for name in entries}
+        for name, entry in entries.items():
+            if not lazy or entry.preload:
+                self._look_up(name)
 
-    def find(self, spelling: str) -> Language:
-        name = self._names.get(spelling.strip().lower(), "")
-        if name in self.available:
-            return self.available[name]
-        why = f", but {self.missing[name]}" if name else ""
-        raise BadRequest(f"language is {quote(spelling)}{why}; use {', '.join(self.available)}")
+    @functools.cached_property
+    def available(self) -> dict[str, Language]:
+        found = {name: self._look_up(name) for name in self._entries}
+        return {name: what for name, what in found.items() if isinstance(what, Language)}
+
+    @property
+    def missing(self) -> dict[str, str]:
+        found = {name: self._look_up(name) for name in self._entries}
+        return {name: why for name, why in found.items() if isinstance(why, str)}
+
+    @property
+    def found_so_far(self) -> list[Language]:
+        return [what for what in self._found.values() if isinstance(what, Language)]
+
+    def _look_up(self, name: str) -> Language | str:
+        if name not in self._found:
+            self._found[name] = self._search(name, self._entries[name])
+        return self._found[name]
+
+    def _search(self, name: str, entry: Entry) -> Language | str:
+        if not entry.enabled:
+            return "it is turned off in the settings"
+        if toolchain := find_toolchain(entry.program, entry.locate, entry.binds):
+            limits = self._defaults.overridden(entry.limits)
+            compile_limits = _COMPILE_LIMITS.overridden(entry.compile_limits)
+            return Language(name, entry, toolchain, limits, compile_limits)
+        built_in = _built_in_tables()
+        if name in built_in and entry.program == _paths(built_in[name]["program"]):
+            return f"{entry.program[0]} is not installed"
+        label = "python" if name == "python" else f"languages.{name}.program"
+        why = "and there is no such program"
+        if os.path.isdir(entry.program[0]):
+            why = "which is a folder; name the program in it"
+        raise SettingError(f"{label} is {entry.program[0]}, {why}")
+
+    def find(self, spelling: str, label: str = "language") -> Language:
+        name = self._names.get(spelling.strip().lower())
+        if isinstance(found := name and self._look_up(name), Language):
+            return found
+        why = f", but {found}" if found else ""
+        raise BadRequest(f"{label} is {quote(spelling)}{why}; use {', '.join(self.available)}")

@@ -28,6 +28,8 @@ class Limits(NamedTuple):
     tmpfs_bytes: int = 32 * MIB
     open_files: int = 256
     cpu_ms: int | None = None
+    stack_bytes: int = 64 * MIB
+    collect_bytes: int = 8 * MIB
 
     def overridden(self, values: Mapping[str, int]) -> "Limits":
         return self._replace(**values) if values else self
@@ -53,6 +55,9 @@ _RANGES = {
     # The three standard streams, and one for the loader to open libraries with.
     "open_files": _Range("openFiles", parse_count, 4, 1 << 30),
     "cpu_ms": _Range("cpuMs", parse_milliseconds, 1, 1 << 40),
+    # The kernel keeps a quarter of it for arguments.
+    "stack_bytes": _Range("stackBytes", parse_bytes, MIB, 1 << 40),
+    "collect_bytes": _Range("collectBytes", parse_bytes, 0, 1 << 40),
 }
 BOUNDS = {name: (allowed.least, allowed.most) for name, allowed in _RANGES.items()}
 JSON_NAMES = {name: allowed.json_name for name, allowed in _RANGES.items()}
@@ -68,6 +73,8 @@ SERVER_CEILINGS = {
     "file_size_bytes": 256 * MIB,
     "tmpfs_bytes": 256 * MIB,
     "open_files": 1024,
+    "stack_bytes": 512 * MIB,
+    "collect_bytes": 16 * MIB,
 }
 
 
@@ -96,27 +103,29 @@ def read_limits(table: object, label: str) -> dict[str, int]:
     return values
 
 
-def read_overrides(table: object) -> dict[str, int]:
+def read_overrides(table: object, label: str = "limits") -> dict[str, int]:
     """Reads the `limits` argument of the library or the client."""
     try:
-        return {} if table is None else read_limits(table, "limits")
+        return {} if table is None else read_limits(table, label)
     except SettingError as error:
         raise BadRequest(str(error)) from None
 
 
-def read_json_limits(table: object, ceilings: Mapping[str, int]) -> dict[str, int]:
+def read_json_limits(
+    table: object, ceilings: Mapping[str, int], label: str = "limits"
+) -> dict[str, int]:
     """Reads a request's `limits`, which hold plain numbers under their JSON names."""
     if not isinstance(table, dict):
-        raise BadRequest(f"limits is {quote(table)}; it must be an object")
+        raise BadRequest(f"{label} is {quote(table)}; it must be an object")
     values = {}
     for key, value in table.items():
         if (name := _BY_JSON_NAME.get(key)) is None:
             known = ", ".join(_BY_JSON_NAME)
-            raise BadRequest(f"limits has {quote(key)}, which is not a limit; they are {known}")
+            raise BadRequest(f"{label} has {quote(key)}, which is not a limit; they are {known}")
         if value is None:
             continue
         least, most = _RANGES[name].least, ceilings.get(name, _RANGES[name].most)
-        said = f"limits.{key} is {quote(value)}"
+        said = f"{label}.{key} is {quote(value)}"
         if type(value) is not int and not (type(value) is float and value.is_integer()):
             raise BadRequest(f"{said}; it must be a whole number from {least} to {most}")
         if value > most:

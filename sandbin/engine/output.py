@@ -3,7 +3,7 @@
 import codecs
 from typing import Literal
 
-from sandbin.engine.events import Chunk, StreamName
+from sandbin.engine.events import Chunk, Encoding, StreamName, to_text
 
 PACE_MS = 1
 
@@ -19,12 +19,15 @@ class _Stream:
 
 
 class Output:
-    def __init__(self, max_bytes: int, max_chunks: int, *, merge_excess: bool) -> None:
+    def __init__(
+        self, max_bytes: int, max_chunks: int, *, merge_excess: bool, encoding: Encoding = "utf8"
+    ) -> None:
         """With `merge_excess`, what would pass `max_chunks` is held until the end instead."""
         self.exceeded: Literal["output_limit", "chunk_limit"] | None = None
         self._bytes_left = max_bytes
         self._chunks_left = max_chunks
         self._merge_excess = merge_excess
+        self._encoding = encoding
         self._streams: dict[StreamName, _Stream] = {"stdout": _Stream(), "stderr": _Stream()}
         self._latest_ms = 0
 
@@ -37,7 +40,10 @@ class Output:
         self._bytes_left -= len(data)
         stream = self._streams[name]
         data = stream.partial + data
-        text, used = codecs.utf_8_decode(data, "replace", False)
+        if self._encoding == "base64":  # in whole groups, so that the chunks join up
+            text = to_text(data[: (used := len(data) // 3 * 3)], "base64")
+        else:
+            text, used = codecs.utf_8_decode(data, "replace", False)
         stream.partial = data[used:]
         if text:
             stream.held.append(text)
@@ -57,8 +63,8 @@ class Output:
         chunks = []
         for name, stream in self._streams.items():
             # A character that our own cap cut is dropped; one that the guest left open is invalid.
-            if stream.partial and not self.exceeded:
-                stream.held.append(stream.partial.decode(errors="replace"))
+            if stream.partial and (not self.exceeded or self._encoding == "base64"):
+                stream.held.append(to_text(stream.partial, self._encoding))
             if chunk := self._release(name, max(now_ms, stream.last_ms + PACE_MS)):
                 chunks.append(chunk)
         return chunks

@@ -1,11 +1,38 @@
 """A validated request for a run, and the checks that every door to the engine shares."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 from sandbin._errors import BadRequest
 from sandbin._units import quote
+from sandbin.engine.events import Encoding
 from sandbin.engine.languages import Language
 from sandbin.engine.limits import Limits
+
+CHECKER_FILES = ("input", "output", "expected")
+Comparison = Literal["trimmed", "exact", "tokens", "floats"]
+
+
+class GuestFile(NamedTuple):
+    name: str
+    content: bytes
+    mode: int = 0o644
+
+
+class Case(NamedTuple):
+    stdin: bytes
+    expected: bytes | None
+    args: tuple[str, ...]
+    limits: Limits
+
+
+class Grading(NamedTuple):
+    cases: tuple[Case, ...]
+    compare: Comparison = "trimmed"
+    tolerance: float = 1e-6
+    checker: "RunRequest | None" = None
+    stop_on_failure: bool = False
+    total_ms: int | None = None
 
 
 class RunRequest(NamedTuple):
@@ -17,6 +44,23 @@ class RunRequest(NamedTuple):
     fresh: bool = False
     buffered: bool = False
     merge_chunks: bool = False
+    files: tuple[GuestFile, ...] = ()
+    args: tuple[str, ...] = ()
+    env: Mapping[str, str] = {}
+    compile_args: tuple[str, ...] = ()
+    collect: tuple[str, ...] = ()
+    output_encoding: Encoding = "utf8"
+    grading: Grading | None = None
+    # What only the peers' protocols can ask for.
+    source: str | None = None  # the name of the file that holds `code`
+    compile_alone: bool = False  # without the other files of its language
+    compile_limits: Limits | None = None
+    runtime_options: tuple[str, ...] = ()
+    merge_stderr: bool = False
+
+    @property
+    def source_name(self) -> str:
+        return self.source or self.language.entry.source
 
 
 def check_text(name: str, value: object) -> str:

@@ -12,7 +12,7 @@ Root = tuple[tuple[str, str, str], ...]  # operation, path, source
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # What toolchains under /usr reach for. Nothing here says anything about the host's users.
-_SYSTEM_CONFIGURATION = ("/etc/alternatives", "/etc/python3*")
+_SYSTEM_CONFIGURATION = ("/etc/alternatives", "/etc/python3*", "/etc/java*")
 _COPIED = ("/etc/ld.so.cache", "/etc/protocols", "/etc/services", "/etc/os-release")
 # Under /usr, but where images and operators keep their own applications and secrets.
 _NOT_TOOLCHAINS = ("/usr/src", "/usr/local/src", "/usr/local/etc")
@@ -36,7 +36,10 @@ _LINKS = {
 }
 _SCRATCH = ("/work", "/tmp", "/dev/shm")
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
-_GUEST_FOLDER = Path(__file__).with_name("guest")
+GUEST_FILES = [
+    Path(__file__).with_name("guest") / name
+    for name in ("sitecustomize.py", "park.js", "live.rb", "Live.pm", "Build.java")
+]
 
 
 def _is_inside(path: str, folders: Iterable[str]) -> bool:
@@ -56,7 +59,7 @@ def plan_root(
     entries += [("text", path, text) for path, text in _TEXTS.items()]
     entries += [("link", path, target) for path, target in _LINKS.items()]
     entries += [("copy", path, path) for path in _COPIED if os.path.isfile(path)]
-    for file in (*GUEST_LIBRARIES, _GUEST_FOLDER / "sitecustomize.py", _GUEST_FOLDER / "park.js"):
+    for file in (*GUEST_LIBRARIES, *GUEST_FILES):
         entries.append(("copy", f"{SUPPORT_FOLDER}/{file.name}", str(file)))
 
     entries += [("link", path, os.readlink(path)) for path in _SYSTEM if os.path.islink(path)]

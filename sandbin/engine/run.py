@@ -5,17 +5,26 @@ import logging
 import time
 import uuid
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
-from sandbin._native import GuestFile
-from sandbin.engine.events import Compilation, Event, Finished, Result, Start
+from sandbin.engine.events import (
+    CaseFinished,
+    CaseResult,
+    Compilation,
+    Event,
+    Finished,
+    Result,
+    Started,
+    to_text,
+)
 from sandbin.engine.execution import Execution, Outcome
-from sandbin.engine.languages import COMPILED_FILE
-from sandbin.engine.launcher import Launcher
+from sandbin.engine.grader import Graded, Grader, Turns
+from sandbin.engine.languages import Language
+from sandbin.engine.program import Program
 from sandbin.engine.request import RunRequest
 from sandbin.engine.runtime import Runtime
 from sandbin.engine.stdin import Stdin
-from sandbin.engine.verdict import INTERRUPTED, Failure, Interruption
+from sandbin.engine.verdict import INTERRUPTED, Failure, Interruption, Judgement
 
 _log = logging.getLogger("sandbin")
 
@@ -26,8 +35,8 @@ class Run:
     def __init__(
         self,
         request: RunRequest,
-        runtime: Runtime,
-        launcher: Launcher,
+        runtime_of: Callable[[Language], Runtime],
+        turns: Turns,
         emit: Callable[[Event], None],
         limited_by: Literal["cgroup", "rlimit"],
     ) -> None:
@@ -35,8 +44,8 @@ class Run:
         self.request = request
         self.stdin = Stdin()
         self.result: Result | None = None
-        self._runtime = runtime
-        self._launcher = launcher
+        self.compilation: Compilation | None = None
+        self._runtime_of = runtime_of
         self._emit = emit
         self._limited_by = limited_by
         self._created = time.monotonic()
@@ -44,8 +53,8 @@ class Run:
         self._task: asyncio.Task[None] | None = None
         self._execution: Execution | None = None
         self._interruption: Interruption | None = None
-        self._compilation: Compilation | None = None
-        self._start: Start = "cold"
+        self._cases: list[CaseResult] = []
+        self._grader = request.grading and Grader(request, request.grading, turns, self._on_case)
         self.stdin.write(request.stdin)
         if request.close_stdin:
             self.stdin.close()
@@ -67,78 +76,104 @@ class Run:
         else:
             self._finish(Outcome(INTERRUPTED[why]))
 
+    def signal(self, number: int) -> bool:
+        """Returns whether there was a guest to send it to."""
+        if self._execution:
+            self._execution.signal(number)
+        return self._execution is not None
+
     async def _run(self) -> None:
         try:
-            outcome = await self._compile_and_execute()
+            outcome = await self._build_and_execute()
         except Failure as failure:
-            outcome = Outcome(failure.judgement, stderr=f"{failure}\n")
+            outcome = self._never_ran(failure.judgement, f"{failure}\n")
         self._finish(outcome)
 
-    async def _compile_and_execute(self) -> Outcome:
-        request, compiler = self.request, self._runtime.compiler
-        if compiler and not compiler.is_prepared:
-            await asyncio.shield(compiler.preparation())
+    async def _build_and_execute(self) -> Outcome:
+        request = self.request
+        program = Program(self._runtime_of(request.language), request)
+        await program.await_toolchain()
         self._queued_s = time.monotonic() - self._created
+        rejection = await program.build()
+        self.compilation = compilation = program.compilation
+        self._queued_s += program.waited_s
+        if rejection and compilation:
+            return self._never_ran(rejection, compilation.stderr or rejection.message)
+        if self._grader:
+            return await self._grade(self._grader, program)
+        return await program.execute(request, self.stdin, self._emit, self._on_execution)
 
-        file = GuestFile(
-            request.language.entry.source, request.language.encode_source(request.code)
-        )
-        if compiler:
-            self._compilation, program, rejection, waited_s = await compiler.compile(file)
-            self._queued_s += waited_s
-            if rejection:
-                return Outcome(rejection, stderr=self._compilation.stderr or rejection.message)
-            file = GuestFile(COMPILED_FILE, program, 0o755)
+    async def _grade(self, grader: Grader, program: Program) -> Outcome:
+        checker = None
+        if checking := self.request.grading and self.request.grading.checker:
+            checker = Program(self._runtime_of(checking.language), checking)
+            await checker.await_toolchain()
+            if (rejection := await checker.build()) and checker.compilation:
+                message = f"The checker did not compile. {rejection.message}"
+                judgement = Judgement("checker_error", None, message)
+                return self._never_ran(judgement, checker.compilation.stderr)
+        self._emit(Started())
+        await grader.run(program, checker)
+        grader.skip_the_rest()
+        return grader.conclusion()
 
-        blueprint = self._runtime.blueprint(fresh=request.fresh, buffered=request.buffered)
-        async with self._launcher.sandbox(blueprint, request.limits) as (sandbox, waited_s):
-            self._queued_s += waited_s
-            self._start = sandbox.start_kind
-            self._execution = Execution(
-                sandbox,
-                request.limits,
-                self.stdin,
-                self._emit,
-                merge_chunks=request.merge_chunks,
-                buffered=request.buffered,
-            )
-            return await self._execution.run([file])
+    def _never_ran(self, judgement: Judgement, said: str) -> Outcome:
+        return Outcome(judgement, stderr=to_text(said.encode(), self.request.output_encoding))
+
+    def _on_execution(self, execution: Execution) -> None:
+        self._execution = execution
+
+    def _on_case(self, index: int, graded: Graded) -> None:
+        fields = self._fields(graded.outcome, 0)
+        self._cases.append(CaseResult(**fields, index=index, passed=graded.passed))
+        self._emit(CaseFinished(self._cases[-1]))
 
     def _finish_if_cut_short(self, task: asyncio.Task[None]) -> None:
         if task.cancelled():
             self._finish(Outcome(INTERRUPTED[self._interruption or "shutdown"]))
         elif error := task.exception():
-            _log.error("run %s failed inside sandbin", self.id, exc_info=error)
+            _log.error("run %s failed inside sandbin", self.id[:8], exc_info=error)
             self._finish(Outcome(Failure("spawn_failed", "a fault in sandbin").judgement))
+
+    def _fields(self, outcome: Outcome, queued_s: float) -> dict[str, Any]:
+        judgement, ended, usage = outcome.judgement, outcome.exit, outcome.usage
+        lost_signal = (
+            "SIGKILL" if outcome.duration_ms and judgement.reason != "total_time" else None
+        )
+        return {
+            "id": self.id,
+            "verdict": judgement.verdict,
+            "reason": judgement.reason,
+            "message": judgement.message + (_RLIMIT_NOTICE if self._limited_by == "rlimit" else ""),
+            "exit_code": ended.code if ended else None,
+            "signal": ended.signal if ended else lost_signal,
+            "stdout": outcome.stdout,
+            "stderr": outcome.stderr,
+            "truncated": outcome.truncated,
+            "duration_ms": outcome.duration_ms,
+            "queued_ms": round((queued_s + outcome.waited_s) * 1000, 3),
+            "cpu_ms": usage.cpu_ms,
+            "peak_bytes": usage.peak_bytes,
+            "oom_kills": usage.oom_kills,
+            "pids_max_hits": usage.pids_max_hits,
+            "start": outcome.start,
+            "limited_by": self._limited_by,
+            "output_encoding": self.request.output_encoding,
+            "files": (outcome.files or ()) if self.request.collect else None,
+            "files_truncated": outcome.files_truncated,
+        }
 
     def _finish(self, outcome: Outcome) -> None:
         if self.result:
             return
-        judgement, ended, usage = outcome.judgement, outcome.exit, outcome.usage
         queued_s = time.monotonic() - self._created if self._queued_s is None else self._queued_s
-        lost_signal = "SIGKILL" if outcome.duration_ms else None
-        self.result = Result(
-            id=self.id,
-            verdict=judgement.verdict,
-            reason=judgement.reason,
-            message=judgement.message + (_RLIMIT_NOTICE if self._limited_by == "rlimit" else ""),
-            exit_code=ended.code if ended else None,
-            signal=ended.signal if ended else lost_signal,
-            stdout=outcome.stdout,
-            stderr=outcome.stderr,
-            truncated=outcome.truncated,
-            duration_ms=outcome.duration_ms,
-            queued_ms=round(queued_s * 1000, 3),
-            cpu_ms=usage.cpu_ms,
-            peak_bytes=usage.peak_bytes,
-            oom_kills=usage.oom_kills,
-            pids_max_hits=usage.pids_max_hits,
-            start=self._start,
-            compile=self._compilation,
-            limited_by=self._limited_by,
-        )
+        fields = self._fields(outcome, queued_s)
+        if self._grader:
+            self._grader.skip_the_rest()
+            fields |= {"cases": tuple(self._cases), "passed": outcome.judgement.verdict == "ok"}
+        self.result = Result(**fields, compile=self.compilation)
         self.stdin.detach()
         # Without these cycles, a finished run is freed at once and not by a later collection.
-        emit, self._execution, self._task = self._emit, None, None
+        emit, self._execution, self._task, self._grader = self._emit, None, None, None
         del self._emit
         emit(Finished(self.result))

@@ -6,12 +6,13 @@ import os
 from collections.abc import Callable, Sequence
 
 from sandbin._native import (
-    GuestFile,
+    CommandLine,
     Report,
     ReportKind,
     ReportReader,
     Rlimits,
     resize_scratch,
+    send_signal,
     send_start,
     send_stop,
 )
@@ -19,17 +20,19 @@ from sandbin.engine.cgroup import Cgroup
 from sandbin.engine.events import Start, StreamName
 from sandbin.engine.limits import Limits
 from sandbin.engine.processes import failure_of, kill_and_watch
+from sandbin.engine.request import GuestFile
 from sandbin.engine.verdict import Exit, Failure, Usage
 
 _PAGE_BYTES = os.sysconf("SC_PAGESIZE")
-_OWN_INODES = 8  # the writable folders and the program's own files
+_OWN_INODES = 7  # the writable folders
 
 
-def scratch_size(limits: Limits, file_sizes: Sequence[int] = (1,)) -> tuple[int, int]:
+def scratch_size(limits: Limits, files: Sequence[GuestFile] = ()) -> tuple[int, int]:
     """Bytes and inodes. The program's own files come on top of what it may write."""
     pages = -(-limits.tmpfs_bytes // _PAGE_BYTES)
-    file_pages = max(1, sum(-(-size // _PAGE_BYTES) for size in file_sizes))
-    return (pages + file_pages) * _PAGE_BYTES, max(256, pages) + _OWN_INODES
+    file_pages = max(1, sum(-(-len(file.content) // _PAGE_BYTES) for file in files))
+    inodes = max(1, sum(1 + file.name.count("/") for file in files))
+    return (pages + file_pages) * _PAGE_BYTES, max(256, pages) + _OWN_INODES + inodes
 
 
 def _ignore(*_: object) -> None:
@@ -83,7 +86,14 @@ class Sandbox:
             return Usage(self._report.cpu_us / 1000, self._report.peak_bytes)
         return Usage()
 
-    def start(self, limits: Limits, files: Sequence[GuestFile], *, keep_work: bool) -> None:
+    def start(
+        self,
+        limits: Limits,
+        files: Sequence[GuestFile],
+        line: CommandLine | None,
+        *,
+        keep_work: bool,
+    ) -> None:
         rlimits = Rlimits(limits.file_size_bytes, limits.open_files)
         try:
             if self.cgroup:
@@ -91,13 +101,13 @@ class Sandbox:
             else:
                 cpu_seconds = -(-(limits.cpu_ms or 0) // 1000)
                 rlimits = Rlimits(*rlimits[:2], limits.memory_bytes, limits.pids + 1, cpu_seconds)
-            size = scratch_size(limits, [len(file.content) for file in files])
+            size = scratch_size(limits, files)
             if size != self._scratch_size:
                 resize_scratch(self._scratch, *size)
         except OSError as error:
             raise Failure("setup_failed", f"set the run's limits: {error.strerror}") from None
         try:
-            send_start(self._control, rlimits, files)
+            send_start(self._control, rlimits, files, line)
         except ConnectionError:
             pass  # init has just died, and that news is on its way
         except OSError as error:
@@ -114,6 +124,12 @@ class Sandbox:
                 send_stop(self._control)
         if self.cgroup:
             self.cgroup.unthrottle()
+
+    def signal(self, number: int) -> None:
+        """To the guest's main process."""
+        if self._control >= 0:
+            with contextlib.suppress(OSError):
+                send_signal(self._control, number)
 
     def attend(self, on_output: Callable[[StreamName], None]) -> None:
         """Until this is called, what the guest writes waits in its pipes."""

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Coroutine, Hashable
 
 from sandbin._native import Launch, SpawnRequest
-from sandbin._units import MIB
 from sandbin.engine.blueprint import Blueprint
 from sandbin.engine.host import Host
 from sandbin.engine.processes import make_channel
@@ -23,11 +22,6 @@ _RETIREMENT_S = 5  # for a retired template to serve the requests that it alread
 
 class TemplateUnavailable(Exception):
     """This interpreter cannot serve as a template."""
-
-
-def stack_bytes(host: Host) -> int:
-    """Deep recursion needs room. Without cgroups, every thread's stack counts as memory used."""
-    return 64 * MIB if host.cgroups else 8 * MIB
 
 
 class Spawners:
@@ -93,7 +87,7 @@ class Spawners:
         parent = await self.for_root(blueprint.root)
         environment = {**blueprint.environment, "SANDBIN_TEMPLATE": " ".join(blueprint.preload)}
         request = SpawnRequest(
-            Launch.TEMPLATE, blueprint.argv, environment, stack_bytes=stack_bytes(self._host)
+            Launch.TEMPLATE, blueprint.argv, environment, stack_bytes=blueprint.limits.stack_bytes
         )
         with contextlib.ExitStack() as stack:
             output, output_end = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)

@@ -1,12 +1,13 @@
 """Finds a language's program on the host, and the folders that a guest needs to run it."""
 
+import functools
 import os
 import re
 import shutil
 import subprocess
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from sandbin._errors import SettingError
 
@@ -15,7 +16,8 @@ SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin"
 _MAX_LINKS = 40
 
 
-class Toolchain(NamedTuple):
+@dataclass(frozen=True)
+class Toolchain:
     program: str
     folders: tuple[str, ...]
 
@@ -23,6 +25,10 @@ class Toolchain(NamedTuple):
         """Changes when the program is upgraded."""
         status = os.stat(self.program)
         return f"{os.path.realpath(self.program)} {status.st_size} {status.st_mtime_ns}"
+
+    @functools.cached_property
+    def bin_folder(self) -> str:
+        return os.path.dirname(os.path.realpath(self.program))
 
     def version(self, arguments: Sequence[str]) -> str | None:
         match = re.search(r"\d+\.\d+(\.\d+)?", _ask(self.program, arguments))
@@ -40,10 +46,11 @@ def _ask(program: str, arguments: Sequence[str]) -> str:
 
 
 def _behind_shim(program: str, locate: Sequence[str]) -> str | None:
-    """A version manager puts a script on PATH; the real program says where it, or its root, is."""
+    """A version manager puts a stand-in on PATH, which says where the program or its root is."""
     with open(program, "rb") as file:
-        if not locate or file.read(2) != b"#!":
-            return program
+        is_shim = file.read(2) == b"#!" or Path(program).with_name("rustup").exists()
+    if not locate or not is_shim:
+        return program
     answer = _ask(program, locate)
     if os.path.isdir(answer):
         answer = os.path.join(answer, "bin", os.path.basename(program))

@@ -42,6 +42,11 @@ class Exit(NamedTuple):
             return f"SIG{number}"
 
 
+def signal_number(name: str) -> int:
+    """Of a name that `Exit.signal` gave."""
+    return signal.Signals.__members__.get(name) or int(name.removeprefix("SIG"))
+
+
 class Judgement(NamedTuple):
     verdict: Verdict
     reason: Reason | None

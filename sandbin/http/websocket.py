@@ -79,6 +79,11 @@ class WebSocket(asyncio.Protocol):
             self._protocol.send_close(CloseCode.NORMAL_CLOSURE)
         self._flush()
 
+    def close(self, code: int, reason: str) -> None:
+        if self._protocol.state is State.OPEN:
+            self._protocol.send_close(code, reason)
+            self._flush()
+
     def hold_input(self, held: bool) -> None:
         self._held = held
         self._throttle()

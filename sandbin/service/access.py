@@ -50,11 +50,12 @@ def _now_ms() -> int:
     return time.monotonic_ns() // 1_000_000
 
 
-def _check(quota: Quota, account: str, what: str, hint: str = "") -> None:
-    if (wait_ms := quota.retry_after_ms(account, _now_ms())) is not None:
+def _check(quota: Quota, account: str, what: str, hint: str = "", count: int = 1) -> None:
+    if (wait_ms := quota.retry_after_ms(account, _now_ms(), count)) is not None:
         minutes = -(-wait_ms // 60_000)
+        state = "is used up" if count == 1 else f"has no room for {count} more"
         message = (
-            f"the quota of {quota.per_hour} {what} an hour is used up; it renews in {minutes} min"
+            f"the quota of {quota.per_hour} {what} an hour {state}; it renews in {minutes} min"
         )
         raise Refusal("rate_limited", message + hint, wait_ms)
 
@@ -68,6 +69,9 @@ class Access:
         self._anonymous = Quota(settings.anonymous_per_hour)
         self._keyed = Quota(settings.key_per_hour)
         self._new_keys = Quota(settings.new_keys_per_hour)
+
+    def holds_token(self, text: str) -> bool:
+        return self._token is not None and self._token.matches(text)
 
     def is_operator(self, token: str | None) -> bool:
         if token is None or self._token is None:
@@ -86,10 +90,10 @@ class Access:
             raise Refusal("unauthorized", "this server needs an issued key in X-Sandbin-Key")
         return Caller(digest or address, self._anonymous, address, address)
 
-    def check_quota(self, caller: Caller) -> None:
+    def check_quota(self, caller: Caller, count: int) -> None:
         if caller.quota:
             hint = _WITHOUT_KEY if caller.quota is self._anonymous else ""
-            _check(caller.quota, caller.account, "runs", hint)
+            _check(caller.quota, caller.account, "runs", hint, count)
 
     def spend(self, caller: Caller) -> None:
         if caller.quota:

@@ -19,6 +19,7 @@ class FairQueue(Generic[T]):
         self.waiting = 0
         self._lanes: dict[str, list[T]] = {}  # those with something waiting, next turn first
         self._load: Counter[str] = Counter()
+        self._returning: set[T] = set()  # started before, and in line for one more turn
 
     @property
     def lanes(self) -> int:
@@ -28,8 +29,11 @@ class FairQueue(Generic[T]):
     def is_full(self) -> bool:
         return self.waiting >= self.max_length and self.running >= self.max_concurrency
 
-    def check_room(self, lane: str, *, unlimited: bool = False, can_start: bool = True) -> None:
-        if self.is_full or (not can_start and self.waiting >= self.max_length):
+    def check_room(
+        self, lane: str, *, unlimited: bool = False, can_start: bool = True, count: int = 1
+    ) -> None:
+        free_slots = max(0, self.max_concurrency - self.running) if can_start else 0
+        if count > free_slots + max(0, self.max_length - self.waiting):
             raise Refusal("queue_full", f"the queue is full, with {self.waiting} runs waiting")
         if not unlimited and self._load[lane] >= self.max_per_lane:
             raise Refusal(
@@ -50,20 +54,28 @@ class FairQueue(Generic[T]):
                 del self._lanes[lane]
                 if items:
                     self._lanes[lane] = items
-                self.waiting -= 1
+                self.waiting -= item not in self._returning
+                self._returning.discard(item)
                 self.running += 1
                 return item
         return None
 
+    def ask_again(self, lane: str, item: T) -> None:
+        """For one more slot, at the back of its lane. It takes no place in the queue's length."""
+        self._lanes.setdefault(lane, []).append(item)
+        self._returning.add(item)
+
+    def free_slot(self) -> None:
+        self.running -= 1
+
     def remove(self, lane: str, item: T) -> None:
-        """For an item that has finished, or that leaves while it waits."""
+        """For an item that has finished, or that leaves while it waits. Its slots go separately."""
         if item in self._lanes.get(lane, ()):
             self._lanes[lane].remove(item)
             if not self._lanes[lane]:
                 del self._lanes[lane]
-            self.waiting -= 1
-        else:
-            self.running -= 1
+            self.waiting -= item not in self._returning
+            self._returning.discard(item)
         self._load[lane] -= 1
         if not self._load[lane]:
             del self._load[lane]
@@ -71,4 +83,9 @@ class FairQueue(Generic[T]):
     def order(self) -> list[T]:
         """The waiting, as they would start if no one else came."""
         rounds = itertools.zip_longest(*self._lanes.values())
-        return [item for turn in rounds for item in turn if item is not None]
+        return [
+            item
+            for turn in rounds
+            for item in turn
+            if item is not None and item not in self._returning
+        ]

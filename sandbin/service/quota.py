@@ -26,10 +26,10 @@ class Quota:
             return 0, WINDOW_MS
         return window.used, window.ends_ms - now_ms
 
-    def retry_after_ms(self, who: str, now_ms: int) -> int | None:
+    def retry_after_ms(self, who: str, now_ms: int, count: int = 1) -> int | None:
         """None while there is quota left."""
         used, left_ms = self.standing(who, now_ms)
-        return left_ms if self.per_hour and used >= self.per_hour else None
+        return left_ms if self.per_hour and used + count > self.per_hour else None
 
     def spend(self, who: str, now_ms: int) -> None:
         windows = self._windows

@@ -8,18 +8,21 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from sandbin._wire import Json, encode
-from sandbin.engine.events import Chunk, Started, Stats, StreamName
+from sandbin._wire import Json, content_to_json, encode, result_to_json
+from sandbin.engine.events import CaseFinished, Chunk, Event, Started, Stats, StreamName
 from sandbin.engine.run import Run
 from sandbin.service.access import Caller
+from sandbin.service.turns import QueueTurns
 from sandbin.store.permalinks import compose
 
 
 class RunRecord:
     run: Run
 
-    def __init__(self, caller: Caller, *, save: bool) -> None:
+    def __init__(self, caller: Caller, turns: QueueTurns, *, save: bool) -> None:
         self.caller = caller
+        self.turns = turns
+        self.listener: Callable[[Event], None] | None = None  # for a peer's protocol
         self.accepted_at = time.monotonic()
         self.save = save
         self.created_at_ms = int(time.time() * 1000)
@@ -30,7 +33,7 @@ class RunRecord:
         self.watchers: set[Callable[[], None]] = set()
         self._texts: dict[StreamName, list[memoryview]] = {"stdout": [], "stderr": []}
 
-    def add(self, event: Started | Stats | Chunk) -> None:
+    def add(self, event: Started | Stats | Chunk | CaseFinished) -> None:
         if isinstance(event, Chunk):
             start = b'{"type":"chunk","stream":"%b","text":' % event.stream.encode()
             end = b',"t":%d}' % event.t_ms
@@ -39,6 +42,8 @@ class RunRecord:
         elif isinstance(event, Stats):
             figures = event.t_ms, event.mem_bytes, event.cpu_ms
             frame = b'{"type":"stats","t":%d,"memBytes":%d,"cpuMs":%a}' % figures
+        elif isinstance(event, CaseFinished):
+            frame = encode({"type": "case", "case": result_to_json(event.case)})
         else:
             frame = b'{"type":"started"}'
         self.frames.append(frame)
@@ -63,11 +68,20 @@ class RunRecord:
 
     def permalink(self, result_json: bytes) -> bytes:
         request = self.run.request
+        stdin = content_to_json(request.stdin)
         program = {
             "language": request.language.name,
             "code": request.code,
-            "stdin": request.stdin.decode(errors="replace"),
+            "stdin": stdin["content"],
         }
+        # Never `env`, nor a case's input or what it expects.
+        optional = {
+            "stdinEncoding": stdin["encoding"] == "base64" and "base64",
+            "files": [{"path": f.name, **content_to_json(f.content)} for f in request.files],
+            "args": request.args,
+            "compileArgs": request.compile_args,
+        }
+        program |= {name: value for name, value in optional.items() if value}
         chunks = self._without_type(b'{"type":"chunk",')
         stats = self._without_type(b'{"type":"stats",')
         return compose(self.run.id, self.created_at_ms, encode(program), chunks, stats, result_json)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import time
+from operator import attrgetter
 
 from sandbin._settings import Settings
 from sandbin._wire import Json, result_to_json
@@ -18,6 +19,7 @@ from sandbin.service.metrics import Metrics
 from sandbin.service.queue import FairQueue
 from sandbin.service.record import RunRecord
 from sandbin.service.refusal import Refusal
+from sandbin.service.turns import QueueTurns
 
 _PROBE_INTERVAL_S = 1
 _READ_WHILE_FULL = 50  # requests a second
@@ -30,12 +32,13 @@ class RunService:
         self.access = Access(settings)
         self.archive = Archive(settings)
         self.metrics = Metrics()
-        self.queue: FairQueue[RunRecord] = FairQueue(
+        self.queue: FairQueue[QueueTurns] = FairQueue(
             settings.max_concurrency, settings.max_queue_length, settings.max_per_key
         )
         self.live: dict[str, RunRecord] = {}
-        self._unprepared: set[RunRecord] = set()
+        self._unprepared: set[str] = set()
         self._stopping = False
+        self._versions: asyncio.Future[list[str | None]] | None = None
         self._met_full_queue = 0, 0  # in which second, and how many requests
         self._none_live = asyncio.Event()
         self._probe: tuple[float, asyncio.Task[str | None]] | None = None
@@ -46,50 +49,63 @@ class RunService:
             second, count = int(time.monotonic()), self._met_full_queue[1]
             self._met_full_queue = second, (count + 1 if second == self._met_full_queue[0] else 1)
             if self._met_full_queue[1] > _READ_WHILE_FULL:
-                self._check_room(caller)
+                self.check_room(caller)
 
-    def _check_room(self, caller: Caller, *, can_start: bool = True) -> None:
+    def check_room(self, caller: Caller, *, can_start: bool = True, count: int = 1) -> None:
+        """Runs that come together count once against `max_per_key`."""
         if self._stopping:
             raise Refusal("unavailable", "this server is stopping")
-        self.access.check_quota(caller)
-        self.queue.check_room(caller.lane, unlimited=not caller.quota, can_start=can_start)
+        self.access.check_quota(caller, count)
+        unlimited = not caller.quota
+        self.queue.check_room(caller.lane, unlimited=unlimited, can_start=can_start, count=count)
 
     def submit(self, request: RunRequest, caller: Caller, *, save: bool) -> RunRecord:
         """A run that is refused uses no quota."""
-        # A run that waits for its language's one-time build must not hold a slot meanwhile.
-        preparation = self.engine.preparation(request.language)
-        self._check_room(caller, can_start=not preparation)
+        self.check_room(caller, can_start=not self.engine.preparation(request.language))
+        return self.admit(request, caller, save=save)
+
+    def admit(self, request: RunRequest, caller: Caller, *, save: bool) -> RunRecord:
+        """For a run that `check_room` has just found room for."""
         self.access.spend(caller)
         self.metrics.accepted += 1
-
-        record = RunRecord(caller, save=save)
-        record.run = self.engine.create(request, functools.partial(self._on_event, record))
-        self.live[record.run.id] = record
-        self.queue.add(caller.lane, record)
-        if preparation:
-            self._unprepared.add(record)
-            preparation.add_done_callback(functools.partial(self._on_prepared, record.run.id))
+        record = RunRecord(caller, QueueTurns(self.queue, caller.lane, self._dispatch), save=save)
+        emit = functools.partial(self._on_event, record)
+        record.run = run = self.engine.create(request, emit, record.turns)
+        record.turns.run_id = run.id
+        self.live[run.id] = record
+        # A run that waits for its language's one-time build must not hold a slot meanwhile.
+        if preparation := self.engine.preparation(request.language):
+            self._unprepared.add(run.id)
+            preparation.add_done_callback(functools.partial(self._on_prepared, run.id))
         self._dispatch()
         return record
 
     def _on_prepared(self, run_id: str, _: object) -> None:
-        if record := self.live.get(run_id):
-            self._unprepared.discard(record)
-            self._dispatch()
+        self._unprepared.discard(run_id)
+        self._dispatch()
 
-    def _can_start(self, record: RunRecord) -> bool:
-        return record not in self._unprepared
+    def _can_start(self, turns: QueueTurns) -> bool:
+        return turns.run_id not in self._unprepared
+
+    def _waiting(self) -> list[RunRecord]:
+        return (
+            [self.live[turns.run_id] for turns in self.queue.order()] if self.queue.waiting else []
+        )
 
     def _dispatch(self) -> None:
-        while record := self.queue.take_next(self._can_start):
-            record.position = None
-            record.run.start()
-        for position, record in enumerate(self.queue.order() if self.queue.waiting else ()):
+        while turns := self.queue.take_next(self._can_start):
+            if turns.grant():
+                record = self.live[turns.run_id]
+                record.position = None
+                record.run.start()
+        for position, record in enumerate(self._waiting()):
             if record.position != position:
                 record.position = position
                 record.notify()
 
     def _on_event(self, record: RunRecord, event: Event) -> None:
+        if record.listener:
+            record.listener(event)
         if isinstance(event, Finished):
             self._on_finished(record, event.result)
         elif not isinstance(event, Queued):
@@ -103,9 +119,10 @@ class RunService:
         latency_ms = (time.monotonic() - record.accepted_at) * 1000
         self.metrics.count_finished(language, result, latency_ms)
         self._log.add_run(record.caller.label, language, result)
-        self._unprepared.discard(record)
+        self._unprepared.discard(result.id)
         record.position = None
-        self.queue.remove(record.caller.lane, record)
+        record.turns.leave()
+        record.listener = None
         if record.save:
             on_saved = functools.partial(self._on_saved, record, shaped, result_json)
             self.archive.save(result.id, record.permalink(result_json), on_saved)
@@ -127,6 +144,14 @@ class RunService:
         del self.live[record.run.id]
         if not self.live:
             self._none_live.set()
+
+    def learn_versions(self) -> asyncio.Future[list[str | None]]:
+        """Once it is done, a language's `version` no longer blocks."""
+        if self._versions is None:
+            languages = self.engine.catalog.available.values()
+            asks = (asyncio.to_thread(attrgetter("version"), language) for language in languages)
+            self._versions = asyncio.gather(*asks)
+        return asyncio.shield(self._versions)
 
     async def unready_because(self) -> str | None:
         """None if a sandbox can really start. Callers share one trial a second."""
@@ -160,7 +185,7 @@ class RunService:
         """Ends the remaining runs as `killed`. Each still gets its result."""
         self._stopping = True
         # The waiting first, or each slot that is freed would start one of them.
-        for record in [*reversed(self.queue.order()), *self.live.values()]:
+        for record in [*reversed(self._waiting()), *self.live.values()]:
             record.run.cancel("shutdown")
         await self._until_none_live()
         self.archive.close()

@@ -51,7 +51,19 @@ function styleOf({ fore, back, bold, dim, italic, underline, inverse, struck }) 
 export class AnsiReader {
   #held = '';
   #pen = {};
-  style = {}; // a new object at each change
+  #key = '';
+  #known = new Map(); // programs go between a few styles, over and over
+  style = {}; // the same object for as long as it holds
+
+  #restyle(parameters) {
+    const change = `${this.#key} ${parameters}`;
+    if (!this.#known.has(change)) {
+      if (this.#known.size > 1000) this.#known.clear();
+      const pen = restyled(this.#pen, parameters);
+      this.#known.set(change, [pen, JSON.stringify(pen), styleOf(pen)]);
+    }
+    [this.#pen, this.#key, this.style] = this.#known.get(change);
+  }
 
   // Yields runs of text, and '\r' and '\b' by themselves.
   *read(chunk) {
@@ -62,7 +74,7 @@ export class AnsiReader {
     for (const { 0: whole, 1: parameters, 2: command, index } of text.slice(0, end).matchAll(SEQUENCE)) {
       if (index > done) yield text.slice(done, index);
       done = index + whole.length;
-      if (command === 'm') this.style = styleOf((this.#pen = restyled(this.#pen, parameters)));
+      if (command === 'm') this.#restyle(parameters);
       else if (whole === '\r' || whole === '\b') yield whole;
       else if (command === 'G' && Number(parameters) <= 1) yield '\r';
     }

@@ -47,8 +47,12 @@ async function openLink(id) {
     const run = await call(`r/${id}/data`);
     if (!offer.languages.some(({ name }) => name === run.language)) throw new Error(`this server no longer has ${run.language}`);
     picker.value = run.language;
-    showInput(run.stdin, Boolean(run.stdin));
+    showInput(run.stdinEncoding ? '' : run.stdin, Boolean(run.stdin));
     lend(run.code, 'the program from the link');
+    if (run.files || run.args || run.compileArgs || run.stdinEncoding) {
+      byId('notice').hidden = false;
+      byId('notice').append(make('span', {}, 'Its files, arguments and binary input are not brought here.'));
+    }
   } catch (problem) {
     notify(`The link’s program could not be opened. ${sentence(problem.message)}`);
   }

@@ -49,6 +49,41 @@ const GRAMMARS = {
       true type var`,
     indent: '\t',
   },
+  '.rs': {
+    comment: SLASHES,
+    string: /"(?:[^"\\]|\\[^])*"?|'(?:[^'\\]|\\.)'/,
+    special: /\b\w{1,30}!/,
+    keywords: `as break const continue else enum false fn for if impl in let loop match mod move mut pub
+      ref return self Self static struct trait true type unsafe use where while`,
+  },
+  '.java': {
+    comment: SLASHES,
+    string: QUOTED,
+    special: /@\w+/,
+    keywords: `boolean break case catch char class continue default do double else enum extends false
+      final finally float for if implements import int interface long new null package private protected
+      public record return static switch this throw throws true try var void while`,
+  },
+  '.rb': {
+    comment: HASH,
+    string: QUOTED,
+    special: /[@$]\w+|:[a-z_]\w*/,
+    keywords: `and begin break case class def do else elsif end ensure false for if in module next nil not
+      or require rescue return self then true unless until when while yield`,
+    indent: '  ',
+    opens: /^\s*(?:def|class|module|if|else|elsif|unless|while|begin)\b|(?:\bdo|[|{[(])$/,
+  },
+  '.pl': {
+    comment: HASH,
+    string: QUOTED,
+    special: /[$@%]\w+/,
+    keywords: 'else elsif for foreach if last my next our package print return sub unless until use while',
+  },
+};
+GRAMMARS['.cpp'] = {
+  ...GRAMMARS['.c'],
+  keywords: `${GRAMMARS['.c'].keywords} auto catch class constexpr delete namespace new nullptr operator
+    private public template this throw try typename using virtual`,
 };
 const PLAIN = { string: QUOTED, keywords: '' };
 const NEVER = /(?!)/;

@@ -8,6 +8,7 @@ const PIECE = 2048; // characters
 const BLOCK_WEIGHT = 8192;
 const SPAN_WEIGHT = 16; // what an element costs, in characters
 const MAX_BLOCKS = 400;
+const models = new WeakMap(); // an empty span for each style, which is quicker to copy than to make
 
 export class Output {
   #box;
@@ -54,6 +55,13 @@ export class Output {
     this.#frame ||= requestAnimationFrame(() => this.#draw());
   }
 
+  // Goes below all the text.
+  attach(element) {
+    this.#box.append(element);
+    element.addEventListener('load', () => this.#follow(), true);
+    this.#follow();
+  }
+
   #draw() {
     const began = performance.now();
     while (this.#waiting.length && performance.now() - began < FRAME_MS) {
@@ -98,8 +106,13 @@ export class Output {
       last.firstChild.appendData(text);
       return;
     }
-    const span = make('span', { className: stream, madeWith: style }, text);
-    Object.assign(span.style, style);
+    if (!models.has(style)) {
+      models.set(style, make('span', { className: stream }));
+      Object.assign(models.get(style).style, style);
+    }
+    const span = models.get(style).cloneNode();
+    span.madeWith = style;
+    span.textContent = text;
     this.#line.append(span);
     this.#weight += SPAN_WEIGHT;
   }
@@ -119,10 +132,12 @@ export class Output {
       this.#block.style.contentVisibility = '';
     }
     this.#line = make('span');
+    const before = this.#block;
     this.#block = make('div', {}, this.#line);
     this.#block.style.contentVisibility = 'visible'; // its height is what the view follows
     this.#weight = 0;
-    this.#box.append(this.#block);
+    if (before) before.after(this.#block);
+    else this.#box.append(this.#block);
     if (this.#box.children.length > MAX_BLOCKS) {
       this.#box.firstChild.remove();
       this.#box.dataset.dropped = 'Earlier output is not shown here. The run’s result has all of it.';

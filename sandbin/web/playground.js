@@ -1,5 +1,6 @@
 import { byId, notify } from './dom.js';
 import { code, language, openDrafts } from './drafts.js';
+import { IMAGE_GLOBS } from './files.js';
 import { canGetKey, currentKey, refreshQuota, showKeys } from './keys.js';
 import { LiveRun } from './live-run.js';
 import { readOptions } from './options.js';
@@ -108,7 +109,7 @@ async function start() {
   view.say('Starting', 'busy');
   byId('status').scrollIntoView({ block: matchMedia('(max-width: 860px)').matches ? 'center' : 'nearest' });
   try {
-    const body = { language: language().name, code: code(), ...options };
+    const body = { language: language().name, code: code(), collect: IMAGE_GLOBS, ...options };
     const { runId } = await call('runs', { method: 'POST', key: currentKey(), body });
     if (language().compiled) view.say('Compiling', 'busy');
     run = new LiveRun(runId, listener);

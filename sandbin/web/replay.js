@@ -1,5 +1,6 @@
 import { byId, notify } from './dom.js';
 import { Editor } from './editor.js';
+import { showFile } from './files.js';
 import { RunView } from './run-view.js';
 import { address, call } from './server.js';
 import { languageName, sentence } from './words.js';
@@ -39,7 +40,7 @@ function play(messages) {
     control.onclick = () => (ended ? play(messages) : advance(Infinity));
     if (!ended) timer = setTimeout(() => advance(performance.now() - began), 15);
   };
-  view.clear();
+  view.clear(messages.at(-1).result.outputEncoding);
   view.say('Replaying', 'busy');
   control.disabled = false;
   advance(0);
@@ -56,8 +57,10 @@ async function open() {
     byId('created').dateTime = created.toISOString();
     byId('created').textContent = created.toLocaleString(undefined, { dateStyle: 'medium', timeStyle: 'short' });
     Object.assign(byId('open'), { href: address(`#from=${run.id}`), hidden: false });
-    byId('given').hidden = !run.stdin;
-    byId('stdin').textContent = run.stdin;
+    const words = ['args', 'compileArgs'].filter((name) => run[name]).map((name) => `${name}: ${JSON.stringify(run[name])}\n`);
+    byId('stdin').textContent = words.join('') + (run.stdinEncoding ? 'stdin, in base64: ' : '') + run.stdin;
+    byId('given').append(...(run.files ?? []).map(showFile));
+    byId('given').hidden = !byId('stdin').textContent && !run.files;
     play(schedule(run));
   } catch (problem) {
     notify(sentence(problem.message), 'Try again', open);

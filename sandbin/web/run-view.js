@@ -1,6 +1,7 @@
 // One run on the page, live or replayed: its state, output, graphs and figures.
 import { Chart } from './chart.js';
 import { byId, make, showFigures } from './dom.js';
+import { fromBase64, showFile } from './files.js';
 import { Output } from './output.js';
 import { bytes, time, verdict } from './words.js';
 
@@ -12,6 +13,7 @@ export class RunView {
   #figures = make('dl', { className: 'figures' });
   #samples;
   #shown;
+  #decoders;
   #frame = 0;
   #blank;
 
@@ -21,7 +23,9 @@ export class RunView {
     this.clear();
   }
 
-  clear() {
+  // `encoding` is the output's.
+  clear(encoding) {
+    this.#decoders = encoding === 'base64' && { stdout: new TextDecoder(), stderr: new TextDecoder() };
     this.#samples = [];
     this.#shown = { stdout: 0, stderr: 0 };
     this.#blank = '';
@@ -47,7 +51,7 @@ export class RunView {
       this.say('Running', 'busy');
     } else if (message.type === 'chunk') {
       this.#shown[message.stream] += message.text.length;
-      this.#output.write(message.stream, message.text);
+      this.#write(message.stream, message.text);
     } else if (message.type === 'stats') {
       this.#samples.push(message);
       this.#frame ||= requestAnimationFrame(() => this.#drawGraphs());
@@ -56,12 +60,21 @@ export class RunView {
     }
   }
 
+  #write(stream, text) {
+    this.#output.write(stream, this.#decoders ? this.#decoders[stream].decode(fromBase64(text), { stream: true }) : text);
+  }
+
   #finish(result) {
     // A short run ends before anyone watches, and a compiler's complaint is never streamed.
     for (const stream of ['stdout', 'stderr']) {
       const rest = result[stream].slice(this.#shown[stream]);
-      if (rest) this.#output.write(stream, rest);
+      if (rest) this.#write(stream, rest);
     }
+    for (const { index, passed, message } of result.cases ?? []) {
+      this.#output.write(passed ? 'stdout' : 'stderr', `Case ${index}: ${passed ? 'passed' : message}\n`);
+    }
+    for (const file of result.files ?? []) this.#output.attach(showFile(file));
+    if (result.filesTruncated) this.#output.attach(make('p', { className: 'quiet' }, 'Some files were too large or too many to bring back.'));
     this.say(...verdict(result.verdict), result.message);
     this.#blank = result.durationMs && result.durationMs < 100 ? 'Too quick to sample' : '';
     this.#drawGraphs();

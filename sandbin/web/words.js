@@ -20,13 +20,15 @@ export function span(ms) {
 
 export const sentence = (text) => text.replace(/^./, (first) => first.toUpperCase()).replace(/\.?$/, '.');
 
-const LANGUAGES = { python: 'Python', bash: 'Bash', node: 'Node.js', c: 'C', go: 'Go' };
+const LANGUAGES = { python: 'Python', bash: 'Bash', node: 'Node.js', c: 'C', go: 'Go', cpp: 'C++', rust: 'Rust', java: 'Java', ruby: 'Ruby', perl: 'Perl' };
 export const languageName = (name) => (Object.hasOwn(LANGUAGES, name) ? LANGUAGES[name] : name);
 
 const VERDICTS = {
   ok: ['Finished', 'good'],
   error: ['Failed', 'bad'],
   compile_error: ['Did not compile', 'bad'],
+  wrong_answer: ['Wrong answer', 'bad'],
+  checker_error: ['The checker failed', 'bad'],
   timeout: ['Out of time', 'limit'],
   memory_limit: ['Out of memory', 'limit'],
   output_limit: ['Too much output', 'limit'],

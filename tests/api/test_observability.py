@@ -94,7 +94,7 @@ def test_pages_have_a_strict_policy_and_their_files_are_revalidated(server):
     for path in ("/", "/metrics", "/r/x", f"/r/{server.run('')['id']}", "/static/icon.svg"):
         policy = server.get(path).headers["Content-Security-Policy"]
         assert policy.startswith("default-src 'none'")
-        assert not re.search(r"unsafe|\*|:", policy)
+        assert not re.search(r"unsafe|\*|:", policy.replace("img-src 'self' data:", ""))
     tag = server.get("/static/base.css").headers["ETag"]
     assert server.get("/static/base.css", {"If-None-Match": f"W/{tag}"}).status == 304
     assert {

@@ -29,7 +29,7 @@ def test_running_out_of_descriptors_at_any_step_is_spawn_failed_and_passes(serve
             return result["verdict"]
 
         assert run() == "ok"
-        for spare in range(-30, 20):
+        for spare in (-1000, *range(-30, 20)):
             open_now = len(os.listdir(f"/proc/{pid}/fd"))
             resource.prlimit(pid, resource.RLIMIT_NOFILE, (max(3, open_now + spare), limit[1]))
             verdicts |= {run() for _ in range(3)}

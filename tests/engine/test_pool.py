@@ -22,7 +22,8 @@ async def finish(stream):
 def test_a_server_has_every_language_parked_before_its_first_request(serve):
     server, entries = serve(), read_entries(EngineSettings())
     starts = {
-        name: server.run(entries[name].hello, name)["start"] for name in entries if name != "go"
+        name: server.run(entries[name].hello, name)["start"]
+        for name in ("python", "bash", "node", "c")
     }
     assert starts == {"python": "forked", "bash": "parked", "node": "parked", "c": "parked"}
 

@@ -9,6 +9,7 @@ import pytest
 import sandbin
 from sandbin._settings import EngineSettings
 from sandbin.engine.languages import read_entries
+from tests.servers import FEW_LANGUAGES
 
 MIB = 1 << 20
 needs = pytest.mark.needs
@@ -113,6 +114,8 @@ func main() {
 }
 """
 
+WITH_GO = {"SANDBIN_LANGUAGES": FEW_LANGUAGES.replace("go.enabled=no,", "")}
+
 
 @pytest.mark.parametrize("start", [None, "fresh"])
 @pytest.mark.parametrize("what", PYTHON)
@@ -157,7 +160,7 @@ def test_c_has_libm_threads_and_a_deep_stack(runner):
 @needs("go")
 @pytest.mark.timeout(900)
 def test_the_first_go_compile_on_a_new_host_succeeds_and_blocks_nobody(serve, tmp_path):
-    server = serve("--max-concurrency", "1", "--cache-dir", tmp_path / "new", go=True)
+    server = serve("--max-concurrency", "1", "--cache-dir", tmp_path / "new", env=WITH_GO)
     go = server.submit(GO_PROGRAM, "go", stdin="7\n")
     assert server.run("print(1)")["stdout"] == "1\n"
     result = server.result_of(go)
@@ -168,7 +171,7 @@ def test_the_first_go_compile_on_a_new_host_succeeds_and_blocks_nobody(serve, tm
     assert "main.go:2:15: undefined: nope" in rejected["stderr"]
     assert server.run(ENTRIES["go"].hello, "go")["start"] == "parked"
 
-    again = serve("--cache-dir", tmp_path / "new", go=True)
+    again = serve("--cache-dir", tmp_path / "new", env=WITH_GO)
     assert again.run(ENTRIES["go"].hello + "// new", "go")["stdout"] == "hello\n"
     assert "building" in server.log
     assert "building" not in again.log

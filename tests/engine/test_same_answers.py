@@ -57,7 +57,7 @@ def outside(language, code, variables):
 
 @pytest.mark.parametrize("what", PYTHON)
 def test_python_answers_alike_forked_fresh_and_outside(runner, what):
-    variables = {"OPENBLAS_NUM_THREADS": "1"}
+    variables = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
     expected = outside("python", PYTHON[what], variables | {"PYTHONUNBUFFERED": "1"})
     assert inside(runner, "python", PYTHON[what]) == expected
     assert inside(runner, "python", PYTHON[what], start="fresh") == expected

@@ -9,6 +9,7 @@ from sandbin._wire import encode
 from sandbin.api.submission import read_submission, read_wait
 from sandbin.engine.languages import Catalog
 from sandbin.engine.limits import SERVER_CEILINGS
+from sandbin.submission.reader import Bounds
 from tests.http.test_against_h11 import h11s, ours, without_case
 
 _BODY = {
@@ -21,13 +22,30 @@ _BODY = {
     "buffered": None,
     "limits": {"memoryBytes": 1 << 24, "pids": 8.0, "cpuMs": 100, "wallClockMs": None},
 }
+_GRADED = {
+    "language": "c",
+    "files": [
+        {"path": "main.c", "content": ""},
+        {"path": "./a/b", "content": "AA==", "encoding": "base64"},
+    ],
+    "args": ["a"],
+    "env": {"A": "b"},
+    "compileArgs": ["-O0"],
+    "collect": ["**/*.png"],
+    "outputEncoding": "base64",
+    "cases": [{"stdin": "1", "expected": "AA", "args": [], "limits": {"pids": 2}}],
+}
+_CHECKED = {"language": "sh", "code": "", "cases": [{}], "checker": {"language": "sh", "code": ""}}
 SEEDS = {
     "parser": [
         b"\x09GET /a?b=c HTTP/1.1\r\nHost: h\r\nExpect: 100-continue\r\n\r\n",
         b"\x20POST / HTTP/1.0\nContent-Length: 2\n\nhiGET",
         b"\x50PUT / HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n2;e\r\nhi\r\n0\r\nT: v\r\n\r\n",
     ],
-    "submission": [b"wait=true\n" + json.dumps(_BODY).encode()],
+    "submission": [
+        b"wait=true\n" + json.dumps(body).encode()
+        for body in (_BODY, _GRADED | {"tolerance": 0.1}, _CHECKED)
+    ],
 }
 WORDS = [
     *(b"\r\n", b"\0", b"Content-Length: ", b"Transfer-Encoding: ", b"chunked", b"http://h/"),
@@ -59,11 +77,13 @@ def submission(data):
     query, _, body = data.partition(b"\n")
     try:
         wait = read_wait(query.decode("latin-1"))
-        request, save = read_submission(body, _catalog(), SERVER_CEILINGS, wait=wait)
+        request, save = read_submission(body, _catalog(), Bounds(SERVER_CEILINGS, 9), wait=wait)
     except BadRequest as error:
         assert len(json.loads(encode(str(error)))) < 1000
         return False
     request.language.encode_source(request.code)
+    for path in (*(file.name for file in request.files), *request.collect):
+        assert not {"", ".", ".."} & set(path.split("/"))
     assert {type(switch) for switch in (save, request.close_stdin, request.buffered)} == {bool}
     for name, value in request.limits._asdict().items():
         if value is not None:

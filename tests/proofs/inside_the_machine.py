@@ -18,6 +18,10 @@ from tests.servers import COMMAND
 assert Path("/script").exists(), "this is not the virtual machine"
 
 
+def sandbins_cgroups():
+    return {folder for folder, _, _ in os.walk("/sys/fs/cgroup") if "sandbin-" in folder}
+
+
 def test_this_host_has_only_cgroup_v2():
     assert Path("/proc/self/cgroup").read_text().count("\n") == 1
     assert Path("/sys/fs/cgroup/cgroup.controllers").exists()
@@ -25,7 +29,7 @@ def test_this_host_has_only_cgroup_v2():
 
 @pytest.mark.parametrize("user", [0, USER], ids=["root", "rootless"])
 def test_started_from_a_shell_it_gets_limits_and_moves_no_one_else(user):
-    before = set(Path("/sys/fs/cgroup").rglob("sandbin-*"))
+    before = sandbins_cgroups()
     run = [
         *COMMAND,
         "run",
@@ -61,7 +65,7 @@ def test_started_from_a_shell_it_gets_limits_and_moves_no_one_else(user):
         "memory_limit",
         "cgroup",
     ]
-    eventually(lambda: set(Path("/sys/fs/cgroup").rglob("sandbin-*")) == before)
+    eventually(lambda: sandbins_cgroups() == before)
 
 
 @pytest.mark.parametrize("step_s", [86_400, -86_400])
@@ -92,7 +96,7 @@ def test_the_unit_serves_as_an_ordinary_user_and_outlives_an_oom_kill():
     languages = "SANDBIN_LANGUAGES=go.enabled=no,node.enabled=no,c.enabled=no"
     Path("/etc/sandbin.env").write_text(f"PYTHONPATH={os.environ['PYTHONPATH']}\n{languages}\n")
     shutil.copy("deploy/sandbin.service", "/etc/systemd/system")
-    subprocess.run(["useradd", "--system", "sandbin"], check=True)
+    subprocess.run(["/usr/sbin/useradd", "--system", "sandbin"], check=True)
     # This machine has not booted as far as the targets that a service waits for.
     subprocess.run(["systemctl", "start", "--job-mode=ignore-dependencies", "sandbin"], check=True)
     eventually(lambda: ":1F90 00000000:0000 0A" in Path("/proc/net/tcp").read_text())

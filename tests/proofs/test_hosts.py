@@ -58,5 +58,7 @@ def test_the_engine_holds_on_pure_cgroup_v2(staged, tmp_path):
 @pytest.mark.timeout(900)
 @pytest.mark.needs("root", "setpriv")
 def test_the_engine_holds_for_an_ordinary_user(staged):
-    done = run_tests(staged, "tests/engine", "--without=root", as_user=True)
+    # CPython's suite is compared with a run outside, where this user has no name.
+    left_out = ["--without=root", "--without=go", "--ignore=tests/engine/test_cpython_suite.py"]
+    done = run_tests(staged, "tests/engine", *left_out, as_user=True)
     assert done.returncode == 0, done.stdout

@@ -193,7 +193,7 @@ def test_code_and_output_stay_text(page):
 
 
 @pytest.mark.parametrize(
-    "text", [r"'y\n' * 500_000", "'é' * 500_000", r"'\x1b[31ma\x1b[32mb' * 80_000"], ids=["lines", "one line", "colours"]
+    "text", [r"'y\n' * 500_000", "'é' * 500_000", r"'\x1b[31mthis is red, \x1b[32mand this is green. ' * 24_000"], ids=["lines", "one line", "colours"]
 )  # fmt: skip
 def test_a_megabyte_of_output_is_drawn_a_little_at_a_time(page, text):
     """Counts what each frame takes on, since times would depend on the machine."""
@@ -281,3 +281,22 @@ def test_every_page_fits_a_phone(open_page, server, scheme):
             page.evaluate("getComputedStyle(document.body).backgroundColor")[4:].split(",")[0]
         )
         assert (red > 128) == (scheme == "light")
+
+
+def test_images_that_a_run_leaves_are_shown_and_run_no_script(page):
+    svg = '<svg xmlns="http://www.w3.org/2000/svg" width="30" height="20" onload="alert(1)"/>'
+    gif = b"GIF89a\x01\0\x01\0\x80\0\0\xff\xff\xff\0\0\0,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;"
+    start(
+        page,
+        f"import os; os.mkdir('<b>'); open('<b>/a.svg', 'w').write({svg!r}); open('b.gif', 'wb').write({gif!r})",
+    )
+    for _ in ("playground", "replay"):
+        finish(page)
+        widths = "images => images.map(image => [image.alt, image.naturalWidth])"
+        eventually(
+            lambda w=widths: (
+                page.locator("#output img").evaluate_all(w) == [["<b>/a.svg", 30], ["b.gif", 1]]
+            )
+        )
+        if page.locator("#replay").count():
+            page.locator("#replay").click()

@@ -37,22 +37,31 @@ function leaveQuickly(code) {
   if (code === 0 && last && process.mainModule && !addon) process.reallyExit(0);
 }
 
-delete require.cache[__filename];
-
-// Workers load this file too.
-if (require('worker_threads').isMainThread) {
-  // Or forked children would inherit the flag, and wait here.
-  process.execArgv.splice(process.execArgv.indexOf('--require'), 2);
-  // Writes to a full pipe would otherwise queue in memory, and be lost at process.exit().
-  for (const stream of [process.stdout, process.stderr]) stream._handle.setBlocking(true);
-
+function park() {
   rehearse();
   process.on('exit', leaveQuickly);
 
   const clocks = rebaseClocks();
+  const go = Buffer.alloc(1);
   fs.writeSync(GATE, '.');
   const parkedAt = performance.now();
-  if (fs.readSync(GATE, Buffer.alloc(1)) !== 1) process.exit(1);
+  if (fs.readSync(GATE, go) !== 1) process.exit(1);
   clocks.parkedMs = performance.now() - parkedAt;
+  if (go[0]) process.argv.push(...fs.readFileSync(GATE, 'utf8').split('\0').slice(0, -1));
   fs.closeSync(GATE);
+}
+
+delete require.cache[__filename];
+
+// Workers load this file too.
+if (require('worker_threads').isMainThread) {
+  // Or forked children would inherit the flags, and wait here.
+  const own = process.execArgv.indexOf('--require');
+  const sized = Number(process.execArgv[own - 1]?.startsWith('--max-old-space-size') ?? 0);
+  process.execArgv.splice(own - sized, 2 + sized);
+  // Writes to a full pipe would otherwise queue in memory, and be lost at process.exit().
+  for (const stream of [process.stdout, process.stderr]) stream._handle.setBlocking(true);
+
+  if (process.env.SANDBIN_UNPARKED) delete process.env.SANDBIN_UNPARKED;
+  else park();
 }

@@ -63,6 +63,13 @@ def _serve_as_template(script: str, preload: str) -> None:
         native.rehearse(gc)
 
 
+def _take_arguments() -> None:
+    data = b"".join(iter(lambda: os.read(_GATE, 1 << 16), b""))
+    arguments = [os.fsdecode(word) for word in data.split(b"\0")[:-1]]
+    sys.argv.extend(arguments)
+    getattr(sys, "orig_argv", []).extend(arguments)
+
+
 def _wait_for_script(path: str) -> None:
     """Returning None says that it is no archive."""
     if sys._getframe().f_back:
@@ -73,8 +80,11 @@ def _wait_for_script(path: str) -> None:
         if preload is not None:
             _serve_as_template(path, preload)
         os.write(_GATE, b".")
-        if not os.read(_GATE, 1):
+        go = os.read(_GATE, 1)
+        if not go:
             os._exit(1)
+        if go != b"\0":
+            _take_arguments()
         os.close(_GATE)
     except BaseException as error:
         # Going on would run the script before it is there, with the gate open.
@@ -84,6 +94,7 @@ def _wait_for_script(path: str) -> None:
 
 _hide()
 site.execsitecustomize()  # the one that this file shadows
-sys.path_hooks.insert(0, _wait_for_script)  # type: ignore[arg-type]
+if not os.environ.pop("SANDBIN_UNPARKED", None):
+    sys.path_hooks.insert(0, _wait_for_script)  # type: ignore[arg-type]
 if __name__ not in sys.modules:
     raise ImportError(name=__name__)  # which `site` takes for the usual case: there is none

@@ -1,0 +1,1 @@
+"""Other services' protocols, each a translation over the same queue, quotas and limits."""

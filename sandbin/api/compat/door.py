@@ -1,0 +1,121 @@
+"""What every peer's protocol needs of this server."""
+
+import asyncio
+import math
+from collections.abc import Callable, Coroutine, Mapping
+
+from sandbin._errors import BadRequest
+from sandbin._settings import Settings
+from sandbin._units import quote
+from sandbin.api.callers import address_of, bearer_token
+from sandbin.api.replies import refusal_reply
+from sandbin.engine.events import Event, Finished, Result
+from sandbin.engine.languages import Language
+from sandbin.engine.limits import BOUNDS
+from sandbin.engine.request import GuestFile, RunRequest
+from sandbin.http.messages import Request, Response
+from sandbin.service.access import Caller
+from sandbin.service.refusal import Refusal
+from sandbin.service.runs import RunService
+from sandbin.submission.reader import own_files
+from sandbin.submission.values import check_layout
+
+
+def until_hang_up(work: Coroutine[None, None, Response]) -> asyncio.Future[Response]:
+    """A plain future, which the server cancels when its caller stops sending."""
+    task = asyncio.create_task(work)
+    answer: asyncio.Future[Response] = task.get_loop().create_future()
+
+    def pass_on(_: object) -> None:
+        if task.cancelled() or answer.done():
+            answer.cancel()
+        elif error := task.exception():
+            answer.set_exception(error)
+        else:
+            answer.set_result(task.result())
+
+    task.add_done_callback(pass_on)
+    answer.add_done_callback(lambda _: task.cancel())
+    return answer
+
+
+def program(language: Language, code: str, files: list[GuestFile], label: str) -> RunRequest:
+    """As peers run it: output buffered, stdin closed. A file may have the source's usual name."""
+    source = language.entry.source
+    while any(file.name == source for file in files):
+        source = f"_{source}"
+    check_layout(label, files, own_files(language, source))
+    return RunRequest(
+        language,
+        code,
+        language.limits,
+        close_stdin=True,
+        buffered=True,
+        merge_chunks=True,
+        files=tuple(files),
+        source=source,
+        compile_alone=True,
+    )
+
+
+class Door:
+    def __init__(
+        self, settings: Settings, service: RunService, ceilings: Mapping[str, int]
+    ) -> None:
+        self.settings = settings
+        self.service = service
+        self.catalog = service.engine.catalog
+        self.ceilings = ceilings
+
+    def identify(self, request: Request, header: str = "") -> Caller:
+        """The peer's own header for credentials may hold a key or the operator's token."""
+        access, own = self.service.access, request.headers.get(header)
+        token = bearer_token(request)
+        if own and access.holds_token(own):
+            token = own
+        key = request.headers.get("x-sandbin-key") or own
+        return access.identify(address_of(request, self.settings.trusted_proxies), key, token)
+
+    def limit(self, field: str, value: object, name: str, unit: int, at_least: int = 0) -> int:
+        """A peer's `field`, in its `unit`, as the limit `name`. The ceiling is `at_least` that."""
+        least, most = BOUNDS[name]
+        most = max(at_least, self.ceilings.get(name, most))
+        if type(value) is not int and type(value) is not float:
+            raise BadRequest(f"{field} is {quote(value)}; it must be a number")
+        if not least <= value * unit <= most:
+            span = f"{least / unit:.10g} to {most / unit:.10g}"
+            raise BadRequest(f"{field} is {quote(value)}; this server allows {span}")
+        return math.ceil(round(value * unit, 6))
+
+    def default(self, name: str, value: int) -> int:
+        """The peer's own default, as far as this server allows."""
+        return min(value, self.ceilings.get(name, value))
+
+    async def run(
+        self,
+        request: RunRequest,
+        caller: Caller,
+        listener: Callable[[Event], None] = lambda _: None,
+    ) -> Result:
+        """Cancelling this cancels the run."""
+        finished: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+
+        def listen(event: Event) -> None:
+            listener(event)
+            if isinstance(event, Finished) and not finished.done():
+                finished.set_result(event.result)
+
+        record = self.service.submit(request, caller, save=False)
+        record.listener = listen
+        try:
+            return await finished
+        finally:
+            record.run.cancel()
+
+    def refuse(self, error: BadRequest | Refusal, status: int, body: bytes) -> Response:
+        """`status` is the peer's for a bad request. Any other refusal keeps its own."""
+        if isinstance(error, BadRequest):
+            self.service.metrics.count_refusal("bad_request")
+            return Response(status, body)
+        self.service.metrics.count_refusal(error.verdict)
+        return refusal_reply(error)._replace(body=body)

@@ -1,0 +1,192 @@
+"""Submissions by their tokens, in memory, and each one's fields as Judge0 gives them."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from sandbin._units import KIB, MIB
+from sandbin._wire import Json
+from sandbin.api.compat.judge0.reader import ECHOED, FIXED, LIMITS, Submission
+from sandbin.engine.comparison import difference
+from sandbin.engine.events import Result, to_text
+from sandbin.engine.languages import Language
+from sandbin.engine.verdict import signal_number
+
+STATUSES = dict(
+    enumerate(
+        [
+            *("In Queue", "Processing", "Accepted", "Wrong Answer", "Time Limit Exceeded"),
+            "Compilation Error",
+            *(
+                f"Runtime Error ({kind})"
+                for kind in ("SIGSEGV", "SIGXFSZ", "SIGFPE", "SIGABRT", "NZEC", "Other")
+            ),
+            *("Internal Error", "Exec Format Error"),
+        ],
+        start=1,
+    )
+)
+DEFAULT_FIELDS = (
+    "token",
+    "time",
+    "memory",
+    "stdout",
+    "stderr",
+    "compile_output",
+    "message",
+    "status",
+)
+_LATER = ("exit_code", "exit_signal", "wall_time", "started_at", "finished_at", "execution_host")
+ALL_FIELDS = (
+    *(*DEFAULT_FIELDS, *_LATER, *LIMITS, *FIXED, *ECHOED, "cpu_extra_time", "status_id"),
+    *("source_code", "stdin", "expected_output", "language", "language_id"),
+    *("redirect_stderr_to_stdout", "created_at", "queued_at", "updated_at", "queue_host"),
+)
+_SIGNAL_STATUSES = {"SIGSEGV": 7, "SIGXFSZ": 8, "SIGFPE": 9, "SIGABRT": 10}
+_TITLES = {
+    "node": "JavaScript (Node.js {})",
+    "cpp": "C++ (GCC {})",
+    "c": "C (GCC {})",
+    "java": "Java (OpenJDK {})",
+}
+_LIFETIME_S = 3600
+_MAX_BYTES = 128 * MIB
+_ENTRY_BYTES = 4 * KIB
+
+
+def title_of(language: Language) -> str:
+    title = _TITLES.get(language.name)
+    version = language.version or "?"
+    return title.format(version) if title else f"{language.name.capitalize()} ({version})"
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _ending(result: Result) -> tuple[int, str | None]:
+    match result.verdict:
+        case "ok":
+            return 3, None
+        case "timeout":
+            return 5, "Time limit exceeded" + (
+                " (wall clock)" if result.reason == "wall_clock" else ""
+            )
+        case "compile_error":
+            return 6, None
+        case "output_limit":
+            return 8, result.message
+        case "memory_limit":
+            return 12, result.message
+        case "error" if result.signal:
+            return _SIGNAL_STATUSES.get(
+                result.signal, 12
+            ), f"Caught fatal signal {signal_number(result.signal)}"
+        case "error":
+            return 11, f"Exited with error status {result.exit_code}"
+    return 13, result.message
+
+
+def outcome_of(result: Result, expected: bytes | None) -> Json:
+    """It may take long, for a large output."""
+    status, message = _ending(result)
+    stdout, compiled = result.stdout_bytes, result.compile
+    if status == 3 and expected is not None and difference(stdout, expected, "trimmed", 0):
+        status = 4
+    said = compiled.stdout + compiled.stderr if compiled else ""
+    if status == 6 and compiled and not compiled.exit_code:
+        said += result.message
+    fields: Json = {
+        "status_id": status,
+        "message": message and message.encode(),
+        "compile_output": said.encode() or None,
+    }
+    if result.duration_ms:
+        fields |= {
+            "stdout": stdout or None,
+            "stderr": result.stderr_bytes or None,
+            "time": f"{result.cpu_ms / 1000:.3f}",
+            "wall_time": f"{result.duration_ms / 1000:.3f}",
+            "memory": result.peak_bytes // KIB,
+            "exit_code": result.exit_code or 0,
+            "exit_signal": signal_number(result.signal) if result.signal else None,
+        }
+    return fields
+
+
+class Entry:
+    def __init__(self, token: str, submission: Submission) -> None:
+        request = submission.request
+        limits = {
+            field: getattr(request.limits, name) / unit for field, (name, unit) in LIMITS.items()
+        }
+        self.token = token
+        self._fields: Json = {
+            **{k: str(v) if "time" in k else int(v) for k, v in limits.items()},
+            **FIXED,
+            **submission.echoed,
+            **dict.fromkeys(("created_at", "queued_at", "updated_at"), _now()),
+            "token": token,
+            "status_id": 1,
+            "source_code": request.code.encode(),
+            "stdin": request.stdin or None,
+            "expected_output": submission.expected,
+            "language_id": submission.language_id,
+            "language": {"id": submission.language_id, "name": title_of(request.language)},
+            "redirect_stderr_to_stdout": request.merge_stderr,
+            "cpu_extra_time": "0.0",
+        }
+
+    @property
+    def status_id(self) -> int:
+        return int(self._fields["status_id"])
+
+    def size(self) -> int:
+        return _ENTRY_BYTES + sum(
+            len(v) for v in self._fields.values() if isinstance(v, str | bytes)
+        )
+
+    def start(self) -> None:
+        self._fields |= {"status_id": 2, "started_at": _now()}
+
+    def finish(self, outcome: Json) -> None:
+        self._fields |= outcome | dict.fromkeys(("finished_at", "updated_at"), _now())
+
+    def shown(self, names: Sequence[str], *, base64: bool) -> Json:
+        """Raises UnicodeDecodeError if a field is not text, and has to be."""
+        status = {"id": self.status_id, "description": STATUSES[self.status_id]}
+        chosen = {name: status if name == "status" else self._fields.get(name) for name in names}
+        for name, value in chosen.items():
+            if isinstance(value, bytes):
+                chosen[name] = to_text(value, "base64") if base64 else value.decode()
+        return chosen
+
+
+class Entries:
+    """The queue bounds the live ones. Of the finished, the oldest go first."""
+
+    def __init__(self) -> None:
+        self._live: dict[str, Entry] = {}
+        self._finished: OrderedDict[str, tuple[float, Entry]] = OrderedDict()
+        self._bytes = 0
+
+    def add(self, entry: Entry) -> None:
+        self._live[entry.token] = entry
+
+    def retire(self, entry: Entry) -> None:
+        now, size = time.monotonic(), entry.size()
+        while self._finished:
+            token, (expires, _) = next(iter(self._finished.items()))
+            if expires > now and self._bytes + size <= _MAX_BYTES:
+                break
+            self.delete(token)
+        self._finished[entry.token] = now + _LIFETIME_S, self._live.pop(entry.token)
+        self._bytes += size
+
+    def delete(self, token: str) -> None:
+        self._bytes -= self._finished.pop(token)[1].size()
+
+    def find(self, token: str) -> Entry | None:
+        expires, entry = self._finished.get(token, (0, None))
+        return entry if expires > time.monotonic() else self._live.get(token)

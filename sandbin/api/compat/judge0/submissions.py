@@ -1,0 +1,214 @@
+"""The routes under /submissions."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+from urllib.parse import parse_qsl
+
+from sandbin._errors import BadRequest
+from sandbin._wire import Json, encode
+from sandbin.api.compat.door import Door
+from sandbin.api.compat.judge0.archive import MAX_EXTRACTED_BYTES
+from sandbin.api.compat.judge0.callbacks import Callbacks
+from sandbin.api.compat.judge0.entries import ALL_FIELDS, DEFAULT_FIELDS, Entries, Entry, outcome_of
+from sandbin.api.compat.judge0.reader import Invalid, Submission, read_submission
+from sandbin.api.replies import reply
+from sandbin.engine.events import Event, Finished, Result, Started
+from sandbin.engine.languages import Language
+from sandbin.http.messages import Request, Response
+from sandbin.service.access import Caller
+from sandbin.service.refusal import Refusal
+from sandbin.submission import values
+
+KEY_HEADER = "x-auth-token"
+MAX_BATCH = 20
+_JUDGED_INLINE_CHARACTERS = 4096
+_NOT_TEXT = (
+    "some attributes for this submission cannot be converted to UTF-8, "
+    "use base64_encoded=true query parameter"
+)
+_NOT_FOUND = {"error": "Not Found"}
+
+
+class _Options(NamedTuple):
+    wait: bool
+    base64: bool
+    fields: Sequence[str]
+    tokens: str
+
+
+def _options(request: Request, body: Json | None = None) -> _Options:
+    given = (body or {}) | dict(parse_qsl(request.query))
+    wait, base64 = (str(given.get(name)).lower() == "true" for name in ("wait", "base64_encoded"))
+    names = [name for name in str(given.get("fields") or "").replace(" ", "").split(",") if name]
+    if unknown := [name for name in names if name not in (*ALL_FIELDS, "*")]:
+        raise BadRequest(f"invalid fields: [{', '.join(unknown)[:200]}]")
+    fields = ALL_FIELDS if "*" in names else names or DEFAULT_FIELDS
+    return _Options(wait, base64, fields, str(given.get("tokens", "")))
+
+
+def _body(request: Request) -> Json:
+    is_form = "form-urlencoded" in request.headers.get("content-type", "")
+    if is_form and not request.body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+        try:
+            return dict(parse_qsl(request.body.decode(), errors="strict", max_num_fields=64))
+        except ValueError:
+            raise BadRequest("the body is neither JSON nor a form in UTF-8") from None
+    return values.read_object(request.body, "the body")
+
+
+def _check_batch(count: int) -> None:
+    if not count:
+        raise BadRequest("there should be at least one submission in a batch")
+    if count > MAX_BATCH:
+        raise BadRequest(
+            f"number of submissions in a batch should be less than or equal to {MAX_BATCH}"
+        )
+
+
+class Submissions:
+    def __init__(self, door: Door, languages: dict[int, Language]) -> None:
+        self._door = door
+        self._languages = languages
+        self._entries = Entries()
+        self._callbacks = Callbacks()
+
+    async def create(self, request: Request) -> Response:
+        try:
+            caller = await self._identify(request)
+            options = _options(request, body := _body(request))
+            submission = self._read(body, options, MAX_EXTRACTED_BYTES)
+            self._check_room(caller, [submission])
+        except (BadRequest, Refusal) as error:
+            return self._refuse(error)
+        entry, finished = self._admit(submission, caller)
+        if not options.wait:
+            return reply(201, {"token": entry.token})
+        await finished.wait()
+        try:
+            return reply(201, entry.shown(options.fields, base64=options.base64))
+        except UnicodeDecodeError:
+            return reply(201, {"error": _NOT_TEXT, "token": entry.token})
+
+    async def create_batch(self, request: Request) -> Response:
+        read: list[Submission | Invalid] = []
+        try:
+            caller = await self._identify(request)
+            options = _options(request, body := _body(request))
+            _check_batch(
+                len(listed := values.check_list("submissions", body.get("submissions"), None))
+            )
+            room_bytes = MAX_EXTRACTED_BYTES
+            for fields in listed:
+                try:
+                    read.append(submission := self._read(fields, options, room_bytes))
+                    room_bytes -= sum(len(file.content) for file in submission.request.files)
+                except Invalid as error:
+                    self._door.service.metrics.count_refusal("bad_request")
+                    read.append(error)
+            if valid := [item for item in read if isinstance(item, Submission)]:
+                self._check_room(caller, valid)
+        except (BadRequest, Refusal) as error:
+            return self._refuse(error)
+        answers = [
+            item.body
+            if isinstance(item, Invalid)
+            else {"token": self._admit(item, caller)[0].token}
+            for item in read
+        ]
+        return reply(201 if valid else 422, answers)
+
+    def show(self, request: Request, token: str) -> Response:
+        try:
+            options, entry = _options(request), self._entries.find(token.lower())
+            return (
+                reply(200, entry.shown(options.fields, base64=options.base64))
+                if entry
+                else reply(404, _NOT_FOUND)
+            )
+        except (BadRequest, UnicodeDecodeError) as error:
+            return reply(400, {"error": str(error) if isinstance(error, BadRequest) else _NOT_TEXT})
+
+    def show_batch(self, request: Request) -> Response:
+        try:
+            options = _options(request)
+            tokens = (
+                (request.headers.get("tokens") or options.tokens).replace(",", " ").lower().split()
+            )
+            _check_batch(len(tokens))
+            if len(set(tokens)) < len(tokens):  # or a short request could ask for a huge answer
+                raise BadRequest("tokens names a submission twice")
+            found = map(self._entries.find, tokens)
+            shown = [
+                entry and entry.shown(options.fields, base64=options.base64) for entry in found
+            ]
+        except (BadRequest, UnicodeDecodeError) as error:
+            return reply(400, {"error": str(error) if isinstance(error, BadRequest) else _NOT_TEXT})
+        return reply(200, {"submissions": shown})
+
+    def delete(self, request: Request, token: str) -> Response:
+        if not (entry := self._entries.find(token.lower())):
+            return reply(404, _NOT_FOUND)
+        try:
+            if entry.status_id <= 2:
+                raise BadRequest(
+                    f"submission cannot be deleted because its status is {entry.status_id}"
+                )
+            shown = entry.shown(_options(request).fields, base64=True)
+        except BadRequest as error:
+            return reply(400, {"error": str(error)})
+        self._entries.delete(entry.token)
+        return reply(200, shown)
+
+    async def _identify(self, request: Request) -> Caller:
+        caller = self._door.identify(request, KEY_HEADER)
+        self._door.service.shed_load(caller)
+        await self._door.service.learn_versions()
+        return caller
+
+    def _read(self, fields: object, options: _Options, room_bytes: int) -> Submission:
+        encoding = "base64" if options.base64 else "utf8"
+        return read_submission(self._door, self._languages, fields, encoding, room_bytes)
+
+    def _check_room(self, caller: Caller, submissions: Sequence[Submission]) -> None:
+        service = self._door.service
+        preparing = any(service.engine.preparation(s.request.language) for s in submissions)
+        service.check_room(caller, can_start=not preparing, count=len(submissions))
+
+    def _refuse(self, error: BadRequest | Refusal) -> Response:
+        if isinstance(error, Invalid):
+            return self._door.refuse(error, 422, encode(error.body))
+        if isinstance(error, Refusal) and error.verdict == "queue_full":
+            return self._door.refuse(error, 0, encode({"error": "queue is full"}))._replace(
+                status=503
+            )
+        return self._door.refuse(error, 400, encode({"error": str(error)}))
+
+    def _admit(self, submission: Submission, caller: Caller) -> tuple[Entry, asyncio.Event]:
+        record = self._door.service.admit(submission.request, caller, save=False)
+        entry, finished = Entry(record.run.id, submission), asyncio.Event()
+        expected, callback = submission.expected, submission.callback
+
+        def finish(outcome: Json) -> None:
+            entry.finish(outcome)
+            self._entries.retire(entry)
+            finished.set()
+            if callback:
+                self._callbacks.send(callback, encode(entry.shown(DEFAULT_FIELDS, base64=True)))
+
+        def judge(result: Result) -> None:
+            if len(result.stdout) + len(expected or b"") <= _JUDGED_INLINE_CHARACTERS:
+                finish(outcome_of(result, expected))
+                return
+            judging = asyncio.get_running_loop().run_in_executor(None, outcome_of, result, expected)
+            judging.add_done_callback(lambda _: finish(judging.result()))
+
+        def listen(event: Event) -> None:
+            if isinstance(event, Started):
+                entry.start()
+            elif isinstance(event, Finished):
+                judge(event.result)
+
+        record.listener = listen
+        self._entries.add(entry)
+        return entry, finished

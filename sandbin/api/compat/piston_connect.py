@@ -1,0 +1,149 @@
+"""Piston's interactive /api/v2/connect."""
+
+import asyncio
+import signal
+from collections import deque
+
+from sandbin._errors import BadRequest
+from sandbin._wire import Json, encode
+from sandbin.api.compat.piston import KEY_HEADER, Piston, compile_stage, run_stage, runtime_of
+from sandbin.api.typist import Typist
+from sandbin.engine.events import Chunk, Event, Finished, Result, Started
+from sandbin.engine.run import Run
+from sandbin.http.messages import Request
+from sandbin.http.websocket import Upgrade, WebSocket
+from sandbin.service.refusal import Refusal
+from sandbin.submission import values
+
+_INIT_TIMEOUT_S = 1
+
+
+def connect(piston: Piston, request: Request) -> Upgrade:
+    return Upgrade(lambda socket: _Session(piston, request, socket))
+
+
+class _Session:
+    def __init__(self, piston: Piston, request: Request, socket: WebSocket) -> None:
+        self._piston = piston
+        self._request = request
+        self._socket = socket
+        self._run: Run | None = None
+        self._typist: Typist | None = None
+        self._early_signal: int | None = None
+        self._unsent: deque[bytes] = deque()  # bounded by the run's own limits
+        self._ending: tuple[int, str] | None = None
+        self._started = False
+        self._timer = asyncio.get_running_loop().call_later(
+            _INIT_TIMEOUT_S, self._end, 4001, "Initialization Timeout"
+        )
+        self._early: list[bytes] | None = None  # what came before the versions were known
+        if not (learning := piston.door.service.learn_versions()).done():
+            self._early = []
+            learning.add_done_callback(self._catch_up)
+
+    def _catch_up(self, _: object) -> None:
+        early, self._early = self._early or [], None
+        self._socket.hold_input(False)
+        for data in early:
+            self.on_message(data)
+
+    def on_message(self, data: bytes) -> None:
+        if self._ending:
+            return
+        if self._early is not None:
+            self._timer.cancel()
+            self._socket.hold_input(True)
+            self._early.append(data)
+            return
+        try:
+            self._take(values.read_object(data, "the message"))
+        except (BadRequest, Refusal) as error:
+            if not self._run:
+                verdict = error.verdict if isinstance(error, Refusal) else "bad_request"
+                self._piston.door.service.metrics.count_refusal(verdict)
+            self._say("error", message=str(error))
+            self._end(4002, "Notified Error")
+
+    def _take(self, message: Json) -> None:
+        kind = values.check_choice("type", message.get("type", ""), ("init", "data", "signal"))
+        if kind == "init" and self._run:
+            self._end(4000, "Already Initialized")
+        elif kind == "init":
+            self._begin(message)
+        elif not self._run or not self._typist:
+            self._end(4003, "Not yet initialized")
+        elif kind == "data" and message.get("stream") != "stdin":
+            self._end(4004, "Can only write to stdin")
+        elif kind == "data":
+            self._typist.type(values.read_bytes("data", message.get("data"), "utf8"))
+        elif not (number := signal.Signals.__members__.get(str(message.get("signal")))):
+            self._end(4005, "Invalid signal")
+        elif not self._run.signal(number):
+            self._early_signal = number
+
+    def _begin(self, message: Json) -> None:
+        self._timer.cancel()
+        door = self._piston.door
+        caller = door.identify(self._request, KEY_HEADER)
+        request = self._piston.translate(message)._replace(close_stdin=False, buffered=False)
+        record = door.service.submit(request, caller, save=False)
+        record.listener, self._run = self._on_event, record.run
+        self._typist = Typist(self._socket, record.run.stdin)
+        self._say("runtime", **runtime_of(request.language))
+        if request.language.entry.compile:
+            self._say("stage", stage="compile")
+
+    def _on_event(self, event: Event) -> None:
+        if isinstance(event, Started):
+            self._started = True
+            self._report_compile(None)
+            self._say("stage", stage="run")
+            if self._run and self._early_signal:
+                self._run.signal(self._early_signal)
+        elif isinstance(event, Chunk):
+            self._say("data", stream=event.stream, data=event.text)
+        elif isinstance(event, Finished):
+            self._finish(event.result)
+
+    def _report_compile(self, rejected: Result | None) -> None:
+        if self._run and self._run.compilation:
+            stage = compile_stage(self._run.compilation, rejected)
+            for stream in ("stdout", "stderr"):
+                if stage[stream]:
+                    self._say("data", stream=stream, data=stage[stream])
+            self._say("exit", stage="compile", code=stage["code"], signal=stage["signal"])
+
+    def _finish(self, result: Result) -> None:
+        if self._started:
+            stage = run_stage(result, "")
+            self._say("exit", stage="run", code=stage["code"], signal=stage["signal"])
+        elif result.verdict == "compile_error":
+            self._report_compile(result)
+        else:
+            self._say("error", message=result.message)
+            self._end(4002, "Notified Error")
+        self._end(4999, "Job Completed")
+
+    def _say(self, kind: str, **fields: object) -> None:
+        if not self._ending:
+            self._unsent.append(encode({"type": kind, **fields}))
+            self.on_writable()
+
+    def _end(self, code: int, reason: str) -> None:
+        self._ending = self._ending or (code, reason)
+        self.on_writable()
+
+    def on_writable(self) -> None:
+        while self._unsent and self._socket.writable:
+            self._socket.send(self._unsent.popleft())
+        if self._ending and not self._unsent:
+            self._socket.close(*self._ending)
+
+    def on_close(self) -> None:
+        """No one else can reach the run, so it ends with its socket."""
+        self._timer.cancel()
+        self._ending = 1006, ""
+        self._unsent.clear()
+        if self._run and self._typist:
+            self._typist.leave()
+            self._run.cancel()

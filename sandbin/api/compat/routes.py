@@ -1,0 +1,40 @@
+"""The table of the peers' routes."""
+
+import functools
+from collections.abc import Callable
+
+from sandbin.api.compat.door import Door
+from sandbin.api.compat.judge0.info import Info
+from sandbin.api.compat.judge0.submissions import Submissions
+from sandbin.api.compat.piston import Piston
+from sandbin.api.compat.piston_connect import connect
+from sandbin.api.compat.sandbox_fusion import SandboxFusion
+from sandbin.http.server import Answer
+
+Routes = dict[str, dict[str, Callable[..., Answer]]]
+JUDGE0_PREFIX = "/judge0"
+
+
+def peer_routes(door: Door) -> dict[str, Routes]:
+    """By peer. Judge0's are also below a prefix, since its /languages differs from ours."""
+    piston, info = Piston(door), Info(door)
+    submissions = Submissions(door, info.by_id)
+    judge0: Routes = {
+        "/submissions": {"POST": submissions.create},
+        "/submissions/batch": {"POST": submissions.create_batch, "GET": submissions.show_batch},
+        "/submissions/*": {"GET": submissions.show, "DELETE": submissions.delete},
+        "/languages/*": {"GET": info.language},
+        "/statuses": {"GET": info.statuses},
+        "/about": {"GET": info.about},
+        "/config_info": {"GET": info.config},
+    }
+    prefixed: Routes = judge0 | {"/languages": {"GET": info.languages}}
+    return {
+        "Piston": {
+            "/api/v2/runtimes": {"GET": piston.runtimes},
+            "/api/v2/execute": {"POST": piston.execute},
+            "/api/v2/connect": {"GET": functools.partial(connect, piston)},
+        },
+        "Judge0": judge0 | {JUDGE0_PREFIX + path: methods for path, methods in prefixed.items()},
+        "SandboxFusion": {"/run_code": {"POST": SandboxFusion(door).run_code}},
+    }

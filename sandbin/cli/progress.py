@@ -1,0 +1,27 @@
+"""A progress bar on stderr, where that is a terminal."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+
+_STEPS = 20
+
+
+@contextlib.contextmanager
+def progress(label: str) -> Iterator[Callable[..., None]]:
+    """Gives a function that takes the fraction done, and any words to follow the bar."""
+    shown, visible = "", sys.stderr.isatty()
+
+    def show(fraction: float, words: str = "") -> None:
+        nonlocal shown
+        bar = f"{label:<11} [{'#' * int(min(fraction, 1) * _STEPS):<{_STEPS}}] {words}"
+        if visible and bar != shown:
+            shown = bar
+            print(f"\r{bar}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    show(0)
+    try:
+        yield show
+    finally:
+        if visible:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,2 @@
+# Loaded ahead of a live run's program, so that its output is not held back.
+$stdout.sync = true

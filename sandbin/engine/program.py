@@ -1,0 +1,71 @@
+"""A request's program: built once, and then executed in any number of sandboxes."""
+
+import asyncio
+from collections.abc import Callable
+
+from sandbin.engine.collection import collect
+from sandbin.engine.events import Compilation, Event
+from sandbin.engine.execution import Execution, Outcome
+from sandbin.engine.languages import COMPILED_FILE
+from sandbin.engine.request import GuestFile, RunRequest
+from sandbin.engine.runtime import Runtime
+from sandbin.engine.stdin import Stdin
+from sandbin.engine.verdict import Judgement
+
+
+class Program:
+    def __init__(self, runtime: Runtime, request: RunRequest) -> None:
+        self._runtime = runtime
+        self.request = request
+        self._main = GuestFile(request.source_name, request.language.encode_source(request.code))
+        self.compilation: Compilation | None = None
+        self.waited_s = 0.0
+
+    async def await_toolchain(self) -> None:
+        if (compiler := self._runtime.compiler) and not compiler.is_prepared:
+            await asyncio.shield(compiler.preparation())
+
+    async def build(self) -> Judgement | None:
+        """Returns why it cannot run, if it cannot."""
+        if not (compiler := self._runtime.compiler):
+            return None
+        compiled = await compiler.compile(self.request, (self._main, *self.request.files))
+        self.compilation, program, rejection, self.waited_s = compiled
+        self._main = GuestFile(COMPILED_FILE, program, 0o755)
+        return rejection
+
+    async def execute(
+        self,
+        request: RunRequest,
+        stdin: Stdin,
+        emit: Callable[[Event], None] = lambda _: None,
+        on_execution: Callable[[Execution], None] = lambda _: None,
+    ) -> Outcome:
+        """`request` is the one that it was built from, or that with a case's own values."""
+        blueprint, line = self._runtime.plan(request)
+        async with self._runtime.launcher.sandbox(blueprint, request.limits) as (sandbox, waited_s):
+            if request.language.entry.warm != "none" and line and line.environment:
+                sandbox.start_kind = "cold"  # its interpreter is yet to start
+            execution = Execution(
+                sandbox,
+                request.limits,
+                stdin,
+                emit,
+                merge_chunks=request.merge_chunks,
+                buffered=request.buffered,
+                encoding=request.output_encoding,
+            )
+            on_execution(execution)
+            files = (self._main, *request.files)
+            outcome = await execution.run(files, line, keep_work=bool(request.collect))
+            if request.collect:
+                # Shielded, because the thread is what closes the folder.
+                arguments = (
+                    sandbox.take_work_folder(),
+                    request.collect,
+                    request.limits.collect_bytes,
+                )
+                collecting = asyncio.get_running_loop().run_in_executor(None, collect, *arguments)
+                found, truncated = await asyncio.shield(collecting)
+                outcome = outcome._replace(files=found, files_truncated=truncated)
+            return outcome._replace(waited_s=waited_s)

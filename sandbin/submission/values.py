@@ -1,0 +1,141 @@
+"""Checks on the values of a request. Each error names its field."""
+
+import base64
+import codecs
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from sandbin._errors import BadRequest
+from sandbin._settings import suggest
+from sandbin._units import quote
+from sandbin.engine.request import GuestFile, check_text
+
+T = TypeVar("T", bound=str)
+
+MAX_FILES = 1000
+MAX_WORDS = 256
+MAX_GLOBS = 64
+_MAX_WORDS_BYTES = 32 << 10
+_MAX_PATH_BYTES = 255
+_MAX_STRUCTURE_BYTES = 256 << 10  # outside strings
+_MAX_QUOTES = 65536
+_VARIABLE = re.compile(r"[^=\0]+")
+
+
+def _has_too_much_structure(data: bytes) -> bool:
+    """Long strings are cheap to parse. Millions of small values would take seconds."""
+    if len(data) <= _MAX_STRUCTURE_BYTES:
+        return False
+    pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', _MAX_QUOTES)
+    return len(pieces) > _MAX_QUOTES or sum(map(len, pieces[::2])) > _MAX_STRUCTURE_BYTES
+
+
+def read_object(data: bytes, what: str) -> dict[str, Any]:
+    if _has_too_much_structure(data):
+        raise BadRequest(f"{what} holds too many JSON values, or is not JSON")
+    try:
+        value = json.loads(data.removeprefix(codecs.BOM_UTF8).decode())
+    except RecursionError:
+        raise BadRequest(f"{what} is nested too deeply") from None
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise BadRequest(f"{what} is not JSON: {error}") from None
+    except ValueError:
+        raise BadRequest(f"{what} holds a number that is too long") from None
+    if not isinstance(value, dict):
+        raise BadRequest(f"{what} is {quote(value)}; it must be a JSON object")
+    return value
+
+
+def check_object(name: str, value: object, known: Iterable[str] | None = None) -> dict[str, Any]:
+    """A misspelt `expected` would pass every case, so a field that is not `known` is refused."""
+    if not isinstance(value, dict):
+        raise BadRequest(f"{name} is {quote(value)}; it must be an object")
+    for key in value if known else ():
+        if known and key not in known and value[key] is not None:
+            hint = suggest(str(key), known)
+            raise BadRequest(f"{name} has {quote(key)}, which sandbin does not take{hint}")
+    return value
+
+
+def check_list(name: str, value: object, most: int | None) -> list[Any]:
+    if value is None:
+        return []
+    if not isinstance(value, list):
+        raise BadRequest(f"{name} is {quote(value)}; it must be a list")
+    if most is not None and len(value) > most:
+        raise BadRequest(f"{name} has {len(value)} items; it may have up to {most}")
+    return value
+
+
+def check_choice(name: str, value: object, choices: Sequence[T]) -> T:
+    """The first choice is the default."""
+    word = value.lower().replace("-", "") if isinstance(value, str) else value
+    for choice in choices:
+        if word is None or word == choice:
+            return choice
+    raise BadRequest(f"{name} is {quote(value)}; it must be one of {', '.join(choices)}")
+
+
+def read_bytes(name: str, value: object, encoding: str) -> bytes:
+    text = check_text(name, value)
+    if encoding == "utf8":
+        return text.encode()
+    try:
+        if encoding == "hex":
+            return bytes.fromhex(text)
+        # As tools write it: in lines, URL-safe, or without its padding.
+        bare = text.encode().translate(bytes.maketrans(b"-_", b"+/"), b" \t\r\n").rstrip(b"=")
+        return base64.b64decode(bare + b"=" * (-len(bare) % 4), validate=True)
+    except ValueError:
+        raise BadRequest(f"{name} is not {encoding}") from None
+
+
+def read_words(name: str, value: object) -> tuple[str, ...]:
+    items = enumerate(check_list(name, value, MAX_WORDS))
+    words = tuple(check_text(f"{name}[{n}]", word) for n, word in items)
+    if len(joined := "".join(words).encode()) > _MAX_WORDS_BYTES:
+        raise BadRequest(f"{name} has {len(joined)} bytes; it may have up to {_MAX_WORDS_BYTES}")
+    if b"\0" in joined:
+        raise BadRequest(f"{name} holds a NUL character, which a program cannot be given")
+    return words
+
+
+def read_variables(value: object) -> dict[str, str]:
+    """No message shows a value, which may be a secret."""
+    variables = {} if value is None else check_object("env", value)
+    for name, text in variables.items():
+        if not _VARIABLE.fullmatch(check_text("a name in env", name)) or name.startswith(
+            "SANDBIN_"
+        ):
+            raise BadRequest("env has a name that is empty, holds = or starts with SANDBIN_")
+        if not isinstance(text, str):
+            raise BadRequest(f"env's {quote(name)} must be a string")
+    read_words("env", [f"{name}={text}" for name, text in variables.items()])
+    return dict(variables)
+
+
+def read_path(name: str, value: object) -> str:
+    """Returns it without `.` and doubled slashes."""
+    path = check_text(name, value)
+    if len(path.encode()) > _MAX_PATH_BYTES:
+        raise BadRequest(f"{name} is {quote(path)}; it may have up to {_MAX_PATH_BYTES} bytes")
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if not parts or ".." in parts or path.startswith("/") or path.endswith("/") or "\0" in path:
+        raise BadRequest(f"{name} is {quote(path)}; it must name a file below the working folder")
+    return "/".join(parts)
+
+
+def check_layout(name: str, files: Sequence[GuestFile], taken: Iterable[str]) -> None:
+    """`taken` are the names of the files that sandbin puts there itself."""
+    paths = set(taken)
+    for file in files:
+        if file.name in paths:
+            raise BadRequest(f"{name} has {quote(file.name)}, and the run has that file already")
+        paths.add(file.name)
+    for folder in {file.name.rpartition("/")[0] for file in files}:
+        while folder:
+            if folder in paths:
+                raise BadRequest(f"{name} makes {quote(folder)} both a file and a folder")
+            folder = folder.rpartition("/")[0]
