@@ -5,7 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
-from bench import binary, humaneval, latency, load, overload, phases, soak
+from bench import binary, grading, humaneval, latency, load, overload, phases, soak
 from bench.chart import draw
 from bench.session import FLAGS, Session, show
 from sandbin._wire import Json
@@ -17,6 +17,7 @@ MEASURES = {
         *(latency.python, latency.websocket, load.throughput, latency.numpy, latency.node),
         *(latency.c_again, latency.c_new, latency.pool_off, latency.ballast, latency.cpu_bound),
         *(latency.heavy_output, latency.echo, load.idle, load.sleepers, humaneval.humaneval),
+        *(grading.batch, grading.cases, grading.scaling, grading.cpu_time),
         *(binary.binary, overload.overload, load.curve, phases.phases, phases.peers),
     )
 }

@@ -9,24 +9,26 @@ from bench.session import Session
 from sandbin.client.load import Connection
 
 
-def _problems() -> list[dict[str, str]]:
+def programs(body: str | None = None) -> list[str]:
+    """Each problem with its tests, and its reference solution or this body."""
     files = importlib.metadata.files("human-eval") or []
     path = next(file for file in files if file.name == "HumanEval.jsonl.gz")
     with gzip.open(str(path.locate())) as lines:
-        return [json.loads(line) for line in lines]
+        problems = [json.loads(line) for line in lines]
+    return [
+        f"{p['prompt']}{body or p['canonical_solution']}\n{p['test']}\ncheck({p['entry_point']})\n"
+        for p in problems
+    ]
 
 
 def humaneval(session: Session) -> None:
-    problems = _problems()
     with contextlib.closing(Connection(session.remote)) as connection:
         for measure, body, expected in (
             ("HumanEval reference solutions that end `ok`", None, "ok"),
             ("With `pass` for a body, that end `error`", "    pass\n", "error"),
         ):
             right = 0
-            for problem in problems:
-                solution = problem["prompt"] + (body or problem["canonical_solution"])
-                code = f"{solution}\n{problem['test']}\ncheck({problem['entry_point']})\n"
+            for code in (codes := programs(body)):
                 connection.send("POST", "/runs?wait=true", {"language": "python", "code": code})
                 right += connection.receive()["result"]["verdict"] == expected
-            session.add(measure, f"{right} of {len(problems)}", "", right / 164, 1, least=True)
+            session.add(measure, f"{right} of {len(codes)}", "", right / 164, 1, least=True)

@@ -14,8 +14,8 @@ from sandbin.client.load import Job, Sample, on_schedule, printing, saturate, su
 from sandbin.client.remote import Remote
 from sandbin.engine.languages import Catalog
 
-# Without Go, whose one-time build would share the cores.
-FLAGS = ["--languages", "go.enabled=false"]
+# Without Go and Java, whose one-time builds would share the cores.
+FLAGS = ["--languages", "go.enabled=false,java.enabled=false"]
 CORES = len(os.sched_getaffinity(0))
 _EVALUATE = {"python": "-c", "node": "-e", "bash": "-c"}
 _ROUNDS = 10

@@ -10,11 +10,12 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from dataclasses import replace
 
 import sandbin
 from sandbin._errors import BadRequest, SandbinError
-from sandbin._settings import ENGINE_NAMES
+from sandbin._settings import ENGINE_NAMES, Settings
 from sandbin._units import MIB
 from sandbin._wire import Json, result_to_json
 from sandbin.cli.batch_files import MAX_LINE_CHARACTERS, Line, Results, read_lines
@@ -30,6 +31,8 @@ Run = Callable[[Json], Awaitable[Result]]
 # Results wait for a slow one ahead of them, but only so many.
 _WINDOW_LINES = 256
 _WINDOW_BYTES = 64 * MIB
+# Importing one of these takes several times as long as a short solution runs.
+_PRELOADS = ("collections", "copy", "math", "random", "re", "string", "typing")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,11 +49,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, ENGINE_NAMES)
 
 
+def _with_preloads(settings: Settings) -> Settings:
+    if not isinstance(python := settings.languages.get("python", {}), Mapping):
+        return settings
+    python = {"preload": _PRELOADS, **python}
+    return replace(settings, languages={**settings.languages, "python": python})
+
+
 @contextlib.asynccontextmanager
 async def _local(arguments: argparse.Namespace) -> AsyncIterator[Run]:
     from sandbin.engine.engine import Engine  # which needs the native helper
 
-    engine = await Engine.open(read_settings(arguments), owns_process=True, lazy=True)
+    engine = await Engine.open(
+        _with_preloads(read_settings(arguments)), owns_process=True, lazy=True
+    )
 
     async def run(fields: Json) -> Result:
         result = await engine.run(read_request(fields, engine.catalog, Bounds(), wait=True))

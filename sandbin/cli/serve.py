@@ -81,7 +81,8 @@ async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> Non
     return_large_blocks()
     certificate = _load_certificate(settings)
     stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    hangs_up = not certificate and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
+    for number in (signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if hangs_up else [])):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
 
     async with contextlib.AsyncExitStack() as stack:

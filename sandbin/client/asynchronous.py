@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable
 from operator import itemgetter
 from typing import Self, Unpack
 
-from sandbin._errors import BadRequest, SandbinError
+from sandbin._errors import BadRequest, SandbinError, SettingError
+from sandbin._units import quote
 from sandbin._wire import Json, result_from_json
 from sandbin.client.answers import LanguageInfo, Quota, read_languages, read_quota
 from sandbin.client.calls import Caller
@@ -44,6 +45,16 @@ class AsyncClient:
         max_wait_s: float = 60,
         ssl_context: ssl.SSLContext | None = None,
     ) -> None:
+        for name, value, kind in (
+            *(("url", url, str), ("key", key, str), ("token", token, str)),
+            ("ssl_context", ssl_context, ssl.SSLContext),
+        ):
+            if value is not None and not isinstance(value, kind):
+                raise SettingError(
+                    f"{name} is a {type(value).__name__}; it must be a {kind.__name__}"
+                )
+        if not isinstance(max_wait_s, int | float) or not max_wait_s >= 0:
+            raise SettingError(f"max_wait_s is {quote(max_wait_s)}; it must be a number, 0 or more")
         remote = Remote(
             url or os.environ.get("SANDBIN_SERVER") or "http://127.0.0.1:8080",
             os.environ.get("SANDBIN_KEY") if key is None else key,
@@ -99,10 +110,12 @@ class AsyncClient:
 
     async def quota(self, key: str | None = None) -> Quota:
         """The quota that this client's runs use, or an issued key's."""
-        return await self._caller.call(read_quota, "GET", *(("keys", key) if key else ("quota",)))
+        return await self._caller.call(
+            read_quota, "GET", *(("keys", check_text("key", key)) if key else ("quota",))
+        )
 
     async def close(self) -> None:
-        """Runs that were being followed go on, on the server."""
+        """Ends calls in progress. Runs that were being followed go on, on the server."""
         for run in list(self._runs):
             await run._let_go()
         self._caller.transport.close()

@@ -1,6 +1,7 @@
 """The client for ordinary code: the async one, on an event loop in a thread of its own."""
 
 import asyncio
+import contextlib
 import functools
 import os
 import ssl
@@ -113,7 +114,8 @@ class RemoteRun:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._worker.wait(self._run.__aexit__)
+        with contextlib.suppress(SandbinError):  # the client was closed first
+            self._worker.wait(self._run.__aexit__)
 
 
 class Client:

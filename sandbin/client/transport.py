@@ -6,7 +6,7 @@ import socket
 import time
 from typing import Any, NamedTuple
 
-from sandbin._errors import ServerError
+from sandbin._errors import SandbinError, ServerError
 from sandbin.client.remote import Remote
 
 CONNECT_S = 30
@@ -73,19 +73,26 @@ class Transport:
     def __init__(self, remote: Remote) -> None:
         self.remote = remote
         self._idle: list[_Link] = []
+        self._busy: set[_Link] = set()
+        self._closed = False
         self._loop: asyncio.AbstractEventLoop | None = None
 
     async def exchange(
         self, method: str, target: str, body: bytes, timeout_s: float | None
     ) -> Answer:
         """A request is never sent twice, since the first may have started a run."""
+        if self._closed:
+            raise SandbinError("this client is closed")
         link = self._take_idle() or await self._connect()
+        self._busy.add(link)
         try:
             async with asyncio.timeout(timeout_s):
                 link.writer.write(self.remote.encode(method, target, body))
                 answer = await _read_answer(link.reader)
         except BaseException as error:
             link.drop()
+            if self._closed and isinstance(error, Exception):
+                raise SandbinError("the client was closed during this call") from None
             if isinstance(error, ValueError | asyncio.LimitOverrunError):
                 raise ServerError(f"{self.remote.url} did not answer in HTTP") from None
             if isinstance(error, OSError | EOFError):
@@ -94,7 +101,13 @@ class Transport:
                 )
                 raise ServerError(f"{self.remote.url} did not answer {why}") from None
             raise
-        if "close" in answer.headers.get("connection", "").lower() or len(self._idle) >= _MAX_IDLE:
+        finally:
+            self._busy.discard(link)
+        if (
+            self._closed
+            or "close" in answer.headers.get("connection", "").lower()
+            or len(self._idle) >= _MAX_IDLE
+        ):
             link.drop()
         else:
             self._idle.append(link._replace(idle_since=time.monotonic()))
@@ -102,7 +115,7 @@ class Transport:
 
     def _take_idle(self) -> _Link | None:
         if self._loop is not asyncio.get_running_loop():
-            self.close()
+            self._drop_idle()
             self._loop = asyncio.get_running_loop()
         while self._idle:
             link = self._idle.pop()
@@ -126,6 +139,11 @@ class Transport:
         return link
 
     def close(self) -> None:
+        self._closed = True
+        self._idle += self._busy
+        self._drop_idle()
+
+    def _drop_idle(self) -> None:
         while self._idle:
             with contextlib.suppress(RuntimeError):  # its loop has closed
                 self._idle.pop().drop()

@@ -79,15 +79,20 @@ class AsyncRemoteRun:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
-        await self._until(lambda: bool(self._id) if self._owned else self._heard)
+        try:
+            await self._until(lambda: bool(self._id) if self._owned else self._heard)
+        except asyncio.CancelledError:
+            if self._owned:  # its caller will never learn of it
+                self.cancel()
+            raise
         if isinstance(self._outcome, SandbinError):
             raise self._outcome
         return self
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            if self._owned and self._id and not isinstance(self._outcome, Result):
-                await self._delete()
+            if self._owned:
+                await self._cancel()
         finally:
             await self._let_go()
 
@@ -128,7 +133,7 @@ class AsyncRemoteRun:
     async def _cancel(self) -> None:
         """By HTTP first, since the socket may be backed up with stdin."""
         await self._until(lambda: self._id is not None)
-        if self._outcome is None and not await self._delete():
+        if self._id and not isinstance(self._outcome, Result) and not await self._delete():
             await self._deliver({"type": "cancel"})
 
     async def _delete(self) -> bool:

@@ -91,7 +91,7 @@ class Engine:
         return engine
 
     async def _try_preloads(self) -> None:
-        for language, runtime in self._runtimes.items():
+        for language, runtime in list(self._runtimes.items()):
             blueprint = runtime.blueprint()
             if blueprint.preload and blueprint.launch is Launch.FORKED:
                 try:

@@ -1,6 +1,7 @@
 """One language, ready to run on one engine: its blueprints and its compiler."""
 
 import functools
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -39,8 +40,9 @@ class Runtime:
             self.compiler = Compiler(language, launcher, cache, cache_dir, plan, budget_bytes)
         self._root = plan({})
         self._may_fork = may_fork
-        # A run's own module would have been imported in place of a preloaded one.
-        modules = (name.partition(".")[0] for name in language.entry.preload)
+        # A run's own module would have come before a preload, or before what that imports.
+        preloads = [name.partition(".")[0] for name in language.entry.preload]
+        modules = [*preloads, *(sys.stdlib_module_names if preloads else ())]
         shadows = (name + end for name in modules for end in (".py", "/"))
         self._read_at_start = (*language.entry.read_at_start, *shadows)
         self._blueprints: dict[tuple[Launch, bool], Blueprint] = {}

@@ -19,7 +19,7 @@ function extended(codes) {
 
 function restyled(before, parameters) {
   let pen = { ...before };
-  const codes = parameters.replace('::', ':').split(/[;:]/).map(Number);
+  const codes = parameters.replace('::', ':').replace(/(^|;)4:(\d)/g, (_, at, kind) => at + (kind === '0' ? 24 : 4)).split(/[;:]/).map(Number);
   while (codes.length) {
     const code = codes.shift();
     const part = code % 60 >= 40 ? 'back' : 'fore';
@@ -27,6 +27,7 @@ function restyled(before, parameters) {
     else if (code === 22) pen.bold = pen.dim = false;
     else if (code in SWITCHES || code - 20 in SWITCHES) pen[SWITCHES[code % 20]] = code < 20;
     else if (code === 38 || code === 48) pen[part] = extended(codes);
+    else if (code === 58) extended(codes); // an underline's colour
     else if (code === 39 || code === 49) delete pen[part];
     else if (code % 60 >= 30 && code % 60 < 48 && code % 10 < 8) pen[part] = indexed(code % 10);
   }

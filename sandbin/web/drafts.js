@@ -9,6 +9,7 @@ import { languageName, sentence } from './words.js';
 const picker = byId('language');
 const editor = new Editor(byId('editor'), keepDraft);
 let offer;
+let displaced; // the draft that the next edit replaces
 
 editor.field.setAttribute('aria-describedby', 'editor-keys');
 
@@ -17,12 +18,24 @@ export const code = () => editor.code;
 
 function keepDraft() {
   if (!offer) return;
+  if (displaced) offerBack(displaced, 'Your edit has replaced your earlier draft.');
+  displaced = undefined;
   if (location.hash) history.replaceState(null, '', location.pathname);
   save('language', picker.value);
   if (!save(`draft.${picker.value}`, editor.code)) notify('This browser cannot store your draft, so a reload will lose it.');
 }
 
+function offerBack(own, text) {
+  notify(text, 'Back to my draft', () => {
+    show(own);
+    keepDraft();
+    notify();
+    editor.field.focus();
+  });
+}
+
 function show(text) {
+  displaced = undefined;
   editor.open(text, language().source);
   showDefaults(language().limits, offer.ceilings);
 }
@@ -34,12 +47,8 @@ function lend(text, what) {
   const own = draft();
   show(text);
   if (!own || own === text) return;
-  notify(`This is ${what}. Editing it replaces your draft.`, 'Back to my draft', () => {
-    show(own);
-    keepDraft();
-    notify();
-    editor.field.focus();
-  });
+  displaced = own;
+  offerBack(own, `This is ${what}. Editing it replaces your draft.`);
 }
 
 async function openLink(id) {

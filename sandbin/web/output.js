@@ -79,16 +79,21 @@ export class Output {
 
   #put(text, stream, style) {
     if (text === '\r') {
-      this.#returned = true;
+      this.#returned = stream;
       return;
     }
     if (text === '\b') {
-      const last = this.#line.lastChild?.firstChild;
-      if (last) last.data = last.data.replace(/.$/u, '');
+      const last = this.#line.lastChild;
+      if (last?.className !== stream) return;
+      last.firstChild.data = last.firstChild.data.replace(/.$/u, '');
+      if (!last.firstChild.data) last.remove();
       return;
     }
-    if (this.#returned && text[0] !== '\n') this.#line.replaceChildren(); // as progress bars do
-    this.#returned = false;
+    if (this.#returned === stream) {
+      // As progress bars do. What another stream wrote there stays.
+      if (text[0] !== '\n') for (const span of this.#line.querySelectorAll(`.${stream}`)) span.remove();
+      this.#returned = false;
+    }
     const cut = text.lastIndexOf('\n') + 1;
     if (cut) {
       this.#append(text.slice(0, cut), stream, style);

@@ -13,16 +13,14 @@ const view = new RunView();
 const line = byId('line');
 let run;
 let starting = false;
-let focusBefore; // where the keyboard was when the run began
 let promptTimer;
 let mayTakeFocus = false;
 
-// A control that is disabled while it has the focus would leave the keyboard nowhere.
+// A control that is disabled while it has the focus would leave the keyboard nowhere. In the output,
+// what is still being typed does no harm.
 function enable(ids, enabled) {
   for (const id of ids) {
-    if (!enabled && document.activeElement === byId(id)) {
-      (focusBefore?.matches('textarea') ? focusBefore : byId('run')).focus({ preventScroll: true });
-    }
+    if (!enabled && document.activeElement === byId(id)) byId('output').focus({ preventScroll: true });
     byId(id).disabled = !enabled;
   }
 }
@@ -40,7 +38,30 @@ function showLink(id) {
   enable(['link', 'copy'], Boolean(id));
 }
 
+// For this tab only, so that a reload takes the run up again.
+function remember(id) {
+  try {
+    sessionStorage.setItem('sandbin.run', id);
+  } catch { /* storage is turned off */ }
+}
+
+function remembered() {
+  try {
+    return sessionStorage.getItem('sandbin.run');
+  } catch {
+    return '';
+  }
+}
+
+function follow(id, mayType) {
+  remember(id);
+  run = new LiveRun(id, listener);
+  enable(['stop'], true);
+  allowTyping(mayType);
+}
+
 function endRun() {
+  remember('');
   run = undefined;
   enable(['stop'], false);
   allowTyping(false);
@@ -97,7 +118,6 @@ async function start() {
   const options = !starting && !byId('run').disabled && readOptions();
   if (!options) return;
   starting = mayTakeFocus = true;
-  if (document.activeElement !== line) focusBefore = document.activeElement;
   if (run) {
     run.leave();
     await run.stop();
@@ -112,9 +132,7 @@ async function start() {
     const body = { language: language().name, code: code(), collect: IMAGE_GLOBS, ...options };
     const { runId } = await call('runs', { method: 'POST', key: currentKey(), body });
     if (language().compiled) view.say('Compiling', 'busy');
-    run = new LiveRun(runId, listener);
-    enable(['stop'], true);
-    allowTyping(!options.closeStdin);
+    follow(runId, !options.closeStdin);
   } catch (problem) {
     view.say('Not started', 'bad');
     notify(...explain(problem));
@@ -150,6 +168,7 @@ async function open() {
     await Promise.all([openDrafts(), refreshQuota()]);
     enable(['run'], true);
     view.say('Ready', '', 'Each run gets a sandbox of its own, with no network.');
+    if (remembered()) follow(remembered(), true);
   } catch (problem) {
     notify(sentence(problem.message), 'Try again', open);
   }

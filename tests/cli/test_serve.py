@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -96,3 +97,11 @@ def test_a_port_in_use_stops_the_start(server, tmp_path):
     assert done.returncode == 1
     assert f"port {server.port}" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_closed_terminal_stops_it_gracefully(serve):
+    server = serve(command=["env", "--default-signal", *COMMAND])
+    with server.watch(server.submit("sleep 0.3", "bash")) as watcher:
+        server.process.send_signal(signal.SIGHUP)
+        assert watcher.rest()[-1]["result"]["verdict"] == "ok"
+    assert server.process.wait(30) == 0

@@ -160,7 +160,7 @@ def test_errors_are_typed(serve):
                 "up to 256",
             ),
             (lambda: client.run("sh", "", limits={"ram": 1}), sandbin.BadRequest, "not a limit"),
-            (lambda: client.run("sh", "", stdin=b"\xff"), sandbin.BadRequest, "UTF-8"),
+            (lambda: client.run("sh", "\ud800"), sandbin.BadRequest, "lone surrogate"),
             (lambda: client.run("sh", "#" * (9 << 20)), sandbin.BadRequest, "too large"),
             (lambda: client.attach("../healthz?"), sandbin.NotFound, "unknown run id"),
             (lambda: client.cancel("nope"), sandbin.NotFound, "unknown run id"),
@@ -258,3 +258,39 @@ run = client.stream('sh', 'sleep 1')
 print(client.run('sh', 'echo 1').stdout)"""
     done = subprocess.run([sys.executable, "-Xdev", "-c", code], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("1\n\n", "")
+
+
+def test_leaving_a_run_during_an_outage_still_cancels_it(relay, server):
+    with sandbin.Client(relay.url) as client:
+        with client.stream("bash", "read", close_stdin=False, limits=PATIENT) as run:
+            next(run)
+            relay.refusing = True
+            relay.cut()
+            threading.Timer(0.3, setattr, [relay, "refusing", False]).start()
+        assert server.result_of(run.id)["reason"] == "cancelled"
+
+
+async def test_a_run_whose_caller_gave_up_before_its_id_came_is_cancelled(serve):
+    server = serve()
+    async with sandbin.AsyncClient(server.url) as client:
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0):
+                await client.stream("bash", "sleep 60", limits=PATIENT)
+    assert server.get("/metrics/data").json["finished"]["byVerdict"] == {"killed": 1}
+
+
+async def test_closing_ends_calls_and_refuses_new_ones(serve):
+    server = serve()
+    client = sandbin.AsyncClient(server.url)
+    call = asyncio.create_task(client.run("bash", "sleep 60", limits=PATIENT))
+    await asyncio.to_thread(eventually, lambda: running(server))
+    await client.close()
+    for ended in (call, client.languages()):
+        with pytest.raises(sandbin.SandbinError, match="closed"):
+            await ended
+
+
+@pytest.mark.parametrize("wrong", [{"max_wait_s": None}, {"ssl_context": "ca.pem"}, {"key": b"k"}, {"url": "ftp://h"}], ids=str)  # fmt: skip
+def test_wrong_arguments_are_named_at_once(wrong):
+    with pytest.raises(sandbin.SettingError, match=r"it must be"):
+        sandbin.Client(**wrong)

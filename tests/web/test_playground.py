@@ -59,10 +59,10 @@ def test_a_conversation_by_keyboard_alone(page, server):
     keys.press("Control+d")
     finish(page)
     assert output_of(page) == "name? Ada\nhi Ada\ntown? Zürich\nhi Zürich\nabc3\n"
-    expect(code_of(page)).to_be_focused()
+    keys.type("typed too late")
+    assert "late" not in code_of(page).input_value()
 
-    keys.press("Escape")
-    for _ in range(4):  # the example, the output, the link, and its button
+    for _ in range(2):  # from the output to the link, and its button
         keys.press("Tab")
     keys.press("Enter")
     expect(page.locator("#copy")).to_have_text("Copied")
@@ -98,6 +98,9 @@ def test_the_editor_numbers_highlights_indents_and_undoes(page):
     expect(code_of(page)).to_have_value("a = 1  # one\nb = 'two'")
     code_of(page).press("Control+z")
     expect(code_of(page)).to_have_value("    a = 1  # one\n    b = 'two'")
+    for key in ("Escape", "Tab"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("button", name="Show the example")).to_be_focused()
 
 
 def test_the_editor_follows_the_caret_and_stays_over_its_copy(page):
@@ -124,6 +127,9 @@ def test_drafts_limits_and_theme_survive_a_reload(page):
     page.get_by_label("Language").select_option("python")
     page.get_by_role("button", name="Show the example").click()
     expect(code_of(page)).to_have_value(re.compile("import time"))
+    page.locator("#run").click()
+    page.get_by_role("button", name="Stop").click()
+    code_of(page).press("x")
     page.get_by_role("button", name="Back to my draft").click()
     expect(code_of(page)).to_have_value("print('mine')")
 
@@ -144,6 +150,8 @@ def test_the_graphs_are_live_and_stop_ends_the_run(page):
     start(page, "x = b'x' * (40 << 20); print('up'); input()")
     expect(page.locator(".chart").first).to_contain_text(re.compile(r"Memory 4\d(\.\d)? MiB"))
     expect(page.locator(".chart .stroke")).to_have_count(2)
+    page.reload()
+    finish(page, "Running")
     page.get_by_role("button", name="Stop").click()
     finish(page, "Stopped")
     assert output_of(page) == "up\n"
@@ -300,3 +308,12 @@ def test_images_that_a_run_leaves_are_shown_and_run_no_script(page):
         )
         if page.locator("#replay").count():
             page.locator("#replay").click()
+
+
+def test_controls_on_one_stream_erase_nothing_of_the_other(page):
+    start(
+        page,
+        r"""import sys, time; sys.stderr.write('fatal '); time.sleep(0.1); print('9%\rab\x1b[58;5;9;4:3mc\x1b[0m\b\bX')""",
+    )
+    finish(page)
+    assert output_of(page) == "fatal aX\n"

@@ -37,11 +37,11 @@ DEFAULT_FIELDS = (
     "message",
     "status",
 )
-_LATER = ("exit_code", "exit_signal", "wall_time", "started_at", "finished_at", "execution_host")
+# Its SDK fails on any field that came after version 1.13.1.
 ALL_FIELDS = (
-    *(*DEFAULT_FIELDS, *_LATER, *LIMITS, *FIXED, *ECHOED, "cpu_extra_time", "status_id"),
-    *("source_code", "stdin", "expected_output", "language", "language_id"),
-    *("redirect_stderr_to_stdout", "created_at", "queued_at", "updated_at", "queue_host"),
+    *(*DEFAULT_FIELDS, *LIMITS, *FIXED, *ECHOED, "cpu_extra_time", "redirect_stderr_to_stdout"),
+    *("source_code", "stdin", "expected_output", "language", "language_id", "status_id"),
+    *("exit_code", "exit_signal", "wall_time", "created_at", "finished_at"),
 )
 _SIGNAL_STATUSES = {"SIGSEGV": 7, "SIGXFSZ": 8, "SIGFPE": 9, "SIGABRT": 10}
 _TITLES = {
@@ -126,7 +126,7 @@ class Entry:
             **{k: str(v) if "time" in k else int(v) for k, v in limits.items()},
             **FIXED,
             **submission.echoed,
-            **dict.fromkeys(("created_at", "queued_at", "updated_at"), _now()),
+            "created_at": _now(),
             "token": token,
             "status_id": 1,
             "source_code": request.code.encode(),
@@ -148,10 +148,10 @@ class Entry:
         )
 
     def start(self) -> None:
-        self._fields |= {"status_id": 2, "started_at": _now()}
+        self._fields["status_id"] = 2
 
     def finish(self, outcome: Json) -> None:
-        self._fields |= outcome | dict.fromkeys(("finished_at", "updated_at"), _now())
+        self._fields |= outcome | {"finished_at": _now()}
 
     def shown(self, names: Sequence[str], *, base64: bool) -> Json:
         """Raises UnicodeDecodeError if a field is not text, and has to be."""

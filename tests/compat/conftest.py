@@ -1,0 +1,13 @@
+import os
+
+import pytest
+
+from tests.servers import Server
+
+
+@pytest.fixture(scope="session")
+def full_server(tmp_path_factory):
+    flags = ["--anonymous-per-hour", "0", "--languages", "go.enabled=no"]
+    with Server(tmp_path_factory.mktemp("peers"), *flags, every_language=True) as server:
+        yield server
+        assert not os.path.exists(server.data / "runs")  # no peer's run gets a permalink
