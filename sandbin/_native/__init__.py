@@ -199,7 +199,8 @@ def send_start(
     parts = []
     if line:
         words = [*line.argv, *(f"{name}={value}" for name, value in line.environment.items())]
-        parts.append(strings := b"".join(os.fsencode(word) + b"\0" for word in words))
+        # UTF-8 is the guest's encoding, whatever the supervisor's is.
+        parts.append(strings := "\0".join([*words, ""]).encode(errors="surrogateescape"))
         command.argument_count, command.variable_count = len(line.argv), len(line.environment)
         command.strings_bytes, command.stack_bytes = len(strings), line.stack_bytes
         command.merge_stderr = line.merge_stderr

@@ -10,6 +10,11 @@ from sandbin.api.schemas import TEXT, ref, schemas
 _ID = {"name": "id", "in": "path", "required": True, "schema": {**TEXT, "format": "uuid"}}
 _CALLER: list[Json] = [{}, {"key": []}, {"operator": []}]
 _LOGIN: list[Json] = [{}, {"metrics": []}]
+_EXAMPLES = {
+    "print": {"value": {"language": "python", "code": "print(6 * 7)"}},
+    "files": {"value": {"language": "bash", "code": "cp a b", "files": [{"path": "a", "content": "text"}], "collect": ["b"]}},
+    "cases": {"value": {"language": "bash", "code": "cat", "cases": [{"stdin": "1", "expected": "1"}]}},
+}  # fmt: skip
 _STREAM = """A WebSocket. Each frame is one JSON message: a ServerMessage from the server, and a
 ClientMessage to it. Joining mid-run replays everything so far."""
 
@@ -60,9 +65,13 @@ def _runs() -> Json:
                 "in": "query",
                 "description": "Close stdin, and answer when the run ends. Hanging up cancels it",
                 "schema": {"type": "boolean"},
+                "example": True,
             }
         ],
-        requestBody={"required": True, "content": {"application/json": {"schema": ref("Run")}}},
+        requestBody={
+            "required": True,
+            "content": {"application/json": {"schema": ref("Run"), "examples": _EXAMPLES}},
+        },
         security=_CALLER,
     )
     status = {200: _answer("Its state", "Status"), 404: unknown}

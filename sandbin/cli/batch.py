@@ -5,6 +5,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import gc
+import json
 import os
 import signal
 import sys
@@ -83,8 +84,8 @@ async def _remote(arguments: argparse.Namespace) -> AsyncIterator[Run]:
     limits = {JSON_NAMES[name]: value for name, value in given.items()}
 
     async def run(fields: Json) -> Result:
-        if isinstance(own := fields.get("limits") or {}, dict):
-            fields["limits"] = limits | own
+        if isinstance(own := fields.get("limits"), dict | None):
+            fields["limits"] = limits | (own or {})
         result = await client._run_fields({"save": False, **fields})
         if result.reason == "shutdown":
             raise SandbinError("the server is stopping")
@@ -137,7 +138,9 @@ class _Batch:
         try:
             if line.data is None:
                 raise BadRequest(f"the line has more than {MAX_LINE_CHARACTERS} characters")
-            fields = {"language": self._language} | read_object(line.data, "the line")
+            fields = _with_plain_id(read_object(line.data, "the line"))
+            if fields.get("language") is None:
+                fields["language"] = self._language
             row = result_to_json(result := await self._run(fields))
             row["runId"] = row.pop("id")
             for one in (result, *(result.cases or ())):
@@ -150,6 +153,14 @@ class _Batch:
             self._free.release()
         self._held_bytes += size
         return {**({"id": fields["id"]} if "id" in fields else {}), **row, "size": size}
+
+
+def _with_plain_id(fields: Json) -> Json:
+    try:
+        json.dumps(fields.get("id"), allow_nan=False)
+    except (ValueError, RecursionError):
+        raise BadRequest("id cannot be written back as JSON") from None
+    return fields
 
 
 async def _next_line(lines: Iterator[Line]) -> Line | None:

@@ -67,7 +67,7 @@ def _in_number_order(path: Path) -> list[str]:
 def _cases(name: str) -> Any:
     if not Path(name).is_dir():
         try:
-            return json.loads(decode(read_file(name), name))
+            return json.loads(decode(read_file(name), name)) or []  # null must not mean no grading
         except json.JSONDecodeError as error:
             raise BadRequest(f"{name} is not JSON: {error}") from None
     cases = []

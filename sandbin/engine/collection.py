@@ -1,39 +1,28 @@
 """Gathers the files that a run asked to have back, from its hostile working folder. It blocks."""
 
-import contextlib
 import fnmatch
 import os
 import re
 import stat
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Sequence
 
 from sandbin.engine.events import File
 
 MAX_FILES = 256
 _MAX_ENTRIES = 10_000  # looked at
 _MAX_DEPTH = 32
+_MAX_SECONDS = 2
 
-# What is left of a glob: a matcher for each segment, and None for `**`.
-_Rest = tuple[re.Pattern[str] | None, ...]
-
-
-def _parse(glob: str) -> _Rest:
-    segments = glob.split("/")
-    if segments[-1] == "**":
-        segments.append("*")
-    return tuple(None if part == "**" else re.compile(fnmatch.translate(part)) for part in segments)
+_Segment = re.Pattern[str] | None  # None is `**`
+_Place = tuple[int, int]  # a glob, and how many of its segments are behind
 
 
-def _after(name: str, globs: Iterable[_Rest]) -> set[_Rest]:
-    """What is left of each glob below `name`. An empty one has matched it."""
-    left = set()
-    for rest in globs:
-        while rest and rest[0] is None:
-            left.add(rest)
-            rest = rest[1:]
-        if rest and rest[0] and rest[0].match(name):
-            left.add(rest[1:])
-    return left
+def _parse(glob: str) -> list[_Segment]:
+    parts = re.sub(r"(?:(?<![^/])\*\*/)+", "**/", glob + "/").split("/")[:-1]
+    if parts[-1] == "**":
+        parts.append("*")
+    return [None if part == "**" else re.compile(fnmatch.translate(part)) for part in parts]
 
 
 def _open(folder: int, name: str, mode: int, flags: int) -> int:
@@ -49,51 +38,70 @@ def _open(folder: int, name: str, mode: int, flags: int) -> int:
 
 
 class _Collector:
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, globs: Sequence[str], max_bytes: int) -> None:
         self.files: list[File] = []
         self.truncated = False
+        self._globs = [_parse(glob) for glob in globs]
         self._bytes_left = max_bytes
         self._entries_left = _MAX_ENTRIES
+        self._deadline = time.monotonic() + _MAX_SECONDS
 
-    def walk(self, folder: int, prefix: str, globs: set[_Rest]) -> None:
-        for name in sorted(os.listdir(folder)):
+    def walk(self, folder: int, prefix: str, places: set[_Place]) -> None:
+        for entry in sorted(os.listdir(folder)):
             self._entries_left -= 1
-            if self._entries_left < 0:
+            if self._entries_left < 0 or time.monotonic() > self._deadline:
                 self.truncated = True
                 return
-            if left := _after(name, globs):
-                try:
-                    self._visit(folder, name, prefix + name, left)
-                except (OSError, UnicodeError):
-                    self.truncated = True
+            name = os.fsencode(entry).decode(errors="surrogateescape")
+            try:
+                self._visit(folder, entry, prefix + name, *self._after(name, places))
+            except (OSError, UnicodeError):
+                self.truncated = True
 
-    def _visit(self, folder: int, name: str, path: str, left: set[_Rest]) -> None:
-        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
-        if stat.S_ISDIR(status.st_mode) and (deeper := left - {()}):
+    def _after(self, name: str, places: set[_Place]) -> tuple[bool, set[_Place]]:
+        """Whether a glob ends at `name`, and the places that go on below it."""
+        matched, deeper = False, set()
+        for number, behind in places:
+            segments = self._globs[number]
+            if segments[behind] is None:
+                deeper.add((number, behind))
+                behind += 1
+            if (segment := segments[behind]) and segment.match(name):
+                if behind + 1 == len(segments):
+                    matched = True
+                else:
+                    deeper.add((number, behind + 1))
+        return matched, deeper
+
+    def _visit(
+        self, folder: int, entry: str, path: str, matched: bool, deeper: set[_Place]
+    ) -> None:
+        status = os.stat(entry, dir_fd=folder, follow_symlinks=False)
+        if stat.S_ISDIR(status.st_mode) and deeper:
             if path.count("/") >= _MAX_DEPTH:
                 raise OSError("it is too deep")
-            with contextlib.ExitStack() as stack:
-                stack.callback(
-                    os.close, below := _open(folder, name, status.st_mode, os.O_DIRECTORY)
-                )
+            below = _open(folder, entry, status.st_mode, os.O_DIRECTORY)
+            try:
                 self.walk(below, f"{path}/", deeper)
-        elif stat.S_ISREG(status.st_mode) and () in left:
+            finally:
+                os.close(below)
+        elif stat.S_ISREG(status.st_mode) and matched:
             path.encode()
             if status.st_size > self._bytes_left or len(self.files) >= MAX_FILES:
                 raise OSError("there is no room for it")
-            with open(_open(folder, name, status.st_mode, 0), "rb") as file:
+            with open(_open(folder, entry, status.st_mode, 0), "rb") as file:
                 self.files.append(File(path, file.read(status.st_size)))
             self._bytes_left -= status.st_size
 
 
 def collect(folder: int, globs: Sequence[str], max_bytes: int) -> tuple[tuple[File, ...], bool]:
     """Closes `folder`. Returns regular files only, and whether a match may have been left out."""
-    collector = _Collector(max_bytes)
+    collector = _Collector(globs, max_bytes)
     if folder < 0:  # the guest never started
         return (), False
     try:
         os.fchmod(folder, 0o700)
-        collector.walk(folder, "", set(map(_parse, globs)))
+        collector.walk(folder, "", {(number, 0) for number in range(len(globs))})
     except OSError:
         collector.truncated = True
     finally:

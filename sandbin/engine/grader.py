@@ -7,17 +7,17 @@ from typing import NamedTuple, Protocol
 
 from sandbin._units import MIB
 from sandbin.engine.comparison import difference
-from sandbin.engine.events import to_bytes
+from sandbin.engine.events import Encoding, to_bytes, to_text
 from sandbin.engine.execution import Outcome
 from sandbin.engine.program import Program
 from sandbin.engine.request import CHECKER_FILES, Case, Grading, GuestFile, RunRequest
 from sandbin.engine.stdin import Stdin
 from sandbin.engine.verdict import Failure, Judgement
 
-_KEPT_CHARACTERS = 4 * MIB  # of each stream, for all cases together
+_KEPT_BYTES = MIB  # of each stream, for all cases together
 _COMPARED_INLINE_BYTES = 4096
 _REJECTIONS = (1, 2)  # testlib's wrong answer and presentation error
-_SKIPPED = Outcome(Judgement("skipped", None, "This case was not run."))
+_SKIPPED = Outcome(Judgement("skipped", None, "This case was left out, or stopped with the rest."))
 
 
 class Turns(Protocol):
@@ -133,8 +133,11 @@ class Grader:
 
     async def _grade(self, program: Program, checker: Program | None, case: Case) -> Graded:
         count = len(self._grading.cases)
-        limits = case.limits._replace(collect_bytes=self._request.limits.collect_bytes // count)
-        request = self._request._replace(args=case.args, limits=limits, merge_chunks=True)
+        limits = case.limits._replace(collect_bytes=case.limits.collect_bytes // count)
+        # In base64, so that what is judged is the very bytes.
+        request = self._request._replace(
+            args=case.args, limits=limits, merge_chunks=True, output_encoding="base64"
+        )
         try:
             outcome = await program.execute(request, _closed_stdin(case.stdin))
         except Failure as failure:
@@ -149,9 +152,8 @@ class Grader:
                 else self._compare(case, outcome, output)
             )
             graded = await judging
-        return graded._replace(
-            outcome=_shortened(graded.outcome, _KEPT_CHARACTERS // count // 4 * 4)
-        )
+        kept = _shortened(graded.outcome, _KEPT_BYTES // count, self._request.output_encoding)
+        return graded._replace(outcome=kept)
 
     async def _compare(self, case: Case, outcome: Outcome, output: bytes) -> Graded:
         if case.expected is None:
@@ -212,8 +214,13 @@ class Grader:
         return Outcome(judgement, speaker.exit, usage, duration_ms=duration_ms, start=speaker.start)
 
 
-def _shortened(outcome: Outcome, characters: int) -> Outcome:
-    if max(len(outcome.stdout), len(outcome.stderr)) <= characters:
-        return outcome
-    stdout, stderr = outcome.stdout[:characters], outcome.stderr[:characters]
-    return outcome._replace(stdout=stdout, stderr=stderr, truncated=True)
+def _shortened(outcome: Outcome, size: int, encoding: Encoding) -> Outcome:
+    """Takes output in base64."""
+    stdout, stderr = (
+        to_bytes(text[: (size // 3 + 1) * 4], "base64") for text in (outcome.stdout, outcome.stderr)
+    )
+    return outcome._replace(
+        stdout=to_text(stdout[:size], encoding),
+        stderr=to_text(stderr[:size], encoding),
+        truncated=outcome.truncated or max(len(stdout), len(stderr)) > size,
+    )

@@ -176,7 +176,7 @@ def _read_entry(name: str, table: object, built_in: Mapping[str, Mapping[str, An
 
 @functools.cache
 def _built_in_tables() -> Mapping[str, Mapping[str, Any]]:
-    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
 def read_entries(settings: EngineSettings) -> dict[str, Entry]:

@@ -75,7 +75,7 @@ def _folders(program: Path) -> set[Path]:
     for _ in range(_MAX_LINKS):
         folders.add(folder := _own_folder(program))
         if (venv := folder / "pyvenv.cfg").is_file():
-            homes = re.findall(r"(?m)^home\s*=\s*(.*?)\s*$", venv.read_text())
+            homes = re.findall(r"(?m)^home\s*=\s*(.*?)\s*$", os.fsdecode(venv.read_bytes()))
             folders.update(_own_folder(Path(home, "python3")) for home in homes)
         if not program.is_symlink():
             break

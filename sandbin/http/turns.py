@@ -8,7 +8,7 @@ from collections.abc import Callable
 from sandbin.http.layer import Layer
 
 _READ_BYTES = 8192  # a few milliseconds' work if it is all empty frames or one-byte chunks
-_BUDGET_S = 0.003
+_BUDGET_S = 0.025  # with much less, an overloaded server could not keep up with its refusals
 
 
 class Turns:

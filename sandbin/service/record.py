@@ -15,6 +15,8 @@ from sandbin.service.access import Caller
 from sandbin.service.turns import QueueTurns
 from sandbin.store.permalinks import compose
 
+_UNSAID = {"message": "What a checker says is not saved."}
+
 
 class RunRecord:
     run: Run
@@ -66,8 +68,12 @@ class RunRecord:
     def _without_type(self, start: bytes) -> list[bytes]:
         return [b"{" + frame[len(start) :] for frame in self.frames if frame.startswith(start)]
 
-    def permalink(self, result_json: bytes) -> bytes:
+    def permalink(self, result: Json, result_json: bytes) -> bytes:
         request = self.run.request
+        if request.grading and request.grading.checker:  # whose words may quote the expected output
+            cases = [case | _UNSAID for case in result["cases"]]
+            silent = {"stderr": ""} if result["verdict"] == "checker_error" else {}
+            result_json = encode(result | _UNSAID | silent | {"cases": cases})
         stdin = content_to_json(request.stdin)
         program = {
             "language": request.language.name,

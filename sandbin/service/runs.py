@@ -125,7 +125,7 @@ class RunService:
         record.listener = None
         if record.save:
             on_saved = functools.partial(self._on_saved, record, shaped, result_json)
-            self.archive.save(result.id, record.permalink(result_json), on_saved)
+            self.archive.save(result.id, record.permalink(shaped, result_json), on_saved)
         else:
             self._publish(record, result_json, saved=False)
         self._dispatch()

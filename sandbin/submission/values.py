@@ -19,6 +19,7 @@ MAX_WORDS = 256
 MAX_GLOBS = 64
 _MAX_WORDS_BYTES = 32 << 10
 _MAX_PATH_BYTES = 255
+_MAX_FOLDERS = 2000
 _MAX_STRUCTURE_BYTES = 256 << 10  # outside strings
 _MAX_QUOTES = 65536
 _VARIABLE = re.compile(r"[^=\0]+")
@@ -134,8 +135,12 @@ def check_layout(name: str, files: Sequence[GuestFile], taken: Iterable[str]) ->
         if file.name in paths:
             raise BadRequest(f"{name} has {quote(file.name)}, and the run has that file already")
         paths.add(file.name)
-    for folder in {file.name.rpartition("/")[0] for file in files}:
-        while folder:
+    folders: set[str] = set()
+    for file in files:
+        folder = file.name
+        while (folder := folder.rpartition("/")[0]) and folder not in folders:
             if folder in paths:
                 raise BadRequest(f"{name} makes {quote(folder)} both a file and a folder")
-            folder = folder.rpartition("/")[0]
+            if len(folders) >= _MAX_FOLDERS:
+                raise BadRequest(f"{name} makes more than {_MAX_FOLDERS} folders")
+            folders.add(folder)

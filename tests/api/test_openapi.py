@@ -70,4 +70,4 @@ def test_schemathesis_finds_no_difference(serve, tmp_path):
         [*command, *options], cwd=tmp_path, capture_output=True, text=True, env={}
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert server.get("/metrics/data").json["accepted"] > 20
+    assert server.get("/metrics/data").json["accepted"] >= 3

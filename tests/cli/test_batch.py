@@ -160,3 +160,14 @@ def test_run_takes_a_folder_of_cases_and_a_checker(cli, where, tmp_path):
         "2 of 2 cases passed"
         in cli("run", "a.py", "--cases", "tests", "--checker", "check.sh", *where).stderr
     )
+
+
+def test_it_works_in_an_ascii_locale_and_writes_only_json(cli, tmp_path):
+    lines = [
+        line('touch "$1"', args=["é"], collect=["é"], language=None),
+        line("", id=float("nan")),
+    ]
+    (tmp_path / "in").write_text("\n".join(lines))
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    done = cli("batch", "in", "-l", "sh", env=ascii_only)
+    assert (rows(done.stdout)[0]["files"][0]["path"], "NaN" in done.stdout) == ("é", False)

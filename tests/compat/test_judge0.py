@@ -82,6 +82,8 @@ def test_the_sdk_sends_files_options_and_arguments(client):
         ({"language_id": "50"}, 6),
         ({"source_code": "kill -SEGV $$"}, 7),
         ({"source_code": "yes", "max_file_size": 1}, 8),
+        ({"source_code": "head -c 900 /dev/zero | tee /dev/stderr", "max_file_size": 1}, 3),
+        ({"source_code": "head -c 1100 /dev/zero", "max_file_size": 1}, 8),
         ({"source_code": "kill -FPE $$"}, 9),
         ({"source_code": "kill -ABRT $$"}, 10),
         ({"source_code": "exit 3"}, 11),
@@ -134,7 +136,7 @@ def test_a_form_and_a_batch_with_a_bad_item(full_server):
     [
         {"language_id": 70}, {"enable_network": True}, {"number_of_runs": 3}, {"memory_limit": 1e9}, {"cpu_time_limit": "nan"},
         {"enable_per_process_and_thread_memory_limit": "true"}, {"compiler_options": "-O2"}, {"command_line_arguments": "'"},
-        {"callback_url": "http://127.0.0.1/"}, {"stdin": 5}, {"priority": 1}, {"additional_files": "AAAA"},
+        {"callback_url": "http://127.0.0.1/"}, {"stdin": 5}, {"priority": 1}, {"cpu_extra_time": "junk"}, {"additional_files": "AAAA"},
         {"additional_files": zipped({"../a": ""})}, {"additional_files": zipped({"bomb": bytes(11 << 20)})},
         {"additional_files": zipped({"a": "x"}, zipfile.ZIP_BZIP2)}, {"additional_files": zipped({"a": "", "a/b": ""})},
     ],

@@ -205,7 +205,7 @@ def test_the_operator_bounds_cases_and_their_time(serve):
 def test_all_cases_output_is_judged_whole_and_kept_within_a_bound(door):
     result = door.run("python", "print('x' * 500_000)", cases=[{"expected": "x" * 500_000}] * 12)
     assert (result.passed, result.cases[0].truncated) == (True, True)
-    assert sum(len(case.stdout) for case in result.cases) <= 4 << 20
+    assert sum(len(case.stdout) for case in result.cases) <= 1 << 20
 
 
 @pytest.mark.parametrize(
@@ -231,3 +231,29 @@ def test_all_cases_output_is_judged_whole_and_kept_within_a_bound(door):
 def test_bad_input_is_named(door, options, said):
     with pytest.raises(sandbin.BadRequest, match=said):
         door.run("bash", "", **options)
+
+
+def test_it_is_the_bytes_that_are_judged(door):
+    assert not door.run("bash", r"printf '\377'", cases=[{"expected": "\ufffd"}]).passed
+    checker = {"language": "py", "code": r"assert open('output', 'rb').read() == b'\xff'"}
+    assert door.run("bash", r"printf '\377'", cases=[{}], checker=checker).passed
+
+
+def test_what_a_checker_says_reaches_the_caller_and_no_permalink(server):
+    checker = {"language": "sh", "code": "cat expected; exit 1"}
+    result = server.run("", cases=[{"expected": "private"}], checker=checker, save=True)
+    saved = server.get(f"/r/{result['id']}/data")
+    assert (result["cases"][0]["message"], saved.status, "private" in saved.text) == (
+        "private",
+        200,
+        False,
+    )
+
+
+def test_each_case_collects_its_own_files_within_its_share(door):
+    cases = [{"stdin": "abc"}, {"stdin": "abc", "limits": {"collect_bytes": 4}}]
+    result = door.run("bash", "cat > out", cases=cases, collect=["out"])
+    assert [(case.files, case.files_truncated) for case in result.cases] == [
+        ((sandbin.File("out", b"abc"),), False),
+        ((), True),
+    ]

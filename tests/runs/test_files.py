@@ -126,6 +126,12 @@ def test_globs_collect_regular_files_even_after_a_failure(door):
     )
 
 
+def test_repeated_wildcards_cost_no_more_than_one(door):
+    globs = ["**/" * 83 + f"z{n}" for n in range(64)]
+    result = door.run("bash", "mkdir d; cd d; touch z7 $(seq 200)", collect=globs)
+    assert ([file.path for file in result.files], result.files_truncated) == (["d/z7"], False)
+
+
 def test_no_link_fifo_or_socket_is_followed(door, tmp_path):
     (secret := tmp_path / "secret").write_text("canary")
     secret.chmod(0o644)
@@ -158,6 +164,7 @@ def test_what_is_collected_is_bounded_and_says_so(door, code, count):
         ({"files": {"a": "", "a/b/c": ""}}, "both a file and a folder"),
         ({"files": {"main.sh/b": ""}}, "both a file and a folder"),
         ({"files": {str(n): "" for n in range(1001)}}, "up to 1000"),
+        ({"files": {f"{n}/a/b/c": "" for n in range(700)}}, "more than 2000 folders"),
         ({"files": [{"path": "a", "content": "!", "encoding": "base64"}]}, r"files\[0\].content is not base64"),
         ({"files": [{"path": "a", "contents": ""}]}, "did you mean content"),
         ({"args": "a b"}, "must be a list"),

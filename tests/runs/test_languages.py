@@ -117,3 +117,14 @@ def test_deep_recursion_fits_the_default_stack_and_the_limit_moves_it(runner):
     ]
     code = "import resource; print(resource.getrlimit(resource.RLIMIT_STACK)[0] >> 20)"
     assert runner.run("python", code, limits={"stack_bytes": "2M"}).stdout == "2\n"
+
+
+@pytest.mark.needs("java")
+def test_javas_stack_and_a_large_array_fit_its_default_memory(runner):
+    code = "class A { static int f() { return f() + 1; } public static void main(String[] a) { try { f(); } catch (StackOverflowError e) { System.out.print(new int[15_000_000].length); } } }"
+    assert runner.run("java", code, limits={"wall_clock_ms": "1m"}).stdout == "15000000"
+
+
+@pytest.mark.needs("c")
+def test_a_program_built_with_asan_runs(runner):
+    assert runner.run("c", "int main(void) {}", compile_args=["-fsanitize=address"]).verdict == "ok"

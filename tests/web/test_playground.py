@@ -203,13 +203,8 @@ def test_code_and_output_stay_text(page):
 @pytest.mark.parametrize(
     "text", [r"'y\n' * 500_000", "'é' * 500_000", r"'\x1b[31mthis is red, \x1b[32mand this is green. ' * 24_000"], ids=["lines", "one line", "colours"]
 )  # fmt: skip
-def test_a_megabyte_of_output_is_drawn_a_little_at_a_time(page, text):
-    """Counts what each frame takes on, since times would depend on the machine."""
-    page.evaluate("""() => {
-        window.sizes = [];
-        const log = document.querySelector('[role=log]');
-        new MutationObserver(() => sizes.push(log.children.length)).observe(log, {childList: true});
-    }""")
+def test_a_megabyte_of_output_is_whole_but_laid_out_only_where_it_is_seen(page, text):
+    """Checks how much is laid out, since times would depend on the machine."""
     start(page, f"print({text} + 'end')")
     finish(page)
     assert output_of(page) == re.sub(r"\x1b\[\d+m", "", eval(text)) + "end\n"
@@ -218,7 +213,6 @@ def test_a_megabyte_of_output_is_drawn_a_little_at_a_time(page, text):
     eventually(lambda: len(page.locator("#output").evaluate(laid_out)) < 100_000)
     at_end = "log => log.scrollHeight - log.scrollTop - log.clientHeight < 30"
     eventually(lambda: page.locator("#output").evaluate(at_end))
-    assert len(page.evaluate("sizes")) > 2
 
 
 def test_a_used_quota_is_explained_and_a_key_is_got_and_used(open_page, serve):

@@ -64,7 +64,7 @@ def _program(language: Language, given: object) -> RunRequest:
         return run
     source = main.name
     if language.entry.compile and not source.endswith(language.suffixes):
-        source += "".join(language.suffixes[:1])
+        source = values.read_path("files' first name", source + "".join(language.suffixes[:1]))
     values.check_layout("files", [main._replace(name=source), *others], own_files(language, "")[1:])
     return run._replace(source=source)
 

@@ -88,10 +88,12 @@ def _ending(result: Result) -> tuple[int, str | None]:
     return 13, result.message
 
 
-def outcome_of(result: Result, expected: bytes | None) -> Json:
+def outcome_of(result: Result, expected: bytes | None, file_bytes: int) -> Json:
     """It may take long, for a large output."""
     status, message = _ending(result)
-    stdout, compiled = result.stdout_bytes, result.compile
+    stdout, stderr, compiled = result.stdout_bytes, result.stderr_bytes, result.compile
+    if result.duration_ms and max(len(stdout), len(stderr)) > file_bytes:
+        status, message = 8, "The output passed max_file_size."
     if status == 3 and expected is not None and difference(stdout, expected, "trimmed", 0):
         status = 4
     said = compiled.stdout + compiled.stderr if compiled else ""
@@ -105,7 +107,7 @@ def outcome_of(result: Result, expected: bytes | None) -> Json:
     if result.duration_ms:
         fields |= {
             "stdout": stdout or None,
-            "stderr": result.stderr_bytes or None,
+            "stderr": stderr or None,
             "time": f"{result.cpu_ms / 1000:.3f}",
             "wall_time": f"{result.duration_ms / 1000:.3f}",
             "memory": result.peak_bytes // KIB,

@@ -36,7 +36,7 @@ FIXED = {
 ECHOED = ("compiler_options", "command_line_arguments", "callback_url", "additional_files")
 _FIELDS = (
     *("source_code", "language_id", "stdin", "expected_output", "redirect_stderr_to_stdout"),
-    *("cpu_extra_time", "wait", "base64_encoded", "fields", *LIMITS, *FIXED, *ECHOED),
+    *("cpu_extra_time", *LIMITS, *FIXED, *ECHOED),
 )
 _WORDS = {"true": True, "false": False, "": None}
 
@@ -83,8 +83,8 @@ def _limits(door: Door, fields: Json, language: Language) -> Limits:
         if (value := _scalar(fields.get(field))) is not None:
             with _about(field):
                 chosen[name] = door.limit(field, value, name, unit)
-    if "file_size_bytes" in chosen:  # Judge0's output goes to files
-        chosen["output_bytes"] = door.default("output_bytes", chosen["file_size_bytes"])
+    if "file_size_bytes" in chosen:  # Judge0's output goes to two files
+        chosen["output_bytes"] = door.default("output_bytes", 2 * chosen["file_size_bytes"])
     return default_limits(door, language.limits).overridden(chosen)
 
 
@@ -106,6 +106,8 @@ def _bytes(fields: Json, field: str, encoding: str) -> bytes | None:
 
 
 def _check_fixed(fields: Json) -> None:
+    if not isinstance(_scalar(fields.get("cpu_extra_time")), int | float | None):
+        raise Invalid("cpu_extra_time", "is not a number")
     for field, given in fields.items():
         if field not in _FIELDS and given is not None:
             raise Invalid(field[:80], "is not a field that sandbin takes")

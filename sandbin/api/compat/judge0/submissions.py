@@ -27,6 +27,7 @@ _NOT_TEXT = (
     "some attributes for this submission cannot be converted to UTF-8, "
     "use base64_encoded=true query parameter"
 )
+_QUERY_NAMES = ("wait", "base64_encoded", "fields")  # which Judge0 reads from a body too
 _NOT_FOUND = {"error": "Not Found"}
 
 
@@ -77,7 +78,8 @@ class Submissions:
         try:
             caller = await self._identify(request)
             options = _options(request, body := _body(request))
-            submission = self._read(body, options, MAX_EXTRACTED_BYTES)
+            own = {name: value for name, value in body.items() if name not in _QUERY_NAMES}
+            submission = self._read(own, options, MAX_EXTRACTED_BYTES)
             self._check_room(caller, [submission])
         except (BadRequest, Refusal) as error:
             return self._refuse(error)
@@ -188,6 +190,7 @@ class Submissions:
         record = self._door.service.admit(submission.request, caller, save=False)
         entry, finished = Entry(record.run.id, submission), asyncio.Event()
         expected, callback = submission.expected, submission.callback
+        file_bytes = submission.request.limits.file_size_bytes
 
         def finish(outcome: Json) -> None:
             entry.finish(outcome)
@@ -198,9 +201,11 @@ class Submissions:
 
         def judge(result: Result) -> None:
             if len(result.stdout) + len(expected or b"") <= _JUDGED_INLINE_CHARACTERS:
-                finish(outcome_of(result, expected))
+                finish(outcome_of(result, expected, file_bytes))
                 return
-            judging = asyncio.get_running_loop().run_in_executor(None, outcome_of, result, expected)
+            judging = asyncio.get_running_loop().run_in_executor(
+                None, outcome_of, result, expected, file_bytes
+            )
             judging.add_done_callback(lambda _: finish(judging.result()))
 
         def listen(event: Event) -> None:
