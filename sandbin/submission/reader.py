@@ -160,6 +160,6 @@ def read_request(fields: Fields, catalog: Catalog, bounds: Bounds, *, wait: bool
     if has_cases:
         return run._replace(grading=_grading(fields, run, stdin_encoding, catalog, bounds))
     for name in _GRADING_FIELDS:
-        if get(name) is not None and get(name) is not False:
+        if get(name) is not None and not (name == "stopOnFailure" and get(name) is False):
             raise BadRequest(f"{name} is given, but cases is not")
     return run

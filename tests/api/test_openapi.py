@@ -43,6 +43,10 @@ def test_real_messages_fit_their_schema_and_have_no_other_field(server):
 
 # Schemathesis does not speak WebSocket, so the stream's route answers it 426.
 CONFIG = """
+# DELETE cancels a run, whose result then stays.
+[checks.use_after_free]
+enabled = false
+
 [checks.positive_data_acceptance]
 expected-statuses = ["2xx", "404", "426"]
 [checks.negative_data_rejection]

@@ -120,9 +120,14 @@ def test_deep_recursion_fits_the_default_stack_and_the_limit_moves_it(runner):
 
 
 @pytest.mark.needs("java")
-def test_javas_stack_and_a_large_array_fit_its_default_memory(runner):
-    code = "class A { static int f() { return f() + 1; } public static void main(String[] a) { try { f(); } catch (StackOverflowError e) { System.out.print(new int[15_000_000].length); } } }"
-    assert runner.run("java", code, limits={"wall_clock_ms": "1m"}).stdout == "15000000"
+@pytest.mark.parametrize(
+    "body", ["try { f(); } catch (StackOverflowError e) {}", "var large = new int[15_000_000];"]
+)
+def test_javas_stack_and_a_large_array_fit_its_default_memory(runner, body):
+    code = (
+        "class A { static int f() { return f() + 1; } public static void main(String[] a) { %s } }"
+    )
+    assert runner.run("java", code % body, limits={"wall_clock_ms": "1m"}).verdict == "ok"
 
 
 @pytest.mark.needs("c")
