@@ -17,6 +17,8 @@ from tests.servers import COMMAND
 
 assert Path("/script").exists(), "this is not the virtual machine"
 
+PAST_ITS_MEMORY = [*COMMAND, "run", "-l", "bash", "-e", "head -c 15M /dev/zero > x", "--memory", "8M", "--json"]  # fmt: skip
+
 
 def sandbins_cgroups():
     return {folder for folder, _, _ in os.walk("/sys/fs/cgroup") if "sandbin-" in folder}
@@ -30,23 +32,12 @@ def test_this_host_has_only_cgroup_v2():
 @pytest.mark.parametrize("user", [0, USER], ids=["root", "rootless"])
 def test_started_from_a_shell_it_gets_limits_and_moves_no_one_else(user):
     before = sandbins_cgroups()
-    run = [
-        *COMMAND,
-        "run",
-        "-l",
-        "bash",
-        "-e",
-        "head -c 15M /dev/zero > x",
-        "--memory",
-        "8M",
-        "--json",
-    ]
     shell = [
         "bash",
         "-c",
         'cat /proc/$$/cgroup; "$@" < /dev/null; cat /proc/$$/cgroup',
         "bash",
-        *run,
+        *PAST_ITS_MEMORY,
     ]
     # Where a login's shell would be: in its user's slice, in a scope that is not delegated.
     login = ["systemd-run", "--quiet", "--scope", f"--slice=user-{user}.slice"]
@@ -114,19 +105,8 @@ def test_the_unit_serves_as_an_ordinary_user_and_outlives_an_oom_kill():
 
 def test_it_works_as_the_first_process_of_a_container():
     """What `--privileged --cgroupns=private` gives: namespaces, and a cgroup that looks like the root."""
-    run = [
-        *COMMAND,
-        "run",
-        "-l",
-        "bash",
-        "-e",
-        "head -c 15M /dev/zero > x",
-        "--memory",
-        "8M",
-        "--json",
-    ]
     script = 'mount -t tmpfs none /run; umount /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup; exec "$@"'
-    confined = ["unshare", "--cgroup", "--mount-proc", "sh", "-ec", script, "sh", *run]
+    confined = ["unshare", "--cgroup", "--mount-proc", "sh", "-ec", script, "sh", *PAST_ITS_MEMORY]
     with own_cgroups(0) as cgroups:
         container = ["unshare", "--pid", "--fork", *inside(cgroups, confined)]
         done = subprocess.run(container, stdin=subprocess.DEVNULL, capture_output=True, text=True)

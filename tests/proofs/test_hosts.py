@@ -11,7 +11,20 @@ from tests.proofs.stage import pytest_command, run_tests, variables
 
 # Emulation is some twenty times slower, so the machine runs what depends on the kind of host.
 EVERYTHING = bool(os.environ.get("ALL_TESTS"))
-ON_V2 = [f"tests/engine/test_{name}.py" for name in ("layers", "reach", "verdicts")]
+ON_V2 = [
+    "--without=node",
+    *(f"tests/engine/test_{name}.py" for name in ("layers", "reach")),
+    *(
+        f"tests/engine/test_verdicts.py::test_{name}"
+        for name in (
+            "memory_past_the_limit_is_killed",
+            "a_raised_memory_limit_is_really_there",
+            "pids_counts_the_guests_own_processes_exactly",
+            "cpu_percent_throttles",
+            "cpu_time_counts_the_whole_tree",
+        )
+    ),
+]
 ON_V2_AS_ROOT_TOO = [
     *(
         f"tests/engine/test_exhaustion.py::test_an_attack_harms_only_itself[{attack}-forked]"
@@ -20,6 +33,7 @@ ON_V2_AS_ROOT_TOO = [
     "tests/engine/test_exhaustion.py::test_socket_buffers_are_bounded_on_the_host",
     "tests/proofs/inside_the_machine.py",
     "tests/engine/test_syscalls.py",
+    "tests/engine/test_verdicts.py",
     "tests/engine/test_pool.py::test_an_oom_kill_that_was_not_earned_is_not_memory_limit",
     "tests/cli/test_serve.py::test_sigkill_leaves_no_guest_and_the_next_start_sweeps_only_the_dead",
 ]

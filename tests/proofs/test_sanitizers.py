@@ -13,7 +13,7 @@ from tests.proofs.stage import run_tests
 pytestmark = pytest.mark.needs("c")
 
 FLAGS = ["-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-FILES = ["layers", "reach", "verdicts", "programs", "compiler", "pool", "templates", "same_answers", "syscalls"]  # fmt: skip
+FILES = ["layers", "reach", "verdicts", "compiler", "pool", "templates", "same_answers", "syscalls"]  # fmt: skip
 # It reads all of a process's memory, and ASan maps terabytes.
 LEFT_OUT = ["test_same_answers.py::test_a_runs_data_is_in_no_template_or_later_guests_memory"]
 
@@ -64,7 +64,7 @@ def run_sanitized(staged, *arguments):
 
 
 def test_the_sanitizers_find_nothing(staged, findings):
-    chosen = [f"tests/engine/test_{name}.py" for name in FILES]
+    chosen = [*(f"tests/engine/test_{name}.py" for name in FILES), "tests/runs/test_files.py"]
     done = run_sanitized(staged, *chosen, *(f"--deselect=tests/engine/{name}" for name in LEFT_OUT))
     assert findings() == ""
     assert done.returncode == 0, done.stdout

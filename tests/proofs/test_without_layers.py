@@ -30,6 +30,11 @@ def without_namespace(kind):
     return SETUP, flags, f"({flags}) & ~CLONE_NEW{kind}"
 
 
+# With no pool, or parked sandboxes would mount over each other and nothing would run.
+NO_MOUNT_NAMESPACE = [
+    without_namespace("NS"),
+    ("tests/engine/starts.py", "pool_size = 1", "pool_size = 0"),
+]
 NO_NETWORK_NAMESPACE = [without_namespace("NET"), without_step("raise loopback")]
 # The filter then goes in early, while init has the capability that stands in for the flag.
 NO_NO_NEW_PRIVS = [
@@ -46,7 +51,7 @@ INIT_UNGUARDED = [
 LAYERS = {
     "user namespace": ([without_step("enter user namespace")], NAMESPACES, "user:["),
     "PID namespace": ([("csrc/spawner.c", "(CLONE_NEWPID,", "(0,")], NAMESPACES, "pid:["),
-    "mount namespace": ([without_namespace("NS")], NAMESPACES, "mnt:["),
+    "mount namespace": (NO_MOUNT_NAMESPACE, NAMESPACES, "mnt:["),
     "network namespace": (NO_NETWORK_NAMESPACE, CANARIES, "listener, neighbour"),
     "IPC namespace": ([without_namespace("IPC")], NAMESPACES, "ipc:["),
     "UTS namespace": ([without_namespace("UTS")], NAMESPACES, "uts:["),
