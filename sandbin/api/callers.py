@@ -32,6 +32,11 @@ def _account(address: Address | None) -> str:
     return str(address)
 
 
+@functools.lru_cache(maxsize=4096)
+def _account_of_text(peer: str) -> str:
+    return _account(_parse(peer))
+
+
 def _is_proxy(address: Address | None, trusted_proxies: Sequence[Network]) -> bool:
     return address is not None and any(address in network for network in trusted_proxies)
 
@@ -43,6 +48,8 @@ def account_of_peer(peer: str, trusted_proxies: Sequence[Network]) -> str | None
 
 def address_of(request: Request, trusted_proxies: Sequence[Network]) -> str:
     """Walks back through listed proxies only; what is further left is the caller's own claim."""
+    if not trusted_proxies:
+        return _account_of_text(request.peer)
     address = _parse(request.peer)
     hops = request.headers.get("x-forwarded-for", "").split(",")
     while hops and _is_proxy(address, trusted_proxies):

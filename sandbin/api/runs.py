@@ -25,7 +25,7 @@ def _when_finished(record: RunRecord, prefix: bytes) -> asyncio.Future[Response]
         if record.result_json and not answer.done():
             answer.set_result(Response(200, b'%b"result":%b}' % (prefix, record.result_json)))
 
-    record.watchers.add(watch)
+    record.awaiters.append(watch)
     answer.add_done_callback(lambda _: record.run.cancel() if answer.cancelled() else None)
     watch()
     return answer

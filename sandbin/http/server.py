@@ -76,7 +76,8 @@ class Server:
         def connect() -> TurnTaker:
             connection = _Connection(self)
             secured = TlsLayer(certificate.context, connection) if certificate else connection
-            return TurnTaker(self.turns, secured)
+            connection.turn_taker = TurnTaker(self.turns, secured)
+            return connection.turn_taker
 
         self._listener = await asyncio.get_running_loop().create_server(
             connect, host, port, backlog=socket.SOMAXCONN
@@ -99,6 +100,8 @@ class Server:
 
 
 class _Connection(asyncio.Protocol):
+    turn_taker: TurnTaker
+
     def __init__(self, server: Server) -> None:
         self._server = server
         self._parser = RequestParser(server.bounds.body_bytes)
@@ -241,6 +244,7 @@ class _Connection(asyncio.Protocol):
         if request and (common := self._server.application.common_headers(request)):
             response = response._replace(headers=[*response.headers, *common])
         self.transport.write(serialize(response, with_body=with_body, keep_alive=keep_alive))
+        self.turn_taker.was_refused = response.status == 429
         self._count_holdings()
         self._deadline.set(_IDLE_S)
         if not keep_alive:

@@ -9,6 +9,7 @@ from sandbin.http.layer import Layer
 
 _READ_BYTES = 8192  # a few milliseconds' work if it is all empty frames or one-byte chunks
 _BUDGET_S = 0.025  # with much less, an overloaded server could not keep up with its refusals
+_GATHER_S = 0.003
 
 
 class Turns:
@@ -18,6 +19,18 @@ class Turns:
         self.buffer = memoryview(bytearray(_READ_BYTES))
         self._spent_s = 0.0
         self._waiting: deque[Callable[[], None]] = deque()
+        self._gathered: list[Callable[[], None]] = []
+
+    def gather(self, work: Callable[[], None]) -> None:
+        """Refusals cost less in a batch, when the processor's caches are warm."""
+        if not self._gathered:
+            asyncio.get_running_loop().call_later(_GATHER_S, self._release)
+        self._gathered.append(work)
+
+    def _release(self) -> None:
+        gathered, self._gathered = self._gathered, []
+        for work in gathered:
+            self.take(work)
 
     def take(self, work: Callable[[], None]) -> None:
         if self._waiting or self._spent_s > _BUDGET_S:
@@ -54,6 +67,7 @@ class TurnTaker(Layer, asyncio.BufferedProtocol):
         self._turns = turns
         self._unread: deque[bytes] = deque()  # an empty one is the end of input
         self._paused_above = self._paused = False
+        self.was_refused = False  # for load, so its next request will probably be too
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._turns.buffer
@@ -67,14 +81,17 @@ class TurnTaker(Layer, asyncio.BufferedProtocol):
 
     def _receive(self, data: bytes) -> None:
         self._unread.append(data)
-        if len(self._unread) == 1:
-            self._turns.take(self._pass_on)
-        else:
+        if len(self._unread) > 1:
             self._throttle()
+        elif self.was_refused:
+            self.was_refused = False
+            self._turns.gather(self._pass_on)
+        else:
+            self._turns.take(self._pass_on)
 
     def _pass_on(self) -> None:
         data = self._unread.popleft()
-        if self.is_closing():
+        if self._below.is_closing():
             return
         try:
             if data:
@@ -86,7 +103,8 @@ class TurnTaker(Layer, asyncio.BufferedProtocol):
             raise
         if self._unread:
             self._turns.defer(self._pass_on)
-        self._throttle()
+        if self._paused:
+            self._throttle()
 
     def pause_reading(self) -> None:
         self._paused_above = True
@@ -94,7 +112,8 @@ class TurnTaker(Layer, asyncio.BufferedProtocol):
 
     def resume_reading(self) -> None:
         self._paused_above = False
-        self._throttle()
+        if self._paused:
+            self._throttle()
 
     def _throttle(self) -> None:
         if self._paused != (paused := self._paused_above or len(self._unread) > 1):

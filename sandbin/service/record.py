@@ -32,7 +32,8 @@ class RunRecord:
         self.recent_inputs: deque[str] = deque(maxlen=64)  # ids, so that one sent again is known
         self.frames: list[bytes] = []
         self.result_json: bytes | None = None
-        self.watchers: set[Callable[[], None]] = set()
+        self.watchers: set[Callable[[], None]] = set()  # of every change
+        self.awaiters: list[Callable[[], None]] = []  # of the result alone
         self._texts: dict[StreamName, list[memoryview]] = {"stdout": [], "stderr": []}
 
     def add(self, event: Started | Stats | Chunk | CaseFinished) -> None:

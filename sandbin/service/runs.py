@@ -101,7 +101,8 @@ class RunService:
         for position, record in enumerate(self._waiting()):
             if record.position != position:
                 record.position = position
-                record.notify()
+                if record.watchers:
+                    record.notify()
 
     def _on_event(self, record: RunRecord, event: Event) -> None:
         if record.listener:
@@ -140,6 +141,8 @@ class RunService:
         record.result_json = result_json
         record.notify()
         record.watchers.clear()
+        while record.awaiters:
+            record.awaiters.pop()()
         self.archive.remember(record.run.id, result_json, saved=saved)
         del self.live[record.run.id]
         if not self.live:

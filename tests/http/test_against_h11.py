@@ -56,7 +56,7 @@ def ours(*pieces):
                 return (
                     request.method,
                     (request.path, request.query),
-                    request.headers,
+                    dict(request.headers),
                     request.body,
                     rest,
                 )
