@@ -21,9 +21,11 @@ SANDBOX = [
     "filter",
     "guest",
     "init",
+    "session",
     "setup",
     "spawner",
     "strings",
+    "workspace",
 ]
 
 # These run outside this interpreter, so they carry no interpreter's tag in their names.

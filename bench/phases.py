@@ -32,7 +32,7 @@ async def _through_engine(runs: int, interval_s: float) -> tuple[float, float, f
         for _ in range(runs):
             await asyncio.sleep(interval_s)
             gone, began = asyncio.Event(), time.perf_counter()
-            sandbox = await engine._factory.build(blueprint, blueprint.limits)
+            sandbox = await engine.factory.build(blueprint, blueprint.limits)
             built = time.perf_counter()
             sandbox.on_gone.append(gone.set)
             sandbox.dispose()

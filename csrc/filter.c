@@ -64,8 +64,10 @@ static const struct sock_filter ordinary_sockets_only[] = {
     ALLOW,
 };
 
-static const struct sock_filter no_terminal_injection[] = {
+/* A line discipline would open up a protocol driver in the kernel. */
+static const struct sock_filter plain_terminals_only[] = {
     LOAD(args[1]),
+    IF_EQUAL(TIOCSETD, 2, 0),
     IF_EQUAL(TIOCSTI, 1, 0),
     IF_EQUAL(TIOCLINUX, 0, 1),
     REFUSE(EPERM),
@@ -108,7 +110,7 @@ static const struct rule rules[NUMBERS] = {
     [__NR_clone] = RULE(no_new_namespaces),
     [__NR_socket] = RULE(ordinary_sockets_only),
     [__NR_socketpair] = RULE(ordinary_sockets_only),
-    [__NR_ioctl] = RULE(no_terminal_injection),
+    [__NR_ioctl] = RULE(plain_terminals_only),
     [__NR_splice] = RULE(no_splicing),
     [__NR_tee] = RULE(no_splicing),
     [__NR_sendfile] = RULE(from_files_only),

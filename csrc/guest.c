@@ -1,6 +1,9 @@
 /* Makes the guest's main process, from an init that is already set up. */
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -41,7 +44,13 @@ static int become_guest(const struct sandbox *sandbox, int gate)
     sigemptyset(&none);
     TRY(arrange_descriptors(descriptors, COUNT(descriptors)));
     TRY(keep_capabilities(0));
-    TRY(setpgid(0, 0));
+    if (*sandbox->request->checkout) { /* which may have a terminal, and jobs of its own */
+        TRY(setsid());
+        if (isatty(STDIN_FILENO))
+            TRY(ioctl(STDIN_FILENO, TIOCSCTTY, 0));
+    } else {
+        TRY(setpgid(0, 0));
+    }
     return sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
@@ -77,4 +86,27 @@ pid_t fork_guest(const struct sandbox *sandbox, int gate)
     if (guest == 0 && (become_guest(sandbox, gate) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0))
         _exit(127);
     return guest;
+}
+
+static _Noreturn void give_up(const char *what, const char *subject, int code)
+{
+    dprintf(STDERR_FILENO, "sandbin: cannot %s %s: %s\n", what, subject, strerror(errno));
+    _exit(code);
+}
+
+/* A workspace's command, found and reported on as a shell would. It is no vfork: other guests may
+ * be running, and could keep init waiting by stopping the child. */
+pid_t start_command(const struct sandbox *sandbox, const struct sb_rlimits *rlimits)
+{
+    pid_t guest = fork();
+    if (guest != 0)
+        return guest;
+    char *folder = sandbox->argv[0], **argv = sandbox->argv + 1;
+    if (become_guest(sandbox, -1) < 0 || set_rlimits(0, rlimits) < 0)
+        give_up("set up", *argv, 126);
+    if (chdir(folder) < 0)
+        give_up("enter", folder, 126);
+    environ = sandbox->envp; /* where execvp looks for PATH */
+    execvp(*argv, argv);
+    give_up("run", *argv, errno == ENOENT ? 127 : 126);
 }

@@ -21,7 +21,7 @@ static _Noreturn void fail(enum sb_report_kind kind, const char *step, const cha
     _exit(1);
 }
 
-static uint64_t read_clock_ns(clockid_t clock)
+uint64_t read_clock_ns(clockid_t clock)
 {
     struct timespec now = {0, 0};
     clock_gettime(clock, &now);
@@ -99,7 +99,9 @@ static void hand_over(const struct sandbox *sandbox, enum sb_report_kind kind)
 {
     const int *stdio = sandbox->supervisor_stdio;
     struct sb_report report = {.kind = kind};
-    int work = open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int work = sandbox->written;
+    if (work < 0)
+        work = open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int fds[] = {stdio[0], stdio[1], stdio[2], sandbox->scratch_settings, work};
     if (work < 0 || sb_send(CONTROL_FD, &report, sizeof report, fds, COUNT(fds)) < 0)
         fail(SB_SPAWN_FAILED, "hand over pipes", NULL);
@@ -116,14 +118,14 @@ struct start {
 static char go_and_strings[1 + SB_START_STRINGS_BYTES];
 static char *const strings = go_and_strings + 1;
 
-static int read_strings(int bundle, const struct sb_command *command)
+int read_strings(int bundle, const struct sb_command *command)
 {
     ssize_t size = command->strings_bytes;
     errno = EINVAL;
     return size > SB_START_STRINGS_BYTES || (size && pread(bundle, strings, size, 0) != size) ? -1 : 0;
 }
 
-static int take_command_line(struct sandbox *sandbox, const struct sb_command *command)
+int take_command_line(struct sandbox *sandbox, const struct sb_command *command)
 {
     static char *words[SB_MAX_START_STRINGS + 2];
     char *end = strings + command->strings_bytes;
@@ -150,6 +152,8 @@ static struct start start_guest(struct sandbox *sandbox)
     if (sandbox->gate >= 0 && wait_readable(sandbox->gate))
         _exit(0);
     receive_command(&command, &received);
+    for (; command.kind == SB_SOCKET && received.count == 1; receive_command(&command, &received))
+        send_socket(received.fds[0]);
     if (command.kind != SB_START || received.count != 1)
         _exit(0);
     if (read_strings(received.fds[0], &command) < 0 ||
@@ -159,7 +163,10 @@ static struct start start_guest(struct sandbox *sandbox)
         fail(SB_SETUP_FAILED, "write the program's files", NULL);
 
     start.wall_ns = read_clock_ns(CLOCK_MONOTONIC);
-    if (sandbox->gate < 0) {
+    if (*sandbox->request->checkout) {
+        if ((sandbox->guest = start_command(sandbox, &command.rlimits)) < 0)
+            fail(SB_SPAWN_FAILED, "fork", NULL);
+    } else if (sandbox->gate < 0) {
         execute(sandbox, -1, &command.rlimits);
     } else {
         if (set_rlimits(sandbox->guest, &command.rlimits) < 0)
@@ -239,6 +246,8 @@ static _Noreturn void supervise(struct sandbox *sandbox)
 
     bool usable = sandbox->gate < 0 || guest_gets_warm(sandbox);
     hand_over(sandbox, usable ? SB_READY : SB_DIED_WARMING);
+    if (sandbox->request->launch == SB_LAUNCH_SESSION)
+        host_session(sandbox, child_signals);
     struct start start =
         usable ? start_guest(sandbox) : (struct start){read_clock_ns(CLOCK_MONOTONIC), 0};
     /* The output pipes stay open here, so their closing does not wake the supervisor early. */
@@ -258,9 +267,10 @@ static _Noreturn void supervise(struct sandbox *sandbox)
 
 void run_init(struct sandbox *sandbox)
 {
-    sandbox->gate = sandbox->guest = -1;
+    uint32_t launch = sandbox->request->launch;
+    sandbox->gate = sandbox->guest = sandbox->written = -1;
     set_up(sandbox);
-    if (sandbox->request->launch != SB_LAUNCH_ON_START)
+    if (launch == SB_LAUNCH_PARKED || launch == SB_LAUNCH_FORKED)
         park_guest(sandbox);
     if (sandbox->guest != 0)
         supervise(sandbox);

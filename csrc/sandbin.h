@@ -46,6 +46,7 @@ struct sandbox {
     struct cgroup cgroup;
     int control;
     int scratch_settings; /* lets the supervisor resize the scratch file system */
+    int written;          /* the working folder, or the layer that takes a workspace's changes */
     int guest_stdio[3];
     int supervisor_stdio[3];
     int gate;
@@ -82,10 +83,21 @@ bool serve_requests(int supervisor);
 
 /* setup.c: reports and exits on failure. */
 void set_up(struct sandbox *sandbox);
+int make_stdio(struct sandbox *sandbox);
 int keep_capabilities(uint32_t permitted);
 
-/* init.c: returns only in a forked guest. */
+/* workspace.c */
+int mount_workspace(struct sandbox *sandbox);
+void send_socket(int channel);
+
+/* init.c: run_init returns only in a forked guest. */
 void run_init(struct sandbox *sandbox);
+uint64_t read_clock_ns(clockid_t clock);
+int read_strings(int bundle, const struct sb_command *command);
+int take_command_line(struct sandbox *sandbox, const struct sb_command *command);
+
+/* session.c */
+_Noreturn void host_session(struct sandbox *sandbox, int child_signals);
 
 /* guest.c */
 int set_stack_limit(uint64_t bytes);
@@ -93,6 +105,7 @@ int set_rlimits(pid_t pid, const struct sb_rlimits *rlimits);
 pid_t execute_guest(const struct sandbox *sandbox, int gate, const struct sb_rlimits *rlimits,
                     const char **failed_step);
 pid_t fork_guest(const struct sandbox *sandbox, int gate);
+pid_t start_command(const struct sandbox *sandbox, const struct sb_rlimits *rlimits);
 
 /* files.c */
 int make_folder(const char *path);

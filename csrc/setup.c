@@ -128,7 +128,7 @@ static int enter_user_namespace(struct sandbox *sandbox)
 }
 
 /* Made by the guest's own user, who can therefore reopen them as /dev/stdin and the like. */
-static int make_stdio(struct sandbox *sandbox)
+int make_stdio(struct sandbox *sandbox)
 {
     for (int stream = 0; stream < 3; stream++) {
         int ends[2];
@@ -176,6 +176,7 @@ static const struct step {
     {"enter namespaces", enter_namespaces}, /* after joining: that cgroup becomes the root */
     {"mount proc", mount_proc},
     {"mount scratch", mount_scratch},
+    {"mount workspace", mount_workspace}, /* after the scratch, which takes its changes */
     {"raise loopback", raise_loopback},
     {"take host uid", take_host_uid},               /* after the last mount */
     {"enter user namespace", enter_user_namespace}, /* after the uid, which becomes its owner */

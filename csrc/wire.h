@@ -4,7 +4,7 @@
  *   supervisor
  *     `- spawner     PID 1 of an outer PID namespace; holds the read-only root
  *          |- init   PID 1 of one sandbox; unprivileged once set up
- *          |    `- guest
+ *          |    `- guest   one, or in a live session any number
  *          `- template   a Python that spawns as the spawner does
  *               `- init
  *                    `- guest   a fork of the template
@@ -33,7 +33,8 @@ enum sb_launch {
     SB_LAUNCH_ON_START, /* execute argv when the start command comes */
     SB_LAUNCH_PARKED,   /* execute argv now; it waits on descriptor 3 */
     SB_LAUNCH_FORKED,   /* fork the template; it waits on descriptor 3 */
-    SB_LAUNCH_TEMPLATE  /* no sandbox: execute argv as a template */
+    SB_LAUNCH_TEMPLATE, /* no sandbox: execute argv as a template */
+    SB_LAUNCH_SESSION   /* stay up, and start a guest for each SB_PROCESS */
 };
 
 struct sb_cgroup_file {
@@ -49,6 +50,7 @@ struct sb_spawn {
     uint64_t scratch_inodes;
     uint64_t stack_bytes;
     char cgroup_name[32];
+    char checkout[64]; /* a workspace's files, by their path in the root; empty for a run */
     uint32_t hierarchy_count;
     uint32_t setting_count;
     uint32_t counter_count;
@@ -63,7 +65,10 @@ struct sb_spawn {
 enum sb_command_kind {
     SB_START, /* with a file that holds the strings, and then sb_file records */
     SB_STOP,
-    SB_SIGNAL
+    SB_SIGNAL,
+    /* These come with a channel of their own, and are answered there with SB_READY. */
+    SB_SOCKET, /* for a TCP socket in the sandbox's network; before the start, or in a session */
+    SB_PROCESS /* for a session's next guest; its channel then works as a control socket */
 };
 
 /* 0 leaves a limit as it is. */
@@ -76,7 +81,8 @@ struct sb_rlimits {
 };
 
 /* A guest that is executed now takes the strings in place of those that it was spawned with. A warm
- * one reads them from its gate, as more arguments. */
+ * one reads them from its gate, as more arguments. In a workspace, the first is the folder to start
+ * in. */
 struct sb_command {
     uint32_t kind;
     uint32_t file_count;
@@ -87,6 +93,7 @@ struct sb_command {
     uint32_t merge_stderr; /* into stdout; this and the stack only if it is executed now */
     uint64_t stack_bytes;
     int32_t signal;
+    uint32_t terminal; /* for SB_PROCESS: in place of pipes */
 };
 
 /* Followed by size_bytes of content. */
@@ -98,7 +105,7 @@ struct sb_file {
 
 enum sb_report_kind {
     SB_SPAWNED,      /* from the spawner, with init's pidfd and the counters */
-    SB_READY,        /* with stdin, stdout, stderr, the scratch's settings and the working folder */
+    SB_READY,        /* with stdin, stdout, stderr, the scratch's settings and the written files */
     SB_DIED_WARMING, /* in place of SB_READY, with the same descriptors */
     SB_EXITED,       /* every process but init is gone */
     SB_SETUP_FAILED,

@@ -34,6 +34,7 @@ class Launch(IntEnum):
     PARKED = _lib.SB_LAUNCH_PARKED
     FORKED = _lib.SB_LAUNCH_FORKED
     TEMPLATE = _lib.SB_LAUNCH_TEMPLATE
+    SESSION = _lib.SB_LAUNCH_SESSION
 
 
 class ReportKind(IntEnum):
@@ -127,6 +128,7 @@ class SpawnRequest:
         scratch_bytes: int = 0,
         scratch_inodes: int = 0,
         carried: Sequence[str] = (),
+        checkout: str = "",
         hierarchy_count: int = 0,
         settings: Sequence[CgroupFile] = (),
         counters: Sequence[CgroupFile] = (),
@@ -143,6 +145,7 @@ class SpawnRequest:
                 "scratch_bytes": scratch_bytes,
                 "scratch_inodes": scratch_inodes,
                 "stack_bytes": stack_bytes,
+                "checkout": checkout.encode(),
                 "hierarchy_count": hierarchy_count,
                 "setting_count": len(settings),
                 "counter_count": len(counters),
@@ -224,6 +227,16 @@ def send_stop(control: int) -> None:
 def send_signal(control: int, number: int) -> None:
     command = _ffi.new("struct sb_command *", {"kind": _lib.SB_SIGNAL, "signal": number})
     _checked(_lib.sb_send(control, command, _COMMAND_BYTES, _ffi.NULL, 0))
+
+
+def ask_for_socket(control: int, channel: int) -> None:
+    command = _ffi.new("struct sb_command *", (_lib.SB_SOCKET,))
+    _checked(_lib.sb_send(control, command, _COMMAND_BYTES, (channel,), 1))
+
+
+def ask_for_process(control: int, channel: int, *, terminal: bool) -> None:
+    command = _ffi.new("struct sb_command *", {"kind": _lib.SB_PROCESS, "terminal": terminal})
+    _checked(_lib.sb_send(control, command, _COMMAND_BYTES, (channel,), 1))
 
 
 def resize_scratch(settings: int, size_bytes: int, inodes: int) -> None:

@@ -17,8 +17,10 @@ class Blueprint:
     argv: tuple[str, ...]
     environment: Mapping[str, str]
     limits: Limits  # what it is parked with: the likeliest, so that a claim writes nothing
-    background: bool
-    preload: tuple[str, ...]  # what its template imports
+    background: bool = False
+    preload: tuple[str, ...] = ()  # what its template imports
+    checkout: str = ""  # a workspace's files, by their path in the root
+    host_uid: int = 0  # their owner, if the supervisor is root
 
 
 def draw_blueprint(

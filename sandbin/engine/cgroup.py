@@ -134,6 +134,16 @@ class Cgroup:
         with contextlib.suppress(OSError):
             self._write(_cpu_quota(self._tree, None))
 
+    def freeze(self, frozen: bool) -> None:
+        self._write(CgroupFile(0, "cgroup.freeze", str(int(frozen))))
+
+    def is_frozen(self) -> bool:
+        fd = self._open(0, "cgroup.events", os.O_RDONLY)
+        try:
+            return bool(_field(os.read(fd, 128), b"frozen"))
+        finally:
+            os.close(fd)
+
     def _cpu_us(self) -> int:
         return _field(os.pread(self._cpu, 64, 0), b"usage_usec")
 

@@ -36,12 +36,12 @@ class Engine:
         self.host = host
         pool_bytes = min(settings.pool_memory_bytes, host.budget_bytes // 4)
         self.budget = MemoryBudget(host.budget_bytes - (pool_bytes if settings.pool_size else 0))
-        self._factory = Factory(host)
-        self._pool = Pool(self._factory, settings.pool_size, pool_bytes)
+        self.factory = Factory(host)
+        self._pool = Pool(self.factory, settings.pool_size, pool_bytes)
         self._launcher = Launcher(self._pool, self.budget)
         self._cache = CompileCache(settings.cache_dir, settings.cache_bytes)
         self._settings = settings
-        self._private = [settings.cache_dir, *private]
+        self.private = [settings.cache_dir, *private]
         self._runtimes: dict[Language, Runtime] = {}
         self._turns = SharedTurns(len(os.sched_getaffinity(0)))
         for language in catalog.found_so_far:
@@ -57,7 +57,7 @@ class Engine:
                 self._launcher,
                 self._cache,
                 self._settings.cache_dir,
-                self._private,
+                self.private,
                 self.budget.total_bytes,
                 may_fork=self._settings.pool_size > 0,
             )
@@ -95,7 +95,7 @@ class Engine:
             blueprint = runtime.blueprint()
             if blueprint.preload and blueprint.launch is Launch.FORKED:
                 try:
-                    await self._factory.start_template(blueprint)
+                    await self.factory.start_template(blueprint)
                 except TemplateUnavailable as why:
                     raise SettingError(f"languages.{language.name}.preload: {why}") from None
                 except Failure as failure:
@@ -164,7 +164,7 @@ class Engine:
         if not blueprints:
             raise Failure("spawn_failed", "no language is installed")
         blueprint = min(blueprints, key=lambda blueprint: blueprint.launch)
-        (await self._factory.build(blueprint, blueprint.limits)).dispose()
+        (await self.factory.build(blueprint, blueprint.limits)).dispose()
 
     async def close(self) -> None:
         """Ends what still runs as `killed`, and leaves nothing on the host."""
@@ -180,7 +180,7 @@ class Engine:
         for runtime in self._runtimes.values():
             if runtime.compiler:
                 await runtime.compiler.close()
-        await self._factory.close()
+        await self.factory.close()
         await self._cache.close()
         # On the loop: it has nothing else left to do, and at exit no thread can start.
         self.host.close()

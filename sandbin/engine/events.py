@@ -18,6 +18,7 @@ Verdict = Literal[
     "wrong_answer",
     "checker_error",
     "skipped",
+    "commit_failed",
 ]
 Reason = Literal[
     "wall_clock",
@@ -97,6 +98,20 @@ class Result:
 @dataclass(frozen=True, kw_only=True, slots=True)
 class CaseResult(Result):
     index: int
+
+
+@dataclass(frozen=True, slots=True)
+class Denial:
+    host: str
+    port: int
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CommandResult(Result):
+    commit: int | None  # None in a session, and if nothing could be committed
+    denied: tuple[Denial, ...]
+    skipped: tuple[str, ...]  # what a commit cannot hold
 
 
 @dataclass(frozen=True, slots=True)

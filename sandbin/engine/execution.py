@@ -5,7 +5,7 @@ import contextlib
 import fcntl
 import os
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sandbin._native import CommandLine
 from sandbin.engine.events import Encoding, Event, File, Start, Started, Stats, StreamName
@@ -20,6 +20,8 @@ _SAMPLE_MS = 50
 _BACKSTOP_MS = 2000
 _PIPE_BYTES = 65536  # the kernel's default
 _BUFFERED_PIPE_BYTES = 512 << 10
+_RLIMIT_NOTICE = " This host has no cgroup, so only rlimits applied."
+_MOST_UNREAD_BYTES = 1 << 20  # as far as a guest can grow a pipe
 
 
 class Outcome(NamedTuple):
@@ -35,6 +37,28 @@ class Outcome(NamedTuple):
     files: tuple[File, ...] | None = None
     files_truncated: bool = False
 
+    def result_fields(self, queued_s: float, limited_by: str) -> dict[str, Any]:
+        judgement, ended, usage = self.judgement, self.exit, self.usage
+        lost_signal = "SIGKILL" if self.duration_ms and judgement.reason != "total_time" else None
+        return {
+            "verdict": judgement.verdict,
+            "reason": judgement.reason,
+            "message": judgement.message + (_RLIMIT_NOTICE if limited_by == "rlimit" else ""),
+            "exit_code": ended.code if ended else None,
+            "signal": ended.signal if ended else lost_signal,
+            "stdout": self.stdout,
+            "stderr": self.stderr,
+            "truncated": self.truncated,
+            "duration_ms": self.duration_ms,
+            "queued_ms": round((queued_s + self.waited_s) * 1000, 3),
+            "cpu_ms": usage.cpu_ms,
+            "peak_bytes": usage.peak_bytes,
+            "oom_kills": usage.oom_kills,
+            "pids_max_hits": usage.pids_max_hits,
+            "start": self.start,
+            "limited_by": limited_by,
+        }
+
 
 class Execution:
     def __init__(
@@ -47,6 +71,7 @@ class Execution:
         merge_chunks: bool,
         buffered: bool = False,
         encoding: Encoding = "utf8",
+        rolling: bool = False,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._sandbox = sandbox
@@ -54,7 +79,11 @@ class Execution:
         self._stdin = stdin
         self._emit = emit
         self._output = Output(
-            limits.output_bytes, limits.max_chunks, merge_excess=merge_chunks, encoding=encoding
+            limits.output_bytes,
+            limits.max_chunks,
+            merge_excess=merge_chunks,
+            encoding=encoding,
+            rolling=rolling,
         )
         self._read_bytes = _BUFFERED_PIPE_BYTES if buffered else _PIPE_BYTES
         self._stop: Stop | None = None
@@ -145,6 +174,8 @@ class Execution:
             data = os.read(self._sandbox.outputs[name], self._read_bytes)
         except BlockingIOError:
             return 0
+        except OSError:  # a terminal's way to end
+            return -1
         self._output.feed(name, data)
         return len(data) if data and not self._output.exceeded else -1
 
@@ -157,7 +188,8 @@ class Execution:
         elif chunk := self._output.take(name, now_ms):
             self._emit(chunk)
         # Small writes gather in the pipe until the stream's turn; a full pipe holds the guest up.
-        if size < 0 or (wait_ms and size < self._read_bytes // 16):
+        # So does output that has no cap to end it.
+        if size < 0 or (wait_ms and (size < self._read_bytes // 16 or self._output.rolling)):
             self._sandbox.unwatch_output(name)
         if self._output.exceeded:
             self.stop("output")
@@ -180,8 +212,9 @@ class Execution:
         if sandbox.failure and not usage.oom_kills:
             raise sandbox.failure
         for name in sandbox.outputs:
-            while self._read(name) > 0:
-                pass
+            left = _MOST_UNREAD_BYTES  # in a session, what it left running may still be writing
+            while left > 0 and (size := self._read(name)) > 0:
+                left -= size if output.rolling else 0
         for chunk in output.finish(self._now_ms()):
             self._emit(chunk)
         judgement = judge(
@@ -193,7 +226,7 @@ class Execution:
             usage,
             output.text("stdout"),
             output.text("stderr"),
-            output.exceeded is not None,
+            output.exceeded is not None or output.rolled,
             round(ended.duration_ms if ended else self._now_ms(), 3),
             sandbox.start_kind,
         )

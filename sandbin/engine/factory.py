@@ -99,7 +99,8 @@ class Factory:
         sandbox.on_gone.append(functools.partial(self._forget, sandbox, name))
         try:
             try:
-                await spawner.send(request, [theirs], name, self._lend_uid(sandbox))
+                uid = blueprint.host_uid or self._lend_uid(sandbox)
+                await spawner.send(request, [theirs], name, uid)
             finally:
                 os.close(theirs)
             async with asyncio.timeout(_WARM_UP_TIMEOUT_S):
@@ -134,6 +135,7 @@ class Factory:
             scratch_bytes=scratch_bytes,
             scratch_inodes=scratch_inodes,
             carried=binds_under_scratch(blueprint.root),
+            checkout=blueprint.checkout,
             hierarchy_count=len(tree.fds) if tree else 0,
             settings=settings,
             counters=counter_files(tree) if tree else [],

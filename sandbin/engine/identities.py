@@ -5,6 +5,7 @@ import os
 import random
 import socket
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 
 from sandbin._errors import HostError
@@ -22,6 +23,11 @@ def _mapped(file: str) -> list[range]:
 def is_root() -> bool:
     """Root of a user namespace with no other user in it is no more than that one user."""
     return os.geteuid() == 0 and sum(map(len, _mapped("uid_map"))) > 1
+
+
+def _preferred_then_any(preferred: list[int], blocks: range) -> Iterator[int]:
+    yield from preferred
+    yield from random.SystemRandom().sample(blocks, min(len(blocks), 256))
 
 
 class Identities:
@@ -46,19 +52,27 @@ class Identities:
     def give_back(self, uid: int) -> None:
         self._free.append(uid)
 
+    def claim(self, preferred: int) -> tuple[int, socket.socket]:
+        """An id for files that outlast a sandbox. It is the caller's until the socket closes."""
+        uids, claim = self._bind([preferred // _BLOCK] if preferred in self._uids else [])
+        return preferred if preferred in uids else uids[0], claim
+
     def _claim_block(self) -> None:
+        uids, claim = self._bind([])
+        self._claims.append(claim)
+        self._free.extend(uids)
+
+    def _bind(self, preferred: list[int]) -> tuple[range, socket.socket]:
         """An abstract socket's name is held by one process at a time, and dies with it."""
-        blocks = range(self._uids[0] // _BLOCK, self._uids[-1] // _BLOCK + 1)
+        first, end = self._uids[0], self._uids[-1] + 1
+        blocks = range(first // _BLOCK, (end - 1) // _BLOCK + 1)
         claim = socket.socket(socket.AF_UNIX)
-        for block in random.SystemRandom().sample(blocks, min(len(blocks), 256)):
+        for block in _preferred_then_any(preferred, blocks):
             try:
                 claim.bind(f"\0sandbin-uids-{block}")
             except OSError:
                 continue
-            self._claims.append(claim)
-            uids = range(block * _BLOCK, (block + 1) * _BLOCK)
-            self._free.extend(uid for uid in uids if uid in self._uids)
-            return
+            return range(max(first, block * _BLOCK), min(end, (block + 1) * _BLOCK)), claim
         claim.close()
         raise OSError(errno.EUSERS, "every id in guest_uids is in use")
 

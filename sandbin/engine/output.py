@@ -1,6 +1,7 @@
 """Turns a guest's bytes into paced, capped chunks of text. No I/O; the caller gives the time."""
 
 import codecs
+from collections import deque
 from typing import Literal
 
 from sandbin.engine.events import Chunk, Encoding, StreamName, to_text
@@ -9,20 +10,32 @@ PACE_MS = 1
 
 
 class _Stream:
-    __slots__ = ("held", "last_ms", "partial", "sent")
+    __slots__ = ("held", "kept", "last_ms", "partial", "sent")
 
     def __init__(self) -> None:
         self.partial = b""  # the start of a character that a read split
         self.held: list[str] = []
-        self.sent: list[str] = []
+        self.sent: deque[str] = deque()
+        self.kept = 0
         self.last_ms: float = -PACE_MS
 
 
 class Output:
     def __init__(
-        self, max_bytes: int, max_chunks: int, *, merge_excess: bool, encoding: Encoding = "utf8"
+        self,
+        max_bytes: int,
+        max_chunks: int,
+        *,
+        merge_excess: bool,
+        encoding: Encoding = "utf8",
+        rolling: bool = False,
     ) -> None:
-        """With `merge_excess`, what would pass `max_chunks` is held until the end instead."""
+        """With `merge_excess`, what would pass `max_chunks` is held until the end instead.
+
+        Output that is `rolling` has no cap. Each stream keeps about its last `max_bytes`.
+        """
+        self.rolling = rolling
+        self.rolled = False
         self.exceeded: Literal["output_limit", "chunk_limit"] | None = None
         self._bytes_left = max_bytes
         self._chunks_left = max_chunks
@@ -34,10 +47,11 @@ class Output:
     def feed(self, name: StreamName, data: bytes) -> None:
         if self.exceeded:
             return
-        if len(data) > self._bytes_left:
-            data = data[: self._bytes_left]
-            self.exceeded = "output_limit"
-        self._bytes_left -= len(data)
+        if not self.rolling:
+            if len(data) > self._bytes_left:
+                data = data[: self._bytes_left]
+                self.exceeded = "output_limit"
+            self._bytes_left -= len(data)
         stream = self._streams[name]
         data = stream.partial + data
         if self._encoding == "base64":  # in whole groups, so that the chunks join up
@@ -81,8 +95,19 @@ class Output:
         if self._chunks_left <= 0 and not self._merge_excess and self.exceeded != "output_limit":
             self.exceeded = "chunk_limit"
             return None
-        self._chunks_left -= 1
         stream.sent.append(text)
+        if self.rolling:
+            self._roll(stream)
+        else:
+            self._chunks_left -= 1
         stream.last_ms = now_ms
         self._latest_ms = max(self._latest_ms, int(now_ms))
         return Chunk(name, text, self._latest_ms)
+
+    def _roll(self, stream: _Stream) -> None:
+        stream.kept += len(stream.sent[-1])
+        while len(stream.sent) > 1 and (
+            stream.kept > self._bytes_left or len(stream.sent) > self._chunks_left
+        ):
+            stream.kept -= len(stream.sent.popleft())
+            self.rolled = True

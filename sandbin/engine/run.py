@@ -28,8 +28,6 @@ from sandbin.engine.verdict import INTERRUPTED, Failure, Interruption, Judgement
 
 _log = logging.getLogger("sandbin")
 
-_RLIMIT_NOTICE = " This host has no cgroup, so only rlimits applied."
-
 
 class Run:
     def __init__(
@@ -136,28 +134,8 @@ class Run:
             self._finish(Outcome(Failure("spawn_failed", "a fault in sandbin").judgement))
 
     def _fields(self, outcome: Outcome, queued_s: float) -> dict[str, Any]:
-        judgement, ended, usage = outcome.judgement, outcome.exit, outcome.usage
-        lost_signal = (
-            "SIGKILL" if outcome.duration_ms and judgement.reason != "total_time" else None
-        )
-        return {
+        return outcome.result_fields(queued_s, self._limited_by) | {
             "id": self.id,
-            "verdict": judgement.verdict,
-            "reason": judgement.reason,
-            "message": judgement.message + (_RLIMIT_NOTICE if self._limited_by == "rlimit" else ""),
-            "exit_code": ended.code if ended else None,
-            "signal": ended.signal if ended else lost_signal,
-            "stdout": outcome.stdout,
-            "stderr": outcome.stderr,
-            "truncated": outcome.truncated,
-            "duration_ms": outcome.duration_ms,
-            "queued_ms": round((queued_s + outcome.waited_s) * 1000, 3),
-            "cpu_ms": usage.cpu_ms,
-            "peak_bytes": usage.peak_bytes,
-            "oom_kills": usage.oom_kills,
-            "pids_max_hits": usage.pids_max_hits,
-            "start": outcome.start,
-            "limited_by": self._limited_by,
             "output_encoding": self.request.output_encoding,
             "files": (outcome.files or ()) if self.request.collect else None,
             "files_truncated": outcome.files_truncated,

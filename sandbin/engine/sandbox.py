@@ -19,7 +19,7 @@ from sandbin._native import (
 from sandbin.engine.cgroup import Cgroup
 from sandbin.engine.events import Start, StreamName
 from sandbin.engine.limits import Limits
-from sandbin.engine.processes import failure_of, kill_and_watch
+from sandbin.engine.processes import failure_of, kill_and_watch, make_channel
 from sandbin.engine.request import GuestFile
 from sandbin.engine.verdict import Exit, Failure, Usage
 
@@ -33,6 +33,13 @@ def scratch_size(limits: Limits, files: Sequence[GuestFile] = ()) -> tuple[int, 
     file_pages = max(1, sum(-(-len(file.content) // _PAGE_BYTES) for file in files))
     inodes = max(1, sum(1 + file.name.count("/") for file in files))
     return (pages + file_pages) * _PAGE_BYTES, max(256, pages) + _OWN_INODES + inodes
+
+
+def rlimits_of(limits: Limits, *, has_cgroup: bool) -> Rlimits:
+    files = limits.file_size_bytes, limits.open_files
+    if has_cgroup:
+        return Rlimits(*files)
+    return Rlimits(*files, limits.memory_bytes, limits.pids + 1, -(-(limits.cpu_ms or 0) // 1000))
 
 
 def _ignore(*_: object) -> None:
@@ -94,16 +101,8 @@ class Sandbox:
         *,
         keep_work: bool,
     ) -> None:
-        rlimits = Rlimits(limits.file_size_bytes, limits.open_files)
         try:
-            if self.cgroup:
-                self.cgroup.begin(limits)
-            else:
-                cpu_seconds = -(-(limits.cpu_ms or 0) // 1000)
-                rlimits = Rlimits(*rlimits[:2], limits.memory_bytes, limits.pids + 1, cpu_seconds)
-            size = scratch_size(limits, files)
-            if size != self._scratch_size:
-                resize_scratch(self._scratch, *size)
+            rlimits = self._apply(limits, files)
         except OSError as error:
             raise Failure("setup_failed", f"set the run's limits: {error.strerror}") from None
         try:
@@ -116,6 +115,34 @@ class Sandbox:
         self._close("_scratch")
         if not keep_work:
             self._close("work_folder")
+
+    def _apply(self, limits: Limits, files: Sequence[GuestFile]) -> Rlimits:
+        """Returns the limits that are left for init to set."""
+        if self.cgroup:
+            self.cgroup.begin(limits)
+        size = scratch_size(limits, files)
+        if size != self._scratch_size:
+            resize_scratch(self._scratch, *size)
+        return rlimits_of(limits, has_cgroup=self.cgroup is not None)
+
+    async def ask(self, send: Callable[[int, int], None]) -> int:
+        """Sends init a request with a channel of its own, and returns our end of that."""
+        ours, theirs = make_channel()
+        try:
+            while self._control >= 0:
+                try:
+                    send(self._control, theirs)
+                    return ours
+                except BlockingIOError:
+                    await asyncio.sleep(0.01)  # it is frozen, or far behind
+                except ConnectionError:
+                    break
+            raise Failure("spawn_failed", "the sandbox has ended")
+        except BaseException:
+            os.close(ours)
+            raise
+        finally:
+            os.close(theirs)
 
     def stop(self) -> None:
         """Asks init to end the guest and report."""
@@ -221,14 +248,17 @@ class Sandbox:
             for fd in report.fds:
                 os.close(fd)
             return
-        self.stdin, stdout, stderr, self._scratch, self.work_folder = report.fds
-        self.outputs = {"stdout": stdout, "stderr": stderr}
+        self._take_descriptors(report.fds)
         for name in self.outputs:
             self.watch_output(name)  # now, to keep it off the run's path
         self._handed_over = report.kind is ReportKind.READY
         # The spawner and init both report, in either order.
         if self._handed_over and self._spawned:
             self._settle()
+
+    def _take_descriptors(self, fds: Sequence[int]) -> None:
+        self.stdin, stdout, stderr, self._scratch, self.work_folder = fds
+        self.outputs = {"stdout": stdout, "stderr": stderr}
 
     def _settle(self) -> None:
         if not self.settled.done():

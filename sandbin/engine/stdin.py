@@ -4,10 +4,11 @@ import asyncio
 import os
 from collections.abc import Callable
 
+from sandbin._errors import BadRequest
 from sandbin._units import MIB
 
 _HIGH_WATER_BYTES = 8 * MIB
-MAX_UNREAD_BYTES = 24 * MIB  # for senders that each keep to the high-water mark, but are many
+_MAX_UNREAD_BYTES = 24 * MIB  # for senders that each keep to the high-water mark, but are many
 
 
 class Stdin:
@@ -31,8 +32,13 @@ class Stdin:
     def stop_waiting(self, callback: Callable[[], None]) -> None:
         self._senders = [sender for sender in self._senders if sender != callback]
 
-    def overflows_with(self, data: bytes) -> bool:
-        return self.full and len(self._pending) + len(data) > MAX_UNREAD_BYTES
+    def offer(self, data: bytes) -> None:
+        """Writes for a sender that is one of any number."""
+        if self.full and len(self._pending) + len(data) > _MAX_UNREAD_BYTES:
+            raise BadRequest(
+                f"the program would have over {_MAX_UNREAD_BYTES} bytes of stdin unread"
+            )
+        self.write(data)
 
     def write(self, data: bytes) -> None:
         """Input after the end, or for a program that stopped reading, goes nowhere."""
@@ -61,7 +67,7 @@ class Stdin:
                 del self._pending[: os.write(self._fd, self._pending)]
         except BlockingIOError:
             pass
-        except BrokenPipeError:
+        except OSError:  # a broken pipe, or a terminal that was hung up
             self.open = False
             self._pending.clear()
         if self._blocked != bool(self._pending):

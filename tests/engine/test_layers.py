@@ -152,6 +152,7 @@ raise SystemExit(5)
         ("libc.socket(socket.AF_INET, socket.SOCK_RAW, 0)", errno.EPROTONOSUPPORT),
         ("libc.socket(socket.AF_INET, socket.SOCK_STREAM, 262)", errno.EPROTONOSUPPORT),  # MPTCP
         ("libc.ioctl(0, termios.TIOCSTI, b'x')", errno.EPERM),
+        ("libc.ioctl(0, termios.TIOCSETD, b'\\0' * 4)", errno.EPERM),
     ],
 )
 def test_the_filter_refuses_with_an_errno(runner, call, refusal):

@@ -1,0 +1,148 @@
+"""Sandboxes over a workspace's checkout, for one command or for a live session."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import socket
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+
+from sandbin._native import Launch, ReportReader, ask_for_process, ask_for_socket
+from sandbin.engine.blueprint import Blueprint
+from sandbin.engine.budget import MemoryBudget
+from sandbin.engine.engine import Engine
+from sandbin.engine.limits import Limits
+from sandbin.engine.process import Process
+from sandbin.engine.processes import failure_of
+from sandbin.engine.rootfs import plan_root
+from sandbin.engine.sandbox import Sandbox
+from sandbin.engine.toolchains import SYSTEM_PATH
+from sandbin.engine.verdict import Failure
+
+_CHECKOUTS = "/checkouts"  # init unmounts it before any guest exists
+_TERMINALS = (
+    ("folder", "/dev/pts", ""),
+    ("link", "/dev/ptmx", "pts/ptmx"),
+    ("device", "/dev/tty", "/dev/tty"),
+)
+_FREEZE_S = 5
+_NO_MARKS = "mount workspace: Operation not supported"
+
+
+class Workbench:
+    """One sandbox. `changes` is its overlay's upper layer, which lasts until it is closed."""
+
+    def __init__(self, sandbox: Sandbox, reader: ReportReader) -> None:
+        self.sandbox = sandbox
+        self.changes = sandbox.take_work_folder()
+        self._reader = reader
+        self._gone = asyncio.Event()
+        sandbox.on_gone.append(self._gone.set)
+
+    async def open_socket(self) -> socket.socket:
+        """An unbound TCP socket in the sandbox's network, for IPv6 too if the host has that."""
+        loop, answered = asyncio.get_running_loop(), asyncio.Event()
+        channel = await self.sandbox.ask(ask_for_socket)
+        try:
+            loop.add_reader(channel, answered.set)
+            await answered.wait()
+            report = self._reader.read(channel)
+        finally:
+            loop.remove_reader(channel)
+            os.close(channel)
+        if not report or not report.fds:
+            raise failure_of(report) if report else Failure("spawn_failed", "the sandbox has ended")
+        inside = socket.socket(fileno=report.fds[0])
+        inside.setblocking(False)
+        return inside
+
+    async def open_process(self, limits: Limits, *, terminal: bool) -> Process:
+        channel = await self.sandbox.ask(functools.partial(ask_for_process, terminal=terminal))
+        process = Process(channel, self._reader, limits, self.sandbox)
+        try:
+            await process.settled
+            if process.ended:
+                raise process.failure or Failure("spawn_failed", "the sandbox has ended")
+        except BaseException:
+            process.dispose()
+            raise
+        return process
+
+    @contextlib.asynccontextmanager
+    async def frozen(self) -> AsyncIterator[None]:
+        """Holds every process still, if the host has cgroups."""
+        if not (cgroup := self.sandbox.cgroup):
+            yield
+            return
+        cgroup.freeze(True)
+        try:
+            with contextlib.suppress(TimeoutError):  # what is left sleeps in the kernel
+                async with asyncio.timeout(_FREEZE_S):
+                    while not cgroup.is_frozen():
+                        await asyncio.sleep(0.001)
+            yield
+        finally:
+            cgroup.freeze(False)
+
+    async def end_processes(self) -> None:
+        if cgroup := self.sandbox.cgroup:
+            cgroup.unthrottle()
+        self.sandbox.dispose()
+        await self._gone.wait()
+
+
+class Workbenches:
+    def __init__(
+        self, engine: Engine, checkouts: Path, files: Mapping[str, Path], memory_bytes: int | None
+    ) -> None:
+        """Blocks. `files` are copied into the root."""
+        self.engine = engine
+        total = engine.budget.total_bytes
+        # A share of its own, or commands that wait for memory would hold up the runs behind them.
+        self.budget = MemoryBudget(min(memory_bytes or total // 2, total))
+        self._reader = ReportReader()
+        toolchains = [language.toolchain for language in engine.catalog.available.values()]
+        toolchains = [t for t in toolchains if not t.program.startswith("/work/")]  # covered
+        folders = {folder for toolchain in toolchains for folder in toolchain.folders}
+        self._root = (
+            *plan_root(folders, engine.private, {_CHECKOUTS: checkouts}),
+            *_TERMINALS,
+            *(("copy", path, str(source)) for path, source in files.items()),
+        )
+        system = SYSTEM_PATH.split(":")
+        own = [os.path.dirname(toolchain.program) for toolchain in toolchains]
+        self.path = ":".join(
+            dict.fromkeys([*(path for path in own if path not in system), *system])
+        )
+
+    @contextlib.asynccontextmanager
+    async def memory(self, size: int) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as stack:
+            for budget in (self.budget, self.engine.budget):
+                await budget.reserve(size)
+                stack.callback(budget.release, size)
+            yield
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self, checkout: str, host_uid: int, limits: Limits, *, session: bool
+    ) -> AsyncIterator[Workbench]:
+        """The caller holds `memory` around this. `checkout` is below the folder of checkouts."""
+        launch = Launch.SESSION if session else Launch.ON_START
+        lower = f"{_CHECKOUTS}/{checkout}"
+        blueprint = Blueprint(self._root, launch, ("",), {}, limits, False, (), lower, host_uid)
+        try:
+            bench = Workbench(await self.engine.factory.build(blueprint, limits), self._reader)
+        except Failure as failure:
+            if str(failure) == _NO_MARKS:
+                fix = "workspaces need sandbin to be root, or Linux 6.6 or later"
+                raise Failure("setup_failed", f"{failure}; {fix}") from None
+            raise
+        try:
+            yield bench
+        finally:
+            try:
+                await bench.end_processes()
+            finally:  # the last close frees the scratch, which can take long
+                await asyncio.get_running_loop().run_in_executor(None, os.close, bench.changes)
