@@ -1,5 +1,9 @@
 """The errors that callers see. Each message names the cause and the way out."""
 
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
 
 class SandbinError(Exception):
     """The base of every error that sandbin raises."""
@@ -38,8 +42,37 @@ class Refused(SandbinError):
 
 
 class NotFound(SandbinError, LookupError):
-    """A server knows no such run or key."""
+    """There is no such run, key, workspace or file."""
 
 
 class ServerError(SandbinError):
     """A server could not be reached, went away, or did not answer as sandbin does."""
+
+
+class Conflict(SandbinError):
+    """A workspace's state stands in the way.
+
+    `reason` is `exists`, `busy`, `quota`, `lease_lost` or `failed`. When it is `busy`, `lease` says
+    who has the workspace.
+    """
+
+    def __init__(self, message: str, reason: str, lease: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message, reason, lease)
+        self.reason = reason
+        self.lease = lease
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class StoreError(SandbinError):
+    """The database, the blob store or the data folder failed, or holds damaged data."""
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as missing:
+        fix = f"pip install '.[{extra}]'  # in sandbin's source folder"
+        raise HostError(f"{purpose} needs the {extra} extra ({missing})", fix) from None

@@ -144,14 +144,36 @@ class EngineSettings:
 
 
 @dataclass(frozen=True)
-class Settings(EngineSettings):
+class WorkspaceSettings(EngineSettings):
+    data_dir: Path = _derived(lambda: _path("data"), _path, "folder for permalinks, keys and workspaces")
+    database: str | None = _setting(None, parse_text, "postgresql://… or memory, in place of SQLite in data_dir")
+    blobs: str | None = _setting(None, parse_text, "s3://bucket/prefix or a folder, for large files")
+    workspace_limits: Table = _derived(dict, _table, "default limits of a command or a session")
+    workspace_ceilings: Table = _derived(dict, _table, "the most that a tenant may ask for")
+    workspace_bytes: int = _setting(4 * GIB, parse_bytes, "a workspace's default quota, and the most for a tenant")
+    workspace_setup: Table = _derived(dict, _table, "the command that makes each new workspace's first state")
+    workspace_concurrency: int = _derived(lambda: max(4, os.cpu_count() or 1), _between(1), "commands in progress at once")
+    workspace_memory_bytes: int | None = _setting(None, parse_bytes, "the share of the memory budget for commands and sessions")
+    max_workspaces: int = _setting(1000, _between(1), "workspaces that one tenant may have")
+    max_session_ms: int = _setting(86_400_000, parse_milliseconds, "the longest timeout of a session")
+    lease_ms: int = _setting(30_000, parse_milliseconds, "how long a silent process keeps its workspaces")
+    checkout_bytes: int = _setting(16 * GIB, parse_bytes, "size of the cache of checked-out workspaces")
+    services: Table = _derived(dict, _table, "more services that a policy may name")
+    egress_private: tuple[Network, ...] = _setting((), _networks, "private addresses that a policy may reach")
+    egress_routes: tuple[str, ...] = _setting((), parse_words, "HOST:PORT=ADDRESS:PORT pairs, in place of DNS")
+    egress_ca: Path | None = _setting(None, _path, "more certificate authorities, for the proxy and guests")
+    preview_url: str | None = _setting(None, parse_text, "address of sessions' ports, such as https://*.example.net")
+    preview_port: int = _setting(8081, _between(1, 65535), "port to listen on for preview_url")
+
+
+@dataclass(frozen=True)
+class Settings(WorkspaceSettings):
     host: str = _setting("127.0.0.1", parse_text, "address to listen on")
     port: int = _setting(8080, _between(0, 65535), "port for HTTP and WebSocket; 0 takes a free one")
     tls_cert: Path | None = _setting(None, _path, "certificate chain in PEM; with it, the port speaks TLS")
     tls_key: Path | None = _setting(None, _path, "its private key in PEM, unless that is in the same file")
     log_format: str = _setting("text", _log_format, "text or json")
     log_runs: bool = _setting(True, parse_switch, "log a line for each run")
-    data_dir: Path = _derived(lambda: _path("data"), _path, "folder for permalinks and keys")
     ceilings: Table = _derived(dict, _table, "the most that a request may ask for")
     max_concurrency: int = _derived(lambda: max(4, os.cpu_count() or 1), _between(1), "runs in progress at once")
     max_queue_length: int = _setting(64, _between(0), "runs that may wait")
@@ -184,6 +206,7 @@ class Settings(EngineSettings):
 
 FIELDS = {setting.name: setting for setting in fields(Settings)}
 ENGINE_NAMES = tuple(setting.name for setting in fields(EngineSettings))
+WORKSPACE_NAMES = tuple(setting.name for setting in fields(WorkspaceSettings))
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from dataclasses import fields
+from dataclasses import asdict, fields
 from operator import attrgetter
 from typing import Any
 
@@ -11,7 +11,9 @@ from sandbin.engine.events import (
     CaseFinished,
     CaseResult,
     Chunk,
+    CommandResult,
     Compilation,
+    Denial,
     Event,
     File,
     Finished,
@@ -30,6 +32,11 @@ _encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_cir
 
 def encode(value: object) -> bytes:
     return _encoder.encode(value).encode(errors="replace")
+
+
+def encode_exactly(value: object) -> bytes:
+    """A lone surrogate, as in a name that is not UTF-8, goes as its JSON escape."""
+    return _encoder.encode(value).encode(errors="backslashreplace")
 
 
 @functools.lru_cache(maxsize=256)
@@ -69,6 +76,9 @@ def result_to_json(result: Result) -> Json:
         shaped["cases"] = [result_to_json(case) for case in result.cases]
     if isinstance(result, CaseResult):
         shaped["index"] = result.index
+    elif isinstance(result, CommandResult):
+        denied = [asdict(denial) for denial in result.denied]
+        shaped |= {"commit": result.commit, "denied": denied, "skipped": [*result.skipped]}
     return shaped
 
 
@@ -93,8 +103,17 @@ def _case_from_json(shaped: Json) -> CaseResult:
     return CaseResult(**_values(shaped), index=shaped["index"])
 
 
+def command_result_from_json(shaped: Json) -> CommandResult:
+    return CommandResult(
+        **_values(shaped),
+        commit=shaped["commit"],
+        denied=tuple(Denial(d["host"], d["port"], d["reason"]) for d in shaped["denied"]),
+        skipped=tuple(shaped["skipped"]),
+    )
+
+
 def result_from_json(shaped: Json) -> Result:
-    return Result(**_values(shaped))
+    return command_result_from_json(shaped) if "commit" in shaped else Result(**_values(shaped))
 
 
 def event_from_json(message: Json) -> Event | None:

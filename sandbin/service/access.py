@@ -15,6 +15,7 @@ from sandbin.store.keys import KeyFile
 
 _log = logging.getLogger("sandbin")
 
+TENANT_TOKEN_PREFIX = "sbt_"
 _MAX_KEYS = 1_000_000
 _WITHOUT_KEY = ". No issued key came in X-Sandbin-Key; one from POST /keys has its own quota"
 
@@ -77,6 +78,8 @@ class Access:
         if token is None or self._token is None:
             return False
         if not self._token.matches(token):
+            if token.startswith(TENANT_TOKEN_PREFIX):  # which counts only under /workspaces
+                return False
             raise Refusal("unauthorized", "the bearer token is not this server's")
         return True
 

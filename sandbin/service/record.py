@@ -1,60 +1,39 @@
-"""What a live run has said. Watchers keep their own place in it, so a slow one costs nothing.
+"""A live run, and what it has said.
 
 Output is encoded once, piece by piece as it comes. Encoding megabytes at the end, for the result
 and again for the permalink, would stall the event loop.
 """
 
 import time
-from collections import deque
 from collections.abc import Callable
 
-from sandbin._wire import Json, content_to_json, encode, result_to_json
-from sandbin.engine.events import CaseFinished, Chunk, Event, Started, Stats, StreamName
+from sandbin._wire import Json, content_to_json, encode
+from sandbin.engine.events import Event, StreamName
 from sandbin.engine.run import Run
 from sandbin.service.access import Caller
+from sandbin.service.transcript import Transcript
 from sandbin.service.turns import QueueTurns
 from sandbin.store.permalinks import compose
 
 _UNSAID = {"message": "What a checker says is not saved."}
 
 
-class RunRecord:
+class RunRecord(Transcript):
     run: Run
 
     def __init__(self, caller: Caller, turns: QueueTurns, *, save: bool) -> None:
+        super().__init__()
         self.caller = caller
         self.turns = turns
         self.listener: Callable[[Event], None] | None = None  # for a peer's protocol
         self.accepted_at = time.monotonic()
         self.save = save
         self.created_at_ms = int(time.time() * 1000)
-        self.position: int | None = None  # while it waits
-        self.recent_inputs: deque[str] = deque(maxlen=64)  # ids, so that one sent again is known
-        self.frames: list[bytes] = []
-        self.result_json: bytes | None = None
-        self.watchers: set[Callable[[], None]] = set()  # of every change
         self.awaiters: list[Callable[[], None]] = []  # of the result alone
         self._texts: dict[StreamName, list[memoryview]] = {"stdout": [], "stderr": []}
 
-    def add(self, event: Started | Stats | Chunk | CaseFinished) -> None:
-        if isinstance(event, Chunk):
-            start = b'{"type":"chunk","stream":"%b","text":' % event.stream.encode()
-            end = b',"t":%d}' % event.t_ms
-            frame = b"".join((start, encode(event.text), end))
-            self._texts[event.stream].append(memoryview(frame)[len(start) + 1 : -len(end) - 1])
-        elif isinstance(event, Stats):
-            figures = event.t_ms, event.mem_bytes, event.cpu_ms
-            frame = b'{"type":"stats","t":%d,"memBytes":%d,"cpuMs":%a}' % figures
-        elif isinstance(event, CaseFinished):
-            frame = encode({"type": "case", "case": result_to_json(event.case)})
-        else:
-            frame = b'{"type":"started"}'
-        self.frames.append(frame)
-        self.notify()
-
-    def notify(self) -> None:
-        for watcher in list(self.watchers):
-            watcher()
+    def _on_text(self, stream: StreamName, text: memoryview) -> None:
+        self._texts[stream].append(text)
 
     def encode_result(self, result: Json) -> bytes:
         """A stream's text is the sum of its chunks, where it had any."""

@@ -1,0 +1,98 @@
+"""Large contents, under `<tenant>/<sha256>`. Every method blocks."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Generator
+from pathlib import Path
+from typing import IO, Protocol
+
+PIECE_BYTES = 1 << 20
+_ABANDONED_S = 3600
+
+
+class Blobs(Protocol):
+    def size(self, key: str) -> int | None: ...
+
+    def put(self, key: str, source: IO[bytes]) -> None:
+        """Whole or not at all, and for good once it returns."""
+
+    def pieces(self, key: str) -> Generator[bytes, None, None]:
+        """Nothing, if there is no such blob."""
+
+    def delete(self, key: str) -> None: ...
+
+
+def sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        fd = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
+
+
+def make_lasting_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_lasting_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+        sync_folder(folder.parent)
+
+
+class FolderBlobs:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._incoming = folder / ".incoming"
+        make_lasting_folder(self._incoming)
+        for path in self._incoming.iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if path.stat().st_mtime < time.time() - _ABANDONED_S:
+                    path.unlink()
+
+    def size(self, key: str) -> int | None:
+        try:
+            return (self._folder / key).stat().st_size
+        except FileNotFoundError:
+            return None
+
+    def put(self, key: str, source: IO[bytes]) -> None:
+        path = self._folder / key
+        make_lasting_folder(path.parent)
+        fd, name = tempfile.mkstemp(dir=self._incoming)
+        try:
+            with open(fd, "wb") as target:
+                shutil.copyfileobj(source, target, PIECE_BYTES)
+                target.flush()
+                os.fsync(fd)
+            os.replace(name, path)
+        except BaseException:
+            os.unlink(name)
+            raise
+        sync_folder(path.parent)
+
+    def pieces(self, key: str) -> Generator[bytes, None, None]:
+        with contextlib.suppress(FileNotFoundError), (self._folder / key).open("rb") as file:
+            while piece := file.read(PIECE_BYTES):
+                yield piece
+
+    def delete(self, key: str) -> None:
+        (self._folder / key).unlink(missing_ok=True)
+
+
+class MemoryBlobs:
+    def __init__(self) -> None:
+        self._blobs: dict[str, bytes] = {}
+
+    def size(self, key: str) -> int | None:
+        return len(self._blobs[key]) if key in self._blobs else None
+
+    def put(self, key: str, source: IO[bytes]) -> None:
+        self._blobs[key] = source.read()
+
+    def pieces(self, key: str) -> Generator[bytes, None, None]:
+        yield self._blobs.get(key, b"")
+
+    def delete(self, key: str) -> None:
+        self._blobs.pop(key, None)

@@ -1,0 +1,79 @@
+"""What SQLite and PostgreSQL have in common, and the way from one schema to the next. It blocks."""
+
+import abc
+import contextlib
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Protocol
+
+from sandbin._errors import StoreError
+from sandbin.store.schema import STEPS
+
+Row = tuple[Any, ...]
+
+
+class Sql(Protocol):
+    """Statements mark their parameters with `?`."""
+
+    def rows(self, statement: str, *parameters: object) -> list[Row]: ...
+
+
+class Transaction(Sql, Protocol):
+    def many(self, statement: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    def lock(self, name: str, *, shared: bool = False) -> None:
+        """Until the transaction ends."""
+
+
+class Database(abc.ABC):
+    spellings: ClassVar[Mapping[str, str]]
+
+    @abc.abstractmethod
+    def rows(self, statement: str, *parameters: object) -> list[Row]:
+        """Reads what is committed."""
+
+    @abc.abstractmethod
+    def transaction(self) -> contextlib.AbstractContextManager[Transaction]:
+        """Once it has ended without an error, what it wrote survives a power cut."""
+
+    @abc.abstractmethod
+    def scrub(self) -> None:
+        """Overwrites what is left of deleted rows, as far as the database can."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    @abc.abstractmethod
+    def _schema_version(self, sql: Sql) -> int: ...
+
+    def migrate(self, steps: Sequence[str] = STEPS) -> None:
+        if self._schema_version(self) == len(steps):
+            return
+        with self.transaction() as sql:
+            sql.lock("schema")
+            version = self._schema_version(sql)
+            if version > len(steps):
+                raise StoreError(
+                    f"the database has schema {version}, and this sandbin knows up to "
+                    f"{len(steps)}; upgrade sandbin"
+                )
+            if not version:
+                self._begin_schema(sql)
+            for step in steps[version:]:
+                for statement in re.sub(r"--.*", "", step).split(";"):
+                    sql.rows(
+                        re.sub(r"BYTES|KEYED", lambda word: self.spellings[word[0]], statement)
+                    )
+            sql.rows("UPDATE schema_version SET version = ?", len(steps))
+
+    def _begin_schema(self, sql: Sql) -> None:
+        sql.rows("CREATE TABLE schema_version (version BIGINT NOT NULL)")
+        sql.rows("INSERT INTO schema_version VALUES (0)")
+
+
+def in_batches(items: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
+    return (items[first : first + size] for first in range(0, len(items), size))
+
+
+def marks(count: int, each: str = "?") -> str:
+    return ", ".join([each] * count)

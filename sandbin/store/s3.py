@@ -1,0 +1,72 @@
+"""Blobs in a bucket, through boto3, which finds its endpoint and credentials in its usual ways."""
+
+import contextlib
+import io
+from collections.abc import Generator, Iterator
+from typing import IO, cast
+
+import boto3
+from boto3.exceptions import Boto3Error
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from sandbin._errors import StoreError
+from sandbin.store.blobs import PIECE_BYTES
+
+
+class _Missing(StoreError):
+    pass
+
+
+class _KeptOpen(io.RawIOBase):
+    """boto3 closes what it uploads."""
+
+    def __init__(self, source: IO[bytes]) -> None:
+        self._source = source
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        return self._source.read(size)
+
+
+class S3Blobs:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._bucket, _, prefix = url.partition("://")[2].strip("/").partition("/")
+        self._prefix = prefix and f"{prefix}/"
+        config = Config(connect_timeout=10, retries={"mode": "standard"}, max_pool_connections=32)
+        with self._errors():
+            self._client = boto3.Session().client("s3", config=config)
+            self._client.head_bucket(Bucket=self._bucket)
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (ClientError, BotoCoreError, Boto3Error, ValueError) as error:
+            code = error.response["Error"]["Code"] if isinstance(error, ClientError) else None
+            kind = _Missing if code in ("404", "NoSuchKey") else StoreError
+            raise kind(f"the blob store {self._url} failed: {error}") from None
+
+    def size(self, key: str) -> int | None:
+        with contextlib.suppress(_Missing), self._errors():
+            found = self._client.head_object(Bucket=self._bucket, Key=self._prefix + key)
+            return found["ContentLength"]
+        return None
+
+    def put(self, key: str, source: IO[bytes]) -> None:
+        with self._errors():
+            kept = cast(IO[bytes], _KeptOpen(source))
+            self._client.upload_fileobj(kept, self._bucket, self._prefix + key)
+
+    def pieces(self, key: str) -> Generator[bytes, None, None]:
+        with contextlib.suppress(_Missing), self._errors():
+            body = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)["Body"]
+            with contextlib.closing(body):
+                yield from body.iter_chunks(PIECE_BYTES)
+
+    def delete(self, key: str) -> None:
+        with self._errors():
+            self._client.delete_object(Bucket=self._bucket, Key=self._prefix + key)

@@ -1,0 +1,63 @@
+"""The database's tables. A released step never changes; a new version is a new step.
+
+Types are SQLite's and PostgreSQL's alike, but for BYTES and KEYED.
+"""
+
+STEPS = [
+    """
+    -- One without a name is deleted, and stays only for the rows that its forks need.
+    CREATE TABLE workspaces (
+        id BIGINT PRIMARY KEY, tenant TEXT NOT NULL, name TEXT,
+        parent BIGINT, base BIGINT NOT NULL, lineage TEXT NOT NULL,
+        head BIGINT NOT NULL, bytes BIGINT NOT NULL, entries BIGINT NOT NULL,
+        written_bytes BIGINT NOT NULL, quota_bytes BIGINT NOT NULL,
+        settings TEXT NOT NULL, created_at BIGINT NOT NULL,
+        fence BIGINT NOT NULL, holder TEXT, lease TEXT,
+        UNIQUE (tenant, name)
+    );
+    CREATE INDEX forks ON workspaces (parent);
+
+    CREATE TABLE commits (
+        workspace BIGINT NOT NULL, number BIGINT NOT NULL, created_at BIGINT NOT NULL,
+        kind TEXT NOT NULL, source TEXT, changed BIGINT NOT NULL,
+        bytes BIGINT NOT NULL, entries BIGINT NOT NULL,
+        PRIMARY KEY (workspace, number)
+    ) KEYED;
+
+    -- A folder ends with a slash, so a subtree is a range. No kind means a tombstone.
+    CREATE TABLE versions (
+        workspace BIGINT NOT NULL, folder BYTES NOT NULL, name BYTES NOT NULL,
+        number BIGINT NOT NULL, version BIGINT NOT NULL,
+        kind TEXT, mode BIGINT NOT NULL, size BIGINT NOT NULL, sha256 BYTES,
+        modified_ns BIGINT NOT NULL,
+        PRIMARY KEY (workspace, folder, name, number)
+    ) KEYED;
+    CREATE INDEX versions_by_commit ON versions (workspace, number);
+    CREATE INDEX versions_by_content ON versions (sha256);
+
+    CREATE TABLE contents (
+        tenant TEXT NOT NULL, sha256 BYTES NOT NULL, data BYTES NOT NULL,
+        PRIMARY KEY (tenant, sha256)
+    );
+
+    -- Content that no version may name. It stays while its holder lives, and is erased after.
+    CREATE TABLE pins (
+        batch TEXT NOT NULL, sha256 BYTES NOT NULL, size BIGINT NOT NULL,
+        tenant TEXT NOT NULL, holder TEXT NOT NULL,
+        PRIMARY KEY (batch, sha256)
+    ) KEYED;
+    CREATE INDEX pins_by_content ON pins (sha256);
+
+    CREATE TABLE holders (id TEXT PRIMARY KEY, alive_until BIGINT NOT NULL) KEYED;
+
+    CREATE TABLE commands (
+        workspace BIGINT NOT NULL, id TEXT NOT NULL, position BIGINT NOT NULL,
+        holder TEXT NOT NULL, request TEXT NOT NULL, summary TEXT, output BYTES,
+        PRIMARY KEY (workspace, id)
+    );
+    CREATE INDEX commands_in_order ON commands (workspace, position);
+
+    CREATE TABLE tenants (name TEXT PRIMARY KEY, grants TEXT NOT NULL) KEYED;
+    CREATE TABLE tokens (sha256 TEXT PRIMARY KEY, tenant TEXT NOT NULL) KEYED
+    """,
+]

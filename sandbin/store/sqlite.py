@@ -1,0 +1,115 @@
+"""The default database: one file that any number of processes share, or memory."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from sandbin._errors import StoreError
+from sandbin.store.database import Database, Row, Sql, Transaction
+
+_BUSY_S = 120  # another process may be committing a million files
+_PRAGMAS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON", "temp_store = MEMORY")
+
+
+class _Connection:
+    def __init__(self, name: str) -> None:
+        self.raw = sqlite3.connect(name, _BUSY_S, isolation_level=None, check_same_thread=False)
+        try:
+            for pragma in _PRAGMAS:
+                self.rows(f"PRAGMA {pragma}")
+        except BaseException:
+            self.raw.close()
+            raise
+
+    def rows(self, statement: str, *parameters: object) -> list[Row]:
+        return self.raw.execute(statement, parameters).fetchall()
+
+    def many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        self.raw.executemany(statement, rows)
+
+    def lock(self, name: str, *, shared: bool = False) -> None:
+        """There is only ever one writer."""
+
+
+class Sqlite(Database):
+    spellings: ClassVar[Mapping[str, str]] = {"BYTES": "BLOB", "KEYED": "WITHOUT ROWID"}
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._writing = threading.RLock()  # SQLite's own waiting is by sleeps
+        self._readers: list[_Connection] = []
+        with self._errors():
+            if path and not path.exists():  # closing a descriptor would drop SQLite's locks
+                os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+            self._writer = _Connection(str(path or ":memory:"))
+            try:
+                self._choose_journal()
+            except BaseException:
+                self.close()
+                raise
+
+    def _choose_journal(self) -> None:
+        """Processes that start together are refused this at once, without the usual wait."""
+        deadline = time.monotonic() + 10
+        while True:
+            try:
+                if not self._writer.rows("PRAGMA page_count")[0][0]:
+                    self._writer.rows("PRAGMA auto_vacuum = INCREMENTAL")
+                self._writer.rows("PRAGMA journal_mode = WAL")
+                self._writer.rows("PRAGMA journal_size_limit = 16777216")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorname != "SQLITE_BUSY" or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise StoreError(f"the database {self._path or 'in memory'} failed: {error}") from None
+
+    def rows(self, statement: str, *parameters: object) -> list[Row]:
+        with self._errors():
+            if not self._path:
+                with self._writing:
+                    return self._writer.rows(statement, *parameters)
+            try:
+                reader = self._readers.pop()
+            except IndexError:
+                reader = _Connection(str(self._path))
+            try:
+                return reader.rows(statement, *parameters)
+            finally:
+                self._readers.append(reader)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        with self._writing, self._errors():
+            self._writer.rows("BEGIN IMMEDIATE")
+            try:
+                yield self._writer
+                self._writer.rows("COMMIT")
+            finally:
+                self._writer.raw.rollback()
+
+    def scrub(self) -> None:
+        with self._writing, self._errors():
+            self._writer.raw.executescript("PRAGMA incremental_vacuum")
+            self._writer.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        with self._writing:
+            for connection in (*self._readers, self._writer):
+                connection.raw.close()
+
+    def _schema_version(self, sql: Sql) -> int:
+        if not sql.rows("SELECT 1 FROM sqlite_master WHERE name = 'schema_version'"):
+            return 0
+        return int(sql.rows("SELECT version FROM schema_version")[0][0])

@@ -1,0 +1,1 @@
+"""Versioned files, and the commands and sessions that run over them."""

@@ -1,0 +1,1 @@
+"""The version log. Everything here blocks, and nothing needs the native helper."""

@@ -1,0 +1,105 @@
+"""Tells which processes are alive. Leases, pins and running commands last as long as their holder.
+
+A holder says so in the database every few seconds. It also locks a file, by which its neighbours
+on the same machine see its death at once.
+"""
+
+import contextlib
+import fcntl
+import logging
+import os
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from sandbin._errors import StoreError
+from sandbin.store.database import Database, Sql
+
+_log = logging.getLogger("sandbin")
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def try_lock(path: Path, flags: int = 0) -> int | None:
+    """Returns a descriptor that holds the lock, or None if another does, or the path is gone."""
+    try:
+        fd = os.open(path, os.O_RDONLY | flags, 0o600)
+    except FileNotFoundError:
+        return None
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if os.path.samestat(os.fstat(fd), path.stat()):  # its last holder may have removed it
+            return fd
+    except (BlockingIOError, FileNotFoundError):
+        pass
+    os.close(fd)
+    return None
+
+
+class Holder:
+    def __init__(self, database: Database, folder: Path, lease_ms: int) -> None:
+        self._database = database
+        self._folder = folder
+        self._lease_ms = lease_ms
+        folder.mkdir(0o700, exist_ok=True)
+        for path in folder.iterdir():
+            if lock := try_lock(path):
+                self._bury(database, path, lock)
+        lock = None
+        while lock is None:
+            self.id = secrets.token_hex(8)
+            lock = try_lock(folder / self.id, os.O_CREAT)
+        self._lock = lock
+        self.holding: set[object] = set()  # with nothing here, it has no need to be heard
+        self.owed: list[Callable[[Sql], object]] = []  # releases that the database missed
+        self._closing = threading.Event()
+        self._pulse = threading.Thread(target=self._beat, name="sandbin pulse", daemon=True)
+        self._pulse.start()
+
+    def announce(self, sql: Sql) -> None:
+        """As a transaction's last step, since all of this process's wait for the row."""
+        sql.rows(
+            """INSERT INTO holders VALUES (?, ?)
+            ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until""",
+            *(self.id, now_ms() + self._lease_ms),
+        )
+
+    def is_alive(self, sql: Sql, holder: str) -> bool:
+        if holder == self.id:
+            return True
+        if lock := try_lock(self._folder / holder):
+            os.close(lock)
+            return False
+        heard = "SELECT 1 FROM holders WHERE id = ? AND alive_until > ?"
+        return bool(sql.rows(heard, holder, now_ms()))
+
+    def _bury(self, database: Database, path: Path, lock: int) -> None:
+        try:
+            with database.transaction() as sql:
+                sql.rows("DELETE FROM holders WHERE id = ?", path.name)
+            path.unlink(missing_ok=True)
+        finally:
+            os.close(lock)
+
+    def _beat(self) -> None:
+        while not self._closing.wait(max(0.01, self._lease_ms / 3000)):
+            try:
+                while self.owed:
+                    with self._database.transaction() as sql:
+                        self.owed[0](sql)
+                    del self.owed[0]
+                if self.holding:
+                    with self._database.transaction() as sql:
+                        self.announce(sql)
+            except StoreError as error:
+                _log.warning("leases could not be renewed: %s", error)
+
+    def close(self) -> None:
+        self._closing.set()
+        self._pulse.join()
+        with contextlib.suppress(StoreError):  # the next start buries it
+            self._bury(self._database, self._folder / self.id, self._lock)

@@ -1,0 +1,79 @@
+"""What each command leaves: its request, the policy that it ran under, and its result."""
+
+import json
+
+from sandbin._errors import NotFound
+from sandbin._units import KIB, MIB, quote
+from sandbin._wire import Json, result_to_json
+from sandbin.engine.events import Result
+from sandbin.store.database import Database, Row, Sql, Transaction
+from sandbin.workspace.log.holders import Holder
+from sandbin.workspace.log.scope import Scope
+
+# Records lie end to end on a line, so those that are too far back go in one step.
+_KEPT_BYTES = 256 * MIB
+_LEAST_BYTES = 64 * KIB
+_LOST = "The process that ran the command ended first; nothing of it was committed."
+
+
+class Records:
+    def __init__(self, database: Database, holder: Holder) -> None:
+        self._database = database
+        self._holder = holder
+
+    def _end(self, sql: Sql, scope: Scope) -> int:
+        rows = sql.rows("SELECT max(position) FROM commands WHERE workspace = ?", scope.id)
+        return int(rows[0][0] or 0)
+
+    def begin(self, sql: Transaction, scope: Scope, request: Json) -> None:
+        position = self._end(sql, scope) + _LEAST_BYTES
+        sql.rows(
+            "INSERT INTO commands VALUES (?, ?, ?, ?, ?, NULL, NULL)",
+            *(scope.id, request["id"], position, self._holder.id, json.dumps(request)),
+        )
+        self._holder.announce(sql)
+
+    def finish(self, sql: Transaction, scope: Scope, result: Json) -> None:
+        streams = {name: result[name] for name in ("stdout", "stderr")}
+        output = json.dumps(streams, ensure_ascii=False).encode()
+        end = self._end(sql, scope) + len(output) + 1
+        sql.rows(
+            """UPDATE commands SET position = ?, summary = ?, output = ?
+            WHERE workspace = ? AND id = ?""",
+            *(end, json.dumps(result | dict.fromkeys(streams, "")), output, scope.id, result["id"]),
+        )
+        sql.rows(
+            """DELETE FROM commands WHERE workspace = ? AND position < ?
+            AND (summary IS NOT NULL OR holder NOT IN (SELECT id FROM holders))""",
+            *(scope.id, end - _KEPT_BYTES),
+        )
+
+    def _shape(self, row: Row) -> Json:
+        holder, request, summary, output = row
+        record: Json = json.loads(request)
+        if summary:
+            result = json.loads(summary) | json.loads(output or "{}")
+        elif self._holder.is_alive(self._database, holder):
+            return record | {"status": "running", "result": None}
+        else:
+            lost = Result(id=record["id"], verdict="killed", reason="worker_lost", message=_LOST)
+            result = result_to_json(lost) | {"commit": None, "denied": [], "skipped": []}
+        return record | {"status": "finished", "result": result}
+
+    def find(self, scope: Scope, command_id: str) -> Json:
+        rows = self._database.rows(
+            "SELECT holder, request, summary, output FROM commands WHERE workspace = ? AND id = ?",
+            *(scope.id, command_id),
+        )
+        if not rows:
+            raise NotFound(f"{scope.name} has no command {quote(command_id)}")
+        return self._shape(rows[0])
+
+    def latest(self, scope: Scope, limit: int) -> list[Json]:
+        """Without their output."""
+        rows = self._database.rows(
+            """SELECT holder, request, summary, NULL FROM commands WHERE workspace = ?
+            ORDER BY position DESC LIMIT ?""",
+            *(scope.id, limit),
+        )
+        return [self._shape(row) for row in rows]

@@ -1,0 +1,153 @@
+"""Makes, lists, forks and erases workspaces."""
+
+import json
+import secrets
+
+from sandbin._errors import Conflict, NotFound
+from sandbin._units import quote
+from sandbin._wire import Json
+from sandbin.store.database import Database, Transaction, marks
+from sandbin.workspace.log.contents import Contents
+from sandbin.workspace.log.holders import now_ms
+from sandbin.workspace.log.leases import Leases
+from sandbin.workspace.log.scope import (
+    COLUMNS,
+    Scope,
+    add_commit,
+    add_versions,
+    find,
+    lock,
+    read_scope,
+)
+
+HIDDEN = "="  # starts the names of setups, which no caller can type
+_MAX_LINEAGE = 32  # each ancestor costs every read a query
+
+# A row is needed if it is what some fork saw at that path.
+_UNNEEDED = """versions AS v WHERE v.workspace = ? AND NOT EXISTS (
+    SELECT 1 FROM workspaces f WHERE f.parent = v.workspace AND v.number = (
+        SELECT max(number) FROM versions
+        WHERE workspace = v.workspace AND folder = v.folder AND name = v.name AND number <= f.base
+    )
+)"""
+
+
+class Registry:
+    def __init__(self, database: Database, contents: Contents, leases: Leases) -> None:
+        self._database = database
+        self._contents = contents
+        self._leases = leases
+
+    def find(self, tenant: str, name: str) -> Scope:
+        return find(self._database, tenant, name)
+
+    def all(self, tenant: str) -> list[Scope]:
+        rows = self._database.rows(
+            f"SELECT {COLUMNS} FROM workspaces WHERE tenant = ? AND substr(name, 1, 1) != ?",
+            *(tenant, HIDDEN),
+        )
+        return sorted(map(read_scope, rows), key=lambda scope: scope.name)
+
+    def create(
+        self,
+        tenant: str,
+        name: str,
+        settings: Json,
+        quota_bytes: int,
+        most: int | None,
+        source: Scope | None = None,
+        commit: int | None = None,
+    ) -> Scope:
+        """With a source, it is a fork. `most` is how many the tenant may have."""
+        scope = Scope(
+            *(secrets.randbits(62), tenant, name, None, 0, [], 0, 0, 0, 0, quota_bytes),
+            *(settings, now_ms(), 0, None, None),
+        )
+        with self._database.transaction() as sql:
+            sql.lock(f"names {tenant}")
+            self._check_room(sql, scope, most)
+            if source:
+                scope = self._branch(sql, scope, lock(sql, source), commit)
+            stored = {"lineage": json.dumps(scope.lineage), "settings": json.dumps(settings)}
+            sql.rows(
+                f"INSERT INTO workspaces ({COLUMNS}) VALUES ({marks(len(scope))})",
+                *(scope._asdict() | stored).values(),
+            )
+            if not source:
+                add_commit(sql, scope, "create", None, 0)
+            else:
+                kind = "setup" if source.name.startswith(HIDDEN) else "fork"
+                add_commit(sql, scope, kind, source.name.removeprefix(HIDDEN), 0)
+        return scope
+
+    def _check_room(self, sql: Transaction, scope: Scope, most: int | None) -> None:
+        named = "FROM workspaces WHERE tenant = ? AND name"
+        if sql.rows(f"SELECT 1 {named} = ?", scope.tenant, scope.name):
+            raise Conflict(f"there is a workspace {quote(scope.name)} already", "exists")
+        if most and sql.rows(f"SELECT count(*) {named} IS NOT NULL", scope.tenant)[0][0] >= most:
+            raise Conflict(f"this tenant has all the {most} workspaces that it may have", "quota")
+
+    def _branch(self, sql: Transaction, scope: Scope, source: Scope, commit: int | None) -> Scope:
+        tree = source.tree(sql, commit)
+        [(size, entries)] = sql.rows(
+            "SELECT bytes, entries FROM commits WHERE workspace = ? AND number = ?",
+            *(source.id, tree.commit),
+        )
+        scope.check_quota(size, entries)
+        scope = scope._replace(base=tree.commit, head=tree.commit, bytes=size, entries=entries)
+        if tree.commit == source.base and source.parent:  # it has nothing of its own yet
+            return scope._replace(parent=source.parent, lineage=source.lineage)
+        if len(source.lineage) < _MAX_LINEAGE:
+            lineage = [(source.id, tree.commit), *source.lineage]
+            return scope._replace(parent=source.id, lineage=lineage)
+        add_versions(sql, scope.id, tree.listing(b"", recursive=True))
+        return scope
+
+    def update(self, scope: Scope, settings: Json, quota_bytes: int | None) -> Scope:
+        with self._database.transaction() as sql:
+            scope = lock(sql, scope)
+            scope = scope._replace(
+                settings=scope.settings | settings, quota_bytes=quota_bytes or scope.quota_bytes
+            )
+            sql.rows(
+                "UPDATE workspaces SET settings = ?, quota_bytes = ? WHERE id = ?",
+                *(json.dumps(scope.settings), scope.quota_bytes, scope.id),
+            )
+        return scope
+
+    def mark_made(self, sql: Transaction, setup: Scope) -> None:
+        """A setup that changes nothing has no commit to show that it has run."""
+        sql.rows("UPDATE workspaces SET settings = ? WHERE id = ?", '{"made": true}', setup.id)
+
+    def delete(self, scope: Scope, *, unless_made: bool = False) -> None:
+        with self._database.transaction() as sql:
+            sql.lock(f"names {scope.tenant}")  # so no fork is made meanwhile
+            if self._leases.lock_free(sql, scope).settings.get("made") and unless_made:
+                return
+            sql.rows("UPDATE workspaces SET name = NULL, settings = '{}' WHERE id = ?", scope.id)
+            for table in ("commits", "commands"):
+                sql.rows(f"DELETE FROM {table} WHERE workspace = ?", scope.id)
+            self._prune(sql, scope.tenant, scope.id)
+        self._contents.sweep()
+        self._database.scrub()
+
+    def _prune(self, sql: Transaction, tenant: str, workspace: int | None) -> None:
+        """Drops the rows of deleted workspaces that no fork needs, and pins them for the sweep."""
+        deleted = "SELECT parent FROM workspaces WHERE id = ? AND name IS NULL"
+        while workspace and (rows := sql.rows(deleted, workspace)):
+            sql.rows(
+                f"""INSERT INTO pins SELECT DISTINCT ?, sha256, size, ?, '' FROM {_UNNEEDED}
+                AND sha256 IS NOT NULL ON CONFLICT DO NOTHING""",
+                *(secrets.token_hex(8), tenant, workspace),
+            )
+            sql.rows(f"DELETE FROM {_UNNEEDED}", workspace)
+            if sql.rows("SELECT 1 FROM workspaces WHERE parent = ? LIMIT 1", workspace):
+                return
+            sql.rows("DELETE FROM workspaces WHERE id = ?", workspace)
+            workspace = rows[0][0]
+
+    def find_or_none(self, tenant: str, name: str) -> Scope | None:
+        try:
+            return self.find(tenant, name)
+        except NotFound:
+            return None

@@ -1,0 +1,39 @@
+"""Opens the stores, and puts the log's parts together over them."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+from sandbin._settings import WorkspaceSettings
+from sandbin.store.blobs import make_lasting_folder
+from sandbin.store.choice import is_in_memory, open_blobs, open_database
+from sandbin.workspace.log.contents import Contents
+from sandbin.workspace.log.files import Files
+from sandbin.workspace.log.holders import Holder
+from sandbin.workspace.log.leases import Leases
+from sandbin.workspace.log.records import Records
+from sandbin.workspace.log.registry import Registry
+from sandbin.workspace.log.tenants import Tenants
+
+
+class Stores:
+    def __init__(self, settings: WorkspaceSettings) -> None:
+        with contextlib.ExitStack() as stack:
+            self.folder = settings.data_dir  # for what is this machine's own
+            if is_in_memory(settings):
+                self.folder = Path(
+                    stack.enter_context(tempfile.TemporaryDirectory(prefix="sandbin"))
+                )
+            make_lasting_folder(self.folder)
+            self.database = database = open_database(settings)
+            stack.callback(database.close)
+            self.holder = Holder(database, self.folder / "holders", settings.lease_ms)
+            stack.callback(self.holder.close)
+            self.contents = Contents(database, open_blobs(settings), self.holder)
+            self.contents.sweep()
+            self.leases = Leases(database, self.holder)
+            self.registry = Registry(database, self.contents, self.leases)
+            self.files = Files(database, self.contents, self.leases)
+            self.records = Records(database, self.holder)
+            self.tenants = Tenants(database)
+            self.close = stack.pop_all().close

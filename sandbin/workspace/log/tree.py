@@ -1,0 +1,87 @@
+"""A workspace's files as of one commit. Rows are only ever added, so it needs no transaction."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from sandbin.store.database import Row, Sql, in_batches, marks
+from sandbin.workspace.log.entries import FOLDER, Entry, split
+
+# The workspaces whose rows count, each up to a commit: its own, its parent's, and so on.
+Lineage = Sequence[tuple[int, int]]
+
+_COLUMNS = "v.folder, v.name, v.number, v.version, v.kind, v.mode, v.size, v.sha256, v.modified_ns"
+_LATEST = """(SELECT max(number) FROM versions
+    WHERE workspace = ? AND folder = {0}.folder AND name = {0}.name AND number <= ?)"""
+_BATCH = 400
+
+
+class Version(NamedTuple):
+    commit: int
+    number: int  # counts this path's versions, tombstones too
+    entry: Entry | None
+
+
+def _read(row: Row) -> tuple[bytes, Version]:
+    folder, name, commit, number, kind, *rest = row
+    return folder + name, Version(commit, number, kind and Entry(kind, *rest))
+
+
+class Tree:
+    def __init__(self, sql: Sql, lineage: Lineage) -> None:
+        self._sql = sql
+        self._lineage = lineage
+        self.commit = lineage[0][1]
+
+    def versions(self, paths: Iterable[bytes]) -> dict[bytes, Version]:
+        """The latest of each path that ever had one."""
+        found: dict[bytes, Version] = {}
+        wanted = list(paths)
+        for workspace, last in self._lineage:
+            wanted = [path for path in wanted if path not in found]
+            for batch in in_batches(wanted, _BATCH):
+                rows = self._sql.rows(
+                    f"""WITH w (folder, name) AS (VALUES {marks(len(batch), "(?, ?)")})
+                    SELECT {_COLUMNS} FROM w CROSS JOIN versions v
+                    WHERE v.workspace = ? AND v.folder = w.folder AND v.name = w.name
+                    AND v.number = {_LATEST.format("w")}""",
+                    *(part for path in batch for part in split(path)),
+                    *(workspace, workspace, last),
+                )
+                found.update(map(_read, rows))
+        return found
+
+    def entries(self, paths: Iterable[bytes]) -> dict[bytes, Entry]:
+        return {path: v.entry for path, v in self.versions(paths).items() if v.entry}
+
+    def entry(self, path: bytes) -> Entry | None:
+        return self.entries([path]).get(path) if path else FOLDER
+
+    def listing(self, folder: bytes, *, recursive: bool) -> dict[bytes, Version]:
+        """What stands in a folder, by whole path, parents before their children."""
+        where, bounds = "v.folder = ?", [folder and folder + b"/"]
+        if recursive and folder:
+            where, bounds = "v.folder >= ? AND v.folder < ?", [folder + b"/", folder + b"0"]
+        elif recursive:
+            where = "v.folder >= ?"
+        found: dict[bytes, Version] = {}
+        for workspace, last in reversed(self._lineage):
+            rows = self._sql.rows(
+                f"""SELECT {_COLUMNS} FROM versions v WHERE v.workspace = ? AND {where}
+                AND v.number = {_LATEST.format("v")}""",
+                *(workspace, *bounds, workspace, last),
+            )
+            found.update(map(_read, rows))
+        return {path: found[path] for path in sorted(found) if found[path].entry}
+
+    def below(self, folder: bytes) -> dict[bytes, Entry]:
+        listing = self.listing(folder, recursive=True)
+        return {path: version.entry for path, version in listing.items() if version.entry}
+
+    def touched_since(self, commit: int) -> list[bytes]:
+        """In order. `commit` is one of this workspace's own."""
+        workspace, last = self._lineage[0]
+        rows = self._sql.rows(
+            "SELECT folder, name FROM versions WHERE workspace = ? AND number > ? AND number <= ?",
+            *(workspace, commit, last),
+        )
+        return sorted({folder + name for folder, name in rows})
