@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
 from email.utils import formatdate
 from http import HTTPStatus
@@ -40,6 +40,7 @@ class Response(NamedTuple):
     headers: Sequence[tuple[str, str]] = ()
     content_type: str = "application/json; charset=utf-8"
     caching: str = "no-store"
+    rest: AsyncGenerator[bytes, None] | None = None  # of a body whose length is not known
 
 
 class HttpError(Exception):
@@ -61,10 +62,16 @@ def serialize(response: Response, *, with_body: bool, keep_alive: bool) -> bytes
         if not value.isprintable():
             raise ValueError(f"the {name} header would hold a control character")
         extra += f"{name}: {value}\r\n"
+    framing = f"Content-Length: {len(response.body)}\r\n" if response.rest is None else ""
     head = (
         f"{_STATUS_LINES[response.status]}Date: {_date(int(time.time()))}\r\n"
-        f"Content-Type: {response.content_type}\r\nContent-Length: {len(response.body)}\r\n"
+        f"Content-Type: {response.content_type}\r\n{framing}"
         f"Cache-Control: {response.caching}\r\nX-Content-Type-Options: nosniff\r\n"
         f"Connection: {'keep-alive' if keep_alive else 'close'}\r\n{extra}\r\n"
     )
     return head.encode("latin-1") + (response.body if with_body and response.status != 304 else b"")
+
+
+def as_chunk(data: bytes) -> bytes:
+    """No data makes the last one."""
+    return b"%x\r\n%b\r\n" % (len(data), data)

@@ -18,7 +18,7 @@ _ABSOLUTE_TARGET = re.compile(r"https?://([^/?]*)/?", re.IGNORECASE)
 _CHUNK_LINE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[\t -~\x80-\xff]*)?")
 
 
-def _parse_head(head: str) -> tuple[str, str, str, str, Mapping[str, str]]:
+def parse_head(head: str) -> tuple[str, str, str, str, Mapping[str, str]]:
     first, *lines = head.split("\n")
     if not (match := _REQUEST_LINE.fullmatch(first)):
         raise HttpError(400, "the request line is malformed")
@@ -42,7 +42,7 @@ def _parse_head(head: str) -> tuple[str, str, str, str, Mapping[str, str]]:
 
 
 # A client sends the same head over and over, and parsing it is much of a refusal's cost.
-_parse_known_head = functools.lru_cache(maxsize=128)(_parse_head)
+_parse_known_head = functools.lru_cache(maxsize=128)(parse_head)
 
 
 class RequestParser:
@@ -112,7 +112,7 @@ class RequestParser:
         head = self.buffer[: end.start()].decode("latin-1")
         del self.buffer[: end.end()]
         self._searched = 0
-        self.head = Request(*(_parse_known_head if len(head) < 1024 else _parse_head)(head))
+        self.head = Request(*(_parse_known_head if len(head) < 1024 else parse_head)(head))
         self._plan_body(self.head)
         return True
 

@@ -5,12 +5,12 @@ import contextlib
 import logging
 import socket
 from collections import Counter
-from collections.abc import Coroutine, Sequence
-from typing import NamedTuple, Protocol, cast
+from collections.abc import AsyncGenerator, Awaitable, Coroutine, Sequence
+from typing import Any, NamedTuple, Protocol, cast
 
 from sandbin.http.deadline import Deadline
 from sandbin.http.holdings import Holdings
-from sandbin.http.messages import HttpError, Request, Response, serialize
+from sandbin.http.messages import HttpError, Request, Response, as_chunk, serialize
 from sandbin.http.parser import MAX_HEAD_BYTES, RequestParser
 from sandbin.http.tls import Certificate, TlsLayer
 from sandbin.http.turns import Turns, TurnTaker
@@ -25,7 +25,8 @@ _REQUESTS_A_TURN = 32  # then a pipelining client lets the others go
 
 # A future is cancelled as soon as its caller stops sending. A coroutine is left to finish,
 # unless it only reads and its connection is gone.
-Answer = Response | Upgrade | asyncio.Future[Response] | Coroutine[None, None, Response]
+Prompt = Response | Upgrade
+Answer = Prompt | asyncio.Future[Response] | Coroutine[None, None, Prompt]
 
 
 class Application(Protocol):
@@ -106,7 +107,8 @@ class _Connection(asyncio.Protocol):
         self._server = server
         self._parser = RequestParser(server.bounds.body_bytes)
         self._deadline = Deadline(self._on_deadline)
-        self._pending: asyncio.Future[Response] | None = None
+        self._pending: asyncio.Future[Any] | None = None
+        self._drained: asyncio.Event | None = None
         self._only_reads = False
         self._timing_request = False
         self._stalled = False
@@ -151,6 +153,8 @@ class _Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._stalled = False
+        if self._drained:
+            self._drained.set()
         self._advance()
         self._count_holdings()
 
@@ -205,14 +209,52 @@ class _Connection(asyncio.Protocol):
     def _dispatch(self, request: Request) -> None:
         try:
             answer = self._server.application.handle(request)
-            if isinstance(answer, Upgrade):
-                self._upgrade(request, answer)
-                return
         except Exception as error:
             answer = self._describe(error, request)
-        if isinstance(answer, Response):
+        if isinstance(answer, Response | Upgrade):
+            self._deliver(request, answer)
+        else:
+            self._await(request, answer)
+
+    def _deliver(self, request: Request, answer: Prompt) -> None:
+        if isinstance(answer, Upgrade):
+            try:
+                self._upgrade(request, answer)
+            except Exception as error:
+                self._respond(request, self._describe(error, request))
+        elif answer.rest is None:
             self._respond(request, answer)
-            return
+        else:
+            self._await(request, self._stream(request, answer, answer.rest))
+
+    async def _stream(
+        self, request: Request, response: Response, rest: AsyncGenerator[bytes, None]
+    ) -> None:
+        """The connection ends with it. A body that fails lacks its last chunk."""
+        frame = bytes if request.version == "1.0" else as_chunk
+        headers = [*response.headers, *self._server.application.common_headers(request)]
+        headers += [("Transfer-Encoding", "chunked")] if frame is as_chunk else []
+        head = serialize(response._replace(headers=headers), with_body=False, keep_alive=False)
+        self._drained = asyncio.Event()
+        self.transport.write(head)
+        try:
+            async with contextlib.aclosing(rest):
+                piece: bytes | None = response.body
+                while piece is not None and request.method != "HEAD":
+                    self.transport.write(piece and frame(piece))
+                    self._count_holdings()
+                    self._deadline.set(_IDLE_S)
+                    if self._stalled:
+                        self._drained.clear()
+                        await self._drained.wait()
+                    if (piece := await anext(rest, None)) is None:
+                        self.transport.write(frame(b""))
+        except Exception as error:
+            self._describe(error, request)
+            self.transport.abort()
+        self._hang_up()
+
+    def _await(self, request: Request, answer: Awaitable[Prompt | None]) -> None:
         self._deadline.clear()
         self._only_reads = request.method in ("GET", "HEAD")
         self._pending = asyncio.ensure_future(answer)
@@ -220,7 +262,7 @@ class _Connection(asyncio.Protocol):
         if self._peer_done:
             self._cancel_if_abandoned()
 
-    def _on_answer(self, request: Request, done: asyncio.Future[Response]) -> None:
+    def _on_answer(self, request: Request, done: asyncio.Future[Any]) -> None:
         self._pending = None
         if done.cancelled():
             self._deadline.set(_LINGER_S)
@@ -229,7 +271,7 @@ class _Connection(asyncio.Protocol):
         error = done.exception()
         response = self._describe(error, request) if error else done.result()
         if not self._over:
-            self._respond(request, response)
+            self._deliver(request, response)
             self._advance()
 
     def _describe(self, error: BaseException, request: Request) -> Response:

@@ -1,0 +1,61 @@
+"""What can be asked of workspaces. The routes, the client and the embedded door all follow it."""
+
+from typing import NamedTuple
+
+
+class Operation(NamedTuple):
+    method: str
+    path: str
+    fields: tuple[str, ...]  # in the query of a GET, a DELETE or a PUT, and otherwise in the body
+    summary: str
+    status: int = 200
+
+    @property
+    def has_json_body(self) -> bool:
+        return self.method in ("POST", "PATCH")
+
+
+def _operation(route: str, fields: str, summary: str, status: int = 200) -> Operation:
+    method, path = route.replace("~", "/workspaces/{name}").split()
+    return Operation(method, path, tuple(fields.split()), summary, status)
+
+
+_TRAITS = "metadata policy ports quotaBytes"
+_COMMAND = "command args cwd env stdin stdinEncoding closeStdin outputEncoding limits policy"
+
+# fmt: off
+OPERATIONS = {
+    "create": _operation("POST /workspaces", f"name {_TRAITS} setup", "Make a workspace", 201),
+    "list": _operation("GET /workspaces", "", "List workspaces"),
+    "bootstrap": _operation("POST /workspaces/_setup", "setup", "Make a shared setup, unless it exists"),
+    "get": _operation("GET ~", "", "See a workspace"),
+    "update": _operation("PATCH ~", _TRAITS, "Change a workspace's settings"),
+    "delete": _operation("DELETE ~", "", "Erase a workspace"),
+    "fork": _operation("POST ~/fork", f"to commit {_TRAITS}", "Make another from one of its commits", 201),
+    "restore": _operation("POST ~/restore", "commit", "Commit an earlier state again"),
+    "history": _operation("GET ~/history", "path before limit", "List commits, the newest first"),
+    "diff": _operation("GET ~/diff", "from to", "Compare two commits"),
+    "entries": _operation("GET ~/entries", "path commit recursive", "List a folder"),
+    "read": _operation("GET ~/file", "path commit", "Read a file"),
+    "write": _operation("PUT ~/file", "path mode upload more", "Write a file"),
+    "remove": _operation("DELETE ~/file", "path", "Remove a file or a folder"),
+    "download": _operation("GET ~/archive", "path commit", "Get a folder as tar"),
+    "upload": _operation("PUT ~/archive", "path upload more", "Add a tar or tar.gz to a folder"),
+    "start": _operation("POST ~/commands", f"{_COMMAND} session terminal wait", "Start a command"),
+    "commands": _operation("GET ~/commands", "limit", "List records of commands, without output"),
+    "command": _operation("GET ~/commands/{id}", "wait", "See a command's record"),
+    "cancel": _operation("DELETE ~/commands/{id}", "", "Cancel a command, and wait for its end"),
+    "events": _operation("GET ~/commands/{id}/events", "after", "Wait for more of its stream"),
+    "tell": _operation("POST ~/commands/{id}/input", "message", "Send what a WebSocket would"),
+    "open_session": _operation("POST ~/session", "timeoutMs onExpiry policy limits", "Open a live session", 201),
+    "session": _operation("GET ~/session", "session", "See the live session"),
+    "change_session": _operation("PATCH ~/session", "session timeoutMs policy", "Extend it, or change its policy"),
+    "discard": _operation("DELETE ~/session", "session", "End it, and drop its changes"),
+    "commit": _operation("POST ~/session/commit", "session keepOpen", "Commit its changes, and end it"),
+    "url": _operation("GET ~/session/url", "session port", "Get the address of one of its ports"),
+    "issue_token": _operation("POST /tenants", "name credentials", "Issue a tenant's token", 201),
+    "tenants": _operation("GET /tenants", "", "List tenants"),
+    "revoke": _operation("DELETE /tenants/{name}", "", "Revoke a tenant's tokens and grants"),
+}
+# fmt: on
+STREAM_PATH = "/workspaces/{name}/commands/{id}/stream"

@@ -1,0 +1,275 @@
+"""Passes one HTTP exchange between two streams.
+
+A connection carries one request, framed anew here, so nothing can ride along behind it.
+"""
+
+import asyncio
+import contextlib
+import logging
+import re
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import NamedTuple, Protocol
+
+from sandbin.http.messages import HttpError, Request, as_chunk
+from sandbin.http.parser import MAX_HEAD_BYTES, parse_head
+
+_log = logging.getLogger("sandbin")
+
+_PIECE_BYTES = 65536
+_HEAD_S = 30
+_MAX_CONNECTIONS = 128  # for one listener; more wait in its backlog
+_HOP_BY_HOP = ("connection", "keep-alive", "proxy-connection", "proxy-authorization", "te")
+_CHUNK_LINE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\r\n]*)?\r\n")
+_BROKEN = (OSError, EOFError, ValueError, asyncio.LimitOverrunError)
+
+
+class Link(NamedTuple):
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+    async def send(self, data: bytes) -> None:
+        self.writer.write(data)
+        await self.writer.drain()
+        await asyncio.sleep(0)  # buffered input never yields, and may hold thousands of pieces
+
+    def drop(self) -> None:
+        self.writer.transport.abort()
+
+
+class Censor(Protocol):
+    def feed(self, data: bytes, *, last: bool) -> bytes:
+        """Keeps the length, but may hold bytes back until the last."""
+
+
+async def _accept_link(connection: socket.socket, tls: ssl.SSLContext | None) -> Link:
+    made: asyncio.Future[Link] = asyncio.get_running_loop().create_future()
+    protocol = asyncio.StreamReaderProtocol(
+        asyncio.StreamReader(), lambda reader, writer: made.set_result(Link(reader, writer))
+    )
+    await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, connection, ssl=tls)
+    return await made
+
+
+class Listener:
+    """Owns a listening socket, and every connection that came through it."""
+
+    def __init__(
+        self,
+        listening: socket.socket,
+        handle: Callable[[Link], Awaitable[None]],
+        tls: Callable[[], ssl.SSLContext] | None = None,
+        most: int = _MAX_CONNECTIONS,
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._socket = listening
+        self._handle = handle
+        self._tls = tls
+        self._most = most
+        self._connections: set[asyncio.Task[None]] = set()
+        self.port: int = listening.getsockname()[1]
+        listening.setblocking(False)
+        listening.listen(1024)
+        self._resume()
+
+    def _resume(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.add_reader(self._socket, self._accept)
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._socket.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError:  # out of descriptors
+            self._loop.remove_reader(self._socket)
+            self._loop.call_later(0.1, self._resume)
+            return
+        self._connections.add(task := self._loop.create_task(self._serve(connection)))
+        task.add_done_callback(lambda _: self._on_done(task, connection))
+        if len(self._connections) >= self._most:
+            self._loop.remove_reader(self._socket)
+
+    def _on_done(self, task: asyncio.Task[None], connection: socket.socket) -> None:
+        self._connections.remove(task)
+        self._loop.call_soon(connection.close)  # after its transport, if it ever had one
+        if len(self._connections) == self._most - 1:
+            self._resume()
+        if not task.cancelled() and task.exception():
+            _log.error("a relayed connection failed", exc_info=task.exception())
+
+    async def _serve(self, connection: socket.socket) -> None:
+        with contextlib.suppress(*_BROKEN):
+            link = await _accept_link(connection, self._tls() if self._tls else None)
+            try:
+                try:
+                    await self._handle(link)
+                except HttpError as error:
+                    await link.send(_refusal(error))
+                await _finish(link)
+            finally:
+                link.drop()
+
+    def drop_connections(self) -> None:
+        for task in self._connections:
+            task.cancel()
+
+    async def close(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.remove_reader(self._socket)
+            self._socket.close()
+        self.drop_connections()
+        if self._connections:
+            await asyncio.wait(self._connections)
+
+
+async def _finish(link: Link) -> None:
+    """Closing on unread input resets the connection, and the peer may lose the answer."""
+    async with asyncio.timeout(_HEAD_S):
+        if link.writer.can_write_eof():
+            link.writer.write_eof()
+            while await link.reader.read(_PIECE_BYTES):
+                await asyncio.sleep(0)
+        link.writer.close()
+        await link.writer.wait_closed()
+
+
+def _refusal(error: HttpError) -> bytes:
+    """The reason is in the status line too, since most tools show no proxy's body."""
+    said = f"sandbin: {error.message}".encode("ascii", "backslashreplace")
+    said = re.sub(rb"[^ -~]", b"?", said)
+    extra = "".join(f"{name}: {value}\r\n" for name, value in error.headers).encode()
+    head = b"HTTP/1.1 %d %b\r\nContent-Type: text/plain\r\nContent-Length: %d\r\n"
+    return head % (error.status, said, len(said) + 1) + b"%bConnection: close\r\n\r\n%b\n" % (
+        extra,
+        said,
+    )
+
+
+async def read_request(link: Link) -> tuple[Request, str]:
+    """The head alone, and the target as it was sent."""
+    async with asyncio.timeout(_HEAD_S):
+        head = (await link.reader.readuntil(b"\r\n\r\n"))[:-4].decode("latin-1")
+    if len(head) > MAX_HEAD_BYTES:
+        raise HttpError(431, f"the request's headers pass {MAX_HEAD_BYTES} bytes")
+    request = Request(*parse_head(head))
+    length, encoding = (request.headers.get(n) for n in ("content-length", "transfer-encoding"))
+    if encoding is not None and (length is not None or encoding.lower() != "chunked"):
+        raise HttpError(400, "the only Transfer-Encoding is chunked, without a Content-Length")
+    if length is not None and not re.fullmatch("[0-9]{1,18}", length):
+        raise HttpError(400, "Content-Length must be one whole number")
+    return request, head.split(" ", 2)[1]
+
+
+async def _exactly(reader: asyncio.StreamReader, size: int) -> AsyncIterator[bytes]:
+    while size:
+        if not (piece := await reader.read(min(size, _PIECE_BYTES))):
+            raise EOFError
+        size -= len(piece)
+        yield piece
+
+
+async def _pieces(reader: asyncio.StreamReader, headers: Mapping[str, str]) -> AsyncIterator[bytes]:
+    if "transfer-encoding" in headers:
+        while True:
+            if not (line := _CHUNK_LINE.fullmatch(await reader.readline())):
+                raise ValueError("a chunk's size line is malformed")
+            if not (size := int(line[1], 16)):
+                return  # trailers are dropped
+            async for piece in _exactly(reader, size):
+                yield piece
+            if await reader.readexactly(2) != b"\r\n":
+                raise ValueError("a chunk is longer than its size line says")
+    elif "content-length" in headers:
+        async for piece in _exactly(reader, int(headers["content-length"])):
+            yield piece
+    else:
+        while piece := await reader.read(_PIECE_BYTES):
+            yield piece
+
+
+async def _copy(
+    source: Link, sink: Link, headers: Mapping[str, str], censor: Censor | None = None
+) -> None:
+    frame = as_chunk if "transfer-encoding" in headers else bytes
+    async for piece in _pieces(source.reader, headers):
+        if piece := censor.feed(piece, last=False) if censor else piece:
+            await sink.send(frame(piece))
+    held = censor.feed(b"", last=True) if censor else b""
+    await sink.send((held and frame(held)) + frame(b""))
+
+
+async def tunnel(near: Link, far: Link) -> None:
+    """Until the far end is done. The near one may stop sending before that."""
+
+    async def upward() -> None:
+        try:
+            await _copy(near, far, {})
+            if far.writer.can_write_eof():
+                far.writer.write_eof()
+                return
+        except _BROKEN:
+            pass
+        far.drop()
+
+    sending = asyncio.create_task(upward())
+    try:
+        await _copy(far, near, {})
+    finally:
+        sending.cancel()
+        await asyncio.wait([sending])
+
+
+async def _send_body(request: Request, near: Link, far: Link) -> None:
+    with contextlib.suppress(*_BROKEN):
+        if {"content-length", "transfer-encoding"} & request.headers.keys():
+            try:
+                await _copy(near, far, request.headers)
+            except ConnectionError:
+                return  # perhaps the far end has answered already
+        while await near.reader.read(_PIECE_BYTES):
+            await asyncio.sleep(0)
+    far.drop()  # its caller has hung up
+
+
+async def _read_answer(far: Link, censor: Censor | None) -> tuple[int, list[str]]:
+    try:
+        head = await far.reader.readuntil(b"\r\n\r\n")
+        lines = (censor.feed(head, last=True) if censor else head).decode("latin-1").split("\r\n")
+        if not (status := re.match(r"HTTP/1\.[01] ([1-5][0-9][0-9])", lines[0])):
+            raise ValueError
+    except _BROKEN:
+        raise HttpError(502, "the other end did not answer in HTTP") from None
+    return int(status[1]), lines[:-2]
+
+
+async def exchange(
+    request: Request, near: Link, far: Link, censor: Censor | None = None, extra: str = ""
+) -> None:
+    """`extra` is a header line for the answer."""
+    upgrading = request.lists("connection", "upgrade") and request.lists("upgrade", "websocket")
+    headers = {name: text for name, text in request.headers.items() if name not in _HOP_BY_HOP}
+    headers["connection"] = "Upgrade" if upgrading else "close"
+    target = request.path + (request.query and f"?{request.query}")
+    lines = [f"{request.method} {target} HTTP/{request.version}"]
+    lines += (f"{name.title()}: {value}" for name, value in headers.items())
+    await far.send("\r\n".join([*lines, "", ""]).encode("latin-1"))
+    sending = None if upgrading else asyncio.create_task(_send_body(request, near, far))
+    try:
+        status, lines = await _read_answer(far, censor)
+        while status < 200 and not (status == 101 and upgrading):
+            await near.send("\r\n".join([*lines, "", ""]).encode("latin-1"))
+            status, lines = await _read_answer(far, censor)
+        kept = [line for line in lines if line.partition(":")[0].lower() not in _HOP_BY_HOP]
+        kept += filter(None, [extra, f"Connection: {'Upgrade' if status == 101 else 'close'}"])
+        await near.send("\r\n".join([*kept, "", ""]).encode("latin-1"))
+        if status == 101:
+            await tunnel(near, far)
+        elif request.method != "HEAD" and status not in (204, 304):
+            pairs = (line.partition(":") for line in lines[1:])
+            await _copy(far, near, {name.lower(): value for name, _, value in pairs}, censor)
+    finally:
+        if sending:
+            sending.cancel()
+            await asyncio.wait([sending])

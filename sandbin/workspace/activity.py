@@ -1,0 +1,198 @@
+"""All that is alive in this process: commands, sessions and setups being made."""
+
+import asyncio
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Coroutine
+
+from sandbin._errors import Conflict, NotFound
+from sandbin._units import MIB
+from sandbin._wire import Json
+from sandbin.workspace.command import Command
+from sandbin.workspace.durable import DurableCommands
+from sandbin.workspace.egress.policy import Policy, Rules
+from sandbin.workspace.egress.trust import require_authority
+from sandbin.workspace.log.leases import busy
+from sandbin.workspace.log.scope import Scope, lock
+from sandbin.workspace.log.tenants import Tenant
+from sandbin.workspace.previews import Previews
+from sandbin.workspace.requests import CommandRequest, Reader
+from sandbin.workspace.session import Ending, Session
+from sandbin.workspace.workshop import Workshop
+
+_MAX_UNFINISHED = 256  # for a tenant
+_RECENT_COMMANDS = 256  # whose streams can still be replayed; older ones have their records
+_RECENT_BYTES = 64 * MIB
+
+
+class Activity:
+    def __init__(self, workshop: Workshop, reader: Reader, previews: Previews) -> None:
+        self.commands: dict[str, Command] = {}
+        self.sessions: dict[int, Session] = {}  # by workspace
+        self._workshop = workshop
+        self._stores = workshop.stores
+        self._reader = reader
+        self._previews = previews
+        self._durable = DurableCommands(workshop, reader.settings.workspace_concurrency)
+        self._recent: dict[str, int] = {}  # and the size of each
+        self._unfinished: Counter[str] = Counter()
+        self._tasks: set[asyncio.Task[object]] = set()
+        self._closing = False
+
+    def _spawn(self, work: Coroutine[None, None, object]) -> asyncio.Task[object]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _check_open(self) -> None:
+        if self._closing:
+            raise Conflict("sandbin is stopping", "failed")
+
+    def rules(self, tenant: Tenant, policy: Policy) -> Rules:
+        rules = policy.rules(tenant.grants, os.environ)
+        if rules.credentials:
+            require_authority()
+        return rules
+
+    def _policy(self, scope: Scope, own: Policy | None) -> Policy:
+        return own or Policy(scope.settings["policy"], self._reader.services)
+
+    async def start(
+        self,
+        tenant: Tenant,
+        scope: Scope,
+        request: CommandRequest,
+        session: Session | None = None,
+        *,
+        is_setup: bool = False,
+    ) -> Command:
+        """Returns once it has a record. A durable one may still have to wait for its turn."""
+        self._check_open()
+        if tenant.grants is not None and self._unfinished[tenant.name] >= _MAX_UNFINISHED:
+            raise Conflict(f"this tenant has {_MAX_UNFINISHED} commands unfinished", "quota")
+        if session:
+            session.check_open()
+            rules = self.rules(tenant, request.policy) if request.policy else None
+            limits = session.limits._replace(wall_clock_ms=1 << 40).overridden(request.limits)
+            shown = request.policy.shown if request.policy else session.policy
+            command = Command(scope, request, limits, shown, session.id)
+            session.processes.add(command)
+            work = session.run(command, rules)
+        else:
+            policy = self._policy(scope, request.policy)
+            limits = self._reader.limits(request.limits, self._workshop.benches.budget.total_bytes)
+            command = Command(scope, request, limits, policy.shown)
+            work = self._durable.run(command, self.rules(tenant, policy), is_setup=is_setup)
+        recorded = asyncio.ensure_future(self._workshop.threads(self._record, command, not session))
+        self.commands[command.id] = command
+        self._unfinished[tenant.name] += 1
+        self._spawn(self._carry_out(command, session, recorded, work))
+        await asyncio.shield(recorded)
+        return command
+
+    def _record(self, command: Command, durable: bool) -> None:
+        stores = self._stores
+        with stores.database.transaction() as sql:
+            scope = lock(sql, command.scope)
+            lease = stores.leases.current(sql, scope)
+            if durable and lease and lease["kind"] == "session":
+                raise busy(scope, lease)
+            stores.records.begin(sql, scope, command.record)
+
+    async def _carry_out(
+        self,
+        command: Command,
+        session: Session | None,
+        recorded: asyncio.Future[None],
+        work: Coroutine[None, None, Json],
+    ) -> None:
+        self._stores.holder.holding.add(command)
+        try:
+            await asyncio.wait([recorded])
+            if recorded.exception():  # which its caller is told
+                work.close()
+                del self.commands[command.id]
+                command.finished.set()
+            else:
+                command.finish(await work)
+                self._keep_for_a_while(command)
+        finally:
+            self._stores.holder.holding.discard(command)
+            self._unfinished -= Counter([command.scope.tenant])
+            if session:
+                session.processes.discard(command)
+
+    def _keep_for_a_while(self, command: Command) -> None:
+        self._recent[command.id] = 3 * command.transcript.held_bytes  # with its result, twice
+        while len(self._recent) > _RECENT_COMMANDS or (
+            len(self._recent) > 1 and sum(self._recent.values()) > _RECENT_BYTES
+        ):
+            self._forget(next(iter(self._recent)))
+
+    def _forget(self, command_id: str) -> None:
+        del self._recent[command_id], self.commands[command_id]
+
+    def forget(self, scope: Scope) -> None:
+        """Of a workspace that was deleted."""
+        for command in [c for c in self.commands.values() if c.scope.id == scope.id]:
+            if command.id in self._recent:
+                self._forget(command.id)
+            else:
+                command.cancel()
+
+    async def open_session(
+        self,
+        tenant: Tenant,
+        scope: Scope,
+        timeout_ms: int,
+        own_policy: Policy | None,
+        asked_limits: dict[str, int],
+        on_expiry: Ending,
+    ) -> Session:
+        self._check_open()
+        rules = self.rules(tenant, policy := self._policy(scope, own_policy))
+        limits = self._reader.limits(asked_limits, self._workshop.benches.budget.total_bytes)
+        session = Session(self._workshop, self._previews, limits, on_expiry)
+        opening = self._spawn(session.open(scope, timeout_ms, policy, rules))
+        self._spawn(self._keep(scope, session, opening))
+        await asyncio.shield(opening)
+        self.sessions[scope.id] = session
+        return session
+
+    async def _keep(self, scope: Scope, session: Session, opening: asyncio.Task[object]) -> None:
+        await asyncio.wait([opening])
+        if not opening.exception():
+            self.sessions[scope.id] = session
+            if self._closing:
+                await session.lapse("shutdown")
+            await session.ended.wait()
+            if self.sessions.get(scope.id) is session:
+                del self.sessions[scope.id]
+
+    def session(self, scope: Scope, session_id: object) -> Session | None:
+        session = self.sessions.get(scope.id)
+        if session and session_id not in (None, session.id):
+            raise NotFound(f"that session of {scope.name} has ended")
+        return session
+
+    async def end_all_of(self, tenant: str) -> None:
+        """What runs holds its credentials until it ends."""
+        for command in [c for c in self.commands.values() if c.scope.tenant == tenant]:
+            command.cancel()
+        for session in [s for s in self.sessions.values() if s.tenant == tenant]:
+            await session.lapse("cancelled")
+
+    async def close(self, grace_s: float) -> None:
+        """Commands get the grace. What then ends is committed, as are sessions that asked."""
+        self._closing = True
+        durable = [c for c in self.commands.values() if not c.record["session"]]
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(grace_s):
+                for command in durable:
+                    await command.finished.wait()
+        for command in durable:
+            command.cancel("shutdown")
+        await asyncio.gather(*(session.lapse("shutdown") for session in [*self.sessions.values()]))
+        while self._tasks:
+            await asyncio.wait(self._tasks)

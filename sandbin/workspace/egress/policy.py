@@ -1,0 +1,221 @@
+"""Reads a policy, and decides what it lets through and with which credentials. No I/O."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from sandbin._errors import BadRequest
+from sandbin._settings import suggest
+from sandbin._units import quote
+from sandbin._wire import Json
+from sandbin.engine.request import check_text
+from sandbin.submission.values import check_list, check_object
+from sandbin.workspace.egress.services import (
+    GATEWAY_URL,
+    HEADER_NAME,
+    Domain,
+    Service,
+    Use,
+    read_domain,
+)
+
+Written = str | list[str | Json]  # a policy as callers write it
+DENY_ALL, ALLOW_ALL = "deny-all", "allow-all"
+PLACEHOLDER = "added-by-the-sandbin-proxy"  # for tools that will not start without a key
+
+_MAX_ITEMS = 100
+_REDACTED = "(not stored)"
+_OWN_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "upgrade")
+# What one server or another takes for a step up, a separator, or the path's end.
+_UNPLAIN = re.compile(r"(^|/)\.\.?(/|$)|//|[\\;#?%\x00-\x1f]")
+
+
+class Narrowing(NamedTuple):
+    methods: tuple[str, ...] | None = None
+    paths: tuple[str, ...] | None = None  # each with all that is below it; `*` is any one name
+
+    def admits(self, method: str, path: str) -> bool:
+        if self.methods is not None and method not in self.methods:
+            return False
+        if self.paths is None:
+            return True
+        if _UNPLAIN.search(plain := unquote(path)) or not plain.startswith("/"):
+            return False
+        names = [unquote(name) for name in path.split("/")]
+        return any(
+            len(wanted) <= len(names) and all(w in (n, "*") for w, n in zip(wanted, names))  # noqa: B905
+            for wanted in (allowed.rstrip("/").split("/") for allowed in self.paths)
+        )
+
+
+def read_narrowing(label: str, table: Json) -> Narrowing:
+    lists: list[tuple[str, ...] | None] = []
+    for key, pattern, example in (
+        ("methods", "[A-Za-z]{1,20}", "GET"),
+        ("paths", r"(/([^/*\s]{0,200}|\*)){1,20}", "/repos/acme/*"),
+    ):
+        words = tuple(check_list(f"{label}.{key}", table.get(key), _MAX_ITEMS))
+        for word in words:
+            if not re.fullmatch(pattern, check_text(f"{label}.{key}", word)):
+                raise BadRequest(f"{label}.{key} has {quote(word)}; write it like {example}")
+        lists.append(None if table.get(key) is None else words)
+    return Narrowing(lists[0] and tuple(word.upper() for word in lists[0]), lists[1])
+
+
+class Credential(NamedTuple):
+    use: Use
+    secret: str
+    narrowings: tuple[Narrowing, ...]
+
+    def __repr__(self) -> str:
+        return f"a credential for {self.use.domain.host}"
+
+    def admits(self, method: str, path: str) -> bool:
+        echoes = method.upper() in ("TRACE", "TRACK")
+        return not echoes and all(narrowing.admits(method, path) for narrowing in self.narrowings)
+
+    @property
+    def value(self) -> str:
+        return self.use.form.replace("{}", self.use.encoded(self.secret))
+
+
+class Rules(NamedTuple):
+    """A policy, with the credentials that its tenant has."""
+
+    everything: bool = False
+    domains: tuple[Domain, ...] = ()
+    credentials: tuple[Credential, ...] = ()
+    variables: Mapping[str, str] = {}
+
+    def allows(self, host: str, port: int) -> bool:
+        return self.everything or any(domain.covers(host, port) for domain in self.domains)
+
+    def credentials_for(self, host: str, port: int) -> list[Credential]:
+        secure = port != 80
+        return [c for c in self.credentials if secure and c.use.domain.covers(host, port)]
+
+
+class _Item(NamedTuple):
+    name: str
+    service: Service
+    narrowing: Narrowing = Narrowing()
+    secret: str | None = None
+    literals: tuple[Credential, ...] = ()
+
+
+def _check_secret(label: str, value: object) -> str:
+    """No message shows it."""
+    text = value.strip() if isinstance(value, str) else ""
+    if not (0 < len(text) <= 8192 and text.isascii() and text.isprintable()):
+        raise BadRequest(f"{label} must be a string of printable ASCII, on one line")
+    return text
+
+
+class Policy:
+    def __init__(self, written: object, services: Mapping[str, Service]) -> None:
+        self._services = services
+        self._items: list[_Item] = []
+        self._everything = False
+        self.has_secret = False
+        shown: list[str | Json] = []
+        listed = [written] if isinstance(written, str | dict) else written
+        for n, item in enumerate(check_list("policy", listed, _MAX_ITEMS)):
+            word = item.strip().lower().replace("_", "-") if isinstance(item, str) else None
+            if word in (ALLOW_ALL, "*"):
+                self._everything = True
+                shown.append(ALLOW_ALL)
+            elif word != DENY_ALL:
+                read = self._read_table if word is None else self._read_word
+                shown.append(read(f"policy[{n}]", item))
+            elif len(listed) > 1:  # type: ignore[arg-type]
+                raise BadRequest("policy has deny-all beside what it allows")
+        # For records and storage: without its secrets.
+        self.shown: Written = ALLOW_ALL if shown == [ALLOW_ALL] else shown or DENY_ALL
+
+    def _named(self, label: str, value: object) -> str:
+        spelled = check_text(label, value).strip().lower()
+        for name in (spelled, spelled.replace("_", "-")):
+            if name in self._services:
+                return name
+        hint = suggest(spelled, self._services) or f"; they are {', '.join(self._services)}"
+        raise BadRequest(f"{label} is {quote(value)}, which is no domain and no service{hint}")
+
+    def _read_word(self, label: str, word: str) -> str:
+        word = word.strip().lower()
+        if re.search(r"[.:]", word) or word == "localhost":
+            self._items.append(_Item(word, Service((read_domain(label, word),))))
+            return word
+        self._items.append(_Item(name := self._named(label, word), self._services[name]))
+        return name
+
+    def _read_table(self, label: str, item: object) -> Json:
+        named = "service" in check_object(label, item)
+        keys = ("service", "secret") if named else ("domains", "headers")
+        table = check_object(label, item, (*keys, "methods", "paths"))
+        table = {key: value for key, value in table.items() if value is not None}
+        narrowing = read_narrowing(label, table)
+        self.has_secret |= bool(keys[1] in table)
+        if named:
+            service = self._services[name := self._named(label, table.get("service"))]
+            secret = (
+                _check_secret(f"{label}.secret", table["secret"]) if "secret" in table else None
+            )
+            if not service.credential and (secret or narrowing != Narrowing()):
+                raise BadRequest(f"{label}: {name} has no credential to give or to narrow")
+            self._items.append(_Item(name, service, narrowing, secret))
+            return table | {"service": name} | ({"secret": _REDACTED} if secret else {})
+        listed = check_list(f"{label}.domains", table.get("domains"), _MAX_ITEMS)
+        domains = tuple(read_domain(f"{label}.domains", domain) for domain in listed)
+        headers = check_object(f"{label}.headers", table.get("headers", {}))
+        if not domains:
+            raise BadRequest(f"{label} needs a service, or domains")
+        if not headers and narrowing != Narrowing():
+            raise BadRequest(f"{label}: methods and paths narrow a credential, and it has none")
+        for name in check_list(f"{label}.headers", list(headers), 16):
+            if not HEADER_NAME.fullmatch(name) or name.lower() in _OWN_HEADERS:
+                raise BadRequest(f"{label}.headers has a name that cannot be added")
+        literals = tuple(
+            Credential(
+                Use(domain, name.lower(), "{}"),
+                _check_secret(f"{label}.headers", value),
+                (narrowing,),
+            )
+            for domain in domains
+            for name, value in headers.items()
+        )
+        self._items.append(_Item(label, Service(domains), literals=literals))
+        return table | ({"headers": dict.fromkeys(headers, _REDACTED)} if headers else {})
+
+    def storable(self, where: str) -> Written:
+        if self.has_secret:
+            raise BadRequest(
+                f"{where} is stored, so its policy cannot hold a secret or headers; "
+                "name a service whose credential the operator holds"
+            )
+        return self.shown
+
+    def rules(self, grants: Json | None, environment: Mapping[str, str]) -> Rules:
+        """`grants` is None for the operator."""
+        domains: list[Domain] = []
+        credentials: list[Credential] = []
+        variables = {}
+        for name, service, narrowing, secret, literals in self._items:
+            domains += [*service.domains, *(use.domain for use in service.uses)]
+            credentials += literals
+            if not (variable := service.credential):
+                continue
+            if not service.uses:
+                raise BadRequest(f"{name} needs the operator to set {GATEWAY_URL} to an https URL")
+            narrowings = [narrowing]
+            if not secret and (grants is None or variable in grants) and environment.get(variable):
+                secret = _check_secret(f"the operator's {variable}", environment[variable])
+                narrowings.append(read_narrowing(variable, (grants or {}).get(variable, {})))
+            if secret:
+                credentials += (Credential(use, secret, tuple(narrowings)) for use in service.uses)
+                variables[variable] = PLACEHOLDER
+            elif not service.works_without:
+                granted = grants is None or variable in grants
+                why = "is not set for sandbin" if granted else "was not granted to this tenant"
+                raise BadRequest(f"the policy has {name}, but {variable} {why}")
+        return Rules(self._everything, tuple(domains), tuple(credentials), variables)

@@ -1,0 +1,93 @@
+"""Whom the proxy trusts, and whom its guests do. Every method blocks."""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import re
+import ssl
+import tempfile
+import time
+from pathlib import Path
+
+from sandbin._errors import SettingError, StoreError, needs_extra
+
+_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+_ADDED = "/etc/ssl/sandbin.crt"  # node has the public ones already, and is slow to read more
+_HOSTS_BUNDLES = (_BUNDLE, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
+
+VARIABLES = {"NODE_EXTRA_CA_CERTS": _ADDED} | dict.fromkeys(
+    (
+        *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE"),
+        *("PIP_CERT", "CARGO_HTTP_CAINFO"),
+    ),
+    _BUNDLE,
+)
+
+
+def _certificates(pem: bytes) -> bytes:
+    """Never a key, whatever else the file holds."""
+    return b"".join(found + b"\n" for found in _CERTIFICATE.findall(pem))
+
+
+def _publish(path: Path, content: bytes, *, replace: bool) -> None:
+    with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
+        draft.write(content)
+        draft.flush()
+        os.fsync(draft.fileno())
+        if replace:
+            os.link(draft.name, twin := f"{draft.name}.new")
+            os.replace(twin, path)
+        else:
+            with contextlib.suppress(FileExistsError):  # a racing process won
+                os.link(draft.name, path)
+
+
+def require_authority() -> None:
+    with needs_extra("credentials", "a policy with a credential"):
+        if not importlib.util.find_spec("cryptography"):
+            raise ImportError("cryptography is not installed")
+
+
+class Trust:
+    def __init__(self, folder: Path, operators: Path | None) -> None:
+        folder.mkdir(0o700, exist_ok=True)
+        try:
+            self._operators = _certificates(operators.read_bytes()) if operators else b""
+        except OSError as error:
+            raise SettingError(f"egress_ca is {operators}: {error.strerror}") from None
+        if operators and not self._operators:
+            raise SettingError(f"egress_ca is {operators}, which holds no certificate in PEM")
+        own = folder / "authority.pem"
+        if not own.exists() and importlib.util.find_spec("cryptography"):
+            from sandbin.workspace.egress.authority import make_authority
+
+            _publish(own, make_authority(), replace=False)
+        self._authority = own.read_bytes() if own.exists() else b""
+        if own.exists() and not _certificates(self._authority):
+            raise StoreError(f"{own} is damaged; delete it, and sandbin makes another")
+        added = self._operators + _certificates(self._authority)
+        public = next((Path(p).read_bytes() for p in _HOSTS_BUNDLES if os.path.isfile(p)), b"")
+        self.files = {_BUNDLE: folder / "bundle.crt", _ADDED: folder / "added.crt"}
+        for path, content in zip(self.files.values(), (added + public, added), strict=True):
+            if not path.exists() or path.read_bytes() != content:
+                _publish(path, content, replace=True)
+        self._impersonate = functools.lru_cache(maxsize=256)(self._impersonate_today)
+
+    @functools.cached_property
+    def upstream(self) -> ssl.SSLContext:
+        context = ssl.create_default_context()
+        context.set_alpn_protocols(["http/1.1"])
+        if self._operators:
+            context.load_verify_locations(cadata=self._operators.decode())
+        return context
+
+    def contexts(self, host: str) -> tuple[ssl.SSLContext, ssl.SSLContext]:
+        """Towards the guest, and towards the host."""
+        return self._impersonate(host, int(time.time() // 86_400)), self.upstream
+
+    def _impersonate_today(self, host: str, day: int) -> ssl.SSLContext:
+        from sandbin.workspace.egress.authority import impersonate
+
+        return impersonate(self._authority, host)

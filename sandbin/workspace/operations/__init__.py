@@ -1,0 +1,28 @@
+"""Carries out each of `_operations`, whichever door it came through."""
+
+from collections.abc import Awaitable, Callable
+
+from sandbin._operations import OPERATIONS
+from sandbin.submission.values import check_object
+from sandbin.workspace.operations.commands import CommandOperations
+from sandbin.workspace.operations.files import FileOperations
+from sandbin.workspace.operations.registry import RegistryOperations
+from sandbin.workspace.service import Call, Reply, Service
+
+
+class Operations:
+    def __init__(self, service: Service) -> None:
+        self.service = service
+        self.commands = CommandOperations(service)
+        groups = RegistryOperations(service), FileOperations(service), self.commands
+        self._handlers: dict[str, Callable[[Call], Awaitable[Reply]]] = {
+            name: next(getattr(group, name) for group in groups if hasattr(group, name))
+            for name in OPERATIONS
+        }
+
+    async def perform(self, name: str, call: Call) -> Reply:
+        """A misspelt `policy` must not pass for none, so an unknown field is refused."""
+        operation = OPERATIONS[name]
+        in_path = [key for key in ("name", "id") if f"{{{key}}}" in operation.path]
+        check_object("the request", call.fields, (*operation.fields, *in_path, ""))
+        return await self._handlers[name](call)

@@ -1,0 +1,169 @@
+"""Commands, and the live sessions that some of them run in."""
+
+import asyncio
+import contextlib
+from typing import TYPE_CHECKING
+
+from sandbin._errors import Conflict, NotFound
+from sandbin._units import MIB
+from sandbin._wire import Json, encode_exactly
+from sandbin.engine.request import check_text
+from sandbin.service.messages import obey
+from sandbin.service.transcript import finished_frame
+from sandbin.submission.values import check_choice, check_object
+from sandbin.workspace.requests import need_number, read_flag, read_number
+from sandbin.workspace.service import Call, Service
+
+if TYPE_CHECKING:
+    from sandbin.workspace.command import Command
+    from sandbin.workspace.session import Ending, Session
+
+_ENDINGS: "tuple[Ending, ...]" = ("commit", "discard")
+_QUIET_S = 20  # then an answer with no events, before a proxy gives the request up
+_POLL_S = 0.1
+
+
+class CommandOperations:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._reader = service.reader
+        self._threads = service.threads
+
+    async def start(self, call: Call) -> Json:
+        request = self._reader.command(call.tenant, call.fields)
+        wait = read_flag("wait", call.fields.get("wait"))
+        session = await self._live(call) if call.fields.get("session") is not None else None
+        _, scope = await self._service.find(call)
+        command = await (await self._service.activity()).start(call.tenant, scope, request, session)
+        if wait:
+            await command.finished.wait()
+        return command.shown
+
+    async def commands(self, call: Call) -> Json:
+        limit = read_number("limit", call.fields.get("limit"), 1, 10_000) or 100
+        stores, scope = await self._service.find(call)
+        return {"commands": await self._threads(stores.records.latest, scope, limit)}
+
+    async def look_up(self, call: Call) -> "Command | Json":
+        """The command if this process has it, and otherwise its record."""
+        command_id = check_text("id", call.fields.get("id")).lower().replace("\0", "")
+        stores, scope = await self._service.find(call)
+        activity = self._service.activity.made
+        command = activity.commands.get(command_id) if activity else None
+        if command and command.scope.id == scope.id:
+            return command
+        return await self._threads(stores.records.find, scope, command_id)
+
+    async def control(self, call: Call) -> "Command | Json":
+        """A record only if it has finished."""
+        found = await self.look_up(call)
+        if isinstance(found, dict) and not found["result"]:
+            raise Conflict(
+                "another process runs this command, and only that one can reach it", "busy"
+            )
+        return found
+
+    async def command(self, call: Call) -> Json:
+        wait = read_flag("wait", call.fields.get("wait"))
+        while isinstance(found := await self.look_up(call), dict):
+            if found["result"] or not wait:
+                return found
+            await asyncio.sleep(_POLL_S)
+        if wait:
+            await found.finished.wait()
+        return found.shown
+
+    async def cancel(self, call: Call) -> Json:
+        if isinstance(found := await self.control(call), dict):
+            return found
+        found.cancel()
+        await found.finished.wait()
+        return found.shown
+
+    async def events(self, call: Call) -> bytes:
+        place = read_number("after", call.fields.get("after")) or 0
+        frames: list[bytes] = []
+        whole = not isinstance(found := await self.look_up(call), dict)
+        if isinstance(found, dict):
+            if found["result"]:
+                frames.append(finished_frame(encode_exactly(found["result"])))
+            else:
+                await asyncio.sleep(5 * _POLL_S)
+        else:
+            said, changed = found.transcript, asyncio.Event()
+            if not said.read(place, 1)[0] and not said.result_json:
+                said.watchers.add(changed.set)
+                try:
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(changed.wait(), _QUIET_S)
+                finally:
+                    said.watchers.discard(changed.set)
+            frames, place, caught_up = said.read(place, MIB)
+            if caught_up and said.result_json:
+                frames.append(finished_frame(said.result_json))
+        shape = b'{"events":[%b],"next":%d,"whole":%b}'
+        return shape % (b",".join(frames), place, encode_exactly(whole))
+
+    async def tell(self, call: Call) -> Json:
+        message = check_object("message", call.fields.get("message"))
+        if not isinstance(found := await self.control(call), dict):
+            obey(message, found.transcript, found, found.stdin.offer)
+            if message["type"] == "stdin":
+                found.stdin.when_room((room := asyncio.Event()).set)
+                await room.wait()
+        return {}
+
+    async def _live(self, call: Call) -> "Session":
+        stores, scope = await self._service.find(call)
+        activity, wanted = self._service.activity.made, call.fields.get("session")
+        if session := activity and activity.session(scope, wanted):
+            session.check_open()
+            return session
+        lease = await self._threads(stores.leases.current, stores.database, scope)
+        if lease and lease["kind"] == "session" and wanted in (None, lease["id"]):
+            where = f"process {lease['pid']} on {lease['host']}"
+            raise Conflict(f"the session lives in {where}; reach it through that", "busy", lease)
+        raise NotFound(
+            f"that session of {scope.name} has ended" if wanted else f"{scope.name} has no session"
+        )
+
+    async def open_session(self, call: Call) -> Json:
+        reader, fields = self._reader, call.fields
+        timeout_ms, policy = (
+            reader.session_ms(fields.get("timeoutMs")),
+            reader.policy(fields.get("policy")),
+        )
+        limits = reader.asked_limits(call.tenant, fields.get("limits"))
+        on_expiry = check_choice("onExpiry", fields.get("onExpiry"), _ENDINGS)
+        _, scope = await self._service.find(call)
+        activity = await self._service.activity()
+        session = await activity.open_session(
+            call.tenant, scope, timeout_ms, policy, limits, on_expiry
+        )
+        return session.shown
+
+    async def session(self, call: Call) -> Json:
+        return (await self._live(call)).shown
+
+    async def change_session(self, call: Call) -> Json:
+        timeout = call.fields.get("timeoutMs")
+        timeout_ms = None if timeout is None else self._reader.session_ms(timeout)
+        policy, session = self._reader.policy(call.fields.get("policy")), await self._live(call)
+        if policy:
+            session.follow(policy, (await self._service.activity()).rules(call.tenant, policy))
+        if timeout_ms:
+            await session.extend(timeout_ms)
+        return session.shown
+
+    async def commit(self, call: Call) -> Json:
+        keep_open = read_flag("keepOpen", call.fields.get("keepOpen"))
+        return (await (await self._live(call)).commit(keep_open=keep_open)).shown
+
+    async def discard(self, call: Call) -> Json:
+        await (session := await self._live(call)).discard()
+        return {"discarded": session.id}
+
+    async def url(self, call: Call) -> Json:
+        port = need_number("port", call.fields.get("port"), 1, 65535)
+        _, scope = await self._service.find(call)
+        return {"url": (await self._live(call)).url(port, scope.settings["ports"], call.known_as)}

@@ -1,0 +1,124 @@
+"""Workspaces as wholes, their setups, and the tenants that own them."""
+
+from sandbin._errors import BadRequest, Refused
+from sandbin._wire import Json
+from sandbin.workspace.checkouts import forget_checkouts
+from sandbin.workspace.egress.policy import DENY_ALL
+from sandbin.workspace.log.scope import Scope
+from sandbin.workspace.log.stores import Stores
+from sandbin.workspace.requests import Setup, read_name, read_number, read_tenant
+from sandbin.workspace.service import Call, Service
+
+_TRAITS: Json = {"metadata": {}, "policy": DENY_ALL, "ports": []}
+
+
+def _shape(stores: Stores, scope: Scope) -> Json:
+    return {
+        "name": scope.name,
+        **scope.settings,
+        "quotaBytes": scope.quota_bytes,
+        "bytes": scope.bytes,
+        "entries": scope.entries,
+        "head": scope.head,
+        "createdAt": scope.created_at,
+        "lease": stores.leases.current(stores.database, scope),
+    }
+
+
+class RegistryOperations:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._reader = service.reader
+        self._threads = service.threads
+
+    def _most(self, call: Call) -> int | None:
+        return None if call.tenant.grants is None else self._service.settings.max_workspaces
+
+    def _setup(self, call: Call) -> Setup | None:
+        if (given := call.fields.get("setup")) is None:
+            return self._reader.default_setup
+        return None if given is False else self._reader.setup(call.tenant, given)
+
+    async def create(self, call: Call) -> Json:
+        name, traits = read_name(call.fields.get("name")), self._reader.traits(call.fields)
+        quota = self._reader.quota(call.tenant, call.fields.get("quotaBytes"))
+        stores, setup, source = await self._service.stores(), self._setup(call), None
+        # Not for a name that is taken: a setup may run for minutes.
+        if setup and not await self._threads(stores.registry.find_or_none, call.tenant.name, name):
+            source, _ = await self._service.setups.ensure(call.tenant, setup, verify=True)
+        scope = await self._threads(
+            stores.registry.create,
+            *(call.tenant.name, name, _TRAITS | traits),
+            *(quota or self._service.settings.workspace_bytes, self._most(call)),
+            source=source,
+        )
+        return _shape(stores, scope)
+
+    async def bootstrap(self, call: Call) -> Json:
+        if not (setup := self._setup(call)):
+            raise BadRequest("there is no setup to make; give one, or set workspace_setup")
+        await self._service.stores()
+        _, created = await self._service.setups.ensure(call.tenant, setup, verify=False)
+        return {"fingerprint": setup.fingerprint, "created": created}
+
+    async def list(self, call: Call) -> Json:
+        stores = await self._service.stores()
+        scopes = await self._threads(stores.registry.all, call.tenant.name)
+        return {"workspaces": await self._threads(lambda: [_shape(stores, s) for s in scopes])}
+
+    async def get(self, call: Call) -> Json:
+        return await self._threads(_shape, *await self._service.find(call))
+
+    async def update(self, call: Call) -> Json:
+        traits = self._reader.traits(call.fields)
+        quota = self._reader.quota(call.tenant, call.fields.get("quotaBytes"))
+        stores, scope = await self._service.find(call)
+        scope = await self._threads(stores.registry.update, scope, traits, quota)
+        activity = self._service.activity.made
+        if session := activity and activity.session(scope, None):
+            await session.keep_only(scope.settings["ports"])
+        return await self._threads(_shape, stores, scope)
+
+    async def delete(self, call: Call) -> Json:
+        stores, scope = await self._service.find(call)
+        await self._threads(stores.registry.delete, scope)
+        self._service.uploads.close(scope)
+        if activity := self._service.activity.made:
+            activity.forget(scope)
+        await self._threads(forget_checkouts, stores, scope)
+        return {"deleted": scope.name}
+
+    async def fork(self, call: Call) -> Json:
+        name, traits = read_name(call.fields.get("to"), "to"), self._reader.traits(call.fields)
+        quota = self._reader.quota(call.tenant, call.fields.get("quotaBytes"))
+        commit = read_number("commit", call.fields.get("commit"))
+        stores, source = await self._service.find(call)
+        scope = await self._threads(
+            stores.registry.create,
+            *(source.tenant, name, source.settings | traits),
+            *(quota or source.quota_bytes, self._most(call)),
+            source=source,
+            commit=commit,
+        )
+        return _shape(stores, scope)
+
+    async def _as_operator(self, call: Call) -> Stores:
+        if call.tenant.grants is not None:
+            raise Refused("tenants are the operator's to manage", "forbidden")
+        return await self._service.stores()
+
+    async def issue_token(self, call: Call) -> Json:
+        stores, name = await self._as_operator(call), read_tenant(call.fields.get("name"))
+        grants = self._reader.grants(call.fields.get("credentials"))
+        return {"name": name, "token": await self._threads(stores.tenants.issue, name, grants)}
+
+    async def tenants(self, call: Call) -> Json:
+        tenants = await self._threads((await self._as_operator(call)).tenants.all)
+        return {"tenants": [{"name": name, "credentials": grants} for name, grants in tenants]}
+
+    async def revoke(self, call: Call) -> Json:
+        stores, name = await self._as_operator(call), read_tenant(call.fields.get("name"))
+        await self._threads(stores.tenants.revoke, name)
+        if activity := self._service.activity.made:
+            await activity.end_all_of(name)
+        return {"revoked": name}

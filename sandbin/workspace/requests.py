@@ -1,0 +1,260 @@
+"""Reads the fields of workspace requests, once for every door. Each error names its field."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sandbin._errors import BadRequest, SettingError
+from sandbin._settings import WorkspaceSettings
+from sandbin._units import GIB, MIB, parse_bytes, parse_milliseconds, quote
+from sandbin._wire import Json
+from sandbin.engine.events import Encoding
+from sandbin.engine.limits import Limits, read_json_limits, read_limits
+from sandbin.engine.request import check_switch, check_text
+from sandbin.submission.reader import ENCODINGS
+from sandbin.submission.values import (
+    check_choice,
+    check_list,
+    check_object,
+    read_bytes,
+    read_variables,
+    read_words,
+)
+from sandbin.workspace.egress.policy import Policy, read_narrowing
+from sandbin.workspace.egress.services import read_services
+from sandbin.workspace.log.entries import check_path
+from sandbin.workspace.log.tenants import OPERATOR, Tenant
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+_TENANT = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
+_MAX_METADATA_BYTES = 16384
+_MAX_PORTS = 16
+# The limits of a session as a whole. Its processes have only the others.
+_SHARED_LIMITS = ("memory_bytes", "cpu_percent", "pids", "tmpfs_bytes")
+_SETUP_FIELDS = ("command", "args", "env", "policy", "limits")
+
+_LIMITS = Limits(
+    memory_bytes=2 * GIB,
+    cpu_percent=400,
+    wall_clock_ms=600_000,
+    pids=1024,
+    output_bytes=16 * MIB,
+    max_chunks=65_536,
+    file_size_bytes=4 * GIB,
+    tmpfs_bytes=1536 * MIB,
+    open_files=1024,
+    stack_bytes=8 * MIB,
+)
+_CEILINGS = _LIMITS._replace(
+    memory_bytes=8 * GIB,
+    cpu_percent=800,
+    wall_clock_ms=3_600_000,
+    pids=4096,
+    tmpfs_bytes=6 * GIB,
+    open_files=4096,
+    stack_bytes=512 * MIB,
+)
+
+
+class CommandRequest(NamedTuple):
+    argv: tuple[str, ...]
+    cwd: str
+    env: Mapping[str, str]
+    stdin: bytes
+    close_stdin: bool
+    limits: Mapping[str, int]  # those that were asked for
+    policy: Policy | None
+    encoding: Encoding
+    terminal: tuple[int, int] | None
+
+
+class Setup(NamedTuple):
+    fingerprint: str
+    command: CommandRequest
+
+
+def read_name(value: object, label: str = "name") -> str:
+    if not _NAME.fullmatch(name := check_text(label, value)):
+        raise BadRequest(
+            f"{label} is {quote(name)}; it must be up to 100 letters, digits, dots, dashes or "
+            "underscores, and start with a letter or a digit"
+        )
+    return name
+
+
+def read_tenant(value: object) -> str:
+    if not _TENANT.fullmatch(name := check_text("name", value).lower()) or name == OPERATOR.name:
+        raise BadRequest(
+            f"the tenant is {quote(value)}; it must be up to 63 letters, digits, dashes or "
+            f"underscores, and not {OPERATOR.name}, which is the operator's"
+        )
+    return name
+
+
+def read_number(label: str, value: object, least: int = 0, most: int = 1 << 62) -> int | None:
+    """A query's numbers come as text."""
+    if isinstance(value, str) and re.fullmatch("[0-9]{1,19}", value):
+        value = int(value)
+    if value is not None and (type(value) is not int or not least <= value <= most):
+        wanted = f"from {least} to {most}" if most < 1 << 62 else f"of {least} or more"
+        raise BadRequest(f"{label} is {quote(value)}; it must be a whole number {wanted}")
+    return value
+
+
+def need_number(label: str, value: object, least: int = 0, most: int = 1 << 62) -> int:
+    if (number := read_number(label, value, least, most)) is None:
+        raise BadRequest(f"{label} is missing; it must be a whole number")
+    return number
+
+
+def read_flag(label: str, value: object) -> bool:
+    words = {"true": True, "1": True, "": True, "false": False, "0": False}
+    return check_switch(label, words.get(value.lower(), value) if isinstance(value, str) else value)
+
+
+def read_path(value: object, label: str = "path") -> bytes:
+    """Bytes that are not UTF-8 come as Python's surrogate escapes."""
+    try:
+        path = value.encode(errors="surrogateescape") if isinstance(value, str) else None
+    except UnicodeEncodeError:
+        path = None
+    return check_path(label, check_text(label, value).encode() if path is None else path)
+
+
+def read_mode(value: object) -> int | None:
+    if value is not None and not re.fullmatch("0?[0-7]{3}", check_text("mode", value)):
+        raise BadRequest(f"mode is {quote(value)}; it must be in octal, from 000 to 777")
+    return None if value is None else int(str(value), 8)
+
+
+def read_size(table: Json) -> tuple[int, int]:
+    columns, rows = (need_number(name, table.get(name), 1, 10_000) for name in ("columns", "rows"))
+    return columns, rows
+
+
+def _read_unit(label: str, value: object, most: int | None) -> int:
+    parse = parse_bytes if label.endswith("Bytes") else parse_milliseconds
+    try:
+        number = parse(value)
+    except ValueError as wanted:
+        raise BadRequest(f"{label} is {quote(value)}; it must be {wanted}") from None
+    if not 0 < number <= (most := most or 1 << 50):
+        raise BadRequest(f"{label} is {number}; this server allows from 1 to {most}")
+    return number
+
+
+class Reader:
+    def __init__(self, settings: WorkspaceSettings, environment: Mapping[str, str]) -> None:
+        self.settings = settings
+        self.services = read_services(settings.services, environment)
+        self._own_limits = read_limits(settings.workspace_limits, "workspace_limits")
+        limits = _LIMITS.overridden(self._own_limits)._asdict()
+        self._ceilings = {
+            name: max(most, limits[name]) for name, most in _CEILINGS._asdict().items() if most
+        } | read_limits(settings.workspace_ceilings, "workspace_ceilings")
+        try:
+            table = dict(settings.workspace_setup)
+            table["limits"] = {}
+            setup = self.setup(OPERATOR, table) if settings.workspace_setup else None
+            own = read_limits(settings.workspace_setup.get("limits", {}), "workspace_setup.limits")
+        except BadRequest as error:
+            raise SettingError(f"workspace_setup: {error}") from None
+        self.default_setup = setup and setup._replace(command=setup.command._replace(limits=own))
+
+    def limits(self, asked: Mapping[str, int], budget_bytes: int) -> Limits:
+        """Defaults shrink to fit a small host. What was asked for never does."""
+        if asked.get("memory_bytes", 0) > budget_bytes:
+            raise BadRequest(
+                f"limits.memoryBytes is {asked['memory_bytes']}; this host has {budget_bytes} for "
+                "commands and sessions"
+            )
+        limits = _LIMITS.overridden(self._own_limits)
+        memory_bytes = asked.get("memory_bytes", min(limits.memory_bytes, budget_bytes))
+        # What it writes counts as its memory, and a full disk is the clearer of the two errors.
+        tmpfs_bytes = self._own_limits.get("tmpfs_bytes", memory_bytes * 3 // 4)
+        return limits._replace(memory_bytes=memory_bytes, tmpfs_bytes=tmpfs_bytes).overridden(asked)
+
+    def asked_limits(self, tenant: Tenant, table: object) -> dict[str, int]:
+        ceilings = {} if tenant.grants is None else self._ceilings
+        return read_json_limits({} if table is None else table, ceilings)
+
+    def policy(self, written: object) -> Policy | None:
+        return None if written is None else Policy(written, self.services)
+
+    def quota(self, tenant: Tenant, value: object) -> int | None:
+        most = None if tenant.grants is None else self.settings.workspace_bytes
+        return None if value is None else _read_unit("quotaBytes", value, most)
+
+    def session_ms(self, value: object) -> int:
+        most = self.settings.max_session_ms
+        return min(900_000, most) if value is None else _read_unit("timeoutMs", value, most)
+
+    def traits(self, fields: Json) -> Json:
+        """Of a workspace; only those that are given."""
+        traits: Json = {}
+        if (metadata := fields.get("metadata")) is not None:
+            try:
+                size = len(json.dumps(check_object("metadata", metadata), allow_nan=False))
+            except (ValueError, RecursionError) as error:
+                raise BadRequest(f"metadata is not plain JSON: {error}") from None
+            if size > _MAX_METADATA_BYTES or json.dumps(metadata).count("[") > 200:
+                raise BadRequest(f"metadata may have {_MAX_METADATA_BYTES} bytes and 200 lists")
+            traits["metadata"] = metadata
+        if policy := self.policy(fields.get("policy")):
+            traits["policy"] = policy.storable("a workspace")
+        if fields.get("ports") is not None:
+            ports = check_list("ports", fields["ports"], _MAX_PORTS)
+            traits["ports"] = sorted({need_number("a port", port, 1024, 65535) for port in ports})
+        return traits
+
+    def command(self, tenant: Tenant, fields: Json) -> CommandRequest:
+        if not (command := check_text("command", fields.get("command"))):
+            raise BadRequest("command is empty; name a program, such as sh")
+        cwd = check_text("cwd", "." if fields.get("cwd") is None else fields["cwd"]) or "."
+        read_words("command and cwd", [command, cwd])
+        limits = self.asked_limits(tenant, fields.get("limits"))
+        in_session, terminal = fields.get("session") is not None, fields.get("terminal")
+        if in_session and (
+            shared := [name for name in (*_SHARED_LIMITS, "cpu_ms") if name in limits]
+        ):
+            raise BadRequest(f"limits has {shared[0]}, which no one process of a session can have")
+        if terminal is not None and not in_session:
+            raise BadRequest("a terminal needs a live session; open one first")
+        stdin_encoding = check_choice("stdinEncoding", fields.get("stdinEncoding"), ENCODINGS)
+        stdin = fields.get("stdin")
+        return CommandRequest(
+            (command, *read_words("args", fields.get("args"))),
+            cwd,
+            read_variables(fields.get("env")),
+            b"" if stdin is None else read_bytes("stdin", stdin, stdin_encoding),
+            check_switch("closeStdin", fields.get("closeStdin"), default=terminal is None),
+            limits,
+            self.policy(fields.get("policy")),
+            check_choice("outputEncoding", fields.get("outputEncoding"), ENCODINGS),
+            None if terminal is None else read_size(check_object("terminal", terminal)),
+        )
+
+    def setup(self, tenant: Tenant, table: object) -> Setup:
+        command = self.command(tenant, check_object("setup", table, _SETUP_FIELDS))
+        policy = command.policy or Policy([], self.services)
+        identity = json.dumps(
+            [command.argv, sorted(command.env.items()), policy.storable("a setup")]
+        )
+        fingerprint = hashlib.sha256(identity.encode()).hexdigest()
+        return Setup(fingerprint, command._replace(policy=policy))
+
+    def grants(self, value: object) -> Json | None:
+        """A list of credentials' names, or a table that narrows each."""
+        if value is None:
+            return None
+        if isinstance(value, list):
+            value = {check_text("credentials", name): {} for name in value}
+        known = sorted({s.credential for s in self.services.values() if s.credential})
+        for name, narrowing in check_object("credentials", value).items():
+            if name not in known:  # not shown: it may be the credential itself, by mistake
+                raise BadRequest(f"credentials has an unknown name; they are {', '.join(known)}")
+            label = f"credentials.{name}"
+            read_narrowing(label, check_object(label, narrowing, ("methods", "paths")))
+        return check_object("credentials", value)

@@ -1,0 +1,111 @@
+"""The workspaces of one process. Stores and engine are opened only once something needs them."""
+
+import asyncio
+import os
+import ssl
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, NamedTuple
+
+from sandbin._errors import Conflict
+from sandbin._settings import WorkspaceSettings
+from sandbin._wire import Json
+from sandbin.store.choice import blob_folder, sqlite_file
+from sandbin.workspace.egress.addresses import Resolver
+from sandbin.workspace.log.scope import Scope
+from sandbin.workspace.log.stores import Stores
+from sandbin.workspace.log.tenants import Tenant
+from sandbin.workspace.previews import Previews
+from sandbin.workspace.requests import Reader, read_name
+from sandbin.workspace.setups import Setups
+from sandbin.workspace.threads import Once, Threads
+from sandbin.workspace.uploads import Uploads
+
+if TYPE_CHECKING:
+    from sandbin.engine.engine import Engine
+    from sandbin.workspace.activity import Activity
+
+
+class Call(NamedTuple):
+    tenant: Tenant
+    fields: Json
+    content: bytes | IO[bytes] = b""
+    known_as: str | None = None  # the name by which the caller reached this machine
+
+
+# JSON, or JSON that is encoded already, or a file's content.
+Reply = Json | bytes | AsyncGenerator[bytes, None]
+
+
+def private_folders(settings: WorkspaceSettings) -> list[Path]:
+    """Which no guest may see."""
+    return [folder for folder in (settings.data_dir, blob_folder(settings)) if folder]
+
+
+class Service:
+    setups: Setups
+    uploads: Uploads
+
+    def __init__(
+        self,
+        settings: WorkspaceSettings,
+        open_engine: Callable[[], Awaitable["Engine"]],
+        host: str = "127.0.0.1",
+        tls: Callable[[], ssl.SSLContext] | None = None,
+    ) -> None:
+        self.settings = settings
+        self.reader = Reader(settings, os.environ)
+        self._previews = Previews(host, settings.preview_url, settings.preview_port, tls)
+        self._resolver = Resolver(settings.egress_private, settings.egress_routes)
+        self._open_engine = open_engine
+        self._closed = False
+        self.threads = Threads()
+        self.stores = Once(lambda: asyncio.create_task(self._open_stores()))
+        self.activity: Once[Activity] = Once(lambda: asyncio.create_task(self._open_activity()))
+
+    @property
+    def has_stores(self) -> bool:
+        return bool(
+            self.stores.made or self.settings.database or sqlite_file(self.settings).exists()
+        )
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Conflict("sandbin is stopping", "failed")
+
+    async def _open_stores(self) -> Stores:
+        self._check_open()
+        stores = await self.threads(Stores, self.settings)
+        self.setups = Setups(stores, self.threads, self.reader, self.activity)
+        self.uploads = Uploads(stores.folder, self.threads)
+        return stores
+
+    async def _open_activity(self) -> "Activity":
+        self._check_open()
+        engine, stores = await self._open_engine(), await self.stores()
+        # Here, since they need the native helper.
+        from sandbin.workspace.activity import Activity
+        from sandbin.workspace.workshop import Workshop
+
+        parts = self.settings, engine, stores, self.threads, self._resolver
+        return Activity(await self.threads(Workshop, *parts), self.reader, self._previews)
+
+    async def find(self, call: Call) -> tuple[Stores, Scope]:
+        stores, name = await self.stores(), read_name(call.fields.get("name"))
+        return stores, await self.threads(stores.registry.find, call.tenant.name, name)
+
+    async def drain(self, grace_s: float) -> None:
+        """Starts nothing more, and ends what runs."""
+        self._closed = True
+        if activity := await self.activity.settled():
+            await activity.close(grace_s)
+
+    async def close(self) -> None:
+        await self.drain(0)
+        await self._previews.close()
+        self._resolver.close()
+        stores = await self.stores.settled()
+        self.threads.close()
+        if stores:
+            self.uploads.close()
+            stores.close()

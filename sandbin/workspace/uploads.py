@@ -1,0 +1,68 @@
+"""Gathers an upload that is larger than one request, in a file without a name."""
+
+import asyncio
+import secrets
+import tempfile
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from sandbin._errors import Conflict, NotFound
+from sandbin._units import MIB, format_bytes, quote
+from sandbin.workspace.log.scope import Scope
+from sandbin.workspace.threads import Threads
+
+_IDLE_S = 120
+_MAX_OPEN = 8  # for a tenant
+_TAR_OVERHEAD_BYTES = 2048  # for each entry
+
+
+class _Upload(NamedTuple):
+    scope: Scope
+    file: IO[bytes]
+    timer: asyncio.TimerHandle
+
+
+class Uploads:
+    def __init__(self, folder: Path, threads: Threads) -> None:
+        self._folder = folder
+        self._threads = threads
+        self._open: dict[str, _Upload] = {}
+
+    def _take(self, scope: Scope, upload_id: object) -> IO[bytes]:
+        upload = self._open.get(str(upload_id))
+        if not upload or upload.scope.id != scope.id:
+            raise NotFound(f"there is no upload {quote(upload_id)}; one lapses after {_IDLE_S} s")
+        self._open.pop(str(upload_id)).timer.cancel()
+        return upload.file
+
+    async def append(self, scope: Scope, upload_id: object, piece: bytes) -> IO[bytes]:
+        """The file is then the caller's."""
+        if upload_id is not None:
+            file = self._take(scope, upload_id)
+        elif sum(other.scope.tenant == scope.tenant for other in self._open.values()) >= _MAX_OPEN:
+            raise Conflict(f"this tenant has {_MAX_OPEN} uploads unfinished", "quota")
+        else:
+            file = await self._threads(lambda: tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
+        try:
+            most = scope.quota_bytes + scope.max_entries * _TAR_OVERHEAD_BYTES + MIB
+            if file.tell() + len(piece) > most:
+                quota = format_bytes(scope.quota_bytes)
+                raise Conflict(f"the upload is past the quota of {scope.name}, {quota}", "quota")
+            await self._threads(file.write, piece)
+        except BaseException:
+            file.close()
+            raise
+        return file
+
+    def keep(self, scope: Scope, file: IO[bytes]) -> str:
+        """Each piece gets a new id, so none can be added twice or out of turn."""
+        upload_id = secrets.token_hex(16)
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(_IDLE_S, lambda: self._take(scope, upload_id).close())
+        self._open[upload_id] = _Upload(scope, file, timer)
+        return upload_id
+
+    def close(self, scope: Scope | None = None) -> None:
+        for upload_id, upload in list(self._open.items()):
+            if not scope or upload.scope.id == scope.id:
+                self._take(upload.scope, upload_id).close()
