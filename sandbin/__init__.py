@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 
 from sandbin._errors import (
     BadRequest,
+    Conflict,
     HostError,
     NotFound,
     Refused,
     SandbinError,
     ServerError,
     SettingError,
+    StoreError,
 )
 from sandbin._library import Runner, RunStream, run, stream
 from sandbin._version import VERSION as __version__
@@ -23,7 +25,9 @@ from sandbin.engine.events import (
     CaseFinished,
     CaseResult,
     Chunk,
+    CommandResult,
     Compilation,
+    Denial,
     Event,
     File,
     Finished,
@@ -38,6 +42,19 @@ if TYPE_CHECKING:
     from sandbin.client.asynchronous import AsyncClient
     from sandbin.client.blocking import Client, RemoteRun
     from sandbin.client.watch import AsyncRemoteRun
+    from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
+    from sandbin.client.workspaces.blocking import Command, Session, Workspace, Workspaces
+    from sandbin.client.workspaces.command import AsyncCommand
+    from sandbin.client.workspaces.session import AsyncSession
+    from sandbin.client.workspaces.values import (
+        Change,
+        CommandRecord,
+        Commit,
+        Entry,
+        SessionInfo,
+        WorkspaceInfo,
+    )
+    from sandbin.client.workspaces.workspace import AsyncWorkspace
 
 # Loaded on first use, so that a local run does without websockets and ssl.
 _CLIENT_MODULES = {
@@ -47,6 +64,20 @@ _CLIENT_MODULES = {
     "LanguageInfo": "answers",
     "Quota": "answers",
     "RemoteRun": "blocking",
+    "AsyncWorkspaces": "workspaces.asynchronous",
+    "Command": "workspaces.blocking",
+    "Session": "workspaces.blocking",
+    "Workspace": "workspaces.blocking",
+    "Workspaces": "workspaces.blocking",
+    "AsyncCommand": "workspaces.command",
+    "AsyncSession": "workspaces.session",
+    "Change": "workspaces.values",
+    "CommandRecord": "workspaces.values",
+    "Commit": "workspaces.values",
+    "Entry": "workspaces.values",
+    "SessionInfo": "workspaces.values",
+    "WorkspaceInfo": "workspaces.values",
+    "AsyncWorkspace": "workspaces.workspace",
 }
 
 if not TYPE_CHECKING:  # or a checker would take any name
@@ -62,13 +93,25 @@ if not TYPE_CHECKING:  # or a checker would take any name
 
 __all__ = [
     "AsyncClient",
+    "AsyncCommand",
     "AsyncRemoteRun",
+    "AsyncSession",
+    "AsyncWorkspace",
+    "AsyncWorkspaces",
     "BadRequest",
     "CaseFinished",
     "CaseResult",
+    "Change",
     "Chunk",
     "Client",
+    "Command",
+    "CommandRecord",
+    "CommandResult",
+    "Commit",
     "Compilation",
+    "Conflict",
+    "Denial",
+    "Entry",
     "Event",
     "File",
     "Finished",
@@ -84,9 +127,15 @@ __all__ = [
     "Runner",
     "SandbinError",
     "ServerError",
+    "Session",
+    "SessionInfo",
     "SettingError",
     "Started",
     "Stats",
+    "StoreError",
+    "Workspace",
+    "WorkspaceInfo",
+    "Workspaces",
     "__version__",
     "run",
     "stream",

@@ -15,13 +15,21 @@ from sandbin.api.pages import Pages
 from sandbin.api.replies import reply
 from sandbin.api.runs import RunRoutes
 from sandbin.api.status import StatusRoutes
+from sandbin.api.workspaces import WorkspaceRoutes
 from sandbin.http.messages import HttpError, Request, Response
 from sandbin.http.server import Answer
 from sandbin.service.runs import RunService
+from sandbin.workspace.operations import Operations
 
 
 class Api:
-    def __init__(self, settings: Settings, service: RunService, ceilings: dict[str, int]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        service: RunService,
+        workspaces: Operations,
+        ceilings: dict[str, int],
+    ) -> None:
         self._proxies = settings.trusted_proxies
         self._browsers = BrowserGuard(settings)
         runs = self._runs = RunRoutes(settings, service, ceilings)
@@ -59,7 +67,8 @@ class Api:
             "/r/*": {"GET": pages.replay},
             "/static/*": {"GET": pages.static},
         }
-        for table in peers.values():
+        own = WorkspaceRoutes(workspaces, service.access, has_operator=bool(settings.token))
+        for table in (*peers.values(), own.table()):
             routes |= table
         self._routes = [
             (

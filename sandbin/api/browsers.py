@@ -13,7 +13,7 @@ _PREFLIGHT = Response(
     200,
     b"{}",
     [
-        ("Access-Control-Allow-Methods", "GET, POST, DELETE"),
+        ("Access-Control-Allow-Methods", "GET, POST, PUT, PATCH, DELETE"),
         (
             "Access-Control-Allow-Headers",
             "Content-Type, Authorization, X-Sandbin-Key, X-Auth-Token",

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from sandbin._version import VERSION
 from sandbin._wire import Json
+from sandbin.api import workspace_openapi
 from sandbin.api.compat.routes import Routes
 from sandbin.api.schemas import TEXT, ref, schemas
 
@@ -170,12 +171,13 @@ def describe_api(
         "openapi": "3.1.0",
         "info": {"title": "sandbin", "version": VERSION, "summary": "Runs untrusted code."},
         "servers": [{"url": "."}],
-        "paths": _runs() | _keys() | _server() | _peers(peers),
+        "paths": _runs() | _keys() | _server() | workspace_openapi.paths() | _peers(peers),
         "components": {
-            "schemas": schemas(languages, ceilings),
+            "schemas": schemas(languages, ceilings) | workspace_openapi.SCHEMAS,
             "securitySchemes": {
                 "key": {"type": "apiKey", "in": "header", "name": "X-Sandbin-Key"},
                 "operator": {"type": "http", "scheme": "bearer"},
+                "tenant": {"type": "http", "scheme": "bearer"},
                 "metrics": {"type": "http", "scheme": "basic"},
             },
         },

@@ -70,7 +70,7 @@ class RunRoutes:
 
     def stream(self, request: Request, run_id: str) -> Answer:
         if record := self._service.live.get(run_id.lower()):
-            return Upgrade(lambda socket: LiveStream(socket, record))
+            return Upgrade(lambda socket: LiveStream(socket, record, record.run))
         return Upgrade(lambda socket: LateStream(socket, self._service.archive, run_id.lower()))
 
     async def status(self, request: Request, run_id: str) -> Response:

@@ -1,7 +1,6 @@
 """Types a WebSocket's input into a run, and stops reading the socket while the run is behind."""
 
-from sandbin._errors import BadRequest
-from sandbin.engine.stdin import MAX_UNREAD_BYTES, Stdin
+from sandbin.engine.stdin import Stdin
 from sandbin.http.websocket import WebSocket
 
 
@@ -13,11 +12,7 @@ class Typist:
 
     def type(self, data: bytes) -> None:
         stdin = self._stdin
-        if stdin.overflows_with(data):
-            raise BadRequest(
-                f"the program would have over {MAX_UNREAD_BYTES} bytes of stdin unread"
-            )
-        stdin.write(data)
+        stdin.offer(data)
         if stdin.full and not self._holding:
             self._holding = True
             self._socket.hold_input(True)

@@ -53,7 +53,7 @@ def _files(names: list[str], beside: Path, main: str | None) -> list[dict[str, A
     return files
 
 
-def _variable(text: str) -> tuple[str, str]:
+def read_variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals and name not in os.environ:
         raise BadRequest(f"--env {name} has no value, here or after an =")
@@ -95,7 +95,7 @@ def read_extras(arguments: argparse.Namespace, extensions: dict[str, list[str]])
     return {
         "args": arguments.args,
         "files": _files(arguments.files, beside, arguments.file),
-        "env": dict(map(_variable, arguments.env)),
+        "env": dict(map(read_variable, arguments.env)),
         "compile_args": arguments.compile_arg,
         "collect": arguments.collect,
         "output_encoding": "base64" if arguments.binary else "utf8",

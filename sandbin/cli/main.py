@@ -15,6 +15,7 @@ _COMMANDS = {
     "serve": "serve the HTTP and WebSocket API",
     "run": "run a program in a sandbox, here or on a server",
     "batch": "run each line of a JSON Lines file, here or on a server",
+    "workspace": "keep files that last, and run commands over them",
     "languages": "list the languages",
     "keys": "get a key from a server, or see what is left of its quota",
     "doctor": "try everything that sandbin needs of this host",
@@ -39,9 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(execute=module.execute)
     # What follows a `--` is the program's, unless no file came before it.
-    own = argv.index("--") if "--" in argv and argv[0] == "run" else len(argv)
+    own = argv.index("--") if "--" in argv and argv[0] in ("run", "workspace") else len(argv)
     arguments, rest = parser.parse_args(argv[:own]), argv[own + 1 :]
-    if rest and arguments.file is None and arguments.eval is None:
+    if rest and argv[0] == "run" and arguments.file is None and arguments.eval is None:
         arguments.file = rest.pop(0)
     arguments.args = rest
     logging.basicConfig(format="sandbin: %(message)s")

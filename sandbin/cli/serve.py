@@ -9,12 +9,15 @@ import os
 import resource
 import signal
 from pathlib import Path
+from typing import Any
 
 from sandbin._errors import SettingError
 from sandbin._settings import FIELDS, Settings
 from sandbin.cli.options import add_settings, read_settings
 from sandbin.http.tls import Certificate
 from sandbin.service.log import ServerLog
+from sandbin.workspace.operations import Operations
+from sandbin.workspace.service import Service, private_folders
 
 _log = logging.getLogger("sandbin")
 
@@ -33,7 +36,7 @@ def execute(arguments: argparse.Namespace) -> int:
         problem = f"which cannot be made a folder: {error.strerror}"
         raise SettingError(f"data_dir is {settings.data_dir}, {problem}") from None
     config = arguments.config or os.environ.get("SANDBIN_CONFIG")
-    private = [settings.data_dir, config, settings.tls_cert, settings.tls_key]
+    private = [*private_folders(settings), config, settings.tls_cert, settings.tls_key]
     log = ServerLog(as_json=settings.log_format == "json", with_runs=settings.log_runs)
     logging.basicConfig(format="%(message)s", handlers=[log], force=True)
     with contextlib.closing(log):
@@ -93,7 +96,16 @@ async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> Non
             service = RunService(settings, engine, log)
         except OSError as error:
             raise SettingError(f"data_dir cannot be read: {error}") from None
-        api = Api(settings, service, ceilings)
+
+        async def the_engine() -> Engine:
+            return engine
+
+        tls = (lambda: certificate.context) if certificate else None
+        workspaces = Service(settings, the_engine, settings.host, tls)
+        stack.push_async_callback(workspaces.close)
+        if workspaces.has_stores or settings.blobs:
+            await workspaces.stores()  # so that a wrong setting shows now, and schemas migrate
+        api = Api(settings, service, Operations(workspaces), ceilings)
         bounds = Bounds(
             settings.max_body_bytes,
             settings.request_timeout_ms / 1000,
@@ -105,6 +117,7 @@ async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> Non
         server = Server(api, bounds)
         stack.push_async_callback(server.close)
         stack.push_async_callback(service.close)
+        stack.push_async_callback(workspaces.drain, 0)
         await engine.warm()
         try:
             port = await server.listen(settings.host, settings.port, certificate)
@@ -123,8 +136,9 @@ async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> Non
         stop.clear()
         if service.live:
             _log.info("stopping; runs get %g s to finish", settings.grace_ms / 1000)
-        waits = [
-            asyncio.create_task(service.drain(settings.grace_ms / 1000)),
+        grace_s = settings.grace_ms / 1000
+        waits: list[asyncio.Future[Any]] = [
+            asyncio.gather(service.drain(grace_s), workspaces.drain(grace_s)),
             asyncio.create_task(stop.wait()),  # a second signal ends the grace
         ]
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)

@@ -18,6 +18,7 @@ from sandbin._wire import result_to_json
 from sandbin.engine.events import (
     CaseFinished,
     Chunk,
+    CommandResult,
     Encoding,
     Event,
     Finished,
@@ -60,17 +61,24 @@ def _write(name: str, text: str, encoding: Encoding = "utf8") -> None:
     output.flush()
 
 
-def _summary(result: Result) -> str:
+def summary(result: Result) -> str:
     times = f"{result.duration_ms:.1f} ms, {result.cpu_ms:.1f} ms CPU"
     figures = f"{times}, {format_bytes(result.peak_bytes)}"
     parts = [f"{result.verdict} ({figures})" if result.duration_ms else result.verdict]
     if result.verdict != "ok" or result.cases or result.limited_by != "cgroup":
         parts.append(result.message)
-    return f"sandbin: {': '.join(parts)}\n"
+    lines = [": ".join(parts)]
+    if isinstance(result, CommandResult):
+        lines[0] += "" if result.commit is None else f" [commit {result.commit}]"
+        lines += [f"denied {d.host}:{d.port} ({d.reason})" for d in result.denied]
+        lines += [f"not committed: {path!a}" for path in result.skipped]
+    return "".join(f"sandbin: {line}\n" for line in lines)
 
 
-async def follow(stream: Stream, input_fd: int | None, *, as_json: bool, binary: bool) -> Result:
-    """Ctrl+C cancels the run; a second one leaves at once."""
+async def follow(
+    stream: Stream, input_fd: int | None, *, as_json: bool, binary: bool, cancels: bool = True
+) -> Result:
+    """Ctrl+C cancels the run; a second one leaves at once. Without `cancels`, it only leaves."""
     loop = asyncio.get_running_loop()
     failures: list[SandbinError] = []
 
@@ -79,9 +87,10 @@ async def follow(stream: Stream, input_fd: int | None, *, as_json: bool, binary:
         stream.cancel()
 
     with contextlib.suppress(NotImplementedError):
-        loop.add_signal_handler(signal.SIGINT, interrupt)
-        loop.add_signal_handler(signal.SIGTERM, stream.cancel)
-        signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # in the background, a read fails instead
+        if cancels:
+            loop.add_signal_handler(signal.SIGINT, interrupt)
+            loop.add_signal_handler(signal.SIGTERM, stream.cancel)
+            signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # in the background, a read fails instead
     if input_fd is not None:
         arguments = (input_fd, stream, loop, failures)
         threading.Thread(target=_forward_input, args=arguments, daemon=True).start()
@@ -102,7 +111,8 @@ async def follow(stream: Stream, input_fd: int | None, *, as_json: bool, binary:
             try:
                 _write(event.stream, event.text, "base64" if binary else "utf8")
             except BrokenPipeError:
-                stream.cancel()
+                if cancels:
+                    stream.cancel()
                 raise
             saw_stderr |= event.stream == "stderr"
             if event.stream == "stderr" or os.path.sameopenfile(1, 2):
@@ -115,5 +125,5 @@ async def follow(stream: Stream, input_fd: int | None, *, as_json: bool, binary:
         # A compiler's, or the cause of a failure.
         unseen = "" if saw_stderr else result.stderr_bytes.decode(errors="replace")
         mid_line = not unseen.endswith("\n") if unseen else mid_line
-        _write("stderr", unseen + "\n" * mid_line + _summary(result))
+        _write("stderr", unseen + "\n" * mid_line + summary(result))
     return result

@@ -5,7 +5,7 @@ import os
 import ssl
 from collections.abc import Awaitable, Callable
 from operator import itemgetter
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from sandbin._errors import BadRequest, SandbinError, SettingError
 from sandbin._units import quote
@@ -18,6 +18,9 @@ from sandbin.client.watch import AsyncRemoteRun
 from sandbin.engine.events import Result
 from sandbin.engine.request import check_text
 from sandbin.submission.options import RunOptions, to_fields
+
+if TYPE_CHECKING:
+    from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 
 
 def _read_result(answer: Json) -> Result:
@@ -100,6 +103,14 @@ class AsyncClient:
     async def cancel(self, run_id: str) -> Result:
         """Returns once the run has ended, whether by this or before."""
         return await self._caller.call(_read_result, "DELETE", "runs", _check_id(run_id))
+
+    @property
+    def workspaces(self) -> "AsyncWorkspaces":
+        """They need the operator's token, or a tenant's."""
+        from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
+        from sandbin.client.workspaces.channel import RemoteChannel
+
+        return AsyncWorkspaces._over(RemoteChannel(self._caller))
 
     async def languages(self) -> list[LanguageInfo]:
         return await self._caller.call(read_languages, "GET", "languages")

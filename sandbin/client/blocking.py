@@ -1,79 +1,31 @@
 """The client for ordinary code: the async one, on an event loop in a thread of its own."""
 
-import asyncio
 import contextlib
 import functools
 import os
 import ssl
-import threading
 import weakref
 from collections.abc import Awaitable, Callable
-from typing import Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 from sandbin._errors import SandbinError
 from sandbin.client.answers import LanguageInfo, Quota
 from sandbin.client.asynchronous import AsyncClient
-from sandbin.client.transport import let_sockets_close
 from sandbin.client.watch import AsyncRemoteRun
+from sandbin.client.worker import Worker
 from sandbin.engine.events import Event, Result
 from sandbin.submission.options import RunOptions
+
+if TYPE_CHECKING:
+    from sandbin.client.workspaces.blocking import Workspaces
 
 T = TypeVar("T")
 
 
-class _Worker:
-    """Holds nothing of its Client, so that a dropped Client can be collected and stop it."""
-
+class _Worker(Worker):
     def __init__(self, client: AsyncClient) -> None:
+        super().__init__("Client", client.close)
         self.client = client
-        self._pid = os.getpid()
-        self._stopped = False
-        self._lock = threading.RLock()
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._work, name="sandbin client", daemon=True)
-        self._thread.start()
-
-    def _work(self) -> None:
-        self._loop.run_forever()
-        self._loop.run_until_complete(self._wind_up())
-        self._loop.close()
-
-    async def _wind_up(self) -> None:
-        await self.client.close()
-        calls = asyncio.all_tasks() - {asyncio.current_task()}
-        for call in calls:
-            call.cancel()
-        await asyncio.gather(*calls, return_exceptions=True)
-        await let_sockets_close()
-
-    def wait(self, work: Callable[[], Awaitable[T]]) -> T:
-        async def perform() -> T:
-            try:
-                return await work()
-            except asyncio.CancelledError:
-                raise SandbinError("the Client was closed during this call") from None
-
-        if self._pid != os.getpid():
-            raise SandbinError("this run was followed before a fork; attach to it again")
-        with self._lock:
-            if self._stopped:
-                raise SandbinError("this Client is closed")
-            future = asyncio.run_coroutine_threadsafe(perform(), self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # after Ctrl+C
-
-    def stop(self) -> None:
-        if self._pid != os.getpid():
-            return
-        with self._lock:
-            if self._stopped:
-                return
-            self._stopped = True
-            self._loop.call_soon_threadsafe(self._loop.stop)
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
 
 
 class RemoteRun:
@@ -175,6 +127,14 @@ class Client:
     def cancel(self, run_id: str) -> Result:
         """Returns once the run has ended, whether by this or before."""
         return self._call(lambda client: client.cancel(run_id))
+
+    @property
+    def workspaces(self) -> "Workspaces":
+        """They need the operator's token, or a tenant's."""
+        from sandbin.client.workspaces.blocking import Workspaces
+
+        worker = self._own_worker()
+        return Workspaces._around(worker.client.workspaces, worker, self)
 
     def languages(self) -> list[LanguageInfo]:
         return self._call(AsyncClient.languages)

@@ -9,10 +9,18 @@ from collections.abc import Callable, Iterator
 from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
-from sandbin._errors import BadRequest, NotFound, Refused, SandbinError, ServerError
+from sandbin._errors import (
+    BadRequest,
+    Conflict,
+    NotFound,
+    Refused,
+    SandbinError,
+    ServerError,
+    StoreError,
+)
 from sandbin._wire import Json
 from sandbin.client.remote import Remote
-from sandbin.client.transport import CONNECT_S, Answer, Transport
+from sandbin.client.transport import CONNECT_S, Answer, Sink, Transport
 
 T = TypeVar("T")
 _PASSING = ("queue_full", "key_limit", "rate_limited", "unavailable")
@@ -26,11 +34,11 @@ def pauses() -> Iterator[float]:
         longest = min(longest * 2, 1)
 
 
-def _encode(body: Json) -> bytes:
+def encode_body(body: Json) -> bytes:
     """A lone surrogate goes as its JSON escape, for the server to name."""
     try:
         return json.dumps(body, ensure_ascii=False).encode(errors="backslashreplace")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise BadRequest(f"the request cannot be sent as JSON: {error}") from None
 
 
@@ -54,6 +62,10 @@ def _error(url: str, answer: Answer, fields: Json) -> SandbinError:
         return BadRequest(said if message else f"{said}: the request is too large for it")
     if status == 404 and message:
         return NotFound(said)
+    if status == 409 and "reason" in fields:
+        return Conflict(said, fields["reason"], fields.get("lease"))
+    if status == 500 and fields.get("reason") == "store":
+        return StoreError(said)
     verdicts = {401: "unauthorized", 403: "forbidden", 429: "rate_limited", 503: "unavailable"}
     if status in verdicts:
         return Refused(said, fields.get("verdict") or verdicts[status], retry_after_ms)
@@ -76,12 +88,25 @@ class Caller:
     ) -> T:
         """With `wait`, the answer comes only when a run ends, so there is no time limit."""
         target = self.remote.target(*segments) + ("?wait=true" if wait else "")
-        data = _encode(body) if body else b""
+        data = encode_body(body) if body else b""
+        return await self.send(read, method, target, data, None if wait else CONNECT_S)
+
+    async def send(
+        self,
+        read: Callable[[Json], T],
+        method: str,
+        target: str,
+        data: bytes,
+        timeout_s: float | None,
+        sink: Sink | None = None,
+    ) -> T:
+        """With `sink`, a good answer is no JSON, and goes there."""
         deadline, backoff = time.monotonic() + self.max_wait_s, pauses()
         while True:
-            answer = await self.transport.exchange(
-                method, target, data, None if wait else CONNECT_S
-            )
+            answer = await self.transport.exchange(method, target, data, timeout_s, sink)
+            if sink and answer.status == 200:
+                sink(answer.body)  # of a proxy that sent it whole
+                return read({})
             fields: Json = {}
             with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
                 fields = {**json.loads(answer.body)}

@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import socket
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sandbin._errors import SandbinError, ServerError
 from sandbin.client.remote import Remote
+
+Sink = Callable[[bytes], object]
 
 CONNECT_S = 30
 _KEEP_S = 4  # below any server's own time, so a request never meets a closing connection
@@ -46,24 +49,24 @@ async def let_sockets_close() -> None:
         await asyncio.sleep(0)
 
 
-async def _read_chunks(reader: asyncio.StreamReader) -> bytes:
-    chunks = []
+async def _read_chunks(reader: asyncio.StreamReader, sink: Sink | None) -> bytes:
+    chunks: list[bytes] = []
     while size := int((await reader.readline()).partition(b";")[0], 16):
-        chunks.append((await reader.readexactly(size + 2))[:-2])
+        (sink or chunks.append)((await reader.readexactly(size + 2))[:-2])
     while (await reader.readline()).strip():
         pass
     return b"".join(chunks)
 
 
-async def _read_answer(reader: asyncio.StreamReader) -> Answer:
+async def _read_answer(reader: asyncio.StreamReader, sink: Sink | None) -> Answer:
     first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")
     status = int(first.partition(" ")[2][:3])
     if status < 200:
-        return await _read_answer(reader)
+        return await _read_answer(reader, sink)
     pairs = (line.partition(":") for line in lines)
     headers = {name.lower(): value.strip() for name, _, value in pairs}
     if "chunked" in headers.get("transfer-encoding", "").lower():
-        return Answer(status, headers, await _read_chunks(reader))
+        return Answer(status, headers, await _read_chunks(reader, sink if status == 200 else None))
     if "content-length" in headers:
         return Answer(status, headers, await reader.readexactly(int(headers["content-length"])))
     return Answer(status, headers, await reader.read())
@@ -78,7 +81,12 @@ class Transport:
         self._loop: asyncio.AbstractEventLoop | None = None
 
     async def exchange(
-        self, method: str, target: str, body: bytes, timeout_s: float | None
+        self,
+        method: str,
+        target: str,
+        body: bytes,
+        timeout_s: float | None,
+        sink: Sink | None = None,
     ) -> Answer:
         """A request is never sent twice, since the first may have started a run."""
         if self._closed:
@@ -88,9 +96,11 @@ class Transport:
         try:
             async with asyncio.timeout(timeout_s):
                 link.writer.write(self.remote.encode(method, target, body))
-                answer = await _read_answer(link.reader)
+                answer = await _read_answer(link.reader, sink)
         except BaseException as error:
             link.drop()
+            if isinstance(error, SandbinError):  # the sink's own
+                raise
             if self._closed and isinstance(error, Exception):
                 raise SandbinError("the client was closed during this call") from None
             if isinstance(error, ValueError | asyncio.LimitOverrunError):

@@ -16,12 +16,34 @@ from websockets.frames import CloseCode
 from sandbin._errors import BadRequest, NotFound, SandbinError, ServerError
 from sandbin._wire import Json, content_to_json, event_from_json
 from sandbin.client.calls import Caller, pauses
+from sandbin.client.remote import Remote
 from sandbin.client.replay import Deduplicator
 from sandbin.client.transport import CONNECT_S, keep_alive
 from sandbin.engine.events import Event, Finished, Result
 from sandbin.engine.request import check_text
 
 _PIECE_BYTES = 65536
+
+
+async def open_websocket(
+    remote: Remote, *segments: str, with_login: bool = False
+) -> ClientConnection:
+    login = remote.headers.get("Authorization") if with_login else None
+    socket = await connect(
+        f"{'wss' if remote.secure else 'ws'}://{remote.parts.netloc}{remote.target(*segments)}",
+        additional_headers={"Authorization": login.decode(errors="surrogateescape")}
+        if login
+        else None,
+        ssl=remote.tls,
+        open_timeout=CONNECT_S,
+        close_timeout=1,
+        max_size=None,
+        proxy=None,
+        compression=None,
+        ping_interval=None,  # a server that holds back stdin does not answer pings either
+    )
+    keep_alive(socket.transport.get_extra_info("socket"))
+    return socket
 
 
 class AsyncRemoteRun:
@@ -162,7 +184,7 @@ class AsyncRemoteRun:
         deadline = time.monotonic() + (self._caller.max_wait_s if self._owned else 0)
         while True:
             try:
-                socket = await self._connect()
+                socket = await open_websocket(self._caller.remote, "runs", self.id, "stream")
             except (OSError, EOFError, WebSocketException) as error:
                 refused = isinstance(error, InvalidStatus) and error.response.status_code < 429
                 if refused or time.monotonic() >= deadline:
@@ -173,22 +195,6 @@ class AsyncRemoteRun:
                     return
                 deadline = time.monotonic() + self._caller.max_wait_s
             await asyncio.sleep(next(backoff))
-
-    async def _connect(self) -> ClientConnection:
-        remote = self._caller.remote
-        scheme = "wss" if remote.secure else "ws"
-        socket = await connect(
-            f"{scheme}://{remote.parts.netloc}{remote.target('runs', self.id, 'stream')}",
-            ssl=remote.tls,
-            open_timeout=CONNECT_S,
-            close_timeout=1,
-            max_size=None,
-            proxy=None,
-            compression=None,
-            ping_interval=None,  # a server that holds back stdin does not answer pings either
-        )
-        keep_alive(socket.transport.get_extra_info("socket"))
-        return socket
 
     async def _listen(self, socket: ClientConnection, seen: Deduplicator) -> bool:
         """Returns whether the run's end came."""

@@ -1,0 +1,117 @@
+"""The routes under /workspaces and /tenants."""
+
+import functools
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from urllib.parse import parse_qsl, unquote
+
+from sandbin._errors import BadRequest, Conflict, NotFound, Refused, SandbinError, StoreError
+from sandbin._operations import OPERATIONS, STREAM_PATH, Operation
+from sandbin._wire import Json, encode_exactly
+from sandbin.api.callers import bearer_token
+from sandbin.api.compat.routes import Routes
+from sandbin.api.replies import refusal_reply
+from sandbin.api.stream import EndedStream, LiveStream
+from sandbin.http.messages import Request, Response
+from sandbin.http.server import Prompt
+from sandbin.http.websocket import Upgrade
+from sandbin.service.access import TENANT_TOKEN_PREFIX, Access
+from sandbin.service.refusal import Refusal
+from sandbin.submission.values import read_object
+from sandbin.workspace.log.tenants import OPERATOR, Tenant
+from sandbin.workspace.operations import Operations
+from sandbin.workspace.service import Call
+
+_log = logging.getLogger("sandbin")
+
+_PLACE = re.compile(r"\{(\w+)\}")
+_HOST = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9._-]{1,253})(:[0-9]+)?")
+_STREAM = Operation("GET", STREAM_PATH, (), "")
+_STATUSES = {BadRequest: 400, Refused: 403, NotFound: 404, Conflict: 409}
+# A guest chose these bytes, so a browser must never show them as a page of this origin.
+_AS_DOWNLOAD = (("Content-Disposition", "attachment"), ("Content-Security-Policy", "sandbox"))
+_NO_TOKEN = "workspaces need the operator's token or a tenant's, as `Authorization: Bearer …`"
+
+
+def _error_reply(error: SandbinError) -> Response:
+    body: Json = {"message": error.args[0] if isinstance(error, Refused) else str(error)}
+    if isinstance(error, Conflict):
+        body |= {"reason": error.reason, "lease": error.lease}
+    elif type(error) not in _STATUSES:
+        _log.error("a workspace request failed: %s", error)
+        body["reason"] = "store" if isinstance(error, StoreError) else "host"
+    return Response(_STATUSES.get(type(error), 500), encode_exactly(body))
+
+
+def _read_fields(operation: Operation, request: Request, places: tuple[str, ...]) -> Json:
+    query = request.query.encode("latin-1").decode(errors="surrogateescape")
+    fields: Json = dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))
+    if operation.has_json_body and request.body.strip():
+        fields |= read_object(request.body, "the body")
+    elif operation.method == "DELETE" and request.body.strip():
+        raise BadRequest("a DELETE takes its fields in the query, and no body")
+    for name, value in zip(_PLACE.findall(operation.path), map(unquote, places), strict=True):
+        if fields.setdefault(name, value) != value:
+            raise BadRequest(f"{name} is in the path, and cannot be given again")
+    return fields
+
+
+class WorkspaceRoutes:
+    def __init__(self, operations: Operations, access: Access, *, has_operator: bool) -> None:
+        self._operations = operations
+        self._service = operations.service
+        self._access = access
+        self._no_token = _NO_TOKEN + (
+            "" if has_operator else "; start the server with SANDBIN_TOKEN"
+        )
+
+    def table(self) -> Routes:
+        routes: Routes = {}
+        answerers: list[tuple[Operation, Callable[[Call], Awaitable[Prompt]]]] = [
+            (op, functools.partial(self._perform, name)) for name, op in OPERATIONS.items()
+        ]
+        answerers.append((_STREAM, self._stream))
+        for operation, answer in answerers:
+            methods = routes.setdefault(_PLACE.sub("*", operation.path), {})
+            methods[operation.method] = functools.partial(self._handle, operation, answer)
+        return routes
+
+    async def _identify(self, token: str | None) -> Tenant | None:
+        if token and self._access.holds_token(token):
+            return OPERATOR
+        # A stranger's request must not make a database.
+        if token and token.startswith(TENANT_TOKEN_PREFIX) and self._service.has_stores:
+            return await self._service.threads(
+                (await self._service.stores()).tenants.holding, token
+            )
+        return None
+
+    async def _handle(
+        self,
+        operation: Operation,
+        answer: Callable[[Call], Awaitable[Prompt]],
+        request: Request,
+        *places: str,
+    ) -> Prompt:
+        try:
+            if not (tenant := await self._identify(bearer_token(request))):
+                return refusal_reply(Refusal("unauthorized", self._no_token))
+            host = _HOST.fullmatch(request.headers.get("host", "").lower())
+            fields = _read_fields(operation, request, places)
+            return await answer(Call(tenant, fields, request.body, host[1] if host else None))
+        except SandbinError as error:
+            return _error_reply(error)
+
+    async def _perform(self, name: str, call: Call) -> Prompt:
+        reply, status = await self._operations.perform(name, call), OPERATIONS[name].status
+        if isinstance(reply, dict | bytes):
+            return Response(status, reply if isinstance(reply, bytes) else encode_exactly(reply))
+        first = await anext(reply, b"")  # here, where a failure can still be told
+        return Response(status, first, _AS_DOWNLOAD, "application/octet-stream", rest=reply)
+
+    async def _stream(self, call: Call) -> Prompt:
+        found = await self._operations.commands.control(call)
+        if isinstance(found, dict):
+            return Upgrade(functools.partial(EndedStream, encode_exactly(found["result"])))
+        return Upgrade(lambda socket: LiveStream(socket, found.transcript, found))

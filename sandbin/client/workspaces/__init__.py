@@ -1,0 +1,1 @@
+"""The Python API of workspaces: the same classes, in this process or on a server."""

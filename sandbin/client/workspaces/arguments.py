@@ -1,0 +1,89 @@
+"""Python's arguments as a request's fields. What is wrong goes on, for the reader to name."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from sandbin._errors import BadRequest
+from sandbin._settings import suggest
+from sandbin._units import parse_milliseconds, quote
+from sandbin._wire import Json, camel_case, content_to_json
+from sandbin.client.workspaces.values import Policy
+from sandbin.engine.events import Encoding
+from sandbin.engine.limits import JSON_NAMES, LimitValues, read_overrides
+
+PathLike = str | os.PathLike[str]
+Seconds = float | str  # or with a unit, as in "10m"
+Setup = Mapping[str, Any] | Literal[False] | None
+
+
+class Traits(TypedDict, total=False):
+    metadata: Mapping[str, Any] | None
+    policy: Policy | None
+    ports: Sequence[int] | None
+    quota_bytes: int | str | None
+
+
+class CommandOptions(TypedDict, total=False):
+    stdin: str | bytes
+    close_stdin: bool
+    limits: LimitValues | None
+    output_encoding: Encoding
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def named_fields(given: Mapping[str, Any], known: frozenset[str]) -> Json:
+    for name in given.keys() - known:
+        raise TypeError(f"there is no argument {name!r}{suggest(name, known)}")
+    return {camel_case(name): value for name, value in given.items()}
+
+
+def milliseconds(timeout: Seconds | None) -> int | None:
+    try:
+        if isinstance(timeout, str) and timeout.strip()[-1:].isalpha():
+            return parse_milliseconds(timeout)
+        if timeout is None:
+            return None
+        if not isinstance(timeout, bool) and (ms := math.ceil(float(timeout) * 1000)) > 0:
+            return ms
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise BadRequest(f"timeout is {quote(timeout)}; it must be seconds above 0, or like 10m")
+
+
+def limit_fields(limits: object) -> Json:
+    return {
+        JSON_NAMES[name]: value for name, value in read_overrides(limits or {}, "limits").items()
+    }
+
+
+def setup_fields(setup: Setup) -> object:
+    if isinstance(setup, Mapping) and "limits" in setup:
+        return {**setup, "limits": limit_fields(setup["limits"])}
+    return setup
+
+
+def command_fields(
+    command: str,
+    args: Sequence[str],
+    cwd: PathLike | None,
+    env: Mapping[str, str] | None,
+    timeout: Seconds | None,
+    policy: Policy | None,
+    options: CommandOptions,
+) -> Json:
+    fields = named_fields(options, CommandOptions.__optional_keys__)
+    fields["limits"] = limit_fields(options.get("limits"))
+    if timeout is not None:
+        fields["limits"]["wallClockMs"] = milliseconds(timeout)
+    if isinstance(stdin := options.get("stdin"), bytes):
+        fields["stdin"], fields["stdinEncoding"] = content_to_json(stdin).values()
+    return fields | {"command": command, "args": args, "cwd": cwd, "env": env, "policy": policy}

@@ -1,0 +1,81 @@
+"""How an operation reaches workspaces. This module has the way through a server."""
+
+import asyncio
+import re
+import time
+from typing import IO, Protocol
+from urllib.parse import quote, urlencode
+
+from sandbin._errors import BadRequest, ServerError
+from sandbin._operations import OPERATIONS
+from sandbin._wire import Json
+from sandbin.client.calls import Caller, encode_body, pauses
+from sandbin.client.transport import Sink
+from sandbin.engine.request import check_text
+
+_PIECE_BYTES = 1 << 20  # as much as nginx takes by default
+_FOLLOWING = ("command", "events")
+
+
+class Channel(Protocol):
+    async def ask(
+        self, name: str, fields: Json, content: IO[bytes] | None = None, sink: Sink | None = None
+    ) -> Json:
+        """`sink` takes the pieces of an answer that is a file."""
+
+    async def close(self) -> None: ...
+
+
+def _segment(label: str, value: object) -> str:
+    if not check_text(label, value).strip("."):
+        raise BadRequest(f"{label} is {value!r}, which nothing can be called")
+    return quote(str(value), safe="")
+
+
+class RemoteChannel:
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+
+    async def ask(
+        self, name: str, fields: Json, content: IO[bytes] | None = None, sink: Sink | None = None
+    ) -> Json:
+        if content is None:
+            return await (self._follow if name in _FOLLOWING else self._call)(name, fields, sink)
+        answer: Json = {}
+        piece = await asyncio.to_thread(content.read, _PIECE_BYTES)
+        while ahead := await asyncio.to_thread(content.read, _PIECE_BYTES):
+            answer = await self._call(name, fields | answer | {"more": True}, None, piece)
+            piece = ahead
+        return await self._call(name, fields | answer, None, piece)
+
+    async def close(self) -> None:
+        """The connections are the client's."""
+
+    async def _follow(self, name: str, fields: Json, sink: Sink | None) -> Json:
+        """A command outlives a connection, and asking after it again does no harm."""
+        deadline, backoff = None, pauses()
+        while True:
+            asked = time.monotonic()
+            try:
+                return await self._call(name, fields, sink)
+            except ServerError:
+                if deadline is None or time.monotonic() - asked > 1:  # it was a new loss
+                    deadline = time.monotonic() + self._caller.max_wait_s
+                if time.monotonic() >= deadline:
+                    raise
+            await asyncio.sleep(next(backoff))
+
+    async def _call(self, name: str, fields: Json, sink: Sink | None, body: bytes = b"") -> Json:
+        operation, fields = OPERATIONS[name], dict(fields)
+        path = re.sub(
+            r"\{(\w+)\}", lambda m: _segment(m[1], fields.pop(m[1], None)), operation.path
+        )
+        if operation.has_json_body:
+            body = encode_body(fields)
+        elif fields:
+            try:
+                path += "?" + urlencode(fields, errors="surrogateescape")
+            except UnicodeEncodeError:
+                raise BadRequest("path holds a lone surrogate, which is no text") from None
+        target = self._caller.remote.target() + path
+        return await self._caller.send(dict, operation.method, target, body, None, sink)

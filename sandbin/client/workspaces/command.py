@@ -1,0 +1,115 @@
+"""A command of a workspace, durable or in a session, for async code."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import AsyncIterator
+from typing import IO, Any, NamedTuple
+
+from sandbin._errors import SandbinError
+from sandbin._wire import Json, command_result_from_json, content_to_json, event_from_json
+from sandbin.client.replay import Deduplicator
+from sandbin.client.transport import Sink
+from sandbin.client.workspaces.arguments import plain
+from sandbin.client.workspaces.channel import Channel
+from sandbin.client.workspaces.values import CommandRecord, read
+from sandbin.engine.events import Chunk, CommandResult, Event, Finished
+from sandbin.engine.request import check_text
+
+_PIECE_BYTES = 256 << 10
+_CANCEL_S = 10
+
+
+class Place(NamedTuple):
+    """A channel, and the fields that name one thing behind it."""
+
+    channel: Channel
+    fields: Json
+
+    def within(self, **fields: object) -> "Place":
+        return Place(self.channel, self.fields | fields)
+
+    async def ask(
+        self,
+        name: str,
+        content: IO[bytes] | None = None,
+        sink: Sink | None = None,
+        /,
+        **fields: Any,
+    ) -> Json:
+        given = {key: plain(value) for key, value in fields.items() if value is not None}
+        return await self.channel.ask(name, self.fields | given, content, sink)
+
+
+class AsyncCommand:
+    """A command that was started. It goes on whether or not anyone follows it."""
+
+    def __init__(self, workspace: Place, command_id: str) -> None:
+        self.id = command_id
+        self._place = Place(workspace.channel, {"name": workspace.fields["name"], "id": command_id})
+
+    def __repr__(self) -> str:
+        return f"<command {self.id}>"
+
+    async def logs(self) -> AsyncIterator[Chunk]:
+        """Its output from the start, and then as it comes, until it ends."""
+        async for batch in self._batches():
+            for event in batch:
+                if isinstance(event, Chunk):
+                    yield event
+
+    async def wait(self) -> CommandResult:
+        """For a durable command, this returns once its changes are committed."""
+        return command_result_from_json((await self._place.ask("command", wait=True))["result"])
+
+    async def record(self) -> CommandRecord:
+        return read(CommandRecord, await self._place.ask("command"))
+
+    async def cancel(self) -> CommandResult:
+        """Returns once it has ended, whether by this or before."""
+        return command_result_from_json((await self._place.ask("cancel"))["result"])
+
+    async def send(self, data: str | bytes) -> None:
+        """Writes to its stdin, which needs `close_stdin=False` or a terminal."""
+        data = data if isinstance(data, bytes) else check_text("stdin", data).encode()
+        for start in range(0, len(data), _PIECE_BYTES):
+            text, encoding = content_to_json(data[start : start + _PIECE_BYTES]).values()
+            await self._tell("stdin", text=text, encoding=encoding)
+
+    async def close_stdin(self) -> None:
+        await self._tell("stdin_close")
+
+    async def signal(self, name: str | signal.Signals) -> None:
+        await self._tell("signal", signal=getattr(name, "name", name))
+
+    async def resize(self, columns: int, rows: int) -> None:
+        await self._tell("resize", columns=columns, rows=rows)
+
+    async def _tell(self, kind: str, **fields: object) -> None:
+        await self._place.ask("tell", message={"type": kind, **fields})
+
+    async def _batches(self) -> AsyncIterator[list[Event]]:
+        place, seen, ended = 0, Deduplicator(), False
+        while not ended:
+            answer = await self._place.ask("events", after=place)
+            place, events = answer["next"], [*filter(None, map(event_from_json, answer["events"]))]
+            news = [new for event in events for new in seen.news(event)]
+            ended = any(isinstance(event, Finished) for event in events)
+            # Where the stream is gone, the record's output stands in for the rest of it.
+            yield events if answer["whole"] else news
+
+
+async def start(place: Place, fields: Json) -> AsyncCommand:
+    return AsyncCommand(place, (await place.ask("start", **fields))["id"])
+
+
+async def run(place: Place, fields: Json) -> CommandResult:
+    """Cancelling the call cancels the command."""
+    starting = asyncio.ensure_future(start(place, fields))
+    try:
+        return await (await asyncio.shield(starting)).wait()
+    except asyncio.CancelledError:
+        with contextlib.suppress(SandbinError, TimeoutError):
+            async with asyncio.timeout(_CANCEL_S):
+                await (await starting).cancel()
+        raise

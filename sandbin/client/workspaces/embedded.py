@@ -1,0 +1,110 @@
+"""The way to workspaces with no server: stores and engine live in a thread of this process."""
+
+import asyncio
+import atexit
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from sandbin._errors import SettingError
+from sandbin._operations import OPERATIONS
+from sandbin._settings import WORKSPACE_NAMES, Settings, load_settings, suggest
+from sandbin._wire import Json, encode_exactly
+from sandbin.client.calls import encode_body
+from sandbin.client.transport import Sink
+from sandbin.client.worker import Worker
+from sandbin.workspace.log.tenants import OPERATOR, Tenant
+from sandbin.workspace.operations import Operations
+from sandbin.workspace.requests import read_tenant
+from sandbin.workspace.service import Call, Service, private_folders
+
+if TYPE_CHECKING:
+    from sandbin.engine.engine import Engine
+
+
+class EmbeddedChannel:
+    def __init__(
+        self, settings: Settings, config: str | None, tenant: str | None, *, owns_process: bool
+    ) -> None:
+        config = config or os.environ.get("SANDBIN_CONFIG")
+        self._private = private_folders(settings) + ([Path(config)] if config else [])
+        self._owns_process = owns_process
+        self._tenant = None if tenant in (None, OPERATOR.name) else read_tenant(tenant)
+        self._engine: Engine | None = None
+        self._changes: set[asyncio.Task[Json]] = set()
+        self._operations = Operations(Service(settings, self._open_engine))
+        self.worker = Worker("Workspaces", self._wind_up)
+        atexit.register(self.stop)
+
+    @classmethod
+    def open(
+        cls, given: Json, config: str | os.PathLike[str] | None, tenant: str | None
+    ) -> "EmbeddedChannel":
+        for name in given.keys() - WORKSPACE_NAMES:
+            hint = suggest(name, WORKSPACE_NAMES)
+            raise SettingError(f"{name} is not a setting of Workspaces{hint}")
+        file = os.fspath(config) if config else None
+        settings = load_settings({"pool_size": 0} | given, config=file)
+        return cls(settings, file, tenant, owns_process=False)
+
+    async def _open_engine(self) -> "Engine":
+        from sandbin.engine.engine import Engine  # not at import: it needs the native helper
+
+        self._engine = self._engine or await Engine.open(
+            self._operations.service.settings,
+            private=self._private,
+            owns_process=self._owns_process,
+            lazy=True,
+        )
+        return self._engine
+
+    async def ask(
+        self, name: str, fields: Json, content: IO[bytes] | None = None, sink: Sink | None = None
+    ) -> Json:
+        if asyncio.get_running_loop() is not self.worker.loop:
+            asked = self.worker.submit(lambda: self.ask(name, fields, content, sink))
+            return await asyncio.wrap_future(asked)
+        # Through JSON both ways, so that it takes and gives just what a server does.
+        performing = self._perform(name, json.loads(encode_body(fields)), content, sink)
+        if OPERATIONS[name].method == "GET":
+            return await performing
+        self._changes.add(change := asyncio.create_task(performing))  # never left half done
+        change.add_done_callback(self._changes.discard)
+        change.add_done_callback(lambda _: change.cancelled() or change.exception())
+        return await asyncio.shield(change)
+
+    async def _identify(self) -> Tenant:
+        if not self._tenant:
+            return OPERATOR
+        service = self._operations.service
+        return await service.threads((await service.stores()).tenants.named, self._tenant)
+
+    async def _perform(
+        self, name: str, fields: Json, content: IO[bytes] | None, sink: Sink | None
+    ) -> Json:
+        call = Call(await self._identify(), fields, content or b"")
+        reply = await self._operations.perform(name, call)
+        if isinstance(reply, dict | bytes):
+            return dict(json.loads(reply if isinstance(reply, bytes) else encode_exactly(reply)))
+        async with contextlib.aclosing(reply):
+            async for piece in reply:
+                if sink:
+                    sink(piece)
+        return {}
+
+    async def _wind_up(self) -> None:
+        await self._operations.service.drain(0)
+        if self._changes:
+            await asyncio.wait(self._changes)
+        await self._operations.service.close()
+        if self._engine:
+            await self._engine.close()
+
+    def stop(self) -> None:
+        atexit.unregister(self.stop)
+        self.worker.stop()
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self.stop)
