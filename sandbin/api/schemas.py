@@ -116,7 +116,7 @@ def _result() -> Json:
         },
         {
             "compile": _object({**streams, **ending, "cached": _SWITCH}),
-            "outputEncoding": _word("base64"),
+            "outputEncoding": _word("base64", "escaped"),
             "files": _list(ref("File")),
             **dict.fromkeys(("filesTruncated", "passed"), _SWITCH),
             "cases": _list(ref("Result")),

@@ -1,9 +1,10 @@
 """The routes under /workspaces and /tenants."""
 
+import contextlib
 import functools
 import logging
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from urllib.parse import parse_qsl, unquote
 
 from sandbin._errors import BadRequest, Conflict, NotFound, Refused, SandbinError, StoreError
@@ -13,7 +14,7 @@ from sandbin.api.callers import bearer_token
 from sandbin.api.compat.routes import Routes
 from sandbin.api.replies import refusal_reply
 from sandbin.api.stream import EndedStream, LiveStream
-from sandbin.http.messages import Request, Response
+from sandbin.http.messages import HttpError, Request, Response
 from sandbin.http.server import Prompt
 from sandbin.http.websocket import Upgrade
 from sandbin.service.access import TENANT_TOKEN_PREFIX, Access
@@ -42,6 +43,16 @@ def _error_reply(error: SandbinError) -> Response:
         _log.error("a workspace request failed: %s", error)
         body["reason"] = "store" if isinstance(error, StoreError) else "host"
     return Response(_STATUSES.get(type(error), 500), encode_exactly(body))
+
+
+async def _rest(pieces: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
+    try:
+        async with contextlib.aclosing(pieces):
+            async for piece in pieces:
+                yield piece
+    except SandbinError as error:
+        _log.error("a download was cut short: %s", error)
+        raise HttpError(500, str(error)) from None
 
 
 def _read_fields(operation: Operation, request: Request, places: tuple[str, ...]) -> Json:
@@ -108,7 +119,7 @@ class WorkspaceRoutes:
         if isinstance(reply, dict | bytes):
             return Response(status, reply if isinstance(reply, bytes) else encode_exactly(reply))
         first = await anext(reply, b"")  # here, where a failure can still be told
-        return Response(status, first, _AS_DOWNLOAD, "application/octet-stream", rest=reply)
+        return Response(status, first, _AS_DOWNLOAD, "application/octet-stream", rest=_rest(reply))
 
     async def _stream(self, call: Call) -> Prompt:
         found = await self._operations.commands.control(call)

@@ -23,6 +23,7 @@ from sandbin.cli.options import (
 )
 from sandbin.cli.source import code_is_on_stdin, pick_language, read_code
 from sandbin.cli.terminal import Stream, follow
+from sandbin.engine.events import Encoding
 from sandbin.engine.languages import read_entries
 from sandbin.engine.limits import read_limit, read_limits
 from sandbin.submission.options import RunOptions
@@ -86,7 +87,8 @@ def _extensions_here(settings: Settings) -> dict[str, list[str]]:
 
 
 async def _follow(stream: Stream, input_fd: int | None, arguments: argparse.Namespace) -> int:
-    result = await follow(stream, input_fd, as_json=arguments.json, binary=arguments.binary)
+    encoding: Encoding = "base64" if arguments.binary else "utf8"
+    result = await follow(stream, input_fd, as_json=arguments.json, encoding=encoding)
     if arguments.collect and not arguments.json:
         save_collected(result, Path(arguments.collect_to))
     return 0 if result.verdict == "ok" else 1

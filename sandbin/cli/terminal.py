@@ -19,9 +19,9 @@ from sandbin.engine.events import (
     CaseFinished,
     Chunk,
     CommandResult,
-    Encoding,
     Event,
     Finished,
+    OutputEncoding,
     Queued,
     Result,
     to_bytes,
@@ -55,7 +55,7 @@ def _forward_input(
         loop.call_soon_threadsafe(stream.close_stdin)
 
 
-def _write(name: str, text: str, encoding: Encoding = "utf8") -> None:
+def _write(name: str, text: str, encoding: OutputEncoding = "utf8") -> None:
     output = (sys.stdout if name == "stdout" else sys.stderr).buffer
     output.write(to_bytes(text, encoding))
     output.flush()
@@ -76,7 +76,12 @@ def summary(result: Result) -> str:
 
 
 async def follow(
-    stream: Stream, input_fd: int | None, *, as_json: bool, binary: bool, cancels: bool = True
+    stream: Stream,
+    input_fd: int | None,
+    *,
+    as_json: bool,
+    encoding: OutputEncoding,
+    cancels: bool = True,
 ) -> Result:
     """Ctrl+C cancels the run; a second one leaves at once. Without `cancels`, it only leaves."""
     loop = asyncio.get_running_loop()
@@ -109,7 +114,7 @@ async def follow(
             _write("stdout", f"case {case.index}: {how}\n")
         elif isinstance(event, Chunk) and not as_json:
             try:
-                _write(event.stream, event.text, "base64" if binary else "utf8")
+                _write(event.stream, event.text, encoding)
             except BrokenPipeError:
                 if cancels:
                     stream.cancel()
@@ -120,7 +125,13 @@ async def follow(
     if failures:
         raise failures[0]
     if as_json:
-        _write("stdout", json.dumps(result_to_json(result), ensure_ascii=False) + "\n")
+        _write(
+            "stdout",
+            json.dumps(result_to_json(result), ensure_ascii=False)
+            .encode(errors="backslashreplace")
+            .decode()
+            + "\n",
+        )
     else:
         # A compiler's, or the cause of a failure.
         unseen = "" if saw_stderr else result.stderr_bytes.decode(errors="replace")

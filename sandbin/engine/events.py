@@ -34,14 +34,17 @@ Reason = Literal[
 Start = Literal["cold", "parked", "forked"]
 StreamName = Literal["stdout", "stderr"]
 Encoding = Literal["utf8", "base64"]
+# Exact as base64 is, but never a byte behind: what is not UTF-8 becomes a lone surrogate.
+OutputEncoding = Literal["utf8", "base64", "escaped"]
 
 
-def to_bytes(text: str, encoding: Encoding) -> bytes:
-    return base64.b64decode(text) if encoding == "base64" else text.encode()
+def to_bytes(text: str, encoding: OutputEncoding) -> bytes:
+    return base64.b64decode(text) if encoding == "base64" else text.encode(errors="surrogateescape")
 
 
-def to_text(data: bytes, encoding: Encoding) -> str:
-    return (base64.b64encode(data) if encoding == "base64" else data).decode(errors="replace")
+def to_text(data: bytes, encoding: OutputEncoding) -> str:
+    errors = "surrogateescape" if encoding == "escaped" else "replace"
+    return (base64.b64encode(data) if encoding == "base64" else data).decode(errors=errors)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -80,7 +83,7 @@ class Result:
     compile: Compilation | None = None
     limited_by: Literal["cgroup", "rlimit"] = "cgroup"
     saved: bool = False
-    output_encoding: Encoding = "utf8"
+    output_encoding: OutputEncoding = "utf8"
     files: tuple[File, ...] | None = None
     files_truncated: bool = False
     cases: "tuple[CaseResult, ...] | None" = None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from sandbin._native import CommandLine
-from sandbin.engine.events import Encoding, Event, File, Start, Started, Stats, StreamName
+from sandbin.engine.events import Event, File, OutputEncoding, Start, Started, Stats, StreamName
 from sandbin.engine.limits import Limits
 from sandbin.engine.output import Output
 from sandbin.engine.request import GuestFile
@@ -70,7 +70,7 @@ class Execution:
         *,
         merge_chunks: bool,
         buffered: bool = False,
-        encoding: Encoding = "utf8",
+        encoding: OutputEncoding = "utf8",
         rolling: bool = False,
     ) -> None:
         self._loop = asyncio.get_running_loop()

@@ -4,7 +4,7 @@ import codecs
 from collections import deque
 from typing import Literal
 
-from sandbin.engine.events import Chunk, Encoding, StreamName, to_text
+from sandbin.engine.events import Chunk, OutputEncoding, StreamName, to_text
 
 PACE_MS = 1
 
@@ -27,7 +27,7 @@ class Output:
         max_chunks: int,
         *,
         merge_excess: bool,
-        encoding: Encoding = "utf8",
+        encoding: OutputEncoding = "utf8",
         rolling: bool = False,
     ) -> None:
         """With `merge_excess`, what would pass `max_chunks` is held until the end instead.
@@ -57,7 +57,8 @@ class Output:
         if self._encoding == "base64":  # in whole groups, so that the chunks join up
             text = to_text(data[: (used := len(data) // 3 * 3)], "base64")
         else:
-            text, used = codecs.utf_8_decode(data, "replace", False)
+            errors = "surrogateescape" if self._encoding == "escaped" else "replace"
+            text, used = codecs.utf_8_decode(data, errors, False)
         stream.partial = data[used:]
         if text:
             stream.held.append(text)
@@ -77,7 +78,7 @@ class Output:
         chunks = []
         for name, stream in self._streams.items():
             # A character that our own cap cut is dropped; one that the guest left open is invalid.
-            if stream.partial and (not self.exceeded or self._encoding == "base64"):
+            if stream.partial and (not self.exceeded or self._encoding != "utf8"):
                 stream.held.append(to_text(stream.partial, self._encoding))
             if chunk := self._release(name, max(now_ms, stream.last_ms + PACE_MS)):
                 chunks.append(chunk)

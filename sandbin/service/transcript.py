@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-from sandbin._wire import encode, result_to_json
+from sandbin._wire import encode, encode_exactly, result_to_json
 from sandbin.engine.events import CaseFinished, Chunk, Started, Stats, StreamName
 
 _FRAME_BYTES = 64  # what Python needs to hold one
@@ -25,7 +25,7 @@ class Transcript:
         if isinstance(event, Chunk):
             start = b'{"type":"chunk","stream":"%b","text":' % event.stream.encode()
             end = b',"t":%d}' % event.t_ms
-            frame = b"".join((start, encode(event.text), end))
+            frame = b"".join((start, encode_exactly(event.text), end))
             self._on_text(event.stream, memoryview(frame)[len(start) + 1 : -len(end) - 1])
         elif isinstance(event, Stats):
             figures = event.t_ms, event.mem_bytes, event.cpu_ms

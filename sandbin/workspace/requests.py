@@ -4,13 +4,13 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from sandbin._errors import BadRequest, SettingError
 from sandbin._settings import WorkspaceSettings
 from sandbin._units import GIB, MIB, parse_bytes, parse_milliseconds, quote
 from sandbin._wire import Json
-from sandbin.engine.events import Encoding
+from sandbin.engine.events import OutputEncoding
 from sandbin.engine.limits import Limits, read_json_limits, read_limits
 from sandbin.engine.request import check_switch, check_text
 from sandbin.submission.reader import ENCODINGS
@@ -66,7 +66,7 @@ class CommandRequest(NamedTuple):
     close_stdin: bool
     limits: Mapping[str, int]  # those that were asked for
     policy: Policy | None
-    encoding: Encoding
+    encoding: OutputEncoding
     terminal: tuple[int, int] | None
 
 
@@ -232,7 +232,7 @@ class Reader:
             check_switch("closeStdin", fields.get("closeStdin"), default=terminal is None),
             limits,
             self.policy(fields.get("policy")),
-            check_choice("outputEncoding", fields.get("outputEncoding"), ENCODINGS),
+            check_choice("outputEncoding", fields.get("outputEncoding"), get_args(OutputEncoding)),
             None if terminal is None else read_size(check_object("terminal", terminal)),
         )
 

@@ -9,7 +9,7 @@ from sandbin._errors import SandbinError
 from sandbin._settings import WorkspaceSettings
 from sandbin._wire import Json
 from sandbin.engine.engine import Engine
-from sandbin.engine.events import Encoding, to_text
+from sandbin.engine.events import OutputEncoding, to_text
 from sandbin.engine.execution import Outcome
 from sandbin.engine.limits import Limits
 from sandbin.engine.verdict import Failure, Judgement
@@ -42,7 +42,7 @@ class Committed(NamedTuple):
         return {"commit": self.number, "skipped": self.skipped}
 
 
-def never_ran(error: Exception, encoding: Encoding) -> Outcome:
+def never_ran(error: Exception, encoding: OutputEncoding) -> Outcome:
     if isinstance(error, Failure):
         judgement = error.judgement
     elif isinstance(error, SandbinError | OSError):

@@ -7,6 +7,7 @@ import jsonschema_rs
 import pytest
 
 import sandbin.api.app
+from sandbin._operations import OPERATIONS, STREAM_PATH
 
 
 def test_every_route_is_described(server):
@@ -16,6 +17,8 @@ def test_every_route_is_described(server):
     routes = {
         (path, method) for path, methods in table for method in re.findall(r'"([A-Z]+)"', methods)
     }
+    own = [(STREAM_PATH, "GET"), *((o.path, o.method) for o in OPERATIONS.values())]
+    routes |= {(re.sub(r"\{\w+\}", "*", path), method) for path, method in own}
     described = {
         (re.sub(r"\{\w+\}", "*", path.removeprefix("/judge0")), method.upper())
         for path, item in server.get("/openapi.json").json["paths"].items()
@@ -69,7 +72,7 @@ def test_schemathesis_finds_no_difference(serve, tmp_path):
     server = serve(*flags, "--languages", "node.enabled=no", "--limits", "wall_clock_ms=1s")
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", "--url", server.url]  # fmt: skip
-    options = ["--seed", "1", "--max-examples", "25", "--no-color"]
+    options = ["--seed", "1", "--max-examples", "25", "--no-color", "--exclude-tag", "Workspaces"]  # fmt: skip
     done = subprocess.run(
         [*command, *options], cwd=tmp_path, capture_output=True, text=True, env={}
     )

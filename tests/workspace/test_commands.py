@@ -95,6 +95,14 @@ def test_a_detached_command_streams_replays_and_commits_at_its_end(either):
     assert "".join(chunk.text for chunk in either.command(command.id).logs()) == "first\nsecond\n"
 
 
+def test_escaped_output_is_exact_and_holds_nothing_back(either):
+    script = r"printf '\377é: '; read line; printf '\303'"
+    command = either.run_command("sh", ["-c", script], detached=True, close_stdin=False, output_encoding="escaped")  # fmt: skip
+    assert next(command.logs()).text == "\udcffé: "
+    command.send("\n")
+    assert command.wait().stdout_bytes == b"\xff\xc3\xa9: \xc3"
+
+
 def test_cancelling_works_while_it_waits_and_while_it_runs(either):
     running = either.run_command("sh", ["-c", "touch begun; echo; sleep 60"], detached=True)
     next(running.logs())

@@ -228,7 +228,7 @@ def test_a_damaged_blob_is_an_error_and_never_wrong_bytes(open_workspaces, tmp_p
     workspace.write("large", LARGE)
     [blob] = tmp_path.glob("data/blobs/*/*")
     blob.write_bytes(LARGE[::-1])
-    with pytest.raises(sandbin.StoreError, match="large.* damaged"):
+    with pytest.raises(sandbin.StoreError, match=r"large.* damaged"):
         workspace.read("large")
     assert workspace.run_command("true").verdict == "setup_failed"
 

@@ -21,7 +21,7 @@ from sandbin.cli.workspace.actions import (
 )
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.command import AsyncCommand
-from sandbin.engine.events import Event, Result
+from sandbin.engine.events import Event, OutputEncoding, Result
 
 _NO_EXIT_CODE = 125  # as other tools that run a command have it
 
@@ -110,12 +110,12 @@ async def _carry_out(start: Callable[..., Awaitable[AsyncCommand]], arguments: N
         raise BadRequest("there is no command; give it after --")
     if arguments.detach:
         need_server(arguments, "a detached command")
-    binary = not (arguments.json or arguments.detach)
+    encoding: OutputEncoding = "utf8" if arguments.json else "escaped"
     command = await start(
         *(words[0], words[1:]),
         timeout=arguments.timeout,
         close_stdin=arguments.detach,
-        output_encoding="base64" if binary else "utf8",
+        output_encoding=encoding,
         **process_options(arguments),
     )
     if arguments.detach:
@@ -123,7 +123,7 @@ async def _carry_out(start: Callable[..., Awaitable[AsyncCommand]], arguments: N
         return 0
     try:
         return exit_code(
-            await follow(stream := _Stream(command), 0, as_json=arguments.json, binary=binary)
+            await follow(stream := _Stream(command), 0, as_json=arguments.json, encoding=encoding)
         )
     finally:
         await stream.settle()
@@ -157,9 +157,9 @@ async def _list(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
 
 async def _logs(workspaces: AsyncWorkspaces, arguments: Namespace) -> int:
     command = await (await workspaces.get(arguments.name)).command(arguments.id)
-    binary = (await command.record()).output_encoding == "base64"
+    encoding = (await command.record()).output_encoding
     result = await follow(
-        _Stream(command), None, as_json=arguments.json, binary=binary, cancels=False
+        _Stream(command), None, as_json=arguments.json, encoding=encoding, cancels=False
     )
     return exit_code(result)
 

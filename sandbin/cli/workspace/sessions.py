@@ -105,7 +105,7 @@ async def _attach(workspaces: AsyncWorkspaces, arguments: Namespace) -> int:
 
     async def work_in(session: AsyncSession) -> int:
         process = await session.start_process(
-            words[0], words[1:], terminal=size(), output_encoding="base64", **options
+            words[0], words[1:], terminal=size(), output_encoding="escaped", **options
         )
         return exit_code(await join(process, remote))
 

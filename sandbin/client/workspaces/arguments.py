@@ -10,7 +10,7 @@ from sandbin._settings import suggest
 from sandbin._units import parse_milliseconds, quote
 from sandbin._wire import Json, camel_case, content_to_json
 from sandbin.client.workspaces.values import Policy
-from sandbin.engine.events import Encoding
+from sandbin.engine.events import OutputEncoding
 from sandbin.engine.limits import JSON_NAMES, LimitValues, read_overrides
 
 PathLike = str | os.PathLike[str]
@@ -29,7 +29,7 @@ class CommandOptions(TypedDict, total=False):
     stdin: str | bytes
     close_stdin: bool
     limits: LimitValues | None
-    output_encoding: Encoding
+    output_encoding: OutputEncoding
 
 
 def plain(value: Any) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeVar
 
 from sandbin._wire import Json, camel_case, command_result_from_json
-from sandbin.engine.events import CommandResult, Encoding
+from sandbin.engine.events import CommandResult, OutputEncoding
 
 Policy = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 
@@ -61,7 +61,7 @@ class CommandRecord:
     args: list[str]
     cwd: str
     env_names: list[str]
-    output_encoding: Encoding
+    output_encoding: OutputEncoding
     policy: Policy
     session: str | None
     created_at: int

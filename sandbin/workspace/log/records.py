@@ -4,7 +4,7 @@ import json
 
 from sandbin._errors import NotFound
 from sandbin._units import KIB, MIB, quote
-from sandbin._wire import Json, result_to_json
+from sandbin._wire import Json, encode_exactly, result_to_json
 from sandbin.engine.events import Result
 from sandbin.store.database import Database, Row, Sql, Transaction
 from sandbin.workspace.log.holders import Holder
@@ -35,7 +35,7 @@ class Records:
 
     def finish(self, sql: Transaction, scope: Scope, result: Json) -> None:
         streams = {name: result[name] for name in ("stdout", "stderr")}
-        output = json.dumps(streams, ensure_ascii=False).encode()
+        output = encode_exactly(streams)
         end = self._end(sql, scope) + len(output) + 1
         sql.rows(
             """UPDATE commands SET position = ?, summary = ?, output = ?
