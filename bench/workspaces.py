@@ -21,9 +21,8 @@ from bench.session import Session, Side
 from sandbin.client.load import Job, Sample
 
 _TOKEN = os.urandom(16).hex()
-_ONLY_BASH = ",".join(
-    f"{name}.enabled=no" for name in ["python", "node", "c", "cpp", "go", "rust", "java", "ruby", "perl"]
-)
+_UNUSED = ("python", "node", "c", "cpp", "go", "rust", "java", "ruby", "perl")
+_ONLY_BASH = ",".join(f"{name}.enabled=no" for name in _UNUSED)
 # It checks that all files are of one generation, and then makes them the next.
 _STEP = """set -e; old=$(cat count); [ "$(cat count d$old/* | sort -u)" = "$old" ]
 new=$((old + 1)); mv d$old d$new; for n in $(seq 20); do echo $new > d$new/$n; done
@@ -83,7 +82,7 @@ def _fill(workspace: sandbin.Workspace, files: int) -> None:
 def durable(session: Session) -> None:
     with tempfile.TemporaryDirectory() as folder, _server(f"{folder}/data") as (_, workspaces):
         (bound := Path(folder, "bound")).mkdir()
-        options = ["--bind", str(bound), "/work", "--chdir", "/work"]
+        options = ["--bind", str(bound), "/tmp"]
 
         def with_bwrap(number: int) -> None:
             command = bwrap(["/bin/sh", "-c", f"echo {number} > file"], options)
