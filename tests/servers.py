@@ -21,6 +21,12 @@ FEW_LANGUAGES = ",".join(
 COMMAND = [sys.executable, "-m", "sandbin"]
 
 
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in held]
+
+
 class Reply(NamedTuple):
     status: int
     text: str

@@ -10,13 +10,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sandbin._errors import HostError
+from sandbin._errors import HostError, SandbinError
 from sandbin._settings import ENGINE_NAMES, Settings
 from sandbin._units import MIB, format_bytes
 from sandbin.cli.options import add_settings, read_settings
 from sandbin.engine.events import Result
 from sandbin.engine.languages import Language
 from sandbin.engine.request import RunRequest
+from sandbin.workspace.log.tenants import OPERATOR
+from sandbin.workspace.operations import Operations
+from sandbin.workspace.service import Call, Service
 
 if TYPE_CHECKING:
     from sandbin.engine.engine import Engine
@@ -73,6 +76,7 @@ class _Examination:
             )
             if engine.host.cgroups:
                 await self._try_limits(engine)
+            await self._try_workspaces(engine)
             for language in engine.catalog.available.values():
                 await self._try_language(engine, language)
             for name, why in engine.catalog.missing.items():
@@ -143,6 +147,26 @@ class _Examination:
             else:
                 fix = f"cat /proc/cgroups  # then boot with cgroup_enable={controller}"
                 self._say("FAIL", f"{controller} limit", "does not hold", fix)
+
+    async def _try_workspaces(self, engine: "Engine") -> None:
+        """Only a note if it fails, since runs do without."""
+
+        async def the_engine() -> "Engine":
+            return engine
+
+        settings = replace(self._settings, database="memory", blobs=None, workspace_setup={})
+        operations = Operations(Service(settings, the_engine))
+        command = {"command": "sh", "args": ["-c", ": > file"], "wait": True}
+        try:
+            await operations.perform("create", Call(OPERATOR, {"name": "trial"}))
+            call = Call(OPERATOR, {"name": "trial", **command})
+            result = (await operations.commands.start(call))["result"]
+            problem = None if result["commit"] == 1 else result["message"]
+        except SandbinError as error:
+            problem = str(error)
+        finally:
+            await operations.service.close()
+        self._say("note" if problem else "ok", "workspaces", problem or "a command commits")
 
     async def _try_language(self, engine: "Engine", language: Language) -> None:
         program = language.toolchain.program

@@ -15,6 +15,7 @@ PROJECT = Path(__file__).parents[2]
 PYTHON = f"/usr/bin/python3.{sys.version_info.minor}"
 _PACKAGES = """cffi websockets pytest pytest-asyncio pytest-timeout pluggy iniconfig packaging pygments
 typing_extensions""".split()  # noqa: SIM905
+WORKSPACES = [f"tests/workspace/test_{name}.py" for name in ("overlay", "sessions", "hosts")]
 
 
 def stage(folder):

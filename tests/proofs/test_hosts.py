@@ -7,13 +7,14 @@ import pytest
 
 from tests.places import USER
 from tests.proofs.machine import STAGED_AT, boot
-from tests.proofs.stage import pytest_command, run_tests, variables
+from tests.proofs.stage import WORKSPACES, pytest_command, run_tests, variables
 
 # Emulation is some twenty times slower, so the machine runs what depends on the kind of host.
 EVERYTHING = bool(os.environ.get("ALL_TESTS"))
 ON_V2 = [
     "--without=node",
     *(f"tests/engine/test_{name}.py" for name in ("layers", "reach")),
+    "tests/workspace/test_hosts.py",
     *(
         f"tests/engine/test_verdicts.py::test_{name}"
         for name in (
@@ -32,6 +33,8 @@ ON_V2_AS_ROOT_TOO = [
     ),
     "tests/engine/test_exhaustion.py::test_socket_buffers_are_bounded_on_the_host",
     "tests/proofs/inside_the_machine.py",
+    "tests/workspace/test_overlay.py::test_a_committed_folder_can_be_renamed_by_the_system_call",
+    "tests/workspace/test_sessions.py::test_a_discard_drops_all_since_the_last_checkpoint[embedded]",
     "tests/engine/test_syscalls.py",
     "tests/engine/test_verdicts.py",
     "tests/engine/test_pool.py::test_an_oom_kill_that_was_not_earned_is_not_memory_limit",
@@ -74,5 +77,5 @@ def test_the_engine_holds_on_pure_cgroup_v2(staged, tmp_path):
 def test_the_engine_holds_for_an_ordinary_user(staged):
     # CPython's suite is compared with a run outside, where this user has no name.
     left_out = ["--without=root", "--without=go", "--ignore=tests/engine/test_cpython_suite.py"]
-    done = run_tests(staged, "tests/engine", *left_out, as_user=True)
+    done = run_tests(staged, "tests/engine", *WORKSPACES, *left_out, as_user=True)
     assert done.returncode == 0, done.stdout

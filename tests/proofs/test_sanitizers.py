@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.proofs.rebuild import edit, rebuild, rebuild_helper
-from tests.proofs.stage import run_tests
+from tests.proofs.stage import WORKSPACES, run_tests
 
 pytestmark = pytest.mark.needs("c")
 
@@ -64,7 +64,11 @@ def run_sanitized(staged, *arguments):
 
 
 def test_the_sanitizers_find_nothing(staged, findings):
-    chosen = [*(f"tests/engine/test_{name}.py" for name in FILES), "tests/runs/test_files.py"]
+    chosen = [
+        *(f"tests/engine/test_{name}.py" for name in FILES),
+        "tests/runs/test_files.py",
+        *WORKSPACES,
+    ]
     done = run_sanitized(staged, *chosen, *(f"--deselect=tests/engine/{name}" for name in LEFT_OUT))
     assert findings() == ""
     assert done.returncode == 0, done.stdout

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -15,14 +14,9 @@ import botocore.exceptions
 import psycopg
 
 from tests.evidence import eventually, unique_name
+from tests.servers import free_ports
 
 NOBODY = 65534
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in held]
 
 
 @contextlib.contextmanager

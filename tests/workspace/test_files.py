@@ -1,6 +1,8 @@
+import gzip
 import io
 import os
 import random
+import subprocess
 import tarfile
 
 import pytest
@@ -169,11 +171,19 @@ def _tar(*members):
         _tar(("hard", tarfile.LNKTYPE, "/etc/passwd")),
         _tar(("device", tarfile.CHRTYPE, "")),
         _tar(("a", tarfile.REGTYPE, ""), ("b", tarfile.REGTYPE, ""))[:700],
+        gzip.compress(_tar(("a" * 100_000, tarfile.REGTYPE, ""))),
         b"PK\3\4" + bytes(2000),
     ],
-    ids=["up", "through a link", "hard link", "device", "cut short", "zip"],
+    ids=["up", "through a link", "hard link", "device", "cut short", "huge header", "zip"],
 )
 def test_a_bad_archive_is_refused_whole(workspace, archive):
     with pytest.raises(sandbin.BadRequest):
         workspace._worker.wait(lambda: workspace._inner._place.ask("upload", io.BytesIO(archive)))
     assert workspace.entries() == []
+
+
+@pytest.mark.needs("tar")
+def test_what_tar_itself_makes_is_taken(workspace, odd_folder):
+    made = subprocess.run(["tar", "cz", "."], cwd=odd_folder, capture_output=True).stdout
+    workspace._worker.wait(lambda: workspace._inner._place.ask("upload", io.BytesIO(made)))
+    assert tree_of(workspace) == tree_on_disk(odd_folder)

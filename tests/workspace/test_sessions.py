@@ -9,7 +9,7 @@ from websockets.sync.client import connect
 
 import sandbin
 from tests.evidence import eventually, named, take_name, unique_name
-from tests.workspace.backends import free_ports
+from tests.servers import free_ports
 from tests.workspace.conftest import TOKEN
 from tests.workspace.looks import sh, tree_of
 

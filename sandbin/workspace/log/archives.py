@@ -5,7 +5,7 @@ import tarfile
 import time
 import zlib
 from collections.abc import Generator
-from typing import IO
+from typing import IO, cast
 
 from sandbin._errors import BadRequest
 from sandbin.workspace.log.contents import Contents, Staging
@@ -26,28 +26,24 @@ from sandbin.workspace.log.tree import Tree
 
 _TYPES = {"file": tarfile.REGTYPE, "folder": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
 _PIECE_BYTES = 256 << 10
-_MAX_HEADER_BYTES = 1 << 16
+_FIRST_HEADERS_BYTES = 1 << 16
+_EACH_HEADER_BYTES = 8192
 _MAX_TARGET_BYTES = 4095
 _MALFORMED = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, OverflowError)
-_EXTENSIONS = (
-    *(tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK),
-    *(tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE),
-)
 
 
-class _Member(tarfile.TarInfo):
-    @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_Member":
-        """tarfile reads an extended header into memory, and takes a bad one for the end."""
-        try:
-            member = super().frombuf(buf, encoding, errors)
-        except tarfile.HeaderError as error:
-            if buf == bytes(tarfile.BLOCKSIZE):
-                raise
-            raise tarfile.ReadError(str(error)) from None
-        if member.size < 0 or (member.type in _EXTENSIONS and member.size > _MAX_HEADER_BYTES):
+class _Rationed:
+    """tarfile reads an extended header into memory, whatever size it claims."""
+
+    def __init__(self, source: IO[bytes]) -> None:
+        self.bytes_left = _FIRST_HEADERS_BYTES
+        self.seek, self.tell, self._source = source.seek, source.tell, source
+
+    def read(self, size: int) -> bytes:
+        self.bytes_left -= size
+        if size < 0 or self.bytes_left < 0:
             raise tarfile.ReadError("a header has an impossible size")
-        return member
+        return self._source.read(size)
 
 
 def _to_bytes(name: str) -> bytes:
@@ -56,9 +52,15 @@ def _to_bytes(name: str) -> bytes:
 
 def _read_members(source: IO[bytes], scope: Scope) -> dict[bytes, tarfile.TarInfo]:
     members: dict[bytes, tarfile.TarInfo] = {}
-    size = 0
-    with _open(source) as archive:
+    size, rationed = 0, _Rationed(source)
+    with _open(cast(IO[bytes], rationed)) as archive:
         for count, member in enumerate(archive):
+            rationed.bytes_left = min(
+                rationed.bytes_left + _EACH_HEADER_BYTES, _FIRST_HEADERS_BYTES
+            )
+            archive.pax_headers, member.pax_headers = {}, {}  # or each member would keep a copy
+            if member.size < 0 or archive.offset <= member.offset or member.sparse:
+                raise tarfile.ReadError(f"{shown(_to_bytes(member.name))} is sparse or has no size")
             path = check_path("a name in the archive", _to_bytes(member.name))
             if member.islnk():
                 original = check_path("a link in the archive", _to_bytes(member.linkname))
@@ -67,18 +69,24 @@ def _read_members(source: IO[bytes], scope: Scope) -> dict[bytes, tarfile.TarInf
                 member = members[original]
             if not (member.isreg() or member.isdir() or member.issym()):
                 raise BadRequest(f"{shown(path)} is a device or a FIFO, which cannot be kept")
-            scope.check_quota(size := size + max(0, member.size), count)
+            scope.check_quota(size := size + member.size, count)
             if path:
                 members[path] = member
+        source.seek(archive.offset)
+    if source.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile would just stop there
+        raise tarfile.ReadError("it is cut short, or a header is damaged")
     return members
+
+
+def _unzipped(source: IO[bytes]) -> IO[bytes]:
+    zipped = source.read(2) == b"\x1f\x8b"
+    source.seek(0)
+    return cast(IO[bytes], gzip.GzipFile(mode="rb", fileobj=source)) if zipped else source
 
 
 def _open(source: IO[bytes]) -> tarfile.TarFile:
     source.seek(0)
-    zipped = source.read(2) == b"\x1f\x8b"
-    source.seek(0)
-    opener = tarfile.TarFile.gzopen if zipped else tarfile.TarFile.taropen
-    return opener(None, "r", source, tarinfo=_Member, encoding="utf-8")
+    return tarfile.TarFile(fileobj=source, encoding="utf-8")
 
 
 def _entry(archive: tarfile.TarFile, member: tarfile.TarInfo, staging: Staging) -> Entry:
@@ -107,7 +115,7 @@ def unpack(
     files.check_free(scope)
     with Staging(contents, scope.tenant) as staging:
         try:
-            members = _read_members(source, scope)
+            members = _read_members(source := _unzipped(source), scope)
             with _open(source) as archive:
                 entries = {path: _entry(archive, item, staging) for path, item in members.items()}
         except BadRequest:
