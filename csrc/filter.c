@@ -5,6 +5,7 @@
  */
 #include <errno.h>
 #include <linux/filter.h>
+#include <linux/netlink.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <sched.h>
@@ -64,6 +65,16 @@ static const struct sock_filter ordinary_sockets_only[] = {
     ALLOW,
 };
 
+/* Ahead of that, in a workspace: development servers will not start unless they can list the
+ * interfaces. A guest has no capability over its network, so it can only ask. */
+static const struct sock_filter routing_sockets_too[] = {
+    LOAD(args[0]),
+    IF_EQUAL(AF_NETLINK, 0, 3),
+    LOAD(args[2]),
+    IF_EQUAL(NETLINK_ROUTE, 0, 1),
+    ALLOW,
+};
+
 /* A line discipline would open up a protocol driver in the kernel. */
 static const struct sock_filter plain_terminals_only[] = {
     LOAD(args[1]),
@@ -119,6 +130,7 @@ static const struct rule rules[NUMBERS] = {
 
 static struct sock_filter instructions[512];
 static struct sock_fprog program = {0, instructions};
+static bool for_workspace;
 
 static int emit(struct rule rule)
 {
@@ -132,6 +144,8 @@ static int emit(struct rule rule)
 /* `starts` holds the first number of each run. */
 static int emit_search(const unsigned *starts, size_t count)
 {
+    if (count == 1 && *starts == __NR_socket && for_workspace)
+        TRY(emit((struct rule)RULE(routing_sockets_too)));
     if (count == 1)
         return emit(rules[*starts].code ? rules[*starts] : (struct rule)RULE(refuse));
     size_t half = count / 2, branch = program.len;
@@ -156,6 +170,13 @@ int compile_filter(void)
     errno = E2BIG; /* the only way to fail */
     TRY(emit((struct rule)RULE(native_abi_only)));
     return emit_search(starts, count);
+}
+
+/* In a sandbox's own copy of the program. */
+int compile_workspace_filter(void)
+{
+    for_workspace = true;
+    return compile_filter();
 }
 
 int install_filter(void)

@@ -209,7 +209,7 @@ static void await_guest(pid_t guest, int child_signals, struct sb_report *report
         if (reap(guest, &report->wait_status))
             return;
         report->was_stopped |= !signal;
-        kill(signal ? guest : -1, signal ? signal : SIGKILL);
+        kill(-1, signal ? signal : SIGKILL);
     }
 }
 

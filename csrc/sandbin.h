@@ -76,6 +76,7 @@ int build_root(char **words, int word_count, const char **subject);
 
 /* filter.c */
 int compile_filter(void);
+int compile_workspace_filter(void);
 int install_filter(void);
 
 /* spawner.c: returns true in a forked guest, and false when the supervisor is done or gone. */

@@ -113,7 +113,8 @@ static void obey(struct process *process)
     } else if (order.kind == SB_START && received.count == 1 && !process->began_ns) {
         start_process(process, &order, received.fds[0]);
     } else if (order.kind == SB_SIGNAL && process->own.guest > 0) {
-        kill(process->own.guest, order.signal);
+        if (kill(-process->own.guest, order.signal) < 0) /* it has not made its group yet */
+            kill(process->own.guest, order.signal);
     } else if (order.kind == SB_STOP) {
         process->was_stopped = true;
         kill_guest(process);

@@ -162,7 +162,8 @@ static int drop_privileges(struct sandbox *sandbox)
 
 static int filter_syscalls(struct sandbox *sandbox)
 {
-    (void)sandbox;
+    if (*sandbox->request->checkout)
+        TRY(compile_workspace_filter());
     return install_filter();
 }
 

@@ -21,13 +21,16 @@ def _operation(route: str, fields: str, summary: str, status: int = 200) -> Oper
 
 
 _TRAITS = "metadata policy ports quotaBytes"
-_COMMAND = "command args cwd env stdin stdinEncoding closeStdin outputEncoding limits policy"
+_COMMAND = (
+    "command args cwd env stdin stdinEncoding closeStdin outputEncoding timeoutMs limits policy"
+)
 
 # fmt: off
 OPERATIONS = {
     "create": _operation("POST /workspaces", f"name {_TRAITS} setup", "Make a workspace", 201),
     "list": _operation("GET /workspaces", "", "List workspaces"),
     "bootstrap": _operation("POST /workspaces/_setup", "setup", "Make a shared setup, unless it exists"),
+    "delete_setup": _operation("POST /workspaces/_setup/_delete", "setup", "Erase a shared setup"),
     "get": _operation("GET ~", "", "See a workspace"),
     "update": _operation("PATCH ~", _TRAITS, "Change a workspace's settings"),
     "delete": _operation("DELETE ~", "", "Erase a workspace"),

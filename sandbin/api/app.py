@@ -101,4 +101,6 @@ class Api:
         submitting = request and request.method == "POST" and request.path.rstrip("/") == "/runs"
         if submitting and error.status in (400, 413):
             return self._runs.reject(error.status, error.message)
-        return reply(error.status, {"message": error.message}, error.headers)
+        in_pieces = request and request.method == "PUT" and error.status == 413
+        message = error.message + ("; send it in pieces, with more=true" if in_pieces else "")
+        return reply(error.status, {"message": message}, error.headers)

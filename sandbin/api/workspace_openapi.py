@@ -52,6 +52,7 @@ _ANSWERS: dict[str, Json] = {
     **dict.fromkeys(("write", "upload"), _STORED),
     "list": _object(workspaces=_list(ref("Workspace"))),
     "bootstrap": _object(fingerprint=TEXT, created=_SWITCH),
+    "delete_setup": _object(fingerprint=TEXT, deleted=_SWITCH),
     "delete": _object(deleted=TEXT),
     "history": _object(commits=_list(ref("Commit"))),
     "diff": _object(**{"from": _WHOLE}, to=_WHOLE, changes=_list(ref("Change"))),

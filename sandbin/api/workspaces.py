@@ -32,7 +32,7 @@ _STREAM = Operation("GET", STREAM_PATH, (), "")
 _STATUSES = {BadRequest: 400, Refused: 403, NotFound: 404, Conflict: 409}
 # A guest chose these bytes, so a browser must never show them as a page of this origin.
 _AS_DOWNLOAD = (("Content-Disposition", "attachment"), ("Content-Security-Policy", "sandbox"))
-_NO_TOKEN = "workspaces need the operator's token or a tenant's, as `Authorization: Bearer …`"
+_NO_TOKEN = "workspaces need the operator's or a tenant's bearer token (SANDBIN_TOKEN)"
 
 
 def _error_reply(error: SandbinError) -> Response:
@@ -74,7 +74,7 @@ class WorkspaceRoutes:
         self._service = operations.service
         self._access = access
         self._no_token = _NO_TOKEN + (
-            "" if has_operator else "; start the server with SANDBIN_TOKEN"
+            "" if has_operator else "; this server was started without one"
         )
 
     def table(self) -> Routes:

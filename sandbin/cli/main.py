@@ -41,7 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.set_defaults(execute=module.execute)
     # What follows a `--` is the program's, unless no file came before it.
     own = argv.index("--") if "--" in argv and argv[0] in ("run", "workspace") else len(argv)
-    arguments, rest = parser.parse_args(argv[:own]), argv[own + 1 :]
+    (arguments, unknown), rest = parser.parse_known_args(argv[:own]), argv[own + 1 :]
+    if unknown:
+        hint = "; a command goes after --" if hasattr(arguments, "words") else ""
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     if rest and argv[0] == "run" and arguments.file is None and arguments.eval is None:
         arguments.file = rest.pop(0)
     arguments.args = rest

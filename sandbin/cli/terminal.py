@@ -9,7 +9,7 @@ import select
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Protocol
 
 from sandbin._errors import SandbinError
@@ -82,8 +82,12 @@ async def follow(
     as_json: bool,
     encoding: OutputEncoding,
     cancels: bool = True,
+    warn: Callable[[], None] | None = None,
 ) -> Result:
-    """Ctrl+C cancels the run; a second one leaves at once. Without `cancels`, it only leaves."""
+    """Ctrl+C cancels the run; a second one leaves at once. Without `cancels`, it only leaves.
+
+    With `warn`, that comes ahead of both.
+    """
     loop = asyncio.get_running_loop()
     failures: list[SandbinError] = []
 
@@ -91,9 +95,15 @@ async def follow(
         loop.remove_signal_handler(signal.SIGINT)
         stream.cancel()
 
+    def warn_first() -> None:
+        loop.add_signal_handler(signal.SIGINT, interrupt)
+        (warn or interrupt)()
+
     with contextlib.suppress(NotImplementedError):
         if cancels:
-            loop.add_signal_handler(signal.SIGINT, interrupt)
+            loop.add_signal_handler(signal.SIGINT, warn_first)
+            if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+                loop.add_signal_handler(signal.SIGHUP, stream.cancel)
             loop.add_signal_handler(signal.SIGTERM, stream.cancel)
             signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # in the background, a read fails instead
     if input_fd is not None:

@@ -45,6 +45,8 @@ class Worker:
             try:
                 return await work()
             except asyncio.CancelledError:
+                if not self._stopped or future.cancelled():
+                    raise
                 raise SandbinError(f"the {self._owner} was closed during this call") from None
 
         if self._pid != os.getpid():
@@ -52,7 +54,7 @@ class Worker:
         with self._lock:
             if self._stopped:
                 raise SandbinError(f"this {self._owner} is closed")
-            return asyncio.run_coroutine_threadsafe(perform(), self.loop)
+            return (future := asyncio.run_coroutine_threadsafe(perform(), self.loop))
 
     def wait(self, work: Callable[[], Awaitable[T]]) -> T:
         async def watched() -> T:

@@ -153,7 +153,7 @@ class Sandbox:
             self.cgroup.unthrottle()
 
     def signal(self, number: int) -> None:
-        """To the guest's main process."""
+        """To all of the guest's processes; in a session, to that one's group."""
         if self._control >= 0:
             with contextlib.suppress(OSError):
                 send_signal(self._control, number)

@@ -40,6 +40,11 @@ class Workbench:
         self._gone = asyncio.Event()
         sandbox.on_gone.append(self._gone.set)
 
+    @property
+    def is_full(self) -> bool:
+        room = os.fstatvfs(self.changes)
+        return not room.f_bavail or not room.f_favail
+
     async def open_socket(self) -> socket.socket:
         """An unbound TCP socket in the sandbox's network, for IPv6 too if the host has that."""
         loop, answered = asyncio.get_running_loop(), asyncio.Event()
@@ -145,4 +150,7 @@ class Workbenches:
             try:
                 await bench.end_processes()
             finally:  # the last close frees the scratch, which can take long
-                await asyncio.get_running_loop().run_in_executor(None, os.close, bench.changes)
+                try:
+                    await asyncio.to_thread(os.close, bench.changes)
+                except RuntimeError:  # no thread to be had, as when the interpreter is exiting
+                    os.close(bench.changes)

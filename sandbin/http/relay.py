@@ -6,11 +6,12 @@ A connection carries one request, framed anew here, so nothing can ride along be
 import asyncio
 import contextlib
 import logging
+import os
 import re
 import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from sandbin.http.messages import HttpError, Request, as_chunk
 from sandbin.http.parser import MAX_HEAD_BYTES, parse_head
@@ -20,6 +21,7 @@ _log = logging.getLogger("sandbin")
 _PIECE_BYTES = 65536
 _HEAD_S = 30
 _MAX_CONNECTIONS = 128  # for one listener; more wait in its backlog
+_ASSURED_CONNECTIONS = 2  # for one listener, however many the others have
 _HOP_BY_HOP = ("connection", "keep-alive", "proxy-connection", "proxy-authorization", "te")
 _CHUNK_LINE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\r\n]*)?\r\n")
 _BROKEN = (OSError, EOFError, ValueError, asyncio.LimitOverrunError)
@@ -55,6 +57,8 @@ async def _accept_link(connection: socket.socket, tls: ssl.SSLContext | None) ->
 class Listener:
     """Owns a listening socket, and every connection that came through it."""
 
+    _everyones: ClassVar[set[asyncio.Task[None]]] = set()
+
     def __init__(
         self,
         listening: socket.socket,
@@ -88,14 +92,16 @@ class Listener:
             return
         self._connections.add(task := self._loop.create_task(self._serve(connection)))
         task.add_done_callback(lambda _: self._on_done(task, connection))
-        if len(self._connections) >= self._most:
+        self._everyones.add(task)
+        crowded = len(self._everyones) > os.sysconf("SC_OPEN_MAX") // 8  # each takes two
+        if len(self._connections) >= (_ASSURED_CONNECTIONS if crowded else self._most):
             self._loop.remove_reader(self._socket)
 
     def _on_done(self, task: asyncio.Task[None], connection: socket.socket) -> None:
         self._connections.remove(task)
         self._loop.call_soon(connection.close)  # after its transport, if it ever had one
-        if len(self._connections) == self._most - 1:
-            self._resume()
+        self._everyones.remove(task)
+        self._resume()
         if not task.cancelled() and task.exception():
             _log.error("a relayed connection failed", exc_info=task.exception())
 
@@ -200,7 +206,7 @@ async def _copy(
     await sink.send((held and frame(held)) + frame(b""))
 
 
-async def tunnel(near: Link, far: Link) -> None:
+async def tunnel(near: Link, far: Link, censor: Censor | None = None) -> None:
     """Until the far end is done. The near one may stop sending before that."""
 
     async def upward() -> None:
@@ -215,7 +221,8 @@ async def tunnel(near: Link, far: Link) -> None:
 
     sending = asyncio.create_task(upward())
     try:
-        await _copy(far, near, {})
+        async for piece in _pieces(far.reader, {}):  # nothing is held back: its end may be awaited
+            await near.send(censor.feed(piece, last=True) if censor else piece)
     finally:
         sending.cancel()
         await asyncio.wait([sending])
@@ -250,6 +257,8 @@ async def exchange(
     """`extra` is a header line for the answer."""
     upgrading = request.lists("connection", "upgrade") and request.lists("upgrade", "websocket")
     headers = {name: text for name, text in request.headers.items() if name not in _HOP_BY_HOP}
+    if censor:  # which could not read compressed frames
+        headers.pop("sec-websocket-extensions", None)
     headers["connection"] = "Upgrade" if upgrading else "close"
     target = request.path + (request.query and f"?{request.query}")
     lines = [f"{request.method} {target} HTTP/{request.version}"]
@@ -257,15 +266,16 @@ async def exchange(
     await far.send("\r\n".join([*lines, "", ""]).encode("latin-1"))
     sending = None if upgrading else asyncio.create_task(_send_body(request, near, far))
     try:
-        status, lines = await _read_answer(far, censor)
-        while status < 200 and not (status == 101 and upgrading):
-            await near.send("\r\n".join([*lines, "", ""]).encode("latin-1"))
+        async with asyncio.timeout(_HEAD_S if upgrading else None):  # no hang-up would be noticed
             status, lines = await _read_answer(far, censor)
+            while status < 200 and not (status == 101 and upgrading):
+                await near.send("\r\n".join([*lines, "", ""]).encode("latin-1"))
+                status, lines = await _read_answer(far, censor)
         kept = [line for line in lines if line.partition(":")[0].lower() not in _HOP_BY_HOP]
         kept += filter(None, [extra, f"Connection: {'Upgrade' if status == 101 else 'close'}"])
         await near.send("\r\n".join([*kept, "", ""]).encode("latin-1"))
         if status == 101:
-            await tunnel(near, far)
+            await tunnel(near, far, censor)
         elif request.method != "HEAD" and status not in (204, 304):
             pairs = (line.partition(":") for line in lines[1:])
             await _copy(far, near, {name.lower(): value for name, _, value in pairs}, censor)

@@ -93,11 +93,13 @@ def read_bytes(name: str, value: object, encoding: str) -> bytes:
         raise BadRequest(f"{name} is not {encoding}") from None
 
 
-def read_words(name: str, value: object) -> tuple[str, ...]:
-    items = enumerate(check_list(name, value, MAX_WORDS))
+def read_words(
+    name: str, value: object, most: int = MAX_WORDS, most_bytes: int = _MAX_WORDS_BYTES
+) -> tuple[str, ...]:
+    items = enumerate(check_list(name, value, most))
     words = tuple(check_text(f"{name}[{n}]", word) for n, word in items)
-    if len(joined := "".join(words).encode()) > _MAX_WORDS_BYTES:
-        raise BadRequest(f"{name} has {len(joined)} bytes; it may have up to {_MAX_WORDS_BYTES}")
+    if len(joined := "".join(words).encode()) > most_bytes:
+        raise BadRequest(f"{name} has {len(joined)} bytes; it may have up to {most_bytes}")
     if b"\0" in joined:
         raise BadRequest(f"{name} holds a NUL character, which a program cannot be given")
     return words
@@ -107,10 +109,10 @@ def read_variables(value: object) -> dict[str, str]:
     """No message shows a value, which may be a secret."""
     variables = {} if value is None else check_object("env", value)
     for name, text in variables.items():
-        if not _VARIABLE.fullmatch(check_text("a name in env", name)) or name.startswith(
-            "SANDBIN_"
-        ):
-            raise BadRequest("env has a name that is empty, holds = or starts with SANDBIN_")
+        if not _VARIABLE.fullmatch(check_text("a name in env", name)):
+            raise BadRequest("env has a name that is empty or holds =")
+        if name.startswith("SANDBIN_"):
+            raise BadRequest(f"env has {quote(name)}; names that start with SANDBIN_ are kept")
         if not isinstance(text, str):
             raise BadRequest(f"env's {quote(name)} must be a string")
     read_words("env", [f"{name}={text}" for name, text in variables.items()])

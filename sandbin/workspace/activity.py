@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 from collections import Counter
 from collections.abc import Coroutine
@@ -23,6 +24,7 @@ from sandbin.workspace.workshop import Workshop
 
 _MAX_UNFINISHED = 256  # for a tenant
 _RECENT_COMMANDS = 256  # whose streams can still be replayed; older ones have their records
+_PROCESS_LOG_SHARE = 1024  # of its memory, so that all 64 processes of a session fit
 _RECENT_BYTES = 64 * MIB
 
 
@@ -77,19 +79,29 @@ class Activity:
             limits = session.limits._replace(wall_clock_ms=1 << 40).overridden(request.limits)
             shown = request.policy.shown if request.policy else session.policy
             command = Command(scope, request, limits, shown, session.id)
-            session.processes.add(command)
+            session.admit(command)
             work = session.run(command, rules)
         else:
             policy = self._policy(scope, request.policy)
             limits = self._reader.limits(request.limits, self._workshop.benches.budget.total_bytes)
             command = Command(scope, request, limits, policy.shown)
-            work = self._durable.run(command, self.rules(tenant, policy), is_setup=is_setup)
+            self.rules(tenant, policy)  # so that its caller learns now what is wrong
+            rules_at = functools.partial(self._rules_at_its_turn, tenant, command)
+            work = self._durable.run(command, rules_at, is_setup=is_setup)
         recorded = asyncio.ensure_future(self._workshop.threads(self._record, command, not session))
         self.commands[command.id] = command
         self._unfinished[tenant.name] += 1
         self._spawn(self._carry_out(command, session, recorded, work))
         await asyncio.shield(recorded)
         return command
+
+    async def _rules_at_its_turn(self, tenant: Tenant, command: Command, held: Scope) -> Rules:
+        """The workspace's policy may have changed while it waited."""
+        policy = self._policy(held, command.request.policy)
+        if policy.shown != command.record["policy"]:
+            command.record["policy"] = policy.shown
+            await self._workshop.threads(self._stores.records.amend, held, command.record)
+        return self.rules(tenant, policy)
 
     def _record(self, command: Command, durable: bool) -> None:
         stores = self._stores
@@ -124,7 +136,8 @@ class Activity:
                 session.processes.discard(command)
 
     def _keep_for_a_while(self, command: Command) -> None:
-        self._recent[command.id] = 3 * command.transcript.held_bytes  # with its result, twice
+        said_bytes = 3 * command.transcript.held_bytes  # with its result, twice
+        self._recent[command.id] = said_bytes + sum(map(len, command.request.argv))
         while len(self._recent) > _RECENT_COMMANDS or (
             len(self._recent) > 1 and sum(self._recent.values()) > _RECENT_BYTES
         ):
@@ -153,6 +166,8 @@ class Activity:
         self._check_open()
         rules = self.rules(tenant, policy := self._policy(scope, own_policy))
         limits = self._reader.limits(asked_limits, self._workshop.benches.budget.total_bytes)
+        kept_bytes = min(limits.output_bytes, limits.memory_bytes // _PROCESS_LOG_SHARE)
+        limits = limits._replace(output_bytes=asked_limits.get("output_bytes", kept_bytes))
         session = Session(self._workshop, self._previews, limits, on_expiry)
         opening = self._spawn(session.open(scope, timeout_ms, policy, rules))
         self._spawn(self._keep(scope, session, opening))

@@ -23,6 +23,7 @@ from sandbin.workspace.log.stores import Stores
 
 _CACHE = "checkouts-v1"
 _REVIEW_S = 60
+_LET_GO_S = 10  # a command still holds its checkout for a moment after its lease
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
@@ -202,7 +203,9 @@ class Checkouts:
 
 def forget_checkouts(stores: Stores, scope: Scope) -> None:
     for folder in (stores.folder / _CACHE).glob(f"{scope.id:016x}-*"):
-        _drop(folder)
+        deadline = time.monotonic() + _LET_GO_S
+        while not _drop(folder) and folder.exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
 
 
 def _drop(folder: Path) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from sandbin._errors import BadRequest
 from sandbin._native import CommandLine
-from sandbin._units import MIB, quote
+from sandbin._units import format_bytes, quote
 from sandbin._wire import Json, encode_exactly, result_to_json
 from sandbin.engine.events import Chunk, Event, Result, Started, Stats
 from sandbin.engine.execution import Execution, Outcome
@@ -18,6 +18,7 @@ from sandbin.engine.process import Process
 from sandbin.engine.sandbox import Sandbox
 from sandbin.engine.stdin import Stdin
 from sandbin.engine.verdict import INTERRUPTED, Interruption
+from sandbin.engine.workbench import Workbench
 from sandbin.service.transcript import Transcript
 from sandbin.workspace.egress.policy import Written
 from sandbin.workspace.log.holders import now_ms
@@ -31,8 +32,8 @@ _ENVIRONMENT = {
     "LANG": "C.UTF-8",
     "TZ": "UTC",
     "PYTHONUNBUFFERED": "1",
+    "ASAN_OPTIONS": "detect_leaks=0",  # which needs ptrace
 }
-_SCROLLBACK_BYTES = MIB
 _EVERY_SAMPLE_MS = 60_000  # after that, one a second
 
 
@@ -49,8 +50,6 @@ class Command:
         policy: Written,
         session: str | None = None,
     ) -> None:
-        if request.terminal and "output_bytes" not in request.limits:
-            limits = limits._replace(output_bytes=_SCROLLBACK_BYTES)
         self.id = str(uuid.uuid4())
         self.scope = scope
         self.request = request
@@ -163,12 +162,15 @@ class Command:
         line = CommandLine((request.cwd, *request.argv), environment, self.limits.stack_bytes)
         return await self._execution.run((), line)
 
-    def result_of(self, outcome: Outcome, limited_by: str) -> Json:
+    def result_of(self, outcome: Outcome, limited_by: str, bench: Workbench | None = None) -> Json:
         queued_s = time.monotonic() - self._created if self._queued_s is None else self._queued_s
         fields = outcome.result_fields(queued_s, limited_by)
         if self.denied and outcome.judgement.verdict != "ok":
             hosts = ", ".join(dict.fromkeys(denial["host"] for denial in self.denied[:3]))
             fields["message"] += f" The proxy had denied it {hosts}."
+        if bench and outcome.judgement.verdict == "error" and bench.is_full:
+            size = format_bytes(self.limits.tmpfs_bytes)
+            fields["message"] += f" What was written had filled limits.tmpfsBytes, {size}."
         result = Result(id=self.id, output_encoding=self.request.encoding, **fields)
         return result_to_json(result) | {"commit": None, "denied": self.denied[:], "skipped": []}
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import logging
 import weakref
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from sandbin._errors import Conflict, NotFound, SandbinError
 from sandbin._wire import Json
@@ -13,6 +14,8 @@ from sandbin.workspace.command import Command, Interrupted
 from sandbin.workspace.egress.policy import Rules
 from sandbin.workspace.log.scope import Scope
 from sandbin.workspace.workshop import Committed, Workshop, never_ran
+
+_log = logging.getLogger("sandbin")
 
 _POLL_S = 0.02, 0.25  # for another process's lease: at first, and at last
 
@@ -25,7 +28,13 @@ class DurableCommands:
         self._slots = asyncio.Semaphore(concurrency)
         self._turns = weakref.WeakValueDictionary[int, asyncio.Lock]()
 
-    async def run(self, command: Command, rules: Rules, *, is_setup: bool = False) -> Json:
+    async def run(
+        self,
+        command: Command,
+        rules_at: Callable[[Scope], Awaitable[Rules]],
+        *,
+        is_setup: bool = False,
+    ) -> Json:
         """Returns its result, which is recorded.
 
         A setup runs only if no other process has made it meanwhile, and commits only a
@@ -44,10 +53,13 @@ class DurableCommands:
                 with command.interruptible():
                     await waits.enter_async_context(self._room(command))
                 async with self._workshop.bench(held, command.limits, session=False) as bench:
-                    result = await self._execute(command, rules, bench)
+                    result = await self._execute(command, await rules_at(held), bench)
                     if not is_setup or result["verdict"] == "ok":
-                        return await self._commit(bench, held, result, is_setup)
+                        return (result := await self._commit(bench, held, result, is_setup))
             except Exception as error:
+                if result and result["commit"] is not None:
+                    _log.error("a command's sandbox could not be cleared away", exc_info=error)
+                    return result
                 result = self._failed(command, result, error)
             with contextlib.suppress(SandbinError):  # the caller still learns of it
                 await self._threads(self._record, command.scope, held, result)
@@ -55,7 +67,7 @@ class DurableCommands:
 
     @contextlib.asynccontextmanager
     async def _room(self, command: Command) -> AsyncIterator[None]:
-        async with self._slots, self._workshop.benches.memory(command.limits.memory_bytes):
+        async with self._slots, self._workshop.memory(command.limits, session=False):
             yield
 
     async def _take_lease(self, command: Command) -> Scope:
@@ -78,7 +90,7 @@ class DurableCommands:
             bench.sandbox.dispose()
         else:
             await bench.end_processes()
-        return command.result_of(outcome, self._workshop.limited_by)
+        return command.result_of(outcome, self._workshop.limited_by, bench)
 
     async def _commit(self, bench: Workbench, held: Scope, result: Json, is_setup: bool) -> Json:
         def conclude(sql: Transaction, committed: Committed) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 
 from sandbin._errors import BadRequest, SettingError
 from sandbin._settings import WorkspaceSettings
-from sandbin._units import GIB, MIB, parse_bytes, parse_milliseconds, quote
+from sandbin._units import GIB, KIB, MIB, parse_bytes, parse_milliseconds, quote
 from sandbin._wire import Json
 from sandbin.engine.events import OutputEncoding
 from sandbin.engine.limits import Limits, read_json_limits, read_limits
@@ -31,6 +31,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _TENANT = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
 _MAX_METADATA_BYTES = 16384
 _MAX_PORTS = 16
+_MAX_ARGS = 1024, 120 * KIB  # words, and bytes: Linux takes no one word past 128 KiB
 # The limits of a session as a whole. Its processes have only the others.
 _SHARED_LIMITS = ("memory_bytes", "cpu_percent", "pids", "tmpfs_bytes")
 _SETUP_FIELDS = ("command", "args", "env", "policy", "limits")
@@ -120,7 +121,8 @@ def read_path(value: object, label: str = "path") -> bytes:
         path = value.encode(errors="surrogateescape") if isinstance(value, str) else None
     except UnicodeEncodeError:
         path = None
-    return check_path(label, check_text(label, value).encode() if path is None else path)
+    path = check_text(label, value).encode() if path is None else path
+    return check_path(label, re.sub(rb"^/+work(/|\Z)", b"", path))  # as a command says it
 
 
 def read_mode(value: object) -> int | None:
@@ -215,6 +217,10 @@ class Reader:
         cwd = check_text("cwd", "." if fields.get("cwd") is None else fields["cwd"]) or "."
         read_words("command and cwd", [command, cwd])
         limits = self.asked_limits(tenant, fields.get("limits"))
+        if (timeout := fields.get("timeoutMs")) is not None:
+            most = None if tenant.grants is None else self._ceilings["wall_clock_ms"]
+            timeout_ms = _read_unit("timeoutMs", timeout, most)
+            limits |= self.asked_limits(tenant, {"wallClockMs": timeout_ms})
         in_session, terminal = fields.get("session") is not None, fields.get("terminal")
         if in_session and (
             shared := [name for name in (*_SHARED_LIMITS, "cpu_ms") if name in limits]
@@ -225,7 +231,7 @@ class Reader:
         stdin_encoding = check_choice("stdinEncoding", fields.get("stdinEncoding"), ENCODINGS)
         stdin = fields.get("stdin")
         return CommandRequest(
-            (command, *read_words("args", fields.get("args"))),
+            (command, *read_words("args", fields.get("args"), *_MAX_ARGS)),
             cwd,
             read_variables(fields.get("env")),
             b"" if stdin is None else read_bytes("stdin", stdin, stdin_encoding),

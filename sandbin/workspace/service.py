@@ -18,7 +18,7 @@ from sandbin.workspace.log.tenants import Tenant
 from sandbin.workspace.previews import Previews
 from sandbin.workspace.requests import Reader, read_name
 from sandbin.workspace.setups import Setups
-from sandbin.workspace.threads import Once, Threads
+from sandbin.workspace.threads import Bulk, Once, Threads
 from sandbin.workspace.uploads import Uploads
 
 if TYPE_CHECKING:
@@ -60,6 +60,7 @@ class Service:
         self._open_engine = open_engine
         self._closed = False
         self.threads = Threads()
+        self.bulk = Bulk()
         self.stores = Once(lambda: asyncio.create_task(self._open_stores()))
         self.activity: Once[Activity] = Once(lambda: asyncio.create_task(self._open_activity()))
 
@@ -105,6 +106,7 @@ class Service:
         await self._previews.close()
         self._resolver.close()
         stores = await self.stores.settled()
+        self.bulk.threads.close()
         self.threads.close()
         if stores:
             self.uploads.close()

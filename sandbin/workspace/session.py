@@ -8,7 +8,7 @@ import uuid
 from typing import Literal
 
 from sandbin._errors import BadRequest, Conflict, NotFound, SandbinError
-from sandbin._units import format_bytes
+from sandbin._units import MIB, format_bytes
 from sandbin._wire import Json
 from sandbin.engine.limits import Limits
 from sandbin.engine.verdict import Failure, Interruption
@@ -26,6 +26,7 @@ _log = logging.getLogger("sandbin")
 
 Ending = Literal["commit", "discard"]
 _MEMORY_WAIT_S = 10
+_LOGS_SHARE = 16
 
 
 class Session:
@@ -64,16 +65,14 @@ class Session:
             stack.push_async_callback(threads, self._release)
             try:
                 async with asyncio.timeout(_MEMORY_WAIT_S):
-                    await stack.enter_async_context(
-                        workshop.benches.memory(self.limits.memory_bytes)
-                    )
+                    await stack.enter_async_context(workshop.memory(self.limits, session=True))
                 bench = workshop.bench(self._held, self.limits, session=True)
                 self._bench = await stack.enter_async_context(bench)
                 self._proxy = await stack.enter_async_context(workshop.proxy(self._bench, rules))
             except TimeoutError:
                 size = format_bytes(self.limits.memory_bytes)
                 raise Conflict(
-                    f"other commands and sessions hold the memory, and this one needs {size}; "
+                    f"commands hold the memory, and this session needs {size}; "
                     "end one, or lower limits.memoryBytes",
                     "quota",
                 ) from None
@@ -102,6 +101,18 @@ class Session:
     def check_open(self) -> None:
         if not self._open:
             raise NotFound(f"session {self.id} has ended")
+
+    def admit(self, command: Command) -> None:
+        """Logs are held in this process, outside the session's limit but in proportion to it."""
+        self.check_open()
+        most = max(MIB, self.limits.memory_bytes // _LOGS_SHARE)
+        if sum(c.limits.output_bytes for c in (command, *self.processes)) > most:
+            raise Conflict(
+                f"this session's processes may keep {format_bytes(most)} of output together; "
+                "end one, or lower limits.outputBytes",
+                "quota",
+            )
+        self.processes.add(command)
 
     def _set_timer(self, ms: int) -> None:
         if self._timer:
@@ -140,7 +151,7 @@ class Session:
             outcome = command.interruption
         except Exception as error:
             outcome = never_ran(error, command.request.encoding)
-        result = command.result_of(outcome, workshop.limited_by)
+        result = command.result_of(outcome, workshop.limited_by, self._bench)
         with contextlib.suppress(SandbinError):  # the caller still learns of it
             await workshop.threads(self._record, result)
         return result

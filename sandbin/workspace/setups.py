@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sandbin.workspace.activity import Activity
 
 _ATTEMPTS = 5
+_MAX_SETUPS = 32  # for a tenant; then the oldest makes way
 _TAIL_CHARACTERS = 2000
 
 
@@ -49,6 +50,19 @@ class Setups:
             task.add_done_callback(lambda _: self._making.pop(key).exception())
         return await asyncio.shield(self._making[key])
 
+    def delete(self, tenant: Tenant, setup: Setup) -> bool:
+        """Blocks. Returns whether there was one."""
+        scope = self._stores.registry.find_or_none(tenant.name, HIDDEN + setup.fingerprint)
+        if scope:
+            self._stores.registry.delete(scope)
+            forget_checkouts(self._stores, scope)
+        return scope is not None
+
+    def _make_room(self, tenant: Tenant) -> None:
+        setups = self._stores.registry.all(tenant.name, hidden=True)
+        for scope in sorted(setups, key=lambda scope: -scope.created_at)[_MAX_SETUPS - 1 :]:
+            self._drop(scope)
+
     def _is_whole(self, scope: Scope) -> bool:
         entries = scope.tree(self._stores.database).below(b"")
         damaged = self._stores.contents.drop_damaged(scope.tenant, entries.items())
@@ -62,10 +76,11 @@ class Setups:
 
     async def _make(self, tenant: Tenant, name: str, setup: Setup) -> tuple[Scope, bool]:
         activity, registry = await self._activity(), self._stores.registry
-        most = None if tenant.grants is None else self._settings.max_workspaces
+        if tenant.grants is not None:
+            await self._threads(self._make_room, tenant)
         for _ in range(_ATTEMPTS):
             with contextlib.suppress(NotFound):  # another process's attempt failed, and is gone
-                scope = await self._threads(self._find_or_create, tenant, name, most)
+                scope = await self._threads(self._find_or_create, tenant, name)
                 try:
                     command = await activity.start(tenant, scope, setup.command, is_setup=True)
                     await command.finished.wait()
@@ -82,10 +97,10 @@ class Setups:
                     raise Conflict(message.rstrip(), "failed")
         raise Conflict("the setup keeps failing in another process", "failed")
 
-    def _find_or_create(self, tenant: Tenant, name: str, most: int | None) -> Scope:
+    def _find_or_create(self, tenant: Tenant, name: str) -> Scope:
         registry = self._stores.registry
         try:
-            return registry.create(tenant.name, name, {}, self._settings.workspace_bytes, most)
+            return registry.create(tenant.name, name, {}, self._settings.workspace_bytes, None)
         except Conflict as conflict:
             if conflict.reason != "exists":
                 raise

@@ -9,10 +9,10 @@ from typing import IO, NamedTuple
 from sandbin._errors import Conflict, NotFound
 from sandbin._units import MIB, format_bytes, quote
 from sandbin.workspace.log.scope import Scope
-from sandbin.workspace.threads import Threads
+from sandbin.workspace.threads import Threads, with_clear_errors
 
 _IDLE_S = 120
-_MAX_OPEN = 8  # for a tenant
+_MAX_OPEN = 32  # for a tenant
 _TAR_OVERHEAD_BYTES = 2048  # for each entry
 
 
@@ -26,7 +26,8 @@ class Uploads:
     def __init__(self, folder: Path, threads: Threads) -> None:
         self._folder = folder
         self._threads = threads
-        self._open: dict[str, _Upload] = {}
+        self._open: dict[str, _Upload] = {}  # those that wait for a piece
+        self._files: list[tuple[str, IO[bytes]]] = []
 
     def _take(self, scope: Scope, upload_id: object) -> IO[bytes]:
         upload = self._open.get(str(upload_id))
@@ -35,14 +36,17 @@ class Uploads:
         self._open.pop(str(upload_id)).timer.cancel()
         return upload.file
 
+    def _begin(self, tenant: str) -> IO[bytes]:
+        self._files = [(owner, file) for owner, file in self._files if not file.closed]
+        if sum(owner == tenant for owner, _ in self._files) >= _MAX_OPEN:
+            raise Conflict(f"this tenant has {_MAX_OPEN} uploads unfinished", "quota")
+        file = with_clear_errors(lambda: tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
+        self._files.append((tenant, file))
+        return file
+
     async def append(self, scope: Scope, upload_id: object, piece: bytes) -> IO[bytes]:
         """The file is then the caller's."""
-        if upload_id is not None:
-            file = self._take(scope, upload_id)
-        elif sum(other.scope.tenant == scope.tenant for other in self._open.values()) >= _MAX_OPEN:
-            raise Conflict(f"this tenant has {_MAX_OPEN} uploads unfinished", "quota")
-        else:
-            file = await self._threads(lambda: tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
+        file = self._take(scope, upload_id) if upload_id is not None else self._begin(scope.tenant)
         try:
             most = scope.quota_bytes + scope.max_entries * _TAR_OVERHEAD_BYTES + MIB
             if file.tell() + len(piece) > most:

@@ -5,8 +5,9 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
-from sandbin._errors import SandbinError
+from sandbin._errors import Conflict, SandbinError
 from sandbin._settings import WorkspaceSettings
+from sandbin._units import format_bytes
 from sandbin._wire import Json
 from sandbin.engine.engine import Engine
 from sandbin.engine.events import OutputEncoding, to_text
@@ -70,12 +71,31 @@ class Workshop:
         self.limited_by = "cgroup" if engine.host.cgroups else "rlimit"
         self._identities = engine.host.identities
         self._resolver = resolver
+        self._sessions_bytes = 0
         self._checkouts = Checkouts(stores, settings.checkout_bytes)
         self._checkouts.folder.mkdir(0o700, exist_ok=True)
         self._trust = Trust(stores.folder / "egress-v1", settings.egress_ca)
         self.benches = Workbenches(
             engine, self._checkouts.folder, self._trust.files, settings.workspace_memory_bytes
         )
+
+    @contextlib.asynccontextmanager
+    async def memory(self, limits: Limits, *, session: bool) -> AsyncIterator[None]:
+        """Waits for commands to end, but not for sessions, which may last a day."""
+        size, total = limits.memory_bytes, self.benches.budget.total_bytes
+        if self._sessions_bytes + size > total:
+            held, needed, whole = map(format_bytes, (self._sessions_bytes, size, total))
+            raise Conflict(
+                f"this needs {needed}, and live sessions hold {held} of the {whole} in "
+                "workspace_memory_bytes; end one, or lower limits.memoryBytes",
+                "quota",
+            )
+        self._sessions_bytes += size * session
+        try:
+            async with self.benches.memory(size):
+                yield
+        finally:
+            self._sessions_bytes -= size * session
 
     @contextlib.asynccontextmanager
     async def bench(

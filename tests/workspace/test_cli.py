@@ -73,7 +73,7 @@ def test_the_other_actions(door, tmp_path):
 
 def test_attach_is_a_real_terminal_that_resizes_and_commits(door):
     (env, workspaces), (near, far) = door, pty.openpty()
-    workspace, screen = workspaces.create(unique_name()), bytearray()
+    workspace, screen = workspaces.create(unique_name(), quota_bytes=100), bytearray()
 
     def resize(columns, rows):
         fcntl.ioctl(near, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
@@ -96,7 +96,9 @@ def test_attach_is_a_real_terminal_that_resizes_and_commits(door):
             eventually(lambda: shows(b"20 70"))
             os.write(near, b"\x03")
             eventually(lambda: shows(b"^C") and screen.endswith(b"$ "))
-            os.write(near, b"exit 5\r")
+            os.write(near, b"seq 99 > large; exit 5\r")
+            eventually(lambda: shows(b"make room") and screen.endswith(b"$ "))
+            os.write(near, b"rm large; exit\r")
             assert attached.wait(30) == 5
         finally:
             attached.kill()

@@ -1,4 +1,5 @@
 import asyncio
+import errno
 import os
 import signal
 import subprocess
@@ -49,8 +50,8 @@ def test_what_cannot_start_says_why(workspace):
 
 
 def test_the_scratch_is_bounded(workspace):
-    result = workspace.run_command("sh", ["-c", "cat /dev/zero > big; rm big"], limits={"tmpfs_bytes": "8M"})  # fmt: skip
-    assert "No space left" in result.stderr
+    result = workspace.run_command("sh", ["-c", "cat /dev/zero > big"], limits={"tmpfs_bytes": "8M"})  # fmt: skip
+    assert "No space left" in result.stderr and "tmpfsBytes" in result.message
 
 
 def test_limits_are_sized_for_builds(workspace):
@@ -183,3 +184,40 @@ async def test_the_async_classes_do_the_same(guarded, tmp_path, through_server):
 def test_each_async_method_has_a_blocking_twin(name):
     blocking, waiting = getattr(sandbin, name), getattr(sandbin, f"Async{name}")
     assert {n for n in dir(waiting) if n[0] != "_"} == {n for n in dir(blocking) if n[0] != "_"} - {"id", "name"}  # fmt: skip
+
+
+def test_a_command_that_waited_gets_the_policy_of_its_turn(workspace):
+    workspace.update(policy="allow-all")
+    first = workspace.run_command("sh", ["-c", "echo; cat"], detached=True, close_stdin=False)
+    next(first.logs())
+    second = workspace.run_command("true", detached=True)
+    workspace.update(policy="npm, pypi")
+    first.close_stdin()
+    second.wait()
+    assert [record.policy for record in workspace.commands()] == [["npm", "pypi"], "allow-all"]
+
+
+def test_a_long_script_fits_and_its_own_paths_lead_to_its_files(workspace):
+    path = sh(workspace, f"echo {'x' * 100_000} > file; realpath file").strip()
+    assert len(workspace.read(path)) == 100_001
+
+
+def test_a_signal_reaches_every_process(workspace):
+    script = "trap 'exit 7' INT; sh -c 'echo; exec sleep 60'"
+    next((command := workspace.run_command("sh", ["-c", script], detached=True)).logs())
+    command.signal("int")
+    assert command.wait().exit_code == 7
+
+
+def test_a_guest_can_list_its_interfaces_but_not_change_them(workspace):
+    code = """
+import socket, struct
+print(socket.if_nameindex())
+with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as route:
+    route.send(struct.pack("IHHII BxHiII", 32, 19, 5, 1, 0, 0, 0, 1, 0, 1))  # take lo down
+    print(struct.unpack_from("i", route.recv(99), 16)[0])
+socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 12)  # netfilter
+"""
+    result = workspace.run_command("python3", ["-c", code])
+    assert result.stdout == f"[(1, 'lo')]\n{-errno.EPERM}\n"
+    assert "not supported" in result.stderr

@@ -1,6 +1,9 @@
 """A process that dies, stalls or stops, while others share its stores."""
 
+import functools
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -44,7 +47,8 @@ def test_sigkill_leaves_the_last_commit_and_frees_the_lease_at_once(busy_server,
 def test_a_stalled_process_loses_its_lease_and_cannot_commit(busy_server, open_workspaces):
     server, _, command = busy_server("--lease-ms", "1500")
     workspace = open_workspaces().get("one")
-    renewed = lambda: workspace._inner._place.channel._operations.service.stores.made.database.rows("SELECT max(alive_until) FROM holders")  # fmt: skip  # noqa: E731
+    database = workspace._inner._place.channel._operations.service.stores.made.database
+    renewed = functools.partial(database.rows, "SELECT max(alive_until) FROM holders")
     before = renewed()
     eventually(lambda: renewed() != before)  # so that it is not stopped inside a transaction
     server.process.send_signal(signal.SIGSTOP)
@@ -68,3 +72,22 @@ def test_sigterm_commits_commands_and_sessions(busy_server, open_workspaces):
     assert after.get("one").command(command.id).wait().reason == "shutdown"
     assert after.get("one").read("file") == b"half\n"
     assert [list(tree_of(after.get(name))) for name in ("commit", "discard")] == [["file"], []]
+
+
+def test_a_program_that_exits_without_closing_commits_and_says_nothing(open_workspaces, tmp_path):
+    code = """
+import asyncio, sandbin
+workspaces = sandbin.Workspaces("data")
+workspaces.create("session").open_session().exec("touch", ["file"])
+next(workspaces.create("command").run_command("sh", ["-c", "touch file; echo; sleep 60"], detached=True).logs())
+async def impatient():
+    workspace = await sandbin.AsyncWorkspaces("data").create("timed-out")
+    await asyncio.wait([task := asyncio.create_task(workspace.run_command("sleep", ["60"]))], timeout=0.3)
+    task.cancel()
+asyncio.run(impatient())
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    after = open_workspaces()
+    assert [list(tree_of(after.get(name))) for name in ("session", "command")] == [["file"]] * 2
+    assert after.get("command").commands()[0].result.commit == 1

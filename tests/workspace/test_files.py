@@ -134,6 +134,8 @@ def test_the_quota_refuses_and_the_last_commit_stays(either):
         (lambda w: w.write("file/below", ""), sandbin.BadRequest, "is a file"),
         (lambda w: w.write("x" * 256, ""), sandbin.BadRequest, "255 bytes"),
         (lambda w: w.write("new", "", mode=0o4755), sandbin.BadRequest, "mode"),
+        (lambda w: w.write("new/", ""), sandbin.BadRequest, "slash"),
+        (lambda w: w.update(policy=["é." * 20_000]), sandbin.BadRequest, "characters"),
         (lambda w: w.remove("/"), sandbin.BadRequest, "root"),
         (lambda w: w.upload("/no/such/place"), sandbin.BadRequest, "cannot read"),
         (lambda w: w.fork("../up"), sandbin.BadRequest, "letters"),

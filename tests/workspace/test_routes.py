@@ -1,6 +1,8 @@
 import json
 import random
 import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema_rs
 import pytest
@@ -107,6 +109,14 @@ def test_a_file_is_never_served_as_a_page(guarded, remote):
     assert reply.headers["Content-Security-Policy"] == "sandbox"
 
 
+def test_a_tenant_has_only_so_many_uploads_unfinished(guarded, remote):
+    headers = bearer(remote.issue_token(unique_name()))
+    guarded.call("POST", "/workspaces", {"name": "w"}, headers)
+    with ThreadPoolExecutor(16) as pool:
+        replies = pool.map(lambda _: guarded.call("PUT", "/workspaces/w/file?path=a&more=true", b"x", headers), range(48))  # fmt: skip
+        assert Counter(reply.status for reply in replies) == {200: 32, 409: 16}
+
+
 def test_a_download_that_fails_midway_is_not_taken_for_whole(guarded, remote):
     workspace, content = remote.create(unique_name()), random.Random(2).randbytes(3_000_000)
     workspace.write("large", content)
@@ -147,7 +157,7 @@ def test_each_answer_fits_the_openapi_document(guarded, fits):
     place = {"name": unique_name(), "id": "none yet"}
     steps = [
         ("create", {"name": place["name"], "ports": [3000]}), ("list", {}), ("get", {}), ("update", {"policy": ["npm"]}),
-        ("bootstrap", {"setup": {"command": "true"}}), ("write", {"path": "a"}), ("upload", {"path": "b"}), ("read", {"path": "a"}),
+        ("bootstrap", {"setup": {"command": "true"}}), ("delete_setup", {"setup": {"command": "true"}}), ("write", {"path": "a"}), ("upload", {"path": "b"}), ("read", {"path": "a"}),
         ("download", {}), ("entries", {}), ("remove", {"path": "a"}), ("restore", {"commit": 1}), ("history", {}), ("diff", {}),
         ("fork", {"to": unique_name()}), ("start", {"command": "ls", "wait": True}), ("commands", {}), ("command", {}), ("events", {}),
         ("tell", {"message": {"type": "cancel"}}), ("cancel", {}), ("open_session", {}), ("session", {}), ("change_session", {"timeoutMs": 9000}),

@@ -80,3 +80,14 @@ def test_a_stored_policy_cannot_hold_a_secret(embedded, workspace, open_workspac
         with pytest.raises(ValueError, match="cannot hold a secret") as refusal:
             act()
         assert "hunter2" not in str(refusal.value)
+
+
+def test_a_setup_can_be_erased_and_is_no_workspace_of_its_tenant(open_workspaces):
+    workspaces, setup = open_workspaces(tenant="acme", max_workspaces=1), random_setup()
+    made = (workspace := workspaces.create("one", setup=setup)).read("made")
+    assert (workspaces.delete_setup(setup), workspaces.delete_setup(setup)) == (True, False)
+    assert workspace.read("made") == made
+    with pytest.raises(sandbin.Conflict, match="all the 1 workspaces"):
+        workspaces.create("two")
+    workspace.delete()
+    assert workspaces.create("two", setup=setup).read("made") != made

@@ -95,6 +95,9 @@ class _Stream:
     def cancel(self) -> None:
         self._soon(self._command.cancel)
 
+    def interrupt(self) -> None:
+        self._soon(lambda: self._command.signal("SIGINT"))
+
     async def settle(self) -> None:
         if self._errands:
             await asyncio.wait(self._errands, timeout=5)
@@ -121,10 +124,10 @@ async def _carry_out(start: Callable[..., Awaitable[AsyncCommand]], arguments: N
     if arguments.detach:
         print(command.id)
         return 0
+    stream = _Stream(command)
     try:
-        return exit_code(
-            await follow(stream := _Stream(command), 0, as_json=arguments.json, encoding=encoding)
-        )
+        shown = follow(stream, 0, as_json=arguments.json, encoding=encoding, warn=stream.interrupt)
+        return exit_code(await shown)
     finally:
         await stream.settle()
 

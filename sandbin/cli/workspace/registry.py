@@ -42,6 +42,7 @@ def add_actions(actions: Actions) -> None:
     actions.add("delete NAME", "erase one, with its history", _delete)
     add = actions.add("bootstrap [COMMAND]", "make a shared setup, unless it exists", _bootstrap)
     add("--setup-policy", metavar="POLICY", help=setup_policy)
+    add("--again", action="store_true", help="erase the one that exists first")
     tenants = actions.group("tenant", "issue, list and revoke tenants' tokens")
     add = tenants.add("issue NAME", "print a new token for a tenant", _issue)
     add("--credentials", help="those that it is granted, such as GITHUB_TOKEN; or JSON")
@@ -106,6 +107,8 @@ async def _delete(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
 
 
 async def _bootstrap(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
+    if arguments.again:
+        await workspaces.delete_setup(_setup(arguments))
     made = await workspaces.bootstrap(_setup(arguments))
     say("made the setup" if made else "the setup was there already")
 

@@ -1,14 +1,12 @@
 """Joins this process's terminal to that of a process in a session."""
 
 import asyncio
-import concurrent.futures
 import contextlib
 import json
 import os
 import signal
 import sys
 import termios
-import threading
 import tty
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
@@ -47,19 +45,22 @@ def _raw_input() -> Iterator[None]:
                 termios.tcsetattr(0, termios.TCSADRAIN, before)
 
 
-def _read_keys(loop: asyncio.AbstractEventLoop, messages: asyncio.Queue[Json]) -> None:
-    with contextlib.suppress(RuntimeError, concurrent.futures.CancelledError):  # the loop has ended
-        data = b"x"
-        while data:
+async def _read_keys(messages: asyncio.Queue[Json]) -> None:
+    loop, ready, data = asyncio.get_running_loop(), asyncio.Event(), b"x"
+    while data:
+        with contextlib.suppress(OSError):  # a file cannot be waited on, and need not be
+            loop.add_reader(0, ready.set)
             try:
-                data = os.read(0, 4096)
-            except OSError:
-                data = b""
-            text = to_text(data or b"\x04", "base64")  # a terminal's own end of input
-            with contextlib.closing(
-                putting := messages.put({"type": "stdin", "text": text, "encoding": "base64"})
-            ):
-                asyncio.run_coroutine_threadsafe(putting, loop).result()
+                await ready.wait()
+            finally:
+                loop.remove_reader(0)
+                ready.clear()
+        try:
+            data = os.read(0, 4096)
+        except OSError:
+            data = b""
+        text = to_text(data or b"\x04", "base64")  # a terminal's own end of input
+        await messages.put({"type": "stdin", "text": text, "encoding": "base64"})
 
 
 async def _relay(command: AsyncCommand, send: Send, events: AsyncIterator[Event]) -> Result:
@@ -82,10 +83,9 @@ async def _relay(command: AsyncCommand, send: Send, events: AsyncIterator[Event]
     for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, tell, {"type": "cancel"})
     resize()
-    passing = asyncio.create_task(pass_on())
+    tasks = asyncio.create_task(pass_on()), asyncio.create_task(_read_keys(messages))
     try:
         with _raw_input():
-            threading.Thread(target=_read_keys, args=(loop, messages), daemon=True).start()
             async for event in events:
                 if isinstance(event, Finished):
                     return event.result
@@ -94,7 +94,8 @@ async def _relay(command: AsyncCommand, send: Send, events: AsyncIterator[Event]
                         sys.stdout.buffer.write(to_bytes(event.text, encoding))
                         sys.stdout.buffer.flush()
     finally:
-        passing.cancel()
+        for task in tasks:
+            task.cancel()
     raise EOFError
 
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import os
 from argparse import Namespace
 
-from sandbin._errors import BadRequest, NotFound, SandbinError
+from sandbin._errors import BadRequest, Conflict, NotFound, SandbinError
 from sandbin.cli.workspace.actions import (
     Actions,
     add_policy,
@@ -103,11 +104,26 @@ async def _attach(workspaces: AsyncWorkspaces, arguments: Namespace) -> int:
         return exit_code(await join(await workspace.command(arguments.process), remote))
     words = [*arguments.words, *arguments.args] or _SHELL
 
-    async def work_in(session: AsyncSession) -> int:
+    async def work_in(session: AsyncSession, words: list[str]) -> int:
         process = await session.start_process(
             words[0], words[1:], terminal=size(), output_encoding="escaped", **options
         )
         return exit_code(await join(process, remote))
+
+    async def commit(session: AsyncSession, second_chance: bool) -> None:
+        try:
+            say(f"commit {await session.commit()}")
+        except Conflict as refusal:
+            if refusal.reason == "quota" and second_chance:
+                say(f"{refusal}. You are back in the session: make room, and exit again")
+                await work_in(session, _SHELL)
+                return await commit(session, False)
+            if not remote:
+                await session.discard()
+            left = (
+                "the session is still open, for `attach`" if remote else "its changes are dropped"
+            )
+            raise SandbinError(f"{refusal}; {left}") from None
 
     try:
         session = await workspace.attach_session()
@@ -120,17 +136,13 @@ async def _attach(workspaces: AsyncWorkspaces, arguments: Namespace) -> int:
     else:
         if arguments.discard:
             raise BadRequest(f"{workspace.name} has a session already, so --discard does not apply")
-        return await work_in(session)
-    async with session:
-        lease = (await workspace.info()).lease or {}
-        timeout_s = max(1, (lease["expiresAt"] - lease["since"]) // 1000)
-        renewing = asyncio.create_task(_keep_open(session, timeout_s))
-        try:
-            status = await work_in(session)
-        finally:
-            renewing.cancel()
-        if arguments.discard:
-            await session.discard()
-        else:
-            say(f"commit {await session.commit()}")
+        return await work_in(session, words)
+    lease = (await workspace.info()).lease or {}
+    timeout_s = max(1, (lease["expiresAt"] - lease["since"]) // 1000)
+    renewing = asyncio.create_task(_keep_open(session, timeout_s))
+    try:
+        status = await work_in(session, words)
+        await (session.discard() if arguments.discard else commit(session, os.isatty(0)))
+    finally:
+        renewing.cancel()
     return status

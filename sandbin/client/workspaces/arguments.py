@@ -83,7 +83,7 @@ def command_fields(
     fields = named_fields(options, CommandOptions.__optional_keys__)
     fields["limits"] = limit_fields(options.get("limits"))
     if timeout is not None:
-        fields["limits"]["wallClockMs"] = milliseconds(timeout)
+        fields["timeoutMs"] = milliseconds(timeout)
     if isinstance(stdin := options.get("stdin"), bytes):
         fields["stdin"], fields["stdinEncoding"] = content_to_json(stdin).values()
     return fields | {"command": command, "args": args, "cwd": cwd, "env": env, "policy": policy}

@@ -61,6 +61,10 @@ class AsyncWorkspaces:
         """Makes a setup ahead of its first use. Returns False if it was there already."""
         return bool((await self._root.ask("bootstrap", setup=setup_fields(setup)))["created"])
 
+    async def delete_setup(self, setup: Mapping[str, Any] | None = None) -> bool:
+        """Its next use runs it again. Returns False if there was none."""
+        return bool((await self._root.ask("delete_setup", setup=setup_fields(setup)))["deleted"])
+
     async def issue_token(
         self, tenant: str, credentials: Sequence[str] | Mapping[str, Any] | None = None
     ) -> str:

@@ -173,6 +173,7 @@ class Workspaces(_Handle[AsyncWorkspaces]):
     list = _waiting(AsyncWorkspaces.list)
     delete = _waiting(AsyncWorkspaces.delete)
     bootstrap = _waiting(AsyncWorkspaces.bootstrap)
+    delete_setup = _waiting(AsyncWorkspaces.delete_setup)
     issue_token = _waiting(AsyncWorkspaces.issue_token)
     tenants = _waiting(AsyncWorkspaces.tenants)
     revoke = _waiting(AsyncWorkspaces.revoke)

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import signal
-from collections.abc import AsyncIterator
-from typing import IO, Any, NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import IO, Any, NamedTuple, TypeVar
 
 from sandbin._errors import SandbinError
 from sandbin._wire import Json, command_result_from_json, content_to_json, event_from_json
@@ -16,8 +16,9 @@ from sandbin.client.workspaces.values import CommandRecord, read
 from sandbin.engine.events import Chunk, CommandResult, Event, Finished
 from sandbin.engine.request import check_text
 
+T = TypeVar("T")
 _PIECE_BYTES = 256 << 10
-_CANCEL_S = 10
+_UNDO_S = 15
 
 
 class Place(NamedTuple):
@@ -103,13 +104,21 @@ async def start(place: Place, fields: Json) -> AsyncCommand:
     return AsyncCommand(place, (await place.ask("start", **fields))["id"])
 
 
-async def run(place: Place, fields: Json) -> CommandResult:
-    """Cancelling the call cancels the command."""
-    starting = asyncio.ensure_future(start(place, fields))
+@contextlib.asynccontextmanager
+async def undone_if_cancelled(
+    make: Awaitable[T], undo: Callable[[T], Awaitable[object]]
+) -> AsyncIterator[T]:
+    """Its caller would never learn of what was made."""
+    making = asyncio.ensure_future(make)
     try:
-        return await (await asyncio.shield(starting)).wait()
+        yield await asyncio.shield(making)
     except asyncio.CancelledError:
         with contextlib.suppress(SandbinError, TimeoutError):
-            async with asyncio.timeout(_CANCEL_S):
-                await (await starting).cancel()
+            async with asyncio.timeout(_UNDO_S):
+                await undo(await making)
         raise
+
+
+async def run(place: Place, fields: Json) -> CommandResult:
+    async with undone_if_cancelled(start(place, fields), AsyncCommand.cancel) as command:
+        return await command.wait()

@@ -21,7 +21,7 @@ from sandbin.client.workspaces.arguments import (
     milliseconds,
     named_fields,
 )
-from sandbin.client.workspaces.command import AsyncCommand, Place, run, start
+from sandbin.client.workspaces.command import AsyncCommand, Place, run, start, undone_if_cancelled
 from sandbin.client.workspaces.session import AsyncSession
 from sandbin.client.workspaces.values import (
     Change,
@@ -80,8 +80,10 @@ class AsyncWorkspace:
 
     async def write(self, path: PathLike, content: str | bytes, mode: int | None = None) -> int:
         """Makes the folders that it needs. A file that was there keeps its mode."""
-        if not isinstance(content, bytes | bytearray | memoryview):
+        if isinstance(content, str):
             content = check_text("content", content).encode()
+        elif not isinstance(content, bytes | bytearray | memoryview):
+            raise BadRequest("content must be a string or bytes; for a file, use upload")
         return await self._write(path, io.BytesIO(content), mode)
 
     async def _write(self, path: PathLike, content: IO[bytes], mode: int | None) -> int:
@@ -177,14 +179,17 @@ class AsyncWorkspace:
         limits: LimitValues | None = None,
         on_expiry: Literal["commit", "discard"] = "commit",
     ) -> AsyncSession:
-        opened = await self._place.ask(
+        opening = self._place.ask(
             "open_session",
             timeoutMs=milliseconds(timeout),
             policy=policy,
             limits=limit_fields(limits),
             onExpiry=on_expiry,
         )
-        return AsyncSession(self._place, read(SessionInfo, opened), owned=True)
+        async with undone_if_cancelled(
+            opening, lambda opened: self._place.ask("discard", session=opened["id"])
+        ) as opened:
+            return AsyncSession(self._place, read(SessionInfo, opened), owned=True)
 
     async def attach_session(self, session_id: str | None = None) -> AsyncSession:
         """The one that is open, whoever opened it."""

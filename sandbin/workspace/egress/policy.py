@@ -25,6 +25,7 @@ DENY_ALL, ALLOW_ALL = "deny-all", "allow-all"
 PLACEHOLDER = "added-by-the-sandbin-proxy"  # for tools that will not start without a key
 
 _MAX_ITEMS = 100
+_MAX_CHARACTERS = 16384
 _REDACTED = "(not stored)"
 _OWN_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "upgrade")
 # What one server or another takes for a step up, a separator, or the path's end.
@@ -114,12 +115,15 @@ def _check_secret(label: str, value: object) -> str:
 
 class Policy:
     def __init__(self, written: object, services: Mapping[str, Service]) -> None:
+        if len(repr(written)) > _MAX_CHARACTERS:
+            raise BadRequest(f"policy may have about {_MAX_CHARACTERS} characters; use wildcards")
         self._services = services
         self._items: list[_Item] = []
         self._everything = False
         self.has_secret = False
         shown: list[str | Json] = []
-        listed = [written] if isinstance(written, str | dict) else written
+        listed = [written] if isinstance(written, dict) else written
+        listed = (written.replace(",", " ").split() or [""]) if isinstance(written, str) else listed
         for n, item in enumerate(check_list("policy", listed, _MAX_ITEMS)):
             word = item.strip().lower().replace("_", "-") if isinstance(item, str) else None
             if word in (ALLOW_ALL, "*"):

@@ -47,7 +47,11 @@ class Proxy:
     @property
     def variables(self) -> dict[str, str]:
         url = f"http://127.0.0.1:{self._listener.port}"
-        names = {"http_proxy": url, "https_proxy": url, "no_proxy": "localhost,127.0.0.1,::1"}
+        names = {
+            "http_proxy": url,
+            "https_proxy": url,
+            "no_proxy": "localhost,127.0.0.1,0.0.0.0,::1",
+        }
         upper = {name.upper(): value for name, value in names.items()}
         return {
             **names,

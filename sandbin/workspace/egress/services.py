@@ -14,6 +14,7 @@ from sandbin.submission.values import check_list, check_object
 
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63}){0,20}")
 _PLACE = re.compile(r"(\[[0-9a-f:.]+\]|[^:]+)(?::([0-9]{1,5}))?")
+_MAX_PLACE = 260
 HEADER_NAME = re.compile(r"[A-Za-z0-9-]{1,64}")
 GATEWAY_URL = "AI_GATEWAY_BASE_URL"
 
@@ -30,6 +31,8 @@ class Domain(NamedTuple):
 
 def split_place(text: str) -> tuple[str, int | None] | None:
     """A host in its one spelling, and its port. None if it is no such thing."""
+    if len(text) > _MAX_PLACE:  # first, since IDNA is slow
+        return None
     if not (match := _PLACE.fullmatch(text.lower())) or not 0 < int(match[2] or 1) < 65536:
         return None
     host, port = match[1].removesuffix("."), int(match[2]) if match[2] else None

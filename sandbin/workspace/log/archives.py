@@ -5,6 +5,7 @@ import tarfile
 import time
 import zlib
 from collections.abc import Generator
+from itertools import takewhile
 from typing import IO, cast
 
 from sandbin._errors import BadRequest
@@ -15,6 +16,7 @@ from sandbin.workspace.log.entries import (
     check_path,
     is_folder,
     join,
+    parents,
     shown,
     split,
     storable_time,
@@ -52,6 +54,7 @@ def _to_bytes(name: str) -> bytes:
 
 def _read_members(source: IO[bytes], scope: Scope) -> dict[bytes, tarfile.TarInfo]:
     members: dict[bytes, tarfile.TarInfo] = {}
+    folders: set[bytes] = set()  # which a name implies
     size, rationed = 0, _Rationed(source)
     with _open(cast(IO[bytes], rationed)) as archive:
         for count, member in enumerate(archive):
@@ -69,7 +72,8 @@ def _read_members(source: IO[bytes], scope: Scope) -> dict[bytes, tarfile.TarInf
                 member = members[original]
             if not (member.isreg() or member.isdir() or member.issym()):
                 raise BadRequest(f"{shown(path)} is a device or a FIFO, which cannot be kept")
-            scope.check_quota(size := size + member.size, count)
+            folders.update(takewhile(lambda folder: folder not in folders, parents(path)))
+            scope.check_quota(size := size + member.size, max(count, len(folders)))
             if path:
                 members[path] = member
         source.seek(archive.offset)
@@ -117,7 +121,10 @@ def unpack(
         try:
             members = _read_members(source := _unzipped(source), scope)
             with _open(source) as archive:
-                entries = {path: _entry(archive, item, staging) for path, item in members.items()}
+                # Each once and in order, since gzip can seek back only by starting again.
+                originals = sorted(set(members.values()), key=lambda member: member.offset)
+                stored = {member: _entry(archive, member, staging) for member in originals}
+            entries = {path: stored[member] for path, member in members.items()}
         except BadRequest:
             raise
         except _MALFORMED as error:

@@ -1,5 +1,6 @@
 """Reads and changes a workspace's files without a process. Each change is one short commit."""
 
+import itertools
 import time
 from collections.abc import Callable, Generator
 from typing import IO
@@ -24,6 +25,7 @@ from sandbin.workspace.log.tree import Tree
 
 _MOUNT_POINT = b"/work/"
 _MAX_LINKS = 40
+_MAX_STEPS = 512  # each is a query, perhaps while no other commit can be written
 
 
 def placed(tree: Tree, entries: dict[bytes, Entry]) -> Changes:
@@ -52,7 +54,11 @@ class Files:
         if (entry := tree.entry(path)) and (entry.kind != "link" or not to_the_end):
             return path, entry  # and so its parents are folders
         here, ahead, links = b"", path.split(b"/"), 0
-        while ahead:
+        for step in itertools.count():
+            if not ahead:
+                break
+            if step > _MAX_STEPS:
+                raise BadRequest(f"{shown(path)} leads through too many links")
             name = ahead.pop(0)
             if name == b".." and here:
                 here = here.rpartition(b"/")[0]

@@ -1,17 +1,15 @@
 """Commits, and the differences between them."""
 
-import difflib
-
 from sandbin._units import MIB
 from sandbin._wire import Json
 from sandbin.store.database import Sql
 from sandbin.workspace.log.contents import INLINE_BYTES, Contents
 from sandbin.workspace.log.entries import Entry, differ, split, to_text
+from sandbin.workspace.log.patches import Patcher
 from sandbin.workspace.log.scope import Scope
 
 _NAMES = ("number", "createdAt", "kind", "source", "changed", "bytes", "entries")
 _PATCHED_BYTES = 2 * MIB  # of files, for one diff
-_MAX_LINE_PAIRS = 25_000_000  # the comparison can take time for each
 
 
 def commits(sql: Sql, scope: Scope, path: bytes, before: int | None, limit: int) -> list[Json]:
@@ -41,32 +39,11 @@ def describe(path: bytes, entry: Entry) -> Json:
     }
 
 
-def _lines(data: bytes) -> list[str]:
-    *whole, last = data.decode().split("\n")
-    unended = [f"{last}\n\\ No newline at end of file\n"] if last else []
-    return [f"{line}\n" for line in whole] + unended
-
-
-def unified(path: bytes, old: bytes | None, new: bytes | None) -> str | None:
-    """None if either is not text, or if the two are too long to compare."""
-    try:
-        before, after = _lines(old or b""), _lines(new or b"")
-    except UnicodeDecodeError:
-        return None
-    if b"\0" in (old or b"") + (new or b"") or len(before) * len(after) > _MAX_LINE_PAIRS:
-        return None
-    old_name, new_name = (
-        "/dev/null" if data is None else f"{side}/{to_text(path)}"
-        for side, data in (("a", old), ("b", new))
-    )
-    return "".join(difflib.unified_diff(before, after, old_name, new_name))
-
-
 def diff(sql: Sql, contents: Contents, scope: Scope, first: int, second: int) -> list[Json]:
     trees = scope.tree(sql, first), scope.tree(sql, second)
     paths = trees[second > first].touched_since(min(first, second))
     before, after = (tree.entries(paths) for tree in trees)
-    changes, bytes_left = [], _PATCHED_BYTES
+    changes, bytes_left, patcher = [], _PATCHED_BYTES, Patcher()
     for path in paths:
         if not differ(old := before.get(path), new := after.get(path)):
             continue
@@ -74,7 +51,7 @@ def diff(sql: Sql, contents: Contents, scope: Scope, first: int, second: int) ->
         if bytes_left > 0 and all(e.kind == "file" and e.size <= INLINE_BYTES for e in sides):
             bytes_left -= sum(entry.size + 256 for entry in sides)
             texts = [entry and contents.read(scope.tenant, path, entry) for entry in (old, new)]
-            patch = unified(path, *texts)
+            patch = patcher.unified(path, *texts)
         changes.append(
             {
                 "path": to_text(path),

@@ -1,7 +1,7 @@
 """Tells which processes are alive. Leases, pins and running commands last as long as their holder.
 
-A holder says so in the database every few seconds. It also locks a file, by which its neighbours
-on the same machine see its death at once.
+A holder says so in the database every few seconds. It also locks and touches a file, by which its
+neighbours on the same machine see its death at once, and its life while the database is busy.
 """
 
 import contextlib
@@ -57,8 +57,12 @@ class Holder:
         self.holding: set[object] = set()  # with nothing here, it has no need to be heard
         self.owed: list[Callable[[Sql], object]] = []  # releases that the database missed
         self._closing = threading.Event()
-        self._pulse = threading.Thread(target=self._beat, name="sandbin pulse", daemon=True)
-        self._pulse.start()
+        self._pulses = [
+            threading.Thread(target=work, name="sandbin pulse", daemon=True)
+            for work in (self._beat, self._touch)
+        ]
+        for pulse in self._pulses:
+            pulse.start()
 
     def announce(self, sql: Sql) -> None:
         """As a transaction's last step, since all of this process's wait for the row."""
@@ -74,6 +78,9 @@ class Holder:
         if lock := try_lock(self._folder / holder):
             os.close(lock)
             return False
+        with contextlib.suppress(FileNotFoundError):
+            if (self._folder / holder).stat().st_mtime > time.time():
+                return True
         heard = "SELECT 1 FROM holders WHERE id = ? AND alive_until > ?"
         return bool(sql.rows(heard, holder, now_ms()))
 
@@ -84,6 +91,13 @@ class Holder:
             path.unlink(missing_ok=True)
         finally:
             os.close(lock)
+
+    def _touch(self) -> None:
+        """Its time is when it lapses."""
+        while not self._closing.wait(max(0.01, self._lease_ms / 3000)):
+            with contextlib.suppress(OSError):
+                if self.holding:
+                    os.utime(self._lock, (0, time.time() + self._lease_ms / 1000))
 
     def _beat(self) -> None:
         while not self._closing.wait(max(0.01, self._lease_ms / 3000)):
@@ -100,6 +114,7 @@ class Holder:
 
     def close(self) -> None:
         self._closing.set()
-        self._pulse.join()
+        for pulse in self._pulses:
+            pulse.join()
         with contextlib.suppress(StoreError):  # the next start buries it
             self._bury(self._database, self._folder / self.id, self._lock)

@@ -13,6 +13,7 @@ from sandbin.workspace.log.scope import Scope
 # Records lie end to end on a line, so those that are too far back go in one step.
 _KEPT_BYTES = 256 * MIB
 _LEAST_BYTES = 64 * KIB
+_LISTED_BYTES = 16 * MIB
 _LOST = "The process that ran the command ended first; nothing of it was committed."
 
 
@@ -26,12 +27,19 @@ class Records:
         return int(rows[0][0] or 0)
 
     def begin(self, sql: Transaction, scope: Scope, request: Json) -> None:
-        position = self._end(sql, scope) + _LEAST_BYTES
+        position = self._end(sql, scope) + max(_LEAST_BYTES, len(text := json.dumps(request)))
         sql.rows(
             "INSERT INTO commands VALUES (?, ?, ?, ?, ?, NULL, NULL)",
-            *(scope.id, request["id"], position, self._holder.id, json.dumps(request)),
+            *(scope.id, request["id"], position, self._holder.id, text),
         )
         self._holder.announce(sql)
+
+    def amend(self, scope: Scope, request: Json) -> None:
+        with self._database.transaction() as sql:
+            sql.rows(
+                "UPDATE commands SET request = ? WHERE workspace = ? AND id = ?",
+                *(json.dumps(request), scope.id, request["id"]),
+            )
 
     def finish(self, sql: Transaction, scope: Scope, result: Json) -> None:
         streams = {name: result[name] for name in ("stdout", "stderr")}
@@ -72,8 +80,13 @@ class Records:
     def latest(self, scope: Scope, limit: int) -> list[Json]:
         """Without their output."""
         rows = self._database.rows(
-            """SELECT holder, request, summary, NULL FROM commands WHERE workspace = ?
-            ORDER BY position DESC LIMIT ?""",
-            *(scope.id, limit),
+            """SELECT holder, request, summary, NULL FROM (
+                SELECT *, sum(length(request) + length(coalesce(summary, '')))
+                OVER (ORDER BY position DESC) AS so_far FROM (
+                    SELECT holder, request, summary, position FROM commands WHERE workspace = ?
+                    ORDER BY position DESC LIMIT ?
+                ) AS latest
+            ) AS counted WHERE so_far <= ? ORDER BY position DESC""",
+            *(scope.id, limit, _LISTED_BYTES),
         )
         return [self._shape(row) for row in rows]

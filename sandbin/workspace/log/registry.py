@@ -21,6 +21,7 @@ from sandbin.workspace.log.scope import (
 )
 
 HIDDEN = "="  # starts the names of setups, which no caller can type
+_IS_HIDDEN = f"(substr(name, 1, 1) = '{HIDDEN}')"
 _MAX_LINEAGE = 32  # each ancestor costs every read a query
 
 # A row is needed if it is what some fork saw at that path.
@@ -41,10 +42,10 @@ class Registry:
     def find(self, tenant: str, name: str) -> Scope:
         return find(self._database, tenant, name)
 
-    def all(self, tenant: str) -> list[Scope]:
+    def all(self, tenant: str, *, hidden: bool = False) -> list[Scope]:
         rows = self._database.rows(
-            f"SELECT {COLUMNS} FROM workspaces WHERE tenant = ? AND substr(name, 1, 1) != ?",
-            *(tenant, HIDDEN),
+            f"SELECT {COLUMNS} FROM workspaces WHERE tenant = ? AND {_IS_HIDDEN} = ?",
+            *(tenant, hidden),
         )
         return sorted(map(read_scope, rows), key=lambda scope: scope.name)
 
@@ -84,7 +85,8 @@ class Registry:
         named = "FROM workspaces WHERE tenant = ? AND name"
         if sql.rows(f"SELECT 1 {named} = ?", scope.tenant, scope.name):
             raise Conflict(f"there is a workspace {quote(scope.name)} already", "exists")
-        if most and sql.rows(f"SELECT count(*) {named} IS NOT NULL", scope.tenant)[0][0] >= most:
+        count = f"SELECT count(*) {named} IS NOT NULL AND NOT {_IS_HIDDEN}"
+        if most and sql.rows(count, scope.tenant)[0][0] >= most:
             raise Conflict(f"this tenant has all the {most} workspaces that it may have", "quota")
 
     def _branch(self, sql: Transaction, scope: Scope, source: Scope, commit: int | None) -> Scope:

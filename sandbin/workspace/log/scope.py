@@ -13,6 +13,7 @@ from sandbin.workspace.log.tree import Tree, Version
 
 _BYTES_FOR_AN_ENTRY = 4096  # what one takes in a checkout, however small
 _BYTES_FOR_A_ROW = 256
+_COPIES_OF_A_PATH = 8  # in a row and its indexes, with the pages that a long one wastes
 _HISTORY_QUOTAS = 16
 
 
@@ -116,13 +117,13 @@ def commit(
             versions[path] = Version(scope.head + 1, number + 1, new)
             size += _size(new) - _size(old)
             entries += bool(new) - bool(old)
-            if new:
-                written += _BYTES_FOR_A_ROW + (0 if old and old.sha256 == new.sha256 else new.size)
+            written += _BYTES_FOR_A_ROW + _COPIES_OF_A_PATH * len(path)
+            written += 0 if old and new and old.sha256 == new.sha256 else _size(new)
     if not versions:
         return scope
     scope.check_quota(size, entries)
     most = max(64 * MIB, _HISTORY_QUOTAS * scope.quota_bytes)
-    if written and scope.written_bytes + written > most:
+    if any(version.entry for version in versions.values()) and scope.written_bytes + written > most:
         raise Conflict(
             f"the history of {scope.name} would pass {format_bytes(most)}; "
             "fork it and delete it, which keeps its files and drops its history",

@@ -116,6 +116,7 @@ class CommandOperations:
     async def _live(self, call: Call) -> "Session":
         stores, scope = await self._service.find(call)
         activity, wanted = self._service.activity.made, call.fields.get("session")
+        wanted = None if wanted is None else check_text("session", wanted).lower()
         if session := activity and activity.session(scope, wanted):
             session.check_open()
             return session

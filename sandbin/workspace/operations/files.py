@@ -4,6 +4,7 @@ import io
 from collections.abc import AsyncGenerator, Callable
 from typing import IO
 
+from sandbin._errors import BadRequest
 from sandbin._wire import Json, encode_exactly
 from sandbin.workspace.log import archives, history
 from sandbin.workspace.log.entries import is_folder
@@ -23,7 +24,7 @@ def _commit(call: Call) -> int | None:
 class FileOperations:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._threads = service.threads
+        self._bulk = service.bulk
 
     async def entries(self, call: Call) -> bytes:
         path, at = _folder(call), _commit(call)
@@ -40,25 +41,29 @@ class FileOperations:
             shaped = [history.describe(*item) for item in listing.items()]
             return encode_exactly({"commit": tree.commit, "kind": entry.kind, "entries": shaped})
 
-        return await self._threads(work)
+        return await self._bulk(scope.tenant, work)
 
     async def read(self, call: Call) -> AsyncGenerator[bytes, None]:
         path, at = read_path(call.fields.get("path")), _commit(call)
         stores, scope = await self._service.find(call)
-        return self._threads.stream(await self._threads(stores.files.read, scope, path, at))
+        return self._bulk.stream(
+            scope.tenant, await self._bulk(scope.tenant, stores.files.read, scope, path, at)
+        )
 
     async def download(self, call: Call) -> AsyncGenerator[bytes, None]:
         path, at = _folder(call), _commit(call)
         stores, scope = await self._service.find(call)
         tree = scope.tree(stores.database, at)
-        found = await self._threads(stores.files.locate, scope, tree, path)
-        return self._threads.stream(archives.pack(stores.contents, scope.tenant, tree, *found))
+        found = await self._bulk(scope.tenant, stores.files.locate, scope, tree, path)
+        return self._bulk.stream(
+            scope.tenant, archives.pack(stores.contents, scope.tenant, tree, *found)
+        )
 
     async def _receive(self, call: Call, scope: Scope, apply: Callable[[IO[bytes]], Scope]) -> Json:
         content, uploads = call.content, self._service.uploads
         more, upload_id = read_flag("more", call.fields.get("more")), call.fields.get("upload")
         if not isinstance(content, bytes):
-            return {"commit": (await self._threads(apply, content)).head}
+            return {"commit": (await self._bulk(scope.tenant, apply, content)).head}
         file: IO[bytes] = io.BytesIO(content)
         if more or upload_id is not None:
             file = await uploads.append(scope, upload_id, content)
@@ -70,10 +75,12 @@ class FileOperations:
                 file.seek(0)
                 return apply(file)
 
-        return {"commit": (await self._threads(work)).head}
+        return {"commit": (await self._bulk(scope.tenant, work)).head}
 
     async def write(self, call: Call) -> Json:
         path, mode = read_path(call.fields.get("path")), read_mode(call.fields.get("mode"))
+        if call.fields["path"].endswith("/"):
+            raise BadRequest("path ends with a slash; add the file's name")
         stores, scope = await self._service.find(call)
         return await self._receive(call, scope, lambda f: stores.files.write(scope, path, f, mode))
 
@@ -87,18 +94,22 @@ class FileOperations:
     async def remove(self, call: Call) -> Json:
         path = read_path(call.fields.get("path"))
         stores, scope = await self._service.find(call)
-        return {"commit": (await self._threads(stores.files.remove, scope, path)).head}
+        return {"commit": (await self._bulk(scope.tenant, stores.files.remove, scope, path)).head}
 
     async def restore(self, call: Call) -> Json:
         wanted = need_number("commit", call.fields.get("commit"))
         stores, scope = await self._service.find(call)
-        return {"commit": (await self._threads(stores.files.restore, scope, wanted)).head}
+        return {
+            "commit": (await self._bulk(scope.tenant, stores.files.restore, scope, wanted)).head
+        }
 
     async def history(self, call: Call) -> Json:
         path, before = _folder(call), read_number("before", call.fields.get("before"))
         limit = read_number("limit", call.fields.get("limit"), 1, 10_000) or 100
         stores, scope = await self._service.find(call)
-        found = await self._threads(history.commits, stores.database, scope, path, before, limit)
+        found = await self._bulk(
+            scope.tenant, history.commits, stores.database, scope, path, before, limit
+        )
         return {"commits": found}
 
     async def diff(self, call: Call) -> bytes:
@@ -111,4 +122,4 @@ class FileOperations:
             changes = history.diff(stores.database, stores.contents, scope, old, new)
             return encode_exactly({"from": old, "to": new, "changes": changes})
 
-        return await self._threads(work)
+        return await self._bulk(scope.tenant, work)

@@ -54,10 +54,19 @@ class RegistryOperations:
         )
         return _shape(stores, scope)
 
-    async def bootstrap(self, call: Call) -> Json:
+    async def _named_setup(self, call: Call) -> Setup:
         if not (setup := self._setup(call)):
-            raise BadRequest("there is no setup to make; give one, or set workspace_setup")
+            raise BadRequest("there is no setup; give one, or set workspace_setup")
         await self._service.stores()
+        return setup
+
+    async def delete_setup(self, call: Call) -> Json:
+        setup = await self._named_setup(call)
+        deleted = await self._threads(self._service.setups.delete, call.tenant, setup)
+        return {"fingerprint": setup.fingerprint, "deleted": deleted}
+
+    async def bootstrap(self, call: Call) -> Json:
+        setup = await self._named_setup(call)
         _, created = await self._service.setups.ensure(call.tenant, setup, verify=False)
         return {"fingerprint": setup.fingerprint, "created": created}
 
