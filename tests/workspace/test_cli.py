@@ -65,6 +65,7 @@ def test_the_other_actions(door, tmp_path):
     cli(env, "session", "commit", fork)
     cli(env, "download", fork, "/", tmp_path / "out")
     assert sorted(os.listdir(tmp_path / "out")) == ["copy", "from-setup", "in"]
+    assert b"42" in cli(env, "attach", fork, stdin=b"echo $((6 * 7))\n").stdout
     token = cli(env, "tenant", "issue", name).stdout.strip()
     assert cli(env | {"SANDBIN_TOKEN": token}, "list").stdout == b""
     cli(env, "delete", name)

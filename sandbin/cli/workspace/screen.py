@@ -20,6 +20,8 @@ from sandbin.client.watch import open_websocket
 from sandbin.client.workspaces.command import AsyncCommand
 from sandbin.engine.events import Chunk, Event, Finished, Result, to_bytes, to_text
 
+_END_AGAIN_S = 0.3  # a terminal loses that key if its mode changes first
+
 Send = Callable[[Json], Awaitable[object]]
 
 
@@ -46,8 +48,8 @@ def _raw_input() -> Iterator[None]:
 
 
 async def _read_keys(messages: asyncio.Queue[Json]) -> None:
-    loop, ready, data = asyncio.get_running_loop(), asyncio.Event(), b"x"
-    while data:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    while True:
         with contextlib.suppress(OSError):  # a file cannot be waited on, and need not be
             loop.add_reader(0, ready.set)
             try:
@@ -61,6 +63,7 @@ async def _read_keys(messages: asyncio.Queue[Json]) -> None:
             data = b""
         text = to_text(data or b"\x04", "base64")  # a terminal's own end of input
         await messages.put({"type": "stdin", "text": text, "encoding": "base64"})
+        await asyncio.sleep(0 if data else _END_AGAIN_S)
 
 
 async def _relay(command: AsyncCommand, send: Send, events: AsyncIterator[Event]) -> Result:
