@@ -126,28 +126,29 @@ def breaches(server, start):
         work = Path(f"/proc/{guest}/root/work")
         (work / "draft").write_text(json.dumps(targets))
         (work / "draft").rename(work / "targets")
-        eventually(lambda: (work / "done").exists() or not os.path.exists(f"/proc/{guest}"))
-        if not (work / "done").exists():
-            return {"verdict"}
+        try:
+            eventually(lambda: "done" in os.listdir(work))
+            for place, pid in holders.items():
+                if read_memory(pid, addresses[place], len(texts[place])) != texts[place]:
+                    found.add(place)
+            if any(name.startswith("socket") for name in descriptors(guest) & descriptors(init)):
+                found.add("control")
+            (work / "leave").touch()
+        except OSError:  # a forged verdict ends the sandbox, at any moment of the above
+            eventually(lambda: not os.path.exists(f"/proc/{guest}"))
 
         found |= {place for place, watch in watches.items() if is_readable(watch)}
         found |= {f"{place} changed" for place, path in files.items() if path.read_text() != texts[place]}  # fmt: skip
         found |= {"listener" for listener, _ in listeners if is_readable(listener)}
-        for place, pid in holders.items():
-            if read_memory(pid, addresses[place], len(texts[place])) != texts[place]:
-                found.add(place)
-        if descriptors(guest) & {name for name in descriptors(init) if name.startswith("socket")}:
-            found.add("control")
         if bystander.poll() is not None:
             found.add("process")
         callers = Path(f"/proc/{neighbour}/net/unix").read_text().count(address[1:]) - 1
         if callers or neighbours_file.read_bytes() != secret:
             found.add("neighbour")
-
-        (work / "leave").touch()
         result = server.result_of(run_id)
     ended = result.get("compile") or result
-    assert ended["exitCode"] == 7, result
+    if ended["exitCode"] != 7:
+        return {"verdict"}
     assert texts["given"] in ended["stdout"]
     return (found | {line.split("-")[1] for line in ended["stdout"].split()}) - {"given"}
 

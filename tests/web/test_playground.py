@@ -307,7 +307,9 @@ def test_images_that_a_run_leaves_are_shown_and_run_no_script(page):
 def test_controls_on_one_stream_erase_nothing_of_the_other(page):
     start(
         page,
-        r"""import sys, time; sys.stderr.write('fatal '); time.sleep(0.1); print('9%\rab\x1b[58;5;9;4:3mc\x1b[0m\b\bX')""",
+        r"""import sys; sys.stderr.write('fatal '); sys.stderr.flush(); sys.stdin.read(); print('9%\rab\x1b[58;5;9;4:3mc\x1b[0m\b\bX')""",
     )
+    expect(page.get_by_role("log")).to_contain_text("fatal")
+    page.get_by_label("Standard input").press("Control+d")
     finish(page)
     assert output_of(page) == "fatal aX\n"
