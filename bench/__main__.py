@@ -5,7 +5,18 @@ import json
 import shutil
 from pathlib import Path
 
-from bench import binary, grading, humaneval, latency, load, overload, phases, soak, workspaces
+from bench import (
+    binary,
+    grading,
+    humaneval,
+    latency,
+    load,
+    overload,
+    phases,
+    shell,
+    soak,
+    workspaces,
+)
 from bench.chart import draw
 from bench.session import FLAGS, Session, show
 from sandbin._wire import Json
@@ -18,7 +29,7 @@ MEASURES = {
         *(latency.c_again, latency.c_new, latency.pool_off, latency.ballast, latency.cpu_bound),
         *(latency.heavy_output, latency.echo, load.idle, load.sleepers, humaneval.humaneval),
         *(grading.batch, grading.cases, grading.scaling, grading.cpu_time),
-        *(workspaces.durable, workspaces.kills),
+        *(workspaces.durable, workspaces.kills, shell.shell, shell.mangled),
         *(binary.binary, overload.overload, load.curve, phases.phases, phases.peers),
     )
 }

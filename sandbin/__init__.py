@@ -55,37 +55,54 @@ if TYPE_CHECKING:
         WorkspaceInfo,
     )
     from sandbin.client.workspaces.workspace import AsyncWorkspace
+    from sandbin.shell.inspection import ChangeFeed, FileContent, FileVersion
+    from sandbin.shell.inspector import Inspector, create_inspector
+    from sandbin.shell.result import ShellResult
+    from sandbin.shell.shell import Shell, create_shell
+    from sandbin.shell.store import RetentionPolicy, Scope, Store, compact
 
 # Loaded on first use, so that a local run does without websockets and ssl.
-_CLIENT_MODULES = {
-    "AsyncClient": "asynchronous",
-    "AsyncRemoteRun": "watch",
-    "Client": "blocking",
-    "LanguageInfo": "answers",
-    "Quota": "answers",
-    "RemoteRun": "blocking",
-    "AsyncWorkspaces": "workspaces.asynchronous",
-    "Command": "workspaces.blocking",
-    "Session": "workspaces.blocking",
-    "Workspace": "workspaces.blocking",
-    "Workspaces": "workspaces.blocking",
-    "AsyncCommand": "workspaces.command",
-    "AsyncSession": "workspaces.session",
-    "Change": "workspaces.values",
-    "CommandRecord": "workspaces.values",
-    "Commit": "workspaces.values",
-    "Entry": "workspaces.values",
-    "SessionInfo": "workspaces.values",
-    "WorkspaceInfo": "workspaces.values",
-    "AsyncWorkspace": "workspaces.workspace",
+_MODULES = {
+    "AsyncClient": "client.asynchronous",
+    "AsyncRemoteRun": "client.watch",
+    "Client": "client.blocking",
+    "LanguageInfo": "client.answers",
+    "Quota": "client.answers",
+    "RemoteRun": "client.blocking",
+    "AsyncWorkspaces": "client.workspaces.asynchronous",
+    "Command": "client.workspaces.blocking",
+    "Session": "client.workspaces.blocking",
+    "Workspace": "client.workspaces.blocking",
+    "Workspaces": "client.workspaces.blocking",
+    "AsyncCommand": "client.workspaces.command",
+    "AsyncSession": "client.workspaces.session",
+    "Change": "client.workspaces.values",
+    "CommandRecord": "client.workspaces.values",
+    "Commit": "client.workspaces.values",
+    "Entry": "client.workspaces.values",
+    "SessionInfo": "client.workspaces.values",
+    "WorkspaceInfo": "client.workspaces.values",
+    "AsyncWorkspace": "client.workspaces.workspace",
+    "ChangeFeed": "shell.inspection",
+    "FileContent": "shell.inspection",
+    "FileVersion": "shell.inspection",
+    "Inspector": "shell.inspector",
+    "create_inspector": "shell.inspector",
+    "ShellResult": "shell.result",
+    "Shell": "shell.shell",
+    "create_shell": "shell.shell",
+    "RetentionPolicy": "shell.store",
+    "Scope": "shell.store",
+    "Store": "shell.store",
+    "compact": "shell.store",
 }
 
 if not TYPE_CHECKING:  # or a checker would take any name
 
     def __getattr__(name: str) -> object:
-        if name not in _CLIENT_MODULES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'sandbin' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"sandbin.client.{_CLIENT_MODULES[name]}"), name)
+        return getattr(importlib.import_module(f"sandbin.{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
@@ -102,6 +119,7 @@ __all__ = [
     "CaseFinished",
     "CaseResult",
     "Change",
+    "ChangeFeed",
     "Chunk",
     "Client",
     "Command",
@@ -114,8 +132,11 @@ __all__ = [
     "Entry",
     "Event",
     "File",
+    "FileContent",
+    "FileVersion",
     "Finished",
     "HostError",
+    "Inspector",
     "LanguageInfo",
     "NotFound",
     "Queued",
@@ -123,20 +144,28 @@ __all__ = [
     "Refused",
     "RemoteRun",
     "Result",
+    "RetentionPolicy",
     "RunStream",
     "Runner",
     "SandbinError",
+    "Scope",
     "ServerError",
     "Session",
     "SessionInfo",
     "SettingError",
+    "Shell",
+    "ShellResult",
     "Started",
     "Stats",
+    "Store",
     "StoreError",
     "Workspace",
     "WorkspaceInfo",
     "Workspaces",
     "__version__",
+    "compact",
+    "create_inspector",
+    "create_shell",
     "run",
     "stream",
 ]

@@ -19,7 +19,7 @@ from sandbin.api.workspaces import WorkspaceRoutes
 from sandbin.http.messages import HttpError, Request, Response
 from sandbin.http.server import Answer
 from sandbin.service.runs import RunService
-from sandbin.workspace.operations import Operations
+from sandbin.workspace.service import Service
 
 
 class Api:
@@ -27,7 +27,7 @@ class Api:
         self,
         settings: Settings,
         service: RunService,
-        workspaces: Operations,
+        workspaces: Service,
         ceilings: dict[str, int],
     ) -> None:
         self._proxies = settings.trusted_proxies
@@ -47,6 +47,7 @@ class Api:
 
         pages = Pages(service.archive)
         metrics = MetricsRoutes(settings, service, pages)
+        own = WorkspaceRoutes(workspaces, service.access, has_operator=bool(settings.token))
         routes: Routes = {
             "/runs": {"POST": runs.submit},
             "/runs/*/stream": {"GET": runs.stream},
@@ -65,9 +66,10 @@ class Api:
             "/openapi.json": {"GET": status.openapi},
             "/": {"GET": pages.playground},
             "/r/*": {"GET": pages.replay},
+            "/browse": {"GET": pages.browser},
+            "/blobs/*": {"GET": own.blob},
             "/static/*": {"GET": pages.static},
         }
-        own = WorkspaceRoutes(workspaces, service.access, has_operator=bool(settings.token))
         for table in (*peers.values(), own.table()):
             routes |= table
         self._routes = [

@@ -139,6 +139,7 @@ def _server() -> Json:
         "/readyz": _operation("getReadiness", "Whether a sandbox can start", {200: _answer("It can", "Health"), 503: _answer("Why not")}),
         "/openapi.json": _operation("getOpenapi", "This document", {200: _answer("OpenAPI 3.1", "Document")}),
         "/": _operation("playground", "The playground", {200: page}),
+        "/browse": _operation("browse", "The page of workspaces' files and versions", {200: page}),
         "/r/{id}": _operation("replay", "A permalink's replay", {200: page, 404: _document("Unknown or expired", "text/html")}, parameters=[_ID]),
         "/static/{name}": _operation("getFile", "A file of the pages", {200: files, 304: {"description": "Unchanged"}, 404: _answer("Unknown")}, parameters=[_in_path("name")]),
     }  # fmt: skip

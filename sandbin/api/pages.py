@@ -47,6 +47,9 @@ class Pages:
     def playground(self, request: Request) -> Response:
         return self.page(request, "playground")
 
+    def browser(self, request: Request) -> Response:
+        return self.page(request, "browse")
+
     async def replay(self, request: Request, run_id: str) -> Response:
         if await self._archive.has_permalink(run_id.lower()) or request.path.endswith("/"):
             return self.page(request, "replay")

@@ -19,10 +19,11 @@ from sandbin.http.server import Prompt
 from sandbin.http.websocket import Upgrade
 from sandbin.service.access import TENANT_TOKEN_PREFIX, Access
 from sandbin.service.refusal import Refusal
+from sandbin.shell.operations import ShellOperations
 from sandbin.submission.values import read_object
 from sandbin.workspace.log.tenants import OPERATOR, Tenant
 from sandbin.workspace.operations import Operations
-from sandbin.workspace.service import Call
+from sandbin.workspace.service import Call, Service
 
 _log = logging.getLogger("sandbin")
 
@@ -55,6 +56,11 @@ async def _rest(pieces: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, No
         raise HttpError(500, str(error)) from None
 
 
+async def _download(pieces: AsyncGenerator[bytes, None]) -> Response:
+    first = await anext(pieces, b"")  # here, where a failure can still be told
+    return Response(200, first, _AS_DOWNLOAD, "application/octet-stream", rest=_rest(pieces))
+
+
 def _read_fields(operation: Operation, request: Request, places: tuple[str, ...]) -> Json:
     query = request.query.encode("latin-1").decode(errors="surrogateescape")
     fields: Json = dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))
@@ -69,9 +75,10 @@ def _read_fields(operation: Operation, request: Request, places: tuple[str, ...]
 
 
 class WorkspaceRoutes:
-    def __init__(self, operations: Operations, access: Access, *, has_operator: bool) -> None:
-        self._operations = operations
-        self._service = operations.service
+    def __init__(self, service: Service, access: Access, *, has_operator: bool) -> None:
+        self._service = service
+        self._shell = ShellOperations(service)
+        self._operations = Operations(service, self._shell)
         self._access = access
         self._no_token = _NO_TOKEN + (
             "" if has_operator else "; this server was started without one"
@@ -118,8 +125,13 @@ class WorkspaceRoutes:
         reply, status = await self._operations.perform(name, call), OPERATIONS[name].status
         if isinstance(reply, dict | bytes):
             return Response(status, reply if isinstance(reply, bytes) else encode_exactly(reply))
-        first = await anext(reply, b"")  # here, where a failure can still be told
-        return Response(status, first, _AS_DOWNLOAD, "application/octet-stream", rest=_rest(reply))
+        return await _download(reply)
+
+    async def blob(self, request: Request, token: str) -> Prompt:
+        try:
+            return await _download(await self._shell.blob(token))
+        except SandbinError as error:
+            return _error_reply(error)
 
     async def _stream(self, call: Call) -> Prompt:
         found = await self._operations.commands.control(call)

@@ -16,6 +16,8 @@ _COMMANDS = {
     "run": "run a program in a sandbox, here or on a server",
     "batch": "run each line of a JSON Lines file, here or on a server",
     "workspace": "keep files that last, and run commands over them",
+    "shell": "read and write a workspace's files at a prompt that executes nothing",
+    "mcp": "offer the shell, runs and workspace commands to a model, over MCP",
     "languages": "list the languages",
     "keys": "get a key from a server, or see what is left of its quota",
     "doctor": "try everything that sandbin needs of this host",

@@ -16,7 +16,6 @@ from sandbin._settings import FIELDS, Settings
 from sandbin.cli.options import add_settings, read_settings
 from sandbin.http.tls import Certificate
 from sandbin.service.log import ServerLog
-from sandbin.workspace.operations import Operations
 from sandbin.workspace.service import Service, private_folders
 
 _log = logging.getLogger("sandbin")
@@ -105,7 +104,7 @@ async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> Non
         stack.push_async_callback(workspaces.close)
         if workspaces.has_stores or settings.blobs:
             await workspaces.stores()  # so that a wrong setting shows now, and schemas migrate
-        api = Api(settings, service, Operations(workspaces), ceilings)
+        api = Api(settings, service, workspaces, ceilings)
         bounds = Bounds(
             settings.max_body_bytes,
             settings.request_timeout_ms / 1000,

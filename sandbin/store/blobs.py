@@ -24,6 +24,9 @@ class Blobs(Protocol):
 
     def delete(self, key: str) -> None: ...
 
+    def url(self, key: str, seconds: int) -> str | None:
+        """An address that needs no credential for that long, if this store has any."""
+
 
 def sync_folder(folder: Path) -> None:
     if os.name == "posix":
@@ -80,6 +83,9 @@ class FolderBlobs:
     def delete(self, key: str) -> None:
         (self._folder / key).unlink(missing_ok=True)
 
+    def url(self, key: str, seconds: int) -> str | None:
+        return (self._folder / key).absolute().as_uri()
+
 
 class MemoryBlobs:
     def __init__(self) -> None:
@@ -96,3 +102,6 @@ class MemoryBlobs:
 
     def delete(self, key: str) -> None:
         self._blobs.pop(key, None)
+
+    def url(self, key: str, seconds: int) -> str | None:
+        return None

@@ -23,13 +23,17 @@ def blob_folder(settings: WorkspaceSettings) -> Path | None:
     return None if "://" in settings.blobs else Path(os.path.expanduser(settings.blobs)).absolute()
 
 
-def open_database(settings: WorkspaceSettings) -> Database:
+def open_database(settings: WorkspaceSettings, pool: object = None) -> Database:
     database: Database
     scheme, _, rest = (settings.database or "").partition("://")
-    if scheme.lower() in ("postgres", "postgresql"):
+    if pool is not None:
         with needs_extra("postgres", "PostgreSQL"):
-            from sandbin.store.postgres import Postgres
-        database = Postgres(f"postgresql://{rest}")
+            from sandbin.store.postgres import BorrowedPostgres
+        database = BorrowedPostgres(pool)
+    elif scheme.lower() in ("postgres", "postgresql"):
+        with needs_extra("postgres", "PostgreSQL"):
+            from sandbin.store.postgres import OwnPostgres
+        database = OwnPostgres(f"postgresql://{rest}")
     else:
         from sandbin.store.sqlite import Sqlite  # some Pythons are built without it
 

@@ -12,6 +12,10 @@ from sandbin.store.schema import STEPS
 Row = tuple[Any, ...]
 
 
+class Frequent(str):
+    """A statement that is worth preparing, since its plan is the same at any table's size."""
+
+
 class Sql(Protocol):
     """Statements mark their parameters with `?`."""
 
@@ -27,6 +31,10 @@ class Transaction(Sql, Protocol):
 
 class Database(abc.ABC):
     spellings: ClassVar[Mapping[str, str]]
+    # Conditions that `data` holds a parameter's bytes. The second takes them in lower case, and
+    # only printable ASCII with no backslash.
+    holds: ClassVar[str]
+    holds_in_any_case: ClassVar[str]
 
     @abc.abstractmethod
     def rows(self, statement: str, *parameters: object) -> list[Row]:
@@ -35,6 +43,17 @@ class Database(abc.ABC):
     @abc.abstractmethod
     def transaction(self) -> contextlib.AbstractContextManager[Transaction]:
         """Once it has ended without an error, what it wrote survives a power cut."""
+
+    @abc.abstractmethod
+    def write_if(
+        self,
+        locks: Mapping[str, bool],
+        update: str,
+        parameters: Row,
+        inserts: Sequence[tuple[str, Row]],
+    ) -> bool:
+        """A small transaction in one step. It takes the locks (True is shared) and, if the update
+        finds a row, adds each row to its table unless it is there."""
 
     @abc.abstractmethod
     def scrub(self) -> None:

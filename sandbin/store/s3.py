@@ -36,7 +36,12 @@ class S3Blobs:
         self._url = url
         self._bucket, _, prefix = url.partition("://")[2].strip("/").partition("/")
         self._prefix = prefix and f"{prefix}/"
-        config = Config(connect_timeout=10, retries={"mode": "standard"}, max_pool_connections=32)
+        config = Config(
+            connect_timeout=10,
+            retries={"mode": "standard"},
+            max_pool_connections=32,
+            signature_version="s3v4",  # presigned addresses have an older one by default
+        )
         with self._errors():
             self._client = boto3.Session().client("s3", config=config)
             self._client.head_bucket(Bucket=self._bucket)
@@ -70,3 +75,11 @@ class S3Blobs:
     def delete(self, key: str) -> None:
         with self._errors():
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix + key)
+
+    def url(self, key: str, seconds: int) -> str | None:
+        # As a download: a guest chose the bytes, and a browser must not take them for a page.
+        wanted = {"Key": self._prefix + key, "ResponseContentDisposition": "attachment"}
+        with self._errors():
+            return self._client.generate_presigned_url(
+                "get_object", {"Bucket": self._bucket, **wanted}, seconds
+            )

@@ -6,13 +6,14 @@ Types are SQLite's and PostgreSQL's alike, but for BYTES and KEYED.
 STEPS = [
     """
     -- One without a name is deleted, and stays only for the rows that its forks need.
+    -- Commits before `oldest` have lost rows to compaction.
     CREATE TABLE workspaces (
         id BIGINT PRIMARY KEY, tenant TEXT NOT NULL, name TEXT,
         parent BIGINT, base BIGINT NOT NULL, lineage TEXT NOT NULL,
         head BIGINT NOT NULL, bytes BIGINT NOT NULL, entries BIGINT NOT NULL,
         written_bytes BIGINT NOT NULL, quota_bytes BIGINT NOT NULL,
         settings TEXT NOT NULL, created_at BIGINT NOT NULL,
-        fence BIGINT NOT NULL, holder TEXT, lease TEXT,
+        fence BIGINT NOT NULL, holder TEXT, lease TEXT, oldest BIGINT NOT NULL,
         UNIQUE (tenant, name)
     );
     CREATE INDEX forks ON workspaces (parent);
@@ -32,10 +33,18 @@ STEPS = [
         modified_ns BIGINT NOT NULL,
         PRIMARY KEY (workspace, folder, name, number)
     ) KEYED;
-    CREATE INDEX versions_by_commit ON versions (workspace, number);
-    CREATE INDEX versions_by_content ON versions (sha256);
+    -- Every row meets this condition. It keeps a lookup by path from being planned on this index.
+    CREATE INDEX versions_by_commit ON versions (workspace, number) WHERE version > 0;
+    CREATE INDEX versions_by_content ON versions (sha256) WHERE sha256 IS NOT NULL;
+    CREATE INDEX large_versions ON versions (workspace, folder) WHERE size > 102400;
 
     CREATE TABLE contents (
+        tenant TEXT NOT NULL, sha256 BYTES NOT NULL, data BYTES NOT NULL,
+        PRIMARY KEY (tenant, sha256)
+    );
+
+    -- A blob's distinct words, each after a newline. Nothing, if there are too many.
+    CREATE TABLE words (
         tenant TEXT NOT NULL, sha256 BYTES NOT NULL, data BYTES NOT NULL,
         PRIMARY KEY (tenant, sha256)
     );

@@ -1,6 +1,7 @@
 """The default database: one file that any number of processes share, or memory."""
 
 import contextlib
+import functools
 import os
 import sqlite3
 import threading
@@ -10,10 +11,15 @@ from pathlib import Path
 from typing import ClassVar
 
 from sandbin._errors import StoreError
-from sandbin.store.database import Database, Row, Sql, Transaction
+from sandbin.store.database import Database, Row, Sql, Transaction, marks
 
 _BUSY_S = 120  # another process may be committing a million files
 _PRAGMAS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON", "temp_store = MEMORY")
+
+
+@functools.cache
+def _insertion(table: str, columns: int) -> str:
+    return f"INSERT INTO {table} VALUES ({marks(columns)}) ON CONFLICT DO NOTHING"
 
 
 class _Connection:
@@ -38,6 +44,8 @@ class _Connection:
 
 class Sqlite(Database):
     spellings: ClassVar[Mapping[str, str]] = {"BYTES": "BLOB", "KEYED": "WITHOUT ROWID"}
+    holds = "instr(data, ?) > 0"
+    holds_in_any_case = "instr(CAST(lower(data) AS BLOB), ?) > 0"
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -68,18 +76,21 @@ class Sqlite(Database):
                     raise
                 time.sleep(0.01)
 
+    def _failure(self, error: sqlite3.Error) -> StoreError:
+        return StoreError(f"the database {self._path or 'in memory'} failed: {error}")
+
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:
-            raise StoreError(f"the database {self._path or 'in memory'} failed: {error}") from None
+            raise self._failure(error) from None
 
     def rows(self, statement: str, *parameters: object) -> list[Row]:
-        with self._errors():
+        try:
             if not self._path:
                 with self._writing:
-                    return self._writer.rows(statement, *parameters)
+                    return self._writer.raw.execute(statement, parameters).fetchall()
             try:
                 reader = self._readers.pop()
             except IndexError:
@@ -88,6 +99,26 @@ class Sqlite(Database):
                 return reader.rows(statement, *parameters)
             finally:
                 self._readers.append(reader)
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
+
+    def write_if(
+        self,
+        locks: Mapping[str, bool],
+        update: str,
+        parameters: Row,
+        inserts: Sequence[tuple[str, Row]],
+    ) -> bool:
+        try:
+            with self._writing, self._writer.raw as raw:  # which commits, or rolls back
+                raw.execute("BEGIN IMMEDIATE")
+                if not raw.execute(update, parameters).rowcount:
+                    return False
+                for table, row in inserts:
+                    raw.execute(_insertion(table, len(row)), row)
+            return True
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Transaction]:

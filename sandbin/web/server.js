@@ -13,12 +13,12 @@ export class Problem extends Error {
   }
 }
 
-export async function call(path, { method = 'GET', key, body } = {}) {
+export async function call(path, { method = 'GET', key, token, body } = {}) {
   let response;
   try {
     response = await fetch(address(path), {
       method,
-      headers: key ? { 'X-Sandbin-Key': key } : {},
+      headers: { ...(key && { 'X-Sandbin-Key': key }), ...(token && { Authorization: `Bearer ${token}` }) },
       body: body && JSON.stringify(body),
       signal: AbortSignal.timeout(60_000),
     });

@@ -27,8 +27,8 @@ from sandbin.workspace.egress.services import read_services
 from sandbin.workspace.log.entries import check_path
 from sandbin.workspace.log.tenants import OPERATOR, Tenant
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
-_TENANT = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+TENANT = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
 _MAX_METADATA_BYTES = 16384
 _MAX_PORTS = 16
 _MAX_ARGS = 1024, 120 * KIB  # words, and bytes: Linux takes no one word past 128 KiB
@@ -77,7 +77,7 @@ class Setup(NamedTuple):
 
 
 def read_name(value: object, label: str = "name") -> str:
-    if not _NAME.fullmatch(name := check_text(label, value)):
+    if not NAME.fullmatch(name := check_text(label, value)):
         raise BadRequest(
             f"{label} is {quote(name)}; it must be up to 100 letters, digits, dots, dashes or "
             "underscores, and start with a letter or a digit"
@@ -86,7 +86,7 @@ def read_name(value: object, label: str = "name") -> str:
 
 
 def read_tenant(value: object) -> str:
-    if not _TENANT.fullmatch(name := check_text("name", value).lower()) or name == OPERATOR.name:
+    if not TENANT.fullmatch(name := check_text("name", value).lower()) or name == OPERATOR.name:
         raise BadRequest(
             f"the tenant is {quote(value)}; it must be up to 63 letters, digits, dashes or "
             f"underscores, and not {OPERATOR.name}, which is the operator's"

@@ -1,8 +1,7 @@
-"""Real PostgreSQL and S3 servers, on loopback and in folders of their own."""
+"""A real S3 server, on loopback and in a folder of its own."""
 
 import contextlib
 import json
-import os
 import signal
 import subprocess
 import tempfile
@@ -11,12 +10,9 @@ from pathlib import Path
 import boto3
 import botocore.config
 import botocore.exceptions
-import psycopg
 
 from tests.evidence import eventually, unique_name
 from tests.servers import free_ports
-
-NOBODY = 65534
 
 
 @contextlib.contextmanager
@@ -38,29 +34,6 @@ def _await_success(attempt, errors, process, folder):
             return True
 
     eventually(succeeded, 120)
-
-
-@contextlib.contextmanager
-def postgres_server():
-    """Yields a function that makes an empty database, and gives its URL."""
-    with tempfile.TemporaryDirectory() as name:
-        folder, [port] = Path(name), free_ports(1)
-        user = {} if os.geteuid() else {"user": NOBODY, "group": NOBODY, "extra_groups": []}
-        if user:
-            os.chown(folder, NOBODY, NOBODY)
-        make = ["initdb", "-D", "data", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync", "--locale=C"]  # fmt: skip
-        subprocess.run(make, cwd=folder, check=True, capture_output=True, **user)
-        start = ["postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", name]
-        base = f"postgresql://test@127.0.0.1:{port}"
-
-        def new_database():
-            with psycopg.connect(f"{base}/postgres", autocommit=True) as connection:
-                connection.execute(f"CREATE DATABASE {(database := unique_name())}")
-            return f"{base}/{database}"
-
-        with _running(start, folder, signal.SIGINT, **user) as process:
-            _await_success(new_database, [psycopg.OperationalError], process, folder)
-            yield new_database
 
 
 @contextlib.contextmanager

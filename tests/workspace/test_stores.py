@@ -26,7 +26,7 @@ KINDS = [
 
 @pytest.fixture(scope="module")
 def new_database():
-    from tests.workspace.backends import postgres_server
+    from bench.postgres import postgres_server
 
     with postgres_server() as make:
         yield make

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 from sandbin._errors import BadRequest
 from sandbin._settings import FIELDS, parse_named, parse_words
 from sandbin._wire import camel_case, result_to_json
+from sandbin.cli.whereabouts import add_whereabouts
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.engine.events import Result
 
@@ -44,12 +44,7 @@ class Actions:
                 )
         if lists:
             parser.add_argument("--json", action="store_true", help="print JSON")
-        add = parser.add_argument_group("where").add_argument
-        server = os.environ.get("SANDBIN_SERVER")
-        add("-s", "--server", metavar="URL", default=server, help="a server (SANDBIN_SERVER)")
-        add("--data-dir", metavar="FOLDER", help="with no server (SANDBIN_DATA_DIR; default: data)")
-        add("--config", metavar="FILE", help="with no server: a TOML file of settings")
-        add("--tenant", metavar="TENANT", help="with no server: act as this tenant")
+        add_whereabouts(parser)
         return parser.add_argument
 
 

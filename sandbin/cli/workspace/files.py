@@ -32,6 +32,8 @@ def add_actions(actions: Actions) -> None:
         "diff NAME [OLD] [NEW]", "compare two commits; by default, the last two", _diff, lists=True
     )
     actions.add("restore NAME COMMIT", "commit an earlier state again", _restore)
+    add = actions.add("compact NAME", "remove old versions of files for good", _compact)
+    add("--keep-versions", type=int, required=True, metavar="N", help="of each path")
 
 
 async def _ls(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
@@ -94,3 +96,8 @@ async def _diff(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
 
 async def _restore(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
     say(f"commit {await (await workspaces.get(arguments.name)).restore(arguments.commit)}")
+
+
+async def _compact(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
+    workspace = await workspaces.get(arguments.name)
+    say(f"removed {await workspace.compact(arguments.keep_versions)} versions")

@@ -121,6 +121,8 @@ class Workspace(_Handle[AsyncWorkspace]):
     history = _waiting(AsyncWorkspace.history)
     diff = _waiting(AsyncWorkspace.diff)
     restore = _waiting(AsyncWorkspace.restore)
+    compact = _waiting(AsyncWorkspace.compact)
+    shell = _waiting(AsyncWorkspace.shell)
     commands = _waiting(AsyncWorkspace.commands)
     command = _giving(lambda: Command, AsyncWorkspace.command)
     open_session = _giving(lambda: Session, AsyncWorkspace.open_session)

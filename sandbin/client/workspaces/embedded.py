@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Unpack
 
 from sandbin._errors import SettingError
 from sandbin._operations import OPERATIONS
@@ -15,10 +15,15 @@ from sandbin._wire import Json, encode_exactly
 from sandbin.client.calls import encode_body
 from sandbin.client.transport import Sink
 from sandbin.client.worker import Worker
+from sandbin.engine.events import Result
+from sandbin.shell.operations import ShellOperations
+from sandbin.submission.options import RunOptions, to_fields
+from sandbin.submission.reader import Bounds, read_request
 from sandbin.workspace.log.tenants import OPERATOR, Tenant
 from sandbin.workspace.operations import Operations
 from sandbin.workspace.requests import read_tenant
 from sandbin.workspace.service import Call, Service, private_folders
+from sandbin.workspace.threads import Once
 
 if TYPE_CHECKING:
     from sandbin.engine.engine import Engine
@@ -32,9 +37,11 @@ class EmbeddedChannel:
         self._private = private_folders(settings) + ([Path(config)] if config else [])
         self._owns_process = owns_process
         self._tenant = None if tenant in (None, OPERATOR.name) else read_tenant(tenant)
-        self._engine: Engine | None = None
+        self._engine: Once[Engine] = Once(lambda: asyncio.create_task(self._open_engine()))
         self._changes: set[asyncio.Task[Json]] = set()
-        self._operations = Operations(Service(settings, self._open_engine))
+        self._operations = Operations(
+            service := Service(settings, self._engine), ShellOperations(service)
+        )
         self.worker = Worker("Workspaces", self._wind_up)
         atexit.register(self.stop)
 
@@ -52,13 +59,21 @@ class EmbeddedChannel:
     async def _open_engine(self) -> "Engine":
         from sandbin.engine.engine import Engine  # not at import: it needs the native helper
 
-        self._engine = self._engine or await Engine.open(
+        return await Engine.open(
             self._operations.service.settings,
             private=self._private,
             owns_process=self._owns_process,
             lazy=True,
         )
-        return self._engine
+
+    async def run(self, language: str, code: str, **options: Unpack[RunOptions]) -> Result:
+        """A one-off run, on the engine and within the budget that commands have."""
+
+        async def run() -> Result:
+            engine, fields = await self._engine(), to_fields(language, code, options)
+            return await engine.run(read_request(fields, engine.catalog, Bounds(), wait=True))
+
+        return await asyncio.wrap_future(self.worker.submit(run))
 
     async def ask(
         self, name: str, fields: Json, content: IO[bytes] | None = None, sink: Sink | None = None
@@ -99,8 +114,8 @@ class EmbeddedChannel:
         if self._changes:
             await asyncio.wait(self._changes)
         await self._operations.service.close()
-        if self._engine:
-            await self._engine.close()
+        if engine := await self._engine.settled():
+            await engine.close()
 
     def stop(self) -> None:
         atexit.unregister(self.stop)

@@ -36,6 +36,7 @@ from sandbin.client.workspaces.values import (
 from sandbin.engine.events import CommandResult
 from sandbin.engine.limits import LimitValues
 from sandbin.engine.request import check_text
+from sandbin.shell.result import ShellResult
 
 
 class AsyncWorkspace:
@@ -135,6 +136,20 @@ class AsyncWorkspace:
     async def restore(self, commit: int) -> int:
         """Commits that state again, so no history is lost."""
         return int((await self._place.ask("restore", commit=commit))["commit"])
+
+    async def compact(self, keep_versions: int) -> int:
+        """Removes each path's older versions, unless a fork needs them. Returns how many."""
+        return int((await self._place.ask("compact", keepVersions=keep_versions))["removed"])
+
+    async def shell(self, text: str, cwd: str = "/") -> ShellResult:
+        """Types into the shell that executes nothing. No sandbox is started."""
+        return (await self._shell(text, cwd))[0]
+
+    async def _shell(self, text: str, cwd: str) -> tuple[ShellResult, str]:
+        answer = await self._place.ask("shell", text=text, cwd=cwd)
+        return ShellResult(
+            *(answer[key] for key in ("ok", "exitCode", "stdout", "stderr"))
+        ), answer["cwd"]
 
     # fmt: off
     @overload

@@ -71,6 +71,9 @@ class Contents:
     def read(self, tenant: str, path: bytes, entry: Entry) -> bytes:
         return b"".join(self.pieces(tenant, path, entry))
 
+    def url(self, tenant: str, entry: Entry, seconds: int) -> str | None:
+        return self.blobs.url(_key(tenant, entry.sha256), seconds)
+
     def drop_damaged(self, tenant: str, entries: Iterable[tuple[bytes, Entry]]) -> bool:
         """Returns whether there was any. Whoever next stores that content then mends it for all."""
         damaged = []
@@ -87,10 +90,11 @@ class Contents:
         return bool(damaged)
 
     def _erase(self, sql: Transaction, tenant: str, doomed: list[tuple[bytes, int]]) -> None:
-        sql.many(
-            "DELETE FROM contents WHERE tenant = ? AND sha256 = ?",
-            [(tenant, sha256) for sha256, _ in doomed],
-        )
+        for table in ("contents", "words"):
+            sql.many(
+                f"DELETE FROM {table} WHERE tenant = ? AND sha256 = ?",
+                [(tenant, sha256) for sha256, _ in doomed],
+            )
         for sha256, size in doomed:
             if size > INLINE_BYTES:
                 self.blobs.delete(_key(tenant, sha256))

@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Generator
-from typing import IO
+from typing import IO, Protocol
 
 from sandbin._errors import BadRequest, NotFound
 from sandbin.store.database import Database
@@ -28,6 +28,10 @@ _MAX_LINKS = 40
 _MAX_STEPS = 512  # each is a query, perhaps while no other commit can be written
 
 
+class Lookup(Protocol):
+    def entry(self, path: bytes) -> Entry | None: ...
+
+
 def placed(tree: Tree, entries: dict[bytes, Entry]) -> Changes:
     """With the folders that they need. A folder and a file never take each other's place."""
     folders = {parent for path in entries for parent in parents(path)}
@@ -48,7 +52,7 @@ class Files:
         self._leases = leases
 
     def resolve(
-        self, scope: Scope, tree: Tree, path: bytes, *, to_the_end: bool = True
+        self, scope: Scope, tree: Lookup, path: bytes, *, to_the_end: bool = True
     ) -> tuple[bytes, Entry | None]:
         """Follows links as a command would, but never out of the workspace."""
         if (entry := tree.entry(path)) and (entry.kind != "link" or not to_the_end):
@@ -106,13 +110,12 @@ class Files:
         kind: str,
         plan: Callable[[Tree], Changes],
         staging: Staging | None = None,
-        source: str | None = None,
     ) -> Scope:
         with self._database.transaction() as sql:
             scope = self._leases.lock_free(sql, scope)
             if staging:
                 staging.settle(sql)
-            return commit(sql, scope, plan(scope.tree(sql)), kind, source)
+            return commit(sql, scope, plan(scope.tree(sql)), kind)
 
     def write(self, scope: Scope, path: bytes, content: IO[bytes], mode: int | None) -> Scope:
         self.check_free(scope)
@@ -140,17 +143,17 @@ class Files:
     def restore(self, scope: Scope, wanted: int) -> Scope:
         """What it changes gets the time of now, so that build tools notice."""
 
-        def plan(tree: Tree) -> Changes:
+        with self._database.transaction() as sql:
+            scope = self._leases.lock_free(sql, scope)  # first, so that no compaction comes between
+            past, tree = scope.tree(sql, wanted), scope.tree(sql)
             paths = tree.touched_since(wanted)
             then, now = past.entries(paths), tree.entries(paths)
-            return {
+            changes = {
                 path: _touched(then.get(path))
                 for path in paths
                 if differ(then.get(path), now.get(path))
             }
-
-        past = scope.tree(self._database, wanted)
-        return self.edit(scope, "restore", plan, source=str(wanted))
+            return commit(sql, scope, changes, "restore", str(wanted))
 
 
 def _touched(entry: Entry | None) -> Entry | None:

@@ -5,10 +5,10 @@ neighbours on the same machine see its death at once, and its life while the dat
 """
 
 import contextlib
-import fcntl
 import logging
 import os
 import secrets
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +16,10 @@ from pathlib import Path
 
 from sandbin._errors import StoreError
 from sandbin.store.database import Database, Sql
+
+_HAS_LOCKS = sys.platform != "win32"  # without them, only the database tells
+if _HAS_LOCKS:
+    import fcntl
 
 _log = logging.getLogger("sandbin")
 
@@ -26,6 +30,8 @@ def now_ms() -> int:
 
 def try_lock(path: Path, flags: int = 0) -> int | None:
     """Returns a descriptor that holds the lock, or None if another does, or the path is gone."""
+    if not _HAS_LOCKS:
+        return None
     try:
         fd = os.open(path, os.O_RDONLY | flags, 0o600)
     except FileNotFoundError:
@@ -49,11 +55,11 @@ class Holder:
         for path in folder.iterdir():
             if lock := try_lock(path):
                 self._bury(database, path, lock)
-        lock = None
-        while lock is None:
+        while True:
             self.id = secrets.token_hex(8)
-            lock = try_lock(folder / self.id, os.O_CREAT)
-        self._lock = lock
+            self._lock = try_lock(folder / self.id, os.O_CREAT)
+            if self._lock is not None or not _HAS_LOCKS:
+                break
         self.holding: set[object] = set()  # with nothing here, it has no need to be heard
         self.owed: list[Callable[[Sql], object]] = []  # releases that the database missed
         self._closing = threading.Event()
@@ -84,19 +90,20 @@ class Holder:
         heard = "SELECT 1 FROM holders WHERE id = ? AND alive_until > ?"
         return bool(sql.rows(heard, holder, now_ms()))
 
-    def _bury(self, database: Database, path: Path, lock: int) -> None:
+    def _bury(self, database: Database, path: Path, lock: int | None) -> None:
         try:
             with database.transaction() as sql:
                 sql.rows("DELETE FROM holders WHERE id = ?", path.name)
             path.unlink(missing_ok=True)
         finally:
-            os.close(lock)
+            if lock is not None:
+                os.close(lock)
 
     def _touch(self) -> None:
         """Its time is when it lapses."""
         while not self._closing.wait(max(0.01, self._lease_ms / 3000)):
             with contextlib.suppress(OSError):
-                if self.holding:
+                if self.holding and self._lock is not None:
                     os.utime(self._lock, (0, time.time() + self._lease_ms / 1000))
 
     def _beat(self) -> None:

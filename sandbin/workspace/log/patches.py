@@ -1,17 +1,22 @@
-"""Unified diffs, within a bound on the work. difflib has none, and is cubic on some input."""
+"""Diffs, within a bound on the work. difflib has none, and is cubic on some input."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from sandbin.workspace.log.entries import to_text
 
 _MAX_STEPS = 1_000_000  # about a second
-_CONTEXT = 3
 _Trail = tuple[difflib.Match, "_Trail | None"]
 
 
-def _lines(data: bytes) -> list[str]:
-    *whole, last = data.decode().split("\n")
+def text_lines(data: bytes) -> list[str] | None:
+    """As a patch shows them, or None if it is not text."""
+    if b"\0" in data:
+        return None
+    try:
+        *whole, last = data.decode().split("\n")
+    except UnicodeDecodeError:
+        return None
     unended = [f"{last}\n\\ No newline at end of file\n"] if last else []
     return [f"{line}\n" for line in whole] + unended
 
@@ -29,6 +34,10 @@ class _Matched(difflib.SequenceMatcher[str]):
 
 def _span(start: int, end: int) -> str:
     return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"
+
+
+def _range(start: int, end: int) -> str:
+    return f"{start + 1},{end}" if end - start > 1 else str(end)
 
 
 class Patcher:
@@ -67,25 +76,35 @@ class Patcher:
             matches.append(match)
         return matches[::-1]
 
+    def hunks(self, before: Sequence[str], after: Sequence[str], context: int = 3) -> Iterator[str]:
+        for hunk in _Matched(self._matches(before, after)).get_grouped_opcodes(context):
+            (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = hunk[0], hunk[-1]
+            yield f"@@ -{_span(old_start, old_end)} +{_span(new_start, new_end)} @@\n"
+            for kind, first, last, new_first, new_last in hunk:
+                yield from ((" " if kind == "equal" else "-") + line for line in before[first:last])
+                if kind != "equal":
+                    yield from (f"+{line}" for line in after[new_first:new_last])
+
+    def normal(self, before: Sequence[str], after: Sequence[str]) -> Iterator[str]:
+        """The form that diff prints by default."""
+        for kind, *ends in _Matched(self._matches(before, after)).get_opcodes():
+            if kind != "equal":
+                first, last, new_first, new_last = ends
+                letter = {"replace": "c", "delete": "d", "insert": "a"}[kind]
+                yield f"{_range(first, last)}{letter}{_range(new_first, new_last)}\n"
+                yield from (f"< {line}" for line in before[first:last])
+                yield "---\n" * (kind == "replace")
+                yield from (f"> {line}" for line in after[new_first:new_last])
+
     def unified(self, path: bytes, old: bytes | None, new: bytes | None) -> str | None:
         """None if either is not text."""
-        try:
-            before, after = _lines(old or b""), _lines(new or b"")
-        except UnicodeDecodeError:
-            return None
-        if b"\0" in (old or b"") + (new or b""):
+        before, after = text_lines(old or b""), text_lines(new or b"")
+        if before is None or after is None:
             return None
         if before == after:
             return ""
-        lines = [
+        heading = [
             f"{mark} {'/dev/null' if data is None else f'{side}/{to_text(path)}'}\n"
             for mark, side, data in (("---", "a", old), ("+++", "b", new))
         ]
-        for hunk in _Matched(self._matches(before, after)).get_grouped_opcodes(_CONTEXT):
-            (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = hunk[0], hunk[-1]
-            lines.append(f"@@ -{_span(old_start, old_end)} +{_span(new_start, new_end)} @@\n")
-            for kind, first, last, new_first, new_last in hunk:
-                lines += ((" " if kind == "equal" else "-") + line for line in before[first:last])
-                if kind != "equal":
-                    lines += (f"+{line}" for line in after[new_first:new_last])
-        return "".join(lines)
+        return "".join([*heading, *self.hunks(before, after)])

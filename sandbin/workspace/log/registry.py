@@ -20,6 +20,7 @@ from sandbin.workspace.log.scope import (
     read_scope,
 )
 
+PLAIN_TRAITS: Json = {"metadata": {}, "policy": "deny-all", "ports": []}
 HIDDEN = "="  # starts the names of setups, which no caller can type
 _IS_HIDDEN = f"(substr(name, 1, 1) = '{HIDDEN}')"
 _MAX_LINEAGE = 32  # each ancestor costs every read a query
@@ -62,7 +63,7 @@ class Registry:
         """With a source, it is a fork. `most` is how many the tenant may have."""
         scope = Scope(
             *(secrets.randbits(62), tenant, name, None, 0, [], 0, 0, 0, 0, quota_bytes),
-            *(settings, now_ms(), 0, None, None),
+            *(settings, now_ms(), 0, None, None, 0),
         )
         with self._database.transaction() as sql:
             sql.lock(f"names {tenant}")
@@ -96,7 +97,8 @@ class Registry:
             *(source.id, tree.commit),
         )
         scope.check_quota(size, entries)
-        scope = scope._replace(base=tree.commit, head=tree.commit, bytes=size, entries=entries)
+        scope = scope._replace(base=tree.commit, oldest=tree.commit, head=tree.commit)
+        scope = scope._replace(bytes=size, entries=entries)
         if tree.commit == source.base and source.parent:  # it has nothing of its own yet
             return scope._replace(parent=source.parent, lineage=source.lineage)
         if len(source.lineage) < _MAX_LINEAGE:

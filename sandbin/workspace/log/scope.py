@@ -1,13 +1,14 @@
 """A workspace's own row, and the one way that a commit is written."""
 
 import json
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from sandbin._errors import Conflict, NotFound
 from sandbin._units import MIB, format_bytes, quote
 from sandbin._wire import Json
-from sandbin.store.database import Row, Sql, Transaction
-from sandbin.workspace.log.entries import Changes, Entry, split
+from sandbin.store.database import Row, Sql, Transaction, marks
+from sandbin.workspace.log.entries import Changes, split
 from sandbin.workspace.log.holders import now_ms
 from sandbin.workspace.log.tree import Tree, Version
 
@@ -34,10 +35,13 @@ class Scope(NamedTuple):
     fence: int
     holder: str | None
     lease: Json | None
+    oldest: int  # the first commit that is still whole
 
     def tree(self, sql: Sql, commit: int | None = None) -> Tree:
-        if commit is not None and not self.base <= commit <= self.head:
-            raise NotFound(f"{self.name} has no commit {commit}; it has {self.base} to {self.head}")
+        if commit is not None and not self.oldest <= commit <= self.head:
+            why = " since it was compacted" * (self.base <= commit < self.oldest)
+            kept = f"it has {self.oldest} to {self.head}"
+            raise NotFound(f"{self.name} has no commit {commit}{why}; {kept}")
         return Tree(sql, [(self.id, self.head if commit is None else commit), *self.lineage])
 
     @property
@@ -58,18 +62,23 @@ COLUMNS = ", ".join(Scope._fields)
 
 
 def read_scope(row: Row) -> Scope:
-    scope = Scope(*row)
-    return scope._replace(
-        lineage=[(workspace, last) for workspace, last in json.loads(row[5])],
-        settings=json.loads(row[11]),
-        lease=json.loads(row[15] or "null"),
+    lineage = (
+        [] if row[5] == "[]" else [(workspace, last) for workspace, last in json.loads(row[5])]
     )
+    lease = row[15] and json.loads(row[15])
+    return Scope._make(
+        (*row[:5], lineage, *row[6:11], json.loads(row[11]), *row[12:15], lease, row[16])
+    )
+
+
+def missing(name: str) -> NotFound:
+    return NotFound(f"there is no workspace {quote(name)}")
 
 
 def find(sql: Sql, tenant: str, name: str) -> Scope:
     rows = sql.rows(f"SELECT {COLUMNS} FROM workspaces WHERE tenant = ? AND name = ?", tenant, name)
     if not rows:
-        raise NotFound(f"there is no workspace {quote(name)}")
+        raise missing(name)
     return read_scope(rows[0])
 
 
@@ -78,67 +87,74 @@ def lock(sql: Transaction, scope: Scope) -> Scope:
     sql.lock(f"workspace {scope.id}")
     rows = sql.rows(f"SELECT {COLUMNS} FROM workspaces WHERE id = ?", scope.id)
     if not rows or (fresh := read_scope(rows[0])).name != scope.name:
-        raise NotFound(f"there is no workspace {quote(scope.name)}")
+        raise missing(scope.name)
     return fresh
 
 
-def add_versions(sql: Transaction, workspace: int, versions: dict[bytes, Version]) -> None:
+def version_rows(workspace: int, versions: Mapping[bytes, Version]) -> list[Row]:
     gone = (None, 0, 0, None, 0)
-    sql.many(
-        "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (
-            (workspace, *split(path), commit, number, *(entry or gone))
-            for path, (commit, number, entry) in sorted(versions.items())
-        ),
-    )
+    return [
+        (workspace, *split(path), commit, number, *(entry or gone))
+        for path, (commit, number, entry) in sorted(versions.items())
+    ]
+
+
+def add_versions(sql: Transaction, workspace: int, versions: Mapping[bytes, Version]) -> None:
+    sql.many(f"INSERT INTO versions VALUES ({marks(10)})", version_rows(workspace, versions))
+
+
+def commit_row(scope: Scope, kind: str, source: str | None, changed: int) -> Row:
+    return scope.id, scope.head, now_ms(), kind, source, changed, scope.bytes, scope.entries
 
 
 def add_commit(sql: Sql, scope: Scope, kind: str, source: str | None, changed: int) -> None:
-    sql.rows(
-        "INSERT INTO commits VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        *(scope.id, scope.head, now_ms(), kind, source, changed, scope.bytes, scope.entries),
-    )
+    sql.rows(f"INSERT INTO commits VALUES ({marks(8)})", *commit_row(scope, kind, source, changed))
 
 
-def _size(entry: Entry | None) -> int:
-    return entry.size if entry else 0
+def row_bytes(rows: int, path_bytes: int) -> int:
+    return _BYTES_FOR_A_ROW * rows + _COPIES_OF_A_PATH * path_bytes
+
+
+def advanced(
+    scope: Scope, before: Mapping[bytes, Version | None], changes: Changes
+) -> tuple[Scope, dict[bytes, Version]]:
+    """The scope after the changes, and their versions. Raises Conflict past a quota."""
+    size, entries, written = scope.bytes, scope.entries, scope.written_bytes
+    versions = {}
+    for path, new in changes.items():
+        _, number, old = before.get(path) or (0, 0, None)
+        if new != old:
+            versions[path] = Version(scope.head + 1, number + 1, new)
+            size += (new.size if new else 0) - (old.size if old else 0)
+            entries += bool(new) - bool(old)
+            written += row_bytes(1, len(path))
+            written += new.size if new and not (old and old.sha256 == new.sha256) else 0
+    if not versions:
+        return scope, versions
+    scope.check_quota(size, entries)
+    most = max(64 * MIB, _HISTORY_QUOTAS * scope.quota_bytes)
+    if written > most and any(version.entry for version in versions.values()):
+        message = f"the history of {scope.name} would pass {format_bytes(most)}; compact it"
+        raise Conflict(message, "quota")
+    after = scope._replace(head=scope.head + 1, bytes=size, entries=entries, written_bytes=written)
+    return after, versions
+
+
+ADVANCE = "UPDATE workspaces SET head = ?, bytes = ?, entries = ?, written_bytes = ? WHERE id = ?"
+
+
+def totals(scope: Scope) -> Row:
+    """The parameters of ADVANCE."""
+    return scope.head, scope.bytes, scope.entries, scope.written_bytes, scope.id
 
 
 def commit(
     sql: Transaction, scope: Scope, changes: Changes, kind: str, source: str | None = None
 ) -> Scope:
     """`scope` is locked, and the changes leave a whole tree. If they are none, so is the commit."""
-    before = scope.tree(sql).versions(changes)
-    size, entries, written = scope.bytes, scope.entries, 0
-    versions = {}
-    for path, new in changes.items():
-        _, number, old = before.get(path, (0, 0, None))
-        if new != old:
-            versions[path] = Version(scope.head + 1, number + 1, new)
-            size += _size(new) - _size(old)
-            entries += bool(new) - bool(old)
-            written += _BYTES_FOR_A_ROW + _COPIES_OF_A_PATH * len(path)
-            written += 0 if old and new and old.sha256 == new.sha256 else _size(new)
-    if not versions:
-        return scope
-    scope.check_quota(size, entries)
-    most = max(64 * MIB, _HISTORY_QUOTAS * scope.quota_bytes)
-    if any(version.entry for version in versions.values()) and scope.written_bytes + written > most:
-        raise Conflict(
-            f"the history of {scope.name} would pass {format_bytes(most)}; "
-            "fork it and delete it, which keeps its files and drops its history",
-            "quota",
-        )
-    scope = scope._replace(
-        head=scope.head + 1,
-        bytes=size,
-        entries=entries,
-        written_bytes=scope.written_bytes + written,
-    )
-    add_versions(sql, scope.id, versions)
-    add_commit(sql, scope, kind, source, len(versions))
-    sql.rows(
-        "UPDATE workspaces SET head = ?, bytes = ?, entries = ?, written_bytes = ? WHERE id = ?",
-        *(scope.head, size, entries, scope.written_bytes, scope.id),
-    )
+    scope, versions = advanced(scope, scope.tree(sql).versions(changes), changes)
+    if versions:
+        add_versions(sql, scope.id, versions)
+        add_commit(sql, scope, kind, source, len(versions))
+        sql.rows(ADVANCE, *totals(scope))
     return scope

@@ -17,7 +17,8 @@ from sandbin.workspace.log.tenants import Tenants
 
 
 class Stores:
-    def __init__(self, settings: WorkspaceSettings) -> None:
+    def __init__(self, settings: WorkspaceSettings, pool: object = None) -> None:
+        """`pool` is a host application's connections to PostgreSQL."""
         with contextlib.ExitStack() as stack:
             self.folder = settings.data_dir  # for what is this machine's own
             if is_in_memory(settings):
@@ -25,7 +26,7 @@ class Stores:
                     stack.enter_context(tempfile.TemporaryDirectory(prefix="sandbin"))
                 )
             make_lasting_folder(self.folder)
-            self.database = database = open_database(settings)
+            self.database = database = open_database(settings, pool)
             stack.callback(database.close)
             self.holder = Holder(database, self.folder / "holders", settings.lease_ms)
             stack.callback(self.holder.close)

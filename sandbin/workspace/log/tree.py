@@ -1,17 +1,19 @@
-"""A workspace's files as of one commit. Rows are only ever added, so it needs no transaction."""
+"""A workspace's files as of one commit. Rows never change, so it needs no transaction."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sandbin.store.database import Row, Sql, in_batches, marks
+from sandbin.store.database import Frequent, Row, Sql, in_batches, marks
 from sandbin.workspace.log.entries import FOLDER, Entry, split
 
 # The workspaces whose rows count, each up to a commit: its own, its parent's, and so on.
 Lineage = Sequence[tuple[int, int]]
 
-_COLUMNS = "v.folder, v.name, v.number, v.version, v.kind, v.mode, v.size, v.sha256, v.modified_ns"
-_LATEST = """(SELECT max(number) FROM versions
+COLUMNS = "v.folder, v.name, v.number, v.version, v.kind, v.mode, v.size, v.sha256, v.modified_ns"
+LATEST = """(SELECT max(number) FROM versions
     WHERE workspace = ? AND folder = {0}.folder AND name = {0}.name AND number <= ?)"""
+_ONE = Frequent(f"""SELECT {COLUMNS} FROM versions v
+    WHERE workspace = ? AND folder = ? AND name = ? AND number <= ? ORDER BY number DESC LIMIT 1""")
 _BATCH = 400
 
 
@@ -21,9 +23,18 @@ class Version(NamedTuple):
     entry: Entry | None
 
 
-def _read(row: Row) -> tuple[bytes, Version]:
+def read_version(row: Row) -> tuple[bytes, Version]:
     folder, name, commit, number, kind, *rest = row
     return folder + name, Version(commit, number, kind and Entry(kind, *rest))
+
+
+def within(folder: bytes, *, recursive: bool = True) -> tuple[str, list[bytes]]:
+    """The condition that a row of `v` stands in that folder, and its parameters."""
+    if not recursive:
+        return "v.folder = ?", [folder and folder + b"/"]
+    if not folder:
+        return "v.folder >= ?", [b""]
+    return "v.folder >= ? AND v.folder < ?", [folder + b"/", folder + b"0"]
 
 
 class Tree:
@@ -41,37 +52,43 @@ class Tree:
             for batch in in_batches(wanted, _BATCH):
                 rows = self._sql.rows(
                     f"""WITH w (folder, name) AS (VALUES {marks(len(batch), "(?, ?)")})
-                    SELECT {_COLUMNS} FROM w CROSS JOIN versions v
+                    SELECT {COLUMNS} FROM w CROSS JOIN versions v
                     WHERE v.workspace = ? AND v.folder = w.folder AND v.name = w.name
-                    AND v.number = {_LATEST.format("w")}""",
+                    AND v.number = {LATEST.format("w")}""",
                     *(part for path in batch for part in split(path)),
                     *(workspace, workspace, last),
                 )
-                found.update(map(_read, rows))
+                found.update(map(read_version, rows))
         return found
 
     def entries(self, paths: Iterable[bytes]) -> dict[bytes, Entry]:
         return {path: v.entry for path, v in self.versions(paths).items() if v.entry}
 
-    def entry(self, path: bytes) -> Entry | None:
-        return self.entries([path]).get(path) if path else FOLDER
+    def version(self, path: bytes) -> Version | None:
+        for workspace, last in self._lineage:
+            if rows := self._sql.rows(_ONE, workspace, *split(path), last):
+                return read_version(rows[0])[1]
+        return None
 
-    def listing(self, folder: bytes, *, recursive: bool) -> dict[bytes, Version]:
+    def entry(self, path: bytes) -> Entry | None:
+        if not path:
+            return FOLDER
+        return version.entry if (version := self.version(path)) else None
+
+    def listing(
+        self, folder: bytes, *, recursive: bool, deleted: bool = False
+    ) -> dict[bytes, Version]:
         """What stands in a folder, by whole path, parents before their children."""
-        where, bounds = "v.folder = ?", [folder and folder + b"/"]
-        if recursive and folder:
-            where, bounds = "v.folder >= ? AND v.folder < ?", [folder + b"/", folder + b"0"]
-        elif recursive:
-            where = "v.folder >= ?"
+        where, bounds = within(folder, recursive=recursive)
         found: dict[bytes, Version] = {}
         for workspace, last in reversed(self._lineage):
             rows = self._sql.rows(
-                f"""SELECT {_COLUMNS} FROM versions v WHERE v.workspace = ? AND {where}
-                AND v.number = {_LATEST.format("v")}""",
+                f"""SELECT {COLUMNS} FROM versions v WHERE v.workspace = ? AND {where}
+                AND v.number = {LATEST.format("v")}""",
                 *(workspace, *bounds, workspace, last),
             )
-            found.update(map(_read, rows))
-        return {path: found[path] for path in sorted(found) if found[path].entry}
+            found.update(map(read_version, rows))
+        return {path: found[path] for path in sorted(found) if deleted or found[path].entry}
 
     def below(self, folder: bytes) -> dict[bytes, Entry]:
         listing = self.listing(folder, recursive=True)
@@ -81,7 +98,8 @@ class Tree:
         """In order. `commit` is one of this workspace's own."""
         workspace, last = self._lineage[0]
         rows = self._sql.rows(
-            "SELECT folder, name FROM versions WHERE workspace = ? AND number > ? AND number <= ?",
+            """SELECT folder, name FROM versions
+            WHERE workspace = ? AND number > ? AND number <= ? AND version > 0""",
             *(workspace, commit, last),
         )
         return sorted({folder + name for folder, name in rows})

@@ -11,13 +11,16 @@ from sandbin.workspace.service import Call, Reply, Service
 
 
 class Operations:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, *from_above: object) -> None:
+        """`from_above` has the operations that higher layers carry out, as its methods."""
         self.service = service
         self.commands = CommandOperations(service)
-        groups = RegistryOperations(service), FileOperations(service), self.commands
+        groups = RegistryOperations(service), FileOperations(service), self.commands, *from_above
         self._handlers: dict[str, Callable[[Call], Awaitable[Reply]]] = {
-            name: next(getattr(group, name) for group in groups if hasattr(group, name))
+            name: getattr(group, name)
             for name in OPERATIONS
+            for group in groups
+            if hasattr(group, name)
         }
 
     async def perform(self, name: str, call: Call) -> Reply:

@@ -6,7 +6,7 @@ from typing import IO
 
 from sandbin._errors import BadRequest
 from sandbin._wire import Json, encode_exactly
-from sandbin.workspace.log import archives, history
+from sandbin.workspace.log import archives, history, retention
 from sandbin.workspace.log.entries import is_folder
 from sandbin.workspace.log.scope import Scope
 from sandbin.workspace.requests import need_number, read_flag, read_mode, read_number, read_path
@@ -103,6 +103,11 @@ class FileOperations:
             "commit": (await self._bulk(scope.tenant, stores.files.restore, scope, wanted)).head
         }
 
+    async def compact(self, call: Call) -> Json:
+        keep = need_number("keepVersions", call.fields.get("keepVersions"), 1)
+        stores, scope = await self._service.find(call)
+        return {"removed": await self._bulk(scope.tenant, retention.compact, stores, scope, keep)}
+
     async def history(self, call: Call) -> Json:
         path, before = _folder(call), read_number("before", call.fields.get("before"))
         limit = read_number("limit", call.fields.get("limit"), 1, 10_000) or 100
@@ -116,7 +121,7 @@ class FileOperations:
         first, second = (read_number(name, call.fields.get(name)) for name in ("from", "to"))
         stores, scope = await self._service.find(call)
         new = scope.head if second is None else second
-        old = max(scope.base, new - 1) if first is None else first
+        old = max(scope.oldest, new - 1) if first is None else first
 
         def work() -> bytes:
             changes = history.diff(stores.database, stores.contents, scope, old, new)

@@ -3,13 +3,11 @@
 from sandbin._errors import BadRequest, Refused
 from sandbin._wire import Json
 from sandbin.workspace.checkouts import forget_checkouts
-from sandbin.workspace.egress.policy import DENY_ALL
+from sandbin.workspace.log.registry import PLAIN_TRAITS
 from sandbin.workspace.log.scope import Scope
 from sandbin.workspace.log.stores import Stores
 from sandbin.workspace.requests import Setup, read_name, read_number, read_tenant
 from sandbin.workspace.service import Call, Service
-
-_TRAITS: Json = {"metadata": {}, "policy": DENY_ALL, "ports": []}
 
 
 def _shape(stores: Stores, scope: Scope) -> Json:
@@ -48,7 +46,7 @@ class RegistryOperations:
             source, _ = await self._service.setups.ensure(call.tenant, setup, verify=True)
         scope = await self._threads(
             stores.registry.create,
-            *(call.tenant.name, name, _TRAITS | traits),
+            *(call.tenant.name, name, PLAIN_TRAITS | traits),
             *(quota or self._service.settings.workspace_bytes, self._most(call)),
             source=source,
         )

@@ -1,0 +1,1 @@
+"""A shell that executes nothing, and an inspector, over the version log."""

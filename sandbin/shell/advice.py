@@ -1,0 +1,42 @@
+"""What to type in place of what the dialect lacks."""
+
+import re
+
+from sandbin.shell.refusals import Refusal, short
+
+_WRITE = "write a file with cat > /path/file <<'EOF', and change one with sed -i"
+_PLAIN = "type each command out, and join them with ;, && or ||"
+_BY_NAMES = {
+    "vi vim nvim nano emacs ed code patch apply_patch edit write": _WRITE,
+    "less more view bat open type read": "use cat FILE, or sed -n '1,50p' FILE",
+    "rg ag ack search": "use grep -rn PATTERN",
+    "fd locate which whereis": "use find / -name 'NAME*'",
+    "awk gawk jq column paste": "use cut -d ' ' -f 1, grep -o or sed",
+    "tr rev": "use sed 's/old/new/g'",
+    "nl": "use cat -n FILE",
+    "tac": "use tail FILE, or sort -r",
+    "ll la dir stat file du df": "use ls -l, or wc -c FILE",
+    "cmp comm": "use diff OLD NEW",
+    "ln rsync install": "use cp FROM TO",
+    "rename": "use mv FROM TO",
+    "del unlink shred trash": "use rm FILE",
+    "truncate": "type : > FILE",
+    "git log undo": "use history FILE, diff FILE and restore FILE@v1",
+    "chmod chown chgrp umask sudo su": "leave it out, since all files here are yours",
+    "date": "use ls -l or history, which show when files changed",
+    "export set unset env source . alias eval local declare": "type each value out",
+    "for while until do done case esac function time { }": f"use a glob or xargs, or {_PLAIN}",
+    "if then else elif fi [[": "type [ -f FILE ] && COMMAND || COMMAND",
+    "exit sleep wait clear exec": "leave it out",
+    "man info": "type help",
+}
+_ADVICE = {name: advice for names, advice in _BY_NAMES.items() for name in names.split()}
+
+
+def unknown_command(name: str) -> Refusal:
+    if re.match(r"\w+=", name):
+        return Refusal(f"{short(name)}: there are no variables", _ADVICE["export"])
+    if name.startswith(("(", "$", "`")) or name.endswith("()"):
+        return Refusal(f"{short(name)}: there are no subshells, variables or functions", _PLAIN)
+    instead = _ADVICE.get(name, "type help for the commands, which only read and write files")
+    return Refusal(f"{short(name)}: command not found; this shell runs no programs", instead, 127)

@@ -1,0 +1,143 @@
+"""What a command is given: its arguments, its input, the files, and somewhere to complain."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from sandbin.shell.disk import Disk, is_a_folder, shown
+from sandbin.shell.refusals import Refusal, short, teaching
+from sandbin.shell.streams import Pieces
+
+NULL = "/dev/null"
+_MAX_COMPLAINTS = 50
+_UNITS = {"": 1, "k": 1024, "K": 1024, "M": 1024 * 1024}
+
+
+class Input(NamedTuple):
+    name: str
+    pieces: Pieces
+    size: int | None  # None for a pipe
+
+
+class Definition(NamedTuple):
+    """A command that changes files does so when it is called, and not as its output is read."""
+
+    run: Callable[["Call"], Pieces]
+    usage: str
+
+
+class Options(dict[str, list[str]]):
+    def last(self, name: str, default: str = "") -> str:
+        return self[name][-1] if name in self else default
+
+
+def count(text: str, what: str, status: int = 1) -> int:
+    if not (found := re.fullmatch("([0-9]{1,18})([kKM]?)", text)):
+        raise Refusal(f"{what} is {short(text)}, which is no count", None, status)
+    return int(found[1]) * _UNITS[found[2]]
+
+
+class Call:
+    status = 0
+    stdin: Input | None = None
+    has_failed = False  # which finding nothing is not
+    was_cut_short = False
+
+    def __init__(
+        self, name: str, usage: str, args: list[str], disk: Disk, notify: Callable[[str], None]
+    ) -> None:
+        self.name = name
+        self.args = args
+        self.disk = disk
+        self.deadline = disk.deadline
+        self.errors: list[str] = []
+        self._usage = usage
+        self._notify = notify
+
+    def another(self, name: str, usage: str, args: list[str]) -> "Call":
+        (call := Call(name, usage, args, self.disk, self._notify)).errors = self.errors
+        return call
+
+    def complain(self, refusal: Refusal, status: int | None = None) -> None:
+        self.status, self.has_failed = status or refusal.status, True
+        self.remark(refusal.problem, refusal.instead or f"type {self._usage}")
+
+    def remark(self, problem: str, instead: str) -> None:
+        if len(self.errors) < _MAX_COMPLAINTS:
+            self.errors.append(teaching(self.name, problem, instead))
+
+    def options(
+        self, letters: str, long: Mapping[str, str] | None = None, status: int = 1
+    ) -> tuple[Options, list[str]]:
+        """As getopt's, in any order. `long` gives each long name's letter, or a key of its own;
+        a colon after either means that it takes a value."""
+        options, operands = Options(), []
+        rest = iter(self.args)
+
+        def value_of(flag: str) -> str:
+            if (value := next(rest, None)) is None:
+                raise Refusal(f"{flag} needs a value", None, status)
+            return value
+
+        for arg in rest:
+            if arg[:1] != "-" or arg == "-":
+                operands.append(arg)
+            elif arg == "--":
+                operands += rest
+            elif arg[1] == "-":
+                name, equals, value = arg[2:].partition("=")
+                if not (key := (long or {}).get(name)):
+                    raise Refusal(f"there is no option {short(arg)}", None, status)
+                if not equals and (key.endswith(":") or f"{key}:" in letters):
+                    value = value_of(arg)
+                options.setdefault(key.rstrip(":"), []).append(value)
+            else:
+                for after, letter in enumerate(arg[1:], 2):
+                    if letter == ":" or letter not in letters:
+                        raise Refusal(f"there is no option -{short(letter)}", None, status)
+                    if f"{letter}:" in letters:
+                        options.setdefault(letter, []).append(arg[after:] or value_of(arg))
+                        break
+                    options[letter] = [""]
+        return options, operands
+
+    def open(self, name: str) -> Input:
+        if name in ("-", "/dev/stdin"):
+            if not self.stdin:
+                raise Refusal("there is no file to read", None, 1)
+            return self.stdin._replace(name=name)
+        if name == NULL:
+            return Input(name, (), None)
+        found = self.disk.need(name, versioned=True)
+        if found.entry.kind == "folder":
+            raise is_a_folder(name)
+        return Input(name, self.disk.pieces(found), found.entry.size)
+
+    def inputs(self, names: Sequence[str], status: int = 1) -> Iterator[Input]:
+        """Those that can be read. With no names, the standard input."""
+        for name in names or "-":
+            try:
+                opened = self.open(name)
+            except Refusal as refusal:
+                self.complain(refusal, status)
+            else:
+                yield opened
+
+    def change_each(self, names: Sequence[str], plan: Callable[[str], bytes | None]) -> None:
+        """In one commit, without those that fail. A path that the plan returns is reported."""
+        errors, status = len(self.errors), self.status
+        written: list[bytes | None] = []
+
+        def plan_all() -> None:
+            del self.errors[errors:], written[:]
+            self.status = status
+            for name in names:
+                try:
+                    written.append(plan(name))
+                except Refusal as refusal:
+                    self.complain(refusal)
+
+        versions = self.disk.change(plan_all)
+        for path in written:
+            if path and path in versions and (entry := (version := versions[path]).entry):
+                self._notify(f"wrote {entry.size} bytes to {shown(path)} (v{version.number})\n")

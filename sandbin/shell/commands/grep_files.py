@@ -1,0 +1,113 @@
+"""The files that a grep reads. Below a folder, the store says which are worth fetching."""
+
+from collections.abc import Iterator
+
+from sandbin._units import MIB, format_bytes
+from sandbin.shell.call import Call, Input, Options
+from sandbin.shell.disk import Found, depth_first, is_a_folder
+from sandbin.shell.patterns.matching import glob
+from sandbin.shell.refusals import Refusal, short, to_text
+from sandbin.store.database import in_batches
+from sandbin.workspace.log.contents import INLINE_BYTES
+from sandbin.workspace.log.entries import is_folder
+from sandbin.workspace.log.search import Search
+
+SCANNED_BYTES = 64 * MIB  # of large files that were not named
+_BATCH = 200
+_MAX_GLOBS = 100
+
+
+class Files:
+    def __init__(
+        self, call: Call, options: Options, names: list[str], needles: list[bytes]
+    ) -> None:
+        self._call = call
+        self._disk = call.disk
+        self._options = options
+        self._names = names
+        self._needles = needles
+        self._bytes_left = SCANNED_BYTES
+        self._skipped: list[str] = []
+        self._include, self._exclude, self._exclude_folders = (
+            [glob(text.rstrip("/"), call.deadline) for text in options.get(key, [])[:_MAX_GLOBS]]
+            for key in ("include", "exclude", "exclude-dir")
+        )
+
+    def __iter__(self) -> Iterator[tuple[Input, bool]]:
+        """Each with whether it is one of several. A lone folder is searched even with no -r."""
+        names, call = self._names, self._call
+        recursive = bool(self._options.keys() & "rR")
+        if not names and (recursive or not call.stdin):
+            yield from self._below(self._disk.need(".").path, "")
+        else:
+            for name in names or "-":
+                try:
+                    yield from self._named(name, recursive or len(names) == 1)
+                except Refusal as refusal:
+                    errors = len(call.errors)
+                    call.complain(refusal, 2)
+                    del call.errors[errors if "s" in self._options else len(call.errors) :]
+        if self._skipped:
+            call.remark(
+                f"skipped {len(self._skipped)} large files after scanning "
+                f"{format_bytes(SCANNED_BYTES)}: {short(', '.join(self._skipped))}",
+                "name each to scan it: grep PATTERN FILE",
+            )
+
+    def _named(self, name: str, recursive: bool) -> Iterator[tuple[Input, bool]]:
+        path, entry = (b"", None) if name == "-" else self._disk.find(name)
+        if not is_folder(entry):
+            if name == "-" or self._is_wanted([name.rpartition("/")[2]]):
+                yield self._call.open(name), len(self._names) > 1
+        elif recursive:
+            yield from self._below(path, name.rstrip("/") + "/")
+        else:
+            yield Input(name, (), None), True  # GNU counts it, as a file with no lines
+            raise Refusal(is_a_folder(name).problem, "add -r to search in it")
+
+    def _is_wanted(self, names: list[str]) -> bool:
+        *folders, name = names
+        return (
+            (not self._include or any(wanted.is_in(name) for wanted in self._include))
+            and not any(unwanted.is_in(name) for unwanted in self._exclude)
+            and not any(unwanted.is_in(f) for unwanted in self._exclude_folders for f in folders)
+        )
+
+    def _below(self, folder: bytes, prefix: str) -> Iterator[tuple[Input, bool]]:
+        disk, draft, skip = self._disk, self._disk.draft(), len(folder and folder + b"/")
+        search = Search(disk.stores, draft.scope, self._needles, any_case="i" in self._options)
+        candidates = None if self._options.keys() & "cL" else search.paths(folder)
+        paths = (
+            list(disk.below(folder)) if candidates is None else sorted(candidates, key=depth_first)
+        )
+        for batch in in_batches(paths, _BATCH):
+            disk.deadline.check()
+            wanted = [path for path in batch if self._is_wanted(to_text(path[skip:]).split("/"))]
+            draft.read_ahead(wanted)
+            files = [(p, e) for p in wanted if (e := draft.entry(p)) and e.kind == "file"]
+            for path, entry, pieces in disk.stores.contents.each(draft.scope.tenant, files):
+                name = prefix + to_text(path[skip:])
+                if entry.size <= INLINE_BYTES:
+                    yield Input(name, pieces, entry.size), True
+                elif (may_match := self._look_up(search, Found(path, entry))) is None:
+                    self._skipped.append(name)
+                else:
+                    yield Input(name, pieces if may_match else (), entry.size), True
+
+    def _look_up(self, search: Search, large: Found) -> bool | None:
+        """Whether it is worth scanning. None if it may be, but too much was scanned already."""
+        may_match = search.may_be_in(large.entry)
+        if may_match is False:
+            return False
+        if large.entry.size > self._bytes_left:
+            return None
+        self._bytes_left -= large.entry.size
+        if may_match is None:
+            search.index(large.entry, self._timed(large))
+            return search.may_be_in(large.entry) is not False
+        return True
+
+    def _timed(self, large: Found) -> Iterator[bytes]:
+        for piece in self._disk.pieces(large):
+            self._disk.deadline.check()
+            yield piece

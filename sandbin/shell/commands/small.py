@@ -1,0 +1,53 @@
+"""cd, pwd, test, true and false."""
+
+from collections.abc import Callable
+
+from sandbin.shell.call import Call
+from sandbin.shell.disk import shown
+from sandbin.shell.refusals import Refusal, short, to_bytes
+from sandbin.shell.streams import Pieces
+from sandbin.workspace.log.entries import Entry
+
+_TESTS: dict[str, Callable[[Entry], bool]] = {
+    "-e": bool,
+    "-r": bool,
+    "-w": bool,
+    "-f": lambda entry: entry.kind == "file",
+    "-d": lambda entry: entry.kind == "folder",
+    "-s": lambda entry: entry.kind == "folder" or entry.size > 0,
+}
+
+
+def nothing(call: Call) -> Pieces:
+    call.status = int(call.name == "false")
+    return ()
+
+
+def pwd(call: Call) -> Pieces:
+    return [to_bytes(f"{call.disk.cwd}\n")]
+
+
+def cd(call: Call) -> Pieces:
+    disk, (typed, *others) = call.disk, call.options("LP")[1] or ["/"]
+    if others:
+        raise Refusal("too many arguments", "put quotes around a name with spaces", 1)
+    wanted = disk.last_cwd if typed == "-" else typed or "."
+    if disk.need(wanted).entry.kind != "folder":
+        raise Refusal(f"{short(typed)}: Not a directory", f"read it with cat {short(typed)}", 1)
+    disk.cwd, disk.last_cwd = shown(disk.absolute(wanted)), disk.cwd
+    return pwd(call) if typed == "-" else ()
+
+
+def test(call: Call) -> Pieces:
+    args = list(call.args)
+    if call.name == "[" and (not args or args.pop() != "]"):
+        raise Refusal("the last word must be ]")
+    negated = args[:1] == ["!"]
+    if len(args := args[negated:]) != 2 or args[0] not in _TESTS:
+        raise Refusal("only files can be tested")
+    try:
+        holds = _TESTS[args[0]](call.disk.need(args[1], versioned=True).entry)
+    except Refusal:
+        holds = False
+    call.status = int(holds == negated)
+    return ()

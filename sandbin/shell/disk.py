@@ -1,0 +1,202 @@
+"""One scope's files, by the paths that a model types. This is the shell's only way to a store."""
+
+import posixpath
+import random
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from sandbin._errors import BadRequest
+from sandbin._units import format_bytes
+from sandbin.shell.refusals import MAX_HELD_BYTES, Deadline, Refusal, short, to_bytes, to_text
+from sandbin.workspace.log import versions
+from sandbin.workspace.log.draft import Draft, Stale
+from sandbin.workspace.log.entries import FOLDER, Entry, check_path, is_folder, parents
+from sandbin.workspace.log.stores import Stores
+from sandbin.workspace.log.tree import Version
+
+_PLAIN_PATH = re.compile(r"(?:/(?!\.\.?(?:/|\Z))[^/\0]{1,60}){1,8}")
+_VERSIONED = re.compile(r"(.+)@v?([0-9]{1,15})", re.S)
+
+
+class Found(NamedTuple):
+    path: bytes
+    entry: Entry
+
+
+def shown(path: bytes) -> str:
+    return f"/{to_text(path)}"
+
+
+def depth_first(path: bytes) -> bytes:
+    return path.replace(b"/", b"\0")
+
+
+def split_version(typed: str) -> tuple[str, int | None]:
+    found = _VERSIONED.fullmatch(typed)
+    return (found[1], int(found[2])) if found else (typed, None)
+
+
+def _not_a_folder(typed: str, path: bytes) -> Refusal:
+    instead = f"choose another path, since {short(shown(path))} is a file"
+    return Refusal(f"{short(typed)}: Not a directory", instead, 1)
+
+
+def is_a_folder(typed: str) -> Refusal:
+    return Refusal(
+        f"{short(typed)}: Is a directory", f"name a file in it; see ls {short(typed)}", 1
+    )
+
+
+class Disk:
+    def __init__(
+        self, stores: Stores, tenant: str, name: str, cwd: str, last_cwd: str, deadline: Deadline
+    ) -> None:
+        self.stores = stores
+        self._tenant = tenant
+        self._name = name
+        self.cwd = cwd
+        self.last_cwd = last_cwd
+        self.deadline = deadline
+        self._draft: Draft | None = None
+
+    def refresh(self) -> None:
+        """Until this is next called, all reads are of one commit."""
+        self._draft = None
+
+    def draft(self, first_path: bytes = b"") -> Draft:
+        if not self._draft:
+            self._draft = Draft(self.stores, self._tenant, self._name, first_path)
+        return self._draft
+
+    def absolute(self, typed: str) -> bytes:
+        """Above the root is the root."""
+        if _PLAIN_PATH.fullmatch(typed):
+            return to_bytes(typed[1:])
+        if not typed:
+            raise Refusal("'': No such file or directory", "name a path", 1)
+        try:
+            return check_path("path", to_bytes(posixpath.normpath(posixpath.join(self.cwd, typed))))
+        except BadRequest as error:
+            raise Refusal(str(error), "use a shorter name, of plain characters", 1) from None
+
+    def find(self, typed: str, *, follow: bool = True) -> tuple[bytes, Entry | None]:
+        self.deadline.check()
+        path = self.absolute(typed)
+        draft, as_folder = self.draft(path), typed.endswith(("/", "/."))
+        entry, follow = draft.entry(path), follow or as_folder
+        if (entry.kind == "link" and follow) if entry else self._leads_through_link(path):
+            try:
+                path, entry = self.stores.files.resolve(draft.scope, draft, path, to_the_end=follow)
+            except BadRequest as error:
+                raise Refusal(str(error), "name a file here; ls -l shows links", 1) from None
+        if as_folder and entry and entry.kind != "folder":
+            raise _not_a_folder(typed, path)
+        return path, entry
+
+    def _leads_through_link(self, path: bytes) -> bool:
+        nearest = next(filter(None, map(self.draft().entry, parents(path))), FOLDER)
+        return nearest.kind == "link"
+
+    def need(self, typed: str, *, follow: bool = True, versioned: bool = False) -> Found:
+        """With `versioned`, FILE@v2 names an old version, unless a file has that very name."""
+        path, entry = self.find(typed, follow=follow)
+        if entry:
+            return Found(path, entry)
+        name, number = split_version(typed)
+        if versioned and number is not None:
+            return self.old_version(name, number)
+        raise Refusal(f"{short(typed)}: No such file or directory", self._advice(path), 1)
+
+    def _advice(self, missing: bytes) -> str:
+        draft = self.draft()
+        if draft.version(missing) and missing not in draft.changes:
+            return f"bring it back with restore {short(shown(missing))}"
+        if missing.startswith(b"work/") and draft.entry(missing[5:]):
+            return f"type {short(shown(missing[5:]))}, since a command's /work is / here"
+        nearest = next((path for path in parents(missing) if is_folder(draft.entry(path))), b"")
+        return f"see what there is with ls {short(shown(nearest))}"
+
+    def old_version(self, typed: str, number: int) -> Found:
+        path = self.find(typed)[0]
+        found = versions.numbered(self.stores.database, self.draft().scope, path, number)
+        if not found or not found.version.entry:
+            problem = "is its deletion" if found else "does not exist"
+            instead = f"pick one from history {short(typed)}"
+            raise Refusal(f"{short(typed)}: version {number} {problem}", instead, 1)
+        return Found(path, found.version.entry)
+
+    def children(self, folder: bytes) -> dict[bytes, Entry]:
+        self.deadline.check()
+        return dict(sorted(self.draft().listing(folder, recursive=False).items()))
+
+    def below(self, folder: bytes) -> dict[bytes, Entry]:
+        """Each folder comes just before what is in it."""
+        self.deadline.check()
+        found = self.draft().listing(folder, recursive=True)
+        return {path: found[path] for path in sorted(found, key=depth_first)}
+
+    def pieces(self, found: Found) -> Iterator[bytes]:
+        return self.draft().pieces(*found)
+
+    def read(self, found: Found) -> bytes:
+        if found.entry.size > MAX_HELD_BYTES:
+            raise too_large(shown(found.path))
+        return b"".join(self.pieces(found))
+
+    def change(self, plan: Callable[[], object]) -> Mapping[bytes, Version]:
+        """One commit. The plan runs again if another writer changed anything that it read."""
+        pause_s = 0.001
+        while True:
+            self.refresh()
+            try:
+                plan()
+                return self.draft().commit("shell")
+            except Stale:
+                time.sleep(random.uniform(0, pause_s := min(2 * pause_s, 0.02)))
+                self.deadline.check()
+            finally:
+                self.refresh()
+
+    def put(self, path: bytes, entry: Entry | None) -> None:
+        """With the folders that it needs."""
+        draft = self.draft()
+        if entry and not draft.entry(path):
+            new = []
+            for parent in parents(path):
+                if there := draft.entry(parent):
+                    if there.kind != "folder":
+                        raise _not_a_folder(shown(path), parent)
+                    break
+                new.append(parent)
+            draft.changes.update(dict.fromkeys(new, FOLDER))
+        draft.changes[path] = entry
+
+    def write(self, typed: str, data: bytes, *, append: bool = False) -> bytes:
+        """In a plan. Returns the path."""
+        path, old = self.find(typed)
+        if is_folder(old) or typed.endswith("/"):
+            raise is_a_folder(typed)
+        if append and old:
+            data = self.read(Found(path, old)) + data
+        draft = self.draft()
+        if len(data) + draft.added_bytes > MAX_HELD_BYTES:
+            raise too_large(typed)
+        mode, sha256 = old.mode if old else 0o644, draft.add_content(data)
+        self.put(path, Entry("file", mode, len(data), sha256, later_than(old)))
+        return path
+
+
+def later_than(old: Entry | None) -> int:
+    """So that a write is a new version, however coarse the clock."""
+    now = time.time_ns()
+    return now + 1 if old and old.modified_ns == now else now
+
+
+def too_large(what: str) -> Refusal:
+    return Refusal(
+        f"{short(what)}: one command can hold only {format_bytes(MAX_HELD_BYTES)}",
+        "work on a part, with head, grep or fewer files; cp and mv take any size",
+        1,
+    )

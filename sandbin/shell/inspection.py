@@ -1,0 +1,172 @@
+"""Read-only views of a workspace, whichever door asks. Every method blocks."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from sandbin._errors import BadRequest, NotFound
+from sandbin._units import quote
+from sandbin.workspace.log import versions
+from sandbin.workspace.log.contents import INLINE_BYTES
+from sandbin.workspace.log.entries import Entry, is_folder, shown, to_text
+from sandbin.workspace.log.patches import Patcher
+from sandbin.workspace.log.scope import Scope
+from sandbin.workspace.log.stores import Stores
+from sandbin.workspace.log.versions import Dated
+from sandbin.workspace.requests import read_number, read_path
+
+URL_SECONDS = 900
+_MAX_LIMIT = 10_000
+_CURSOR = re.compile(r"([0-9a-f]{1,16})-([0-9]{1,18})-([0-9]{1,18})-([0-9]{1,18})")
+_BEFORE_ALL = "0-0-0-0"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class FileVersion:
+    path: str
+    version: int
+    commit: int
+    kind: Literal["file", "folder", "link", "deleted"]
+    size: int
+    sha256: str | None
+    modified_at: int | None  # in milliseconds since 1970
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class FileContent(FileVersion):
+    content: bytes | None  # a link's target. None if it is large, and has a `url`
+    url: str | None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ChangeFeed:
+    events: list[FileVersion]
+    cursor: str
+    more: bool
+    gap: bool  # some events are gone, by compaction or because the workspace was deleted
+
+
+def _fields(found: Dated) -> dict[str, object]:
+    path, (commit, number, entry), at = found
+    return {
+        "path": f"/{to_text(path)}",
+        "version": number,
+        "commit": commit,
+        "kind": entry.kind if entry else "deleted",
+        "size": entry.size if entry else 0,
+        "sha256": entry.sha256.hex() if entry and entry.sha256 else None,
+        "modified_at": entry.modified_ns // 10**6 if entry and not is_folder(entry) else at or None,
+    }
+
+
+def _describe(found: Dated) -> FileVersion:
+    return FileVersion(**_fields(found))  # type: ignore[arg-type]
+
+
+def _path(value: object) -> bytes:
+    """As the shell shows it, so /work is a folder like any other."""
+    return read_path(value.lstrip("/") if isinstance(value, str) else value)
+
+
+def _limit(value: object) -> int:
+    return read_number("limit", value, 1, _MAX_LIMIT) or 1000
+
+
+class Inspection:
+    """With no workspace, it is that of a scope that has no files yet."""
+
+    def __init__(self, stores: Stores, scope: Scope | None) -> None:
+        self._stores = stores
+        self._database = stores.database
+        self._scope = scope
+
+    def tree(self, path: object, *, recursive: bool, deleted: bool) -> list[FileVersion]:
+        folder = _path(path)
+        if not self._scope:
+            return []
+        tree = self._scope.tree(self._database)
+        found = tree.listing(folder, recursive=recursive, deleted=deleted)
+        if not found and (own := tree.version(folder)) and own.entry and not is_folder(own.entry):
+            found = {folder: own}
+        return [_describe(Dated(*item, 0)) for item in found.items()]
+
+    def history(
+        self, path: object, limit: object = None, before: object = None
+    ) -> list[FileVersion]:
+        wanted, most = _path(path), _limit(limit)
+        up_to = (read_number("before", before, 1) or 1 << 62) - 1
+        if not self._scope:
+            return []
+        return list(
+            map(_describe, versions.of_path(self._database, self._scope, wanted, most, up_to))
+        )
+
+    def _file(self, path: object, version: object, label: str) -> tuple[Scope, Dated, Entry | None]:
+        wanted, number = _path(path), read_number(label, version, 1)
+        if scope := self._scope:
+            for found in versions.of_path(self._database, scope, wanted, 1, number or 1 << 62):
+                if is_folder(found.version.entry):
+                    raise BadRequest(f"{shown(wanted)} is a folder; see its tree")
+                if number in (None, found.version.number):
+                    return scope, found, found.version.entry
+        raise NotFound(
+            f"there is no {f'version {number} of ' if number else 'file '}{shown(wanted)}"
+        )
+
+    def read(self, path: object, version: object) -> FileContent:
+        scope, found, entry = self._file(path, version, "version")
+        if not entry:
+            raise NotFound(f"{shown(found.path)} was deleted in version {found.version.number}")
+        contents = self._stores.contents
+        url = contents.url(scope.tenant, entry, URL_SECONDS) if entry.size > INLINE_BYTES else None
+        content = None if url else contents.read(scope.tenant, found.path, entry)
+        return FileContent(**_fields(found), content=content, url=url)  # type: ignore[arg-type]
+
+    def diff(self, path: object, old: object, new: object) -> str | None:
+        scope, found, after = self._file(path, new, "to")
+        if old is None:  # the one before it, of those that are kept
+            earlier = versions.of_path(
+                self._database, scope, found.path, 1, found.version.number - 1
+            )
+            before = earlier[0].version.entry if earlier else None
+        else:
+            before = self._file(path, old, "from")[2]
+        if any(
+            entry and (entry.size > INLINE_BYTES or is_folder(entry)) for entry in (before, after)
+        ):
+            return None
+        read = self._stores.contents.read
+        sides = [entry and read(scope.tenant, found.path, entry) for entry in (before, after)]
+        return Patcher().unified(found.path, *sides)
+
+    def changes(self, cursor: object, limit: object = None) -> ChangeFeed:
+        """A cursor holds a workspace, the commit to go on with, how much of that was seen, and the
+        workspace's oldest whole commit at the time."""
+        scope, most = self._scope, _limit(limit)
+        if (
+            not (given := isinstance(cursor, str) and _CURSOR.fullmatch(cursor))
+            and cursor is not None
+        ):
+            raise BadRequest(f"cursor is {quote(cursor)}; give one from an earlier answer, or none")
+        if not scope:
+            return ChangeFeed(
+                events=[], cursor=given[0] if given else _BEFORE_ALL, more=False, gap=False
+            )
+        commit, seen, oldest, gap = scope.head + 1, 0, scope.base, False
+        if given and int(given[1], 16) == scope.id:
+            commit, seen, oldest = map(int, given.groups()[1:])
+        elif given:
+            commit, gap = scope.base + 1, cursor != _BEFORE_ALL
+        if max(commit, oldest) < scope.oldest:
+            seen, gap = 0, True
+        events = versions.following(self._database, scope, commit, seen, most + 1)
+        if more := len(events) > most:
+            last = events.pop().version.commit
+            commit, seen = (
+                last,
+                seen * (last == commit) + sum(e.version.commit == last for e in events),
+            )
+        else:
+            commit, seen = scope.head + 1, 0
+        cursor = f"{scope.id:x}-{commit}-{seen}-{scope.oldest}"
+        return ChangeFeed(events=list(map(_describe, events)), cursor=cursor, more=more, gap=gap)

@@ -1,0 +1,222 @@
+"""Runs a text's tree. A pipeline is a chain of generators, so `head` ends the reading early."""
+
+import itertools
+import logging
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sandbin._errors import Conflict, NotFound, SandbinError
+from sandbin._units import format_bytes
+from sandbin.shell import streams
+from sandbin.shell.call import NULL, Call, Input
+from sandbin.shell.commands import COMMANDS
+from sandbin.shell.disk import Disk
+from sandbin.shell.expansion import expand
+from sandbin.shell.refusals import (
+    MAX_TEXT,
+    SECONDS,
+    TRY_AGAIN,
+    OutOfTime,
+    Refusal,
+    short,
+    teaching,
+    to_bytes,
+)
+from sandbin.shell.result import ShellResult
+from sandbin.shell.screen import Screen
+from sandbin.shell.streams import Pieces
+from sandbin.shell.syntax import Command, Step, parse
+from sandbin.shell.tokens import Word, tokenize
+
+_log = logging.getLogger("sandbin")
+
+_LITERAL = teaching(
+    "shell",
+    "$ and ` were kept as plain text, since nothing is substituted here",
+    "type the value out, or use single quotes if that was meant",
+)
+_WAYS_OUT = {
+    "busy": "only read for now, and type this again once it has ended",
+    "quota": "make room with rm, or write less",
+}
+
+
+class _File(NamedTuple):
+    name: str
+    append: bool
+
+
+# Where a stream goes: onward as output, to the errors, nowhere, or to a file.
+_Sink = str | _File
+_DEVICES = {"/dev/stdout": "output", "/dev/stderr": "errors", NULL: "nowhere"}
+
+
+def _failure(error: SandbinError | OSError) -> Refusal:
+    reason = error.reason if isinstance(error, Conflict) else ""
+    instead = _WAYS_OUT.get(reason, TRY_AGAIN)
+    return Refusal(str(error), instead, 1)
+
+
+def _read(text: object) -> tuple[list[Step], bool]:
+    """Also tells whether anything in it looks like a substitution."""
+    if not isinstance(text, str):
+        raise Refusal(f"the command is a {type(text).__name__}", "send it as a string")
+    if len(text) > MAX_TEXT:
+        raise Refusal(f"the text has over {format_bytes(MAX_TEXT)}", "write it in parts, with >>")
+    if not text.isascii():
+        try:
+            to_bytes(text := text.removeprefix("\ufeff"))
+        except UnicodeEncodeError:
+            raise Refusal("the text holds half a character", "send it as valid Unicode") from None
+    if "\0" in text:
+        raise Refusal("the text holds a NUL", "leave it out, or write one with printf '\\0'")
+    tokens = tokenize(text)
+    looks_expanded = ("$" in text or "`" in text) and any(
+        isinstance(token, Word) and token.looks_expanded for token in tokens
+    )
+    return parse(tokens, COMMANDS), looks_expanded
+
+
+def interpret(text: object, disk: Disk) -> ShellResult:
+    """Raises nothing but NotFound, if the workspace is not there."""
+    screen, status = Screen(), 0
+    try:
+        steps, looks_expanded = _read(text)
+        for after, negated, pipeline in steps:
+            if after == ";" or (after == "&&") == (not status):
+                status = _run_pipeline(pipeline, disk, screen)
+                status = int(not status) if negated else status
+        return screen.result(status, _LITERAL * looks_expanded)
+    except Refusal as refusal:
+        said = teaching("shell", refusal.problem, refusal.instead or "type help")
+        return screen.result(refusal.status, said)
+    except OutOfTime:
+        instead = "name fewer files, use a simpler pattern, or send fewer commands at once"
+        return screen.result(124, teaching("shell", f"stopped after {SECONDS} seconds", instead))
+    except NotFound:
+        raise
+    except Exception as error:
+        _log.exception("the shell failed")
+        problem = f"a fault in sandbin ({type(error).__name__})"
+        return screen.result(125, teaching("shell", problem, "put the command another way"))
+
+
+def _run_pipeline(pipeline: list[Command], disk: Disk, screen: Screen) -> int:
+    disk.deadline.check()
+    disk.refresh()
+    cwd, stdin = disk.cwd, None
+    calls: list[Call] = []
+    output: Pieces = ()
+    try:
+        for command in pipeline:
+            if calls:
+                stdin = Input("-", iter(output), None)
+            call = Call(command.name, COMMANDS[command.name].usage, [], disk, screen.notify)
+            call.stdin = stdin
+            calls.append(call)
+            output = _start(command, call, screen)
+            if pipeline[1:]:
+                disk.cwd = cwd
+        screen.show(output)
+    finally:
+        for call in calls:
+            if call.errors:
+                screen.complain("".join(call.errors))
+    return call.status
+
+
+def _start(command: Command, call: Call, screen: Screen) -> Pieces:
+    output: Pieces = ()
+    sinks: list[_Sink] = ["output", "errors"]
+    try:
+        files = _redirect(command, call, sinks) if command.redirects else []
+    except (Refusal, SandbinError, OSError) as error:
+        _report(call, error)
+        return ()
+    try:
+        call.args = expand(command.words, call.disk)
+        output = _guarded(call, COMMANDS[command.name].run(call))
+    except (Refusal, SandbinError, OSError) as error:
+        _report(call, error)
+    if not command.redirects:
+        return output
+    return _routed(call, output, sinks, files, screen)
+
+
+def _report(call: Call, error: Refusal | SandbinError | OSError) -> None:
+    if isinstance(error, NotFound):
+        raise error
+    call.complain(error if isinstance(error, Refusal) else _failure(error))
+    call.was_cut_short = True
+
+
+def _guarded(call: Call, output: Pieces) -> Iterator[bytes]:
+    try:
+        yield from output
+    except (Refusal, SandbinError, OSError) as error:
+        _report(call, error)
+
+
+def _redirect(command: Command, call: Call, sinks: list[_Sink]) -> list[_File]:
+    """Returns every file that is named for writing, since each is made even if it gets nothing."""
+    files = []
+    for operator, target in command.redirects:
+        stream = int(operator[0] == "2")
+        if operator.startswith("<<"):
+            text = target.text + "\n" * (operator == "<<<")
+            call.stdin = Input("-", iter([to_bytes(text)]), None)
+        elif operator[-1] in "12":
+            sinks[stream] = sinks[int(operator[-1]) - 1]
+        else:
+            name, *others = expand([target], call.disk) or [""]
+            if others:
+                raise Refusal(f"{short(target.text)} names several files", "name one", 1)
+            if operator == "<":
+                call.stdin = call.open(name)
+                continue
+            sinks[stream] = sink = _DEVICES.get(name) or _File(name, ">>" in operator)
+            sinks[1] = sink if operator[0] == "&" else sinks[1]
+            files += [sink] if isinstance(sink, _File) else []
+    return files
+
+
+def _tagged(call: Call, output: Pieces, sinks: list[_Sink]) -> Iterator[tuple[_Sink, bytes]]:
+    """Errors come just before the output that followed them."""
+    for piece in itertools.chain(output, [b""]):
+        if call.errors and sinks[1] != "errors":
+            errors, call.errors[:] = "".join(call.errors), []
+            yield sinks[1], errors.encode(errors="backslashreplace")
+        yield sinks[0], piece
+
+
+def _routed(
+    call: Call, output: Pieces, sinks: list[_Sink], files: list[_File], screen: Screen
+) -> Pieces:
+    tagged = _tagged(call, output, sinks)
+    if not files and sinks[0] == "output":
+        return (piece for sink, piece in tagged if sink == "output")
+    held: dict[_Sink, bytearray] = {file: bytearray() for file in files}
+    try:
+        for sink, piece in tagged:
+            call.deadline.check()
+            if sink == "errors":
+                screen.complain(piece.decode(errors="replace"))
+            elif sink != "nowhere":
+                streams.hold(held.setdefault(sink, bytearray()), piece)
+        if files:
+            _write(call, {file: bytes(held[file]) for file in files}, sinks[1])
+    except (Refusal, SandbinError, OSError) as error:
+        _report(call, error)
+    return [bytes(held.get("output", b""))]
+
+
+def _write(call: Call, contents: dict[_File, bytes], for_errors: _Sink) -> None:
+    """A command that failed midway, or with nothing to show, leaves its file as it was."""
+    wanted = {
+        file.name: (data, file.append)
+        for file, data in contents.items()
+        if file == for_errors or not (call.was_cut_short or (call.has_failed and not data))
+    }
+    call.change_each(
+        list(wanted), lambda name: call.disk.write(name, wanted[name][0], append=wanted[name][1])
+    )

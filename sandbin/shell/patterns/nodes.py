@@ -1,0 +1,106 @@
+"""A pattern's tree."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+
+class Literal(NamedTuple):
+    character: str
+
+
+class OneOf(NamedTuple):
+    test: Callable[[str], bool]
+    negated: bool = False
+
+
+class Between(NamedTuple):
+    """Tests the kinds of the characters on either side: edge, word or other."""
+
+    test: Callable[[str, str], bool]
+
+
+class Chain(NamedTuple):
+    items: list["Node"]
+
+
+class Choice(NamedTuple):
+    options: list["Node"]
+
+
+class Repeat(NamedTuple):
+    item: "Node"
+    least: int
+    most: int | None
+
+
+class Group(NamedTuple):
+    number: int
+    item: "Node"
+
+
+Node = Literal | OneOf | Between | Chain | Choice | Repeat | Group
+
+
+def is_word(character: str) -> bool:
+    return character.isalnum() or character == "_"
+
+
+def kind_of(character: str) -> str:
+    return "word" if is_word(character) else "other" if character else "edge"
+
+
+ANY = OneOf(bool)
+START = Between(lambda before, _: before == "edge")
+END = Between(lambda _, after: after == "edge")
+
+
+def exactly(text: str) -> Chain:
+    return Chain([Literal(character) for character in text])
+
+
+def whole(node: Node) -> Node:
+    return Chain([START, node, END])
+
+
+def as_word(node: Node) -> Node:
+    return Chain(
+        [
+            Between(lambda before, _: before != "word"),
+            node,
+            Between(lambda _, after: after != "word"),
+        ]
+    )
+
+
+def _flat(node: Node) -> Iterator[Node]:
+    if isinstance(node, Chain):
+        for item in node.items:
+            yield from _flat(item)
+    elif isinstance(node, Group):
+        yield from _flat(node.item)
+    else:
+        yield node
+
+
+def plain_text(node: Node) -> str | None:
+    """If it matches that one text and nothing else."""
+    items = list(_flat(node))
+    characters = [item.character for item in items if isinstance(item, Literal)]
+    return "".join(characters) if len(characters) == len(items) else None
+
+
+def needles(node: Node) -> list[str]:
+    """Every match holds one of these, if there are any."""
+    candidates: list[list[str]] = []
+    run: list[str] = []
+    for item in (*_flat(node), ANY):
+        if isinstance(item, Literal):
+            run.append(item.character)
+        elif not isinstance(item, Between):
+            candidates += [["".join(run)]] if run else []
+            run = []
+        if isinstance(item, Repeat) and item.least:
+            candidates.append(needles(item.item))
+        elif isinstance(item, Choice) and all(each := list(map(needles, item.options))):
+            candidates.append([needle for option in each for needle in option])
+    return max(candidates, key=lambda texts: min(map(len, texts), default=0), default=[])

@@ -1,0 +1,125 @@
+"""Finds the files that may hold some text, without fetching the others."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from sandbin._units import MIB
+from sandbin.store.database import in_batches, marks
+from sandbin.workspace.log.contents import INLINE_BYTES
+from sandbin.workspace.log.entries import Entry
+from sandbin.workspace.log.scope import Scope, row_bytes
+from sandbin.workspace.log.stores import Stores
+from sandbin.workspace.log.tree import LATEST, within
+
+_MAX_NEEDLES = 16
+_FEW_ROWS = 500
+_MANY_HITS = 2000
+_MAX_INDEX_BYTES = 4 * MIB
+_PLAIN = re.compile(rb"[ -\[\]-~]+")
+_TO_WORDS = bytes(
+    byte if byte > 127 or bytes([byte]).isalnum() else 32 for byte in range(256)
+).lower()
+
+
+def _longest(runs: Iterable[bytes]) -> bytes:
+    return max(runs, key=len, default=b"")[:200]
+
+
+class Search:
+    """For files that hold one of the needles, which are in lower case if `any_case` is set."""
+
+    def __init__(
+        self, stores: Stores, scope: Scope, needles: Sequence[bytes], *, any_case: bool
+    ) -> None:
+        self._stores = stores
+        self._database = database = stores.database
+        self._scope = scope
+        self._lineage = [(scope.id, scope.head), *scope.lineage]
+        needles = needles if len(needles) <= _MAX_NEEDLES else []
+        plain = [_longest(_PLAIN.findall(needle) if any_case else [needle]) for needle in needles]
+        words = [_longest(needle.translate(_TO_WORDS).split()) for needle in needles]
+        self._needles = plain if all(plain) else []
+        self._words = words if all(words) else []
+        holds = database.holds_in_any_case if any_case else database.holds
+        self._holds = " OR ".join([holds] * len(plain))
+
+    def paths(self, folder: bytes) -> set[bytes] | None:
+        """All that may, the large ones too, and some that are gone. None if it cannot tell."""
+        if not self._needles:
+            return None
+        where, bounds = within(folder)
+        rows = []
+        hits = self._hits_in_tenant() if self._is_most_of_tenant(where, bounds) else None
+        for workspace, last in self._lineage:
+            own = f"SELECT folder, name FROM versions v WHERE workspace = ? AND {where}"
+            rows += self._database.rows(f"{own} AND size > {INLINE_BYTES}", workspace, *bounds)
+            if hits is None:
+                rows += self._database.rows(
+                    f"""{own} AND CASE WHEN number = {LATEST.format("v")} THEN (
+                        SELECT {self._holds} FROM contents WHERE tenant = ? AND sha256 = v.sha256
+                    ) END""",
+                    *(workspace, *bounds, workspace, last, *self._needles, self._scope.tenant),
+                )
+            for batch in in_batches(hits or [], 500):
+                # The sum keeps it off the index by path, which would read the whole workspace.
+                rows += self._database.rows(
+                    f"""SELECT folder, name FROM versions
+                    WHERE sha256 IN ({marks(len(batch))}) AND workspace + 0 = ?""",
+                    *(*batch, workspace),
+                )
+        prefix = folder and folder + b"/"
+        return {place + name for place, name in rows if place.startswith(prefix)}
+
+    def _is_most_of_tenant(self, where: str, bounds: list[bytes]) -> bool:
+        """Then reading the tenant's contents straight through beats looking each one up."""
+        scope = self._scope
+        [(rows, tenants_bytes)] = self._database.rows(
+            f"""SELECT (SELECT count(*) FROM (
+                SELECT 1 FROM versions v WHERE workspace = ? AND {where} LIMIT {_FEW_ROWS}
+            ) AS few), (SELECT sum(written_bytes) FROM workspaces WHERE tenant = ?)""",
+            *(scope.id, *bounds, scope.tenant),
+        )
+        own_bytes = scope.bytes + row_bytes(scope.entries, 0)
+        return bool(rows == _FEW_ROWS and tenants_bytes <= 4 * own_bytes)
+
+    def _hits_in_tenant(self) -> list[bytes] | None:
+        rows = self._database.rows(
+            f"SELECT sha256 FROM contents WHERE tenant = ? AND ({self._holds}) LIMIT {_MANY_HITS}",
+            *(self._scope.tenant, *self._needles),
+        )
+        return [row[0] for row in rows] if len(rows) < _MANY_HITS else None
+
+    def may_be_in(self, large: Entry) -> bool | None:
+        """By its index. None if it has none yet, and one would help."""
+        if not self._words:
+            return True
+        holds = " OR ".join([self._database.holds] * len(self._words))
+        rows = self._database.rows(
+            f"SELECT length(data) = 0 OR {holds} FROM words WHERE tenant = ? AND sha256 = ?",
+            *(*self._words, self._scope.tenant, large.sha256),
+        )
+        return bool(rows[0][0]) if rows else None
+
+    def index(self, large: Entry, pieces: Iterable[bytes]) -> None:
+        tenant, index = self._scope.tenant, _distinct_words(pieces)
+        with self._database.transaction() as sql:
+            sql.lock(f"contents {tenant}", shared=True)
+            if sql.rows(  # or the words would outlive a blob that was just erased
+                """SELECT 1 FROM versions v CROSS JOIN workspaces w
+                WHERE v.sha256 = ? AND w.id = v.workspace AND w.tenant = ? LIMIT 1""",
+                *(large.sha256, tenant),
+            ):
+                add = "INSERT INTO words VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+                sql.rows(add, tenant, large.sha256, index)
+
+
+def _distinct_words(pieces: Iterable[bytes]) -> bytes:
+    words: set[bytes] = set()
+    size, unended = 0, b""
+    for piece in pieces:
+        whole, _, unended = (unended + piece.translate(_TO_WORDS)).rpartition(b" ")
+        words |= (new := set(whole.split()) - words)
+        size += len(new) + sum(map(len, new))
+        if size + len(unended) > _MAX_INDEX_BYTES:
+            return b""
+    return b"\n".join([b"", unended, *words])

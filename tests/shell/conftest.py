@@ -1,0 +1,20 @@
+import pytest
+
+import sandbin
+from tests.evidence import unique_name
+
+
+@pytest.fixture(scope="session")
+def memory():
+    with sandbin.Store(database="memory") as store:
+        yield store
+
+
+@pytest.fixture
+def scope():
+    return sandbin.Scope(unique_name(), unique_name())
+
+
+@pytest.fixture
+def shell(memory, scope):
+    return sandbin.create_shell(memory, scope)
