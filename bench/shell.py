@@ -90,13 +90,12 @@ async def _peer(stack: contextlib.AsyncExitStack, url: str | None) -> _Exec:
     import asyncpg
     import virtual_shell
     from virtual_shell.adapters import MemoryAdapter, PostgresAdapter
-    from virtual_shell.adapters.postgres import schema_sql
 
     scope = virtual_shell.Scope(tenant_id="tenant", agent_id="agent")
     if not url:
         return virtual_shell.create_shell(MemoryAdapter(), scope).exec
     pool = await stack.enter_async_context(asyncpg.create_pool(url))
-    await pool.execute(schema_sql())
+    await pool.execute(virtual_shell.schema_sql())
 
     class Queryable:  # as its own manual has it
         async def query(self, sql: str, params: Sequence[Any] = ()) -> list[dict[str, Any]]:

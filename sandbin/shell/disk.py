@@ -86,7 +86,7 @@ class Disk:
         path = self.absolute(typed)
         draft, as_folder = self.draft(path), typed.endswith(("/", "/."))
         entry, follow = draft.entry(path), follow or as_folder
-        if (entry.kind == "link" and follow) if entry else self._leads_through_link(path):
+        if (follow and entry.kind == "link") if entry else draft.nearest_parent(path)[1] == "link":
             try:
                 path, entry = self.stores.files.resolve(draft.scope, draft, path, to_the_end=follow)
             except BadRequest as error:
@@ -94,10 +94,6 @@ class Disk:
         if as_folder and entry and entry.kind != "folder":
             raise _not_a_folder(typed, path)
         return path, entry
-
-    def _leads_through_link(self, path: bytes) -> bool:
-        nearest = next(filter(None, map(self.draft().entry, parents(path))), FOLDER)
-        return nearest.kind == "link"
 
     def need(self, typed: str, *, follow: bool = True, versioned: bool = False) -> Found:
         """With `versioned`, FILE@v2 names an old version, unless a file has that very name."""
@@ -163,14 +159,10 @@ class Disk:
         """With the folders that it needs."""
         draft = self.draft()
         if entry and not draft.entry(path):
-            new = []
-            for parent in parents(path):
-                if there := draft.entry(parent):
-                    if there.kind != "folder":
-                        raise _not_a_folder(shown(path), parent)
-                    break
-                new.append(parent)
-            draft.changes.update(dict.fromkeys(new, FOLDER))
+            nearest, kind = draft.nearest_parent(path)
+            if kind != "folder":
+                raise _not_a_folder(shown(path), nearest)
+            draft.changes |= {new: FOLDER for new in parents(path) if len(new) > len(nearest)}
         draft.changes[path] = entry
 
     def write(self, typed: str, data: bytes, *, append: bool = False) -> bytes:

@@ -10,7 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import psycopg
+from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import ExecStatus
+from psycopg.pq.abc import PGresult
 from psycopg.rows import tuple_row
 
 from sandbin._errors import SettingError, StoreError
@@ -34,6 +37,13 @@ def _failure(error: psycopg.Error) -> StoreError:
     return StoreError(f"PostgreSQL failed: {' '.join(str(error).split())}")
 
 
+def _checked(result: PGresult) -> PGresult:
+    if result.status not in (ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK):
+        raise psycopg.OperationalError(result.error_message.decode(errors="replace"))
+    return result
+
+
+@functools.lru_cache(1024)
 def _lock_key(name: str) -> int:
     return int.from_bytes(hashlib.sha256(f"sandbin {name}".encode()).digest()[:8], signed=True)
 
@@ -56,21 +66,46 @@ def _as_one(locks: tuple[bool, ...], update: str, tables: tuple[tuple[str, int],
     return Frequent(f"WITH {', '.join(parts)} SELECT 1 FROM found")
 
 
+class _Prepared:
+    """Goes straight through libpq, since a cursor would take longer than the server does."""
+
+    def __init__(self, raw: psycopg.Connection[Any], name: bytes, statement: str) -> None:
+        first, *rest = statement.split("?")
+        numbered = first + "".join(f"${n}{part}" for n, part in enumerate(rest, 1))
+        _checked(raw.pgconn.prepare(name, numbered.encode()))
+        self._execute = functools.partial(raw.pgconn.exec_prepared, name)
+        self._loader = Transformer(raw)
+        self._is_new = True
+
+    def rows(self, parameters: Row) -> list[Row]:
+        values = [v if v is None or type(v) is bytes else str(v).encode() for v in parameters]
+        formats = [type(value) is bytes for value in parameters]  # 1 is binary, and 0 is text
+        result = _checked(self._execute(values, formats, 1))
+        self._loader.set_pgresult(result, set_loaders=self._is_new)
+        self._is_new = False
+        return self._loader.load_rows(0, result.ntuples, tuple)
+
+
 class _Connection:
     def __init__(self, raw: psycopg.Connection[Any], *, prepares: bool) -> None:
         self.raw = raw
-        self._prepares = prepares
-        self._cursor = psycopg.Cursor(raw, row_factory=tuple_row)  # whatever a host has chosen
+        self._prepared: dict[str, _Prepared] | None = {} if prepares else None
+
+    def _cursor(self) -> psycopg.Cursor[Row]:
+        return psycopg.Cursor(self.raw, row_factory=tuple_row)  # whatever a host has chosen
 
     def rows(self, statement: str, *parameters: object) -> list[Row]:
-        # Others are never prepared: a plan made for an empty table would scan it when it is full.
-        prepare = self._prepares and isinstance(statement, Frequent)
-        query, cursor = statement.replace("?", "%s"), self._cursor
-        cursor.execute(query, parameters or None, prepare=prepare, binary=True)
-        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+        if isinstance(statement, Frequent) and (prepared := self._prepared) is not None:
+            if statement not in prepared:
+                prepared[statement] = _Prepared(self.raw, b"sandbin%d" % len(prepared), statement)
+            return prepared[statement].rows(parameters)
+        # Never prepared: a plan made while a table was empty would scan it when it is full.
+        query = statement.replace("?", "%s")
+        cursor = self._cursor().execute(query, parameters or None, prepare=False, binary=True)
+        return cursor.fetchall() if cursor.description else []
 
     def many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        self._cursor.executemany(statement.replace("?", "%s"), rows)
+        self._cursor().executemany(statement.replace("?", "%s"), rows)
 
     def lock(self, name: str, *, shared: bool = False) -> None:
         self.rows(Frequent(f"SELECT {_locking(shared)}"), _lock_key(name))
@@ -133,7 +168,13 @@ class OwnPostgres(_Postgres):
             while not (connection := self._idle.pop()).is_sound():
                 connection.raw.close()
             return connection
-        raw = psycopg.connect(self._target, autocommit=True)
+        raw = psycopg.connect(
+            # psycopg would drop every prepared statement at a rollback, if it had any of its own.
+            self._target,
+            autocommit=True,
+            prepare_threshold=None,
+            client_encoding="UTF8",
+        )
         settings = "".join(f"; SET {name} = {value}" for name, value in _SESSION.items())
         raw.execute(f"SET SESSION CHARACTERISTICS AS {_ISOLATION}{settings}")
         return _Connection(raw, prepares=True)

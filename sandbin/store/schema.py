@@ -36,12 +36,14 @@ STEPS = [
     -- Every row meets this condition. It keeps a lookup by path from being planned on this index.
     CREATE INDEX versions_by_commit ON versions (workspace, number) WHERE version > 0;
     CREATE INDEX versions_by_content ON versions (sha256) WHERE sha256 IS NOT NULL;
-    CREATE INDEX large_versions ON versions (workspace, folder) WHERE size > 102400;
+    CREATE INDEX large_versions ON versions (workspace, size) WHERE size > 102400;
 
     CREATE TABLE contents (
         tenant TEXT NOT NULL, sha256 BYTES NOT NULL, data BYTES NOT NULL,
         PRIMARY KEY (tenant, sha256)
     );
+    -- For a search to read them in the order that they are stored in.
+    CREATE INDEX contents_by_tenant ON contents (tenant);
 
     -- A blob's distinct words, each after a newline. Nothing, if there are too many.
     CREATE TABLE words (

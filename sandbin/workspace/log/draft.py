@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from sandbin.store.database import Frequent, Row
 from sandbin.workspace.log.contents import INLINE_BYTES, Damaged, Staging
-from sandbin.workspace.log.entries import FOLDER, Entry, split
+from sandbin.workspace.log.entries import FOLDER, Entry, Kind, parents, split
 from sandbin.workspace.log.scope import (
     ADVANCE,
     Scope,
@@ -24,14 +24,16 @@ from sandbin.workspace.log.stores import Stores
 from sandbin.workspace.log.tree import Tree, Version
 
 _OWN = len(Scope._fields)
-# Most commands need one file, so the workspace's row comes with it.
+_AT_PATH = "workspace = w.id AND folder = ? AND name = ?"
+# Most commands need one file, so it comes with the workspace's row; or else its folder's kind does.
 _FIRST_LOOK = Frequent(f"""SELECT {", ".join(f"w.{name}" for name in Scope._fields)},
-    v.number, v.version, v.kind, v.mode, v.size, v.sha256, v.modified_ns, c.data
-    FROM workspaces w LEFT JOIN versions v
-    ON v.workspace = w.id AND v.folder = ? AND v.name = ? AND v.number = (
-        SELECT number FROM versions WHERE workspace = w.id AND folder = ? AND name = ?
-        ORDER BY number DESC LIMIT 1
-    ) LEFT JOIN contents c ON c.tenant = w.tenant AND c.sha256 = v.sha256
+    v.number, v.version, v.kind, v.mode, v.size, v.sha256, v.modified_ns,
+    (SELECT data FROM contents WHERE tenant = w.tenant AND sha256 = v.sha256),
+    CASE WHEN v.kind IS NULL THEN
+        (SELECT kind FROM versions WHERE {_AT_PATH} ORDER BY number DESC LIMIT 1)
+    END
+    FROM workspaces w LEFT JOIN versions v ON v.workspace = w.id AND v.folder = ? AND v.name = ?
+    AND v.number = (SELECT number FROM versions WHERE {_AT_PATH} ORDER BY number DESC LIMIT 1)
     WHERE w.tenant = ? AND w.name = ?""")
 _IF_UNMOVED = f"{ADVANCE} AND head = ? AND fence = ? AND quota_bytes = ? AND name IS NOT NULL"
 _ROWS_AT_ONCE = 6
@@ -44,7 +46,9 @@ class Stale(Exception):
 class Draft:
     def __init__(self, stores: Stores, tenant: str, name: str, first_path: bytes = b"") -> None:
         where = split(first_path)
-        if not (rows := stores.database.rows(_FIRST_LOOK, *where, *where, tenant, name)):
+        parent = where[0][:-1]
+        rows = stores.database.rows(_FIRST_LOOK, *split(parent), *where, *where, tenant, name)
+        if not rows:
             raise missing(name)
         self._stores = stores
         self._tenant = tenant
@@ -55,7 +59,8 @@ class Draft:
         self._at_hand: dict[bytes | None, bytes] = {}
         self._added: dict[bytes | None, bytes] = {}
         self.changes: dict[bytes, Entry | None] = {}
-        number, version, kind, mode, size, sha256, modified_ns, data = self._row[_OWN:]
+        number, version, kind, mode, size, sha256, modified_ns, data, above = self._row[_OWN:]
+        self._known_folder = parent if above == "folder" else b""
         if number is not None:
             entry = kind and Entry(kind, mode, size, sha256, modified_ns)
             self._read[first_path] = Version(number, version, entry)
@@ -89,6 +94,15 @@ class Draft:
         if not path:
             return FOLDER
         return version.entry if (version := self.version(path)) else None
+
+    def nearest_parent(self, path: bytes) -> tuple[bytes, Kind]:
+        """Of those that exist."""
+        for parent in parents(path):
+            if parent == self._known_folder and parent not in self.changes:
+                return parent, "folder"
+            if entry := self.entry(parent):
+                return parent, entry.kind
+        return b"", "folder"
 
     def listing(self, folder: bytes, *, recursive: bool) -> dict[bytes, Entry]:
         self._listed.append(prefix := folder and folder + b"/")
@@ -152,7 +166,7 @@ class Draft:
                     raise Stale
                 listed = tuple(self._listed)
                 for path in now.tree(sql).touched_since(self.scope.head):
-                    if path in self._read or path.startswith(listed):
+                    if path in self._read or path == self._known_folder or path.startswith(listed):
                         raise Stale
                 staging.settle(sql)
                 commit(sql, now, self.changes, kind)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from sandbin._units import MIB
-from sandbin.store.database import in_batches, marks
+from sandbin.store.database import Frequent, in_batches, marks
 from sandbin.workspace.log.contents import INLINE_BYTES
 from sandbin.workspace.log.entries import Entry
 from sandbin.workspace.log.scope import Scope, row_bytes
@@ -15,6 +15,9 @@ _MAX_NEEDLES = 16
 _FEW_ROWS = 500
 _MANY_HITS = 2000
 _MAX_INDEX_BYTES = 4 * MIB
+_LARGE = Frequent(
+    f"SELECT folder, name FROM versions WHERE workspace = ? AND size > {INLINE_BYTES}"
+)
 _PLAIN = re.compile(rb"[ -\[\]-~]+")
 _TO_WORDS = bytes(
     byte if byte > 127 or bytes([byte]).isalnum() else 32 for byte in range(256)
@@ -51,11 +54,11 @@ class Search:
         rows = []
         hits = self._hits_in_tenant() if self._is_most_of_tenant(where, bounds) else None
         for workspace, last in self._lineage:
-            own = f"SELECT folder, name FROM versions v WHERE workspace = ? AND {where}"
-            rows += self._database.rows(f"{own} AND size > {INLINE_BYTES}", workspace, *bounds)
+            rows += self._database.rows(_LARGE, workspace)
             if hits is None:
                 rows += self._database.rows(
-                    f"""{own} AND CASE WHEN number = {LATEST.format("v")} THEN (
+                    f"""SELECT folder, name FROM versions v WHERE workspace = ? AND {where}
+                    AND CASE WHEN number = {LATEST.format("v")} THEN (
                         SELECT {self._holds} FROM contents WHERE tenant = ? AND sha256 = v.sha256
                     ) END""",
                     *(workspace, *bounds, workspace, last, *self._needles, self._scope.tenant),
@@ -73,14 +76,13 @@ class Search:
     def _is_most_of_tenant(self, where: str, bounds: list[bytes]) -> bool:
         """Then reading the tenant's contents straight through beats looking each one up."""
         scope = self._scope
-        [(rows, tenants_bytes)] = self._database.rows(
-            f"""SELECT (SELECT count(*) FROM (
-                SELECT 1 FROM versions v WHERE workspace = ? AND {where} LIMIT {_FEW_ROWS}
-            ) AS few), (SELECT sum(written_bytes) FROM workspaces WHERE tenant = ?)""",
-            *(scope.id, *bounds, scope.tenant),
+        many = self._database.rows(
+            Frequent(f"""SELECT (SELECT sum(written_bytes) FROM workspaces WHERE tenant = ?) FROM (
+                SELECT 1 FROM versions v WHERE workspace = ? AND {where} LIMIT 1 OFFSET {_FEW_ROWS}
+            ) AS one_too_many"""),
+            *(scope.tenant, scope.id, *bounds),
         )
-        own_bytes = scope.bytes + row_bytes(scope.entries, 0)
-        return bool(rows == _FEW_ROWS and tenants_bytes <= 4 * own_bytes)
+        return bool(many and many[0][0] <= 4 * (scope.bytes + row_bytes(scope.entries, 0)))
 
     def _hits_in_tenant(self) -> list[bytes] | None:
         rows = self._database.rows(

@@ -83,8 +83,8 @@ class Tree:
         found: dict[bytes, Version] = {}
         for workspace, last in reversed(self._lineage):
             rows = self._sql.rows(
-                f"""SELECT {COLUMNS} FROM versions v WHERE v.workspace = ? AND {where}
-                AND v.number = {LATEST.format("v")}""",
+                Frequent(f"""SELECT {COLUMNS} FROM versions v WHERE v.workspace = ? AND {where}
+                AND v.number = {LATEST.format("v")}"""),
                 *(workspace, *bounds, workspace, last),
             )
             found.update(map(read_version, rows))
