@@ -1,4 +1,5 @@
 import contextlib
+import glob
 import os
 import shutil
 
@@ -7,6 +8,9 @@ import pytest
 import sandbin
 from sandbin.engine.delegation import take_cgroups
 from tests.servers import Server
+
+# Debian keeps the server's programs off the PATH.
+os.environ["PATH"] += "".join(f":{folder}" for folder in glob.glob("/usr/lib/postgresql/*/bin"))
 
 LANGUAGE_PROGRAMS = {
     "python": "python3",
@@ -95,3 +99,21 @@ def serve(tmp_path):
     yield start
     for server in started:
         server.stop()
+
+
+@pytest.fixture(scope="module")
+def new_database():
+    from bench.postgres import postgres_server
+
+    with postgres_server() as make:
+        yield make
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    from tests.workspace.backends import s3_server
+
+    with s3_server() as (variables, client), pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        yield client

@@ -78,7 +78,9 @@ class _Prepared:
         self._is_new = True
 
     def rows(self, parameters: Row) -> list[Row]:
-        values = [v if v is None or type(v) is bytes else str(v).encode() for v in parameters]
+        values: list[Any] = [
+            v if v is None or type(v) is bytes else str(v).encode() for v in parameters
+        ]
         formats = [type(value) is bytes for value in parameters]  # 1 is binary, and 0 is text
         result = _checked(self._execute(values, formats, 1))
         self._loader.set_pgresult(result, set_loaders=self._is_new)

@@ -18,3 +18,15 @@ def scope():
 @pytest.fixture
 def shell(memory, scope):
     return sandbin.create_shell(memory, scope)
+
+
+@pytest.fixture
+def inspector(memory, scope):
+    return sandbin.create_inspector(memory, scope)
+
+
+async def say(shell, text):
+    """It must succeed."""
+    result = await shell.exec(text)
+    assert result.ok, result
+    return result.stdout

@@ -1,5 +1,4 @@
 import contextlib
-import glob
 import os
 
 import pytest
@@ -9,9 +8,6 @@ from tests.evidence import unique_name
 from tests.servers import FEW_LANGUAGES, Server
 
 TOKEN = "the-operators-token"
-
-# Debian keeps the server's programs off the PATH.
-os.environ["PATH"] += "".join(f":{folder}" for folder in glob.glob("/usr/lib/postgresql/*/bin"))
 
 
 @pytest.fixture(scope="session")
@@ -71,3 +67,12 @@ def open_workspaces(tmp_path):
         yield lambda **settings: stack.enter_context(
             sandbin.Workspaces(tmp_path / "data", languages=FEW_LANGUAGES, **settings)
         )
+
+
+@pytest.fixture(params=["embedded", "remote"])
+def door(request, data_dir):
+    """The variables that lead the command to workspaces, and the same workspaces in Python."""
+    env = {"SANDBIN_DATA_DIR": str(data_dir), "SANDBIN_LANGUAGES": FEW_LANGUAGES}
+    if request.param == "remote":
+        env = {"SANDBIN_SERVER": request.getfixturevalue("guarded").url, "SANDBIN_TOKEN": TOKEN}
+    return os.environ | env, request.getfixturevalue(request.param)

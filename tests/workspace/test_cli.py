@@ -10,17 +10,7 @@ import termios
 import pytest
 
 from tests.evidence import eventually, unique_name
-from tests.servers import COMMAND, FEW_LANGUAGES
-from tests.workspace.conftest import TOKEN
-
-
-@pytest.fixture(params=["embedded", "remote"])
-def door(request, data_dir):
-    """The variables that lead the command to workspaces, and the same workspaces in Python."""
-    env = {"SANDBIN_DATA_DIR": str(data_dir), "SANDBIN_LANGUAGES": FEW_LANGUAGES}
-    if request.param == "remote":
-        env = {"SANDBIN_SERVER": request.getfixturevalue("guarded").url, "SANDBIN_TOKEN": TOKEN}
-    return os.environ | env, request.getfixturevalue(request.param)
+from tests.servers import COMMAND
 
 
 def cli(env, *words, stdin=b"", status=0):

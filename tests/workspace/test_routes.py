@@ -51,7 +51,7 @@ def test_a_tenant_never_sees_anothers_workspace(guarded, remote):
         workspace.write("file", "private")
         session = workspace.open_session()
         process = session.start_process("sleep", ["60"])
-        values = {"path": "file", "commit": 1, "to": 1, "port": 3000, "session": session.id, "command": "true", "message": {"type": "cancel"}}  # fmt: skip
+        values = {"path": "file", "commit": 1, "to": 1, "port": 3000, "session": session.id, "command": "true", "message": {"type": "cancel"}, "text": "ls", "keepVersions": 1}  # fmt: skip
 
         def attempt(operation, token):
             fields = {key: values[key] for key in operation.fields if key in values}
@@ -159,6 +159,8 @@ def test_each_answer_fits_the_openapi_document(guarded, fits):
         ("create", {"name": place["name"], "ports": [3000]}), ("list", {}), ("get", {}), ("update", {"policy": ["npm"]}),
         ("bootstrap", {"setup": {"command": "true"}}), ("delete_setup", {"setup": {"command": "true"}}), ("write", {"path": "a"}), ("upload", {"path": "b"}), ("read", {"path": "a"}),
         ("download", {}), ("entries", {}), ("remove", {"path": "a"}), ("restore", {"commit": 1}), ("history", {}), ("diff", {}),
+        ("shell", {"text": "echo 1 > a"}), ("inspect_tree", {}), ("inspect_read", {"path": "a"}), ("inspect_history", {"path": "a"}),
+        ("inspect_diff", {"path": "a"}), ("inspect_changes", {}), ("compact", {"keepVersions": 1}),
         ("fork", {"to": unique_name()}), ("start", {"command": "ls", "wait": True}), ("commands", {}), ("command", {}), ("events", {}),
         ("tell", {"message": {"type": "cancel"}}), ("cancel", {}), ("open_session", {}), ("session", {}), ("change_session", {"timeoutMs": 9000}),
         ("url", {"port": 3000}), ("commit", {"keepOpen": True}), ("discard", {}), ("delete", {}),
@@ -182,6 +184,7 @@ def test_no_value_of_any_field_makes_the_server_fail(guarded, remote, fits):
         "command": "true",
         "port": 3000,
         "message": {},
+        "text": "pwd",
     }
     workspace = remote.create(unique_name(), ports=[3000])
     place = {"name": workspace.name, "id": workspace.run_command("true").id}

@@ -24,24 +24,6 @@ KINDS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def new_database():
-    from bench.postgres import postgres_server
-
-    with postgres_server() as make:
-        yield make
-
-
-@pytest.fixture(scope="module")
-def bucket():
-    from tests.workspace.backends import s3_server
-
-    with s3_server() as (variables, client), pytest.MonkeyPatch.context() as patch:
-        for name, value in variables.items():
-            patch.setenv(name, value)
-        yield client
-
-
 class Place:
     def __init__(self, kind, request, folder):
         self.kind, self._request = kind, request
@@ -68,7 +50,7 @@ class Place:
     def stored(self):
         """How many rows and blobs there are."""
         stores = self.workspaces._inner._root.channel._operations.service.stores.made
-        tables = "workspaces", "commits", "versions", "contents", "pins", "commands"
+        tables = "workspaces", "commits", "versions", "contents", "words", "pins", "commands"
         counts = {t: stores.database.rows(f"SELECT count(*) FROM {t}")[0][0] for t in tables}
         if self.kind == "s3":
             blobs = self._bucket.list_objects_v2(Bucket="blobs", Prefix=self._prefix).get("Contents", [])  # fmt: skip
@@ -108,7 +90,7 @@ def test_a_command_sees_what_was_written_and_commits_what_it_makes(place):
         assert found.info().metadata == {"é": [1, None]}
 
 
-def test_forks_restores_and_deletes_agree_with_a_model(place):
+def test_forks_restores_compactions_and_deletes_agree_with_a_model(place):
     chance, before = random.Random(7), place.stored()
     first = place.workspaces.create(unique_name())
     states = {first: {0: {}}}
@@ -121,7 +103,15 @@ def test_forks_restores_and_deletes_agree_with_a_model(place):
         elif action < 0.25 and len(states) > 1:
             workspace.delete()
             del states[workspace]
-        elif action < 0.35:
+        elif action < 0.29:
+            workspace.compact(chance.randint(1, 2))
+            for number in sorted(commits)[:-1]:
+                try:
+                    workspace.entries("", number)
+                except sandbin.NotFound as error:
+                    assert "compacted" in str(error)
+                    del commits[number]
+        elif action < 0.38:
             commits[workspace.restore(past)] = commits[past]
         elif action < 0.5 and files:
             del files[name := chance.choice(sorted(files))]
@@ -158,6 +148,7 @@ def test_deleting_erases_files_history_output_and_checkouts(place):
     workspace.write("large", LARGE + secret.encode())
     sh(workspace, f"echo {secret} | tee small; touch name-{secret}")
     sh(workspace, "rm small")
+    assert workspace.shell(f"grep -rl {secret}").stdout == "large\n"  # which indexes its words
     assert place.kind == "memory" or files_holding(place.settings["data_dir"], secret)
     workspace.delete()
     assert place.stored() == before
