@@ -125,7 +125,7 @@ class Disk:
 
     def children(self, folder: bytes) -> dict[bytes, Entry]:
         self.deadline.check()
-        return dict(sorted(self.draft().listing(folder, recursive=False).items()))
+        return self.draft().listing(folder, recursive=False)
 
     def below(self, folder: bytes) -> dict[bytes, Entry]:
         """Each folder comes just before what is in it."""

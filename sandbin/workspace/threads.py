@@ -1,16 +1,20 @@
 """Runs the log's blocking work off the event loop."""
 
 import asyncio
+import contextlib
 import functools
+import queue
+import threading
 import weakref
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 from sandbin._errors import StoreError
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_THREADS = 16
 _SHARE = 4
 
 
@@ -21,22 +25,77 @@ def with_clear_errors(work: Callable[[], T]) -> T:
         raise StoreError(f"the data folder failed: {error.strerror or error}") from None
 
 
+class _Job(NamedTuple):
+    work: Callable[[], Any]
+    answer: "asyncio.Future[Any]"
+
+
+def _settle(answer: "asyncio.Future[T]", how: Callable[[Any], None], outcome: object) -> None:
+    if not answer.cancelled():
+        how(outcome)
+
+
+def _carry_out(job: _Job, idle: deque[None]) -> None:
+    work, answer = job
+    try:
+        how, outcome = answer.set_result, None if answer.cancelled() else with_clear_errors(work)
+    except BaseException as error:
+        how, outcome = answer.set_exception, error
+    idle.append(None)
+    with contextlib.suppress(RuntimeError):  # its loop has closed
+        answer.get_loop().call_soon_threadsafe(_settle, answer, how, outcome)
+
+
+def _serve(jobs: "queue.SimpleQueue[_Job | None]", idle: deque[None]) -> None:
+    while job := jobs.get():
+        _carry_out(job, idle)
+        del job  # or an idle thread would keep its owner alive
+    jobs.put(None)
+
+
 class Threads:
-    """Its own, since a large commit must not hold up the engine's clearing away."""
+    """Its own, since a large commit must not hold up the engine's clearing away.
+
+    Not an executor: its second future and its locks add a fifth to a small read on PostgreSQL.
+    """
 
     def __init__(self) -> None:
-        self._executor = ThreadPoolExecutor(16, "sandbin workspaces")
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._idle: deque[None] = deque(maxlen=_THREADS)
+        self._lock = threading.Lock()
+        self._dismiss = weakref.finalize(self, self._jobs.put, None)
+        self._dismiss.atexit = False  # commands are still committed then
 
     async def __call__(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        call = functools.partial(with_clear_errors, functools.partial(work, *args, **kwargs))
-        try:
-            future = asyncio.get_running_loop().run_in_executor(self._executor, call)
-        except RuntimeError:  # no thread to be had, as when the interpreter is exiting
-            return call()
-        return await future
+        answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        call = functools.partial(work, *args, **kwargs)
+        return await answer if self._hand_over(_Job(call, answer)) else with_clear_errors(call)
+
+    def _hand_over(self, job: _Job) -> bool:
+        """False if there is no thread to be had, as when the interpreter is exiting."""
+        with self._lock:
+            if not self._dismiss.alive:
+                return False
+            if self._idle:
+                self._idle.pop()
+            elif len(self._threads) < _THREADS:
+                thread = threading.Thread(
+                    target=_serve, args=(self._jobs, self._idle), name="sandbin stores", daemon=True
+                )
+                with contextlib.suppress(RuntimeError):
+                    thread.start()
+                    self._threads.append(thread)
+            if self._threads:
+                self._jobs.put(job)
+            return bool(self._threads)
 
     def close(self) -> None:
-        self._executor.shutdown()
+        """Waits for all that was handed over."""
+        with self._lock:
+            self._dismiss()
+        for thread in self._threads:
+            thread.join()
 
 
 class Bulk:

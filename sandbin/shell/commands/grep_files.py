@@ -75,7 +75,7 @@ class Files:
 
     def _below(self, folder: bytes, prefix: str) -> Iterator[tuple[Input, bool]]:
         disk, draft, skip = self._disk, self._disk.draft(), len(folder and folder + b"/")
-        search = Search(disk.stores, draft.scope, self._needles, any_case="i" in self._options)
+        search = Search(disk.stores, draft, self._needles, any_case="i" in self._options)
         candidates = None if self._options.keys() & "cL" else search.paths(folder)
         paths = (
             list(disk.below(folder)) if candidates is None else sorted(candidates, key=depth_first)

@@ -40,8 +40,6 @@ def _suffix(entry: Entry, options: Options) -> bytes:
 
 
 def _row(call: Call, name: bytes, found: Found, options: Options) -> bytes:
-    if not options:
-        return name + b"\n"
     entry, name = found.entry, name + _suffix(found.entry, options)
     if "l" not in options:
         return name + b"\n"
@@ -67,7 +65,11 @@ def _ordered(named: list[_Named], options: Options) -> list[_Named]:
 
 
 def _folder(call: Call, title: bytes, folder: bytes, options: Options) -> Iterator[bytes]:
-    named = [(split(item[0])[1], Found(*item)) for item in call.disk.children(folder).items()]
+    children, skip = call.disk.children(folder), len(folder and folder + b"/")
+    if not options:
+        yield from [path[skip:] + b"\n" for path in children if not path.startswith(b".", skip)]
+        return
+    named = [(path[skip:], Found(path, entry)) for path, entry in children.items()]
     if "a" in options:
         named += [(name, Found(folder, FOLDER)) for name in (b".", b"..")]
     elif "A" not in options:

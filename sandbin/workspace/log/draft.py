@@ -84,6 +84,10 @@ class Draft:
             self._read[path] = self._tree.version(path)
         return self._read[path]
 
+    def remember(self, versions: Mapping[bytes, Version]) -> None:
+        """Those that were read some other way, as of this same commit."""
+        self._read.update(versions)
+
     def read_ahead(self, paths: Iterable[bytes]) -> None:
         if wanted := [path for path in paths if path not in self._read]:
             self._read |= dict.fromkeys(wanted) | self._tree.versions(wanted)
@@ -105,13 +109,18 @@ class Draft:
         return b"", "folder"
 
     def listing(self, folder: bytes, *, recursive: bool) -> dict[bytes, Entry]:
+        """In order."""
         self._listed.append(prefix := folder and folder + b"/")
-        self._read |= (versions := self._tree.listing(folder, recursive=recursive))
-        found = {path: version.entry for path, version in versions.items()}
-        for path, entry in self.changes.items():
-            if path.startswith(prefix) and (recursive or b"/" not in path[len(prefix) :]):
-                found[path] = entry
-        return {path: entry for path, entry in found.items() if entry}
+        self.remember(versions := self._tree.listing(folder, recursive=recursive))
+        found = {path: version.entry for path, version in versions.items() if version.entry}
+        if not self.changes:
+            return found
+        changed = {
+            path: entry
+            for path, entry in self.changes.items()
+            if path.startswith(prefix) and (recursive or b"/" not in path[len(prefix) :])
+        }
+        return {path: entry for path, entry in sorted((found | changed).items()) if entry}
 
     def pieces(self, path: bytes, entry: Entry) -> Iterator[bytes]:
         if entry.sha256 in self._added:

@@ -4,20 +4,25 @@ import re
 from collections.abc import Iterable, Sequence
 
 from sandbin._units import MIB
-from sandbin.store.database import Frequent, in_batches, marks
+from sandbin.store.database import Frequent, Row, in_batches, marks
 from sandbin.workspace.log.contents import INLINE_BYTES
+from sandbin.workspace.log.draft import Draft
 from sandbin.workspace.log.entries import Entry
-from sandbin.workspace.log.scope import Scope, row_bytes
+from sandbin.workspace.log.scope import row_bytes
 from sandbin.workspace.log.stores import Stores
-from sandbin.workspace.log.tree import LATEST, within
+from sandbin.workspace.log.tree import COLUMNS, LATEST, read_version, within
 
 _MAX_NEEDLES = 16
 _FEW_ROWS = 500
 _MANY_HITS = 2000
 _MAX_INDEX_BYTES = 4 * MIB
-_LARGE = Frequent(
-    f"SELECT folder, name FROM versions WHERE workspace = ? AND size > {INLINE_BYTES}"
-)
+_HITS_AT_ONCE = 32
+_IS_LATEST = f"number = {LATEST.format('v')}"
+_LARGE = Frequent(f"""SELECT {COLUMNS} FROM versions v
+    WHERE workspace = ? AND size > {INLINE_BYTES} AND {_IS_LATEST}""")
+# The sum keeps it off the index by path, which would read the whole workspace.
+_BY_CONTENT = Frequent(f"""SELECT {COLUMNS} FROM versions v
+    WHERE sha256 IN ({marks(_HITS_AT_ONCE)}) AND workspace + 0 = ? AND {_IS_LATEST}""")
 _PLAIN = re.compile(rb"[ -\[\]-~]+")
 _TO_WORDS = bytes(
     byte if byte > 127 or bytes([byte]).isalnum() else 32 for byte in range(256)
@@ -32,11 +37,11 @@ class Search:
     """For files that hold one of the needles, which are in lower case if `any_case` is set."""
 
     def __init__(
-        self, stores: Stores, scope: Scope, needles: Sequence[bytes], *, any_case: bool
+        self, stores: Stores, draft: Draft, needles: Sequence[bytes], *, any_case: bool
     ) -> None:
-        self._stores = stores
+        self._draft = draft
         self._database = database = stores.database
-        self._scope = scope
+        self._scope = scope = draft.scope
         self._lineage = [(scope.id, scope.head), *scope.lineage]
         needles = needles if len(needles) <= _MAX_NEEDLES else []
         plain = [_longest(_PLAIN.findall(needle) if any_case else [needle]) for needle in needles]
@@ -50,28 +55,31 @@ class Search:
         """All that may, the large ones too, and some that are gone. None if it cannot tell."""
         if not self._needles:
             return None
-        where, bounds = within(folder)
-        rows = []
-        hits = self._hits_in_tenant() if self._is_most_of_tenant(where, bounds) else None
-        for workspace, last in self._lineage:
-            rows += self._database.rows(_LARGE, workspace)
-            if hits is None:
-                rows += self._database.rows(
-                    f"""SELECT folder, name FROM versions v WHERE workspace = ? AND {where}
-                    AND CASE WHEN number = {LATEST.format("v")} THEN (
-                        SELECT {self._holds} FROM contents WHERE tenant = ? AND sha256 = v.sha256
-                    ) END""",
-                    *(workspace, *bounds, workspace, last, *self._needles, self._scope.tenant),
-                )
-            for batch in in_batches(hits or [], 500):
-                # The sum keeps it off the index by path, which would read the whole workspace.
-                rows += self._database.rows(
-                    f"""SELECT folder, name FROM versions
-                    WHERE sha256 IN ({marks(len(batch))}) AND workspace + 0 = ?""",
-                    *(*batch, workspace),
-                )
+        hits = self._hits_in_tenant() if self._is_most_of_tenant(*within(folder)) else None
+        own, *inherited = (
+            dict(map(read_version, self._rows(folder, hits, *place))) for place in self._lineage
+        )
+        self._draft.remember(own)  # but a fork may have replaced those that it inherited
         prefix = folder and folder + b"/"
-        return {place + name for place, name in rows if place.startswith(prefix)}
+        return {path for found in (own, *inherited) for path in found if path.startswith(prefix)}
+
+    def _rows(
+        self, folder: bytes, hits: list[bytes] | None, workspace: int, last: int
+    ) -> list[Row]:
+        rows = self._database.rows(_LARGE, workspace, workspace, last)
+        if hits is None:
+            where, bounds = within(folder)
+            return rows + self._database.rows(
+                f"""SELECT {COLUMNS} FROM versions v WHERE workspace = ? AND {where}
+                AND CASE WHEN {_IS_LATEST} THEN (
+                    SELECT {self._holds} FROM contents WHERE tenant = ? AND sha256 = v.sha256
+                ) END""",
+                *(workspace, *bounds, workspace, last, *self._needles, self._scope.tenant),
+            )
+        for batch in in_batches(hits, _HITS_AT_ONCE):
+            padded = [*batch, *[b""] * (_HITS_AT_ONCE - len(batch))]
+            rows += self._database.rows(_BY_CONTENT, *padded, workspace, workspace, last)
+        return rows
 
     def _is_most_of_tenant(self, where: str, bounds: list[bytes]) -> bool:
         """Then reading the tenant's contents straight through beats looking each one up."""

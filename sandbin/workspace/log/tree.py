@@ -24,8 +24,9 @@ class Version(NamedTuple):
 
 
 def read_version(row: Row) -> tuple[bytes, Version]:
-    folder, name, commit, number, kind, *rest = row
-    return folder + name, Version(commit, number, kind and Entry(kind, *rest))
+    """Without the classes' constructors, which take as long as fetching the row did."""
+    entry = row[4] and tuple.__new__(Entry, row[4:9])
+    return row[0] + row[1], tuple.__new__(Version, (row[2], row[3], entry))
 
 
 def within(folder: bytes, *, recursive: bool = True) -> tuple[str, list[bytes]]:

@@ -19,7 +19,7 @@ class Dated(NamedTuple):
 
 
 def _dated(row: Row) -> Dated:
-    return Dated(*read_version(row[:-1]), row[-1] or 0)
+    return Dated(*read_version(row), row[-1] or 0)
 
 
 def of_path(sql: Sql, scope: Scope, path: bytes, limit: int, up_to: int = 1 << 62) -> list[Dated]:
