@@ -38,12 +38,13 @@ _NO_TOKEN = "workspaces need the operator's or a tenant's bearer token (SANDBIN_
 
 def _error_reply(error: SandbinError) -> Response:
     body: Json = {"message": error.args[0] if isinstance(error, Refused) else str(error)}
+    status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), None)
     if isinstance(error, Conflict):
         body |= {"reason": error.reason, "lease": error.lease}
-    elif type(error) not in _STATUSES:
+    elif not status:
         _log.error("a workspace request failed: %s", error)
         body["reason"] = "store" if isinstance(error, StoreError) else "host"
-    return Response(_STATUSES.get(type(error), 500), encode_exactly(body))
+    return Response(status or 500, encode_exactly(body))
 
 
 async def _rest(pieces: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:

@@ -48,6 +48,8 @@ def _told(outcome: ShellResult | Result) -> tuple[str, bool]:
     if isinstance(outcome, ShellResult):
         ending = "" if outcome.ok else f"[exit code {outcome.exit_code}]"
         parts = [outcome.stdout, outcome.stderr, ending]
+        if outcome.exit_code == 127:
+            parts.append("To run a program over these files, use the tool run_command.")
         failed = not outcome.ok and bool(outcome.stderr)
     else:
         built = outcome.compile if outcome.compile and outcome.compile.exit_code else None

@@ -42,6 +42,7 @@ class Call:
     stdin: Input | None = None
     has_failed = False  # which finding nothing is not
     was_cut_short = False
+    fed_by: "Call | None" = None
 
     def __init__(
         self, name: str, usage: str, args: list[str], disk: Disk, notify: Callable[[str], None]
@@ -65,6 +66,21 @@ class Call:
     def remark(self, problem: str, instead: str) -> None:
         if len(self.errors) < _MAX_COMPLAINTS:
             self.errors.append(teaching(self.name, problem, instead))
+
+    def is_spoiled(self, output: bytes) -> bool:
+        """If it failed midway, or with nothing to show. That must not replace a file."""
+        return self.was_cut_short or (self.has_failed and not output)
+
+    def lacks_its_input(self, output: bytes) -> bool:
+        """The same of a command earlier in its pipe, and then this one fails too."""
+        earlier = self.fed_by
+        while earlier and not earlier.is_spoiled(output):
+            earlier = earlier.fed_by
+        if earlier:
+            self.complain(
+                Refusal(f"nothing was written, since {earlier.name} failed", "mend that", 1)
+            )
+        return bool(earlier)
 
     def options(
         self, letters: str, long: Mapping[str, str] | None = None, status: int = 1
@@ -96,7 +112,9 @@ class Call:
                     if letter == ":" or letter not in letters:
                         raise Refusal(f"there is no option -{short(letter)}", None, status)
                     if f"{letter}:" in letters:
-                        options.setdefault(letter, []).append(arg[after:] or value_of(arg))
+                        # At the end, so that of two that exclude each other the last can win.
+                        options[letter] = values = options.pop(letter, [])
+                        values.append(arg[after:] or value_of(arg))
                         break
                     options[letter] = [""]
         return options, operands

@@ -9,14 +9,23 @@ from typing import NamedTuple
 
 from sandbin._errors import BadRequest
 from sandbin._units import format_bytes
-from sandbin.shell.refusals import MAX_HELD_BYTES, Deadline, Refusal, short, to_bytes, to_text
+from sandbin.shell.refusals import (
+    MAX_HELD_BYTES,
+    Deadline,
+    Refusal,
+    quoted,
+    short,
+    to_bytes,
+    to_text,
+)
 from sandbin.workspace.log import versions
 from sandbin.workspace.log.draft import Draft, Stale
 from sandbin.workspace.log.entries import FOLDER, Entry, check_path, is_folder, parents
 from sandbin.workspace.log.stores import Stores
-from sandbin.workspace.log.tree import Version
+from sandbin.workspace.log.tree import Overtaken, Version
 
 _PLAIN_PATH = re.compile(r"(?:/(?!\.\.?(?:/|\Z))[^/\0]{1,60}){1,8}")
+_DEVICES = (b"dev/null", b"dev/stdin", b"dev/stdout", b"dev/stderr")
 _VERSIONED = re.compile(r"(.+)@v?([0-9]{1,15})", re.S)
 
 
@@ -45,7 +54,7 @@ def _not_a_folder(typed: str, path: bytes) -> Refusal:
 
 def is_a_folder(typed: str) -> Refusal:
     return Refusal(
-        f"{short(typed)}: Is a directory", f"name a file in it; see ls {short(typed)}", 1
+        f"{short(typed)}: Is a directory", f"name a file in it; see ls {quoted(typed)}", 1
     )
 
 
@@ -65,6 +74,10 @@ class Disk:
         """Until this is next called, all reads are of one commit."""
         self._draft = None
 
+    def check_whole(self) -> None:
+        if self._draft:
+            self._draft.check_whole()
+
     def draft(self, first_path: bytes = b"") -> Draft:
         if not self._draft:
             self._draft = Draft(self.stores, self._tenant, self._name, first_path)
@@ -76,6 +89,8 @@ class Disk:
             return to_bytes(typed[1:])
         if not typed:
             raise Refusal("'': No such file or directory", "name a path", 1)
+        if len(typed) > 4096:
+            raise Refusal(f"{short(typed)}: File name too long", "use a shorter path", 1)
         try:
             return check_path("path", to_bytes(posixpath.normpath(posixpath.join(self.cwd, typed))))
         except BadRequest as error:
@@ -107,19 +122,23 @@ class Disk:
 
     def _advice(self, missing: bytes) -> str:
         draft = self.draft()
-        if draft.version(missing) and missing not in draft.changes:
-            return f"bring it back with restore {short(shown(missing))}"
+        if (removal := draft.version(missing)) and removal.commit > draft.scope.base:
+            return f"bring it back with restore {quoted(shown(missing))}"
         if missing.startswith(b"work/") and draft.entry(missing[5:]):
-            return f"type {short(shown(missing[5:]))}, since a command's /work is / here"
+            return f"type {quoted(shown(missing[5:]))}, since a command's /work is / here"
         nearest = next((path for path in parents(missing) if is_folder(draft.entry(path))), b"")
-        return f"see what there is with ls {short(shown(nearest))}"
+        return f"see what there is with ls {quoted(shown(nearest))}"
 
     def old_version(self, typed: str, number: int) -> Found:
         path = self.find(typed)[0]
         found = versions.numbered(self.stores.database, self.draft().scope, path, number)
         if not found or not found.version.entry:
-            problem = "is its deletion" if found else "does not exist"
-            instead = f"pick one from history {short(typed)}"
+            latest = self.draft().version(path)
+            is_past = latest and 0 < number < latest.number
+            problem = (
+                "is its deletion" if found else "is no longer kept" if is_past else "does not exist"
+            )
+            instead = f"pick one from history {quoted(typed)}"
             raise Refusal(f"{short(typed)}: version {number} {problem}", instead, 1)
         return Found(path, found.version.entry)
 
@@ -143,13 +162,14 @@ class Disk:
 
     def change(self, plan: Callable[[], object]) -> Mapping[bytes, Version]:
         """One commit. The plan runs again if another writer changed anything that it read."""
+        self.check_whole()
         pause_s = 0.001
         while True:
             self.refresh()
             try:
                 plan()
                 return self.draft().commit("shell")
-            except Stale:
+            except (Stale, Overtaken):
                 time.sleep(random.uniform(0, pause_s := min(2 * pause_s, 0.02)))
                 self.deadline.check()
             finally:
@@ -159,11 +179,23 @@ class Disk:
         """With the folders that it needs."""
         draft = self.draft()
         if entry and not draft.entry(path):
+            self._check_name(path)
             nearest, kind = draft.nearest_parent(path)
             if kind != "folder":
                 raise _not_a_folder(shown(path), nearest)
             draft.changes |= {new: FOLDER for new in parents(path) if len(new) > len(nearest)}
         draft.changes[path] = entry
+
+    def _check_name(self, new: bytes) -> None:
+        if new in _DEVICES:
+            raise Refusal(f"{shown(new)} is no file", f"send output there with > {shown(new)}", 1)
+        if b"@" in new and (found := _VERSIONED.fullmatch(to_text(new))):
+            is_version = found[0].endswith(f"@v{found[2]}") and self.draft().entry(
+                to_bytes(found[1])
+            )
+            if is_version:
+                problem = f"{short(shown(new))} is a version, which never changes"
+                raise Refusal(problem, f"write to {quoted('/' + found[1])}", 1)
 
     def write(self, typed: str, data: bytes, *, append: bool = False) -> bytes:
         """In a plan. Returns the path."""

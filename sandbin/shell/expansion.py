@@ -76,7 +76,11 @@ def _matches(pattern: str, disk: Disk) -> list[str]:
     for place, part in enumerate(parts, 1):
         slash = "/" * (place < len(parts))
         if not any(wild[1] for wild in _WILDCARD.finditer(part)):
-            found = [f"{typed}{_plain(part)}{slash}" for typed in found]
+            disk.deadline.check()
+            plain = _plain(part) + slash
+            found = [typed + plain for typed in found]
+            if sum(map(len, found)) > _MAX_EXPANDED:
+                raise _too_many(pattern)
             continue
         wanted, above, found = glob(part, disk.deadline), found, []
         for typed in above:
@@ -84,7 +88,7 @@ def _matches(pattern: str, disk: Disk) -> list[str]:
                 name = to_text(split(path)[1])
                 if (name[0] != "." or part[0] == ".") and wanted.is_in(name):
                     found.append(f"{typed}{name}{slash}")
-            if len(found) > MAX_WORDS:
+            if len(found) > MAX_WORDS or len(found) * len(typed) > _MAX_EXPANDED:
                 raise _too_many(pattern)
     return sorted(typed for typed in found if _exists(typed, disk))
 

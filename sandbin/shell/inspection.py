@@ -128,6 +128,8 @@ class Inspection:
             earlier = versions.of_path(
                 self._database, scope, found.path, 1, found.version.number - 1
             )
+            if not earlier and found.version.number > 1:
+                return None
             before = earlier[0].version.entry if earlier else None
         else:
             before = self._file(path, old, "from")[2]
@@ -140,8 +142,8 @@ class Inspection:
         return Patcher().unified(found.path, *sides)
 
     def changes(self, cursor: object, limit: object = None) -> ChangeFeed:
-        """A cursor holds a workspace, the commit to go on with, how much of that was seen, and the
-        workspace's oldest whole commit at the time."""
+        """A cursor holds a workspace, the commit to go on with, how much of that was seen, and how
+        often the workspace had been compacted."""
         scope, most = self._scope, _limit(limit)
         if (
             not (given := isinstance(cursor, str) and _CURSOR.fullmatch(cursor))
@@ -152,14 +154,17 @@ class Inspection:
             return ChangeFeed(
                 events=[], cursor=given[0] if given else _BEFORE_ALL, more=False, gap=False
             )
-        commit, seen, oldest, gap = scope.head + 1, 0, scope.base, False
+        commit, seen, compactions, gap = scope.head + 1, 0, 0, False
         if given and int(given[1], 16) == scope.id:
-            commit, seen, oldest = map(int, given.groups()[1:])
+            commit, seen, compactions = map(int, given.groups()[1:])
         elif given:
             commit, gap = scope.base + 1, cursor != _BEFORE_ALL
-        if max(commit, oldest) < scope.oldest:
+        if compactions != scope.compactions and commit < scope.oldest:
             seen, gap = 0, True
         events = versions.following(self._database, scope, commit, seen, most + 1)
+        self._scope = self._stores.registry.find_or_none(scope.tenant, scope.name)
+        if not self._scope or self._scope.compactions != scope.compactions:
+            return self.changes(cursor, limit)
         if more := len(events) > most:
             last = events.pop().version.commit
             commit, seen = (
@@ -168,5 +173,5 @@ class Inspection:
             )
         else:
             commit, seen = scope.head + 1, 0
-        cursor = f"{scope.id:x}-{commit}-{seen}-{scope.oldest}"
-        return ChangeFeed(events=list(map(_describe, events)), cursor=cursor, more=more, gap=gap)
+        following = f"{scope.id:x}-{commit}-{seen}-{scope.compactions}"
+        return ChangeFeed(events=list(map(_describe, events)), cursor=following, more=more, gap=gap)

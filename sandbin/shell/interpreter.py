@@ -33,7 +33,7 @@ _log = logging.getLogger("sandbin")
 _LITERAL = teaching(
     "shell",
     "$ and ` were kept as plain text, since nothing is substituted here",
-    "type the value out, or use single quotes if that was meant",
+    "type the value out, use && or || in place of $?, or use single quotes if that was meant",
 )
 _WAYS_OUT = {
     "busy": "only read for now, and type this again once it has ended",
@@ -104,20 +104,22 @@ def interpret(text: object, disk: Disk) -> ShellResult:
 def _run_pipeline(pipeline: list[Command], disk: Disk, screen: Screen) -> int:
     disk.deadline.check()
     disk.refresh()
-    cwd, stdin = disk.cwd, None
+    cwd = disk.cwd
     calls: list[Call] = []
     output: Pieces = ()
     try:
         for command in pipeline:
-            if calls:
-                stdin = Input("-", iter(output), None)
             call = Call(command.name, COMMANDS[command.name].usage, [], disk, screen.notify)
-            call.stdin = stdin
+            if calls:
+                call.stdin, call.fed_by = Input("-", iter(output), None), calls[-1]
             calls.append(call)
             output = _start(command, call, screen)
             if pipeline[1:]:
                 disk.cwd = cwd
         screen.show(output)
+        disk.check_whole()
+    except SandbinError as error:
+        _report(call, error)
     finally:
         for call in calls:
             if call.errors:
@@ -168,6 +170,10 @@ def _redirect(command: Command, call: Call, sinks: list[_Sink]) -> list[_File]:
         elif operator[-1] in "12":
             sinks[stream] = sinks[int(operator[-1]) - 1]
         else:
+            if target.looks_expanded:
+                raise Refusal(
+                    f"{short(target.text)}: there are no variables", "type the path out", 1
+                )
             name, *others = expand([target], call.disk) or [""]
             if others:
                 raise Refusal(f"{short(target.text)} names several files", "name one", 1)
@@ -211,11 +217,10 @@ def _routed(
 
 
 def _write(call: Call, contents: dict[_File, bytes], for_errors: _Sink) -> None:
-    """A command that failed midway, or with nothing to show, leaves its file as it was."""
     wanted = {
         file.name: (data, file.append)
         for file, data in contents.items()
-        if file == for_errors or not (call.was_cut_short or (call.has_failed and not data))
+        if file == for_errors or not (call.is_spoiled(data) or call.lacks_its_input(data))
     }
     call.change_each(
         list(wanted), lambda name: call.disk.write(name, wanted[name][0], append=wanted[name][1])

@@ -1,5 +1,6 @@
 """How the shell says no, and the bounds past which it does."""
 
+import shlex
 import time
 
 from sandbin._units import MIB
@@ -48,6 +49,11 @@ def short(text: str) -> str:
     """A model's own words, for a message."""
     text = text if len(text) <= 200 else f"{text[:197]}..."
     return text if text.isprintable() and text else repr(text)
+
+
+def quoted(path: str) -> str:
+    """For advice, which must work as it is typed."""
+    return short(shlex.quote(path))
 
 
 def to_bytes(text: str) -> bytes:

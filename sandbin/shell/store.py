@@ -134,6 +134,8 @@ class RetentionPolicy:
 async def compact(store: Store, scope: Scope, policy: RetentionPolicy) -> int:
     """Removes old versions that no fork needs, and returns how many."""
     check_pair(store, scope)
+    if not isinstance(policy, RetentionPolicy):
+        raise BadRequest(f"policy is {quote(policy)}; it must be a sandbin.RetentionPolicy")
 
     def work(stores: Stores) -> int:
         found = stores.registry.find_or_none(scope.tenant, scope.workspace)

@@ -15,15 +15,16 @@ class Word(NamedTuple):
 
 Token = Word | str
 
-_QUOTED = r"""\$'[^'\\]*(?:\\.[^'\\]*)*'|'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|\\.?"""
+_QUOTED = r"""\$'[^'\\]*+(?:\\.[^'\\]*+)*+'|'[^']*'|"[^"\\]*+(?:\\.[^"\\]*+)*+"|\\.?"""
 _BARE = r"""[^ \t\r\n|&;<>'"\\$]+|\$"""
+_MAX_PARTS = 200_000  # of all words together
 _TOKEN = re.compile(
     rf"""[ \t\r]*(?:
         (?P<plain>[\w./@:,=+%-]+(?=[ \t\r\n;|&]|\Z))
         |(?P<simple>"[^"\\$`]*"|'[^']*')(?=[ \t\r\n;|&]|\Z)
-        |(?P<operator>[12]?>&[12]|&>>?|[12]?>>|[12]?>\|?|<<[<-]?|<|&&|\|[|&]?|[;&\n])
+        |(?P<operator>[<>]\(|[12]?>&[12]|&>>?|[12]?>>|[12]?>\|?|<<[<-]?|<|&&|\|[|&]?|[;&\n])
         |(?P<skipped>\#[^\n]*|\\\r?\n|\Z)
-        |(?P<word>(?:{_QUOTED}|{_BARE})+)
+        |(?P<word>(?:{_QUOTED}|{_BARE}){{1,{_MAX_PARTS}}})
         |(?P<unclosed>.)
     )""",
     re.S | re.X,
@@ -40,9 +41,9 @@ def _looks_expanded(text: str) -> bool:
     return ("$" in text or "`" in text) and any(found[1] for found in _EXPANSION.finditer(text))
 
 
-def _word(typed: str) -> Word:
+def _word(parts: list[str]) -> Word:
     texts, patterns, expanding, is_pattern = [], [], [], False
-    for part in _PART.findall(typed):
+    for part in parts:
         if part.startswith("$'"):
             text = to_text(unescape(part[2:-1], PRINTF)).partition("\0")[0]
         elif part[0] == "'":
@@ -96,11 +97,13 @@ def tokenize(text: str) -> list[Token]:
     """A here-document's text takes its delimiter's place."""
     tokens: list[Token] = []
     documents: list[_Document] = []
-    position, end = 0, len(text)
+    position, end, parts_so_far = 0, len(text), 0
     while position < end and (found := _TOKEN.match(text, position)):
         position, kind = found.end(), found.lastgroup or ""
         typed = found[kind]
         if kind == "operator":
+            if typed[-1] == "(":
+                raise Refusal(f"there is no {typed}…)", "write that output to a file, and name it")
             tokens.append(typed)
             while typed == "\n" and documents:
                 document = documents.pop(0)
@@ -114,9 +117,10 @@ def tokenize(text: str) -> list[Token]:
                 f"close it, type \\{typed} for the character itself, or use a here-document",
             )
         elif kind != "skipped":
-            word = (
-                _word(typed) if kind == "word" else Word(typed if kind == "plain" else typed[1:-1])
-            )
+            parts = _PART.findall(typed) if kind == "word" else []
+            if (parts_so_far := parts_so_far + len(parts)) >= _MAX_PARTS:
+                raise Refusal("the text has too many quotes and escapes", "use a here-document")
+            word = _word(parts) if parts else Word(typed if kind == "plain" else typed[1:-1])
             if tokens and tokens[-1] in ("<<", "<<-"):
                 if len(word.text) > 100 or not word.text.isprintable():
                     raise Refusal("that is no delimiter for a here-document", "type <<'EOF'")

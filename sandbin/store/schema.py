@@ -13,7 +13,8 @@ STEPS = [
         head BIGINT NOT NULL, bytes BIGINT NOT NULL, entries BIGINT NOT NULL,
         written_bytes BIGINT NOT NULL, quota_bytes BIGINT NOT NULL,
         settings TEXT NOT NULL, created_at BIGINT NOT NULL,
-        fence BIGINT NOT NULL, holder TEXT, lease TEXT, oldest BIGINT NOT NULL,
+        fence BIGINT NOT NULL, holder TEXT, lease TEXT,
+        oldest BIGINT NOT NULL, compactions BIGINT NOT NULL,
         UNIQUE (tenant, name)
     );
     CREATE INDEX forks ON workspaces (parent);

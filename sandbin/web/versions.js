@@ -26,7 +26,7 @@ export function showRows(id, items, ifNone, shape) {
 }
 
 export function versionRow(place, { version, kind, size, modifiedAt }, current) {
-  const when = new Date(modifiedAt).toLocaleString([], { month: 'short', day: 'numeric', hour: '2-digit', minute: '2-digit' });
+  const when = new Date(modifiedAt).toLocaleString([], { month: 'short', day: 'numeric', hour: '2-digit', minute: '2-digit', second: '2-digit', hourCycle: 'h23' });
   return [{ ...place, version }, kind, `v${version} · ${kind === 'file' ? bytes(size) : kind}`, modifiedAt ? when : '', current];
 }
 
@@ -44,7 +44,7 @@ async function contentOf({ path, version, kind }, look) {
 
 async function changesOf({ path, version }, look) {
   const { patch } = await look('diff', { path, to: version });
-  if (!patch) return { remark: [patch === '' ? 'Its content did not change.' : 'Only small text files can be compared.'] };
+  if (!patch) return { remark: [patch === '' ? 'Its content did not change.' : 'It can only be compared with a version that is kept, and if both are small text.'] };
   const lines = patch.slice(patch.indexOf('\n@@') + 1, -1).split('\n');
   const runs = []; // one element for lines of a kind, since there may be 100,000
   for (const line of lines) {
@@ -66,7 +66,7 @@ export async function showFile(place, chosen, look, isStillWanted) {
   const tab = (target, name, current) => linkTo(target, { className: 'button', current }, name);
   const focused = [...byId('views').children].indexOf(document.activeElement);
   byId('title').textContent = place.file ?? '';
-  byId('views').replaceChildren(...(chosen ? [tab(plain, 'Content', view !== 'diff'), tab({ ...plain, view: 'diff' }, 'Diff', view === 'diff')] : []));
+  byId('views').replaceChildren(...(chosen ? [tab(plain, 'Content', view !== 'diff'), tab({ ...plain, view: 'diff' }, `Diff of v${chosen.version}`, view === 'diff')] : []));
   byId('views').children[focused]?.focus();
   byId('remark').replaceChildren(...(shown.remark ?? []));
   byId('text').replaceChildren(...(shown.lines ?? []));

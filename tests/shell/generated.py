@@ -123,8 +123,9 @@ class Commands:
             lambda: f"uniq {self.some(['-c', '-d', '-u', '-i'], 2)} {self.file()}",
             lambda: f"diff -q {self.file()} {self.file()}",
             lambda: f"[ {self.pick(['-e', '-f', '-d', '! -f'])} {self.pick([self.file(), 'd'])} ]",
-            lambda: f"find d -type f | sort | xargs {self.pick(['wc -l', 'grep -c a', 'cat'])}",
+            lambda: f"find d -type f | sort | xargs {self.pick(['wc -l', 'grep -c a', 'cat', '-n2 echo', '-I {} head -1 {}'])}",
             lambda: f"{self.pick(['cat', 'wc', 'grep -c a', 'grep a'])} a.txt d",
+            lambda: "date +%Y | wc -c",
             self.printing,
         ])()  # fmt: skip
 

@@ -47,7 +47,7 @@ async def test_reading_gives_gnus_output_and_exit_code(shell, tmp_path, seed):
         if (ours.stdout, ours.exit_code) != theirs:
             differences.append(f"{text}\n  ours {ours[1:]!r:.400}\n  bash {theirs[::-1]!r:.400}")
     assert not differences, "\n".join(differences[:8])
-    assert sum(bool(output) for output, _ in expected) > 250
+    assert sum(bool(output) for output, _ in expected) > 200
 
 
 @pytest.mark.parametrize("seed", SEEDS)

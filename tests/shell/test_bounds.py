@@ -47,6 +47,11 @@ async def test_slow_work_stops_at_the_deadline(shell, monkeypatch, text):
         ("echo " + "x " * 200_000, "words"),
         ("echo {1..9}{1..9}{1..9}{1..9}{1..9}{1..9}", "too many"),
         ("echo {1..999999999}", "too many"),
+        ("echo " + "$" * 4_000_000, "too many quotes"),
+        ("printf '%9999s' {1..999} | xargs", "too long"),
+        ("touch {1..8000}/f; echo */" + "a/" * 2400, "too many"),
+        ("find " + "./" * 100_000, "too long"),
+        ("printf '%9999s\\n' {1..9999} | grep -B 9999 x", "64 MiB"),
         ("ls" + " | cat" * 40, "32 commands"),
         ("grep -E '((a{999}){999}){999}' f", "too large"),
         ("grep -E '" + "(" * 2000 + "' f", "too large"),
@@ -56,7 +61,7 @@ async def test_slow_work_stops_at_the_deadline(shell, monkeypatch, text):
         ("printf '%9999s\\n' {1..9999} > f", "64 MiB"),
         ("printf '%9999s\\n' {1..9999} | sort", "64 MiB"),
     ],
-    ids=range(12),
+    ids=lambda value: value[:20],
 )
 async def test_too_much_is_refused(shell, monkeypatch, text, words):
     monkeypatch.setattr(refusals.Deadline.__init__, "__defaults__", (120,))
@@ -165,3 +170,9 @@ async def test_a_store_that_is_gone_gives_a_result_too(tmp_path, scope):
         shell = sandbin.create_shell(store, scope)
         await asyncio.gather(*(say(shell, f"touch {n}") for n in range(8)))
     assert "closed. Instead" in (await shell.exec("ls")).stderr
+
+
+async def test_a_line_that_is_too_long_spares_the_other_files_of_a_grep(shell):
+    await say(shell, "printf '%9999s' {1..1800} > a; echo 42 > z")
+    result = await shell.exec("grep -r '^[0-9]'")
+    assert (result.exit_code, result.stdout) == (2, "z:42\n") and "a: a line" in result.stderr

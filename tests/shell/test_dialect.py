@@ -85,8 +85,11 @@ async def test_old_versions_can_be_read_compared_and_restored(shell):
     assert await say(shell, "restore f v1; cat f") == "wrote 4 bytes to /f (v5)\none\n"
     assert (await shell.exec("diff f")).stdout == "--- f@v4\n+++ f@v5\n@@ -1 +1 @@\n-two\n+one\n"
     assert await say(shell, "mkdir d; cp f@v2 d; cat d/f") == "two\n"
-    await say(shell, "echo own > f@v1")
-    assert await say(shell, "cat f@v1") == "own\n"
+    await say(shell, "echo bad > f; echo bad > f; touch f; restore f; sed -i.bak s/o/O/ f")
+    assert (
+        await say(shell, "cat f f.bak; echo own > a@v1; cat a@v1")
+        == "One\none\nwrote 4 bytes to /a@v1 (v1)\nown\n"
+    )
 
 
 async def test_a_removed_folder_comes_back_as_it_was(shell):
@@ -100,7 +103,7 @@ async def test_a_removed_folder_comes_back_as_it_was(shell):
 
 async def test_a_command_that_fails_leaves_its_target_as_it_was(shell):
     await say(shell, "echo kept > f")
-    for text in ("cat missing > f", "cat > f", "sed 's/(/x/;z' f > f", "printf 'a%y' > f", "echo new > f; python x"):  # fmt: skip
+    for text in ("cat missing > f", "cat > f", "sed 's/(/x/;z' f > f", "printf 'a%y' > f", "echo new > f; python x", "grep -Z k f | sort > f", "cat no | sort | tee f", "sed N f | uniq > t && mv t f"):  # fmt: skip
         assert not (await shell.exec(text)).ok
     await say(shell, "sort f > f")
     assert await say(shell, "cat f") == "kept\n"
@@ -163,6 +166,15 @@ REFUSALS = {
     "sed s/a/b/c/ f": "s|OLD|NEW|",
     "find . -exec cat {} ;": "xargs",
     "head -n x f": "head [-n N]",
+    "diff <(sort f) f": "to a file",
+    "grep '- [ ]' f": "-e before",
+    "echo x > $HOME/f": "type the path",
+    "echo x > f@v1": "write to /f",
+    "echo x | tee /dev/stderr": "> /dev/stderr",
+    "rm -r 'd/a b'; cat 'd/a b'": "restore '/d/a b'",
+    "grep '[:space:]' f": "[[:space:]]",
+    "sed 's/\\x61/b/' f": "character itself",
+    "grep --include={1..101} x f": "wider",
     "restore f": "history f",
     "touch " + "n" * 300: "shorter",
     "echo \0": "printf",
@@ -172,7 +184,7 @@ REFUSALS = {
 
 
 async def test_each_refusal_says_what_to_type_instead(shell):
-    await say(shell, "touch f d/g gone; rm gone")
+    await say(shell, "touch f d/g gone 'd/a b'; rm gone")
     for text, advice in REFUSALS.items():
         result = await shell.exec(text)
         assert not result.ok and advice in result.stderr.partition("Instead, ")[2], (text, result)

@@ -165,7 +165,7 @@ async def test_compaction_keeps_the_latest_and_frees_what_nothing_uses(shell, st
     assert await sandbin.compact(store, scope, sandbin.RetentionPolicy(keep_versions=1)) == 2
     assert await inspector.tree(deleted=True) == before
     assert [stored(store, scope, table) for table in ("contents", "words", "pins")] == [2, 1, 0]
-    assert "does not exist" in (await shell.exec("cat big@v3")).stderr
+    assert "no longer kept" in (await shell.exec("cat big@v3")).stderr
     assert await say(shell, "echo back > gone") == "wrote 5 bytes to /gone (v4)\n"
 
 
@@ -271,3 +271,25 @@ async def test_a_hosts_pool_and_tables_are_left_as_they_were(new_database, tmp_p
         assert await say(shell, "cat f") == "pooled\n"
     with pytest.raises(sandbin.SettingError, match="ConnectionPool"):
         sandbin.Store(tmp_path, pool=threading.Lock())
+
+
+@pytest.mark.parametrize(
+    "text", ["ls d", "grep -r text d", "cat d/other d/f", "cat d/other d/f > copy"]
+)
+async def test_a_read_that_a_compaction_overtakes_says_so(shell, store, scope, monkeypatch, text):
+    from sandbin.workspace.log import retention
+    from sandbin.workspace.log.draft import Draft
+
+    await say(shell, "echo text | tee d/f d/other")
+    opening = Draft.__init__
+
+    def then_overtaken(draft, *args):
+        opening(draft, *args)
+        monkeypatch.undo()
+        assert sandbin.create_shell(store, scope)._run(store._stores, "touch d/f").ok
+        retention.compact(store._stores, draft.scope, 1)
+
+    monkeypatch.setattr(Draft, "__init__", then_overtaken)
+    result = await shell.exec(text)
+    assert not result.ok and "while it was read. Instead, try again" in result.stderr
+    assert await say(shell, "ls") == "d\n"

@@ -13,9 +13,8 @@ from sandbin.shell.commands import (
     small,
     versions,
 )
-from sandbin.shell.refusals import Refusal, short, to_text
-from sandbin.shell.streams import Pieces, whole
-from sandbin.shell.tokens import Word, tokenize
+from sandbin.shell.commands.xargs import xargs
+from sandbin.shell.streams import Pieces
 
 _ABOUT = """Your own files, which last. Every write is a new version, so nothing is lost.
 This shell runs no programs and has no network, variables or loops.
@@ -36,33 +35,12 @@ def _help(call: Call) -> Pieces:
 
 
 def _xargs(call: Call) -> Pieces:
-    args = list(call.args)
-    flags = [args.pop(0) for _ in range(2) if args and args[0] in ("-0", "-r")]
-    name, *given = args or ["echo"]
-    if name not in COMMANDS or name in ("xargs", "cd"):
-        raise Refusal(f"it cannot take {short(name)}", None, 1 if name[:1] == "-" else 127)
-    text = to_text(whole(call.open("-").pieces, call.deadline))
-    if "-0" in flags:
-        names = list(filter(None, text.split("\0")))
-    else:
-        spared = text.translate({ord(c): f"\\{c}" for c in "|&;<>#$"})
-        names = [token.text for token in tokenize(spared) if isinstance(token, Word)]
-    if not names and "-r" in flags:
-        return ()
-    inner = call.another(name, COMMANDS[name].usage, given + names)
-    inner.stdin = call.open("-")._replace(pieces=())
-    output = COMMANDS[name].run(inner)
-
-    def passed_on() -> Pieces:
-        yield from output
-        call.status, call.has_failed = 123 * bool(inner.status), inner.has_failed
-
-    return passed_on()
+    return xargs(call, COMMANDS)
 
 
 _GREP = (
     "grep [-rinlLcvwxoqhHEF] [-A N] [-B N] [-C N] [-m N] [--include=GLOB] [--exclude=GLOB] "
-    "[--exclude-dir=GLOB] PATTERN [PATH...]"
+    "[--exclude-dir=GLOB] PATTERN [PATH...], with -e before a PATTERN that starts with -"
 )
 _FIND = (
     "find [PATH...] [-name|-iname|-path GLOB] [-type f|d] [-maxdepth N] [-mindepth N] [-empty] "
@@ -96,7 +74,8 @@ COMMANDS = {
     "restore": Definition(versions.restore, "restore FILE@v2, or restore PATH to undo a change"),
     "cd": Definition(small.cd, "cd [FOLDER]"),
     "pwd": Definition(small.pwd, "pwd"),
-    "xargs": Definition(_xargs, "xargs [-0r] COMMAND"),
+    "date": Definition(small.date, "date [+FORMAT], in UTC"),
+    "xargs": Definition(_xargs, "xargs [-0r] [-n N] [-I {}] COMMAND"),
     **dict.fromkeys(("[", "test"), Definition(small.test, _TEST)),
     **dict.fromkeys(("true", "false", ":"), Definition(small.nothing, _TEST)),
     "help": Definition(_help, "help [COMMAND]"),

@@ -2,7 +2,7 @@
 
 from sandbin.shell.call import NULL, Call
 from sandbin.shell.disk import Disk, Found, later_than
-from sandbin.shell.refusals import Refusal, short
+from sandbin.shell.refusals import Refusal, quoted, short
 from sandbin.shell.streams import Pieces, whole
 from sandbin.workspace.log.entries import FOLDER, Entry, fits, is_folder, split
 
@@ -24,6 +24,8 @@ def tee(call: Call) -> Pieces:
     flags, names = _operands(call, "a", 0)
     data = whole(call.open("-").pieces, call.deadline)
     names = [name for name in names if name != NULL]
+    if call.lacks_its_input(data):
+        return ()
     call.change_each(names, lambda name: call.disk.write(name, data, append="a" in flags))
     return [data]
 
@@ -63,7 +65,9 @@ def _with_all_in_it(disk: Disk, found: Found) -> dict[bytes, Entry]:
 def _check_removable(name: str, found: Found) -> None:
     if not found.path or name.rstrip("/").rpartition("/")[2] in (".", ".."):
         raise _failed(
-            name, "this folder must stay", f"name what is in it: {short(name.rstrip('/'))}/*"
+            name,
+            "this folder must stay",
+            f"name what is in it: {name.rstrip('/') and quoted(name.rstrip('/'))}/*",
         )
 
 
@@ -73,7 +77,7 @@ def rm(call: Call) -> Pieces:
             return
         found = call.disk.need(name, follow=False)
         if is_folder(found.entry) and not flags & {"r", "R"}:
-            raise _failed(name, "Is a directory", f"type rm -r {short(name)}")
+            raise _failed(name, "Is a directory", f"type rm -r {quoted(name)}")
         _check_removable(name, found)
         call.disk.draft().changes |= dict.fromkeys(_with_all_in_it(call.disk, found))
 
@@ -86,10 +90,10 @@ def rmdir(call: Call) -> Pieces:
     def plan(name: str) -> None:
         found = call.disk.need(name, follow=False)
         if not is_folder(found.entry):
-            raise _failed(name, "Not a directory", f"type rm {short(name)}")
+            raise _failed(name, "Not a directory", f"type rm {quoted(name)}")
         _check_removable(name, found)
         if call.disk.children(found.path):
-            raise _failed(name, "Directory not empty", f"type rm -r {short(name)}")
+            raise _failed(name, "Directory not empty", f"type rm -r {quoted(name)}")
         call.disk.put(found.path, None)
 
     call.change_each(_operands(call, "v")[1], plan)
@@ -147,7 +151,7 @@ def _transfer(call: Call, letters: str) -> Pieces:
         if path == source.path and there == source.entry:
             raise _failed(name, "it would replace itself", "choose another name")
         if moves and is_folder(there) and disk.children(path):
-            raise _failed(typed, "Directory not empty", f"type mv {short(name)}/* {short(typed)}")
+            raise _failed(typed, "Directory not empty", f"type mv {quoted(name)}/* {quoted(typed)}")
         placed = _place(disk, name, source, path)
         disk.put(path, there or source.entry)  # first, since it fails if a parent is a file
         changes = (draft := disk.draft()).changes

@@ -10,7 +10,7 @@ from sandbin.shell.call import Call, count
 from sandbin.shell.disk import Found
 from sandbin.shell.patterns.matching import glob
 from sandbin.shell.refusals import Refusal, short, to_bytes, to_text
-from sandbin.shell.streams import Pieces
+from sandbin.shell.streams import Pieces, gather
 from sandbin.workspace.log.entries import is_folder
 
 _MAX_WORDS = 200
@@ -88,7 +88,7 @@ class _Expression:
             return self._is_empty
         if word in ("-exec", "-execdir", "-ok"):
             raise Refusal(
-                f"there is no {word}", "pipe to xargs: find . -name '*.md' | xargs wc -l", 1
+                f"there is no {word}", "pipe to xargs: find . -type f -print0 | xargs -0 wc -l", 1
             )
         if not word.startswith("-"):
             raise Refusal(
@@ -145,16 +145,13 @@ class _Expression:
 
 def _walk(call: Call, start: str, expression: _Expression) -> Iterator[bytes]:
     top = call.disk.need(start, follow=False)
-    visits, skip = [(0, _Visit(start, top))], len(top.path and top.path + b"/")
+    found, skip = {top.path: top.entry}, len(top.path and top.path + b"/")
     if is_folder(top.entry) and expression.most_depth:
-        listed = call.disk.children if expression.most_depth == 1 else call.disk.below
-        prefix = start if start.endswith("/") else f"{start}/"
-        visits += [
-            (path.count(b"/", skip) + 1, _Visit(prefix + to_text(path[skip:]), Found(path, entry)))
-            for path, entry in listed(top.path).items()
-        ]
-    deepest = expression.most_depth
-    for depth, visit in reversed(visits) if expression.deletes else visits:
+        found |= (call.disk.children if expression.most_depth == 1 else call.disk.below)(top.path)
+    prefix, deepest = start if start.endswith("/") else f"{start}/", expression.most_depth
+    for path in reversed(found) if expression.deletes else found:
+        depth = 0 if path == top.path else path.count(b"/", skip) + 1
+        visit = _Visit(prefix + to_text(path[skip:]) if depth else start, Found(path, found[path]))
         call.deadline.check()
         if depth <= deepest:
             if depth >= expression.least_depth and expression.test(visit):
@@ -182,7 +179,7 @@ def find(call: Call) -> Pieces:
     printed: list[bytes] = []
 
     def plan(_: str) -> None:
-        printed[:] = _walk_all(call, starts, expression)
+        printed[:] = gather(_walk_all(call, starts, expression), call.deadline)
 
     call.change_each([""], plan)
     return printed

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from sandbin.shell import streams
 from sandbin.shell.call import Call, Input, Options, count
 from sandbin.shell.commands.grep_files import Files
+from sandbin.shell.disk import too_large
 from sandbin.shell.patterns import nodes
 from sandbin.shell.patterns.matching import Pattern
 from sandbin.shell.patterns.reading import MAX_LENGTH, read_expression, too_complex
-from sandbin.shell.refusals import Refusal, short, to_bytes, to_text
+from sandbin.shell.refusals import MAX_HELD_BYTES, Refusal, short, to_bytes, to_text
 
 _LETTERS = "rRinlLcvwxoqshHaIEFGPe:A:B:C:m:"
 _LONG = {
@@ -42,7 +43,6 @@ _LONG = {
     "colour": "color",
     "no-messages": "s",
 }
-_MAX_BEFORE = 10_000
 
 
 def _pattern(call: Call, options: Options, texts: list[str]) -> Pattern:
@@ -80,8 +80,7 @@ class _Scanner:
         self._inverts = "v" in options
         self.needles = [] if self._inverts else _needles(pattern, any_case="i" in options)
         around = options.last("C", "0")
-        self._after, before = (count(options.last(x, around), "the context", 2) for x in "AB")
-        self._before = min(before, _MAX_BEFORE)
+        self._after, self._before = (count(options.last(x, around), "a count", 2) for x in "AB")
         self._shows_lines = not options.keys() & "qlLc"
         self._separates = bool(options.keys() & "ABC") and self._shows_lines
         self._most = count(options.last("m"), "-m", 2) if "m" in options else 1 << 62
@@ -93,16 +92,21 @@ class _Scanner:
 
     def _lines(self, source: Input) -> Iterator[tuple[int, bytes, bool, bool]]:
         """Each with its number, whether it is selected, and whether the file is binary so far."""
-        number, is_binary, deadline = 0, False, self._call.deadline
-        for block in streams.blocks(source.pieces, deadline):
-            is_binary = is_binary or (b"\0" in block and "a" not in self._options)
+        number, is_binary = 0, False
+
+        def without_nuls() -> Iterator[bytes]:
+            nonlocal is_binary
+            for piece in source.pieces:
+                is_binary = is_binary or (b"\0" in piece and "a" not in self._options)
+                yield piece.replace(b"\0", b"\n") if is_binary else piece
+
+        for block in streams.blocks(without_nuls(), self._call.deadline):
             if is_binary and "I" in self._options:
                 return
             may_match = self._may_match(block)
             if not (may_match or self._separates):
                 number += block.count(b"\n")
                 continue
-            block = block.replace(b"\0", b"\n") if is_binary else block
             for line in block.removesuffix(b"\n").split(b"\n"):
                 number += 1
                 matches = may_match and self._pattern.is_in(to_text(line))
@@ -123,8 +127,8 @@ class _Scanner:
     def scan(self, source: Input, *, labelled: bool) -> Iterator[bytes]:
         name = b"(standard input)" if source.name == "-" else to_bytes(source.name)
         label, options = name * labelled, self._options
-        earlier: deque[tuple[int, bytes]] = deque(maxlen=self._before)
-        found = owed = last_printed = 0
+        earlier: deque[tuple[int, bytes]] = deque()
+        found = owed = last_printed = held_bytes = 0
         withheld = False
         for number, line, is_selected, is_binary in self._lines(source) if self._most else ():
             if is_selected and found < self._most:
@@ -149,14 +153,19 @@ class _Scanner:
                 while earlier:
                     yield from self._print(label, *earlier.popleft(), b"-")
                 yield from self._print(label, number, line, b":")
-                owed, last_printed, self._has_printed = self._after, number, True
+                owed, last_printed, held_bytes, self._has_printed = self._after, number, 0, True
             elif owed:
                 yield from self._print(label, number, line, b"-")
                 owed, last_printed = owed - 1, number
             elif found >= self._most:
                 break
-            else:
-                earlier.append((number, line[: 64 << 10]))  # no more of it could be shown
+            elif self._before:
+                earlier.append((number, line))
+                held_bytes += len(line)
+                if len(earlier) > self._before:
+                    held_bytes -= len(earlier.popleft()[1])
+                if held_bytes + 100 * len(earlier) > MAX_HELD_BYTES:
+                    raise too_large("the context")
         if withheld:
             self._call.remark(
                 f"{short(source.name)}: binary file matches", "add -a to see its lines"
@@ -183,7 +192,10 @@ def grep(call: Call) -> Iterator[bytes]:
     call.status = 1
     for source, is_among_others in files:
         labelled = "H" in options or (is_among_others and "h" not in options)
-        yield from scanner.scan(source, labelled=labelled)
+        try:
+            yield from scanner.scan(source, labelled=labelled)
+        except Refusal as refusal:
+            call.complain(Refusal(f"{short(source.name)}: {refusal.problem}", refusal.instead))
         if scanner.has_matched and "q" in options:
             return
     call.status = 2 if call.has_failed else int(not scanner.has_matched)

@@ -28,8 +28,10 @@ class Files:
         self._needles = needles
         self._bytes_left = SCANNED_BYTES
         self._skipped: list[str] = []
+        if sum(map(len, options.values())) > _MAX_GLOBS:
+            raise Refusal(f"it takes {_MAX_GLOBS} options", "use wider globs")
         self._include, self._exclude, self._exclude_folders = (
-            [glob(text.rstrip("/"), call.deadline) for text in options.get(key, [])[:_MAX_GLOBS]]
+            [glob(text.rstrip("/"), call.deadline) for text in options.get(key, [])]
             for key in ("include", "exclude", "exclude-dir")
         )
 

@@ -65,7 +65,9 @@ def _key(call: Call, written: str | None, options: Options) -> _Key:
 
 def sort(call: Call) -> Iterator[bytes]:
     options, names = call.options("rnufsbk:t:", _SORT_OPTIONS, 2)
-    keys = [_key(call, written, options) for written in options.get("k", [])[:_MAX_KEYS]]
+    if len(options.get("k", ())) > _MAX_KEYS:
+        raise Refusal(f"it takes {_MAX_KEYS} keys")
+    keys = [_key(call, written, options) for written in options.get("k", [])]
     keys = keys or [_key(call, None, options)]
     each = (streams.bare_lines(source.pieces, call.deadline) for source in call.inputs(names, 2))
     lines = streams.gather(itertools.chain.from_iterable(each), call.deadline)

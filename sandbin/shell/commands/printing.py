@@ -10,7 +10,7 @@ from sandbin.shell.refusals import Refusal, short, to_bytes
 from sandbin.shell.streams import Pieces
 
 _DIRECTIVE = re.compile(r"(%[-+ 0#]{0,9}[0-9]*(?:\.[0-9]*)?.?)", re.S)
-_KNOWN = re.compile(r"%([-+ 0#]*[0-9]{0,4}(?:\.[0-9]{0,4})?)([sbcdiuxXofeEgG])")
+_KNOWN = re.compile(r"%([-+ 0]*[0-9]{0,4}(?:\.[0-9]{0,4})?)([sbcdiuxXofeEgG])")
 _WHOLE = re.compile(r"\s*([-+]?)(?:0[xX]([0-9a-fA-F]{1,16})|(0[0-7]{0,21})|([0-9]{1,19}))")
 _REAL = re.compile(r"\s*[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
@@ -60,11 +60,11 @@ def printf(call: Call) -> Iterator[bytes]:
             call.deadline.check()
             if not place % 2:
                 yield unescape(part, PRINTF)
+            elif part == "%%":
+                yield b"%"
             else:
-                yield (
-                    b"%"
-                    if part == "%%"
-                    else _convert(call, part, values.popleft() if values else "")
-                )
+                yield _convert(call, part, value := values.popleft() if values else "")
+                if part.endswith("b") and ends_early(value):
+                    return
         if len(values) in (0, unused):
             return

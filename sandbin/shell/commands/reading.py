@@ -35,7 +35,7 @@ def _ends(call: Call, take: Callable[[Pieces, str, int, bool], Pieces]) -> Itera
     if call.name == "tail" and call.args and re.fullmatch(r"\+[0-9]+", call.args[0]):
         call.args[0] = f"-n{call.args[0]}"
     options, names = call.options("n:c:qv", _END_OPTIONS)
-    in_bytes = "c" in options
+    in_bytes = [letter for letter in options if letter in "nc"][-1:] == ["c"]
     amount = options.last("c" if in_bytes else "n", "10")
     sign = amount[0] if amount[:1] in ("+", "-") else ""
     number = count(amount[len(sign) :], "-c" if in_bytes else "-n")

@@ -127,8 +127,10 @@ class _Run:
 def sed(call: Call) -> Pieces:
     if call.args[:2] == ["-i", ""]:  # as on a Mac
         del call.args[1]
-    # With versions there is no need for a backup, so its suffix is dropped.
-    call.args = [re.sub(r"\A(-[nEr]*i)[.~].*", r"\1", arg) for arg in call.args]
+    suffix = ""
+    for place, arg in enumerate(call.args):
+        if found := re.fullmatch(r"(-[nEr]*i)([.~][^/]*)", arg):
+            call.args[place], suffix = found.groups()
     options, names = call.options("nErie:s", _LONG)
     if "e" not in options and not names:
         raise Refusal("the script is missing", None, 1)
@@ -147,7 +149,10 @@ def sed(call: Call) -> Pieces:
             old = b"".join(call.open(name).pieces)
         except Refusal as refusal:
             raise Refusal(refusal.problem, refusal.instead, 2) from None
-        if (new := streams.whole(edited([name]), call.deadline)) != old:
+        new = streams.whole(edited([name]), call.deadline)
+        if suffix:
+            call.disk.write(name + suffix, old)
+        if new != old:
             return call.disk.write(name, new)
         call.remark(f"{short(name)} is unchanged", "check the pattern with grep -n")
         return None

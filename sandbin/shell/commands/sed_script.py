@@ -53,6 +53,8 @@ class Script:
         self._deadline = deadline
         self._extended = extended
         self._last_pattern = ""
+        if found := re.search(r"(?<!\\)(?:\\\\)*(\\(?:x[0-9a-fA-F]|[od][0-9]))", text[:100_000]):
+            raise self._wrong(f"the escape {found[1]}", "type the character itself")
         self.edits = self._block(is_nested=False)
 
     def _wrong(self, problem: str, instead: str | None = None) -> Refusal:
@@ -96,7 +98,9 @@ class Script:
             edit.text = _unescaped(text) + "\n"
         elif edit.letter not in ("p", "d", "q", "="):
             problem = f"the unknown command {short(edit.letter)}" if edit.letter else "no command"
-            raise self._wrong(problem, "use s, p, d, q, a, i or c, as in sed -n '1,20p' FILE")
+            raise self._wrong(
+                problem, "use s, p, d, q, a, i or c after N, N,M or /TEXT/: sed -n '1,20p' FILE"
+            )
         self._take(_BLANK)
         if self._text[self._at : self._at + 1] not in ("", ";", "\n", "}", "#"):
             instead = "if the text holds a /, use another delimiter: s|OLD|NEW|"

@@ -1,5 +1,7 @@
-"""cd, pwd, test, true and false."""
+"""cd, pwd, date, test, true and false."""
 
+import re
+import time
 from collections.abc import Callable
 
 from sandbin.shell.call import Call
@@ -25,6 +27,21 @@ def nothing(call: Call) -> Pieces:
 
 def pwd(call: Call) -> Pieces:
     return [to_bytes(f"{call.disk.cwd}\n")]
+
+
+def date(call: Call) -> Pieces:
+    options, given = call.options("uI", {"utc": "u"})
+    usual = "+%F" if "I" in options else "+%a %b %e %H:%M:%S UTC %Y"
+    if given[1:] or not (shape := given[0] if given else usual).startswith("+"):
+        raise Refusal("it only tells the time", None, 1)
+    now = time.time()
+
+    def filled(field: re.Match[str]) -> str:
+        if field[1] not in "aAbBdeFHjmMSTYy":
+            return {"s": str(int(now)), "Z": "UTC", "z": "+0000", "%": "%"}.get(field[1], field[0])
+        return time.strftime(field[0], time.gmtime(now))
+
+    return [to_bytes(re.sub("%(.)", filled, shape[1:1000]) + "\n")]
 
 
 def cd(call: Call) -> Pieces:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from sandbin._errors import NotFound
 from sandbin._units import MIB, format_bytes
 from sandbin.shell import streams
-from sandbin.shell.call import Call, count
+from sandbin.shell.call import NULL, Call, count
 from sandbin.shell.commands.listing import when
 from sandbin.shell.disk import Disk, Found, is_a_folder, later_than, shown, split_version
-from sandbin.shell.refusals import Refusal, short, to_bytes
+from sandbin.shell.refusals import Refusal, quoted, short, to_bytes
 from sandbin.shell.streams import Pieces
 from sandbin.workspace.log import versions
-from sandbin.workspace.log.entries import Entry, is_folder
+from sandbin.workspace.log.entries import Entry, differ, is_folder
 from sandbin.workspace.log.patches import Patcher, text_lines
 from sandbin.workspace.log.versions import Dated
 
@@ -51,11 +51,16 @@ def _last_change(call: Call, name: str) -> list[str]:
         return [name, plain]
     if is_folder(call.disk.find(name)[1]):
         raise is_a_folder(name)
-    sides = [
-        f"{name}@v{found.version.number}" if found.version.entry else "/dev/null"
-        for found in _latest(call.disk, name, 2)
-    ]
-    return [*sides, "/dev/null"][1::-1]
+    [(_, latest, _)] = _latest(call.disk, name, 1)
+    older = f"{name}@v{latest.number - 1}"
+    found = versions.numbered(
+        call.disk.stores.database,
+        call.disk.draft().scope,
+        call.disk.find(name)[0],
+        latest.number - 1,
+    )
+    is_new = latest.number == 1 or (found and not found.version.entry)
+    return [NULL if is_new else older, f"{name}@v{latest.number}" if latest.entry else NULL]
 
 
 def _side(call: Call, name: str) -> bytes:
@@ -96,11 +101,14 @@ def _earlier(disk: Disk, name: str) -> Found:
     plain, number = split_version(name)
     if number is not None and not disk.find(name)[1]:
         return disk.old_version(plain, number)
-    found = _latest(disk, name, 2)
-    if len(found) < 2 or not (entry := found[1].version.entry):
-        instead = f"pick a version from history {short(name)}, and type restore FILE@v1"
-        raise Refusal(f"{short(name)} has no change to undo", instead, 1)
-    return Found(found[1].path, entry)
+    found = _latest(disk, name, 100)
+    for steps_back, (path, (_, number, entry), _) in enumerate(found):
+        if number + steps_back != found[0].version.number:  # the one between was compacted
+            break
+        if entry and differ(entry, found[0].version.entry):
+            return Found(path, entry)
+    instead = f"see history {quoted(name)}, and restore a file or a version from that"
+    raise Refusal(f"{short(name)} has no change to undo", instead, 1)
 
 
 def _as_it_was(disk: Disk, name: str, folder: bytes) -> dict[bytes, Entry]:

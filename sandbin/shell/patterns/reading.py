@@ -51,6 +51,7 @@ _ESCAPES: dict[str, Node] = {
 }
 _WILDCARDS: dict[str, Node] = {"*": Repeat(ANY, 0, None), "?": ANY}
 _REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_MISSPELT_CLASS = re.compile(r":[a-z]+:\]|\^?\[([=.]).\1\]")
 _COUNTS = r"([0-9]{0,9})(,?)([0-9]{0,9})"
 
 
@@ -171,6 +172,8 @@ class _Reader:
         if character == "\\":
             return self._escape()
         if character == "[":
+            if _MISSPELT_CLASS.match(self._text, self._at):
+                raise Refusal("that is no class of characters", "write one like [[:space:]]")
             if not (found := _bracket(self._text, self._at, in_glob=False)):
                 raise _wrong(self._text, "a [ that is never closed")
             node, self._at = found

@@ -21,7 +21,7 @@ from sandbin.workspace.log.scope import (
     version_rows,
 )
 from sandbin.workspace.log.stores import Stores
-from sandbin.workspace.log.tree import Tree, Version
+from sandbin.workspace.log.tree import Overtaken, Tree, Version
 
 _OWN = len(Scope._fields)
 _AT_PATH = "workspace = w.id AND folder = ? AND name = ?"
@@ -35,7 +35,9 @@ _FIRST_LOOK = Frequent(f"""SELECT {", ".join(f"w.{name}" for name in Scope._fiel
     FROM workspaces w LEFT JOIN versions v ON v.workspace = w.id AND v.folder = ? AND v.name = ?
     AND v.number = (SELECT number FROM versions WHERE {_AT_PATH} ORDER BY number DESC LIMIT 1)
     WHERE w.tenant = ? AND w.name = ?""")
-_IF_UNMOVED = f"{ADVANCE} AND head = ? AND fence = ? AND quota_bytes = ? AND name IS NOT NULL"
+_IF_UNMOVED = f"""{ADVANCE} AND head = ? AND fence = ? AND compactions = ? AND quota_bytes = ?
+    AND name IS NOT NULL"""
+_STILL_WHOLE = Frequent("SELECT 1 FROM workspaces WHERE id = ? AND oldest <= ?")
 _ROWS_AT_ONCE = 6
 
 
@@ -55,6 +57,7 @@ class Draft:
         self._row: Row = rows[0]
         self._scope: Scope | None = None
         self._read: dict[bytes, Version | None] = {}
+        self._read_later = False
         self._listed: list[bytes] = []
         self._at_hand: dict[bytes | None, bytes] = {}
         self._added: dict[bytes | None, bytes] = {}
@@ -81,16 +84,24 @@ class Draft:
     def version(self, path: bytes) -> Version | None:
         """As it was committed."""
         if path not in self._read:
-            self._read[path] = self._tree.version(path)
+            self.remember({path: self._tree.version(path)})
         return self._read[path]
 
-    def remember(self, versions: Mapping[bytes, Version]) -> None:
+    def remember(self, versions: Mapping[bytes, Version | None]) -> None:
         """Those that were read some other way, as of this same commit."""
         self._read.update(versions)
+        self._read_later = True
+
+    def check_whole(self) -> None:
+        """A write and then a compaction could have taken rows away between two reads."""
+        if self._read_later:
+            self._read_later = False
+            if not self._stores.database.rows(_STILL_WHOLE, self.scope.id, self.scope.head):
+                raise Overtaken
 
     def read_ahead(self, paths: Iterable[bytes]) -> None:
         if wanted := [path for path in paths if path not in self._read]:
-            self._read |= dict.fromkeys(wanted) | self._tree.versions(wanted)
+            self.remember(dict.fromkeys(wanted) | self._tree.versions(wanted))
 
     def entry(self, path: bytes) -> Entry | None:
         if path in self.changes:
@@ -111,7 +122,7 @@ class Draft:
     def listing(self, folder: bytes, *, recursive: bool) -> dict[bytes, Entry]:
         """In order."""
         self._listed.append(prefix := folder and folder + b"/")
-        self.remember(versions := self._tree.listing(folder, recursive=recursive))
+        self._read |= (versions := self._tree.listing(folder, recursive=recursive))
         found = {path: version.entry for path, version in versions.items() if version.entry}
         if not self.changes:
             return found
@@ -143,6 +154,7 @@ class Draft:
     def commit(self, kind: str) -> Mapping[bytes, Version]:
         """Returns the new versions, or raises Stale."""
         if not self.changes:
+            self.check_whole()
             return {}
         scope = self.scope
         if scope.holder:
@@ -154,12 +166,19 @@ class Draft:
         named = {version.entry.sha256 for version in versions.values() if version.entry}
         added = {sha256: self._added[sha256] for sha256 in self._added.keys() & named}
         is_small = len(versions) <= _ROWS_AT_ONCE and self.added_bytes <= INLINE_BYTES
-        if not scope.holder and is_small:
+        # With two contents, it could take them in another order than a staging does, and deadlock.
+        if not scope.holder and is_small and len(added) < 2:
             inserts = [("versions", row) for row in version_rows(scope.id, versions)]
             inserts.append(("commits", commit_row(after, kind, None, len(versions))))
-            inserts += [("contents", (self._tenant, *item)) for item in sorted(added.items())]
+            inserts += [("contents", (self._tenant, *item)) for item in added.items()]
             locks = {f"workspace {scope.id}": False, f"contents {self._tenant}": True}
-            unmoved = (*totals(after), scope.head, scope.fence, scope.quota_bytes)
+            unmoved = (
+                *totals(after),
+                scope.head,
+                scope.fence,
+                scope.compactions,
+                scope.quota_bytes,
+            )
             if self._stores.database.write_if(locks, _IF_UNMOVED, unmoved, inserts):
                 return versions
         self._commit_under_lock(kind, added.values())
@@ -171,7 +190,7 @@ class Draft:
                 staging.add(data)
             with self._stores.database.transaction() as sql:
                 now = self._stores.leases.lock_free(sql, self.scope)
-                if now.fence != self.scope.fence:  # a compaction may have taken an old version
+                if now.compactions != self.scope.compactions:  # it may have taken an old version
                     raise Stale
                 listed = tuple(self._listed)
                 for path in now.tree(sql).touched_since(self.scope.head):

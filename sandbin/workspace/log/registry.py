@@ -63,7 +63,7 @@ class Registry:
         """With a source, it is a fork. `most` is how many the tenant may have."""
         scope = Scope(
             *(secrets.randbits(62), tenant, name, None, 0, [], 0, 0, 0, 0, quota_bytes),
-            *(settings, now_ms(), 0, None, None, 0),
+            *(settings, now_ms(), 0, None, None, 0, 0),
         )
         with self._database.transaction() as sql:
             sql.lock(f"names {tenant}")

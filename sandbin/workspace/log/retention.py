@@ -53,7 +53,8 @@ def _remove_some(sql: Transaction, scope: Scope, keep_versions: int) -> int:
         *(scope.id, scope.base, oldest),
     )
     sql.rows(
-        "UPDATE workspaces SET oldest = ?, written_bytes = ?, fence = fence + 1 WHERE id = ?",
+        """UPDATE workspaces SET oldest = ?, written_bytes = ?, compactions = compactions + 1
+        WHERE id = ?""",
         *(oldest, min(scope.written_bytes, _history_bytes(sql, scope)), scope.id),
     )
     return len(rows)

@@ -36,6 +36,7 @@ class Scope(NamedTuple):
     holder: str | None
     lease: Json | None
     oldest: int  # the first commit that is still whole
+    compactions: int
 
     def tree(self, sql: Sql, commit: int | None = None) -> Tree:
         if commit is not None and not self.oldest <= commit <= self.head:
@@ -67,7 +68,7 @@ def read_scope(row: Row) -> Scope:
     )
     lease = row[15] and json.loads(row[15])
     return Scope._make(
-        (*row[:5], lineage, *row[6:11], json.loads(row[11]), *row[12:15], lease, row[16])
+        (*row[:5], lineage, *row[6:11], json.loads(row[11]), *row[12:15], lease, *row[16:18])
     )
 
 

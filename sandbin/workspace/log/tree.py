@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from sandbin._errors import Conflict
 from sandbin.store.database import Frequent, Row, Sql, in_batches, marks
 from sandbin.workspace.log.entries import FOLDER, Entry, split
 
@@ -21,6 +22,11 @@ class Version(NamedTuple):
     commit: int
     number: int  # counts this path's versions, tombstones too
     entry: Entry | None
+
+
+class Overtaken(Conflict):
+    def __init__(self) -> None:
+        super().__init__("the workspace was compacted or deleted while it was read", "failed")
 
 
 def read_version(row: Row) -> tuple[bytes, Version]:
@@ -84,11 +90,14 @@ class Tree:
         found: dict[bytes, Version] = {}
         for workspace, last in reversed(self._lineage):
             rows = self._sql.rows(
-                Frequent(f"""SELECT {COLUMNS} FROM versions v WHERE v.workspace = ? AND {where}
-                AND v.number = {LATEST.format("v")}"""),
-                *(workspace, *bounds, workspace, last),
+                Frequent(f"""SELECT {COLUMNS}, w.oldest FROM workspaces w
+                LEFT JOIN versions v ON v.workspace = w.id AND {where}
+                AND v.number = {LATEST.format("v")} WHERE w.id = ?"""),
+                *(*bounds, workspace, last, workspace),
             )
-            found.update(map(read_version, rows))
+            if workspace == self._lineage[0][0] and not (rows and rows[0][-1] <= last):
+                raise Overtaken
+            found.update(map(read_version, rows if rows and rows[0][0] is not None else ()))
         return {path: found[path] for path in sorted(found) if deleted or found[path].entry}
 
     def below(self, folder: bytes) -> dict[bytes, Entry]:
