@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bench import (
     binary,
+    cluster,
     grading,
     humaneval,
     latency,
@@ -30,6 +31,7 @@ MEASURES = {
         *(latency.heavy_output, latency.echo, load.idle, load.sleepers, humaneval.humaneval),
         *(grading.batch, grading.cases, grading.scaling, grading.cpu_time),
         *(workspaces.durable, workspaces.kills, shell.shell, shell.mangled),
+        *(cluster.through_redis, cluster.many_workers, cluster.chaos),
         *(binary.binary, overload.overload, load.curve, phases.phases, phases.peers),
     )
 }
@@ -54,6 +56,10 @@ def _print_extras(extras: Json) -> None:
         _heading("Python `print`", "Time", "What it was limiting")
         for row in extras["peers"]:
             print(f"| {row['name']} | {show(row)} | {row['limiting']} |")
+    if "redis" in extras:
+        _heading("Redis, for each run", "")
+        for name, amount in extras["redis"].items():
+            print(f"| {name} | {amount} |")
     if marks := extras.get("soak"):
         _heading("Held", *marks)
         for name in next(iter(marks.values())):

@@ -8,7 +8,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import psycopg
@@ -22,29 +22,45 @@ def _program(name: str) -> str:
     return shutil.which(name, path=folders) or name
 
 
-@contextlib.contextmanager
-def postgres_server() -> Iterator[Callable[[], str]]:
-    """Yields a function that makes an empty database, and gives its URL."""
-    with tempfile.TemporaryDirectory() as folder:
-        options: dict[str, Any] = {"cwd": folder, "check": True, "stdout": subprocess.DEVNULL}
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+class Postgres:
+    """Calling it makes an empty database, and gives its URL."""
+
+    def __init__(self, folder: str) -> None:
+        self._options: dict[str, Any] = {"cwd": folder, "check": True, "stdout": subprocess.DEVNULL}
         if not os.geteuid():
-            options |= {"user": _NOBODY, "group": _NOBODY, "extra_groups": []}
+            self._options |= {"user": _NOBODY, "group": _NOBODY, "extra_groups": []}
             os.chown(folder, _NOBODY, _NOBODY)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        base, numbers = f"postgresql://test@127.0.0.1:{port}", itertools.count()
-
-        def new_database() -> str:
-            with psycopg.connect(f"{base}/postgres", autocommit=True) as connection:
-                connection.execute(f"CREATE DATABASE {(name := f'test{next(numbers)}')}")
-            return f"{base}/{name}"
-
+        self._where = f"-h 127.0.0.1 -p {(port := free_port())} -k {folder}"
+        self._base, self._numbers = f"postgresql://test@127.0.0.1:{port}", itertools.count()
         make = ["-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync", "--locale=C"]
-        subprocess.run([_program("initdb"), "-D", "data", *make], **options)
-        control = [_program("pg_ctl"), "-D", "data", "--wait", "--timeout=120"]
-        where = f"-h 127.0.0.1 -p {port} -k {folder}"
-        subprocess.run([*control, "-l", "log", "-o", where, "start"], **options)
+        subprocess.run([_program("initdb"), "-D", "data", *make], **self._options)
+
+    def _control(self, *words: str) -> None:
+        command = [_program("pg_ctl"), "-D", "data", "--wait", "--timeout=120", *words]
+        subprocess.run(command, **self._options)
+
+    def start(self) -> None:
+        self._control("-l", "log", "-o", self._where, "start")
+
+    def stop(self) -> None:
+        self._control("-m", "immediate", "stop")
+
+    def __call__(self) -> str:
+        with psycopg.connect(f"{self._base}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {(name := f'test{next(self._numbers)}')}")
+        return f"{self._base}/{name}"
+
+
+@contextlib.contextmanager
+def postgres_server() -> Iterator[Postgres]:
+    with tempfile.TemporaryDirectory() as folder:
+        (server := Postgres(folder)).start()
         try:
-            yield new_database
+            yield server
         finally:
-            subprocess.run([*control, "-m", "immediate", "stop"], **options)
+            server.stop()

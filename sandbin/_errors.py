@@ -69,6 +69,10 @@ class StoreError(SandbinError):
     """The database, the blob store or the data folder failed, or holds damaged data."""
 
 
+class StoreUnreachable(StoreError):
+    """For now: the same request may work later."""
+
+
 @contextlib.contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     try:

@@ -61,6 +61,12 @@ def _between(least: int, most: int | None = None) -> Callable[[object], int]:
     return parse
 
 
+def _at_least_a_second(value: object) -> int:
+    if (milliseconds := parse_milliseconds(value)) < 1000:
+        raise ValueError("a time of at least 1s")
+    return milliseconds
+
+
 def _networks(value: object) -> tuple[Network, ...]:
     try:
         return tuple(ipaddress.ip_network(word, strict=False) for word in parse_words(value))
@@ -200,6 +206,8 @@ class Settings(WorkspaceSettings):
     request_timeout_ms: int = _setting(30_000, parse_milliseconds, "time for a request to arrive whole")
     permalink_lifetime_ms: int = _setting(30 * 86_400_000, parse_milliseconds, "how long a permalink lives")
     permalink_bytes: int = _setting(GIB, parse_bytes, "size of the permalink folder")
+    redis: str | None = _setting(None, parse_text, "redis://…, to be part of a cluster")
+    worker_timeout_ms: int = _setting(10_000, _at_least_a_second, "how long a silent worker keeps its runs")
     grace_ms: int = _setting(10_000, parse_milliseconds, "time that runs get to finish after SIGTERM")
 # fmt: on
 

@@ -26,17 +26,31 @@ LANGUAGE_PROGRAMS = {
 def pytest_addoption(parser):
     meaning = "deselect the tests that need this: root, a language or a program"
     parser.addoption("--without", action="append", default=[], metavar="NAME", help=meaning)
+    meaning = "run the tests of a server against two front ends and two workers, and no others"
+    parser.addoption("--cluster", action="store_true", help=meaning)
+
+
+def _suits_a_cluster(item):
+    chosen = getattr(item, "callspec", None) and item.callspec.params.values()
+    is_remote = any(
+        value in ("client", "remote") for value in chosen or () if isinstance(value, str)
+    )
+    has_server = is_remote or {"server", "serve", "full_server", "guarded"} & set(item.fixturenames)
+    return has_server and not item.get_closest_marker("one_machine")
 
 
 def pytest_collection_modifyitems(config, items):
     absent = set(config.getoption("without"))
     left_out = [i for i in items if any(absent & set(m.args) for m in i.iter_markers("needs"))]
+    if config.getoption("cluster"):
+        left_out += [item for item in items if not _suits_a_cluster(item)]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*names): languages or programs that must be there")
+    config.addinivalue_line("markers", "one_machine: it looks into a single server's own parts")
     for name in [name for name in os.environ if name.startswith("SANDBIN_") or name == "PORT"]:
         if name != "SANDBIN_CGROUP":  # which a rootless host may need
             del os.environ[name]
@@ -72,6 +86,20 @@ def own_cgroup():
     """On v2, each server would otherwise leave for a scope of its own, out of the tests' sight."""
     with contextlib.suppress(sandbin.HostError):  # the tests that need a cgroup say how to get one
         take_cgroups(os.environ.get("SANDBIN_CGROUP"), owns_process=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def servers_are_clusters(request):
+    if not request.config.getoption("cluster"):
+        yield
+        return
+    from bench.postgres import postgres_server
+    from tests.cluster.clusters import ClusterServer
+
+    with postgres_server() as new_database:
+        ClusterServer.new_database = staticmethod(new_database)
+        Server.stand_in = ClusterServer
+        yield
 
 
 @pytest.fixture(scope="session")

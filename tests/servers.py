@@ -38,6 +38,11 @@ class Reply(NamedTuple):
 
 
 class Server:
+    stand_in = None  # a subclass that is made in its place
+
+    def __new__(cls, *_, **__):
+        return super().__new__(cls.stand_in or cls)
+
     def __init__(self, folder, *flags, env=None, every_language=False, command=COMMAND):
         """Go and the rarer languages are off unless asked for, since each slows every start."""
         self.data = folder / "data"

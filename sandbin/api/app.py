@@ -18,20 +18,27 @@ from sandbin.api.status import StatusRoutes
 from sandbin.api.workspaces import WorkspaceRoutes
 from sandbin.http.messages import HttpError, Request, Response
 from sandbin.http.server import Answer
-from sandbin.service.runs import RunService
-from sandbin.workspace.service import Service
+from sandbin.service.orders import Runs
 
 
 class Api:
     def __init__(
         self,
         settings: Settings,
-        service: RunService,
-        workspaces: Service,
+        service: Runs,
+        workspaces: WorkspaceRoutes,
         ceilings: dict[str, int],
     ) -> None:
+        self._settings = settings
+        self._service = service
+        self._workspaces = workspaces
         self._proxies = settings.trusted_proxies
         self._browsers = BrowserGuard(settings)
+        self.build(ceilings)
+
+    def build(self, ceilings: dict[str, int]) -> None:
+        """Again whenever the languages change, as they can in a cluster."""
+        settings, service, own = self._settings, self._service, self._workspaces
         runs = self._runs = RunRoutes(settings, service, ceilings)
         keys = KeyRoutes(settings, service)
         peers = peer_routes(Door(settings, service, ceilings))
@@ -47,7 +54,6 @@ class Api:
 
         pages = Pages(service.archive)
         metrics = MetricsRoutes(settings, service, pages)
-        own = WorkspaceRoutes(workspaces, service.access, has_operator=bool(settings.token))
         routes: Routes = {
             "/runs": {"POST": runs.submit},
             "/runs/*/stream": {"GET": runs.stream},

@@ -16,7 +16,7 @@ _PREFLIGHT = Response(
         ("Access-Control-Allow-Methods", "GET, POST, PUT, PATCH, DELETE"),
         (
             "Access-Control-Allow-Headers",
-            "Content-Type, Authorization, X-Sandbin-Key, X-Auth-Token",
+            "Content-Type, Authorization, X-Sandbin-Key, X-Auth-Token, Idempotency-Key",
         ),
         ("Access-Control-Max-Age", "600"),
     ],

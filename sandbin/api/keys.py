@@ -8,8 +8,8 @@ from sandbin.api.callers import address_of, bearer_token
 from sandbin.api.replies import refusal_reply, reply
 from sandbin.http.messages import HttpError, Request, Response
 from sandbin.service.access import KeyStanding
+from sandbin.service.orders import Runs
 from sandbin.service.refusal import Refusal
-from sandbin.service.runs import RunService
 
 
 def _shape(standing: KeyStanding) -> Json:
@@ -23,7 +23,7 @@ def _shape(standing: KeyStanding) -> Json:
 
 
 class KeyRoutes:
-    def __init__(self, settings: Settings, service: RunService) -> None:
+    def __init__(self, settings: Settings, service: Runs) -> None:
         self._settings = settings
         self._service = service
 
@@ -40,16 +40,16 @@ class KeyRoutes:
         self._service.metrics.keys_issued += 1
         return reply(201, {"key": key, "requestsPerHour": self._settings.key_per_hour or None})
 
-    def status(self, request: Request, key: str) -> Response:
-        if not (standing := self._service.access.standing(key)):
+    async def status(self, request: Request, key: str) -> Response:
+        if not (standing := await self._service.access.standing(key)):
             raise HttpError(404, "unknown key")
         return reply(200, {"key": key, **_shape(standing)})
 
-    def quota(self, request: Request) -> Response:
+    async def quota(self, request: Request) -> Response:
         """The caller's own, whoever that is."""
         settings = self._settings
         try:
-            kind, standing = self._service.access.own_standing(
+            kind, standing = await self._service.access.own_standing(
                 address_of(request, settings.trusted_proxies),
                 request.headers.get("x-sandbin-key"),
                 bearer_token(request),

@@ -10,7 +10,7 @@ from sandbin.api.replies import reply
 from sandbin.http.messages import HttpError, Request, Response
 from sandbin.service.access import Secret
 from sandbin.service.metrics import BOUNDS_MS, STEP_MS, Histogram
-from sandbin.service.runs import RunService
+from sandbin.service.orders import Runs
 
 _CHALLENGE = ("WWW-Authenticate", 'Basic realm="sandbin metrics", charset="UTF-8"')
 
@@ -37,7 +37,7 @@ def _buckets(histogram: Histogram) -> dict[str, float]:
 
 
 class MetricsRoutes:
-    def __init__(self, settings: Settings, service: RunService, pages: Pages) -> None:
+    def __init__(self, settings: Settings, service: Runs, pages: Pages) -> None:
         user, password = settings.metrics_user, settings.metrics_pass
         self._login = Secret(f"{user}:{password}") if password else None
         self._service = service
@@ -47,17 +47,13 @@ class MetricsRoutes:
         if self._login and not self._login.matches(basic_login(request)):
             raise HttpError(401, "the metrics need a user name and password", [_CHALLENGE])
 
-    def _parked(self) -> dict[str, int]:
-        engine = self._service.engine
-        return {name: engine.parked(found) for name, found in engine.catalog.available.items()}
-
     def dashboard(self, request: Request) -> Response:
         self._check_login(request)
         return self._pages.page(request, "dashboard")
 
-    def counters(self, request: Request) -> Response:
+    async def counters(self, request: Request) -> Response:
         self._check_login(request)
-        metrics, queue = self._service.metrics, self._service.queue
+        metrics, queue, _, workers = await self._service.figures()
         finished = metrics.by_verdict.total()
         body = {
             "uptimeMs": metrics.uptime_ms,
@@ -84,11 +80,11 @@ class MetricsRoutes:
                 "maxPerKey": queue.max_per_lane,
             },
         }
-        return reply(200, body)
+        return reply(200, body if workers is None else body | {"workers": workers})
 
-    def recent(self, request: Request) -> Response:
+    async def recent(self, request: Request) -> Response:
         self._check_login(request)
-        metrics = self._service.metrics
+        metrics, _, parked, _ = await self._service.figures()
         steps = [
             {
                 "finished": sum(step.latency.counts),
@@ -98,12 +94,12 @@ class MetricsRoutes:
             }
             for step in metrics.recent_steps()
         ]
-        pool = {"parked": self._parked(), "byStart": metrics.by_start}
+        pool = {"parked": parked, "byStart": metrics.by_start}
         return reply(200, {"stepMs": STEP_MS, "steps": steps, "pool": pool})
 
-    def prometheus(self, request: Request) -> Response:
+    async def prometheus(self, request: Request) -> Response:
         self._check_login(request)
-        metrics, queue = self._service.metrics, self._service.queue
+        metrics, queue, parked, workers = await self._service.figures()
         counters: dict[str, tuple[str, Mapping[str, float]]] = {
             "runs_submitted": ("Requests for runs.", {"": metrics.accepted + metrics.rejected.total()}),
             "runs_accepted": ("Runs accepted.", {"": metrics.accepted}),
@@ -123,8 +119,12 @@ class MetricsRoutes:
             "queue_max_concurrency": ("The bound on runs in progress.", {"": queue.max_concurrency}),
             "queue_max_length": ("The bound on runs waiting.", {"": queue.max_length}),
             "queue_max_per_key": ("The bound on one key's runs.", {"": queue.max_per_lane}),
-            "pool_parked": ("Sandboxes ready for a run.", _by("language", self._parked())),
+            "pool_parked": ("Sandboxes ready for a run.", _by("language", parked)),
         }  # fmt: skip
+        if workers is not None:
+            for name, meaning in (("running", "A worker's runs."), ("slots", "Its bound on them.")):
+                each = {worker["id"]: worker[name] for worker in workers}
+                gauges[f"worker_{name}"] = meaning, _by("worker", each)
         histograms = {
             "run_latency_seconds": ("From acceptance to the result.", metrics.latency),
             "run_queued_seconds": ("Time waited for a turn or for memory.", metrics.queued),

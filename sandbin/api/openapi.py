@@ -56,9 +56,11 @@ def _runs() -> Json:
             202: _answer("Accepted", "Accepted", links=links),
             400: _answer("The message names the field and what is allowed", "Refusal"),
             401: _answer("A wrong token, or no issued key where one is required", "Refusal"),
+            410: _answer("A repeat, whose run's result is no longer kept"),
             413: _answer("The body is too large", "Refusal"),
+            422: _answer("The Idempotency-Key came with another body before", "Refusal"),
             429: _answer("The queue, the key or the quota is full", "Refusal", headers=retry),
-            503: _answer("The server is stopping", "Refusal"),
+            503: _answer("The server is stopping, or its cluster cannot take runs", "Refusal"),
         },
         parameters=[
             {
@@ -67,7 +69,13 @@ def _runs() -> Json:
                 "description": "Close stdin, and answer when the run ends. Hanging up cancels it",
                 "schema": {"type": "boolean"},
                 "example": True,
-            }
+            },
+            {
+                "name": "Idempotency-Key",
+                "in": "header",
+                "description": "Of up to 255 characters. A repeat within an hour gets the first run",
+                "schema": TEXT,
+            },
         ],
         requestBody={
             "required": True,

@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from sandbin.http.messages import HttpError, Request, Response
-from sandbin.service.archive import Archive
+from sandbin.service.orders import Past
 
 _FOLDER = Path(__file__).parents[1] / "web"
 _TYPES = {
@@ -25,7 +25,7 @@ _GUARDS = (("Content-Security-Policy", _POLICY), ("Referrer-Policy", "same-origi
 
 
 class Pages:
-    def __init__(self, archive: Archive) -> None:
+    def __init__(self, archive: Past) -> None:
         self._archive = archive
         self._files = {
             path.name: Response(200, path.read_bytes(), _GUARDS, _TYPES[path.suffix])

@@ -5,87 +5,113 @@ import asyncio
 from sandbin._errors import BadRequest
 from sandbin._settings import Settings
 from sandbin.api.callers import address_of, bearer_token
+from sandbin.api.eager import eagerly, flattened
 from sandbin.api.replies import refusal_reply, reply
 from sandbin.api.stream import LateStream, LiveStream
-from sandbin.api.submission import read_submission, read_wait
+from sandbin.api.submission import read_order, read_wait
 from sandbin.http.messages import HttpError, Request, Response
 from sandbin.http.server import Answer
 from sandbin.http.websocket import Upgrade
-from sandbin.service.record import RunRecord
+from sandbin.service.orders import LiveRun, Runs
 from sandbin.service.refusal import Refusal
-from sandbin.service.runs import RunService
+from sandbin.service.repeats import KeyReused, read_attempt
 from sandbin.submission.reader import Bounds
 
 
-def _when_finished(record: RunRecord, prefix: bytes) -> asyncio.Future[Response]:
-    """Cancelling the answer cancels the run."""
+def _with_result(prefix: bytes, result_json: bytes) -> Response:
+    return Response(200, b'%b"result":%b}' % (prefix, result_json))
+
+
+def _when_finished(live: LiveRun, prefix: bytes, *, owns_run: bool) -> asyncio.Future[Response]:
+    """If it owns the run, cancelling the answer cancels that."""
     answer: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
 
     def watch() -> None:
-        if record.result_json and not answer.done():
-            answer.set_result(Response(200, b'%b"result":%b}' % (prefix, record.result_json)))
+        if live.result_json and not answer.done():
+            answer.set_result(_with_result(prefix, live.result_json))
 
-    record.awaiters.append(watch)
-    answer.add_done_callback(lambda _: record.run.cancel() if answer.cancelled() else None)
+    def give_up(_: object) -> None:
+        if answer.cancelled() and watch in live.awaiters:
+            live.awaiters.remove(watch)
+            if owns_run:
+                live.run.cancel()
+
+    live.awaiters.append(watch)
+    answer.add_done_callback(give_up)
     watch()
     return answer
 
 
 class RunRoutes:
-    def __init__(self, settings: Settings, service: RunService, ceilings: dict[str, int]) -> None:
+    def __init__(self, settings: Settings, service: Runs, ceilings: dict[str, int]) -> None:
         self._settings = settings
         self._service = service
         self._bounds = Bounds(ceilings, settings.max_cases, settings.max_cases_ms)
 
     def submit(self, request: Request) -> Answer:
+        try:
+            wait = read_wait(request.query)
+        except BadRequest as error:
+            return self.reject(400, str(error))
+        answer = eagerly(self._submit(request, wait))
+        if not isinstance(answer, asyncio.Task):
+            return answer
+        return flattened(answer) if wait else answer  # type: ignore[return-value]
+
+    async def _submit(self, request: Request, wait: bool) -> Response | asyncio.Future[Response]:
         service = self._service
         try:
-            caller = service.access.identify(
+            caller = await service.access.identify(
                 address_of(request, self._settings.trusted_proxies),
                 request.headers.get("x-sandbin-key"),
                 bearer_token(request),
             )
-            service.shed_load(caller)
-            wait = read_wait(request.query)
-            run, save = read_submission(
-                request.body, service.engine.catalog, self._bounds, wait=wait
-            )
-            record = service.submit(run, caller, save=save)
+            attempt = read_attempt(request.headers.get("idempotency-key"), caller, request.body)
+            if not attempt:  # a repeat needs no room
+                service.shed_load(caller)
+            service.check_open()
+            order = read_order(request.body, service.catalog, self._bounds, wait=wait)
+            [run] = await service.submit([order], caller, follow=wait, attempt=attempt)
         except BadRequest as error:
-            return self.reject(400, str(error))
+            return self.reject(422 if isinstance(error, KeyReused) else 400, str(error))
         except Refusal as refusal:
             service.metrics.count_refusal(refusal.verdict)
             return refusal_reply(refusal)
-        if wait:
-            return _when_finished(
-                record, b'{"accepted":true,"runId":"%b",' % record.run.id.encode()
-            )
-        return reply(
-            202, {"accepted": True, "runId": record.run.id, "position": record.position or 0}
-        )
+        if not wait:
+            return reply(202, {"accepted": True, "runId": run.id, "position": run.position or 0})
+        prefix = b'{"accepted":true,"runId":"%b",' % run.id.encode()
+        if live := run.live or await service.find(run.id):
+            # With a key, its caller means to come back for it.
+            return _when_finished(live, prefix, owns_run=not attempt)
+        if result_json := await service.archive.result(run.id):
+            return _with_result(prefix, result_json)
+        raise HttpError(410, f"this Idempotency-Key began the run {run.id}, whose result is gone")
 
     def reject(self, status: int, message: str) -> Response:
         self._service.metrics.count_refusal("bad_request")
         return reply(status, {"accepted": False, "verdict": "bad_request", "message": message})
 
     def stream(self, request: Request, run_id: str) -> Answer:
-        if record := self._service.live.get(run_id.lower()):
-            return Upgrade(lambda socket: LiveStream(socket, record, record.run))
-        return Upgrade(lambda socket: LateStream(socket, self._service.archive, run_id.lower()))
+        return eagerly(self._stream(run_id.lower()))
+
+    async def _stream(self, run_id: str) -> Upgrade:
+        if live := await self._service.find(run_id):
+            return Upgrade(lambda socket: LiveStream(socket, live, live.run))
+        return Upgrade(lambda socket: LateStream(socket, self._service.archive, run_id))
 
     async def status(self, request: Request, run_id: str) -> Response:
-        if record := self._service.live.get(run_id.lower()):
-            if record.position is None:
+        if standing := await self._service.standing(run_id.lower()):
+            if standing.position is None:
                 return reply(200, {"status": "running"})
-            return reply(200, {"status": "queued", "position": record.position})
+            return reply(200, {"status": "queued", "position": standing.position})
         if result_json := await self._service.archive.result(run_id.lower()):
-            return Response(200, b'{"status":"finished","result":%b}' % result_json)
+            return _with_result(b'{"status":"finished",', result_json)
         raise HttpError(404, "unknown run id")
 
     async def cancel(self, request: Request, run_id: str) -> Response:
-        if record := self._service.live.get(run_id.lower()):
-            record.run.cancel()
-            return await _when_finished(record, b'{"status":"finished",')
+        if live := await self._service.find(run_id.lower()):
+            live.run.cancel()
+            return await _when_finished(live, b'{"status":"finished",', owns_run=False)
         return await self.status(request, run_id)
 
     async def permalink(self, request: Request, run_id: str) -> Response:

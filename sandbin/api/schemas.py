@@ -83,6 +83,7 @@ def _run(languages: Sequence[str], ceilings: Mapping[str, int]) -> Json:
             "start": _or_null(_word("fresh"), "A newly executed interpreter, not a fork"),
             "buffered": _or_null(_SWITCH, "Let the program buffer its output"),
             "save": _or_null(_SWITCH, "Whether to keep a permalink"),
+            "retry": _or_null(_SWITCH, "In a cluster, start it again if its worker dies"),
             "args": words,
             "env": _or_null({"type": "object", "additionalProperties": TEXT}),
             "collect": _or_null(_list(TEXT) | {"maxItems": MAX_GLOBS}, "Globs of files to return"),

@@ -9,12 +9,12 @@ from sandbin.api.openapi import describe_api
 from sandbin.api.replies import reply
 from sandbin.engine.limits import JSON_NAMES
 from sandbin.http.messages import HttpError, Request, Response
-from sandbin.service.runs import RunService
+from sandbin.service.orders import Runs
 
 
 class StatusRoutes:
     def __init__(
-        self, service: RunService, ceilings: dict[str, int], peers: Mapping[str, Routes]
+        self, service: Runs, ceilings: dict[str, int], peers: Mapping[str, Routes]
     ) -> None:
         self._peers = peers
         self._service = service
@@ -22,7 +22,7 @@ class StatusRoutes:
 
     @functools.cached_property
     def _openapi(self) -> Response:
-        languages = list(self._service.engine.catalog.available)
+        languages = list(self._service.catalog.available)
         return reply(200, describe_api(languages, self._ceilings, self._peers))
 
     def openapi(self, request: Request) -> Response:
@@ -33,7 +33,7 @@ class StatusRoutes:
 
     async def readiness(self, request: Request) -> Response:
         if why := await self._service.unready_because():
-            raise HttpError(503, why)
+            raise HttpError(503, why, [("Retry-After", "1")])
         return reply(200, {"status": "ready"})
 
     async def languages(self, request: Request) -> Response:
@@ -53,5 +53,5 @@ class StatusRoutes:
                 "example": language.entry.example or language.entry.hello,
                 "limits": dict(zip(JSON_NAMES.values(), language.limits, strict=True)),
             }
-            for language in self._service.engine.catalog.available.values()
+            for language in self._service.catalog.available.values()
         ]

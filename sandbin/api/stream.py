@@ -7,14 +7,16 @@ from sandbin._errors import BadRequest
 from sandbin._wire import encode
 from sandbin.api.typist import Typist
 from sandbin.http.websocket import WebSocket
-from sandbin.service.archive import Archive
 from sandbin.service.messages import Controls, obey
+from sandbin.service.orders import Past
+from sandbin.service.refusal import Refusal
 from sandbin.service.transcript import Transcript, finished_frame
 from sandbin.submission.values import read_object
 
 _log = logging.getLogger("sandbin")
 
 _BATCH_BYTES = 65536
+_TRY_AGAIN_LATER = 1013
 
 
 def _error(message: str) -> bytes:
@@ -51,7 +53,7 @@ class LiveStream:
 
     def on_message(self, data: bytes) -> None:
         try:
-            obey(read_object(data, "the message"), self._record, self._run, self._typist.type)
+            obey(read_object(data, "the message"), self._run, self._typist.type)
         except BadRequest as error:
             self._socket.send(_error(str(error)), then_close=True)
 
@@ -77,7 +79,7 @@ class EndedStream:
 class LateStream(EndedStream):
     """Joined after a run's end, or to a run that never was."""
 
-    def __init__(self, socket: WebSocket, archive: Archive, run_id: str) -> None:
+    def __init__(self, socket: WebSocket, archive: Past, run_id: str) -> None:
         self._socket = socket
         self._lookup: asyncio.Task[None] | None = None
         if recent := archive.recent_result(run_id):
@@ -85,13 +87,16 @@ class LateStream(EndedStream):
         else:
             self._lookup = asyncio.create_task(self._look_up(archive, run_id))
 
-    async def _look_up(self, archive: Archive, run_id: str) -> None:
+    async def _look_up(self, archive: Past, run_id: str) -> None:
         try:
             result_json = await archive.result(run_id)
             frame = finished_frame(result_json) if result_json else _error("unknown run id")
         except OSError as error:
             _log.error("a permalink could not be read: %s", error.strerror)
             frame = _error(f"the run's record could not be read: {error.strerror}")
+        except Refusal:  # with no error, so that a client comes back
+            self._socket.close(_TRY_AGAIN_LATER, "the cluster is unavailable")
+            return
         self._socket.send(frame, then_close=True)
 
     def on_close(self) -> None:

@@ -1,6 +1,5 @@
 """What POST /runs may ask for on this server, and what it did ask for."""
 
-from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 from sandbin._errors import BadRequest, SettingError
@@ -8,14 +7,10 @@ from sandbin._settings import Settings, parse_switch
 from sandbin._units import quote
 from sandbin.engine.languages import Catalog
 from sandbin.engine.limits import SERVER_CEILINGS, read_limits
-from sandbin.engine.request import RunRequest, check_switch
+from sandbin.engine.request import check_switch
+from sandbin.service.orders import Order
 from sandbin.submission.reader import Bounds, read_request
 from sandbin.submission.values import read_object
-
-
-class Submission(NamedTuple):
-    request: RunRequest
-    save: bool
 
 
 def read_ceilings(settings: Settings, catalog: Catalog, budget_bytes: int) -> dict[str, int]:
@@ -52,8 +47,9 @@ def read_wait(query: str) -> bool:
         raise BadRequest(f"wait is {quote(value)}; it must be true or false") from None
 
 
-def read_submission(body: bytes, catalog: Catalog, bounds: Bounds, *, wait: bool) -> Submission:
+def read_order(body: bytes, catalog: Catalog, bounds: Bounds, *, wait: bool) -> Order:
     fields = read_object(body, "the body")
     request = read_request(fields, catalog, bounds, wait=wait)
     # Hidden tests stay hidden, since a case's output may show its input.
-    return Submission(request, check_switch("save", fields.get("save"), not request.grading))
+    save = check_switch("save", fields.get("save"), not request.grading)
+    return Order(request, save, check_switch("retry", fields.get("retry")))

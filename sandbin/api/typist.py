@@ -1,18 +1,18 @@
 """Types a WebSocket's input into a run, and stops reading the socket while the run is behind."""
 
-from sandbin.engine.stdin import Stdin
 from sandbin.http.websocket import WebSocket
+from sandbin.service.messages import Input
 
 
 class Typist:
-    def __init__(self, socket: WebSocket, stdin: Stdin) -> None:
+    def __init__(self, socket: WebSocket, stdin: Input) -> None:
         self._socket = socket
         self._stdin = stdin
         self._holding = False
 
-    def type(self, data: bytes) -> None:
+    def type(self, data: bytes, input_id: str | None = None) -> None:
         stdin = self._stdin
-        stdin.offer(data)
+        stdin.offer(data, input_id)
         if stdin.full and not self._holding:
             self._holding = True
             self._socket.hold_input(True)

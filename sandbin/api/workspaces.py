@@ -2,16 +2,26 @@
 
 import contextlib
 import functools
+import json
 import logging
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from urllib.parse import parse_qsl, unquote
 
-from sandbin._errors import BadRequest, Conflict, NotFound, Refused, SandbinError, StoreError
+from sandbin._errors import (
+    BadRequest,
+    Conflict,
+    NotFound,
+    Refused,
+    SandbinError,
+    StoreError,
+    StoreUnreachable,
+)
 from sandbin._operations import OPERATIONS, STREAM_PATH, Operation
 from sandbin._wire import Json, encode_exactly
 from sandbin.api.callers import bearer_token
 from sandbin.api.compat.routes import Routes
+from sandbin.api.relayed_stream import RelayedStream
 from sandbin.api.replies import refusal_reply
 from sandbin.api.stream import EndedStream, LiveStream
 from sandbin.http.messages import HttpError, Request, Response
@@ -23,7 +33,7 @@ from sandbin.shell.operations import ShellOperations
 from sandbin.submission.values import read_object
 from sandbin.workspace.log.tenants import OPERATOR, Tenant
 from sandbin.workspace.operations import Operations
-from sandbin.workspace.service import Call, Service
+from sandbin.workspace.service import Call
 
 _log = logging.getLogger("sandbin")
 
@@ -37,6 +47,8 @@ _NO_TOKEN = "workspaces need the operator's or a tenant's bearer token (SANDBIN_
 
 
 def _error_reply(error: SandbinError) -> Response:
+    if isinstance(error, StoreUnreachable):
+        return refusal_reply(Refusal("unavailable", str(error), 1000))
     body: Json = {"message": error.args[0] if isinstance(error, Refused) else str(error)}
     status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), None)
     if isinstance(error, Conflict):
@@ -76,10 +88,12 @@ def _read_fields(operation: Operation, request: Request, places: tuple[str, ...]
 
 
 class WorkspaceRoutes:
-    def __init__(self, service: Service, access: Access, *, has_operator: bool) -> None:
-        self._service = service
-        self._shell = ShellOperations(service)
-        self._operations = Operations(service, self._shell)
+    def __init__(
+        self, operations: Operations, shell: ShellOperations, access: Access, *, has_operator: bool
+    ) -> None:
+        self._operations = operations
+        self._service = operations.service
+        self._shell = shell
         self._access = access
         self._no_token = _NO_TOKEN + (
             "" if has_operator else "; this server was started without one"
@@ -135,6 +149,13 @@ class WorkspaceRoutes:
             return _error_reply(error)
 
     async def _stream(self, call: Call) -> Prompt:
+        async def ask(name: str, fields: Json) -> Json:
+            reply = await self._operations.perform(name, call._replace(fields=call.fields | fields))
+            return dict(json.loads(reply) if isinstance(reply, bytes) else reply)  # type: ignore[arg-type]
+
+        if self._operations.runs_elsewhere:
+            await ask("command", {})
+            return Upgrade(functools.partial(RelayedStream, ask))
         found = await self._operations.commands.control(call)
         if isinstance(found, dict):
             return Upgrade(functools.partial(EndedStream, encode_exactly(found["result"])))

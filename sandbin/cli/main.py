@@ -13,6 +13,8 @@ from sandbin._version import VERSION
 
 _COMMANDS = {
     "serve": "serve the HTTP and WebSocket API",
+    "worker": "run what a cluster's front ends accept",
+    "migrate": "move a data folder into a cluster's database",
     "run": "run a program in a sandbox, here or on a server",
     "batch": "run each line of a JSON Lines file, here or on a server",
     "workspace": "keep files that last, and run commands over them",

@@ -9,16 +9,33 @@ import os
 import resource
 import signal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
-from sandbin._errors import SettingError
+from sandbin._errors import HostError, SettingError
 from sandbin._settings import FIELDS, Settings
-from sandbin.cli.options import add_settings, read_settings
+from sandbin.api.app import Api
+from sandbin.api.submission import read_ceilings
+from sandbin.api.workspaces import WorkspaceRoutes
+from sandbin.cli.daemon import Stop, stay_up
+from sandbin.cli.options import add_settings
+from sandbin.http.server import Bounds, Server
 from sandbin.http.tls import Certificate
 from sandbin.service.log import ServerLog
-from sandbin.workspace.service import Service, private_folders
+from sandbin.service.orders import Runs
+from sandbin.shell.operations import ShellOperations
+from sandbin.workspace.operations import Operations
+from sandbin.workspace.service import Service
+
+if TYPE_CHECKING:
+    from sandbin.engine.engine import Engine
 
 _log = logging.getLogger("sandbin")
+
+
+class _Parts(NamedTuple):
+    runs: Runs
+    workspaces: Service
+    api: Api
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,21 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    settings = read_settings(arguments, serving=True)
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # a sandbox takes about a dozen
-    try:
-        settings.data_dir.mkdir(0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        problem = f"which cannot be made a folder: {error.strerror}"
-        raise SettingError(f"data_dir is {settings.data_dir}, {problem}") from None
-    config = arguments.config or os.environ.get("SANDBIN_CONFIG")
-    private = [*private_folders(settings), config, settings.tls_cert, settings.tls_key]
-    log = ServerLog(as_json=settings.log_format == "json", with_runs=settings.log_runs)
-    logging.basicConfig(format="%(message)s", handlers=[log], force=True)
-    with contextlib.closing(log):
-        asyncio.run(_serve(settings, [Path(path) for path in private if path], log))
-    return 0
+    return stay_up(arguments, _serve)
 
 
 def _tls_problem(settings: Settings, error: OSError) -> str:
@@ -71,40 +74,80 @@ def _load_certificate(settings: Settings) -> Certificate | None:
     return certificate
 
 
-async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> None:
+async def _alone(
+    stack: contextlib.AsyncExitStack,
+    settings: Settings,
+    private: list[Path],
+    log: ServerLog,
+    certificate: Certificate | None,
+) -> _Parts:
     # Here, so that a host without the native helper gets its error and not a traceback.
     from sandbin._native import return_large_blocks
-    from sandbin.api.app import Api
-    from sandbin.api.submission import read_ceilings
     from sandbin.engine.engine import Engine
-    from sandbin.http.server import Bounds, Server
     from sandbin.service.runs import RunService
 
     return_large_blocks()
+    engine = await Engine.open(settings, private=private, owns_process=True)
+    stack.push_async_callback(engine.close)
+    ceilings = read_ceilings(settings, engine.catalog, engine.budget.total_bytes)
+    try:
+        runs = RunService(settings, engine, log)
+    except OSError as error:
+        raise SettingError(f"data_dir cannot be read: {error}") from None
+
+    async def the_engine() -> Engine:
+        return engine
+
+    tls = (lambda: certificate.context) if certificate else None
+    workspaces = Service(settings, the_engine, settings.host, tls)
+    stack.push_async_callback(workspaces.close)
+    if workspaces.has_stores or settings.blobs:
+        await workspaces.stores()  # so that a wrong setting shows now, and schemas migrate
+    shell = ShellOperations(workspaces)
+    operations, has_operator = Operations(workspaces, shell), bool(settings.token)
+    routes = WorkspaceRoutes(operations, shell, runs.access, has_operator=has_operator)
+    await engine.warm()
+    if not engine.host.cgroups:
+        _log.warning("this host has no cgroup, so only rlimits apply")
+    return _Parts(runs, workspaces, Api(settings, runs, routes, ceilings))
+
+
+async def _as_front_end(stack: contextlib.AsyncExitStack, settings: Settings) -> _Parts:
+    from sandbin.cluster.front import FrontEnd
+    from sandbin.cluster.node import Node
+    from sandbin.workspace.operations.forwarding import Forwarding
+
+    async def no_engine() -> "Engine":
+        raise HostError("a front end runs nothing itself", "sandbin worker")
+
+    workspaces = Service(settings, no_engine)
+    stack.push_async_callback(workspaces.close)
+    stores = await workspaces.stores()
+    node = Node(settings, stores.holder.id)
+    stack.push_async_callback(node.close)
+    runs = FrontEnd(settings, node, stores.database)
+    shell = ShellOperations(workspaces, lambda: node.survey.secret)
+    operations, has_operator = Forwarding(workspaces, node, shell), bool(settings.token)
+    routes = WorkspaceRoutes(operations, shell, runs.access, has_operator=has_operator)
+
+    def ceilings() -> dict[str, int]:
+        return read_ceilings(settings, runs.catalog, runs.catalog.budget_bytes)
+
+    api = Api(settings, runs, routes, ceilings())
+    runs.on_new_catalog = lambda: api.build(ceilings())
+    await runs.open()
+    return _Parts(runs, workspaces, api)
+
+
+async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> None:
     certificate = _load_certificate(settings)
-    stop = asyncio.Event()
-    hangs_up = not certificate and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
-    for number in (signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if hangs_up else [])):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-
+    stop = Stop(at_hang_up=not certificate)
     async with contextlib.AsyncExitStack() as stack:
-        engine = await Engine.open(settings, private=private, owns_process=True)
-        stack.push_async_callback(engine.close)
-        ceilings = read_ceilings(settings, engine.catalog, engine.budget.total_bytes)
-        try:
-            service = RunService(settings, engine, log)
-        except OSError as error:
-            raise SettingError(f"data_dir cannot be read: {error}") from None
-
-        async def the_engine() -> Engine:
-            return engine
-
-        tls = (lambda: certificate.context) if certificate else None
-        workspaces = Service(settings, the_engine, settings.host, tls)
-        stack.push_async_callback(workspaces.close)
-        if workspaces.has_stores or settings.blobs:
-            await workspaces.stores()  # so that a wrong setting shows now, and schemas migrate
-        api = Api(settings, service, workspaces, ceilings)
+        runs, workspaces, api = await (
+            _as_front_end(stack, settings)
+            if settings.redis
+            else _alone(stack, settings, private, log, certificate)
+        )
         bounds = Bounds(
             settings.max_body_bytes,
             settings.request_timeout_ms / 1000,
@@ -115,9 +158,8 @@ async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> Non
         )
         server = Server(api, bounds)
         stack.push_async_callback(server.close)
-        stack.push_async_callback(service.close)
+        stack.push_async_callback(runs.close)
         stack.push_async_callback(workspaces.drain, 0)
-        await engine.warm()
         try:
             port = await server.listen(settings.host, settings.port, certificate)
         except (OSError, UnicodeError) as error:
@@ -126,18 +168,13 @@ async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> Non
         gc.freeze()  # what is loaded by now lasts, and need not lengthen every collection
 
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        if not engine.host.cgroups:
-            _log.warning("this host has no cgroup, so only rlimits apply")
         url = f"{'https' if certificate else 'http'}://{host}:{port}"
-        _log.info("serving %s on %s", ", ".join(engine.catalog.available), url)
-        await stop.wait()
+        _log.info(
+            "serving %s on %s", ", ".join(runs.catalog.available) or "what workers bring", url
+        )
+        await stop.asked()
 
-        stop.clear()
-        if service.live:
-            _log.info("stopping; runs get %g s to finish", settings.grace_ms / 1000)
         grace_s = settings.grace_ms / 1000
-        waits: list[asyncio.Future[Any]] = [
-            asyncio.gather(service.drain(grace_s), workspaces.drain(grace_s)),
-            asyncio.create_task(stop.wait()),  # a second signal ends the grace
-        ]
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        if runs.is_busy:
+            _log.info("stopping; runs get %g s to finish", grace_s)
+        await stop.grace(runs.drain(grace_s), workspaces.drain(grace_s))

@@ -102,7 +102,12 @@ class Engine:
                     raise explain(failure) from None
 
     def create(
-        self, request: RunRequest, emit: Callable[[Event], None], turns: Turns | None = None
+        self,
+        request: RunRequest,
+        emit: Callable[[Event], None],
+        turns: Turns | None = None,
+        run_id: str | None = None,
+        waited_s: float = 0,
     ) -> Run:
         """The run takes input from now on, and waits for its `start`."""
 
@@ -114,7 +119,7 @@ class Engine:
             emit(event)
 
         limited_by: Literal["cgroup", "rlimit"] = "cgroup" if self.host.cgroups else "rlimit"
-        run = Run(request, self._runtime, turns or self._turns, relay, limited_by)
+        run = Run(request, self._runtime, turns or self._turns, relay, limited_by, run_id, waited_s)
         self._runs.add(run)
         if self._closed:
             asyncio.get_running_loop().call_soon(run.cancel, "shutdown")

@@ -12,12 +12,12 @@ from sandbin.engine.execution import Outcome
 from sandbin.engine.program import Program
 from sandbin.engine.request import CHECKER_FILES, Case, Grading, GuestFile, RunRequest
 from sandbin.engine.stdin import Stdin
-from sandbin.engine.verdict import Failure, Judgement
+from sandbin.engine.verdict import SKIPPED, Failure, Judgement
 
 _KEPT_BYTES = MIB  # of each stream, for all cases together
 _COMPARED_INLINE_BYTES = 4096
 _REJECTIONS = (1, 2)  # testlib's wrong answer and presentation error
-_SKIPPED = Outcome(Judgement("skipped", None, "This case was left out, or stopped with the rest."))
+_SKIPPED = Outcome(SKIPPED)
 
 
 class Turns(Protocol):

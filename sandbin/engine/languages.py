@@ -189,10 +189,16 @@ def read_entries(settings: EngineSettings) -> dict[str, Entry]:
 
 
 class Catalog:
-    def __init__(self, settings: EngineSettings, *, lazy: bool = False) -> None:
+    def __init__(
+        self,
+        settings: EngineSettings,
+        *,
+        lazy: bool = False,
+        entries: dict[str, Entry] | None = None,
+    ) -> None:
         """If `lazy`, a toolchain is looked for when its language is first named, which blocks."""
         self._defaults = Limits().overridden(read_limits(settings.limits, "limits"))
-        self._entries = entries = read_entries(settings)
+        self._entries = entries = read_entries(settings) if entries is None else entries
         self._found: dict[str, Language | str] = {}  # or why it is missing
         self._names = {
             alias.lower(): name for name, entry in entries.items() for alias in entry.aliases
@@ -220,13 +226,17 @@ class Catalog:
             self._found[name] = self._search(name, self._entries[name])
         return self._found[name]
 
+    def _with_limits(self, name: str, entry: Entry, toolchain: Toolchain) -> Language:
+        limits = self._defaults.overridden(entry.limits)
+        return Language(
+            name, entry, toolchain, limits, _COMPILE_LIMITS.overridden(entry.compile_limits)
+        )
+
     def _search(self, name: str, entry: Entry) -> Language | str:
         if not entry.enabled:
             return "it is turned off in the settings"
         if toolchain := find_toolchain(entry.program, entry.locate, entry.binds):
-            limits = self._defaults.overridden(entry.limits)
-            compile_limits = _COMPILE_LIMITS.overridden(entry.compile_limits)
-            return Language(name, entry, toolchain, limits, compile_limits)
+            return self._with_limits(name, entry, toolchain)
         built_in = _built_in_tables()
         if name in built_in and entry.program == _paths(built_in[name]["program"]):
             return f"{entry.program[0]} is not installed"

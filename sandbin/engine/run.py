@@ -37,8 +37,10 @@ class Run:
         turns: Turns,
         emit: Callable[[Event], None],
         limited_by: Literal["cgroup", "rlimit"],
+        run_id: str | None,
+        waited_s: float,
     ) -> None:
-        self.id = str(uuid.uuid4())
+        self.id = run_id or str(uuid.uuid4())
         self.request = request
         self.stdin = Stdin()
         self.result: Result | None = None
@@ -46,7 +48,7 @@ class Run:
         self._runtime_of = runtime_of
         self._emit = emit
         self._limited_by = limited_by
-        self._created = time.monotonic()
+        self._created = time.monotonic() - waited_s
         self._queued_s: float | None = None
         self._task: asyncio.Task[None] | None = None
         self._execution: Execution | None = None

@@ -2,19 +2,25 @@
 
 import asyncio
 import os
+from collections import deque
 from collections.abc import Callable
 
 from sandbin._errors import BadRequest
 from sandbin._units import MIB
 
-_HIGH_WATER_BYTES = 8 * MIB
-_MAX_UNREAD_BYTES = 24 * MIB  # for senders that each keep to the high-water mark, but are many
+HIGH_WATER_BYTES = 8 * MIB
+MAX_UNREAD_BYTES = 24 * MIB  # for senders that each keep to the high-water mark, but are many
+
+
+def too_much_unread() -> BadRequest:
+    return BadRequest(f"the program would have over {MAX_UNREAD_BYTES} bytes of stdin unread")
 
 
 class Stdin:
     def __init__(self) -> None:
         self.open = True
         self._pending = bytearray()
+        self._recent_ids: deque[str] = deque(maxlen=64)
         self._fd = -1
         self._close_pipe: Callable[[], None] | None = None
         self._blocked = False
@@ -23,7 +29,7 @@ class Stdin:
     @property
     def full(self) -> bool:
         """Senders wait while this holds."""
-        return len(self._pending) > _HIGH_WATER_BYTES
+        return len(self._pending) > HIGH_WATER_BYTES
 
     def when_room(self, callback: Callable[[], None]) -> None:
         self._senders.append(callback)
@@ -32,13 +38,15 @@ class Stdin:
     def stop_waiting(self, callback: Callable[[], None]) -> None:
         self._senders = [sender for sender in self._senders if sender != callback]
 
-    def offer(self, data: bytes) -> None:
-        """Writes for a sender that is one of any number."""
-        if self.full and len(self._pending) + len(data) > _MAX_UNREAD_BYTES:
-            raise BadRequest(
-                f"the program would have over {_MAX_UNREAD_BYTES} bytes of stdin unread"
-            )
+    def offer(self, data: bytes, input_id: str | None = None) -> None:
+        """Writes for a sender that is one of any number. What it sends again is known by its id."""
+        if input_id in self._recent_ids:
+            return
+        if self.full and len(self._pending) + len(data) > MAX_UNREAD_BYTES:
+            raise too_much_unread()
         self.write(data)
+        if input_id is not None:
+            self._recent_ids.append(input_id)
 
     def write(self, data: bytes) -> None:
         """Input after the end, or for a program that stopped reading, goes nowhere."""

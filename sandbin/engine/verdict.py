@@ -67,6 +67,7 @@ INTERRUPTED: dict[Interruption, Judgement] = {
     "cancelled": Judgement("killed", "cancelled", "The run was cancelled."),
     "shutdown": Judgement("killed", "shutdown", "The run was ended because sandbin is stopping."),
 }
+SKIPPED = Judgement("skipped", None, "This case was left out, or stopped with the rest.")
 _OK = Judgement("ok", None, "The program exited with code 0.")
 
 

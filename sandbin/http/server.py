@@ -26,7 +26,7 @@ _REQUESTS_A_TURN = 32  # then a pipelining client lets the others go
 # A future is cancelled as soon as its caller stops sending. A coroutine is left to finish,
 # unless it only reads and its connection is gone.
 Prompt = Response | Upgrade
-Answer = Prompt | asyncio.Future[Response] | Coroutine[None, None, Prompt]
+Answer = Prompt | asyncio.Future[Response] | asyncio.Task[Upgrade] | Coroutine[None, None, Prompt]
 
 
 class Application(Protocol):

@@ -6,7 +6,7 @@ import hmac
 import logging
 import secrets
 import time
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from sandbin._settings import Settings
 from sandbin.service.quota import Quota
@@ -16,6 +16,7 @@ from sandbin.store.keys import KeyFile
 _log = logging.getLogger("sandbin")
 
 TENANT_TOKEN_PREFIX = "sbt_"
+_KEY_PREFIX = "sb_"
 _MAX_KEYS = 1_000_000
 _WITHOUT_KEY = ". No issued key came in X-Sandbin-Key; one from POST /keys has its own quota"
 
@@ -51,25 +52,63 @@ def _now_ms() -> int:
     return time.monotonic_ns() // 1_000_000
 
 
-def _check(quota: Quota, account: str, what: str, hint: str = "", count: int = 1) -> None:
-    if (wait_ms := quota.retry_after_ms(account, _now_ms(), count)) is not None:
-        minutes = -(-wait_ms // 60_000)
-        state = "is used up" if count == 1 else f"has no room for {count} more"
-        message = (
-            f"the quota of {quota.per_hour} {what} an hour {state}; it renews in {minutes} min"
-        )
-        raise Refusal("rate_limited", message + hint, wait_ms)
+def used_up(quota: Quota, wait_ms: int, count: int = 1) -> Refusal:
+    what = "new keys" if quota.name == "new keys" else "runs"
+    state = "is used up" if count == 1 else f"has no room for {count} more"
+    message = f"the quota of {quota.per_hour} {what} an hour {state}"
+    hint = _WITHOUT_KEY * (quota.name == "anonymous")
+    return Refusal(
+        "rate_limited", f"{message}; it renews in {-(-wait_ms // 60_000)} min{hint}", wait_ms
+    )
+
+
+class Ledger(Protocol):
+    """Where keys are kept, by their hashes, and where quotas are counted."""
+
+    async def has_key(self, digest: str) -> bool: ...
+    async def add_key(self, digest: str) -> None: ...
+    async def standing(self, quota: Quota, account: str) -> tuple[int, int]: ...
+    async def spend(self, quota: Quota, account: str) -> None: ...
+
+
+class OwnLedger:
+    def __init__(self, settings: Settings) -> None:
+        self._file = KeyFile(settings.data_dir / "keys.jsonl")
+        self._hashes = self._file.load()
+
+    async def has_key(self, digest: str) -> bool:
+        return digest in self._hashes
+
+    async def add_key(self, digest: str) -> None:
+        if len(self._hashes) >= _MAX_KEYS:
+            raise Refusal("unavailable", "this server has issued all the keys that it can hold")
+        try:
+            await asyncio.to_thread(self._file.add, digest)
+        except OSError as error:
+            _log.error("a new key could not be stored: %s", error)
+            raise Refusal("unavailable", f"the key could not be stored: {error.strerror}") from None
+        self._hashes.add(digest)
+
+    async def standing(self, quota: Quota, account: str) -> tuple[int, int]:
+        return quota.standing(account, _now_ms())
+
+    def check(self, quota: Quota, account: str, count: int) -> None:
+        if (wait_ms := quota.retry_after_ms(account, _now_ms(), count)) is not None:
+            raise used_up(quota, wait_ms, count)
+
+    async def spend(self, quota: Quota, account: str) -> None:
+        self.check(quota, account, 1)
+        quota.spend(account, _now_ms())
 
 
 class Access:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
         self._settings = settings
         self._token = Secret(settings.token) if settings.token else None
-        self._file = KeyFile(settings.data_dir / "keys.jsonl")
-        self._hashes = self._file.load()
-        self._anonymous = Quota(settings.anonymous_per_hour)
-        self._keyed = Quota(settings.key_per_hour)
-        self._new_keys = Quota(settings.new_keys_per_hour)
+        self._ledger = ledger
+        self._anonymous = Quota(settings.anonymous_per_hour, "anonymous")
+        self._keyed = Quota(settings.key_per_hour, "keyed")
+        self._new_keys = Quota(settings.new_keys_per_hour, "new keys")
 
     def holds_token(self, text: str) -> bool:
         return self._token is not None and self._token.matches(text)
@@ -83,51 +122,38 @@ class Access:
             raise Refusal("unauthorized", "the bearer token is not this server's")
         return True
 
-    def identify(self, address: str, key: str | None, token: str | None) -> Caller:
+    async def _is_issued(self, key: str) -> bool:
+        return key.startswith(_KEY_PREFIX) and await self._ledger.has_key(_digest(key))
+
+    async def identify(self, address: str, key: str | None, token: str | None) -> Caller:
         if self.is_operator(token):
             return Caller("operator", None)
         digest = _digest(key) if key else None
-        if digest and digest in self._hashes:
+        if key and digest and await self._is_issued(key):
             return Caller(digest, self._keyed, digest, f"key-{digest[:8]}")
         if self._settings.require_key:
             raise Refusal("unauthorized", "this server needs an issued key in X-Sandbin-Key")
         return Caller(digest or address, self._anonymous, address, address)
 
-    def check_quota(self, caller: Caller, count: int) -> None:
-        if caller.quota:
-            hint = _WITHOUT_KEY if caller.quota is self._anonymous else ""
-            _check(caller.quota, caller.account, "runs", hint, count)
-
-    def spend(self, caller: Caller) -> None:
-        if caller.quota:
-            caller.quota.spend(caller.account, _now_ms())
-
     async def issue_key(self, address: str, *, for_operator: bool) -> str:
-        if len(self._hashes) >= _MAX_KEYS:
-            raise Refusal("unavailable", "this server has issued all the keys that it can hold")
         if not for_operator:
-            _check(self._new_keys, address, "new keys")
-            self._new_keys.spend(address, _now_ms())
-        key = f"sb_{secrets.token_hex(24)}"
-        try:
-            await asyncio.to_thread(self._file.add, _digest(key))
-        except OSError as error:
-            _log.error("a new key could not be stored: %s", error)
-            raise Refusal("unavailable", f"the key could not be stored: {error.strerror}") from None
-        self._hashes.add(_digest(key))
+            await self._ledger.spend(self._new_keys, address)
+        await self._ledger.add_key(_digest(key := _KEY_PREFIX + secrets.token_hex(24)))
         return key
 
-    def standing(self, key: str) -> KeyStanding | None:
-        if (digest := _digest(key)) not in self._hashes:
-            return None
-        return KeyStanding(self._keyed.per_hour, *self._keyed.standing(digest, _now_ms()))
+    async def _standing(self, quota: Quota, account: str) -> KeyStanding:
+        return KeyStanding(quota.per_hour, *await self._ledger.standing(quota, account))
 
-    def own_standing(
+    async def standing(self, key: str) -> KeyStanding | None:
+        return (
+            await self._standing(self._keyed, _digest(key)) if await self._is_issued(key) else None
+        )
+
+    async def own_standing(
         self, address: str, key: str | None, token: str | None
     ) -> tuple[Literal["operator", "key", "address"], KeyStanding]:
         if self.is_operator(token):
             return "operator", KeyStanding(0, 0, 0)
-        if key and (standing := self.standing(key)):
+        if key and (standing := await self.standing(key)):
             return "key", standing
-        quota = self._anonymous
-        return "address", KeyStanding(quota.per_hour, *quota.standing(address, _now_ms()))
+        return "address", await self._standing(self._anonymous, address)

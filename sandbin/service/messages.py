@@ -6,15 +6,22 @@ from typing import Protocol, runtime_checkable
 from sandbin._errors import BadRequest
 from sandbin._units import quote
 from sandbin._wire import Json
-from sandbin.engine.stdin import Stdin
-from sandbin.service.transcript import Transcript
 from sandbin.submission.reader import ENCODINGS
 from sandbin.submission.values import check_choice, read_bytes
 
 
-class Controls(Protocol):
-    stdin: Stdin
+class Input(Protocol):
+    @property
+    def full(self) -> bool: ...
+    def offer(self, data: bytes, input_id: str | None = None) -> None: ...
+    def close(self) -> None: ...
+    def when_room(self, callback: Callable[[], None]) -> None: ...
+    def stop_waiting(self, callback: Callable[[], None]) -> None: ...
 
+
+class Controls(Protocol):
+    @property
+    def stdin(self) -> Input: ...
     def cancel(self) -> None: ...
 
 
@@ -23,7 +30,7 @@ class MoreControls(Protocol):
     def obey(self, message: Json) -> None: ...
 
 
-def obey(message: Json, said: Transcript, run: Controls, write: Callable[[bytes], None]) -> None:
+def obey(message: Json, run: Controls, write: Callable[[bytes, str | None], None]) -> None:
     match message.get("type"):
         case "stdin":
             encoding = check_choice("encoding", message.get("encoding"), ENCODINGS)
@@ -31,10 +38,7 @@ def obey(message: Json, said: Transcript, run: Controls, write: Callable[[bytes]
             if input_id is not None and (not isinstance(input_id, str) or len(input_id) > 64):
                 wanted = "it must be a string of up to 64 characters"
                 raise BadRequest(f"id is {quote(input_id)}; {wanted}")
-            if input_id not in said.recent_inputs:
-                write(data)
-                if input_id is not None:
-                    said.recent_inputs.append(input_id)
+            write(data, input_id)
         case "stdin_close":
             run.stdin.close()
         case "cancel":

@@ -10,6 +10,14 @@ from sandbin.service.refusal import Refusal
 T = TypeVar("T")
 
 
+def queue_full(waiting: int) -> Refusal:
+    return Refusal("queue_full", f"the queue is full, with {waiting} runs waiting")
+
+
+def lane_full(most: int) -> Refusal:
+    return Refusal("key_limit", f"this key already has {most} runs waiting or running")
+
+
 class FairQueue(Generic[T]):
     def __init__(self, max_concurrency: int, max_length: int, max_per_lane: int) -> None:
         self.max_concurrency = max_concurrency
@@ -34,11 +42,9 @@ class FairQueue(Generic[T]):
     ) -> None:
         free_slots = max(0, self.max_concurrency - self.running) if can_start else 0
         if count > free_slots + max(0, self.max_length - self.waiting):
-            raise Refusal("queue_full", f"the queue is full, with {self.waiting} runs waiting")
+            raise queue_full(self.waiting)
         if not unlimited and self._load[lane] >= self.max_per_lane:
-            raise Refusal(
-                "key_limit", f"this key already has {self.max_per_lane} runs waiting or running"
-            )
+            raise lane_full(self.max_per_lane)
 
     def add(self, lane: str, item: T) -> None:
         self._lanes.setdefault(lane, []).append(item)

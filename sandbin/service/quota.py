@@ -14,9 +14,10 @@ class _Window:
 
 
 class Quota:
-    def __init__(self, per_hour: int) -> None:
+    def __init__(self, per_hour: int, name: str = "") -> None:
         """0 means no limit."""
         self.per_hour = per_hour
+        self.name = name
         self._windows: OrderedDict[str, _Window] = OrderedDict()  # the soonest to end first
 
     def standing(self, who: str, now_ms: int) -> tuple[int, int]:

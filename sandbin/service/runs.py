@@ -4,32 +4,41 @@ import asyncio
 import contextlib
 import functools
 import time
+from collections.abc import Sequence
 from operator import attrgetter
+from typing import Any
 
 from sandbin._settings import Settings
 from sandbin._wire import Json, result_to_json
 from sandbin.engine.engine import Engine
 from sandbin.engine.events import Event, Finished, Queued, Result
-from sandbin.engine.request import RunRequest
 from sandbin.engine.verdict import Failure
-from sandbin.service.access import Access, Caller
+from sandbin.service.access import Access, Caller, OwnLedger
 from sandbin.service.archive import Archive
 from sandbin.service.log import ServerLog
 from sandbin.service.metrics import Metrics
+from sandbin.service.orders import Accepted, Figures, Order, QueueFigures, Runs, Standing
+from sandbin.service.permalink import permalink_of
 from sandbin.service.queue import FairQueue
 from sandbin.service.record import RunRecord
 from sandbin.service.refusal import Refusal
+from sandbin.service.repeats import Attempt, Repeats
 from sandbin.service.turns import QueueTurns
 
 _PROBE_INTERVAL_S = 1
 _READ_WHILE_FULL = 50  # requests a second
 
 
-class RunService:
+class RunService(Runs):
+    archive: Archive
+
     def __init__(self, settings: Settings, engine: Engine, log: ServerLog) -> None:
         self._log = log
         self.engine = engine
-        self.access = Access(settings)
+        self.catalog = engine.catalog
+        self._ledger = OwnLedger(settings)
+        self._repeats = Repeats()
+        self.access = Access(settings, self._ledger)
         self.archive = Archive(settings)
         self.metrics = Metrics()
         self.queue: FairQueue[QueueTurns] = FairQueue(
@@ -44,34 +53,68 @@ class RunService:
         self._probe: tuple[float, asyncio.Task[str | None]] | None = None
 
     def shed_load(self, caller: Caller) -> None:
-        """Refuses before the body is read, once reading them all would slow the runs down."""
+        """Once reading all the bodies would slow the runs down."""
         if self.queue.is_full:
             second, count = int(time.monotonic()), self._met_full_queue[1]
             self._met_full_queue = second, (count + 1 if second == self._met_full_queue[0] else 1)
             if self._met_full_queue[1] > _READ_WHILE_FULL:
-                self.check_room(caller)
+                self._check_room(caller)
 
-    def check_room(self, caller: Caller, *, can_start: bool = True, count: int = 1) -> None:
-        """Runs that come together count once against `max_per_key`."""
+    def check_open(self) -> None:
         if self._stopping:
             raise Refusal("unavailable", "this server is stopping")
-        self.access.check_quota(caller, count)
+
+    def _check_room(self, caller: Caller, *, can_start: bool = True, count: int = 1) -> None:
+        self.check_open()
+        if caller.quota:
+            self._ledger.check(caller.quota, caller.account, count)
         unlimited = not caller.quota
         self.queue.check_room(caller.lane, unlimited=unlimited, can_start=can_start, count=count)
 
-    def submit(self, request: RunRequest, caller: Caller, *, save: bool) -> RunRecord:
-        """A run that is refused uses no quota."""
-        self.check_room(caller, can_start=not self.engine.preparation(request.language))
-        return self.admit(request, caller, save=save)
+    async def submit(
+        self,
+        orders: Sequence[Order],
+        caller: Caller,
+        *,
+        follow: bool = True,
+        attempt: Attempt | None = None,
+    ) -> list[Accepted]:
+        now_ms = time.monotonic() * 1000
+        if attempt and (first := self._repeats.first_run(attempt, now_ms)):
+            live = self.live.get(first)
+            return [Accepted(first, live.position if live else None, live)]
+        preparing = any(self.engine.preparation(order.request.language) for order in orders)
+        self._check_room(caller, can_start=not preparing, count=len(orders))
+        if attempt:
+            self._repeats.add(attempt, orders[0].id, now_ms)
+        accepted = []
+        for order in orders:
+            if caller.quota:
+                await self._ledger.spend(caller.quota, caller.account)
+            record = self._admit(order, caller)
+            accepted.append(Accepted(order.id, record.position, record))
+        return accepted
 
-    def admit(self, request: RunRequest, caller: Caller, *, save: bool) -> RunRecord:
-        """For a run that `check_room` has just found room for."""
-        self.access.spend(caller)
+    async def find(self, run_id: str) -> RunRecord | None:
+        return self.live.get(run_id)
+
+    async def standing(self, run_id: str) -> Standing | None:
+        return Standing(self.live[run_id].position) if run_id in self.live else None
+
+    async def figures(self) -> Figures:
+        queue = QueueFigures(*(getattr(self.queue, name) for name in QueueFigures._fields))
+        available = self.catalog.available.items()
+        return Figures(
+            self.metrics, queue, {name: self.engine.parked(it) for name, it in available}
+        )
+
+    def _admit(self, order: Order, caller: Caller) -> RunRecord:
         self.metrics.accepted += 1
-        record = RunRecord(caller, QueueTurns(self.queue, caller.lane, self._dispatch), save=save)
+        request, turns = order.request, QueueTurns(self.queue, caller.lane, self._dispatch)
+        record = RunRecord(order, caller.label, turns)
         emit = functools.partial(self._on_event, record)
-        record.run = run = self.engine.create(request, emit, record.turns)
-        record.turns.run_id = run.id
+        record.run = run = self.engine.create(request, emit, turns, order.id)
+        turns.run_id = run.id
         self.live[run.id] = record
         # A run that waits for its language's one-time build must not hold a slot meanwhile.
         if preparation := self.engine.preparation(request.language):
@@ -119,14 +162,15 @@ class RunService:
         language = record.run.request.language.name
         latency_ms = (time.monotonic() - record.accepted_at) * 1000
         self.metrics.count_finished(language, result, latency_ms)
-        self._log.add_run(record.caller.label, language, result)
+        self._log.add_run(record.caller_label, language, result)
         self._unprepared.discard(result.id)
         record.position = None
         record.turns.leave()
         record.listener = None
         if record.save:
             on_saved = functools.partial(self._on_saved, record, shaped, result_json)
-            self.archive.save(result.id, record.permalink(shaped, result_json), on_saved)
+            parts = record.created_at_ms, record.run.request, record.frames, result_json
+            self.archive.save(result.id, permalink_of(result.id, *parts), on_saved)
         else:
             self._publish(record, result_json, saved=False)
         self._dispatch()
@@ -138,18 +182,13 @@ class RunService:
         self._publish(record, result_json, saved=saved)
 
     def _publish(self, record: RunRecord, result_json: bytes, *, saved: bool) -> None:
-        record.result_json = result_json
-        record.notify()
-        record.watchers.clear()
-        while record.awaiters:
-            record.awaiters.pop()()
+        record.conclude(result_json)
         self.archive.remember(record.run.id, result_json, saved=saved)
         del self.live[record.run.id]
         if not self.live:
             self._none_live.set()
 
-    def learn_versions(self) -> asyncio.Future[list[str | None]]:
-        """Once it is done, a language's `version` no longer blocks."""
+    def learn_versions(self) -> asyncio.Future[Any]:
         if self._versions is None:
             languages = self.engine.catalog.available.values()
             asks = (asyncio.to_thread(attrgetter("version"), language) for language in languages)
@@ -177,8 +216,11 @@ class RunService:
             self._none_live.clear()
             await self._none_live.wait()
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.live)
+
     async def drain(self, grace_s: float) -> None:
-        """Stops admission, and gives the runs that were accepted time to finish."""
         self._stopping = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace_s):

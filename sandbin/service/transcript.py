@@ -1,6 +1,5 @@
 """The frames of a stream. Watchers keep their own place in it, so a slow one costs nothing."""
 
-from collections import deque
 from collections.abc import Callable
 
 from sandbin._wire import encode, encode_exactly, result_to_json
@@ -13,7 +12,6 @@ class Transcript:
     def __init__(self, window_bytes: int | None = None) -> None:
         """With a window, the oldest frames make way."""
         self.position: int | None = None  # while it waits
-        self.recent_inputs: deque[str] = deque(maxlen=64)  # ids, so that one sent again is known
         self.frames: list[bytes] = []
         self.dropped = 0
         self.held_bytes = 0

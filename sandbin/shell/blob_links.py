@@ -1,9 +1,10 @@
-"""Presigned addresses for blobs whose store has none of its own. They end with this process."""
+"""Presigned addresses for blobs whose store has none of its own."""
 
 import hmac
 import re
 import secrets
 import time
+from collections.abc import Callable
 
 from sandbin._errors import NotFound
 from sandbin.shell.inspection import URL_SECONDS
@@ -15,11 +16,12 @@ _TOKEN = re.compile(
 
 
 class BlobLinks:
-    def __init__(self) -> None:
-        self._key = secrets.token_bytes(32)
+    def __init__(self, shared_key: Callable[[], bytes] | None = None) -> None:
+        own_key = secrets.token_bytes(32)
+        self._key = shared_key or (lambda: own_key)
 
     def _signature(self, claim: str) -> str:
-        return hmac.digest(self._key, claim.encode(), "sha256").hex()
+        return hmac.digest(self._key(), claim.encode(), "sha256").hex()
 
     def sign(self, tenant: str, sha256: str, size: int) -> str:
         claim = f"{tenant}.{sha256}.{size}.{int(time.time()) + URL_SECONDS}"

@@ -30,9 +30,9 @@ def _inline(content: bytes) -> Json:
 
 
 class ShellOperations:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, link_key: Callable[[], bytes] | None = None) -> None:
         self._service = service
-        self._links = BlobLinks()
+        self._links = BlobLinks(link_key)
 
     async def shell(self, call: Call) -> Json:
         text, cwd = call.fields.get("text"), call.fields.get("cwd")

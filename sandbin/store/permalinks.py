@@ -42,6 +42,12 @@ def compose(
     return b"".join((start, program[1:-1], *lists, _BEFORE_RESULT, result_json, b"}\n"))
 
 
+def split_whole(document: bytes) -> Permalink:
+    """One that is known to be as `compose` made it."""
+    start, result_at = _START.match(document), document.rfind(_BEFORE_RESULT) + len(_BEFORE_RESULT)
+    return Permalink(document, document[result_at:-2], int(start[1]) if start else 0)
+
+
 def _split(document: bytes) -> Permalink | None:
     """Parsing a large one would hold up every other thread, so it has a checksum instead."""
     if (start := _START.match(document)) and (end := _END.search(document, len(document) - 32)):

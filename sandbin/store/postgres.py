@@ -12,11 +12,11 @@ from typing import Any, ClassVar
 import psycopg
 from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import ExecStatus
+from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGresult
 from psycopg.rows import tuple_row
 
-from sandbin._errors import SettingError, StoreError
+from sandbin._errors import SettingError, StoreError, StoreUnreachable
 from sandbin.store.database import Database, Frequent, Row, Sql, Transaction, marks
 
 _SESSION = {
@@ -34,12 +34,19 @@ _DEFAULTS: dict[str, str | int | None] = {
 
 
 def _failure(error: psycopg.Error) -> StoreError:
-    return StoreError(f"PostgreSQL failed: {' '.join(str(error).split())}")
+    state = error.sqlstate or ("08" if isinstance(error, psycopg.OperationalError) else "")
+    kind = StoreUnreachable if state[:2] in ("08", "53", "57") else StoreError
+    return kind(f"PostgreSQL failed: {' '.join(str(error).split())}")
 
 
 def _checked(result: PGresult) -> PGresult:
     if result.status not in (ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK):
-        raise psycopg.OperationalError(result.error_message.decode(errors="replace"))
+        state = result.error_field(DiagnosticField.SQLSTATE)
+        raise (
+            psycopg.errors.error_from_result(result)
+            if state
+            else psycopg.OperationalError(result.error_message.decode(errors="replace"))
+        )
     return result
 
 

@@ -72,4 +72,16 @@ STEPS = [
     CREATE TABLE tenants (name TEXT PRIMARY KEY, grants TEXT NOT NULL) KEYED;
     CREATE TABLE tokens (sha256 TEXT PRIMARY KEY, tenant TEXT NOT NULL) KEYED
     """,
+    """
+    CREATE TABLE issued_keys (sha256 TEXT PRIMARY KEY, created_at BIGINT NOT NULL) KEYED;
+
+    CREATE TABLE permalinks (
+        id TEXT PRIMARY KEY, created_at BIGINT NOT NULL, size BIGINT NOT NULL,
+        document BYTES NOT NULL
+    );
+    CREATE INDEX permalinks_by_age ON permalinks (created_at, size);
+
+    -- What came from a data folder, so that moving that again brings back nothing that was deleted.
+    CREATE TABLE moved (item TEXT PRIMARY KEY) KEYED
+    """,
 ]

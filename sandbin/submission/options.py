@@ -29,6 +29,7 @@ class RunOptions(TypedDict, total=False):
     tolerance: float | None
     checker: Mapping[str, Any] | None
     stop_on_failure: bool
+    retry: bool
 
 
 def _is_text(value: object) -> bool:

@@ -42,6 +42,11 @@ class Activity:
         self._tasks: set[asyncio.Task[object]] = set()
         self._closing = False
 
+    @property
+    def unfinished(self) -> int:
+        """Commands and sessions."""
+        return self._unfinished.total() + len(self.sessions)
+
     def _spawn(self, work: Coroutine[None, None, object]) -> asyncio.Task[object]:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
@@ -146,9 +151,9 @@ class Activity:
     def _forget(self, command_id: str) -> None:
         del self._recent[command_id], self.commands[command_id]
 
-    def forget(self, scope: Scope) -> None:
+    def forget(self, workspace: int) -> None:
         """Of a workspace that was deleted."""
-        for command in [c for c in self.commands.values() if c.scope.id == scope.id]:
+        for command in [c for c in self.commands.values() if c.scope.id == workspace]:
             if command.id in self._recent:
                 self._forget(command.id)
             else:

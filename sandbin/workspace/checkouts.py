@@ -201,11 +201,19 @@ class Checkouts:
                 total -= size
 
 
-def forget_checkouts(stores: Stores, scope: Scope) -> None:
-    for folder in (stores.folder / _CACHE).glob(f"{scope.id:016x}-*"):
+def forget_checkouts(stores: Stores, workspace: int) -> None:
+    for folder in (stores.folder / _CACHE).glob(f"{workspace:016x}-*"):
         deadline = time.monotonic() + _LET_GO_S
         while not _drop(folder) and folder.exists() and time.monotonic() < deadline:
             time.sleep(0.01)
+
+
+def forget_deleted(stores: Stores) -> None:
+    """The checkouts of workspaces that were deleted from another machine."""
+    for name in {folder.name[:16] for folder in (stores.folder / _CACHE).glob("?" * 16 + "-*")}:
+        alive = "SELECT 1 FROM workspaces WHERE id = ? AND name IS NOT NULL"
+        if not stores.database.rows(alive, int(name, 16)):
+            forget_checkouts(stores, int(name, 16))
 
 
 def _drop(folder: Path) -> bool:

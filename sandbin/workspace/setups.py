@@ -55,7 +55,7 @@ class Setups:
         scope = self._stores.registry.find_or_none(tenant.name, HIDDEN + setup.fingerprint)
         if scope:
             self._stores.registry.delete(scope)
-            forget_checkouts(self._stores, scope)
+            forget_checkouts(self._stores, scope.id)
         return scope is not None
 
     def _make_room(self, tenant: Tenant) -> None:
@@ -72,7 +72,7 @@ class Setups:
     def _drop(self, scope: Scope, *, unless_made: bool = False) -> None:
         with contextlib.suppress(NotFound, Conflict):  # another process got there first
             self._stores.registry.delete(scope, unless_made=unless_made)
-            forget_checkouts(self._stores, scope)
+            forget_checkouts(self._stores, scope.id)
 
     async def _make(self, tenant: Tenant, name: str, setup: Setup) -> tuple[Scope, bool]:
         activity, registry = await self._activity(), self._stores.registry
@@ -89,7 +89,7 @@ class Setups:
                 result = command.result or {}
                 made = await self._threads(registry.find_or_none, tenant.name, name)
                 if made and made.settings.get("made"):
-                    await self._threads(forget_checkouts, self._stores, made)
+                    await self._threads(forget_checkouts, self._stores, made.id)
                     return made, result["verdict"] == "ok"
                 if not command.lost_its_workspace:
                     said = (result["stderr"] or result["stdout"])[-_TAIL_CHARACTERS:].rstrip()

@@ -52,6 +52,7 @@ def test_a_full_queue_and_a_busy_key_are_refused_and_counted(serve):
     assert server.post("", headers=key("c")).status == 202
 
     metrics = server.get("/metrics/data").json
+    metrics.pop("workers", None)
     assert metrics.pop("uptimeMs") > 0
     assert set(metrics.pop("averages")) == {"durationMs", "cpuMs", "peakBytes"}
     assert metrics == {
@@ -155,6 +156,7 @@ def test_metrics_ask_for_the_password(serve, password):
     assert server.get("/healthz").status == server.get("/readyz").status == 200
 
 
+@pytest.mark.one_machine
 def test_a_flood_at_a_full_queue_is_refused_unread(serve):
     server = serve("--max-concurrency", "1", "--max-queue-length", "0")
     running = server.hold_slot()

@@ -59,6 +59,7 @@ def test_recent_steps_have_gaps_filled_and_an_end():
 
 
 @pytest.mark.parametrize("form", ["text", "JSON"])
+@pytest.mark.one_machine
 def test_each_run_has_one_log_line_with_no_code_or_secret(serve, form):
     server = serve("--log-format", form, env={"SANDBIN_TOKEN": "private-token"})
     key = server.call("POST", "/keys").json["key"]

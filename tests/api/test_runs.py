@@ -131,6 +131,7 @@ def test_the_operator_sets_defaults_and_ceilings(serve):
     )
 
 
+@pytest.mark.one_machine
 def test_a_permalink_is_on_disk_when_the_result_arrives(server):
     code = "import time; print(input()); time.sleep(0.12)"
     result = server.run(code, "PYTHON", stdin="hi", headers={"X-Sandbin-Key": "my-own-key"})
@@ -177,6 +178,7 @@ def test_a_finished_run_outlives_the_server(serve):
     assert second.get(f"/runs/{result['id']}").json == {"status": "finished", "result": result}
 
 
+@pytest.mark.one_machine
 def test_a_permalink_that_cannot_be_written_is_said_so(serve):
     server = serve()
     (server.data / "runs").write_text("a file where the folder should be")
@@ -185,6 +187,7 @@ def test_a_permalink_that_cannot_be_written_is_said_so(serve):
     assert "could not be saved" in result["message"]
 
 
+@pytest.mark.one_machine
 def test_the_server_keeps_the_permalink_folder_to_its_cap(serve):
     server = serve("--permalink-bytes", "40K", "--anonymous-per-hour", "0")
     ids = [server.run("", "bash")["id"] for _ in range(30)]
@@ -192,6 +195,7 @@ def test_the_server_keeps_the_permalink_folder_to_its_cap(serve):
     assert [server.get(f"/r/{run_id}/data").status for run_id in (ids[0], ids[-1])] == [404, 200]
 
 
+@pytest.mark.one_machine
 def test_a_large_result_is_whole_everywhere_and_pushes_out_no_small_one(server):
     small = server.run("print(1)", save=False)
     text = '\0é"\\],"result":{"stderr":"'
@@ -205,3 +209,26 @@ def test_a_large_result_is_whole_everywhere_and_pushes_out_no_small_one(server):
     file = server.data / "runs" / f"{large['id']}.json"
     file.write_bytes(file.read_bytes()[:300_000])
     assert server.get(f"/r/{large['id']}/data").status == 404
+
+
+def test_a_repeated_post_gets_the_first_run_and_its_caller_may_hang_up(serve):
+    server, name = serve("--anonymous-per-hour", "2"), unique_name()
+    code = take_name(name)["bash"] + "read line; echo $line $RANDOM"
+    once = {"Idempotency-Key": "a"}
+    first, again = (server.post(code, "bash", headers=once) for _ in range(2))
+    assert (again.status, again.json["runId"]) == (202, first.json["runId"])
+    body = json.dumps({"language": "bash", "code": code})
+    with server.connect() as connection:
+        head = f"POST /runs?wait=true HTTP/1.1\r\nHost: localhost\r\nIdempotency-Key: a\r\nContent-Length: {len(body)}"
+        connection.sendall(f"{head}\r\n\r\n{body}".encode())
+        eventually(lambda: named(name))
+    with server.watch(first.json["runId"]) as watcher:
+        watcher.send("stdin", text="alive\n")
+        result = watcher.rest()[-1]["result"]
+    assert result["stdout"].startswith("alive ")
+    assert server.run(code, "bash", headers={"Idempotency-Key": '"a"'}) == result
+    assert server.post("echo other", "bash", headers=once).status == 422
+    assert server.run(code, "bash", headers=once | {"X-Sandbin-Key": "other"})["id"] != result["id"]
+    assert server.post("", "bash", headers={"Idempotency-Key": "b"}).status == 429
+    assert server.post(code, "bash", headers=once).status == 202
+    assert server.post("", headers={"Idempotency-Key": "x" * 256}).status == 400

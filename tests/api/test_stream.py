@@ -130,6 +130,7 @@ def test_a_watcher_who_reads_late_delays_no_one_and_misses_nothing(server):
         assert output_of(slow.rest()) == result["stdout"]
 
 
+@pytest.mark.one_machine
 def test_many_sockets_cannot_queue_stdin_without_bound(server):
     run_id = server.submit("sleep 60", "bash", limits={"wallClockMs": 60_000})
     with contextlib.ExitStack() as stack:

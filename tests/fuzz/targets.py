@@ -6,7 +6,7 @@ import json
 from sandbin._errors import BadRequest
 from sandbin._settings import EngineSettings
 from sandbin._wire import encode
-from sandbin.api.submission import read_submission, read_wait
+from sandbin.api.submission import read_order, read_wait
 from sandbin.engine.languages import Catalog
 from sandbin.engine.limits import SERVER_CEILINGS
 from sandbin.submission.reader import Bounds
@@ -77,10 +77,11 @@ def submission(data):
     query, _, body = data.partition(b"\n")
     try:
         wait = read_wait(query.decode("latin-1"))
-        request, save = read_submission(body, _catalog(), Bounds(SERVER_CEILINGS, 9), wait=wait)
+        order = read_order(body, _catalog(), Bounds(SERVER_CEILINGS, 9), wait=wait)
     except BadRequest as error:
         assert len(json.loads(encode(str(error)))) < 1000
         return False
+    request, save = order.request, order.save
     request.language.encode_source(request.code)
     for path in (*(file.name for file in request.files), *request.collect):
         assert not {"", ".", ".."} & set(path.split("/"))

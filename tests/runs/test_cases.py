@@ -130,6 +130,7 @@ def test_a_checker_that_does_not_compile_is_not_the_programs_fault(door):
 
 
 @pytest.mark.needs("root")
+@pytest.mark.one_machine
 def test_expected_output_is_nowhere_in_a_guests_reach(serve):
     server = serve("--languages", "node.enabled=no")
     cases = [{"stdin": "the-given-input", "expected": "the-hidden-answer"}]
@@ -168,6 +169,7 @@ def queue_of(server):
     return queue["running"], queue["waiting"], queue["keys"]
 
 
+@pytest.mark.one_machine
 def test_a_submission_is_one_entry_and_takes_turns_case_by_case(serve):
     server = serve("--max-concurrency", "2", "--max-queue-length", "1", "--max-per-key", "2")
     run_id = server.submit("sleep 0.3", "bash", cases=[{}] * 200)

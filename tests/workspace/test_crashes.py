@@ -32,6 +32,7 @@ def busy_server(serve):
         client.close()
 
 
+@pytest.mark.one_machine
 def test_sigkill_leaves_the_last_commit_and_frees_the_lease_at_once(busy_server, open_workspaces):
     server, _, command = busy_server("--lease-ms", "1h", name=(name := unique_name()))
     workspace = open_workspaces().get("one")
@@ -44,6 +45,7 @@ def test_sigkill_leaves_the_last_commit_and_frees_the_lease_at_once(busy_server,
     eventually(lambda: not named(name))
 
 
+@pytest.mark.one_machine
 def test_a_stalled_process_loses_its_lease_and_cannot_commit(busy_server, open_workspaces):
     server, _, command = busy_server("--lease-ms", "1500")
     workspace = open_workspaces().get("one")
@@ -62,6 +64,7 @@ def test_a_stalled_process_loses_its_lease_and_cannot_commit(busy_server, open_w
     assert workspace.read("file") == b"successor\n"
 
 
+@pytest.mark.one_machine
 def test_sigterm_commits_commands_and_sessions(busy_server, open_workspaces):
     server, workspaces, command = busy_server("--grace-ms", "100")
     for ending in ("commit", "discard"):

@@ -109,6 +109,7 @@ def test_a_file_is_never_served_as_a_page(guarded, remote):
     assert reply.headers["Content-Security-Policy"] == "sandbox"
 
 
+@pytest.mark.one_machine
 def test_a_tenant_has_only_so_many_uploads_unfinished(guarded, remote):
     headers = bearer(remote.issue_token(unique_name()))
     guarded.call("POST", "/workspaces", {"name": "w"}, headers)

@@ -15,8 +15,8 @@ from sandbin.engine.limits import BOUNDS
 from sandbin.engine.request import GuestFile, RunRequest
 from sandbin.http.messages import Request, Response
 from sandbin.service.access import Caller
+from sandbin.service.orders import LiveRun, Order, Runs
 from sandbin.service.refusal import Refusal
-from sandbin.service.runs import RunService
 from sandbin.submission.reader import own_files
 from sandbin.submission.values import check_layout
 
@@ -59,22 +59,28 @@ def program(language: Language, code: str, files: list[GuestFile], label: str) -
 
 
 class Door:
-    def __init__(
-        self, settings: Settings, service: RunService, ceilings: Mapping[str, int]
-    ) -> None:
+    def __init__(self, settings: Settings, service: Runs, ceilings: Mapping[str, int]) -> None:
         self.settings = settings
         self.service = service
-        self.catalog = service.engine.catalog
+        self.catalog = service.catalog
         self.ceilings = ceilings
 
-    def identify(self, request: Request, header: str = "") -> Caller:
-        """The peer's own header for credentials may hold a key or the operator's token."""
+    async def identify(self, request: Request, header: str = "") -> Caller:
+        """The peer's own header for credentials may hold a key or the operator's token.
+
+        It also refuses what can be refused before the body is read.
+        """
         access, own = self.service.access, request.headers.get(header)
         token = bearer_token(request)
         if own and access.holds_token(own):
             token = own
         key = request.headers.get("x-sandbin-key") or own
-        return access.identify(address_of(request, self.settings.trusted_proxies), key, token)
+        caller = await access.identify(
+            address_of(request, self.settings.trusted_proxies), key, token
+        )
+        self.service.shed_load(caller)
+        self.service.check_open()
+        return caller
 
     def limit(self, field: str, value: object, name: str, unit: int, at_least: int = 0) -> int:
         """A peer's `field`, in its `unit`, as the limit `name`. The ceiling is `at_least` that."""
@@ -105,12 +111,18 @@ class Door:
             if isinstance(event, Finished) and not finished.done():
                 finished.set_result(event.result)
 
-        record = self.service.submit(request, caller, save=False)
-        record.listener = listen
+        live = await self.start(request, caller, listen)
         try:
             return await finished
         finally:
-            record.run.cancel()
+            live.run.cancel()
+
+    async def start(
+        self, request: RunRequest, caller: Caller, listener: Callable[[Event], None]
+    ) -> LiveRun:
+        [accepted] = await self.service.submit([Order(request, listener=listener)], caller)
+        assert accepted.live
+        return accepted.live
 
     def refuse(self, error: BadRequest | Refusal, status: int, body: bytes) -> Response:
         """`status` is the peer's for a bad request. Any other refusal keeps its own."""

@@ -147,8 +147,7 @@ class Piston:
                 output.append(event.text)
 
         try:
-            caller = self.door.identify(request, KEY_HEADER)
-            self.door.service.shed_load(caller)
+            caller = await self.door.identify(request, KEY_HEADER)
             await self.door.service.learn_versions()
             run = self.translate(values.read_object(request.body, "the body"))
             if not run.stdin.endswith(b"\n"):

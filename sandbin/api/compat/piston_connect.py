@@ -9,9 +9,9 @@ from sandbin._wire import Json, encode
 from sandbin.api.compat.piston import KEY_HEADER, Piston, compile_stage, run_stage, runtime_of
 from sandbin.api.typist import Typist
 from sandbin.engine.events import Chunk, Event, Finished, Result, Started
-from sandbin.engine.run import Run
 from sandbin.http.messages import Request
 from sandbin.http.websocket import Upgrade, WebSocket
+from sandbin.service.orders import RunControls
 from sandbin.service.refusal import Refusal
 from sandbin.submission import values
 
@@ -27,7 +27,7 @@ class _Session:
         self._piston = piston
         self._request = request
         self._socket = socket
-        self._run: Run | None = None
+        self._run: RunControls | None = None
         self._typist: Typist | None = None
         self._early_signal: int | None = None
         self._unsent: deque[bytes] = deque()  # bounded by the run's own limits
@@ -36,40 +36,35 @@ class _Session:
         self._timer = asyncio.get_running_loop().call_later(
             _INIT_TIMEOUT_S, self._end, 4001, "Initialization Timeout"
         )
-        self._early: list[bytes] | None = None  # what came before the versions were known
-        if not (learning := piston.door.service.learn_versions()).done():
-            self._early = []
-            learning.add_done_callback(self._catch_up)
-
-    def _catch_up(self, _: object) -> None:
-        early, self._early = self._early or [], None
-        self._socket.hold_input(False)
-        for data in early:
-            self.on_message(data)
+        self._beginning: asyncio.Task[None] | None = None
+        self._early: list[bytes] | None = None  # what came while the run was being admitted
 
     def on_message(self, data: bytes) -> None:
         if self._ending:
             return
         if self._early is not None:
-            self._timer.cancel()
-            self._socket.hold_input(True)
             self._early.append(data)
             return
         try:
             self._take(values.read_object(data, "the message"))
-        except (BadRequest, Refusal) as error:
-            if not self._run:
-                verdict = error.verdict if isinstance(error, Refusal) else "bad_request"
-                self._piston.door.service.metrics.count_refusal(verdict)
-            self._say("error", message=str(error))
-            self._end(4002, "Notified Error")
+        except BadRequest as error:
+            self._refuse(error)
+
+    def _refuse(self, error: BadRequest | Refusal) -> None:
+        if not self._run:
+            verdict = error.verdict if isinstance(error, Refusal) else "bad_request"
+            self._piston.door.service.metrics.count_refusal(verdict)
+        self._say("error", message=str(error))
+        self._end(4002, "Notified Error")
 
     def _take(self, message: Json) -> None:
         kind = values.check_choice("type", message.get("type", ""), ("init", "data", "signal"))
         if kind == "init" and self._run:
             self._end(4000, "Already Initialized")
         elif kind == "init":
-            self._begin(message)
+            self._timer.cancel()
+            self._socket.hold_input(True)
+            self._early, self._beginning = [], asyncio.create_task(self._begin(message))
         elif not self._run or not self._typist:
             self._end(4003, "Not yet initialized")
         elif kind == "data" and message.get("stream") != "stdin":
@@ -81,17 +76,32 @@ class _Session:
         elif not self._run.signal(number):
             self._early_signal = number
 
-    def _begin(self, message: Json) -> None:
-        self._timer.cancel()
-        door = self._piston.door
-        caller = door.identify(self._request, KEY_HEADER)
-        request = self._piston.translate(message)._replace(close_stdin=False, buffered=False)
-        record = door.service.submit(request, caller, save=False)
-        record.listener, self._run = self._on_event, record.run
-        self._typist = Typist(self._socket, record.run.stdin)
-        self._say("runtime", **runtime_of(request.language))
-        if request.language.entry.compile:
-            self._say("stage", stage="compile")
+    async def _begin(self, message: Json) -> None:
+        door, events = self._piston.door, list[Event]()
+
+        def listen(event: Event) -> None:  # which may come before the run's acceptance does
+            (self._on_event if self._run else events.append)(event)
+
+        try:
+            caller = await door.identify(self._request, KEY_HEADER)
+            await door.service.learn_versions()
+            request = self._piston.translate(message)._replace(close_stdin=False, buffered=False)
+            self._run = (await door.start(request, caller, listen)).run
+        except (BadRequest, Refusal) as error:
+            self._refuse(error)
+        else:
+            self._typist = Typist(self._socket, self._run.stdin)
+            self._say("runtime", **runtime_of(request.language))
+            if request.language.entry.compile:
+                self._say("stage", stage="compile")
+            if self._ending:
+                self._run.cancel()
+        early, self._early = self._early or [], None
+        self._socket.hold_input(False)
+        for event in events:
+            self._on_event(event)
+        for data in early:
+            self.on_message(data)
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event, Started):

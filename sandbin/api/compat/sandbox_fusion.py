@@ -82,8 +82,7 @@ class SandboxFusion:
     async def _run_code(self, request: Request) -> Response:
         door = self._door
         try:
-            caller = door.identify(request)
-            door.service.shed_load(caller)
+            caller = await door.identify(request)
             fields = values.read_object(request.body, "the body")
             run, fetched = self._translate(values.check_object("the body", fields, _FIELDS))
             return reply(200, _answer(await door.run(run, caller), fetched))

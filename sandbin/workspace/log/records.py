@@ -77,6 +77,11 @@ class Records:
             raise NotFound(f"{scope.name} has no command {quote(command_id)}")
         return self._shape(rows[0])
 
+    def holder_of(self, scope: Scope, command_id: str) -> str | None:
+        wanted = "SELECT holder FROM commands WHERE workspace = ? AND id = ?"
+        rows = self._database.rows(wanted, scope.id, command_id)
+        return str(rows[0][0]) if rows else None
+
     def latest(self, scope: Scope, limit: int) -> list[Json]:
         """Without their output."""
         rows = self._database.rows(

@@ -11,6 +11,8 @@ from sandbin.workspace.service import Call, Reply, Service
 
 
 class Operations:
+    runs_elsewhere = False
+
     def __init__(self, service: Service, *from_above: object) -> None:
         """`from_above` has the operations that higher layers carry out, as its methods."""
         self.service = service

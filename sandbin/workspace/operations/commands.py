@@ -107,7 +107,7 @@ class CommandOperations:
     async def tell(self, call: Call) -> Json:
         message = check_object("message", call.fields.get("message"))
         if not isinstance(found := await self.control(call), dict):
-            obey(message, found.transcript, found, found.stdin.offer)
+            obey(message, found, found.stdin.offer)
             if message["type"] == "stdin":
                 found.stdin.when_room((room := asyncio.Event()).set)
                 await room.wait()

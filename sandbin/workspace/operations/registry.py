@@ -91,8 +91,8 @@ class RegistryOperations:
         await self._threads(stores.registry.delete, scope)
         self._service.uploads.close(scope)
         if activity := self._service.activity.made:
-            activity.forget(scope)
-        await self._threads(forget_checkouts, stores, scope)
+            activity.forget(scope.id)
+        await self._threads(forget_checkouts, stores, scope.id)
         return {"deleted": scope.name}
 
     async def fork(self, call: Call) -> Json:

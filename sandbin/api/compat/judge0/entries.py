@@ -1,17 +1,20 @@
 """Submissions by their tokens, in memory, and each one's fields as Judge0 gives them."""
 
+import asyncio
+import json
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from sandbin._units import KIB, MIB
-from sandbin._wire import Json
+from sandbin._wire import Json, encode, result_from_json
 from sandbin.api.compat.judge0.reader import ECHOED, FIXED, LIMITS, Submission
 from sandbin.engine.comparison import difference
-from sandbin.engine.events import Result, to_text
+from sandbin.engine.events import Result, to_bytes, to_text
 from sandbin.engine.languages import Language
 from sandbin.engine.verdict import signal_number
+from sandbin.service.orders import Noted, Runs
 
 STATUSES = dict(
     enumerate(
@@ -61,8 +64,10 @@ def title_of(language: Language) -> str:
     return title.format(version) if title else f"{language.name.capitalize()} ({version})"
 
 
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+def _stamp(at_s: float) -> str:
+    return (
+        datetime.fromtimestamp(at_s, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    )
 
 
 def _ending(result: Result) -> tuple[int, str | None]:
@@ -128,7 +133,7 @@ class Entry:
             **{k: str(v) if "time" in k else int(v) for k, v in limits.items()},
             **FIXED,
             **submission.echoed,
-            "created_at": _now(),
+            "created_at": _stamp(time.time()),
             "token": token,
             "status_id": 1,
             "source_code": request.code.encode(),
@@ -138,6 +143,7 @@ class Entry:
             "language": {"id": submission.language_id, "name": title_of(request.language)},
             "redirect_stderr_to_stdout": request.merge_stderr,
             "cpu_extra_time": "0.0",
+            "file_bytes": request.limits.file_size_bytes,
         }
 
     @property
@@ -152,8 +158,27 @@ class Entry:
     def start(self) -> None:
         self._fields["status_id"] = 2
 
-    def finish(self, outcome: Json) -> None:
-        self._fields |= outcome | {"finished_at": _now()}
+    def finish(self, outcome: Json, at_s: float) -> None:
+        self._fields |= outcome | {"finished_at": _stamp(at_s)}
+
+    def as_note(self) -> bytes:
+        fields = self._fields
+        binary = {name: to_text(v, "base64") for name, v in fields.items() if isinstance(v, bytes)}
+        return encode([{name: fields[name] for name in fields.keys() - binary}, binary])
+
+    @classmethod
+    def from_note(cls, noted: Noted) -> "Entry":
+        """It may take long, as `outcome_of` does."""
+        entry, (plain, binary) = cls.__new__(cls), json.loads(noted.note)
+        fields = plain | {name: to_bytes(text, "base64") for name, text in binary.items()}
+        entry.token, entry._fields = fields["token"], fields
+        if noted.result_json:
+            result = result_from_json(json.loads(noted.result_json))
+            outcome = outcome_of(result, fields["expected_output"], fields["file_bytes"])
+            entry.finish(outcome, noted.finished_at_ms / 1000)
+        elif noted.has_started:
+            entry.start()
+        return entry
 
     def shown(self, names: Sequence[str], *, base64: bool) -> Json:
         """Raises UnicodeDecodeError if a field is not text, and has to be."""
@@ -182,13 +207,37 @@ class Entries:
             token, (expires, _) = next(iter(self._finished.items()))
             if expires > now and self._bytes + size <= _MAX_BYTES:
                 break
-            self.delete(token)
-        self._finished[entry.token] = now + _LIFETIME_S, self._live.pop(entry.token)
+            self._drop(token)
+        self._finished[entry.token] = now + _LIFETIME_S, entry
         self._bytes += size
+        self._live.pop(entry.token, None)
 
-    def delete(self, token: str) -> None:
+    def _drop(self, token: str) -> None:
         self._bytes -= self._finished.pop(token)[1].size()
 
-    def find(self, token: str) -> Entry | None:
+    async def delete(self, token: str) -> None:
+        self._drop(token)
+
+    async def find(self, token: str) -> Entry | None:
         expires, entry = self._finished.get(token, (0, None))
         return entry if expires > time.monotonic() else self._live.get(token)
+
+
+class SharedEntries(Entries):
+    """A cluster keeps each as its run's note, so that any front end can show it."""
+
+    def __init__(self, service: Runs) -> None:
+        self._service = service
+
+    def add(self, entry: Entry) -> None:
+        """It came with its run."""
+
+    def retire(self, entry: Entry) -> None:
+        """Its run's result says so."""
+
+    async def delete(self, token: str) -> None:
+        await self._service.drop_note(token)
+
+    async def find(self, token: str) -> Entry | None:
+        noted = await self._service.noted(token)
+        return await asyncio.to_thread(Entry.from_note, noted) if noted else None

@@ -1,6 +1,8 @@
 """The routes under /submissions."""
 
 import asyncio
+import time
+import uuid
 from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import parse_qsl
@@ -10,13 +12,21 @@ from sandbin._wire import Json, encode
 from sandbin.api.compat.door import Door
 from sandbin.api.compat.judge0.archive import MAX_EXTRACTED_BYTES
 from sandbin.api.compat.judge0.callbacks import Callbacks
-from sandbin.api.compat.judge0.entries import ALL_FIELDS, DEFAULT_FIELDS, Entries, Entry, outcome_of
+from sandbin.api.compat.judge0.entries import (
+    ALL_FIELDS,
+    DEFAULT_FIELDS,
+    Entries,
+    Entry,
+    SharedEntries,
+    outcome_of,
+)
 from sandbin.api.compat.judge0.reader import Invalid, Submission, read_submission
 from sandbin.api.replies import reply
 from sandbin.engine.events import Event, Finished, Result, Started
 from sandbin.engine.languages import Language
 from sandbin.http.messages import Request, Response
 from sandbin.service.access import Caller
+from sandbin.service.orders import Order
 from sandbin.service.refusal import Refusal
 from sandbin.submission import values
 
@@ -71,7 +81,7 @@ class Submissions:
     def __init__(self, door: Door, languages: dict[int, Language]) -> None:
         self._door = door
         self._languages = languages
-        self._entries = Entries()
+        self._entries = SharedEntries(door.service) if door.service.is_shared else Entries()
         self._callbacks = Callbacks()
 
     async def create(self, request: Request) -> Response:
@@ -80,10 +90,9 @@ class Submissions:
             options = _options(request, body := _body(request))
             own = {name: value for name, value in body.items() if name not in _QUERY_NAMES}
             submission = self._read(own, options, MAX_EXTRACTED_BYTES)
-            self._check_room(caller, [submission])
+            [(entry, finished)] = await self._admit([submission], caller, follow=options.wait)
         except (BadRequest, Refusal) as error:
             return self._refuse(error)
-        entry, finished = self._admit(submission, caller)
         if not options.wait:
             return reply(201, {"token": entry.token})
         await finished.wait()
@@ -108,21 +117,19 @@ class Submissions:
                 except Invalid as error:
                     self._door.service.metrics.count_refusal("bad_request")
                     read.append(error)
-            if valid := [item for item in read if isinstance(item, Submission)]:
-                self._check_room(caller, valid)
+            valid = [item for item in read if isinstance(item, Submission)]
+            admitted = iter(await self._admit(valid, caller, follow=False) if valid else ())
         except (BadRequest, Refusal) as error:
             return self._refuse(error)
         answers = [
-            item.body
-            if isinstance(item, Invalid)
-            else {"token": self._admit(item, caller)[0].token}
+            item.body if isinstance(item, Invalid) else {"token": next(admitted)[0].token}
             for item in read
         ]
         return reply(201 if valid else 422, answers)
 
-    def show(self, request: Request, token: str) -> Response:
+    async def show(self, request: Request, token: str) -> Response:
         try:
-            options, entry = _options(request), self._entries.find(token.lower())
+            options, entry = _options(request), await self._entries.find(token.lower())
             return (
                 reply(200, entry.shown(options.fields, base64=options.base64))
                 if entry
@@ -131,7 +138,7 @@ class Submissions:
         except (BadRequest, UnicodeDecodeError) as error:
             return reply(400, {"error": str(error) if isinstance(error, BadRequest) else _NOT_TEXT})
 
-    def show_batch(self, request: Request) -> Response:
+    async def show_batch(self, request: Request) -> Response:
         try:
             options = _options(request)
             tokens = (
@@ -140,7 +147,7 @@ class Submissions:
             _check_batch(len(tokens))
             if len(set(tokens)) < len(tokens):  # or a short request could ask for a huge answer
                 raise BadRequest("tokens names a submission twice")
-            found = map(self._entries.find, tokens)
+            found = [await self._entries.find(token) for token in tokens]
             shown = [
                 entry and entry.shown(options.fields, base64=options.base64) for entry in found
             ]
@@ -148,8 +155,8 @@ class Submissions:
             return reply(400, {"error": str(error) if isinstance(error, BadRequest) else _NOT_TEXT})
         return reply(200, {"submissions": shown})
 
-    def delete(self, request: Request, token: str) -> Response:
-        if not (entry := self._entries.find(token.lower())):
+    async def delete(self, request: Request, token: str) -> Response:
+        if not (entry := await self._entries.find(token.lower())):
             return reply(404, _NOT_FOUND)
         try:
             if entry.status_id <= 2:
@@ -159,23 +166,17 @@ class Submissions:
             shown = entry.shown(_options(request).fields, base64=True)
         except BadRequest as error:
             return reply(400, {"error": str(error)})
-        self._entries.delete(entry.token)
+        await self._entries.delete(entry.token)
         return reply(200, shown)
 
     async def _identify(self, request: Request) -> Caller:
-        caller = self._door.identify(request, KEY_HEADER)
-        self._door.service.shed_load(caller)
+        caller = await self._door.identify(request, KEY_HEADER)
         await self._door.service.learn_versions()
         return caller
 
     def _read(self, fields: object, options: _Options, room_bytes: int) -> Submission:
         encoding = "base64" if options.base64 else "utf8"
         return read_submission(self._door, self._languages, fields, encoding, room_bytes)
-
-    def _check_room(self, caller: Caller, submissions: Sequence[Submission]) -> None:
-        service = self._door.service
-        preparing = any(service.engine.preparation(s.request.language) for s in submissions)
-        service.check_room(caller, can_start=not preparing, count=len(submissions))
 
     def _refuse(self, error: BadRequest | Refusal) -> Response:
         if isinstance(error, Invalid):
@@ -186,14 +187,23 @@ class Submissions:
             )
         return self._door.refuse(error, 400, encode({"error": str(error)}))
 
-    def _admit(self, submission: Submission, caller: Caller) -> tuple[Entry, asyncio.Event]:
-        record = self._door.service.admit(submission.request, caller, save=False)
-        entry, finished = Entry(record.run.id, submission), asyncio.Event()
+    async def _admit(
+        self, submissions: Sequence[Submission], caller: Caller, *, follow: bool
+    ) -> list[tuple[Entry, asyncio.Event]]:
+        orders, entries, endings = zip(*map(self._order, submissions), strict=True)
+        follow = follow or any(submission.callback for submission in submissions)
+        await self._door.service.submit(orders, caller, follow=follow)
+        for entry in entries:
+            self._entries.add(entry)
+        return list(zip(entries, endings, strict=True))
+
+    def _order(self, submission: Submission) -> tuple[Order, Entry, asyncio.Event]:
+        entry, finished = Entry(str(uuid.uuid4()), submission), asyncio.Event()
         expected, callback = submission.expected, submission.callback
         file_bytes = submission.request.limits.file_size_bytes
 
         def finish(outcome: Json) -> None:
-            entry.finish(outcome)
+            entry.finish(outcome, time.time())
             self._entries.retire(entry)
             finished.set()
             if callback:
@@ -214,6 +224,9 @@ class Submissions:
             elif isinstance(event, Finished):
                 judge(event.result)
 
-        record.listener = listen
-        self._entries.add(entry)
-        return entry, finished
+        note = entry.as_note() if self._door.service.is_shared else b""
+        return (
+            Order(submission.request, listener=listen, note=note, id=entry.token),
+            entry,
+            finished,
+        )

@@ -1,0 +1,67 @@
+"""Results for runs that no worker can end: those cancelled in the queue, and those of the dead."""
+
+import json
+import time
+from typing import Any, NamedTuple
+
+from sandbin._wire import encode, event_from_json, result_to_json
+from sandbin.cluster import counters
+from sandbin.cluster.link import Link
+from sandbin.cluster.offers import just_named
+from sandbin.cluster.requests import unpack
+from sandbin.engine.events import CaseFinished, CaseResult, Chunk, Reason, Result
+from sandbin.engine.verdict import INTERRUPTED, SKIPPED
+
+_WHY: dict[bytes, tuple[Reason, str]] = {
+    b"cancelled": ("cancelled", INTERRUPTED["cancelled"].message),
+    b"worker_lost": ("worker_lost", "The run's worker stopped answering."),
+    b"unserved": ("worker_lost", "No worker with the run's language was there for a minute."),
+}
+
+
+class Record(NamedTuple):
+    """All that Redis has of a run."""
+
+    id: bytes
+    request: bytes | None
+    created_at_ms: int
+    joined_frames: bytes
+    result_json: bytes | None
+    why: bytes | None
+    save: bytes | None
+
+    @property
+    def frames(self) -> list[bytes]:
+        return list(filter(None, self.joined_frames.split(b"\n")))
+
+
+def forgotten(run_id: str) -> Result:
+    message = "Redis no longer has the run; its persistence may be off."
+    return Result(id=run_id, verdict="killed", reason="worker_lost", message=message)
+
+
+async def conclude(link: Link, run_id: str) -> None:
+    """With the output and the cases that were heard of. Of nodes that race here, one counts."""
+    if not (found := await link.call("doomed", run_id)):
+        return
+    record = Record(*found)
+    request = unpack(record.request or b"", just_named).request
+    events = [event_from_json(json.loads(frame)) for frame in record.frames]
+    common: dict[str, Any] = {"id": run_id, "output_encoding": request.output_encoding}
+    common["files"] = () if request.collect else None
+    heard = [event.case for event in events if isinstance(event, CaseFinished)]
+    skipped = [
+        CaseResult(**common, verdict="skipped", message=SKIPPED.message, index=n, passed=False)
+        for n in range(len(heard), len(request.grading.cases) if request.grading else 0)
+    ]
+    for stream in ("stdout", "stderr"):
+        common[stream] = "".join(e.text for e in events if type(e) is Chunk and e.stream == stream)
+    if request.grading:
+        common |= {"cases": (*heard, *skipped), "passed": False}
+    reason, message = _WHY[record.why or b""]
+    age_ms = max(0, round(time.time() * 1000) - record.created_at_ms)
+    common |= {"saved": bool(record.save), "queued_ms": 0 if events else age_ms}
+    result = Result(**common, verdict="killed", reason=reason, message=message)
+    frames = b"\n".join(encode({"type": "case", "case": result_to_json(case)}) for case in skipped)
+    counted = counters.of_one_run(request.language.name, result, age_ms)
+    await link.call("conclude", run_id, frames, encode(result_to_json(result)), counted)

@@ -1,0 +1,245 @@
+"""A front end: it admits runs to the shared queue, and follows those that its callers ask for."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from sandbin._errors import SettingError
+from sandbin._settings import Settings
+from sandbin._wire import Json
+from sandbin.cluster import counters
+from sandbin.cluster.lasting import Postgres, SharedArchive, SharedLedger, account_name
+from sandbin.cluster.link import Unavailable
+from sandbin.cluster.mirror import Mirror
+from sandbin.cluster.node import Node
+from sandbin.cluster.offers import Offered
+from sandbin.cluster.requests import Parcel, kind_of, pack
+from sandbin.engine.events import Event
+from sandbin.service.access import Access, Caller, used_up
+from sandbin.service.metrics import Metrics
+from sandbin.service.orders import Accepted, Figures, Noted, Order, QueueFigures, Runs, Standing
+from sandbin.service.queue import lane_full, queue_full
+from sandbin.service.refusal import Refusal
+from sandbin.service.repeats import Attempt, KeyReused
+from sandbin.store.database import Database
+from sandbin.store.permalinks import RUN_ID
+
+_log = logging.getLogger("sandbin")
+
+_OFFER_S = 60  # for which a language outlives its last worker, as the script's UNSERVED_MS
+_POSITIONS_S = 0.05
+_LIVE = (b"waiting", b"running", b"doomed")
+_WORKER_FIELDS = ("id", "host", "pid", "languages", "slots", "running", "commands")
+
+
+class FrontEnd(Runs):
+    is_shared = True
+    catalog: Offered
+    archive: SharedArchive
+
+    def __init__(self, settings: Settings, node: Node, database: Database) -> None:
+        self._settings = settings
+        self._node = node
+        self._link = node.link
+        self._postgres = Postgres(database)
+        self.catalog = Offered(settings, [])
+        self.access = Access(settings, SharedLedger(node.link, self._postgres))
+        self.archive = SharedArchive(settings, node.link, self._postgres)
+        self.metrics = Metrics()  # of what Redis has not been told yet
+        self.on_new_catalog: Callable[[], None] = lambda: None
+        self._offers: dict[str, tuple[float, Json]] = {}
+        self._misfit: str | None = None
+        self._mirrors: dict[str, Mirror] = {}
+        self._stopping = False
+        node.report = lambda: ({"counted": self._take_counts()}, {})
+        node.on_survey = self._learn_offers
+        node.handlers[b"E"] = self._on_events
+        node.on_joined.append(self._catch_up)
+
+    async def open(self) -> None:
+        await self._node.join()
+        for work in (self._postgres.watch, self.archive.move_forever, self._follow_positions):
+            self._node.spawn(work())
+
+    def _take_counts(self) -> dict[str, int]:
+        counted, self.metrics = self.metrics, Metrics()
+        return counters.increments(counted)
+
+    async def _learn_offers(self) -> None:
+        now, before = time.monotonic(), set(self._offers)
+        for digest in {worker["catalog"] for worker in self._node.survey.workers}:
+            if digest in self._offers:
+                self._offers[digest] = now, self._offers[digest][1]
+            elif offer := await self._link.call("catalog", digest):
+                self._offers[digest] = now, json.loads(offer)
+        self._offers = {k: v for k, v in self._offers.items() if v[0] > now - _OFFER_S}
+        if set(self._offers) != before:
+            self.catalog = Offered(
+                self._settings, (self._offers[k][1] for k in sorted(self._offers))
+            )
+            try:
+                self.on_new_catalog()
+                self._misfit = None
+            except SettingError as error:
+                _log.error("no run is taken, since a worker does not fit: %s", error)
+                self._misfit = f"a worker does not fit this front end's settings: {error}"
+
+    def check_open(self) -> None:
+        if self._stopping:
+            raise Refusal("unavailable", "this server is stopping")
+        if why := self._postgres.trouble or self._misfit:
+            raise Unavailable(why)
+        if not self._offers:
+            raise Unavailable(
+                self._node.trouble or "there is no worker; start one with sandbin worker"
+            )
+
+    def shed_load(self, caller: Caller) -> None:
+        """Only Redis knows whether the queue is full."""
+
+    def _mirror(self, run_id: str, listener: Callable[[Event], None] | None = None) -> Mirror:
+        mirror = Mirror(self._node, run_id, listener, self._mirrors.pop, self.archive)
+        self._mirrors[run_id] = mirror
+        return mirror
+
+    def _terms(self, orders: Sequence[Order], caller: Caller, attempt: Attempt | None) -> Json:
+        terms: Json = {
+            "lane": caller.lane,
+            "maxLength": self._settings.max_queue_length,
+            "maxPerLane": self._settings.max_per_key,
+            "runs": [{"id": o.id, "kind": kind_of(o.request), "save": o.save} for o in orders],
+        }
+        if quota := caller.quota:
+            terms |= {"quota": account_name(quota, caller.account), "perHour": quota.per_hour}
+        return terms | (attempt._asdict() if attempt else {})
+
+    async def submit(
+        self,
+        orders: Sequence[Order],
+        caller: Caller,
+        *,
+        follow: bool = True,
+        attempt: Attempt | None = None,
+    ) -> list[Accepted]:
+        self.check_open()
+        terms = self._terms(orders, caller, attempt) | {"follower": self._node.id * follow}
+        blobs = [
+            blob
+            for order in orders
+            for blob in (
+                pack(Parcel(order.request, caller.label, order.save, order.retry)),
+                order.note,
+            )
+        ]
+        # Before, since a run's events can arrive ahead of the answer.
+        mirrors = [self._mirror(order.id, order.listener) if follow else None for order in orders]
+        outcome = b""
+        try:
+            outcome, *details = await self._link.call("submit", json.dumps(terms), *blobs)
+        finally:
+            for order in orders if outcome != b"accepted" else ():
+                self._mirrors.pop(order.id, None)
+        if outcome == b"repeat" and attempt:
+            if details[0][36:].decode() != attempt.fingerprint:
+                raise KeyReused
+            return [Accepted(details[0][:36].decode(), details[1], None)]
+        if outcome == b"rate_limited" and caller.quota:
+            raise used_up(caller.quota, details[0], len(orders))
+        if outcome != b"accepted":
+            is_full = outcome == b"queue_full"
+            raise queue_full(details[0]) if is_full else lane_full(self._settings.max_per_key)
+        for mirror, position in zip(mirrors, details, strict=True):
+            if mirror:
+                mirror.move_to(position)
+        return list(map(Accepted, (order.id for order in orders), details, mirrors))
+
+    async def standing(self, run_id: str) -> Standing | None:
+        if not RUN_ID.fullmatch(run_id):
+            return None
+        [(state, position)] = await self._link.call("standings", run_id)
+        return Standing(position) if state in _LIVE else None
+
+    async def find(self, run_id: str) -> Mirror | None:
+        if not (standing := await self.standing(run_id)):
+            return None
+        if not (mirror := self._mirrors.get(run_id)):
+            (mirror := self._mirror(run_id)).catch_up()
+        mirror.move_to(standing.position)
+        return mirror
+
+    def _on_events(self, message: bytes) -> None:
+        if mirror := self._mirrors.get(message[:36].decode()):
+            mirror.hear(message[36:])
+
+    def _catch_up(self) -> None:
+        for mirror in self._mirrors.values():
+            mirror.catch_up()
+
+    async def _follow_positions(self) -> None:
+        while True:
+            await asyncio.sleep(_POSITIONS_S)
+            watched = {k: it for k, it in self._mirrors.items() if it.watchers and not it.frames}
+            with contextlib.suppress(Unavailable):
+                standings = await self._link.call("standings", *watched) if watched else []
+                for mirror, (_, position) in zip(watched.values(), standings, strict=True):
+                    mirror.move_to(position)
+
+    async def noted(self, run_id: str) -> Noted | None:
+        if not RUN_ID.fullmatch(run_id):
+            return None
+        note, batches, result_json, finished_at_ms = await self._link.call("noted", run_id)
+        return Noted(note, bool(batches), result_json, int(finished_at_ms or 0)) if note else None
+
+    async def drop_note(self, run_id: str) -> None:
+        await self._link.call("drop_note", run_id)
+
+    async def figures(self) -> Figures:
+        told = await self._link.call("figures", json.dumps(self._take_counts()))
+        totals, steps, about, uptime_ms, running, capacity, waiting, lanes = told
+        workers = sorted(map(json.loads, about), key=lambda worker: (worker["host"], worker["pid"]))
+        if {w["id"] for w in workers} != {w["id"] for w in self._node.survey.workers}:
+            await self._node.beat()  # so that a worker that it lists is one that it uses
+        starting = min(waiting, max(0, capacity - running))
+        bounds = capacity, self._settings.max_queue_length, self._settings.max_per_key
+        parked = {n: sum(w["parked"].get(n, 0) for w in workers) for n in self.catalog.available}
+        return Figures(
+            counters.Summed(totals, steps, max(1, uptime_ms)),
+            QueueFigures(running + starting, waiting - starting, lanes, *bounds),
+            parked,
+            [{name: worker[name] for name in _WORKER_FIELDS} for worker in workers],
+        )
+
+    def learn_versions(self) -> asyncio.Future[object]:
+        known: asyncio.Future[object] = asyncio.get_running_loop().create_future()
+        known.set_result(None)
+        return known
+
+    async def unready_because(self) -> str | None:
+        try:
+            self.check_open()
+            await self._link.command("PING")
+        except Refusal as refusal:
+            return str(refusal)
+        return self._node.trouble or (None if self._node.survey.workers else "there is no worker")
+
+    @property
+    def is_busy(self) -> bool:
+        """Only callers who are waiting here need this front end."""
+        return any(mirror.awaiters or mirror.listener for mirror in self._mirrors.values())
+
+    async def drain(self, grace_s: float) -> None:
+        self._stopping = True
+        deadline = time.monotonic() + grace_s
+        while time.monotonic() < deadline and self.is_busy:
+            await asyncio.sleep(_POSITIONS_S)
+
+    async def close(self) -> None:
+        """Runs go on. Their watchers can come back through another front end."""
+        self._stopping = True
+        for mirror in self._mirrors.values():
+            mirror.run.is_out_of_reach = True
+        await self.archive.move_the_rest()
+        self._postgres.close()

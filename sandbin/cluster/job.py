@@ -1,0 +1,143 @@
+"""One run on a worker. What it says goes to Redis in batches, and its input comes from there."""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sandbin._wire import encode, result_to_json
+from sandbin.cluster import counters
+from sandbin.cluster.mirror import COMPILED
+from sandbin.cluster.node import Node
+from sandbin.cluster.requests import Parcel
+from sandbin.engine.events import Event, Finished, Queued, Result, Started
+from sandbin.service.orders import Order
+from sandbin.service.record import RunRecord
+from sandbin.service.turns import QueueTurns
+
+_FIRST_BATCH_S = 0.01  # most runs end within it, and then need only the one
+_INPUTS_AT_ONCE = 4
+
+
+class Ticket(NamedTuple):
+    kind: bytes
+    id: bytes
+
+
+class Job:
+    def __init__(
+        self,
+        node: Node,
+        ticket: Ticket,
+        parcel: Parcel,
+        turns: QueueTurns,
+        on_end: Callable[["Job", Result | None], None],
+    ) -> None:
+        """`on_end` gets the result once Redis has it, or None if the run went to another."""
+        self.ticket = ticket
+        self.parcel = parcel
+        self.record = RunRecord(Order(parcel.request, parcel.save), parcel.caller_label, turns)
+        self._node = node
+        self._on_end = on_end
+        self._result: Result | None = None
+        self._sent_frames = self._batches = 0
+        self._sending: asyncio.Task[None] | None = None
+        self._first_batch: asyncio.TimerHandle | None = None
+        self._last_input = self._last_signal = 0
+        self._taken_bytes = b"0"
+        self._signals: list[int] = []
+        self._is_told = self._is_lost = False
+        self._listening: asyncio.Task[None] | None = None
+
+    def on_event(self, event: Event) -> None:
+        record = self.record
+        if isinstance(event, Finished):
+            self._result = event.result
+            record.turns.leave()
+            self._send()
+        elif not isinstance(event, Queued):
+            if isinstance(event, Started):
+                self._on_started()
+            record.add(event)
+            if self._batches:
+                self._send()
+
+    def _on_started(self) -> None:
+        if compilation := self.record.run.compilation:
+            shaped = encode(dataclasses.asdict(compilation))
+            self.record.frames.append(b'%b"compilation":%b}' % (COMPILED, shaped))
+        # Until a run is heard from it can go to another worker, so a retry needs only silence.
+        if not self.parcel.retry:
+            self._first_batch = asyncio.get_running_loop().call_later(_FIRST_BATCH_S, self._send)
+        asyncio.get_running_loop().call_soon(self._pass_signals_on)
+
+    def _send(self) -> None:
+        if self._first_batch:
+            self._first_batch.cancel()
+        self._sending = self._sending or self._node.spawn(self._send_all())
+
+    async def _send_all(self) -> None:
+        record, link = self.record, self._node.link
+        while self._result or self._sent_frames < len(record.frames):
+            result, ending = self._result, (b"", "")
+            if result and (self._is_lost or (result.reason == "shutdown" and not self._batches)):
+                await link.insist("give_back", *self.ticket)
+                self._on_end(self, None)
+                return
+            if result:
+                latency_ms = (time.monotonic() - record.accepted_at) * 1000
+                counted = counters.of_one_run(self.parcel.request.language.name, result, latency_ms)
+                ending = (
+                    record.encode_result(result_to_json(result) | {"saved": record.save}),
+                    counted,
+                )
+            frames = b"\n".join(record.frames[self._sent_frames :])
+            self._sent_frames, self._batches = len(record.frames), self._batches + 1
+            batch = record.run.id, self.ticket.id, self._batches, frames
+            is_heard = await link.insist("publish", *batch, *ending)
+            if result:
+                self._on_end(self, result if is_heard else None)
+                return
+            if not is_heard:
+                self.lose()
+            elif self._batches == 1 and self._last_input:  # which Redis need no longer keep
+                self.listen()
+        self._sending = None
+
+    def lose(self) -> None:
+        self._is_lost = True
+        self.record.run.cancel("shutdown")
+
+    def listen(self) -> None:
+        self._is_told = True
+        self._listening = self._listening or self._node.spawn(self._take_all())
+
+    async def _take_all(self) -> None:
+        run = self.record.run
+        while self._is_told and not self._result:
+            self._is_told, most = False, 0 if run.stdin.full else _INPUTS_AT_ONCE
+            place = run.id, self.ticket.id, self._last_input, self._taken_bytes
+            if not (told := await self._node.link.insist("listen", *place, most)):
+                self.lose()
+                break
+            cancelled, signals, inputs = told
+            for number, (what, data, _, self._taken_bytes) in inputs:
+                self._last_input, self._is_told = int(number.partition(b"-")[0]), True
+                run.stdin.write(data) if what == b"stdin" else run.stdin.close()
+            for each in (signals or b"").split(b" ")[1:]:
+                number, signal = map(int, each.split(b":"))
+                if number > self._last_signal:
+                    self._last_signal = number
+                    self._signals.append(signal)
+            self._pass_signals_on()
+            if cancelled:
+                run.cancel()
+            elif not most:
+                run.stdin.stop_waiting(self.listen)
+                run.stdin.when_room(self.listen)
+        self._listening = None
+
+    def _pass_signals_on(self) -> None:
+        while self._signals and self.record.run.signal(self._signals[0]):
+            del self._signals[0]

@@ -1,0 +1,147 @@
+"""Connections to Redis. Calls that are made together share one round trip, and one sync."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sandbin._errors import SettingError, needs_extra
+from sandbin.http.messages import HttpError
+from sandbin.service.refusal import Refusal
+
+with needs_extra("cluster", "A cluster"):
+    from redis import RedisError, ResponseError
+    from redis.asyncio import ConnectionPool
+    from redis.exceptions import NoScriptError
+
+_log = logging.getLogger("sandbin")
+
+PREFIX = "sandbin:v1:"
+_SCRIPT = "".join(
+    path.read_text() for path in sorted(Path(__file__).with_name("lua").glob("*.lua"))
+)
+_SHA = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
+_PATIENCE_S = 5
+PAUSE_S = 0.1
+
+Argument = str | bytes | int
+
+
+class Unavailable(Refusal, HttpError):
+    """A refusal for the routes that expect one, and a 503 for all others."""
+
+    def __init__(self, why: str) -> None:
+        HttpError.__init__(self, 503, why, [("Retry-After", "1")])
+        self.verdict, self.retry_after_ms, self.args = "unavailable", 1000, (why,)
+
+
+def _connection(url: str) -> Any:
+    try:
+        pool: Any = ConnectionPool.from_url(
+            url, protocol=2, socket_timeout=None, socket_keepalive=True
+        )
+        return pool.make_connection()
+    except (ValueError, TypeError, RedisError):  # whose message may quote the password
+        raise SettingError("redis must be a redis://, rediss:// or unix:// URL") from None
+
+
+def _unreachable(error: Exception) -> Unavailable:
+    return Unavailable(f"Redis is unavailable: {str(error) or 'it did not answer in time'}")
+
+
+class Link:
+    def __init__(self, url: str) -> None:
+        self._connection = _connection(url)
+        self._unsent: list[tuple[tuple[Argument, ...], asyncio.Future[Any]]] = []
+        self._sending: asyncio.Task[None] | None = None
+
+    def command(self, *words: Argument) -> asyncio.Future[Any]:
+        """If it raises Unavailable, the command may or may not have been carried out."""
+        answer = asyncio.get_running_loop().create_future()
+        self._unsent.append((words, answer))
+        self._sending = self._sending or asyncio.create_task(self._send_all())
+        return answer
+
+    def call(self, operation: str, *arguments: Argument) -> asyncio.Future[Any]:
+        return self.command("EVALSHA", _SHA, 0, operation, *arguments)
+
+    async def insist(self, operation: str, *arguments: Argument) -> Any:
+        while True:
+            with contextlib.suppress(Unavailable):
+                return await self.call(operation, *arguments)
+            await asyncio.sleep(PAUSE_S)
+
+    async def _send_all(self) -> None:
+        while self._unsent:
+            batch, self._unsent = self._unsent, []
+            try:
+                async with asyncio.timeout(_PATIENCE_S) as patience:
+                    await self._exchange(batch, patience)
+            except (RedisError, OSError) as error:
+                with contextlib.suppress(RedisError, OSError):
+                    await self._connection.disconnect(nowait=True)
+                # Those behind it too, or they would each wait as long again.
+                for _, answer in (*batch, *self._unsent):
+                    if not answer.done():
+                        answer.set_exception(_unreachable(error))
+                self._unsent = []
+        self._sending = None
+
+    async def _exchange(
+        self,
+        batch: list[tuple[tuple[Argument, ...], asyncio.Future[Any]]],
+        patience: asyncio.Timeout,
+    ) -> None:
+        connection = self._connection
+        if not connection.is_connected:
+            await connection.send_command("SCRIPT", "LOAD", _SCRIPT)
+            await connection.read_response()
+        await connection.send_packed_command(connection.pack_commands([w for w, _ in batch]), False)
+        for _, answer in batch:
+            try:
+                reply = await connection.read_response()
+            except NoScriptError:
+                raise
+            except ResponseError as error:  # such as a full Redis, or one that became a replica
+                if not answer.done():
+                    answer.set_exception(_unreachable(error))
+            else:
+                if not answer.done():
+                    answer.set_result(reply)
+            if batch[1:]:
+                patience.reschedule(asyncio.get_running_loop().time() + _PATIENCE_S)
+
+    async def close(self) -> None:
+        if self._sending:
+            self._sending.cancel()
+        with contextlib.suppress(RedisError, OSError):
+            await self._connection.disconnect(nowait=True)
+
+
+async def listen(
+    url: str, node: str, on_message: Callable[[bytes], None], on_joined: Callable[[], None]
+) -> None:
+    """Messages only hurry a node along. After a gap, `on_joined` fetches what it missed."""
+    connection = _connection(url)
+    while True:
+        try:
+            async with asyncio.timeout(_PATIENCE_S) as patience:
+                await connection.send_command("SUBSCRIBE", f"{PREFIX}to:{node}")
+                await connection.read_response()
+                on_joined()
+                while True:
+                    message = (await connection.read_response())[2]
+                    if message == b"B":  # its own beat, by which it knows that the line is open
+                        patience.reschedule(asyncio.get_running_loop().time() + _PATIENCE_S)
+                    else:
+                        on_message(message)
+        except (RedisError, OSError):
+            await asyncio.sleep(PAUSE_S)
+        except Exception:
+            _log.exception("a message from Redis could not be handled")
+        finally:
+            with contextlib.suppress(RedisError, OSError):
+                await connection.disconnect(nowait=True)

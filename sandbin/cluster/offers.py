@@ -1,0 +1,67 @@
+"""The languages that workers have, as a front end knows them."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+
+from sandbin._settings import EngineSettings
+from sandbin._wire import Json
+from sandbin.engine.languages import Catalog, Entry, Language
+from sandbin.engine.limits import Limits
+from sandbin.engine.toolchains import Toolchain
+
+# Not its variables or folders, which are the worker's own business.
+_TOLD = (
+    *("source", "run", "aliases", "extensions", "plain_newlines", "compile", "limits"),
+    *("compile_limits", "hello", "example", "judge0_ids"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Elsewhere(Toolchain):
+    told_version: str | None = None
+
+    def version(self, arguments: Sequence[str]) -> str | None:
+        return self.told_version
+
+
+def describe(catalog: Catalog, budget_bytes: int) -> bytes:
+    """It blocks, to ask for versions."""
+    languages = {
+        name: {"version": found.version, **{key: getattr(found.entry, key) for key in _TOLD}}
+        for name, found in catalog.available.items()
+    }
+    offer = {"languages": languages, "missing": catalog.missing, "budgetBytes": budget_bytes}
+    return json.dumps(offer).encode()
+
+
+def _entry(told: Json) -> Entry:
+    values: Json = {k: tuple(told[k]) if isinstance(told[k], list) else told[k] for k in _TOLD}
+    return Entry(program=(), **values)
+
+
+def just_named(name: str) -> Language:
+    """For a request that is only read, and never run."""
+    entry = Entry(source="", program=(), run=())
+    return Language(name, entry, _Elsewhere("", ()), Limits(), Limits())
+
+
+class Offered(Catalog):
+    """Default limits are this front end's own. Where workers differ, the first one counts."""
+
+    def __init__(self, settings: EngineSettings, offers: Iterable[Json]) -> None:
+        self._told: dict[str, Json] = {}
+        self._missing: dict[str, str] = {}
+        budgets = []
+        for offer in offers:
+            self._told |= {k: v for k, v in offer["languages"].items() if k not in self._told}
+            self._missing |= offer["missing"]
+            budgets.append(offer["budgetBytes"])
+        self.budget_bytes: int = min(budgets, default=1 << 50)
+        absent = {name: just_named(name).entry for name in self._missing if name not in self._told}
+        super().__init__(settings, entries={k: _entry(v) for k, v in self._told.items()} | absent)
+
+    def _search(self, name: str, entry: Entry) -> Language | str:
+        if name not in self._told:
+            return f"no worker has it ({self._missing[name]})"
+        return self._with_limits(name, entry, _Elsewhere("", (), self._told[name]["version"]))

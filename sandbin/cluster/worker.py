@@ -1,0 +1,225 @@
+"""A worker: it takes tickets for the languages that it has, as long as it has room."""
+
+import asyncio
+import contextlib
+import hashlib
+import itertools
+import json
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from sandbin._settings import Settings
+from sandbin._wire import Json
+from sandbin.cluster import offers
+from sandbin.cluster.job import Job, Ticket
+from sandbin.cluster.link import PAUSE_S, PREFIX, Link, Unavailable
+from sandbin.cluster.node import Node
+from sandbin.cluster.requests import unpack
+from sandbin.engine.engine import Engine
+from sandbin.engine.events import Result
+from sandbin.engine.verdict import Failure
+from sandbin.service.log import ServerLog
+from sandbin.service.queue import FairQueue
+from sandbin.service.turns import QueueTurns
+
+_log = logging.getLogger("sandbin")
+
+_BLOCK_MS = 250
+_LAST_WORDS_S = 10
+_STREAM = f"{PREFIX}work:"
+
+
+class Worker:
+    def __init__(self, settings: Settings, node: Node, engine: Engine, log: ServerLog) -> None:
+        self._node = node
+        self._engine = engine
+        self._log = log
+        self._reader = Link(settings.redis or "")  # its own, since it blocks
+        self._slots = settings.max_concurrency
+        self._queue: FairQueue[QueueTurns] = FairQueue(self._slots, 0, 0)  # for cases' turns
+        self._jobs: dict[Ticket, Job] = {}
+        self._by_id: dict[str, Job] = {}
+        self._tickets_in_hand: list[Ticket] = []
+        self._early: set[str] = set()
+        self._streams: list[str] = []
+        self._unprepared: set[str] = set()
+        self._changed = asyncio.Event()
+        self._stopping = self._is_sick = False
+        self._taking: asyncio.Task[None] | None = None
+        self._offer = self._digest = b""
+        self.count_commands: Callable[[], int] = lambda: 0
+        node.report = self._report
+        node.on_survey = self._on_survey
+        node.handlers[b"I"] = self._on_input
+        node.on_joined.append(self._catch_up)
+
+    async def open(self) -> None:
+        engine = self._engine
+        self._offer = await asyncio.to_thread(
+            offers.describe, engine.catalog, engine.budget.total_bytes
+        )
+        self._digest = hashlib.sha256(self._offer).hexdigest()[:32].encode()
+        for name, language in engine.catalog.available.items():
+            if preparation := engine.preparation(language):  # meanwhile, others may take its runs
+                self._unprepared.add(name)
+                preparation.add_done_callback(lambda _, name=name: self._unprepared.discard(name))  # type: ignore[misc]
+        await self._node.join()
+        self._taking = self._node.spawn(self._take_forever())
+
+    def _kinds(self) -> list[str]:
+        own = self._engine.catalog.available.keys()
+        kinds = {*self._node.survey.kinds, *(json.dumps([name]) for name in own)}
+        return sorted(kind for kind in kinds if own >= set(json.loads(kind)))
+
+    def _report(self) -> tuple[Json, Json]:
+        engine, digest = self._engine, self._digest.decode()
+        held = [[part.decode() for part in each] for each in (*self._jobs, *self._tickets_in_hand)]
+        about = {
+            "catalog": digest,
+            "languages": list(engine.catalog.available),
+            "slots": 0 if self._stopping or self._is_sick else self._slots,
+            "running": len(self._jobs),
+            "commands": self.count_commands(),
+            "parked": {name: engine.parked(it) for name, it in engine.catalog.available.items()},
+        }
+        return {"catalog": digest, "kinds": self._kinds(), "tickets": held}, about
+
+    async def _on_survey(self) -> None:
+        for lost in self._node.survey.lost_tickets:
+            if job := self._jobs.get(Ticket(*lost)):
+                job.lose()
+        if not self._node.survey.has_catalog:
+            await self._node.link.call("offer", self._digest, self._offer)
+        known = self._node.survey.kinds
+        ready = [
+            k for k in self._kinds() if k in known and self._unprepared.isdisjoint(json.loads(k))
+        ]
+        self._streams = [_STREAM + kind for kind in ready]
+        self._changed.set()
+
+    def _room(self) -> int:
+        """A run with cases takes turns with the others case by case, so it holds no slot."""
+        plain = sum(not job.parcel.request.grading for job in self._jobs.values())
+        return min(self._slots - plain, 2 * self._slots - len(self._jobs))
+
+    async def _take_forever(self) -> None:
+        while not self._stopping:
+            if self._is_sick:
+                await self._recover()
+            elif self._room() <= 0 or not self._streams:
+                self._changed.clear()
+                await self._changed.wait()
+            else:
+                await self._take_some()
+
+    async def _take_some(self) -> None:
+        # Each stream gives up to COUNT, and those past the room go back. So streams take turns.
+        streams = self._streams = [*self._streams[1:], self._streams[0]]
+        try:
+            found = await self._reader.command(
+                *(
+                    "XREADGROUP",
+                    "GROUP",
+                    "workers",
+                    "any",
+                    "COUNT",
+                    self._room(),
+                    "BLOCK",
+                    _BLOCK_MS,
+                ),
+                *("STREAMS", *streams, *[">"] * len(streams)),
+            )
+        except Unavailable:
+            await asyncio.sleep(PAUSE_S)
+            return
+        each = [
+            [Ticket(name[len(_STREAM) :], e[0]) for e in entries] for name, entries in found or ()
+        ]
+        tickets = [ticket for turn in itertools.zip_longest(*each) for ticket in turn if ticket]
+        if tickets:
+            self._tickets_in_hand, room = tickets, 0 if self._stopping else self._room()
+            words = (word for ticket in tickets for word in ticket)
+            for begun in await self._node.link.insist("begin", self._node.id, room, *words):
+                self._begin(*begun)
+            self._tickets_in_hand, self._early = [], set()
+
+    def _begin(
+        self, id_: bytes, kind: bytes, ticket: bytes, blob: bytes, lane: bytes, *rest: Any
+    ) -> None:
+        waited_ms, was_told = rest
+        run_id, parcel = id_.decode(), unpack(blob, self._engine.catalog.available.__getitem__)
+        turns = QueueTurns(self._queue, lane.decode(), self._dispatch)
+        job = Job(self._node, Ticket(kind, ticket), parcel, turns, self._on_end)
+        job.record.accepted_at -= waited_ms / 1000
+        job.record.run = self._engine.create(
+            parcel.request, job.on_event, turns, run_id, waited_ms / 1000
+        )
+        turns.run_id = run_id
+        if earlier := self._by_id.get(run_id):  # which was taken from it while it stalled
+            earlier.lose()
+        self._jobs[job.ticket] = self._by_id[run_id] = job
+        if was_told or run_id in self._early:
+            job.listen()
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        while turns := self._queue.take_next():
+            if turns.grant():
+                self._by_id[turns.run_id].record.run.start()
+
+    def _on_end(self, job: Job, result: Result | None) -> None:
+        del self._jobs[job.ticket]
+        if self._by_id.get(job.record.run.id) is job:
+            del self._by_id[job.record.run.id]
+        if result:
+            self._log.add_run(job.parcel.caller_label, job.parcel.request.language.name, result)
+            # Or it would fail every run at once, and so take most of them.
+            self._is_sick |= result.verdict in ("spawn_failed", "setup_failed")
+        self._changed.set()
+        self._dispatch()
+
+    async def _recover(self) -> None:
+        try:
+            await self._engine.probe()
+            self._is_sick = False
+        except Failure as failure:
+            _log.warning("no runs are taken while sandboxes fail: %s", failure)
+            await asyncio.sleep(2)
+
+    def _on_input(self, run_id: bytes) -> None:
+        if job := self._by_id.get(run_id.decode()):
+            job.listen()
+        elif self._tickets_in_hand:  # the message came ahead of the answer that begins its run
+            self._early.add(run_id.decode())
+
+    def _catch_up(self) -> None:
+        for job in self._jobs.values():
+            job.listen()
+
+    async def _until_idle(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                if self._taking:
+                    await asyncio.wait([self._taking])
+                while self._jobs:
+                    self._changed.clear()
+                    await self._changed.wait()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._jobs)
+
+    async def drain(self, grace_s: float) -> None:
+        self._stopping = True
+        self._changed.set()
+        self._node.beat_soon()
+        await self._until_idle(grace_s)
+
+    async def close(self) -> None:
+        """A run that was not heard from yet goes to another worker, and the rest end `killed`."""
+        await self.drain(2 * _BLOCK_MS / 1000 if not self._jobs else 0)
+        for job in list(self._jobs.values()):
+            job.record.run.cancel("shutdown")
+        await self._until_idle(_LAST_WORDS_S)
+        await self._reader.close()

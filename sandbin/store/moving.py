@@ -1,0 +1,104 @@
+"""Copies a single machine's data into a cluster's stores. Doing so again brings nothing back."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+
+from sandbin._errors import Conflict, StoreError
+from sandbin._settings import Settings
+from sandbin._units import KIB
+from sandbin.store.blobs import Blobs
+from sandbin.store.database import Database, Row, Transaction, in_batches, marks
+from sandbin.store.permalinks import Permalinks
+from sandbin.store.shared import PermalinkTable
+
+_INLINE_BYTES = 100 * KIB
+_KEYS = {"commits": "number", "versions": "folder, name, number", "commands": "id"}
+
+
+def _as_composed(document: bytes) -> bytes:
+    """Without a file's checksum, and however the file was spaced."""
+    fields = {name: value for name, value in json.loads(document).items() if name != "crc32"}
+    return json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode() + b"\n"
+
+
+def copy_permalinks(settings: Settings, target: Database) -> tuple[int, int]:
+    """Returns how many are now there, and how many could not be read."""
+    folder, bounds = settings.data_dir / "runs", (settings.permalink_lifetime_ms, 1 << 62)
+    files, table = Permalinks(folder, *bounds), PermalinkTable(target, *bounds)
+    ids, saved = [path.stem for path in folder.glob("*.json")], 0
+    for batch in in_batches(ids, 20):
+        found = [_as_composed(each.document) for each in map(files.load, batch) if each]
+        table.save(found)
+        saved += len(found)
+    return saved, len(ids) - saved
+
+
+def _rows(source: Database, table: str, workspace: int) -> Iterator[list[Row]]:
+    wanted = f"SELECT * FROM {table} WHERE workspace = ? ORDER BY {_KEYS[table]} LIMIT ? OFFSET ?"
+    offset, step = 0, 20 if table == "commands" else 50_000
+    while rows := source.rows(wanted, workspace, step, offset):
+        yield rows
+        offset += step
+
+
+def _add(sql: Transaction, table: str, rows: list[Row]) -> None:
+    if rows:
+        sql.many(f"INSERT INTO {table} VALUES ({marks(len(rows[0]))}) ON CONFLICT DO NOTHING", rows)
+
+
+def _is_new(sql: Transaction, item: str) -> bool:
+    return bool(sql.rows("INSERT INTO moved VALUES (?) ON CONFLICT DO NOTHING RETURNING 1", item))
+
+
+def _copy_blobs(source: Database, old: Blobs, new: Blobs, workspace: int, tenant: str) -> None:
+    large = "SELECT DISTINCT sha256, size FROM versions WHERE workspace = ? AND size > ?"
+    for sha256, size in source.rows(large, workspace, _INLINE_BYTES):
+        if new.size(key := f"{tenant}/{sha256.hex()}") != size:
+            if old.size(key) != size:
+                raise StoreError(f"the blob {key} is neither in the data folder nor in `blobs`")
+            with tempfile.TemporaryFile() as file:
+                file.writelines(old.pieces(key))
+                file.seek(0)
+                new.put(key, file)
+
+
+def _copy_workspace(source: Database, sql: Transaction, row: Row) -> None:
+    workspace, tenant, name = row[:3]
+    if sql.rows("SELECT 1 FROM workspaces WHERE tenant = ? AND name = ?", tenant, name):
+        raise Conflict(
+            f"the database has another workspace {name} of {tenant}; delete one", "exists"
+        )
+    sql.lock(f"contents {tenant}", shared=True)
+    _add(sql, "workspaces", [row])
+    sql.rows("UPDATE workspaces SET holder = NULL, lease = NULL WHERE id = ?", workspace)
+    for table in _KEYS:
+        for rows in _rows(source, table, workspace):
+            _add(sql, table, rows)
+    named = "SELECT DISTINCT sha256 FROM versions WHERE workspace = ? AND sha256 IS NOT NULL"
+    for batch in in_batches([sha256 for (sha256,) in source.rows(named, workspace)], 200):
+        held = f"SELECT * FROM contents WHERE tenant = ? AND sha256 IN ({marks(len(batch))})"
+        _add(sql, "contents", source.rows(held, tenant, *batch))
+
+
+def copy_workspaces(source: Database, old: Blobs, target: Database, new: Blobs) -> tuple[int, int]:
+    """All that are new or none of them, since forks need their parents. Returns how many were new,
+    and how many were not."""
+    moved = {item for (item,) in target.rows("SELECT item FROM moved")}
+    every = source.rows("SELECT * FROM workspaces")
+    fresh = [row for row in every if f"workspace {row[0]}" not in moved]
+    for row in fresh:
+        if row[3] and f"workspace {row[3]}" in moved:
+            raise Conflict(f"{row[2]} is a fork of one that was moved before; delete it", "failed")
+        _copy_blobs(source, old, new, *row[:2])
+    with target.transaction() as sql:
+        for row in fresh:
+            if _is_new(sql, f"workspace {row[0]}"):
+                _copy_workspace(source, sql, row)
+        for table in ("tenants", "tokens"):
+            rows = source.rows(f"SELECT * FROM {table}")
+            _add(sql, table, [row for row in rows if _is_new(sql, f"{table} {row[0]}")])
+    named, new_ones = (
+        sum(bool(row[2]) and row[2][0] != "=" for row in rows) for rows in (every, fresh)
+    )
+    return new_ones, named - new_ones

@@ -1,0 +1,192 @@
+"""In a cluster, sends the operations that need a sandbox to a worker, which carries them out."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import random
+
+from sandbin import _errors
+from sandbin._errors import Conflict, SandbinError, SettingError
+from sandbin._wire import Json, encode_exactly
+from sandbin.cluster.link import Unavailable
+from sandbin.cluster.node import Gone, Node
+from sandbin.workspace.checkouts import forget_checkouts
+from sandbin.workspace.log.scope import Scope
+from sandbin.workspace.log.tenants import Tenant
+from sandbin.workspace.operations import Operations
+from sandbin.workspace.requests import read_flag
+from sandbin.workspace.service import Call, Reply, Service
+
+_log = logging.getLogger("sandbin")
+
+_OF_A_COMMAND = ("command", "cancel", "events", "tell")
+_OF_A_SESSION = ("session", "change_session", "discard", "commit", "url", "update")
+_LOST = "the worker that had this stopped answering; see what the workspace now holds"
+_NO_BLOBS = "workspaces in a cluster need `blobs` set, to S3 or to a folder that all machines share"
+
+
+def _pack(name: str, call: Call) -> bytes:
+    content = call.content if isinstance(call.content, bytes) else b""
+    return encode_exactly([name, call.tenant, call.fields]) + b"\n" + content
+
+
+def _unpack_answer(answer: bytes) -> bytes:
+    if answer[:1] != b"!":
+        return answer
+    kind, arguments = json.loads(answer[1:])
+    raise getattr(_errors, kind)(*arguments)
+
+
+class Answering:
+    """`known_as` is the name by which callers reach this machine's previews."""
+
+    def __init__(self, operations: Operations, known_as: str | None = None) -> None:
+        self._operations = operations
+        self._service = operations.service
+        self._known_as = known_as
+
+    async def __call__(self, body: bytes) -> bytes:
+        heading, _, content = body.partition(b"\n")
+        name, tenant, fields = json.loads(heading)
+        try:
+            reply = await self._perform(
+                name, Call(Tenant(*tenant), fields, content, self._known_as)
+            )
+            return reply if isinstance(reply, bytes) else encode_exactly(reply)
+        except SandbinError as error:
+            kind = next(k for k in type(error).__mro__ if k.__module__ == _errors.__name__)
+            return b"!" + encode_exactly([kind.__name__, error.args])
+        except Exception:
+            _log.exception("a call from a front end failed")
+            return b"!" + encode_exactly(
+                ["ServerError", ["a worker failed; its log has the cause"]]
+            )
+
+    async def _perform(self, name: str, call: Call) -> Reply:
+        service, activity = self._service, self._service.activity.made
+        if name == "deleted":
+            if activity:
+                activity.forget(call.fields["id"])
+            await service.threads(forget_checkouts, await service.stores(), call.fields["id"])
+        elif name == "revoked":
+            if activity:
+                await activity.end_all_of(call.fields["name"])
+        elif not service.settings.blobs:
+            raise SettingError(f"on a worker too, {_NO_BLOBS}")
+        else:
+            return await self._operations.perform(name, call)
+        return {}
+
+
+class Forwarding(Operations):
+    runs_elsewhere = True
+
+    def __init__(self, service: Service, node: Node, *from_above: object) -> None:
+        super().__init__(service, *from_above)
+        self._node = node
+        node.answer_with(Answering(self))
+
+    async def perform(self, name: str, call: Call) -> Reply:
+        if not self.service.settings.blobs:
+            raise SettingError(_NO_BLOBS)
+        if name == "start":
+            return await self._start(call)
+        if name in ("write", "upload"):
+            return await self._receive(name, call)
+        if name in ("delete", "revoke"):
+            return await self._tell_all_after(name, call)
+        if name == "open_session":
+            return await self._ask_any(name, call, (await self.service.find(call))[1])
+        if name in ("create", "bootstrap") and self._has_setup(call):
+            return await self._ask_any(name, call, None)
+        return await self._ask_holder(name, call) or await super().perform(name, call)
+
+    def _has_setup(self, call: Call) -> bool:
+        given = call.fields.get("setup")
+        return bool(self.service.reader.default_setup) if given is None else given is not False
+
+    async def _ask(self, node: str | None, name: str, call: Call) -> bytes | None:
+        """None if that node is not there."""
+        answer = await self._node.ask(node, _pack(name, call)) if node else None
+        return answer and _unpack_answer(answer)
+
+    async def _ask_holder(self, name: str, call: Call) -> bytes | None:
+        """Where the command or the session is. Without that node, its record has the answer."""
+        if name not in (*_OF_A_COMMAND, *_OF_A_SESSION, "start"):
+            return None
+        stores, scope = await self.service.find(call)
+        holder = scope.holder
+        if name in _OF_A_COMMAND:
+            command_id = str(call.fields.get("id")).lower().replace("\0", "")
+            holder = await self.service.threads(stores.records.holder_of, scope, command_id)
+        try:
+            return await self._ask(holder, name, call)
+        except Gone:
+            if name in _OF_A_COMMAND:
+                return None
+            raise Conflict(_LOST, "lease_lost") from None
+
+    async def _ask_any(self, name: str, call: Call, scope: Scope | None) -> bytes:
+        """The one that holds the workspace, or else one that has its checkout and is not busy."""
+        link, enough = self._node.link, self.service.settings.workspace_concurrency
+        last = ((scope and await link.call("checkout", scope.id)) or b"").decode()
+        workers = [worker for worker in self._node.survey.workers if worker["slots"]]
+        random.shuffle(workers)
+        holder = scope and scope.holder
+        for worker in sorted(
+            workers,
+            key=lambda w: (
+                w["id"] != holder,
+                w["id"] != last or w["commands"] >= enough,
+                w["commands"],
+            ),
+        ):
+            worker["commands"] += 1  # until its next beat says
+            try:
+                if answer := await self._ask(worker["id"], name, call):
+                    if scope and worker["id"] != last:
+                        with contextlib.suppress(Unavailable):
+                            await link.call("checkout", scope.id, worker["id"])
+                    return answer
+            except Gone:
+                raise Conflict(_LOST, "lease_lost") from None
+        raise Unavailable(self._node.trouble or "there is no worker; start one with sandbin worker")
+
+    async def _start(self, call: Call) -> Reply:
+        """It waits apart, so that a worker's death gives the command's record."""
+        wait = read_flag("wait", call.fields.get("wait"))
+        call = call._replace(fields=call.fields | {"wait": False})
+        if call.fields.get("session") is None:
+            record = await self._ask_any("start", call, (await self.service.find(call))[1])
+        elif not (record := await self._ask_holder("start", call) or b""):
+            return await super().perform("start", call)  # which says what became of the session
+        if not wait:
+            return record
+        fields = {"name": call.fields["name"], "id": json.loads(record)["id"], "wait": True}
+        while True:
+            with contextlib.suppress(Unavailable, _errors.StoreUnreachable):  # or it is sent again
+                return await self.perform("command", call._replace(fields=fields))
+            await asyncio.sleep(1)
+
+    async def _receive(self, name: str, call: Call) -> Reply:
+        """An upload's pieces gather on the front end that got the first."""
+        owner, _, upload = str(call.fields.get("upload", "")).partition(".")
+        if upload and owner != self._node.id:
+            with contextlib.suppress(Gone):
+                if answer := await self._ask(owner, name, call):
+                    return answer
+        elif upload:
+            call = call._replace(fields=call.fields | {"upload": upload})
+        reply = await super().perform(name, call)
+        if isinstance(reply, dict) and "upload" in reply:
+            return {"upload": f"{self._node.id}.{reply['upload']}"}
+        return reply
+
+    async def _tell_all_after(self, name: str, call: Call) -> Reply:
+        about: Json = {"id": (await self.service.find(call))[1].id} if name == "delete" else {}
+        reply = await super().perform(name, call)
+        news = call._replace(fields=about | {"name": str(call.fields["name"]).lower()})
+        asks = [self._ask(worker["id"], f"{name}d", news) for worker in self._node.survey.workers]
+        await asyncio.gather(*asks, return_exceptions=True)
+        return reply

@@ -1,0 +1,82 @@
+import hashlib
+import os
+import signal
+
+import pytest
+
+import sandbin
+from tests.cluster.conftest import TOKEN, add_worker
+from tests.evidence import eventually, unique_name
+from tests.workspace.looks import sh
+
+pytestmark = pytest.mark.needs("redis-server", "initdb")
+OPERATOR = {"Authorization": f"Bearer {TOKEN}"}
+
+
+@pytest.fixture
+def doors(cluster):
+    """One workspace, through each front end."""
+    with (
+        sandbin.Client(cluster.fronts[0].url, token=TOKEN) as one,
+        sandbin.Client(cluster.fronts[1].url, token=TOKEN) as other,
+    ):
+        name = one.workspaces.create(unique_name()).name
+        yield one.workspaces.get(name), other.workspaces.get(name)
+
+
+def checkouts(worker):
+    return list(worker.folder.glob("data/checkouts-v1/*"))
+
+
+def test_commands_keep_to_the_worker_with_the_checkout_until_it_leaves(cluster, doors):
+    workers = [add_worker(cluster) for _ in range(2)]
+    for door in doors * 3:
+        sh(door, "echo x >> log; head -c 200000 /dev/zero > large")
+    [first] = filter(checkouts, workers)
+    first.process.terminate()
+    first.process.wait(30)
+    with doors[0].open_session() as session:
+        assert sh(doors[1].attach_session(), "cat log large | wc -c; touch live") == "200012\n"
+        process = session.start_process("cat", close_stdin=False)
+        doors[1].command(process.id).send("typed")
+        assert next(process.logs()).text == "typed"
+    assert doors[1].shell("ls").stdout == "large\nlive\nlog\n"
+    doors[0].delete()
+    assert list(filter(checkouts, workers)) == [first]
+    first.start()
+    first.ready()
+    assert not checkouts(first)
+
+
+def test_a_stalled_worker_cannot_commit(cluster, doors):
+    stalled = add_worker(cluster)
+    script = "echo stale > file; echo up; sleep 1"
+    command = doors[0].run_command("sh", ["-c", script + "; cat"], detached=True, close_stdin=False)
+    next(command.logs())
+    stalled.process.send_signal(signal.SIGSTOP)
+    try:
+        assert command.wait().reason == "worker_lost"
+        add_worker(cluster)
+        sh(doors[1], "echo fresh > file")
+    finally:
+        stalled.process.send_signal(signal.SIGCONT)
+    cluster.fronts[0].await_worker(stalled)
+    command.close_stdin()
+    eventually(lambda: doors[0].command(command.id).record().result)
+    assert doors[0].command(command.id).wait().commit is None
+    assert (doors[0].read("file"), doors[0].info().head) == (b"fresh\n", 1)
+
+
+def test_an_upload_and_a_blobs_address_cross_front_ends(cluster, doors):
+    pieces, answer, route = (
+        [os.urandom(80_000) for _ in range(3)],
+        {},
+        f"/workspaces/{doors[0].name}",
+    )
+    for front, piece in zip(cluster.fronts * 2, pieces, strict=False):
+        query = f"&upload={answer['upload']}" if answer else ""
+        more = "&more=true" * (piece is not pieces[-1])
+        answer = front.call("PUT", f"{route}/file?path=f{query}{more}", piece, OPERATOR).json
+    found = cluster.fronts[0].get(f"{route}/inspect/read?path=f", OPERATOR).json
+    assert found["sha256"] == hashlib.sha256(b"".join(pieces)).hexdigest()
+    assert cluster.fronts[1].call("HEAD", found["url"]).status == 200
