@@ -128,6 +128,7 @@ def _result() -> Json:
 
 def _metrics() -> dict[str, Json]:
     queue = ("running", "waiting", "keys", "maxConcurrency", "maxQueueLength", "maxPerKey")
+    worker = {"id": TEXT, "host": TEXT, "languages": _list(TEXT), **dict.fromkeys(("pid", "slots", "running", "commands"), _WHOLE)}  # fmt: skip
     step = {"finished": _WHOLE, "refused": _WHOLE, **dict.fromkeys(("p50Ms", "p95Ms"), _or_null(_NUMBER))}  # fmt: skip
     return {
         "Metrics": _object(
@@ -137,7 +138,8 @@ def _metrics() -> dict[str, Json]:
                 "finished": _object({"total": _WHOLE, "byVerdict": _COUNTS, "byLanguage": _COUNTS}),
                 "averages": _object(dict.fromkeys(("durationMs", "cpuMs", "peakBytes"), _NUMBER)),
                 "queue": _object(dict.fromkeys(queue, _WHOLE)),
-            }
+            },
+            {"workers": _list(_object(worker))},
         ),
         "Recent": _object(
             {

@@ -35,7 +35,7 @@ function showBars(id, rows) {
 const ranked = (counts) => Object.entries(counts).sort(([, a], [, b]) => b - a);
 const byLanguage = (entries) => entries.map(([name, value]) => [languageName(name), value]);
 
-function showCounters({ uptimeMs, accepted, submitted, rejected, finished, averages, keysIssued, queue }) {
+function showCounters({ uptimeMs, accepted, submitted, rejected, finished, averages, keysIssued, queue, workers }) {
   byId('uptime').textContent = `Up ${span(uptimeMs)}`;
   showFigures(byId('tiles'), {
     Accepted: count(accepted),
@@ -48,6 +48,8 @@ function showCounters({ uptimeMs, accepted, submitted, rejected, finished, avera
   showBars('verdicts', ranked(finished.byVerdict).map((row) => [...row, { tone: verdict(row[0])[1] }]));
   showBars('languages', byLanguage(ranked(finished.byLanguage)));
   showBars('refusals', ranked(rejected).map((row) => [...row, { tone: 'bad' }]));
+  byId('cluster').hidden = !workers;
+  showBars('workers', (workers ?? []).map(({ host, pid, running, slots }) => [`${host} (${pid})`, running, { of: slots, tone: 'busy' }]));
   showBars('queue', [
     ['Running', queue.running, { of: queue.maxConcurrency, tone: 'busy' }],
     ['Waiting', queue.waiting, { of: queue.maxQueueLength, tone: 'busy' }],
