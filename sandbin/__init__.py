@@ -38,6 +38,15 @@ from sandbin.engine.events import (
 )
 
 if TYPE_CHECKING:
+    from sandbin.client.agents.asynchronous import AsyncAgents, AsyncAgentSession
+    from sandbin.client.agents.blocking import Agents, AgentSession
+    from sandbin.client.agents.values import (
+        AgentSessionInfo,
+        AgentSessionSummary,
+        ChangeSet,
+        Connection,
+        Turn,
+    )
     from sandbin.client.answers import LanguageInfo, Quota
     from sandbin.client.asynchronous import AsyncClient
     from sandbin.client.blocking import Client, RemoteRun
@@ -83,6 +92,15 @@ _MODULES = {
     "SessionInfo": "client.workspaces.values",
     "WorkspaceInfo": "client.workspaces.values",
     "AsyncWorkspace": "client.workspaces.workspace",
+    "AsyncAgents": "client.agents.asynchronous",
+    "AsyncAgentSession": "client.agents.asynchronous",
+    "Agents": "client.agents.blocking",
+    "AgentSession": "client.agents.blocking",
+    "AgentSessionInfo": "client.agents.values",
+    "AgentSessionSummary": "client.agents.values",
+    "ChangeSet": "client.agents.values",
+    "Connection": "client.agents.values",
+    "Turn": "client.agents.values",
     "ChangeFeed": "shell.inspection",
     "FileContent": "shell.inspection",
     "FileVersion": "shell.inspection",
@@ -109,6 +127,12 @@ if not TYPE_CHECKING:  # or a checker would take any name
 
 
 __all__ = [
+    "AgentSession",
+    "AgentSessionInfo",
+    "AgentSessionSummary",
+    "Agents",
+    "AsyncAgentSession",
+    "AsyncAgents",
     "AsyncClient",
     "AsyncCommand",
     "AsyncRemoteRun",
@@ -120,6 +144,7 @@ __all__ = [
     "CaseResult",
     "Change",
     "ChangeFeed",
+    "ChangeSet",
     "Chunk",
     "Client",
     "Command",
@@ -128,6 +153,7 @@ __all__ = [
     "Commit",
     "Compilation",
     "Conflict",
+    "Connection",
     "Denial",
     "Entry",
     "Event",
@@ -159,6 +185,7 @@ __all__ = [
     "Stats",
     "Store",
     "StoreError",
+    "Turn",
     "Workspace",
     "WorkspaceInfo",
     "Workspaces",

@@ -50,10 +50,10 @@ class ServerError(SandbinError):
 
 
 class Conflict(SandbinError):
-    """A workspace's state stands in the way.
+    """The state of a workspace or of an agent session stands in the way.
 
-    `reason` is `exists`, `busy`, `quota`, `lease_lost` or `failed`. When it is `busy`, `lease` says
-    who has the workspace.
+    `reason` is `exists`, `busy`, `quota`, `lease_lost`, `gate` or `failed`. When a workspace is
+    `busy`, `lease` says who has it.
     """
 
     def __init__(self, message: str, reason: str, lease: Mapping[str, Any] | None = None) -> None:

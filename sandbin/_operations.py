@@ -1,4 +1,4 @@
-"""What can be asked of workspaces. The routes, the client and the embedded door all follow it."""
+"""What can be asked of workspaces and agents. Routes, clients and the embedded door follow it."""
 
 from typing import NamedTuple
 
@@ -11,12 +11,19 @@ class Operation(NamedTuple):
     status: int = 200
 
     @property
+    def places(self) -> list[str]:
+        """The fields in its path."""
+        return [part[1:-1] for part in self.path.split("/") if part.startswith("{")]
+
+    @property
     def has_json_body(self) -> bool:
         return self.method in ("POST", "PATCH")
 
 
 def _operation(route: str, fields: str, summary: str, status: int = 200) -> Operation:
-    method, path = route.replace("~", "/workspaces/{name}").split()
+    method, path = (
+        route.replace("~", "/workspaces/{name}").replace("@", "/api/sessions/{id}").split()
+    )
     return Operation(method, path, tuple(fields.split()), summary, status)
 
 
@@ -67,5 +74,34 @@ OPERATIONS = {
     "tenants": _operation("GET /tenants", "", "List tenants"),
     "revoke": _operation("DELETE /tenants/{name}", "", "Revoke a tenant's tokens and grants"),
 }
+_AGENT = "harness model command connections policy limits timeoutMs title"
+AGENT_OPERATIONS = {
+    "create": _operation("POST /api/sessions", f"repository base commit branch author requires message {_AGENT}", "Start a session", 201),
+    "sessions": _operation("GET /api/sessions", "limit before", "List sessions, the newest first"),
+    "session": _operation("GET @", "", "See a session"),
+    "close": _operation("POST @/close", "", "Cancel its turns, and take no more"),
+    "delete": _operation("DELETE @", "", "Erase a session and its children"),
+    "events": _operation("GET @/events", "after wait", "Read the journal from a cursor on"),
+    "send": _operation("POST @/messages", "text", "Queue a turn", 202),
+    "open_terminal": _operation("POST @/terminal", "columns rows", "Queue a turn that is a terminal", 202),
+    "turn": _operation("GET @/turns/{turn}", "wait", "See a turn"),
+    "cancel": _operation("DELETE @/turns/{turn}", "", "Cancel a turn"),
+    "screen": _operation("GET @/turns/{turn}/screen", "after", "Wait for more of a terminal's output"),
+    "type": _operation("POST @/turns/{turn}/input", "text encoding columns rows", "Type into a terminal, or resize it"),
+    "change_set": _operation("GET @/changes/{changeSet}", "", "See a change set and its files"),
+    "patch": _operation("GET @/changes/{changeSet}/patch", "", "Get its patch, for git apply"),
+    "delegate": _operation("POST @/children", f"kind changeSet message {_AGENT}", "Start a child session", 201),
+    "approve": _operation("POST @/approval", "commit", "Approve one commit"),
+    "withdraw": _operation("DELETE @/approval", "", "Take the approval back"),
+    "deliver": _operation("POST @/deliveries", "changeSet title body force", "Push a change set, and open a draft pull request", 202),
+    "merge": _operation("POST @/merge", "method", "Merge the approved commit", 202),
+    "harnesses": _operation("GET /api/harnesses", "", "List harnesses, and the services that take a connection"),
+    "connect": _operation("POST /api/connections", "name service secret", "Store a credential", 201),
+    "connections": _operation("GET /api/connections", "", "List connections"),
+    "rotate": _operation("PATCH /api/connections/{name}", "secret", "Replace its secret with a new version"),
+    "validate": _operation("POST /api/connections/{name}/validate", "", "Ask its service about it again"),
+    "revoke": _operation("DELETE /api/connections/{name}", "", "Erase its secret, and stop what uses it"),
+}
 # fmt: on
+JOURNAL_PATH = "/api/sessions/{id}/stream"
 STREAM_PATH = "/workspaces/{name}/commands/{id}/stream"

@@ -47,6 +47,13 @@ def _path(value: object) -> Path:
     return Path(os.path.abspath(os.path.expanduser(parse_text(value))))
 
 
+def _folders(value: object) -> tuple[Path, ...]:
+    folders = tuple(map(_path, parse_words(value)))
+    if not all(folder.is_dir() and len(folder.parts) > 1 for folder in folders):
+        raise ValueError("a list of folders that exist, other than /")
+    return folders
+
+
 def _between(least: int, most: int | None = None) -> Callable[[object], int]:
     def parse(value: object) -> int:
         wanted = f"from {least} to {most}" if most else f"of {least} or more"
@@ -158,6 +165,7 @@ class WorkspaceSettings(EngineSettings):
     workspace_ceilings: Table = _derived(dict, _table, "the most that a tenant may ask for")
     workspace_bytes: int = _setting(4 * GIB, parse_bytes, "a workspace's default quota, and the most for a tenant")
     workspace_setup: Table = _derived(dict, _table, "the command that makes each new workspace's first state")
+    workspace_tools: tuple[Path, ...] = _setting((), _folders, "folders of more programs, such as agents' CLIs, for workspaces to see")
     workspace_concurrency: int = _derived(lambda: max(4, os.cpu_count() or 1), _between(1), "commands in progress at once")
     workspace_memory_bytes: int | None = _setting(None, parse_bytes, "the share of the memory budget for commands and sessions")
     max_workspaces: int = _setting(1000, _between(1), "workspaces that one tenant may have")
@@ -208,6 +216,9 @@ class Settings(WorkspaceSettings):
     permalink_bytes: int = _setting(GIB, parse_bytes, "size of the permalink folder")
     redis: str | None = _setting(None, parse_text, "redis://…, to be part of a cluster")
     worker_timeout_ms: int = _setting(10_000, _at_least_a_second, "how long a silent worker keeps its runs")
+    agent_concurrency: int = _setting(4, _between(1), "agents' turns in progress at once")
+    max_agent_depth: int = _setting(2, _between(0, 8), "how deep agent sessions may delegate")
+    connection_key: str | None = _setting(None, parse_text, "what connections are encrypted with", secret=True)
     grace_ms: int = _setting(10_000, parse_milliseconds, "time that runs get to finish after SIGTERM")
 # fmt: on
 

@@ -73,6 +73,7 @@ class Api:
             "/": {"GET": pages.playground},
             "/r/*": {"GET": pages.replay},
             "/browse": {"GET": pages.browser},
+            "/console": {"GET": pages.console},
             "/blobs/*": {"GET": own.blob},
             "/static/*": {"GET": pages.static},
         }

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from sandbin._version import VERSION
 from sandbin._wire import Json
-from sandbin.api import workspace_openapi
+from sandbin.api import agent_openapi, workspace_openapi
 from sandbin.api.compat.routes import Routes
 from sandbin.api.schemas import TEXT, ref, schemas
 
@@ -147,6 +147,7 @@ def _server() -> Json:
         "/readyz": _operation("getReadiness", "Whether a sandbox can start", {200: _answer("It can", "Health"), 503: _answer("Why not")}),
         "/openapi.json": _operation("getOpenapi", "This document", {200: _answer("OpenAPI 3.1", "Document")}),
         "/": _operation("playground", "The playground", {200: page}),
+        "/console": _operation("console", "The page of agent sessions", {200: page}),
         "/browse": _operation("browse", "The page of workspaces' files and versions", {200: page}),
         "/r/{id}": _operation("replay", "A permalink's replay", {200: page, 404: _document("Unknown or expired", "text/html")}, parameters=[_ID]),
         "/static/{name}": _operation("getFile", "A file of the pages", {200: files, 304: {"description": "Unchanged"}, 404: _answer("Unknown")}, parameters=[_in_path("name")]),
@@ -180,9 +181,16 @@ def describe_api(
         "openapi": "3.1.0",
         "info": {"title": "sandbin", "version": VERSION, "summary": "Runs untrusted code."},
         "servers": [{"url": "."}],
-        "paths": _runs() | _keys() | _server() | workspace_openapi.paths() | _peers(peers),
+        "paths": _runs()
+        | _keys()
+        | _server()
+        | workspace_openapi.paths()
+        | agent_openapi.paths()
+        | _peers(peers),
         "components": {
-            "schemas": schemas(languages, ceilings) | workspace_openapi.SCHEMAS,
+            "schemas": schemas(languages, ceilings)
+            | workspace_openapi.SCHEMAS
+            | agent_openapi.SCHEMAS,
             "securitySchemes": {
                 "key": {"type": "apiKey", "in": "header", "name": "X-Sandbin-Key"},
                 "operator": {"type": "http", "scheme": "bearer"},

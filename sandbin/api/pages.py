@@ -50,6 +50,9 @@ class Pages:
     def browser(self, request: Request) -> Response:
         return self.page(request, "browse")
 
+    def console(self, request: Request) -> Response:
+        return self.page(request, "console")
+
     async def replay(self, request: Request, run_id: str) -> Response:
         if await self._archive.has_permalink(run_id.lower()) or request.path.endswith("/"):
             return self.page(request, "replay")

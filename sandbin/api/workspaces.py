@@ -1,4 +1,4 @@
-"""The routes under /workspaces and /tenants."""
+"""The routes that take a tenant's token: those under /workspaces, /tenants and /api."""
 
 import contextlib
 import functools
@@ -17,10 +17,12 @@ from sandbin._errors import (
     StoreError,
     StoreUnreachable,
 )
-from sandbin._operations import OPERATIONS, STREAM_PATH, Operation
+from sandbin._operations import AGENT_OPERATIONS, JOURNAL_PATH, OPERATIONS, STREAM_PATH, Operation
 from sandbin._wire import Json, encode_exactly
+from sandbin.agents.operations import AgentOperations
 from sandbin.api.callers import bearer_token
 from sandbin.api.compat.routes import Routes
+from sandbin.api.journal_stream import JournalStream
 from sandbin.api.relayed_stream import RelayedStream
 from sandbin.api.replies import refusal_reply
 from sandbin.api.stream import EndedStream, LiveStream
@@ -29,21 +31,23 @@ from sandbin.http.server import Prompt
 from sandbin.http.websocket import Upgrade
 from sandbin.service.access import TENANT_TOKEN_PREFIX, Access
 from sandbin.service.refusal import Refusal
+from sandbin.service.repeats import KeyReused
 from sandbin.shell.operations import ShellOperations
 from sandbin.submission.values import read_object
 from sandbin.workspace.log.tenants import OPERATOR, Tenant
 from sandbin.workspace.operations import Operations
-from sandbin.workspace.service import Call
+from sandbin.workspace.service import Call, Reply
 
 _log = logging.getLogger("sandbin")
 
 _PLACE = re.compile(r"\{(\w+)\}")
 _HOST = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9._-]{1,253})(:[0-9]+)?")
 _STREAM = Operation("GET", STREAM_PATH, (), "")
-_STATUSES = {BadRequest: 400, Refused: 403, NotFound: 404, Conflict: 409}
+_JOURNAL = Operation("GET", JOURNAL_PATH, (), "")
+_STATUSES = {KeyReused: 422, BadRequest: 400, Refused: 403, NotFound: 404, Conflict: 409}
 # A guest chose these bytes, so a browser must never show them as a page of this origin.
 _AS_DOWNLOAD = (("Content-Disposition", "attachment"), ("Content-Security-Policy", "sandbox"))
-_NO_TOKEN = "workspaces need the operator's or a tenant's bearer token (SANDBIN_TOKEN)"
+_NO_TOKEN = "workspaces and agents need the operator's or a tenant's bearer token (SANDBIN_TOKEN)"
 
 
 def _error_reply(error: SandbinError) -> Response:
@@ -87,11 +91,26 @@ def _read_fields(operation: Operation, request: Request, places: tuple[str, ...]
     return fields
 
 
+async def _answer(
+    perform: Callable[[Call], Awaitable[Reply]], asked: Operation, call: Call
+) -> Prompt:
+    if isinstance(reply := await perform(call), dict | bytes):
+        return Response(asked.status, reply if isinstance(reply, bytes) else encode_exactly(reply))
+    return await _download(reply)
+
+
 class WorkspaceRoutes:
     def __init__(
-        self, operations: Operations, shell: ShellOperations, access: Access, *, has_operator: bool
+        self,
+        operations: Operations,
+        agents: AgentOperations,
+        shell: ShellOperations,
+        access: Access,
+        *,
+        has_operator: bool,
     ) -> None:
         self._operations = operations
+        self._agents = agents
         self._service = operations.service
         self._shell = shell
         self._access = access
@@ -102,9 +121,14 @@ class WorkspaceRoutes:
     def table(self) -> Routes:
         routes: Routes = {}
         answerers: list[tuple[Operation, Callable[[Call], Awaitable[Prompt]]]] = [
-            (op, functools.partial(self._perform, name)) for name, op in OPERATIONS.items()
+            (operation, functools.partial(_answer, functools.partial(perform, name), operation))
+            for table, perform in (
+                (OPERATIONS, self._operations.perform),
+                (AGENT_OPERATIONS, self._agents.perform),
+            )
+            for name, operation in table.items()
         ]
-        answerers.append((_STREAM, self._stream))
+        answerers += (_STREAM, self._stream), (_JOURNAL, self._journal)
         for operation, answer in answerers:
             methods = routes.setdefault(_PLACE.sub("*", operation.path), {})
             methods[operation.method] = functools.partial(self._handle, operation, answer)
@@ -132,15 +156,11 @@ class WorkspaceRoutes:
                 return refusal_reply(Refusal("unauthorized", self._no_token))
             host = _HOST.fullmatch(request.headers.get("host", "").lower())
             fields = _read_fields(operation, request, places)
-            return await answer(Call(tenant, fields, request.body, host[1] if host else None))
+            key = request.headers.get("idempotency-key") if request.method == "POST" else None
+            known_as = host[1] if host else None
+            return await answer(Call(tenant, fields, request.body, known_as, idempotency_key=key))
         except SandbinError as error:
             return _error_reply(error)
-
-    async def _perform(self, name: str, call: Call) -> Prompt:
-        reply, status = await self._operations.perform(name, call), OPERATIONS[name].status
-        if isinstance(reply, dict | bytes):
-            return Response(status, reply if isinstance(reply, bytes) else encode_exactly(reply))
-        return await _download(reply)
 
     async def blob(self, request: Request, token: str) -> Prompt:
         try:
@@ -160,3 +180,17 @@ class WorkspaceRoutes:
         if isinstance(found, dict):
             return Upgrade(functools.partial(EndedStream, encode_exactly(found["result"])))
         return Upgrade(lambda socket: LiveStream(socket, found.transcript, found))
+
+    async def _journal(self, call: Call) -> Prompt:
+        async def read(fields: Json) -> Json:
+            page = await self._agents.perform("events", call._replace(fields=call.fields | fields))
+            return dict(json.loads(page))  # type: ignore[arg-type]
+
+        async def read_on(after: int) -> Json:
+            page = await read({"after": after, "wait": True})
+            stores, tenant = await self._service.stores(), call.tenant
+            if tenant != OPERATOR and not await self._service.threads(stores.tenants.has, tenant):
+                raise Refused("this tenant was revoked", "unauthorized")
+            return page
+
+        return Upgrade(functools.partial(JournalStream, await read({"wait": False}), read_on))

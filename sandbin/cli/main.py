@@ -18,6 +18,7 @@ _COMMANDS = {
     "run": "run a program in a sandbox, here or on a server",
     "batch": "run each line of a JSON Lines file, here or on a server",
     "workspace": "keep files that last, and run commands over them",
+    "agent": "hand a repository and a task to a coding agent, and deliver its change",
     "shell": "read and write a workspace's files at a prompt that executes nothing",
     "mcp": "offer the shell, runs and workspace commands to a model, over MCP",
     "languages": "list the languages",
@@ -44,7 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(execute=module.execute)
     # What follows a `--` is the program's, unless no file came before it.
-    own = argv.index("--") if "--" in argv and argv[0] in ("run", "workspace") else len(argv)
+    own = (
+        argv.index("--") if "--" in argv and argv[0] in ("run", "workspace", "agent") else len(argv)
+    )
     (arguments, unknown), rest = parser.parse_known_args(argv[:own]), argv[own + 1 :]
     if unknown:
         hint = "; a command goes after --" if hasattr(arguments, "words") else ""

@@ -8,11 +8,15 @@ import logging
 import os
 import resource
 import signal
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from sandbin._errors import HostError, SettingError
 from sandbin._settings import FIELDS, Settings
+from sandbin.agents.operations import AgentOperations
+from sandbin.agents.service import Agents
+from sandbin.agents.work.runner import JobRunner
 from sandbin.api.app import Api
 from sandbin.api.submission import read_ceilings
 from sandbin.api.workspaces import WorkspaceRoutes
@@ -34,7 +38,7 @@ _log = logging.getLogger("sandbin")
 
 class _Parts(NamedTuple):
     runs: Runs
-    workspaces: Service
+    drain: Callable[[float], Awaitable[None]]  # of workspaces and agents
     api: Api
 
 
@@ -105,11 +109,19 @@ async def _alone(
         await workspaces.stores()  # so that a wrong setting shows now, and schemas migrate
     shell = ShellOperations(workspaces)
     operations, has_operator = Operations(workspaces, shell), bool(settings.token)
-    routes = WorkspaceRoutes(operations, shell, runs.access, has_operator=has_operator)
+    agents = Agents(settings, workspaces)
+    routes = WorkspaceRoutes(
+        operations,
+        AgentOperations(agents, operations),
+        shell,
+        runs.access,
+        has_operator=has_operator,
+    )
     await engine.warm()
+    stack.push_async_callback((jobs := JobRunner(agents)).close)
     if not engine.host.cgroups:
         _log.warning("this host has no cgroup, so only rlimits apply")
-    return _Parts(runs, workspaces, Api(settings, runs, routes, ceilings))
+    return _Parts(runs, jobs.drain, Api(settings, runs, routes, ceilings))
 
 
 async def _as_front_end(stack: contextlib.AsyncExitStack, settings: Settings) -> _Parts:
@@ -128,7 +140,8 @@ async def _as_front_end(stack: contextlib.AsyncExitStack, settings: Settings) ->
     runs = FrontEnd(settings, node, stores.database)
     shell = ShellOperations(workspaces, lambda: node.survey.secret)
     operations, has_operator = Forwarding(workspaces, node, shell), bool(settings.token)
-    routes = WorkspaceRoutes(operations, shell, runs.access, has_operator=has_operator)
+    agents = AgentOperations(Agents(settings, workspaces), operations)
+    routes = WorkspaceRoutes(operations, agents, shell, runs.access, has_operator=has_operator)
 
     def ceilings() -> dict[str, int]:
         return read_ceilings(settings, runs.catalog, runs.catalog.budget_bytes)
@@ -136,14 +149,14 @@ async def _as_front_end(stack: contextlib.AsyncExitStack, settings: Settings) ->
     api = Api(settings, runs, routes, ceilings())
     runs.on_new_catalog = lambda: api.build(ceilings())
     await runs.open()
-    return _Parts(runs, workspaces, api)
+    return _Parts(runs, workspaces.drain, api)
 
 
 async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> None:
     certificate = _load_certificate(settings)
     stop = Stop(at_hang_up=not certificate)
     async with contextlib.AsyncExitStack() as stack:
-        runs, workspaces, api = await (
+        runs, drain, api = await (
             _as_front_end(stack, settings)
             if settings.redis
             else _alone(stack, settings, private, log, certificate)
@@ -159,7 +172,7 @@ async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> Non
         server = Server(api, bounds)
         stack.push_async_callback(server.close)
         stack.push_async_callback(runs.close)
-        stack.push_async_callback(workspaces.drain, 0)
+        stack.push_async_callback(drain, 0)
         try:
             port = await server.listen(settings.host, settings.port, certificate)
         except (OSError, UnicodeError) as error:
@@ -177,4 +190,4 @@ async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> Non
         grace_s = settings.grace_ms / 1000
         if runs.is_busy:
             _log.info("stopping; runs get %g s to finish", grace_s)
-        await stop.grace(runs.drain(grace_s), workspaces.drain(grace_s))
+        await stop.grace(runs.drain(grace_s), drain(grace_s))

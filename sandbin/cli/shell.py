@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 
 from sandbin._errors import NotFound
+from sandbin.cli.actions import harmless
 from sandbin.cli.whereabouts import add_whereabouts, carry_out
-from sandbin.cli.workspace.actions import harmless
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.workspace import AsyncWorkspace
 from sandbin.shell.refusals import MAX_TEXT, Refusal, Unfinished

@@ -31,6 +31,8 @@ async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None
         raise SettingError("a worker needs its cluster: --redis URL --database URL")
     # Here, so that a host without the native helper or the extra gets its error.
     from sandbin._native import return_large_blocks
+    from sandbin.agents.service import Agents
+    from sandbin.agents.work.runner import JobRunner
     from sandbin.cluster.node import Node
     from sandbin.cluster.worker import Worker
     from sandbin.engine.engine import Engine
@@ -63,6 +65,8 @@ async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None
         stack.push_async_callback(workspaces.drain, 0)
         await engine.warm()
         await worker.open()
+        jobs = JobRunner(Agents(settings, workspaces), among_workers=True)
+        stack.push_async_callback(jobs.close)
         gc.freeze()  # what is loaded by now lasts, and need not lengthen every collection
         if not engine.host.cgroups:
             _log.warning("this host has no cgroup, so only rlimits apply")
@@ -72,4 +76,4 @@ async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None
         grace_s = settings.grace_ms / 1000
         if worker.is_busy:
             _log.info("stopping; runs get %g s to finish", grace_s)
-        await stop.grace(worker.drain(grace_s), workspaces.drain(grace_s))
+        await stop.grace(worker.drain(grace_s), jobs.drain(grace_s))

@@ -20,6 +20,7 @@ from sandbin.engine.request import check_text
 from sandbin.submission.options import RunOptions, to_fields
 
 if TYPE_CHECKING:
+    from sandbin.client.agents.asynchronous import AsyncAgents
     from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 
 
@@ -111,6 +112,14 @@ class AsyncClient:
         from sandbin.client.workspaces.channel import RemoteChannel
 
         return AsyncWorkspaces._over(RemoteChannel(self._caller))
+
+    @property
+    def agents(self) -> "AsyncAgents":
+        """They need the operator's token, or a tenant's."""
+        from sandbin.client.agents.asynchronous import AsyncAgents
+        from sandbin.client.agents.channel import AgentChannel
+
+        return AsyncAgents(AgentChannel(self._caller))
 
     async def languages(self) -> list[LanguageInfo]:
         return await self._caller.call(read_languages, "GET", "languages")

@@ -17,6 +17,7 @@ from sandbin.engine.events import Event, Result
 from sandbin.submission.options import RunOptions
 
 if TYPE_CHECKING:
+    from sandbin.client.agents.blocking import Agents
     from sandbin.client.workspaces.blocking import Workspaces
 
 T = TypeVar("T")
@@ -135,6 +136,14 @@ class Client:
 
         worker = self._own_worker()
         return Workspaces._around(worker.client.workspaces, worker, self)
+
+    @property
+    def agents(self) -> "Agents":
+        """They need the operator's token, or a tenant's."""
+        from sandbin.client.agents.blocking import Agents
+
+        worker = self._own_worker()
+        return Agents._around(worker.client.agents, worker, self)
 
     def languages(self) -> list[LanguageInfo]:
         return self._call(AsyncClient.languages)

@@ -58,7 +58,7 @@ def _error(url: str, answer: Answer, fields: Json) -> SandbinError:
     status, message = answer.status, fields.get("message")
     said = str(message or f"{url} answered {status}")
     retry_after_ms = _retry_after_ms(answer, fields)
-    if status == 413 or (status == 400 and message):
+    if status == 413 or (status in (400, 422) and message):
         return BadRequest(said if message else f"{said}: the request is too large for it")
     if status == 404 and message:
         return NotFound(said)
@@ -99,11 +99,12 @@ class Caller:
         data: bytes,
         timeout_s: float | None,
         sink: Sink | None = None,
+        headers: bytes = b"",
     ) -> T:
         """With `sink`, a good answer is no JSON, and goes there."""
         deadline, backoff = time.monotonic() + self.max_wait_s, pauses()
         while True:
-            answer = await self.transport.exchange(method, target, data, timeout_s, sink)
+            answer = await self.transport.exchange(method, target, data, timeout_s, sink, headers)
             if sink and answer.status == 200:
                 sink(answer.body)  # of a proxy that sent it whole
                 return read({})

@@ -50,9 +50,9 @@ class Remote:
         escaped = (quote(segment, safe="", errors="replace") for segment in segments)
         return "/".join([quote(self.parts.path, safe="/%"), *escaped])
 
-    def encode(self, method: str, target: str, body: bytes) -> bytes:
+    def encode(self, method: str, target: str, body: bytes, headers: bytes = b"") -> bytes:
         start = f"{method} {target} HTTP/1.1\r\nContent-Length: {len(body)}\r\n".encode()
-        return b"".join((start, self._header_lines, b"\r\n", body))
+        return b"".join((start, self._header_lines, headers, b"\r\n", body))
 
     @functools.cached_property
     def _header_lines(self) -> bytes:

@@ -87,6 +87,7 @@ class Transport:
         body: bytes,
         timeout_s: float | None,
         sink: Sink | None = None,
+        headers: bytes = b"",
     ) -> Answer:
         """A request is never sent twice, since the first may have started a run."""
         if self._closed:
@@ -95,7 +96,7 @@ class Transport:
         self._busy.add(link)
         try:
             async with asyncio.timeout(timeout_s):
-                link.writer.write(self.remote.encode(method, target, body))
+                link.writer.write(self.remote.encode(method, target, body, headers))
                 answer = await _read_answer(link.reader, sink)
         except BaseException as error:
             link.drop()

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import socket
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
 from sandbin._native import Launch, ReportReader, ask_for_process, ask_for_socket
@@ -26,6 +26,7 @@ _TERMINALS = (
     ("link", "/dev/ptmx", "pts/ptmx"),
     ("device", "/dev/tty", "/dev/tty"),
 )
+_PROGRAMS = ("bin", "node_modules/.bin")
 _FREEZE_S = 5
 _NO_MARKS = "mount workspace: Operation not supported"
 
@@ -99,9 +100,14 @@ class Workbench:
 
 class Workbenches:
     def __init__(
-        self, engine: Engine, checkouts: Path, files: Mapping[str, Path], memory_bytes: int | None
+        self,
+        engine: Engine,
+        checkouts: Path,
+        files: Mapping[str, Path],
+        tools: Sequence[Path],
+        memory_bytes: int | None,
     ) -> None:
-        """Blocks. `files` are copied into the root."""
+        """Blocks. `files` are copied into the root, and `tools` are folders to show in it."""
         self.engine = engine
         total = engine.budget.total_bytes
         # A share of its own, or commands that wait for memory would hold up the runs behind them.
@@ -110,13 +116,15 @@ class Workbenches:
         toolchains = [language.toolchain for language in engine.catalog.available.values()]
         toolchains = [t for t in toolchains if not t.program.startswith("/work/")]  # covered
         folders = {folder for toolchain in toolchains for folder in toolchain.folders}
+        folders.update(map(str, tools))
         self._root = (
             *plan_root(folders, engine.private, {_CHECKOUTS: checkouts}),
             *_TERMINALS,
             *(("copy", path, str(source)) for path, source in files.items()),
         )
         system = SYSTEM_PATH.split(":")
-        own = [os.path.dirname(toolchain.program) for toolchain in toolchains]
+        own = [str(tool / b) for tool in tools for b in _PROGRAMS if (tool / b).is_dir()]
+        own += [os.path.dirname(toolchain.program) for toolchain in toolchains]
         self.path = ":".join(
             dict.fromkeys([*(path for path in own if path not in system), *system])
         )

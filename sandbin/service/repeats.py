@@ -22,12 +22,16 @@ class Attempt(NamedTuple):
     fingerprint: str  # of the body
 
 
+def read_key(key: str) -> str:
+    if not 0 < len(key := key.removeprefix('"').removesuffix('"')) <= _MAX_KEY_CHARACTERS:
+        raise BadRequest(f"Idempotency-Key must have from 1 to {_MAX_KEY_CHARACTERS} characters")
+    return key
+
+
 def read_attempt(key: str | None, caller: Caller, body: bytes) -> Attempt | None:
     if key is None:
         return None
-    if not 0 < len(key := key.removeprefix('"').removesuffix('"')) <= _MAX_KEY_CHARACTERS:
-        raise BadRequest(f"Idempotency-Key must have from 1 to {_MAX_KEY_CHARACTERS} characters")
-    scoped = f"{caller.account}\n{caller.lane}\n{key}".encode()
+    scoped = f"{caller.account}\n{caller.lane}\n{read_key(key)}".encode()
     return Attempt(*(hashlib.sha256(data).hexdigest()[:32] for data in (scoped, body)))
 
 

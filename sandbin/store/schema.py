@@ -84,4 +84,38 @@ STEPS = [
     -- What came from a data folder, so that moving that again brings back nothing that was deleted.
     CREATE TABLE moved (item TEXT PRIMARY KEY) KEYED
     """,
+    """
+    -- `state` is what the journal adds up to. Without one, it is worked out again.
+    CREATE TABLE agent_sessions (
+        id TEXT PRIMARY KEY, tenant TEXT NOT NULL, root TEXT NOT NULL, created_at BIGINT NOT NULL,
+        events BIGINT NOT NULL, bytes BIGINT NOT NULL, state TEXT
+    );
+    CREATE INDEX agent_sessions_by_age ON agent_sessions (tenant, created_at);
+
+    CREATE TABLE journal (
+        session TEXT NOT NULL, number BIGINT NOT NULL, size BIGINT NOT NULL, event TEXT NOT NULL,
+        PRIMARY KEY (session, number)
+    );
+
+    -- `cause` is the event that asked for it. A lane's jobs run in that order, one at a time.
+    CREATE TABLE jobs (
+        session TEXT NOT NULL, cause BIGINT NOT NULL, tenant TEXT NOT NULL, lane TEXT NOT NULL,
+        kind TEXT NOT NULL, program TEXT NOT NULL, attempts BIGINT NOT NULL,
+        fence BIGINT NOT NULL, holder TEXT, due_at BIGINT NOT NULL, cancelled BIGINT NOT NULL,
+        PRIMARY KEY (session, cause)
+    ) KEYED;
+
+    -- Idempotency keys, and the event that each led to.
+    CREATE TABLE agent_requests (
+        tenant TEXT NOT NULL, sha256 TEXT NOT NULL, fingerprint TEXT NOT NULL,
+        session TEXT NOT NULL, event BIGINT NOT NULL,
+        PRIMARY KEY (tenant, sha256)
+    ) KEYED;
+    CREATE INDEX agent_requests_by_session ON agent_requests (session);
+
+    CREATE TABLE connections (
+        tenant TEXT NOT NULL, name TEXT NOT NULL, facts TEXT NOT NULL, sealed BYTES,
+        PRIMARY KEY (tenant, name)
+    )
+    """,
 ]

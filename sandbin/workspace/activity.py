@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import os
+import shutil
 from collections import Counter
 from collections.abc import Coroutine
 
@@ -46,6 +47,10 @@ class Activity:
     def unfinished(self) -> int:
         """Commands and sessions."""
         return self._unfinished.total() + len(self.sessions)
+
+    def has_program(self, name: str) -> bool:
+        """Blocks."""
+        return shutil.which(name, path=self._workshop.benches.path) is not None
 
     def _spawn(self, work: Coroutine[None, None, object]) -> asyncio.Task[object]:
         self._tasks.add(task := asyncio.create_task(work))

@@ -31,6 +31,8 @@ class Call(NamedTuple):
     fields: Json
     content: bytes | IO[bytes] = b""
     known_as: str | None = None  # the name by which the caller reached this machine
+    hidden: bool = False  # sandbin itself has named a workspace that no caller can
+    idempotency_key: str | None = None
 
 
 # JSON, or JSON that is encoded already, or a file's content.
@@ -56,7 +58,7 @@ class Service:
         self.settings = settings
         self.reader = Reader(settings, os.environ)
         self._previews = Previews(host, settings.preview_url, settings.preview_port, tls)
-        self._resolver = Resolver(settings.egress_private, settings.egress_routes)
+        self.resolver = Resolver(settings.egress_private, settings.egress_routes)
         self._open_engine = open_engine
         self._closed = False
         self.threads = Threads()
@@ -88,11 +90,12 @@ class Service:
         from sandbin.workspace.activity import Activity
         from sandbin.workspace.workshop import Workshop
 
-        parts = self.settings, engine, stores, self.threads, self._resolver
+        parts = self.settings, engine, stores, self.threads, self.resolver
         return Activity(await self.threads(Workshop, *parts), self.reader, self._previews)
 
     async def find(self, call: Call) -> tuple[Stores, Scope]:
-        stores, name = await self.stores(), read_name(call.fields.get("name"))
+        stores = await self.stores()
+        name = call.fields["name"] if call.hidden else read_name(call.fields.get("name"))
         return stores, await self.threads(stores.registry.find, call.tenant.name, name)
 
     async def drain(self, grace_s: float) -> None:
@@ -104,7 +107,7 @@ class Service:
     async def close(self) -> None:
         await self.drain(0)
         await self._previews.close()
-        self._resolver.close()
+        self.resolver.close()
         stores = await self.stores.settled()
         self.bulk.threads.close()
         self.threads.close()

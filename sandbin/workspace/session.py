@@ -5,6 +5,7 @@ import contextlib
 import logging
 import socket
 import uuid
+from collections.abc import Callable
 from typing import Literal
 
 from sandbin._errors import BadRequest, Conflict, NotFound, SandbinError
@@ -14,6 +15,7 @@ from sandbin.engine.limits import Limits
 from sandbin.engine.verdict import Failure, Interruption
 from sandbin.engine.workbench import Workbench
 from sandbin.http.messages import HttpError
+from sandbin.store.database import Transaction
 from sandbin.workspace.command import Command, Interrupted
 from sandbin.workspace.egress.policy import Policy, Rules
 from sandbin.workspace.egress.proxy import Proxy
@@ -41,6 +43,9 @@ class Session:
         self.limits = limits
         self.processes: set[Command] = set()
         self.ended = asyncio.Event()
+        # In the transaction of each commit, which it can refuse.
+        self.guard: Callable[[Transaction, Committed], object] | None = None
+        self.loss: SandbinError | None = None  # why it lapsed without its commit
         self._workshop = workshop
         self._stores = workshop.stores
         self._previews = previews
@@ -196,7 +201,7 @@ class Session:
             return committed
 
     async def _commit(self) -> Committed:
-        arguments = self._bench, self._held, self._committed
+        arguments = self._bench, self._held, self._committed, self.guard
         self._committed = await self._workshop.threads(self._workshop.commit, *arguments)
         return self._committed
 
@@ -204,6 +209,12 @@ class Session:
         async with self._changing:
             self.check_open()
             await self._end("discard", "cancelled")
+
+    async def abandon(self) -> None:
+        """Discards it, unless it has ended."""
+        async with self._changing:
+            if self._open:
+                await self._end("discard", "cancelled")
 
     def _lapse_soon(self) -> None:
         self._lapsing.add(task := asyncio.create_task(self.lapse("cancelled", if_due=True)))
@@ -218,6 +229,7 @@ class Session:
                 try:
                     await self._end(self._on_expiry, why)
                 except SandbinError as error:
+                    self.loss = error
                     _log.warning("the session of %s was not committed: %s", self._held.name, error)
 
     async def _end(self, ending: Ending, why: Interruption) -> Committed | None:

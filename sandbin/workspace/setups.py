@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from sandbin._errors import Conflict, NotFound
 from sandbin.workspace.checkouts import forget_checkouts
-from sandbin.workspace.log.registry import HIDDEN
+from sandbin.workspace.log.registry import OF_A_SETUP
 from sandbin.workspace.log.scope import Scope
 from sandbin.workspace.log.stores import Stores
 from sandbin.workspace.log.tenants import Tenant
@@ -38,7 +38,7 @@ class Setups:
 
     async def ensure(self, tenant: Tenant, setup: Setup, *, verify: bool) -> tuple[Scope, bool]:
         """Also returns whether it had to be made. Callers that race share one attempt."""
-        key = tenant.name, HIDDEN + setup.fingerprint
+        key = tenant.name, OF_A_SETUP + setup.fingerprint
         if key not in self._making:
             scope = await self._threads(self._stores.registry.find_or_none, *key)
             if scope and scope.settings.get("made"):
@@ -52,14 +52,14 @@ class Setups:
 
     def delete(self, tenant: Tenant, setup: Setup) -> bool:
         """Blocks. Returns whether there was one."""
-        scope = self._stores.registry.find_or_none(tenant.name, HIDDEN + setup.fingerprint)
+        scope = self._stores.registry.find_or_none(tenant.name, OF_A_SETUP + setup.fingerprint)
         if scope:
             self._stores.registry.delete(scope)
             forget_checkouts(self._stores, scope.id)
         return scope is not None
 
     def _make_room(self, tenant: Tenant) -> None:
-        setups = self._stores.registry.all(tenant.name, hidden=True)
+        setups = self._stores.registry.all(tenant.name, setups=True)
         for scope in sorted(setups, key=lambda scope: -scope.created_at)[_MAX_SETUPS - 1 :]:
             self._drop(scope)
 

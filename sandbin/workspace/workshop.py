@@ -76,7 +76,8 @@ class Workshop:
         self._checkouts.folder.mkdir(0o700, exist_ok=True)
         self._trust = Trust(stores.folder / "egress-v1", settings.egress_ca)
         self.benches = Workbenches(
-            engine, self._checkouts.folder, self._trust.files, settings.workspace_memory_bytes
+            *(engine, self._checkouts.folder, self._trust.files),
+            *(settings.workspace_tools, settings.workspace_memory_bytes),
         )
 
     @contextlib.asynccontextmanager
@@ -125,7 +126,7 @@ class Workshop:
         bench: Workbench,
         held: Scope,
         earlier: Committed | None = None,
-        also: Callable[[Transaction, Committed], None] | None = None,
+        also: Callable[[Transaction, Committed], object] | None = None,
     ) -> Committed:
         """Blocks. `earlier` is a commit of the same layer, and `also` shares the transaction."""
         stores, lease = self.stores, held.lease or {}

@@ -7,7 +7,7 @@ import jsonschema_rs
 import pytest
 
 import sandbin.api.app
-from sandbin._operations import OPERATIONS, STREAM_PATH
+from sandbin._operations import AGENT_OPERATIONS, JOURNAL_PATH, OPERATIONS, STREAM_PATH
 
 
 def test_every_route_is_described(server):
@@ -17,7 +17,8 @@ def test_every_route_is_described(server):
     routes = {
         (path, method) for path, methods in table for method in re.findall(r'"([A-Z]+)"', methods)
     }
-    own = [(STREAM_PATH, "GET"), *((o.path, o.method) for o in OPERATIONS.values())]
+    own = [(o.path, o.method) for o in (*OPERATIONS.values(), *AGENT_OPERATIONS.values())]
+    own += (STREAM_PATH, "GET"), (JOURNAL_PATH, "GET")
     routes |= {(re.sub(r"\{\w+\}", "*", path), method) for path, method in own}
     described = {
         (re.sub(r"\{\w+\}", "*", path.removeprefix("/judge0")), method.upper())
@@ -72,7 +73,7 @@ def test_schemathesis_finds_no_difference(serve, tmp_path):
     server = serve(*flags, "--languages", "node.enabled=no", "--limits", "wall_clock_ms=1s")
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", "--url", server.url]  # fmt: skip
-    options = ["--seed", "1", "--max-examples", "25", "--no-color", "--exclude-tag", "Workspaces"]  # fmt: skip
+    options = ["--seed", "1", "--max-examples", "25", "--no-color", "--exclude-tag", "Workspaces", "--exclude-tag", "Agents"]  # fmt: skip
     done = subprocess.run(
         [*command, *options], cwd=tmp_path, capture_output=True, text=True, env={}
     )

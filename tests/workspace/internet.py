@@ -73,7 +73,7 @@ def _pages():
     }  # fmt: skip
 
 
-class _Handler(http.server.BaseHTTPRequestHandler):
+class Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def log_message(self, *_):
@@ -98,7 +98,13 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def _git(self, body):
         login = base64.b64encode(f"x-access-token:{GITHUB_TOKEN}".encode()).decode()
         if self.headers["Authorization"] != f"Basic {login}":
-            return self._answer(401, b"", **{"WWW-Authenticate": 'Basic realm="GitHub"'})
+            return self._ask_for_login()
+        return self._git_backend(body)
+
+    def _ask_for_login(self):
+        self._answer(401, b"", **{"WWW-Authenticate": 'Basic realm="GitHub"'})
+
+    def _git_backend(self, body):
         path, _, query = self.path.partition("?")
         env = {
             "PATH": os.environ["PATH"],
@@ -142,12 +148,12 @@ class _Server(http.server.ThreadingHTTPServer):
 
 
 class Internet:
-    def __init__(self, folder):
+    def __init__(self, folder, handler=Handler):
         self.seen, self.pages, self.repositories = [], _pages(), folder
         authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         authority.issue_cert(*HOSTS).configure_cert(context)
         authority.cert_pem.write_to_path(folder / "authority.pem")
-        self._servers = secure, plain = [_Server(("127.0.0.1", 0), _Handler) for _ in range(2)]
+        self._servers = secure, plain = [_Server(("127.0.0.1", 0), handler) for _ in range(2)]
         secure.socket = context.wrap_socket(secure.socket, True, do_handshake_on_connect=False)
         self.plain_port = plain.server_port
         routes = [f"{host}:443=127.0.0.1:{secure.server_port}" for host in (*HOSTS, IMPOSTOR)]

@@ -3,14 +3,14 @@
 import argparse
 
 from sandbin._errors import BadRequest
-from sandbin.cli.whereabouts import carry_out
+from sandbin.cli.actions import Actions
+from sandbin.cli.whereabouts import add_whereabouts, carry_out
 from sandbin.cli.workspace import commands, files, registry, sessions
-from sandbin.cli.workspace.actions import Actions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "With a server, SANDBIN_TOKEN holds the operator's token or a tenant's."
-    actions = Actions(parser)
+    actions = Actions(parser, add_whereabouts)
     for group in (registry, files, commands, sessions):
         group.add_actions(actions)
 

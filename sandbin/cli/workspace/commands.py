@@ -9,9 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from sandbin._errors import BadRequest, SandbinError
-from sandbin.cli.extras import read_variable
-from sandbin.cli.terminal import follow
-from sandbin.cli.workspace.actions import (
+from sandbin.cli.actions import (
     Actions,
     add_policy,
     print_rows,
@@ -19,6 +17,8 @@ from sandbin.cli.workspace.actions import (
     read_words_or_json,
     when,
 )
+from sandbin.cli.extras import read_variable
+from sandbin.cli.terminal import follow
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.command import AsyncCommand
 from sandbin.engine.events import Event, OutputEncoding, Result

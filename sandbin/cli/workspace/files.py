@@ -5,7 +5,7 @@ import sys
 import tempfile
 from argparse import Namespace
 
-from sandbin.cli.workspace.actions import Actions, harmless, print_json, print_rows, say, when
+from sandbin.cli.actions import Actions, harmless, print_json, print_rows, say, when
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.transfer import local_errors
 from sandbin.workspace.requests import read_mode

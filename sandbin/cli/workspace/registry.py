@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable
 
 from sandbin._units import format_bytes
-from sandbin.cli.workspace.actions import (
+from sandbin.cli.actions import (
     Actions,
     add_policy,
     print_json,

@@ -1,105 +1,35 @@
-"""Joins this process's terminal to that of a process in a session."""
+"""Joins a process of a session that has a terminal."""
 
-import asyncio
-import contextlib
 import json
-import os
-import signal
 import sys
-import termios
-import tty
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator
 
 from websockets.exceptions import WebSocketException
 
-from sandbin._errors import SandbinError, ServerError
-from sandbin._wire import Json, event_from_json
+from sandbin._errors import ServerError
+from sandbin._wire import event_from_json
+from sandbin.cli.screen import Send, relay
 from sandbin.cli.terminal import summary
 from sandbin.client.remote import Remote
 from sandbin.client.watch import open_websocket
 from sandbin.client.workspaces.command import AsyncCommand
-from sandbin.engine.events import Chunk, Event, Finished, Result, to_bytes, to_text
-
-_END_AGAIN_S = 0.3  # a terminal loses that key if its mode changes first
-
-Send = Callable[[Json], Awaitable[object]]
-
-
-def size() -> tuple[int, int]:
-    for fd in (1, 0, 2):
-        with contextlib.suppress(OSError):
-            columns, rows = os.get_terminal_size(fd)
-            return columns or 80, rows or 24
-    return 80, 24
-
-
-@contextlib.contextmanager
-def _raw_input() -> Iterator[None]:
-    """Ctrl+C and the like are then the guest's to act on."""
-    before = termios.tcgetattr(0) if os.isatty(0) else None
-    try:
-        if before:
-            tty.setraw(0, termios.TCSADRAIN)
-        yield
-    finally:
-        if before:
-            with contextlib.suppress(termios.error):  # the terminal is gone
-                termios.tcsetattr(0, termios.TCSADRAIN, before)
-
-
-async def _read_keys(messages: asyncio.Queue[Json]) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    while True:
-        with contextlib.suppress(OSError):  # a file cannot be waited on, and need not be
-            loop.add_reader(0, ready.set)
-            try:
-                await ready.wait()
-            finally:
-                loop.remove_reader(0)
-                ready.clear()
-        try:
-            data = os.read(0, 4096)
-        except OSError:
-            data = b""
-        text = to_text(data or b"\x04", "base64")  # a terminal's own end of input
-        await messages.put({"type": "stdin", "text": text, "encoding": "base64"})
-        await asyncio.sleep(0 if data else _END_AGAIN_S)
+from sandbin.engine.events import Chunk, Event, Finished, Result, to_bytes
 
 
 async def _relay(command: AsyncCommand, send: Send, events: AsyncIterator[Event]) -> Result:
-    loop, messages = asyncio.get_running_loop(), asyncio.Queue[Json](64)
-    encoding = (await command.record()).output_encoding
+    encoding, results = (await command.record()).output_encoding, []
 
-    def tell(message: Json) -> None:
-        with contextlib.suppress(asyncio.QueueFull):
-            messages.put_nowait(message)
+    async def output() -> AsyncIterator[bytes]:
+        async for event in events:
+            if isinstance(event, Finished):
+                results.append(event.result)
+                return
+            if isinstance(event, Chunk):
+                yield to_bytes(event.text, encoding)
+        raise EOFError
 
-    def resize() -> None:
-        tell({"type": "resize", **dict(zip(("columns", "rows"), size(), strict=True))})
-
-    async def pass_on() -> None:
-        with contextlib.suppress(SandbinError, WebSocketException):  # the events say why
-            while True:
-                await send(await messages.get())
-
-    loop.add_signal_handler(signal.SIGWINCH, resize)
-    for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, tell, {"type": "cancel"})
-    resize()
-    tasks = asyncio.create_task(pass_on()), asyncio.create_task(_read_keys(messages))
-    try:
-        with _raw_input():
-            async for event in events:
-                if isinstance(event, Finished):
-                    return event.result
-                if isinstance(event, Chunk):
-                    with contextlib.suppress(OSError):
-                        sys.stdout.buffer.write(to_bytes(event.text, encoding))
-                        sys.stdout.buffer.flush()
-    finally:
-        for task in tasks:
-            task.cancel()
-    raise EOFError
+    await relay(send, output())
+    return results[0]
 
 
 async def _over_websocket(command: AsyncCommand, remote: Remote) -> Result:

@@ -6,7 +6,7 @@ import os
 from argparse import Namespace
 
 from sandbin._errors import BadRequest, Conflict, NotFound, SandbinError
-from sandbin.cli.workspace.actions import (
+from sandbin.cli.actions import (
     Actions,
     add_policy,
     print_json,
@@ -96,7 +96,8 @@ async def _keep_open(session: AsyncSession, timeout_s: float) -> None:
 
 
 async def _attach(workspaces: AsyncWorkspaces, arguments: Namespace) -> int:
-    from sandbin.cli.workspace.screen import join, size  # only where there are terminals
+    from sandbin.cli.screen import size  # only where there are terminals
+    from sandbin.cli.workspace.screen import join
 
     workspace, options = await workspaces.get(arguments.name), process_options(arguments)
     remote = arguments.remote if arguments.server else None

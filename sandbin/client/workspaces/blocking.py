@@ -1,11 +1,11 @@
-"""The same classes for ordinary code. Each call waits on the async one, in a worker's thread."""
+"""The same classes for ordinary code."""
 
 import functools
 import os
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, Unpack, overload
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, Self, Unpack, overload
 
-from sandbin.client.worker import Worker
+from sandbin.client.handles import Handle, giving, waiting
 from sandbin.client.workspaces.arguments import CommandOptions, PathLike, Seconds
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.command import AsyncCommand
@@ -14,49 +14,8 @@ from sandbin.client.workspaces.values import Policy
 from sandbin.client.workspaces.workspace import AsyncWorkspace
 from sandbin.engine.events import Chunk, CommandResult
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Inner = TypeVar("Inner")
-Outer = TypeVar("Outer", bound="_Handle[Any]")
 
-
-class _Handle(Generic[Inner]):
-    _inner: Inner
-    _worker: Worker
-    _owner: object  # whose end would stop the worker
-
-    @classmethod
-    def _around(cls, inner: Inner, worker: Worker, owner: object) -> Self:
-        handle = cls.__new__(cls)
-        handle._inner, handle._worker, handle._owner = inner, worker, owner
-        return handle
-
-    def __repr__(self) -> str:
-        return repr(self._inner)
-
-
-def _waiting(
-    method: Callable[Concatenate[Inner, P], Awaitable[T]],
-) -> Callable[Concatenate[_Handle[Inner], P], T]:
-    @functools.wraps(method)
-    def call(self: _Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._worker.wait(lambda: method(self._inner, *args, **kwargs))
-
-    return call
-
-
-def _giving(
-    kind: Callable[[], type[Outer]], method: Callable[Concatenate[Inner, P], Awaitable[Any]]
-) -> Callable[Concatenate[_Handle[Inner], P], Outer]:
-    @functools.wraps(method)
-    def call(self: _Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> Outer:
-        inner = self._worker.wait(lambda: method(self._inner, *args, **kwargs))
-        return kind()._around(inner, self._worker, self._owner)
-
-    return call
-
-
-class Command(_Handle[AsyncCommand]):
+class Command(Handle[AsyncCommand]):
     __doc__ = AsyncCommand.__doc__
 
     @property
@@ -69,30 +28,30 @@ class Command(_Handle[AsyncCommand]):
         while (batch := self._worker.wait(lambda: anext(batches, None))) is not None:
             yield from (event for event in batch if isinstance(event, Chunk))
 
-    wait = _waiting(AsyncCommand.wait)
-    record = _waiting(AsyncCommand.record)
-    cancel = _waiting(AsyncCommand.cancel)
-    send = _waiting(AsyncCommand.send)
-    close_stdin = _waiting(AsyncCommand.close_stdin)
-    signal = _waiting(AsyncCommand.signal)
-    resize = _waiting(AsyncCommand.resize)
+    wait = waiting(AsyncCommand.wait)
+    record = waiting(AsyncCommand.record)
+    cancel = waiting(AsyncCommand.cancel)
+    send = waiting(AsyncCommand.send)
+    close_stdin = waiting(AsyncCommand.close_stdin)
+    signal = waiting(AsyncCommand.signal)
+    resize = waiting(AsyncCommand.resize)
 
 
-class Session(_Handle[AsyncSession]):
+class Session(Handle[AsyncSession]):
     __doc__ = AsyncSession.__doc__
 
     @property
     def id(self) -> str:
         return self._inner.id
 
-    info = _waiting(AsyncSession.info)
-    exec = _waiting(AsyncSession.exec)
-    start_process = _giving(lambda: Command, AsyncSession.start_process)
-    extend = _waiting(AsyncSession.extend)
-    set_policy = _waiting(AsyncSession.set_policy)
-    url = _waiting(AsyncSession.url)
-    commit = _waiting(AsyncSession.commit)
-    discard = _waiting(AsyncSession.discard)
+    info = waiting(AsyncSession.info)
+    exec = waiting(AsyncSession.exec)
+    start_process = giving(lambda: Command, AsyncSession.start_process)
+    extend = waiting(AsyncSession.extend)
+    set_policy = waiting(AsyncSession.set_policy)
+    url = waiting(AsyncSession.url)
+    commit = waiting(AsyncSession.commit)
+    discard = waiting(AsyncSession.discard)
 
     def __enter__(self) -> Self:
         return self
@@ -101,32 +60,32 @@ class Session(_Handle[AsyncSession]):
         self._worker.wait(lambda: self._inner.__aexit__(kind))
 
 
-class Workspace(_Handle[AsyncWorkspace]):
+class Workspace(Handle[AsyncWorkspace]):
     __doc__ = AsyncWorkspace.__doc__
 
     @property
     def name(self) -> str:
         return self._inner.name
 
-    info = _waiting(AsyncWorkspace.info)
-    update = _waiting(AsyncWorkspace.update)
-    delete = _waiting(AsyncWorkspace.delete)
-    fork = _giving(lambda: Workspace, AsyncWorkspace.fork)
-    entries = _waiting(AsyncWorkspace.entries)
-    read = _waiting(AsyncWorkspace.read)
-    write = _waiting(AsyncWorkspace.write)
-    remove = _waiting(AsyncWorkspace.remove)
-    upload = _waiting(AsyncWorkspace.upload)
-    download = _waiting(AsyncWorkspace.download)
-    history = _waiting(AsyncWorkspace.history)
-    diff = _waiting(AsyncWorkspace.diff)
-    restore = _waiting(AsyncWorkspace.restore)
-    compact = _waiting(AsyncWorkspace.compact)
-    shell = _waiting(AsyncWorkspace.shell)
-    commands = _waiting(AsyncWorkspace.commands)
-    command = _giving(lambda: Command, AsyncWorkspace.command)
-    open_session = _giving(lambda: Session, AsyncWorkspace.open_session)
-    attach_session = _giving(lambda: Session, AsyncWorkspace.attach_session)
+    info = waiting(AsyncWorkspace.info)
+    update = waiting(AsyncWorkspace.update)
+    delete = waiting(AsyncWorkspace.delete)
+    fork = giving(lambda: Workspace, AsyncWorkspace.fork)
+    entries = waiting(AsyncWorkspace.entries)
+    read = waiting(AsyncWorkspace.read)
+    write = waiting(AsyncWorkspace.write)
+    remove = waiting(AsyncWorkspace.remove)
+    upload = waiting(AsyncWorkspace.upload)
+    download = waiting(AsyncWorkspace.download)
+    history = waiting(AsyncWorkspace.history)
+    diff = waiting(AsyncWorkspace.diff)
+    restore = waiting(AsyncWorkspace.restore)
+    compact = waiting(AsyncWorkspace.compact)
+    shell = waiting(AsyncWorkspace.shell)
+    commands = waiting(AsyncWorkspace.commands)
+    command = giving(lambda: Command, AsyncWorkspace.command)
+    open_session = giving(lambda: Session, AsyncWorkspace.open_session)
+    attach_session = giving(lambda: Session, AsyncWorkspace.attach_session)
 
     # fmt: off
     @overload
@@ -151,7 +110,7 @@ class Workspace(_Handle[AsyncWorkspace]):
         return Command._around(answer, self._worker, self._owner) if is_handle else answer
 
 
-class Workspaces(_Handle[AsyncWorkspaces]):
+class Workspaces(Handle[AsyncWorkspaces]):
     __doc__ = AsyncWorkspaces.__doc__
 
     _stop: Callable[[], None] | None = None
@@ -170,15 +129,15 @@ class Workspaces(_Handle[AsyncWorkspaces]):
         self._inner, self._worker = AsyncWorkspaces._over(channel), channel.worker
         self._owner, self._stop = None, channel.stop
 
-    create = _giving(lambda: Workspace, AsyncWorkspaces.create)
-    get = _giving(lambda: Workspace, AsyncWorkspaces.get)
-    list = _waiting(AsyncWorkspaces.list)
-    delete = _waiting(AsyncWorkspaces.delete)
-    bootstrap = _waiting(AsyncWorkspaces.bootstrap)
-    delete_setup = _waiting(AsyncWorkspaces.delete_setup)
-    issue_token = _waiting(AsyncWorkspaces.issue_token)
-    tenants = _waiting(AsyncWorkspaces.tenants)
-    revoke = _waiting(AsyncWorkspaces.revoke)
+    create = giving(lambda: Workspace, AsyncWorkspaces.create)
+    get = giving(lambda: Workspace, AsyncWorkspaces.get)
+    list = waiting(AsyncWorkspaces.list)
+    delete = waiting(AsyncWorkspaces.delete)
+    bootstrap = waiting(AsyncWorkspaces.bootstrap)
+    delete_setup = waiting(AsyncWorkspaces.delete_setup)
+    issue_token = waiting(AsyncWorkspaces.issue_token)
+    tenants = waiting(AsyncWorkspaces.tenants)
+    revoke = waiting(AsyncWorkspaces.revoke)
 
     def close(self) -> None:
         """With no server, this ends and commits what still runs."""

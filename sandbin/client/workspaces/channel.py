@@ -33,6 +33,8 @@ def _segment(label: str, value: object) -> str:
 
 
 class RemoteChannel:
+    _operations = OPERATIONS
+
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
 
@@ -51,13 +53,15 @@ class RemoteChannel:
     async def close(self) -> None:
         """The connections are the client's."""
 
-    async def _follow(self, name: str, fields: Json, sink: Sink | None) -> Json:
+    async def _follow(
+        self, name: str, fields: Json, sink: Sink | None, headers: bytes = b""
+    ) -> Json:
         """A command outlives a connection, and asking after it again does no harm."""
         deadline, backoff = None, pauses()
         while True:
             asked = time.monotonic()
             try:
-                return await self._call(name, fields, sink)
+                return await self._call(name, fields, sink, headers=headers)
             except ServerError:
                 if deadline is None or time.monotonic() - asked > 1:  # it was a new loss
                     deadline = time.monotonic() + self._caller.max_wait_s
@@ -65,8 +69,10 @@ class RemoteChannel:
                     raise
             await asyncio.sleep(next(backoff))
 
-    async def _call(self, name: str, fields: Json, sink: Sink | None, body: bytes = b"") -> Json:
-        operation, fields = OPERATIONS[name], dict(fields)
+    async def _call(
+        self, name: str, fields: Json, sink: Sink | None, body: bytes = b"", headers: bytes = b""
+    ) -> Json:
+        operation, fields = self._operations[name], dict(fields)
         path = re.sub(
             r"\{(\w+)\}", lambda m: _segment(m[1], fields.pop(m[1], None)), operation.path
         )
@@ -78,4 +84,4 @@ class RemoteChannel:
             except UnicodeEncodeError:
                 raise BadRequest("path holds a lone surrogate, which is no text") from None
         target = self._caller.remote.target() + path
-        return await self._caller.send(dict, operation.method, target, body, None, sink)
+        return await self._caller.send(dict, operation.method, target, body, None, sink, headers)

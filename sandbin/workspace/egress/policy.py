@@ -66,7 +66,7 @@ def read_narrowing(label: str, table: Json) -> Narrowing:
 
 class Credential(NamedTuple):
     use: Use
-    secret: str
+    secret: str  # if empty, it only admits
     narrowings: tuple[Narrowing, ...]
 
     def __repr__(self) -> str:
@@ -82,7 +82,10 @@ class Credential(NamedTuple):
 
 
 class Rules(NamedTuple):
-    """A policy, with the credentials that its tenant has."""
+    """A policy, with the credentials that its tenant has.
+
+    A credential's host that is not among `domains` takes only what the credential admits.
+    """
 
     everything: bool = False
     domains: tuple[Domain, ...] = ()
@@ -105,7 +108,7 @@ class _Item(NamedTuple):
     literals: tuple[Credential, ...] = ()
 
 
-def _check_secret(label: str, value: object) -> str:
+def check_secret(label: str, value: object) -> str:
     """No message shows it."""
     text = value.strip() if isinstance(value, str) else ""
     if not (0 < len(text) <= 8192 and text.isascii() and text.isprintable()):
@@ -162,9 +165,7 @@ class Policy:
         self.has_secret |= bool(keys[1] in table)
         if named:
             service = self._services[name := self._named(label, table.get("service"))]
-            secret = (
-                _check_secret(f"{label}.secret", table["secret"]) if "secret" in table else None
-            )
+            secret = check_secret(f"{label}.secret", table["secret"]) if "secret" in table else None
             if not service.credential and (secret or narrowing != Narrowing()):
                 raise BadRequest(f"{label}: {name} has no credential to give or to narrow")
             self._items.append(_Item(name, service, narrowing, secret))
@@ -182,7 +183,7 @@ class Policy:
         literals = tuple(
             Credential(
                 Use(domain, name.lower(), "{}"),
-                _check_secret(f"{label}.headers", value),
+                check_secret(f"{label}.headers", value),
                 (narrowing,),
             )
             for domain in domains
@@ -213,7 +214,7 @@ class Policy:
                 raise BadRequest(f"{name} needs the operator to set {GATEWAY_URL} to an https URL")
             narrowings = [narrowing]
             if not secret and (grants is None or variable in grants) and environment.get(variable):
-                secret = _check_secret(f"the operator's {variable}", environment[variable])
+                secret = check_secret(f"the operator's {variable}", environment[variable])
                 narrowings.append(read_narrowing(variable, (grants or {}).get(variable, {})))
             if secret:
                 credentials += (Credential(use, secret, tuple(narrowings)) for use in service.uses)

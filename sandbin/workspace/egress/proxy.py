@@ -83,9 +83,9 @@ class Proxy:
         if not (place := split_place(target if connecting else request.headers["host"])):
             raise HttpError(400, "that is not a host and a port")
         host, port = place[0], place[1] or (443 if connecting else 80)
-        if not self._rules.allows(host, port):
-            raise self._deny(host, port, "policy", "the policy does not allow it")
         credentials = self._rules.credentials_for(host, port) if connecting else []
+        if not credentials and not self._rules.allows(host, port):
+            raise self._deny(host, port, "policy", "the policy does not allow it")
         far = await self._connect(host, port)
         try:
             if credentials:
@@ -131,6 +131,8 @@ class Proxy:
         if not named or (named[0], named[1] or 443) != (host, port) or request.path[:1] != "/":
             raise self._deny(host, port, "host", "the request names another host")
         admitted = [c for c in credentials if c.admits(request.method, request.path)]
+        if not admitted and not self._rules.allows(host, port):
+            raise self._deny(host, port, "policy", "the policy does not allow this request")
         if not admitted:
             self._deny(host, port, "credential", "")  # for the result; it goes on without
         secrets = (form for c in credentials for form in (c.secret, c.use.encoded(c.secret)))
@@ -141,5 +143,5 @@ def _with(credentials: list[Credential], request: Request) -> Request:
     headers = {**request.headers, "accept-encoding": "identity"}  # so that the censor can read it
     if any(narrowing != Narrowing() for c in credentials for narrowing in c.narrowings):
         headers = {n: v for n, v in headers.items() if n.replace("_", "-") not in _OVERRIDES}
-    headers |= {credential.use.header: credential.value for credential in credentials}
+    headers |= {c.use.header: c.value for c in credentials if c.secret}
     return replace(request, headers=headers)

@@ -31,7 +31,7 @@ def _certificates(pem: bytes) -> bytes:
     return b"".join(found + b"\n" for found in _CERTIFICATE.findall(pem))
 
 
-def _publish(path: Path, content: bytes, *, replace: bool) -> None:
+def publish(path: Path, content: bytes, *, replace: bool) -> None:
     with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
         draft.write(content)
         draft.flush()
@@ -50,20 +50,34 @@ def require_authority() -> None:
             raise ImportError("cryptography is not installed")
 
 
+def read_authorities(operators: Path | None) -> bytes:
+    try:
+        found = _certificates(operators.read_bytes()) if operators else b""
+    except OSError as error:
+        raise SettingError(f"egress_ca is {operators}: {error.strerror}") from None
+    if operators and not found:
+        raise SettingError(f"egress_ca is {operators}, which holds no certificate in PEM")
+    return found
+
+
+@functools.lru_cache(maxsize=4)
+def upstream_context(authorities: bytes) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["http/1.1"])
+    if authorities:
+        context.load_verify_locations(cadata=authorities.decode())
+    return context
+
+
 class Trust:
     def __init__(self, folder: Path, operators: Path | None) -> None:
         folder.mkdir(0o700, exist_ok=True)
-        try:
-            self._operators = _certificates(operators.read_bytes()) if operators else b""
-        except OSError as error:
-            raise SettingError(f"egress_ca is {operators}: {error.strerror}") from None
-        if operators and not self._operators:
-            raise SettingError(f"egress_ca is {operators}, which holds no certificate in PEM")
+        self._operators = read_authorities(operators)
         own = folder / "authority.pem"
         if not own.exists() and importlib.util.find_spec("cryptography"):
             from sandbin.workspace.egress.authority import make_authority
 
-            _publish(own, make_authority(), replace=False)
+            publish(own, make_authority(), replace=False)
         self._authority = own.read_bytes() if own.exists() else b""
         if own.exists() and not _certificates(self._authority):
             raise StoreError(f"{own} is damaged; delete it, and sandbin makes another")
@@ -72,20 +86,14 @@ class Trust:
         self.files = {_BUNDLE: folder / "bundle.crt", _ADDED: folder / "added.crt"}
         for path, content in zip(self.files.values(), (added + public, added), strict=True):
             if not path.exists() or path.read_bytes() != content:
-                _publish(path, content, replace=True)
+                publish(path, content, replace=True)
         self._impersonate = functools.lru_cache(maxsize=256)(self._impersonate_today)
-
-    @functools.cached_property
-    def upstream(self) -> ssl.SSLContext:
-        context = ssl.create_default_context()
-        context.set_alpn_protocols(["http/1.1"])
-        if self._operators:
-            context.load_verify_locations(cadata=self._operators.decode())
-        return context
 
     def contexts(self, host: str) -> tuple[ssl.SSLContext, ssl.SSLContext]:
         """Towards the guest, and towards the host."""
-        return self._impersonate(host, int(time.time() // 86_400)), self.upstream
+        return self._impersonate(host, int(time.time() // 86_400)), upstream_context(
+            self._operators
+        )
 
     def _impersonate_today(self, host: str, day: int) -> ssl.SSLContext:
         from sandbin.workspace.egress.authority import impersonate

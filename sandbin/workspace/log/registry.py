@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections.abc import Callable
 
 from sandbin._errors import Conflict, NotFound
 from sandbin._units import quote
@@ -21,8 +22,9 @@ from sandbin.workspace.log.scope import (
 )
 
 PLAIN_TRAITS: Json = {"metadata": {}, "policy": "deny-all", "ports": []}
-HIDDEN = "="  # starts the names of setups, which no caller can type
-_IS_HIDDEN = f"(substr(name, 1, 1) = '{HIDDEN}')"
+# These start names that no caller can type.
+OF_A_SETUP, OF_AN_AGENT = "=", "+"
+_IS_HIDDEN = f"(substr(name, 1, 1) IN ('{OF_A_SETUP}', '{OF_AN_AGENT}'))"
 _MAX_LINEAGE = 32  # each ancestor costs every read a query
 
 # A row is needed if it is what some fork saw at that path.
@@ -43,10 +45,10 @@ class Registry:
     def find(self, tenant: str, name: str) -> Scope:
         return find(self._database, tenant, name)
 
-    def all(self, tenant: str, *, hidden: bool = False) -> list[Scope]:
+    def all(self, tenant: str, *, setups: bool = False) -> list[Scope]:
+        wanted = f"substr(name, 1, 1) = '{OF_A_SETUP}'" if setups else f"NOT {_IS_HIDDEN}"
         rows = self._database.rows(
-            f"SELECT {COLUMNS} FROM workspaces WHERE tenant = ? AND {_IS_HIDDEN} = ?",
-            *(tenant, hidden),
+            f"SELECT {COLUMNS} FROM workspaces WHERE tenant = ? AND {wanted}", tenant
         )
         return sorted(map(read_scope, rows), key=lambda scope: scope.name)
 
@@ -59,8 +61,10 @@ class Registry:
         most: int | None,
         source: Scope | None = None,
         commit: int | None = None,
+        also: Callable[[Transaction], object] | None = None,
     ) -> Scope:
-        """With a source, it is a fork. `most` is how many the tenant may have."""
+        """With a source, it is a fork. `most` is how many the tenant may have, and `also` shares
+        the transaction."""
         scope = Scope(
             *(secrets.randbits(62), tenant, name, None, 0, [], 0, 0, 0, 0, quota_bytes),
             *(settings, now_ms(), 0, None, None, 0, 0),
@@ -78,8 +82,10 @@ class Registry:
             if not source:
                 add_commit(sql, scope, "create", None, 0)
             else:
-                kind = "setup" if source.name.startswith(HIDDEN) else "fork"
-                add_commit(sql, scope, kind, source.name.removeprefix(HIDDEN), 0)
+                kind = "setup" if source.name.startswith(OF_A_SETUP) else "fork"
+                add_commit(sql, scope, kind, source.name.removeprefix(OF_A_SETUP), 0)
+            if also:
+                also(sql)
         return scope
 
     def _check_room(self, sql: Transaction, scope: Scope, most: int | None) -> None:

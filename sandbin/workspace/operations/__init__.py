@@ -28,6 +28,5 @@ class Operations:
     async def perform(self, name: str, call: Call) -> Reply:
         """A misspelt `policy` must not pass for none, so an unknown field is refused."""
         operation = OPERATIONS[name]
-        in_path = [key for key in ("name", "id") if f"{{{key}}}" in operation.path]
-        check_object("the request", call.fields, (*operation.fields, *in_path, ""))
+        check_object("the request", call.fields, (*operation.fields, *operation.places, ""))
         return await self._handlers[name](call)

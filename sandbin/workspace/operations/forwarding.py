@@ -28,7 +28,7 @@ _NO_BLOBS = "workspaces in a cluster need `blobs` set, to S3 or to a folder that
 
 def _pack(name: str, call: Call) -> bytes:
     content = call.content if isinstance(call.content, bytes) else b""
-    return encode_exactly([name, call.tenant, call.fields]) + b"\n" + content
+    return encode_exactly([name, call.tenant, call.fields, call.hidden]) + b"\n" + content
 
 
 def _unpack_answer(answer: bytes) -> bytes:
@@ -48,10 +48,10 @@ class Answering:
 
     async def __call__(self, body: bytes) -> bytes:
         heading, _, content = body.partition(b"\n")
-        name, tenant, fields = json.loads(heading)
+        name, tenant, fields, hidden = json.loads(heading)
         try:
             reply = await self._perform(
-                name, Call(Tenant(*tenant), fields, content, self._known_as)
+                name, Call(Tenant(*tenant), fields, content, self._known_as, hidden)
             )
             return reply if isinstance(reply, bytes) else encode_exactly(reply)
         except SandbinError as error:

@@ -1,4 +1,4 @@
-"""What the actions of `sandbin workspace` share: flags, and ways to print."""
+"""What the actions of `sandbin workspace` and `sandbin agent` share: flags, and ways to print."""
 
 import argparse
 import json
@@ -11,19 +11,22 @@ from typing import Any
 from sandbin._errors import BadRequest
 from sandbin._settings import FIELDS, parse_named, parse_words
 from sandbin._wire import camel_case, result_to_json
-from sandbin.cli.whereabouts import add_whereabouts
-from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.engine.events import Result
 
-Act = Callable[[AsyncWorkspaces, argparse.Namespace], Awaitable[int | None]]
+Act = Callable[[Any, argparse.Namespace], Awaitable[int | None]]  # of the workspaces or agents
 
 
 class Actions:
-    def __init__(self, parser: argparse.ArgumentParser) -> None:
+    def __init__(
+        self, parser: argparse.ArgumentParser, add_place: Callable[[argparse.ArgumentParser], None]
+    ) -> None:
+        self._add_place = add_place
         self._parsers = parser.add_subparsers(metavar="ACTION", required=True)
 
     def group(self, name: str, purpose: str) -> "Actions":
-        return Actions(self._parsers.add_parser(name, help=purpose, description=purpose))
+        return Actions(
+            self._parsers.add_parser(name, help=purpose, description=purpose), self._add_place
+        )
 
     def add(
         self, usage: str, purpose: str, act: Act, *, lists: bool = False
@@ -44,7 +47,7 @@ class Actions:
                 )
         if lists:
             parser.add_argument("--json", action="store_true", help="print JSON")
-        add_whereabouts(parser)
+        self._add_place(parser)
         return parser.add_argument
 
 

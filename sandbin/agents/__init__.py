@@ -1,0 +1,1 @@
+"""Agent sessions: a journal, jobs, and coding CLIs in a workspace."""

@@ -1,0 +1,107 @@
+"""What every harness has: a way to start its CLI, and to turn what that prints into events."""
+
+import abc
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import ClassVar, NamedTuple
+
+from sandbin._units import KIB, MIB
+from sandbin._wire import Json
+
+STATE = "/work/state"  # checkpointed beside the work tree, and never in a change set
+_MAX_LINE = 4 * MIB
+_PIECE = 64 * KIB
+_CONVERSATION = re.compile(r"[0-9a-f]{8}[0-9a-f-]{0,56}")
+
+
+class Launch(NamedTuple):
+    argv: list[str]
+    env: Mapping[str, str]
+
+
+def as_text(value: object) -> str:
+    """Events hold no structure that a guest chose."""
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+
+
+def said(kind: str, text: object) -> Json:
+    return {"type": f"agent_{kind}", "text": as_text(text)}
+
+
+def tool_call(call: object, name: object, arguments: object) -> Json:
+    fields = {"call": call, "name": name, "input": arguments}
+    return {"type": "tool_called", **{key: as_text(value) for key, value in fields.items()}}
+
+
+def tool_result(call: object, output: object, failed: object) -> Json:
+    fields = {"call": as_text(call), "output": as_text(output), "failed": bool(failed)}
+    return {"type": "tool_finished", **fields}
+
+
+def usage(figures: Json) -> Json:
+    counts = (figures.get("input_tokens"), figures.get("output_tokens"))
+    read, written = (n if type(n) is int and 0 <= n < 1 << 50 else None for n in counts)
+    return {"type": "agent_usage", "inputTokens": read, "outputTokens": written}
+
+
+def output(stream: str, text: str) -> list[Json]:
+    pieces = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
+    return [{"type": "agent_output", "stream": stream, "text": piece} for piece in pieces]
+
+
+class Harness(abc.ABC):
+    """One for each turn. The message goes to the CLI's stdin. No I/O."""
+
+    program: ClassVar[str] = ""
+    package: ClassVar[str] = ""
+    service: ClassVar[str | None] = None
+
+    def __init__(self) -> None:
+        self.conversation: str | None = None  # by which the CLI resumes
+        self.answer = ""
+        self.failure: str | None = None  # whatever its exit code
+        self._line = ""
+
+    @abc.abstractmethod
+    def launch(self, session: Json, conversation: str | None) -> Launch: ...
+
+    @abc.abstractmethod
+    def _translate(self, line: Json) -> Iterator[Json]:
+        """Raises LookupError for a line that it does not know."""
+
+    def holds(self, path: bytes, conversation: str) -> bool:
+        """Whether that file of its state is the conversation's."""
+        return conversation.encode() in path and path.endswith((b".json", b".jsonl"))
+
+    def _held_back(self) -> list[Json]:
+        return []
+
+    def _began(self, conversation: str) -> None:
+        if not _CONVERSATION.fullmatch(conversation):  # it will be an argument
+            raise LookupError
+        self.conversation = self.conversation or conversation
+
+    def _read(self, line: str) -> list[Json]:
+        try:
+            return [*self._translate(json.loads(line))]
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return [*self._held_back(), *output("stdout", line)]
+
+    def feed(self, text: str) -> list[Json]:
+        """Of stdout. What is not understood becomes `agent_output`."""
+        *lines, self._line = (self._line + text).split("\n")
+        events: list[Json] = []
+        for event in (event for line in lines for event in self._read(line + "\n")):
+            last = events[-1] if events else {}
+            if event["type"] == last.get("type") == "agent_output" and len(last["text"]) < _PIECE:
+                last["text"] += event["text"]
+            else:
+                events.append(event)
+        if len(self._line) > _MAX_LINE:
+            events += output("stdout", self._line)
+            self._line = ""
+        return events
+
+    def finish(self) -> list[Json]:
+        return [*(self._read(self._line) if self._line else []), *self._held_back()]

@@ -1,0 +1,61 @@
+"""Anthropic's Claude Code, as `claude --print --output-format stream-json`."""
+
+from collections.abc import Iterator
+
+from sandbin._wire import Json
+from sandbin.agents.harnesses.base import (
+    STATE,
+    Harness,
+    Launch,
+    as_text,
+    said,
+    tool_call,
+    tool_result,
+    usage,
+)
+
+_OPTIONS = (
+    *("--print", "--verbose", "--output-format=stream-json", "--dangerously-skip-permissions"),
+    '--settings={"sandbox": {"enabled": false}}',
+)
+_ENVIRONMENT = {"CLAUDE_CONFIG_DIR": STATE, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+
+
+def _block(role: str, block: Json) -> Json:
+    match role, block["type"]:
+        case "assistant", "text":
+            return said("message", block["text"])
+        case "assistant", "thinking":
+            return said("thought", block["thinking"])
+        case "assistant", "tool_use":
+            return tool_call(block["id"], block["name"], block["input"])
+        case "user", "tool_result":
+            content = block.get("content")
+            if isinstance(content, list) and all(part["type"] == "text" for part in content):
+                content = "\n".join(part["text"] for part in content)
+            return tool_result(block["tool_use_id"], content, block.get("is_error"))
+    raise LookupError
+
+
+class ClaudeCode(Harness):
+    program, package, service = "claude", "@anthropic-ai/claude-code", "anthropic"
+
+    def launch(self, session: Json, conversation: str | None) -> Launch:
+        model = [f"--model={session['model']}"] if session["model"] else []
+        resume = ["--resume", conversation] if conversation else []
+        return Launch(["claude", *_OPTIONS, *model, *resume], _ENVIRONMENT)
+
+    def _translate(self, line: Json) -> Iterator[Json]:
+        match line["type"]:
+            case "system" if line["subtype"] == "init":
+                self._began(line["session_id"])
+            case "assistant" | "user" as role:
+                yield from (_block(role, block) for block in line["message"]["content"])
+            case "result":
+                self.answer = as_text(line.get("result"))
+                if line["is_error"]:
+                    self.failure = self.answer or as_text(line.get("errors") or line["subtype"])
+                    yield said("error", self.failure)
+                yield usage(line.get("usage") or {})
+            case _:
+                raise LookupError

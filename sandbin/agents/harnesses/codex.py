@@ -1,0 +1,72 @@
+"""OpenAI's Codex, as `codex exec --json`."""
+
+from collections.abc import Iterator
+
+from sandbin._wire import Json
+from sandbin.agents.harnesses.base import (
+    STATE,
+    Harness,
+    Launch,
+    as_text,
+    said,
+    tool_call,
+    tool_result,
+    usage,
+)
+
+_OPTIONS = ("--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox")
+# For each kind of tool, the fields with its input and its output.
+_TOOLS = {
+    "command_execution": ("command", "aggregated_output"),
+    "file_change": ("changes", "status"),
+    "mcp_tool_call": ("arguments", "result"),
+    "web_search": ("query", "action"),
+}
+
+
+class Codex(Harness):
+    program, package, service = "codex", "@openai/codex", "codex"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._running: set[str] = set()
+
+    def launch(self, session: Json, conversation: str | None) -> Launch:
+        model = [f"--model={session['model']}"] if session["model"] else []
+        resume = ["resume", conversation] if conversation else []
+        return Launch(["codex", "exec", *_OPTIONS, *model, *resume, "-"], {"CODEX_HOME": STATE})
+
+    def _item(self, item: Json, *, completed: bool) -> Iterator[Json]:
+        if (kind := item["type"]) == "agent_message" and completed:
+            self.answer = as_text(item["text"])
+            yield said("message", self.answer)
+        elif kind == "reasoning" and completed:
+            yield said("thought", item["text"])
+        elif kind == "error" and completed:
+            yield said("error", item["message"])
+        else:
+            given, gotten = _TOOLS[kind]
+            if item["id"] not in self._running:
+                yield tool_call(item["id"], item.get("tool", kind), item.get(given))
+            (self._running.discard if completed else self._running.add)(item["id"])
+            if completed:
+                result = item.get(gotten) or item.get("error")
+                yield tool_result(item["id"], result, item.get("status") == "failed")
+
+    def _translate(self, line: Json) -> Iterator[Json]:
+        match line["type"]:
+            case "thread.started":
+                self._began(line["thread_id"])
+            case "turn.started":
+                pass
+            case "item.started" | "item.completed" as step:
+                yield from self._item(line["item"], completed=step == "item.completed")
+            case "turn.completed":
+                yield usage(line["usage"])
+            case "turn.failed":
+                self.failure = as_text(line["error"]["message"])
+                yield said("error", self.failure)
+            case "error":
+                yield said("error", line["message"])
+            case _:
+                raise LookupError

@@ -1,0 +1,20 @@
+"""Any command. Its stdout, as a whole, is its answer."""
+
+from collections.abc import Iterator
+
+from sandbin._wire import Json
+from sandbin.agents.contracts import MAX_ANSWER_CHARACTERS
+from sandbin.agents.harnesses.base import STATE, Harness, Launch, output
+
+
+class AnyCommand(Harness):
+    def launch(self, session: Json, conversation: str | None) -> Launch:
+        variables = {"AGENT_STATE": STATE, "AGENT_MODEL": session["model"] or ""}
+        return Launch(session["command"], variables)
+
+    def _translate(self, line: Json) -> Iterator[Json]:
+        raise LookupError
+
+    def feed(self, text: str) -> list[Json]:
+        self.answer = (self.answer + text)[: MAX_ANSWER_CHARACTERS + 1]
+        return output("stdout", text)

@@ -1,0 +1,77 @@
+"""What the groups of operations share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
+
+from sandbin._wire import Json
+from sandbin.agents.journal import Entry
+from sandbin.agents.repeats import Repeat, Written
+from sandbin.agents.requests import read_id
+from sandbin.agents.service import Agents, wait_briefly
+from sandbin.store.database import Transaction
+from sandbin.workspace.log.tenants import Tenant
+from sandbin.workspace.operations import Operations
+
+T = TypeVar("T")
+_QUIET_S = 20  # then an answer with no news, before a proxy gives the request up
+
+
+class Request(NamedTuple):
+    tenant: Tenant
+    fields: Json
+    repeat: Repeat | None
+
+    @property
+    def session(self) -> str:
+        return read_id(self.fields["id"])
+
+
+class Group:
+    def __init__(self, agents: Agents, workspaces: Operations) -> None:
+        self._agents = agents
+        self._workspaces = workspaces
+        self._service = agents.workspaces
+        self._threads = agents.threads
+
+    async def _state(self, request: Request) -> Json:
+        return await self._agents.state(request.tenant.name, request.session)
+
+    async def _earlier(self, request: Request) -> Written | None:
+        database = (await self._service.stores()).database
+        return await self._threads(request.repeat.earlier, database) if request.repeat else None
+
+    async def _once(
+        self, request: Request, session: str, work: Callable[[Transaction], Written]
+    ) -> Written:
+        def unless_done(sql: Transaction) -> Written:
+            if not (repeat := request.repeat):
+                return work(sql)
+            repeat.lock(sql)
+            if not (written := repeat.earlier(sql)):
+                repeat.remember(sql, written := work(sql))
+            return written
+
+        written = await self._agents.transact(session, unless_done)
+        self._agents.work_arrived.set()
+        return written
+
+    async def _change(self, request: Request, change: Callable[[Entry], object]) -> Written:
+        """Returns where the journal then stood."""
+
+        def work(sql: Transaction) -> Written:
+            change(entry := Entry(sql, request.tenant.name, request.session))
+            return Written(entry.id, entry.cursor)
+
+        return await self._once(request, request.session, work)
+
+    async def _await(
+        self, request: Request, look: Callable[[], Awaitable[T]], enough: Callable[[T], object]
+    ) -> T:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _QUIET_S
+        while True:
+            news = self._agents.news(request.session)
+            if enough(seen := await look()) or loop.time() > deadline:
+                return seen
+            await wait_briefly(news)

@@ -1,0 +1,172 @@
+"""Sessions as wholes, their children, and their journals."""
+
+import asyncio
+import uuid
+
+from sandbin._errors import BadRequest, Conflict
+from sandbin._wire import Json
+from sandbin.agents import erasure, jobs
+from sandbin.agents.contracts import CONTRACTS, brief
+from sandbin.agents.harnesses import HARNESSES
+from sandbin.agents.journal import Entry, last_cursor, read_events, state_from
+from sandbin.agents.operations.base import Group, Request
+from sandbin.agents.repeats import Written
+from sandbin.agents.requests import (
+    inherited,
+    read_agent,
+    read_change_set,
+    read_id,
+    read_prose,
+    read_source,
+)
+from sandbin.agents.service import POLL_S
+from sandbin.agents.state import show, show_in_a_list
+from sandbin.agents.turns import check_usable, close, queue_turn
+from sandbin.store.database import Transaction
+from sandbin.submission.values import check_choice
+from sandbin.workspace.requests import read_flag, read_number
+
+_MAX_CHILDREN = 100
+_LET_GO_TRIES = 120
+_OF_A_FAMILY = ("repository", "base", "branch", "author")
+
+
+class SessionOperations(Group):
+    async def _read_agent(self, request: Request, fields: Json) -> Json:
+        connections = await self._agents.connections()
+        await self._threads(connections.check_ready)
+        held = await self._threads(connections.all, request.tenant.name)
+        agent = read_agent(self._service.reader, request.tenant, fields, held)
+        if not self._workspaces.runs_elsewhere:
+            has, harness = (await self._service.activity()).has_program, HARNESSES[agent["harness"]]
+            if not await self._threads(has, "git"):
+                raise BadRequest("agent sessions need git, which this server lacks; install it")
+            if harness.program and not await self._threads(has, harness.program):
+                raise BadRequest(
+                    f"this server has no {harness.program}; run `npm install --prefix FOLDER "
+                    f"{harness.package}`, and add FOLDER to workspace_tools"
+                )
+        return agent
+
+    def _begin(self, sql: Transaction, request: Request, root: str, facts: Json) -> Entry:
+        tenant, most = request.tenant, self._agents.settings.max_workspaces
+        count = "SELECT count(*) FROM agent_sessions WHERE tenant = ?"
+        if tenant.grants is not None:
+            sql.lock(f"sessions {tenant.name}")
+            if sql.rows(count, tenant.name)[0][0] >= most:
+                raise Conflict(f"this tenant has all the {most} sessions that it may have", "quota")
+        entry = Entry.begin(sql, tenant.name, root, facts)
+        jobs.add(entry, "provision", entry.cursor)
+        return entry
+
+    async def _shown(self, request: Request, written: Written) -> Json:
+        return show(await self._agents.state(request.tenant.name, written.session))
+
+    async def create(self, request: Request) -> Json:
+        if earlier := await self._earlier(request):
+            return await self._shown(request, earlier)
+        fields, session = request.fields, str(uuid.uuid4())
+        message = (
+            None if fields.get("message") is None else read_prose("message", fields["message"])
+        )
+        facts = {"id": session, "parent": None, "kind": None, "depth": 0, "origin": None}
+        facts |= read_source(fields, session) | await self._read_agent(request, fields)
+
+        def work(sql: Transaction) -> Written:
+            entry = self._begin(sql, request, session, facts)
+            if message:
+                queue_turn(entry, message)
+            return Written(session, 1)
+
+        return await self._shown(request, await self._once(request, session, work))
+
+    async def delegate(self, request: Request) -> Json:
+        if earlier := await self._earlier(request):
+            return await self._shown(request, earlier)
+        fields, parent, session = request.fields, await self._state(request), str(uuid.uuid4())
+        kind = check_choice("kind", fields.get("kind") or "", tuple(CONTRACTS))
+        needs_message = kind == "research" or fields.get("message") is not None
+        message = read_prose("message", fields.get("message")) if needs_message else None
+        if parent["depth"] >= (deepest := self._agents.settings.max_agent_depth):
+            raise Conflict(f"sessions may delegate {deepest} deep (max_agent_depth)", "quota")
+        check_usable(parent)
+        if not parent["provisioned"]:
+            raise Conflict("this session has no clone yet; wait for it", "busy")
+        found: Json = {"id": None, "commit": parent["baseCommit"], "kept": parent["provisioned"]}
+        base: str = parent["origin"]["base"] if parent["origin"] else parent["baseCommit"]
+        if (
+            parent["changeSet"]
+            or fields.get("changeSet")
+            or not (parent["parent"] or kind == "research")
+        ):
+            found = read_change_set(parent, fields.get("changeSet"))
+        facts = {name: parent[name] for name in _OF_A_FAMILY}
+        facts |= await self._read_agent(request, inherited(parent, fields))
+        facts |= {"id": session, "parent": parent["id"], "kind": kind, "requires": []}
+        facts |= {"depth": parent["depth"] + 1, "baseCommit": found["commit"]}
+        facts["origin"] = {"base": base, "kept": found["kept"]}
+        facts["title"] = facts["title"] or f"{kind.capitalize()} of {found['commit'][:12]}"
+
+        def work(sql: Transaction) -> Written:
+            above = Entry(sql, request.tenant.name, parent["id"])
+            check_usable(above.state)
+            if len(above.state["children"]) >= _MAX_CHILDREN:
+                raise Conflict(f"a session may have {_MAX_CHILDREN} children", "quota")
+            child = {"id": session, "kind": kind, "changeSet": found["id"]}
+            above.add("child_started", child=child | {"commit": found["commit"]})
+            entry = self._begin(sql, request, above.root, facts)
+            queue_turn(entry, brief(kind, base, found["commit"], message))
+            return Written(session, 1)
+
+        return await self._shown(request, await self._once(request, parent["id"], work))
+
+    async def sessions(self, request: Request) -> Json:
+        limit = read_number("limit", request.fields.get("limit"), 1, 1000) or 100
+        database, tenant = (await self._service.stores()).database, request.tenant.name
+        place = 1 << 62, ""
+        if (before := request.fields.get("before")) is not None:
+            last = await self._agents.state(tenant, read_id(before))
+            place = last["createdAt"], last["id"]
+
+        def read() -> list[Json]:
+            rows = database.rows(
+                """SELECT id, state FROM agent_sessions WHERE tenant = ?
+                AND (created_at, id) < (?, ?) ORDER BY created_at DESC, id DESC LIMIT ?""",
+                *(tenant, *place, limit),
+            )
+            return [show_in_a_list(state_from(database, *row)) for row in rows]
+
+        return {"sessions": await self._service.bulk(tenant, read)}
+
+    async def session(self, request: Request) -> Json:
+        return show(await self._state(request))
+
+    async def close(self, request: Request) -> Json:
+        return await self._shown(request, await self._change(request, close))
+
+    async def delete(self, request: Request) -> Json:
+        tenant, stores = request.tenant.name, await self._service.stores()
+        family = await self._agents.write(tenant, request.session, erasure.stop_family)
+        for tries_left in reversed(range(_LET_GO_TRIES)):
+            try:
+                await self._threads(erasure.erase, stores, tenant, family)
+                break
+            except Conflict as error:  # a job has yet to see that it was withdrawn
+                if error.reason != "busy" or not tries_left:
+                    raise Conflict("its sandbox has not ended; delete it again", "busy") from None
+            await asyncio.sleep(POLL_S)
+        return {"deleted": family}
+
+    async def events(self, request: Request) -> bytes:
+        after = read_number("after", request.fields.get("after"), 0, 1 << 53) or 0
+        wait = read_flag("wait", request.fields.get("wait"))
+        database, session = (await self._service.stores()).database, request.session
+
+        def read() -> list[tuple[int, str]]:
+            if after > (last := last_cursor(database, request.tenant.name, session)):
+                raise BadRequest(f"after is {after}, and this journal ends at {last}")
+            return read_events(database, session, after) if last > after else []
+
+        page = await self._await(request, lambda: self._threads(read), lambda p: p or not wait)
+        listed = ",".join(event for _, event in page).encode()
+        return b'{"events":[%b],"next":%d}' % (listed, page[-1][0] if page else after)

@@ -1,0 +1,66 @@
+"""The agent sessions of one process: what its requests and its jobs share."""
+
+import asyncio
+import contextlib
+import weakref
+from collections.abc import Callable
+from typing import TypeVar
+
+from sandbin._settings import Settings
+from sandbin._wire import Json
+from sandbin.agents.connections import Connections
+from sandbin.agents.journal import Entry, read_state
+from sandbin.agents.outside import Outside
+from sandbin.store.database import Transaction
+from sandbin.workspace.service import Service
+
+T = TypeVar("T")
+POLL_S = 0.25  # for what other processes write
+
+
+async def wait_briefly(event: asyncio.Event, seconds: float = POLL_S) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+class Agents:
+    def __init__(self, settings: Settings, workspaces: Service) -> None:
+        self.settings = settings
+        self.workspaces = workspaces
+        self.threads = workspaces.threads
+        self.outside = Outside(workspaces.resolver, settings.egress_ca)
+        self.work_arrived = asyncio.Event()
+        self._connections: Connections | None = None
+        self._followed = weakref.WeakValueDictionary[str, asyncio.Event]()
+
+    async def connections(self) -> Connections:
+        stores = await self.workspaces.stores()
+        self._connections = self._connections or Connections(stores, self.settings)
+        return self._connections
+
+    async def state(self, tenant: str, session: str) -> Json:
+        """With the cursor that it stands at."""
+        database = (await self.workspaces.stores()).database
+        state, cursor = await self.threads(read_state, database, tenant, session)
+        return state | {"cursor": cursor}
+
+    async def transact(self, session: str, work: Callable[[Transaction], T]) -> T:
+        """Those who follow the session hear of it only once it is committed."""
+        database = (await self.workspaces.stores()).database
+
+        def attempt() -> T:
+            with database.transaction() as sql:
+                return work(sql)
+
+        outcome = await self.threads(attempt)
+        if news := self._followed.pop(session, None):
+            news.set()
+        return outcome
+
+    async def write(self, tenant: str, session: str, change: Callable[[Entry], T]) -> T:
+        return await self.transact(session, lambda sql: change(Entry(sql, tenant, session)))
+
+    def news(self, session: str) -> asyncio.Event:
+        """Take it before reading, so that nothing slips between."""
+        return self._followed.setdefault(session, asyncio.Event())

@@ -1,0 +1,70 @@
+"""How turns are queued, and the one way that they end, which settles a child's result."""
+
+import contextlib
+
+from sandbin._errors import Conflict, NotFound
+from sandbin._wire import Json
+from sandbin.agents import jobs
+from sandbin.agents.contracts import Invalid, read_result
+from sandbin.agents.harnesses import HARNESSES
+from sandbin.agents.journal import MAX_BYTES, Entry
+
+_MAX_TURNS = 1000
+_MAX_QUEUED = 64
+
+
+def check_usable(state: Json) -> None:
+    if state["failure"]:
+        raise Conflict(f"this session has failed: {state['failure']}", "failed")
+
+
+def queue_turn(entry: Entry, text: str | None, terminal: Json | None = None) -> None:
+    check_usable(state := entry.state)
+    turns = state["turns"]
+    if state["closed"]:
+        raise Conflict("this session is closed; start another", "failed")
+    if len(turns) >= _MAX_TURNS or entry.bytes >= MAX_BYTES:
+        raise Conflict("this session's journal is full; start another", "quota")
+    if sum(turn["status"] == "queued" for turn in turns) >= _MAX_QUEUED:
+        raise Conflict(f"this session has {_MAX_QUEUED} turns queued; wait for one", "quota")
+    cause = entry.add("turn_queued", turn=len(turns) + 1, text=text, terminal=terminal)
+    jobs.add(entry, "turn", cause, "" if terminal else HARNESSES[state["harness"]].program)
+
+
+def _result(state: Json, outcome: str, message: str | None, answer: str) -> Json:
+    try:
+        if outcome != "completed":
+            raise Invalid(f"its turn ended as {outcome}. {message or ''}".rstrip())
+        value = read_result(state["kind"], state["baseCommit"], answer)
+    except Invalid as why:
+        return {"status": "failed", "value": None, "message": str(why)}
+    return {"status": "valid", "value": value, "message": None}
+
+
+def finish_turn(
+    entry: Entry, number: int, outcome: str, message: str | None, answer: str = "", **facts: object
+) -> None:
+    state = entry.state
+    turn, facts = state["turns"][number - 1], {"exitCode": None, "denied": []} | facts
+    entry.add("turn_finished", turn=number, outcome=outcome, message=message, **facts)
+    (jobs.pass_to_capture if turn["startedAt"] else jobs.remove)(entry, turn["cursor"])
+    if state["parent"] and number == 1:
+        entry.add("result_settled", result=(result := _result(state, outcome, message, answer)))
+        with contextlib.suppress(NotFound):
+            parent = Entry(entry.sql, entry.tenant, state["parent"])
+            parent.add("child_finished", child=entry.id, result=result)
+
+
+def cancel_turn(entry: Entry, turn: Json, why: str = "It was cancelled before it began.") -> None:
+    """One that runs is only told, and its own process ends it."""
+    if turn["status"] == "queued":
+        finish_turn(entry, turn["id"], "cancelled", why)
+    elif turn["status"] == "running" and jobs.cancel(entry, turn["cursor"]):
+        entry.add("cancel_requested", turn=turn["id"])
+
+
+def close(entry: Entry) -> None:
+    if not entry.state["closed"]:
+        for turn in entry.state["turns"]:
+            cancel_turn(entry, turn)
+        entry.add("session_closed")

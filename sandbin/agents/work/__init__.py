@@ -1,0 +1,1 @@
+"""The jobs themselves, and the loop that claims them."""

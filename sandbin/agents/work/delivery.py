@@ -1,0 +1,119 @@
+"""Pushes a change set and opens its pull request, and merges it.
+
+Each step first looks at what GitHub has, so another attempt repeats nothing.
+"""
+
+from sandbin._wire import Json
+from sandbin.agents.github import API_HOST, GitHub, Refusal
+from sandbin.agents.jobs import Failed, Passing
+from sandbin.agents.journal import Entry
+from sandbin.agents.reach import GITHUB
+from sandbin.agents.state import obstacles
+from sandbin.agents.work.claim import Claim
+from sandbin.agents.work.git import open_vault
+from sandbin.workspace.egress.policy import Credential
+from sandbin.workspace.egress.services import Domain, Use
+
+_LOOK = """
+git -C repo ls-remote origin "$1" >/tmp/refs
+while read -r commit name; do [ "$name" != "$1" ] || echo "$commit"; done </tmp/refs
+"""
+_PUSH = 'git -C repo push --quiet "--force-with-lease=$1:$2" origin "$3:$1"'
+
+
+def _github(claim: Claim, state: Json) -> GitHub:
+    async def credential() -> Credential:
+        await claim.check_held()
+        [secret] = await claim.secrets([state["connections"][GITHUB]])
+        return Credential(Use(Domain(API_HOST, 443)), secret.text, ())
+
+    return GitHub(claim.agents.outside, state["repository"], credential)
+
+
+async def _push(claim: Claim, state: Json, order: Json) -> None:
+    ref, commit = f"refs/heads/{state['branch']}", order["commit"]
+    async with open_vault(claim, state, "push") as git:
+        there = "".join(await git.run(_LOOK, ref))
+        if there == commit:
+            return
+        if there and there not in state["sent"] and not order["force"]:
+            way_out = "deliver with force to replace it" if state["pullRequest"] else "delete it"
+            raise Failed(
+                f"the branch {state['branch']} is at {there[:12]}, which this session did not "
+                f"push; {way_out}"
+            )
+        await claim.check_held()
+        await git.run(_PUSH, ref, there, commit)
+    await claim.write(lambda entry: entry.add("branch_pushed", commit=commit))
+
+
+async def _pull_request(github: GitHub, state: Json, order: Json) -> Json:
+    """One that somebody has closed already still counts, if this very delivery opened it."""
+    mark = f"<!-- sandbin {state['id']} {order['cursor']} -->"
+    async for pull in github.pulls_from(state["branch"]):
+        is_open = (pull["state"], pull["base"]["ref"]) == ("open", state["base"])
+        if is_open or mark in (pull["body"] or ""):
+            return pull
+    body = f"{order['body']}\n\n{mark}".lstrip("\n")
+    try:
+        return dict(await github.open_draft(state["branch"], state["base"], order["title"], body))
+    except Refusal as refusal:
+        if "already exists" in refusal.said:  # though the list did not have it yet
+            raise Passing(str(refusal)) from None
+        raise
+
+
+async def deliver(claim: Claim) -> None:
+    state, order = await claim.state(), await claim.cause()
+    await _push(claim, state, order)
+    pull = await _pull_request(_github(claim, state), state, order)
+    shown = {"number": int(pull["number"]), "url": str(pull["html_url"])}
+    await claim.write(lambda entry: claim.conclude(entry, "delivered", pullRequest=shown))
+
+
+async def _close_gate(claim: Claim) -> Failed:
+    message = "the branch has had a later push, so the approval no longer holds"
+    await claim.write(lambda entry: entry.add("gate_closed", message=f"{message.capitalize()}."))
+    return Failed(message)
+
+
+async def _check_gate(claim: Claim, commit: str) -> None:
+    if reasons := obstacles(state := await claim.state()):
+        raise Failed(f"the gate was shut meanwhile: {'; '.join(reasons)}")
+    if state["approval"]["commit"] != commit:
+        raise Failed("another commit was approved meanwhile")
+
+
+async def _merge(claim: Claim, state: Json, order: Json) -> str:
+    github, commit = _github(claim, state), order["commit"]
+    pull = await github.pull(state["pullRequest"]["number"])
+    if pull["head"]["sha"] != commit:
+        raise await _close_gate(claim)
+    if pull["base"]["ref"] != state["base"]:
+        raise Failed(f"the pull request is no longer against {state['base']}")
+    if pull["merged"]:
+        return str(pull["merge_commit_sha"])
+    if pull["state"] != "open":
+        raise Failed("the pull request was closed; deliver again to open another")
+    if pull["draft"]:
+        await _check_gate(claim, commit)
+        await github.mark_ready(pull)
+    await _check_gate(claim, commit)
+    try:
+        return await github.merge(pull["number"], commit, order["method"])
+    except Refusal as refusal:
+        if refusal.status == 409:
+            raise await _close_gate(claim) from None
+        if "try the merge again" in refusal.said:  # the base moved in that instant
+            raise Passing(str(refusal)) from None
+        raise
+
+
+async def merge(claim: Claim) -> None:
+    made = await _merge(claim, await claim.state(), await claim.cause())
+    await claim.write(lambda entry: claim.conclude(entry, "merged", mergeCommit=made))
+
+
+def give_up(claim: Claim, entry: Entry, message: str) -> None:
+    step = "merge" if claim.job.kind == "merge" else "delivery"
+    claim.conclude(entry, f"{step}_failed", message=message)

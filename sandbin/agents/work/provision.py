@@ -1,0 +1,88 @@
+"""Gives a session its vault and its desk: from a clone, or from its parent's change set."""
+
+from collections.abc import Callable
+
+from sandbin._wire import Json
+from sandbin.agents import jobs
+from sandbin.agents.jobs import Failed
+from sandbin.agents.journal import Entry
+from sandbin.agents.places import desk, vault
+from sandbin.agents.reach import git_url
+from sandbin.agents.turns import finish_turn
+from sandbin.agents.work.claim import Claim
+from sandbin.agents.work.git import open_vault
+from sandbin.workspace.log.registry import PLAIN_TRAITS
+from sandbin.workspace.log.scope import Scope
+
+# With `!diff`, no .gitattributes can pass a text off as binary, which would hide it from review.
+_CLONE = """
+url=$1 base=$2 commit=$3 branch=$4
+fail() { echo "$1" >&2; exit 1; }
+rm -rf repo
+git clone --quiet --template= --no-checkout ${base:+"--branch=$base"} -- "$url" repo
+cd repo
+base=$(git symbolic-ref --quiet --short HEAD) || fail "the base $base is a tag, and no branch"
+git rev-parse --quiet --verify HEAD >/dev/null || fail "the branch $base has no commit yet"
+git merge-base --is-ancestor "${commit:-HEAD}" HEAD 2>/dev/null ||
+    fail "the branch $base has no commit $commit"
+commit=$(git rev-parse --verify "${commit:-HEAD}^{commit}")
+mkdir -p .git/info
+echo '* !diff' >.git/info/attributes
+git config gc.auto 0
+git checkout --quiet --force -B "$branch" "$commit" --
+printf '%s\\n' "$base" "$commit"
+"""
+_SWITCH = """
+rm -f patch files
+cd repo
+git checkout --quiet --force -B "$2" "$1" --
+git clean -ffdxq
+"""
+
+
+async def _create(
+    claim: Claim, name: str, source: Scope | None, at: int | None, also: Callable[[Entry], object]
+) -> None:
+    await claim.threads(
+        claim.stores.registry.create,
+        *(claim.job.tenant, name, PLAIN_TRAITS, claim.agents.settings.workspace_bytes, None),
+        source=source,
+        commit=at,
+        also=lambda sql: also(jobs.fenced(sql, claim.job)),
+    )
+
+
+async def _fill(claim: Claim, state: Json) -> tuple[str, str]:
+    """Returns the base branch and commit."""
+    base, commit, branch = state["base"], state["baseCommit"], state["branch"]
+    async with open_vault(claim, state, "none" if state["parent"] else "read") as git:
+        if state["parent"]:
+            await git.run(_SWITCH, commit, branch)
+        else:
+            url = git_url(state["repository"])
+            base, commit = await git.run(_CLONE, url, base or "", commit or "", branch)
+        if base == branch:
+            raise Failed(f"branch is {base}, which is the base; it needs a branch of its own")
+        await git.session.commit(keep_open=False)
+    return base, commit
+
+
+async def provision(claim: Claim) -> None:
+    state, name = await claim.state(), vault(claim.job.session)
+    if not await claim.threads(claim.stores.registry.find_or_none, claim.job.tenant, name):
+        source = await claim.find(vault(state["parent"])) if state["parent"] else None
+        await _create(claim, name, source, source and state["origin"]["kept"], lambda _: None)
+    base, commit = await _fill(claim, state)
+    filled = await claim.find(name)
+    facts = {"base": base, "baseCommit": commit, "provisioned": filled.head}
+    await _create(
+        *(claim, desk(state["id"]), filled, None),
+        lambda entry: claim.conclude(entry, "session_provisioned", **facts),
+    )
+
+
+def give_up(claim: Claim, entry: Entry, message: str) -> None:
+    claim.conclude(entry, "session_failed", message=message)
+    for turn in entry.state["turns"]:
+        if turn["status"] == "queued":
+            finish_turn(entry, turn["id"], "failed", message)

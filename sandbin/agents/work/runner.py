@@ -1,0 +1,140 @@
+"""Claims jobs and carries them out, in a server or in a worker."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable
+
+from sandbin._errors import Conflict, SandbinError, StoreError, StoreUnreachable
+from sandbin.agents import jobs
+from sandbin.agents.jobs import ClaimLost, Failed, Job, Later, Passing
+from sandbin.agents.journal import Entry, read_event
+from sandbin.agents.service import POLL_S, Agents, wait_briefly
+from sandbin.agents.work import capture, delivery, provision, turn
+from sandbin.agents.work.claim import Claim
+from sandbin.workspace.log.stores import Stores
+
+_log = logging.getLogger("sandbin")
+
+_KINDS: dict[
+    str, tuple[Callable[[Claim], Awaitable[None]], Callable[[Claim, Entry, str], None]]
+] = {
+    "provision": (provision.provision, provision.give_up),
+    "turn": (turn.take_turn, turn.give_up),
+    "capture": (capture.capture, capture.give_up),
+    "deliver": (delivery.deliver, delivery.give_up),
+    "merge": (delivery.merge, delivery.give_up),
+}
+_IDLE_S = 2
+
+
+def _put_off(entry: Entry, job: Job, trouble: Passing) -> None:
+    counted = not isinstance(trouble, Later)
+    wait_ms = max(trouble.wait_ms, jobs.backoff_ms(job.attempts if counted else 0))
+    jobs.put_off(entry, job, wait_ms, counted=counted)
+    if counted or read_event(entry.sql, entry.id, entry.cursor).get("message") != str(trouble):
+        entry.add("job_delayed", job=job.kind, message=str(trouble), waitMs=wait_ms)
+
+
+class JobRunner:
+    def __init__(self, agents: Agents, *, among_workers: bool = False) -> None:
+        """Among workers, it leaves a turn whose CLI it lacks to another."""
+        self._agents = agents
+        self._among_workers = among_workers
+        self._running: dict[asyncio.Task[None], Claim] = {}
+        self._stopping = False
+        self._looking = asyncio.create_task(self._look_for_work())
+
+    async def _look_for_work(self) -> None:
+        agents = self._agents
+        while not self._stopping:
+            agents.work_arrived.clear()
+            found = False
+            if stores := agents.workspaces.stores.made:
+                try:
+                    found = await self._claim_some(stores)
+                except StoreUnreachable:
+                    pass
+                except SandbinError as error:
+                    _log.warning("agents' jobs could not be claimed: %s", error)
+            is_quiet = not (found or self._among_workers)
+            await wait_briefly(agents.work_arrived, _IDLE_S if is_quiet else POLL_S)
+
+    async def _claim_some(self, stores: Stores) -> bool:
+        """Returns whether any is owed. Turns take long, so other jobs have slots of their own."""
+        threads, running = self._agents.threads, self._running
+        if not await threads(jobs.any_owed, stores.database):
+            return False
+        for job in await threads(jobs.unclaimed, stores, {c.job[:2] for c in running.values()}):
+            alike = [c for c in running.values() if (c.job.kind == "turn") == (job.kind == "turn")]
+            if self._stopping or len(alike) >= self._agents.settings.agent_concurrency:
+                continue
+            if self._among_workers:
+                activity = await self._agents.workspaces.activity()
+                if not await threads(activity.has_program, job.program or "git"):
+                    continue
+            if claimed := await threads(jobs.claim, stores, job):
+                stores.holder.holding.add(claim := Claim(self._agents, stores, claimed))
+                running[task := asyncio.create_task(self._carry_out(claim))] = claim
+                task.add_done_callback(self._on_done)
+        return True
+
+    def _on_done(self, task: asyncio.Task[None]) -> None:
+        claim = self._running.pop(task)
+        claim.stores.holder.holding.discard(claim)
+        self._agents.work_arrived.set()
+
+    async def _attempt(self, claim: Claim) -> Exception | None:
+        try:
+            if claim.job.attempts >= jobs.MAX_ATTEMPTS:
+                return Failed(f"it was cut short {claim.job.attempts} times")
+            await _KINDS[claim.job.kind][0](claim)
+        except (Failed, Passing) as trouble:
+            return trouble
+        except SandbinError as error:
+            reason = error.reason if isinstance(error, Conflict) else None
+            if claim.stopping or reason in ("busy", "lease_lost"):
+                return Later("sandbin was stopping" if claim.stopping else "its files were in use")
+            return Passing(str(error)) if isinstance(error, StoreError) else Failed(str(error))
+        except Exception:
+            _log.exception("an agent's job failed inside sandbin")
+            return Passing("sandbin failed; its log has the cause")
+        return None
+
+    async def _carry_out(self, claim: Claim) -> None:
+        if not (trouble := await self._attempt(claim)):
+            return
+        job = claim.job
+
+        def record(entry: Entry) -> None:
+            has_more = isinstance(trouble, Later) or job.attempts + 1 < jobs.MAX_ATTEMPTS
+            if isinstance(trouble, Passing) and has_more:
+                _put_off(entry, job, trouble)
+            else:
+                _KINDS[job.kind][1](claim, entry, str(trouble))
+
+        try:
+            await claim.write(record)
+        except ClaimLost:
+            pass
+        except SandbinError:  # the job stays claimed, and so is found again
+            await asyncio.sleep(POLL_S)
+
+    async def drain(self, grace_s: float) -> None:
+        """Of the workspaces too. After the grace, a turn is cut short, and its files are kept."""
+        loop = asyncio.get_running_loop()
+        deadline, self._stopping = loop.time() + grace_s, True
+        self._agents.work_arrived.set()
+        await asyncio.shield(self._looking)
+        if self._running and grace_s:
+            await asyncio.wait(self._running, timeout=grace_s)
+        for claim in self._running.values():
+            claim.stopping = True
+        await self._agents.workspaces.drain(max(0, deadline - loop.time()))
+
+    async def close(self) -> None:
+        await self.drain(0)
+        if self._running:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*self._running), _IDLE_S * 5)
+        self._agents.outside.threads.close()

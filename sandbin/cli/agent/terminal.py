@@ -1,0 +1,45 @@
+"""A shell in a session's work tree, as a turn of its own."""
+
+from argparse import Namespace
+from collections.abc import AsyncIterator
+
+from sandbin._wire import Json
+from sandbin.cli.actions import Actions, say
+from sandbin.cli.agent.following import find, follow_turn
+from sandbin.client.agents.asynchronous import AsyncAgents
+
+
+def add_actions(actions: Actions) -> None:
+    actions.add("terminal SESSION", "open a shell in its work tree, as its next turn", _terminal)
+
+
+async def _terminal(agents: AsyncAgents, arguments: Namespace) -> int:
+    from sandbin.cli.screen import relay, size  # which not every system has
+
+    session = await find(agents, arguments.session)
+    columns, rows = size()
+    turn = await session._place.ask("open_terminal", columns=columns, rows=rows)
+    place = session._place.within(turn=str(turn["id"]))
+    if any(
+        t.status in ("queued", "running") for t in (await session.info()).turns[: turn["id"] - 1]
+    ):
+        say(f"turn {turn['id']} waits for those before it")
+
+    async def send(message: Json) -> None:
+        fields = {name: value for name, value in message.items() if name != "type"}
+        await place.ask("cancel" if message["type"] == "cancel" else "type", **fields)
+
+    async def output(page: Json) -> AsyncIterator[bytes]:
+        yield page["text"].encode()
+        while not page["ended"]:
+            page = await place.ask("screen", after=page["next"])
+            yield page["text"].encode()
+
+    try:
+        while not ((page := await place.ask("screen"))["next"] or page["ended"]):
+            pass
+        await relay(send, output(page))
+    except BaseException:
+        await place.ask("cancel")
+        raise
+    return await follow_turn(session, turn["id"], turn["cursor"], as_json=False)

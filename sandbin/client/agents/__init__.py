@@ -1,0 +1,1 @@
+"""Agent sessions and connections, through a server."""

@@ -1,0 +1,38 @@
+"""The way to a server's agent sessions. Each request can be sent again, so a restart loses none."""
+
+import uuid
+from typing import IO
+
+from sandbin._errors import BadRequest, ServerError
+from sandbin._operations import AGENT_OPERATIONS
+from sandbin._units import quote
+from sandbin._wire import Json
+from sandbin.client.transport import Sink
+from sandbin.client.workspaces.channel import RemoteChannel
+
+_KEYED = ("create", "delegate", "send", "open_terminal", "deliver", "merge", "approve")
+_HARMLESS = ("session", "events", "turn", "screen", "change_set", "cancel", "close")
+
+
+class AgentChannel(RemoteChannel):
+    _operations = AGENT_OPERATIONS
+    _has_answered = False  # until it has, the address is more likely wrong than the server away
+
+    async def ask(
+        self, name: str, fields: Json, content: IO[bytes] | None = None, sink: Sink | None = None
+    ) -> Json:
+        fields, headers = dict(fields), b""
+        if name in _KEYED:
+            key = fields.pop("idempotencyKey", None) or str(uuid.uuid4())
+            if not (isinstance(key, str) and key.isprintable()):
+                raise BadRequest(f"idempotency_key is {quote(key)}; it must be one line of text")
+            headers = b"Idempotency-Key: %b\r\n" % key.encode()
+        try:
+            answer = await self._call(name, fields, sink, headers=headers)
+        except ServerError as error:
+            was_sent = not str(error).startswith("cannot reach")
+            if name not in (*_KEYED, *_HARMLESS) or not (self._has_answered or was_sent):
+                raise
+            answer = await self._follow(name, fields, sink, headers)
+        self._has_answered = True
+        return answer

@@ -1,0 +1,48 @@
+"""Makes a class for ordinary code out of an async one. Each call waits in a worker's thread."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from sandbin.client.worker import Worker
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Inner = TypeVar("Inner")
+Outer = TypeVar("Outer", bound="Handle[Any]")
+
+
+class Handle(Generic[Inner]):
+    _inner: Inner
+    _worker: Worker
+    _owner: object  # whose end would stop the worker
+
+    @classmethod
+    def _around(cls, inner: Inner, worker: Worker, owner: object) -> Self:
+        handle = cls.__new__(cls)
+        handle._inner, handle._worker, handle._owner = inner, worker, owner
+        return handle
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+
+def waiting(
+    method: Callable[Concatenate[Inner, P], Awaitable[T]],
+) -> Callable[Concatenate[Handle[Inner], P], T]:
+    @functools.wraps(method)
+    def call(self: Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._worker.wait(lambda: method(self._inner, *args, **kwargs))
+
+    return call
+
+
+def giving(
+    kind: Callable[[], type[Outer]], method: Callable[Concatenate[Inner, P], Awaitable[Any]]
+) -> Callable[Concatenate[Handle[Inner], P], Outer]:
+    @functools.wraps(method)
+    def call(self: Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> Outer:
+        inner = self._worker.wait(lambda: method(self._inner, *args, **kwargs))
+        return kind()._around(inner, self._worker, self._owner)
+
+    return call
