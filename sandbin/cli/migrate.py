@@ -5,10 +5,11 @@ import contextlib
 import dataclasses
 
 from sandbin._errors import SettingError
+from sandbin.agents.sealing import KEY_FILE
 from sandbin.cli.options import add_settings, read_settings
 from sandbin.store.choice import open_blobs, open_database, sqlite_file
 from sandbin.store.keys import KeyFile
-from sandbin.store.moving import copy_permalinks, copy_workspaces
+from sandbin.store.moving import copy_agents, copy_permalinks, copy_workspaces
 from sandbin.store.shared import KeyTable
 from sandbin.workspace.threads import with_clear_errors
 
@@ -47,4 +48,9 @@ def _migrate(arguments: argparse.Namespace) -> int:
                 f"{new} workspaces"
                 + f"; {earlier} were moved before, and are left alone" * bool(earlier)
             )
+            sessions, connections = copy_agents(source, target)
+            if sessions or connections:
+                print(f"{sessions} agent sessions\n{connections} connections")
+            if connections and (key := settings.data_dir / KEY_FILE).exists():
+                print(f"to open those, give every node SANDBIN_CONNECTION_KEY as it is in {key}")
     return 0

@@ -99,6 +99,26 @@ def copy_workspaces(source: Database, old: Blobs, target: Database, new: Blobs) 
             rows = source.rows(f"SELECT * FROM {table}")
             _add(sql, table, [row for row in rows if _is_new(sql, f"{table} {row[0]}")])
     named, new_ones = (
-        sum(bool(row[2]) and row[2][0] != "=" for row in rows) for rows in (every, fresh)
+        sum(bool(row[2]) and row[2][0] not in "=+" for row in rows) for rows in (every, fresh)
     )
     return new_ones, named - new_ones
+
+
+def copy_agents(source: Database, target: Database) -> tuple[int, int]:
+    """After the workspaces, which their jobs need. Returns how many sessions and connections."""
+    with target.transaction() as sql:
+        sessions = source.rows("SELECT * FROM agent_sessions")
+        sessions = [row for row in sessions if _is_new(sql, f"agent {row[0]}")]
+        for row in sessions:
+            _add(sql, "agent_sessions", [row])
+            for table in ("journal", "jobs", "agent_requests"):
+                _add(sql, table, source.rows(f"SELECT * FROM {table} WHERE session = ?", row[0]))
+        held = source.rows("SELECT * FROM connections")
+        held = [row for row in held if _is_new(sql, f"connection {row[0]} {row[1]}")]
+        for row in held:
+            if sql.rows("SELECT 1 FROM connections WHERE tenant = ? AND name = ?", *row[:2]):
+                raise Conflict(
+                    f"the database has another connection {row[1]} of {row[0]}", "exists"
+                )
+        _add(sql, "connections", held)
+    return len(sessions), len(held)

@@ -21,3 +21,18 @@ export function notify(text, action, onAction) {
   notice.replaceChildren(make('span', {}, text ?? ''));
   if (action) notice.append(make('button', { onclick: onAction }, action));
 }
+
+// A click handler that needs a second click, since what it does cannot be undone.
+export function confirmed(handle) {
+  return (event) => {
+    const button = event.currentTarget;
+    if (button.onblur) {
+      button.onblur();
+      return handle(event);
+    }
+    const textContent = button.textContent;
+    button.onblur = () => Object.assign(button, { textContent, onblur: null });
+    button.textContent = `${textContent}: sure?`;
+    button.focus();
+  };
+}

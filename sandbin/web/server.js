@@ -13,19 +13,21 @@ export class Problem extends Error {
   }
 }
 
-export async function call(path, { method = 'GET', key, token, body } = {}) {
+// With `raw`, a good answer is a Blob.
+export async function call(path, { method = 'GET', key, token, body, headers, signal, raw } = {}) {
   let response;
   try {
     response = await fetch(address(path), {
       method,
-      headers: { ...(key && { 'X-Sandbin-Key': key }), ...(token && { Authorization: `Bearer ${token}` }) },
+      headers: { ...headers, ...(key && { 'X-Sandbin-Key': key }), ...(token && { Authorization: `Bearer ${token}` }) },
       body: body && JSON.stringify(body),
-      signal: AbortSignal.timeout(60_000),
+      signal: signal ? AbortSignal.any([signal, AbortSignal.timeout(60_000)]) : AbortSignal.timeout(60_000),
     });
+    if (raw && response.ok) return await response.blob();
   } catch {
     throw new Problem('the server cannot be reached');
   }
   const answer = await response.json().catch(() => undefined);
-  if (response.ok && answer) return answer;
+  if (response.ok && answer && !signal?.aborted) return answer;
   throw new Problem(answer?.message ?? `the server answered ${response.status}`, response.status, answer);
 }

@@ -45,13 +45,18 @@ async function contentOf({ path, version, kind }, look) {
 async function changesOf({ path, version }, look) {
   const { patch } = await look('diff', { path, to: version });
   if (!patch) return { remark: [patch === '' ? 'Its content did not change.' : 'It can only be compared with a version that is kept, and if both are small text.'] };
-  const lines = patch.slice(patch.indexOf('\n@@') + 1, -1).split('\n');
+  return { lines: diffLines(patch.slice(0, -1)) };
+}
+
+// Of one file's patch, without its last newline.
+export function diffLines(patch) {
+  const lines = patch.slice(patch.indexOf('\n@@') + 1).split('\n');
   const runs = []; // one element for lines of a kind, since there may be 100,000
   for (const line of lines) {
     if (runs.at(-1)?.mark === line[0]) runs.at(-1).text += `\n${line}`;
     else runs.push({ mark: line[0], text: line });
   }
-  return { lines: runs.map(({ mark, text }) => make('span', { className: TONES[mark] ?? '' }, text)) };
+  return runs.map(({ mark, text }) => make('span', { className: TONES[mark] ?? '' }, text));
 }
 
 export async function showFile(place, chosen, look, isStillWanted) {

@@ -7,7 +7,7 @@ import pytest
 
 import sandbin
 from tests.agents.world import World
-from tests.evidence import eventually, unique_name
+from tests.evidence import unique_name
 from tests.servers import FEW_LANGUAGES, Server
 
 TOKEN = "the-operators-token"
@@ -95,10 +95,6 @@ def until_printed(session, text):
         if text in seen:
             return
     raise AssertionError(seen)
-
-
-def until_status(session, turn, status):
-    eventually(lambda: session.info().turns[turn - 1].status == status, 60)
 
 
 def answering(result):

@@ -37,4 +37,3 @@ def test_a_cli_edits_a_file_and_resumes_in_a_new_sandbox(
 
     result = session.delegate("review").wait().result
     assert (result["status"], result["value"]["verdict"]) == ("valid", "approve")
-    open(f"/tmp/events-{harness}", "w").write("\n".join(map(str, session.events())))

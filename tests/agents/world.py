@@ -53,7 +53,14 @@ class _Handler(Handler):
         if host not in _SERVICES:
             return super().do_GET()
         body, secret = self._body(), self._secret(host)
-        world.seen.append(Seen(host, self.command, self.path, {"secret": secret, "body": body}))
+        world.seen.append(
+            Seen(
+                host,
+                self.command,
+                self.path,
+                {"secret": secret, "body": body, "agent": self.headers["User-Agent"]},
+            )
+        )
         if (trap := world.sprung("before", self._line)) and (instead := trap()):
             return self._send(*instead)
         is_known = secret in world.secrets[_SERVICES[host]]

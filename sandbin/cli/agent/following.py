@@ -47,7 +47,8 @@ def _remark(event: Json) -> str | None:
         case "turn_finished":
             return f"turn {event['turn']} {event['outcome']}. {event['message'] or ''}".rstrip()
         case "changes_captured" if found := event["changeSet"]:
-            figures = "{fileCount} files, +{additions} -{deletions}"
+            files = "1 file" if found["fileCount"] == 1 else "{fileCount} files"
+            figures = files + ", +{additions} -{deletions}"
             return f"change set {{id:.12}}, commit {{commit:.12}}: {figures}".format_map(found)
         case "changes_captured":
             return "nothing is changed"

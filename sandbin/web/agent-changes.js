@@ -1,0 +1,71 @@
+// Shows one change set, and approves it. It never swaps under its reader, who approves what is shown.
+
+import { ask, complain, doing, here, post, short } from './agent-api.js';
+import { figures } from './agent-transcript.js';
+import { byId, make } from './dom.js';
+import { diffLines } from './versions.js';
+import { bytes } from './words.js';
+
+const MOST_BYTES = 4 << 20;
+// What would hide code, or reorder it.
+const UNSEEN = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff]|\r(?!\n|$)/g;
+
+let shown = {};
+
+const visible = (text) => text.replace(UNSEEN, (mark) => `‹U+${mark.charCodeAt(0).toString(16).toUpperCase().padStart(4, '0')}›`);
+const path = ({ session, change }) => `sessions/${session}/changes/${change.id}`;
+
+function heading({ path: name, status, oldMode, mode, binary }) {
+  const kind = { 100755: 'executable', 120000: 'link', 160000: 'submodule' }[mode];
+  const notes = [status, binary && 'binary', oldMode && mode && oldMode !== mode ? `mode ${oldMode} → ${mode}` : kind];
+  return make('h3', {}, visible(name).replaceAll('\n', '‹U+000A›'), make('small', {}, notes.filter(Boolean).join(', ')));
+}
+
+async function load(wanted) {
+  const { files } = await ask('GET', path(wanted));
+  const isLarge = wanted.change.bytes > MOST_BYTES;
+  const patch = isLarge ? '' : await (await ask('GET', `${path(wanted)}/patch`, { raw: true })).text();
+  if (wanted !== shown) return;
+  const parts = `\n${patch.slice(0, -1)}`.split('\ndiff --git ').slice(1);
+  const sections = files.map((file) => {
+    // A file that becomes a link, or the reverse, has two parts.
+    const changesKind = file.mode && file.oldMode && file.mode.slice(0, 2) !== file.oldMode.slice(0, 2);
+    const texts = parts.splice(0, changesKind ? 2 : 1).filter((part) => part.includes('\n@@'));
+    return make('section', {}, heading(file), ...texts.map((text) => make('pre', {}, ...diffLines(visible(text)))));
+  });
+  byId('diff').replaceChildren(isLarge ? make('p', { className: 'notice' }, `At ${bytes(wanted.change.bytes)} it is too large to show. Download it to read it.`) : '');
+  for (const section of sections) byId('diff').append(section);
+  wanted.isLoaded = true;
+  showChanges(wanted.state);
+}
+
+export function showChanges(state) {
+  if (!state) return void (shown = {});
+  const change = state.changeSets.find(({ id }) => id === (here().change ?? shown.change?.id ?? state.changeSet));
+  [byId('unchanged').hidden, byId('change-bar').hidden] = [Boolean(change), !change];
+  byId('newer').hidden = !change || change.id === state.changeSet;
+  if (!change || change.id !== shown.change?.id) {
+    byId('diff').replaceChildren();
+    shown = { session: state.id, change };
+    if (change) load(shown).catch(complain);
+  }
+  if (!change) return;
+  shown.state = state;
+  const option = (each) => make('option', { value: each.id, selected: each === change }, `Turn ${each.turn}: ${figures(each)}${each.id === state.changeSet ? ' (latest)' : ''}`);
+  byId('change').replaceChildren(...state.changeSets.map(option));
+  const isApproved = state.approval?.commit === change.commit;
+  Object.assign(byId('approve'), {
+    textContent: `${isApproved ? 'Approved' : 'Approve'} ${short(change.commit)}`,
+    disabled: isApproved || !shown.isLoaded || state.status === 'merged',
+    hidden: Boolean(state.parent),
+  });
+}
+
+byId('change').onchange = ({ target }) => (location.hash = new URLSearchParams({ ...here(), change: target.value }));
+byId('approve').onclick = doing(() => post(`sessions/${shown.session}/approval`, { commit: shown.change.commit }));
+byId('download').onclick = doing(async () => {
+  const download = `${short(shown.change.commit)}.patch`;
+  const href = URL.createObjectURL(await ask('GET', `${path(shown)}/patch`, { raw: true }));
+  make('a', { href, download }).click();
+  URL.revokeObjectURL(href);
+});

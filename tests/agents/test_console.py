@@ -1,0 +1,128 @@
+import re
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.agents.conftest import APPROVING
+from tests.web.conftest import browser, open_page  # noqa: F401
+from tests.web.test_playground import HOSTILE
+
+pytestmark = pytest.mark.one_machine
+
+
+@pytest.fixture
+def console(open_page, guarded, tenant):  # noqa: F811
+    paths = []
+
+    def console(place="", **options):
+        page = open_page(f"{guarded.url}/console#{place}", **options)
+        page.on("request", lambda sent: paths.append(urlsplit(sent.url).path))
+        page.get_by_label("token").fill(tenant.token)
+        page.get_by_label("token").press("Enter")
+        return page
+
+    yield console
+    assert {path.split("/")[1] for path in paths} - {"static"} == {"api"}
+
+
+def click(page, name, role="button"):
+    page.get_by_role(role, name=name).click()
+
+
+def test_from_a_task_to_a_merge(console, agents, repository):
+    page = console()
+    page.get_by_label("Repository").fill(repository.name)
+    page.get_by_label("Harness").select_option("command")
+    page.get_by_label("Command").fill("bash -s")
+    page.get_by_label("Task").fill(
+        f"cat <<'END' | tee -a README.md\n{HOSTILE}\u202e\nEND\nsleep 600"
+    )
+    page.get_by_label("A review child").check()
+    click(page, "Start")
+    transcript = page.get_by_label("Transcript")
+    expect(transcript.locator("pre.stdout")).to_contain_text(HOSTILE)  # while it still runs
+    click(page, "Cancel turn")
+    page.get_by_label("Message").fill("chmod +x README.md; printf '\\0' > blob")
+    page.get_by_label("Message").press("Control+Enter")
+    expect(transcript).to_contain_text("has 2 files")
+
+    click(page, "Changes", "link")
+    expect(page.locator("#diff .good")).to_contain_text(f"+{HOSTILE}‹U+202E›")  # noqa: RUF001
+    expect(page.locator("#diff h3 small")).to_have_text(["modified, mode 100644 → 100755", "added, binary"])  # fmt: skip
+    session = agents.get(agents.list()[0].id)
+    with page.expect_download() as download:
+        click(page, "Download")
+    assert download.value.path().read_bytes() == session.patch()
+    click(page, "Delegate")  # bash cannot answer as a reviewer must
+    expect(page.locator("#gate")).to_contain_text("No commit is approved")
+    expect(page.locator("#children")).to_contain_text("failed")
+    session.delegate("review", command=APPROVING)
+    expect(page.locator("#children")).to_contain_text("Sound.")
+    click(page, "Deliver")
+    expect(page.get_by_role("link", name="Pull request 1")).to_have_attribute("href", re.compile("/pull/1$"))  # fmt: skip
+    expect(page.get_by_role("button", name="Merge")).to_be_disabled()
+    click(page, "Approve")
+    click(page, "Merge")
+    expect(page.locator("#status")).to_have_text("merged")
+    assert repository.merges == [session.info().change_set.commit]
+
+
+def test_what_is_approved_is_what_was_shown(console, start):
+    session = start()
+    shown = session.info().change_set
+    page = console(f"session={session.id}&view=changes")
+    expect(page.locator("#diff")).to_contain_text("+more")
+    session.send("echo slipped >> README.md")
+    expect(page.locator("#newer")).to_be_visible()
+    click(page, "Approve")
+    expect(page.locator("#approve")).to_contain_text("Approved")
+    assert session.info().approval["commit"] == shown.commit
+    page.get_by_label("Change set").select_option(index=1)
+    expect(page.locator("#diff")).to_contain_text("+slipped")
+    click(page, "Delete")
+    click(page, "Delete: sure?")
+    expect(page.locator("#sessions")).to_have_text("No session yet")
+
+
+def test_the_terminal_takes_keys_and_draws_a_screen(console, start):
+    session = start()
+    page = console(f"session={session.id}&view=terminal")
+    click(page, "Open a terminal")
+    screen = page.locator("#screen")
+    expect(screen).to_contain_text("$")
+    page.keyboard.type("echo $((6 * 7)); sleep 600\n")
+    expect(screen).to_contain_text("42")
+    page.keyboard.press("Control+c")
+    page.keyboard.type(
+        "printf '\\e[2J\\e[Habcdef\\e[4D\\e[2P\\e[31mX\\e[0m\\e[?1049hhidden\\e[?1049l\\n'\n"
+    )
+    expect(screen.locator("div", has_text="abXf").locator("span").nth(1)).to_have_attribute("style", re.compile("red"))  # fmt: skip
+    expect(screen).not_to_contain_text("hidden")
+    page.keyboard.type("stty size > szie")
+    for key in ("ArrowLeft", "Backspace", "Backspace", "i", "z", "Enter", "Control+d"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("button", name="Open a terminal")).to_be_visible()
+    session.wait()
+    assert session.files()[1]["path"] == "size"
+    assert b"+24 80" not in session.patch()
+
+
+def test_connections_are_added_rotated_and_revoked_on_a_phone(console, agents, world):
+    page = console("page=connections", viewport={"width": 390, "height": 800})
+    page.get_by_label("Service").select_option("anthropic")
+    page.get_by_label("Secret", exact=True).fill("wrong")
+    page.get_by_role("button", name="Connect").click()
+    expect(page.get_by_role("alert")).to_contain_text("refuses this secret")
+    page.get_by_label("Secret", exact=True).fill(world.issue("anthropic"))
+    page.get_by_role("button", name="Connect").click()
+    row = page.locator("#held li", has_text="anthropic")
+    row.get_by_label("New secret").fill(world.issue("anthropic"))
+    click(row, "Rotate")
+    expect(row).to_contain_text("version 2")
+    click(row, "Revoke")
+    click(row, "Revoke: sure?")
+    expect(row).to_contain_text("revoked")
+    assert agents.connections()[0].status == "revoked"
+    assert page.evaluate("[...document.querySelectorAll('[type=password]')].every((i) => !i.value)")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
