@@ -28,6 +28,7 @@ _TOKEN = secrets.token_hex(16)
 _UNUSED = ("python", "node", "c", "cpp", "go", "rust", "java", "ruby", "perl")
 _ONLY_BASH = ["--languages", ",".join(f"{name}.enabled=no" for name in _UNUSED)]
 _SLOTS = 4
+_CALLERS = 8 * CORES  # with half of them, cores stand idle while Redis syncs
 
 
 @contextlib.contextmanager
@@ -74,12 +75,12 @@ def through_redis(session: Session) -> None:
     with _cluster(*FLAGS) as cluster:
         remote, jobs = _with_workers(cluster, cluster.add("serve"), 1), python_jobs()
         cluster.redis.client.config_set("auto-aof-rewrite-percentage", 0)  # so that it only grows
-        saturate(remote, jobs, 4 * CORES, 1)
+        saturate(remote, jobs, _CALLERS, 1)
         rates: list[list[float]] = [[], []]
         before, runs = _work_of_redis(cluster), 0
         for _ in range(6):
-            rates[0].append(saturate(session.remote, jobs, 4 * CORES, 3 * session.scale)[0])
-            rate, samples = saturate(remote, jobs, 4 * CORES, 3 * session.scale)
+            rates[0].append(saturate(session.remote, jobs, _CALLERS, 3 * session.scale)[0])
+            rate, samples = saturate(remote, jobs, _CALLERS, 3 * session.scale)
             rates[1].append(rate)
             runs += len(samples)
         spent = _work_of_redis(cluster) - before

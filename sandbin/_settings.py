@@ -49,8 +49,8 @@ def _path(value: object) -> Path:
 
 def _folders(value: object) -> tuple[Path, ...]:
     folders = tuple(map(_path, parse_words(value)))
-    if not all(folder.is_dir() and len(folder.parts) > 1 for folder in folders):
-        raise ValueError("a list of folders that exist, other than /")
+    if not all(folder.is_dir() and folder.parts[1:2] not in ((), ("work",)) for folder in folders):
+        raise ValueError("a list of folders that exist, other than / and what is below /work")
     return folders
 
 

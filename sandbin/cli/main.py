@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from sandbin._errors import SandbinError
 from sandbin._version import VERSION
@@ -29,6 +29,20 @@ _COMMANDS = {
 
 
 class _Parser(argparse.ArgumentParser):
+    _is_mixing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """So that an action's flags may come before an argument that can be left out."""
+        if (
+            self._is_mixing
+            or not self.get_default("act")
+            or self._subparsers
+            or "--" in (args or ())
+        ):
+            return super().parse_known_args(args, namespace)
+        self._is_mixing = True
+        return self.parse_known_intermixed_args(args, namespace)
+
     def error(self, message: str) -> NoReturn:
         self.exit(1, f"{self.prog}: {message}; see `{self.prog} --help`\n")
 

@@ -50,6 +50,11 @@ class Job:
         self._is_told = self._is_lost = False
         self._listening: asyncio.Task[None] | None = None
 
+    @property
+    def holds_a_slot(self) -> bool:
+        """One with cases takes turns case by case. One that went well only waits for Redis."""
+        return not (self.parcel.request.grading or (self._result and self._result.verdict == "ok"))
+
     def on_event(self, event: Event) -> None:
         record = self.record
         if isinstance(event, Finished):

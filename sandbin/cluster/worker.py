@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import itertools
 import json
@@ -17,7 +18,7 @@ from sandbin.cluster.link import PAUSE_S, PREFIX, Link, Unavailable
 from sandbin.cluster.node import Node
 from sandbin.cluster.requests import unpack
 from sandbin.engine.engine import Engine
-from sandbin.engine.events import Result
+from sandbin.engine.events import Event, Finished, Result
 from sandbin.engine.verdict import Failure
 from sandbin.service.log import ServerLog
 from sandbin.service.queue import FairQueue
@@ -99,8 +100,7 @@ class Worker:
         self._changed.set()
 
     def _room(self) -> int:
-        """A run with cases takes turns with the others case by case, so it holds no slot."""
-        plain = sum(not job.parcel.request.grading for job in self._jobs.values())
+        plain = sum(job.holds_a_slot for job in self._jobs.values())
         return min(self._slots - plain, 2 * self._slots - len(self._jobs))
 
     async def _take_forever(self) -> None:
@@ -153,7 +153,7 @@ class Worker:
         job = Job(self._node, Ticket(kind, ticket), parcel, turns, self._on_end)
         job.record.accepted_at -= waited_ms / 1000
         job.record.run = self._engine.create(
-            parcel.request, job.on_event, turns, run_id, waited_ms / 1000
+            parcel.request, functools.partial(self._on_event, job), turns, run_id, waited_ms / 1000
         )
         turns.run_id = run_id
         if earlier := self._by_id.get(run_id):  # which was taken from it while it stalled
@@ -162,6 +162,11 @@ class Worker:
         if was_told or run_id in self._early:
             job.listen()
         self._dispatch()
+
+    def _on_event(self, job: Job, event: Event) -> None:
+        job.on_event(event)
+        if isinstance(event, Finished):  # so the next is fetched while this result is synced
+            self._changed.set()
 
     def _dispatch(self) -> None:
         while turns := self._queue.take_next():

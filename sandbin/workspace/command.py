@@ -171,6 +171,10 @@ class Command:
         if bench and outcome.judgement.verdict == "error" and bench.is_full:
             size = format_bytes(self.limits.tmpfs_bytes)
             fields["message"] += f" What was written had filled limits.tmpfsBytes, {size}."
+        lost_a_child = self.record["session"] and fields["exit_code"] == 128 + signal.SIGKILL
+        if bench and lost_a_child and bench.sandbox.usage().oom_kills:
+            size = format_bytes(self.limits.memory_bytes)
+            fields["message"] += f" A process was killed for passing limits.memoryBytes, {size}."
         result = Result(id=self.id, output_encoding=self.request.encoding, **fields)
         return result_to_json(result) | {"commit": None, "denied": self.denied[:], "skipped": []}
 

@@ -34,7 +34,7 @@ def test_from_a_task_to_a_merge(console, agents, repository):
     page = console()
     page.get_by_label("Repository").fill(repository.name)
     page.get_by_label("Harness").select_option("command")
-    page.get_by_label("Command").fill("bash -s")
+    page.get_by_label("Command, which").fill("bash -s")
     page.get_by_label("Task").fill(
         f"cat <<'END' | tee -a README.md\n{HOSTILE}\u202e\nEND\nsleep 600"
     )
@@ -43,8 +43,8 @@ def test_from_a_task_to_a_merge(console, agents, repository):
     transcript = page.get_by_label("Transcript")
     expect(transcript.locator("pre.stdout")).to_contain_text(HOSTILE)  # while it still runs
     click(page, "Cancel turn")
-    page.get_by_label("Message").fill("chmod +x README.md; printf '\\0' > blob")
-    page.get_by_label("Message").press("Control+Enter")
+    page.get_by_label("Message", exact=True).fill("chmod +x README.md; printf '\\0' > blob")
+    page.get_by_label("Message", exact=True).press("Control+Enter")
     expect(transcript).to_contain_text("has 2 files")
 
     click(page, "Changes", "link")

@@ -13,7 +13,7 @@ from tests.evidence import eventually, named, take_name, unique_name
 
 def test_turns_run_in_order_each_in_a_new_sandbox(agents, repository):
     session = agents.create(repository.name, **SHELL)
-    step = "ls /tmp; touch /tmp/seen; echo {0} >> order; sleep 0.1; echo {0} >> order; echo {0} >> $AGENT_STATE/own"
+    step = "ls /tmp/seen; touch /tmp/seen; echo {0} >> order; sleep 0.1; echo {0} >> order; echo {0} >> $AGENT_STATE/own"
     turns = [session.send(step.format(n)) for n in range(3)] + [
         session.send("cat order ../state/own")
     ]
