@@ -139,7 +139,7 @@ def obstacles(state: Json) -> list[str]:
             f"its delivery is {delivery['status']}" if delivery else "nothing is delivered"
         )
     elif approval and approval["commit"] != delivery["commit"]:
-        found.append(f"{approval['commit'][:12]} is approved, not {delivery['commit'][:12]}")
+        found.append(f"commit {approval['commit'][:12]} is approved, not {delivery['commit'][:12]}")
     judged = approval or delivery or find(state["changeSets"], state["changeSet"])
     if judged:
         found += filter(

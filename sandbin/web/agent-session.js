@@ -34,7 +34,7 @@ function showShipping({ parent, status, changeSet, changeSets, delivery, pullReq
   const latest = changeSets.find(({ id }) => id === changeSet);
   const isShut = status === 'merged' || [delivery, merge].some((step) => step?.status === 'pending');
   const href = pullRequest?.url.startsWith('https://') && pullRequest.url;
-  const said = !delivery ? 'Nothing is delivered.' : sentence(delivery.message ?? `${short(delivery.commit)} is ${delivery.status}`);
+  const said = !delivery ? 'Nothing is delivered.' : sentence(delivery.message ?? `commit ${short(delivery.commit)} is ${delivery.status}`);
   byId('shipping').hidden = Boolean(parent);
   byId('delivery').className = delivery?.message ? 'bad' : '';
   byId('delivery').replaceChildren(said, ' ', href ? make('a', { href, rel: 'noreferrer', target: '_blank' }, `Pull request ${pullRequest.number}`) : '');

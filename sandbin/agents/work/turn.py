@@ -78,7 +78,7 @@ class _Turn:
 
     async def _start(self, session: "Session") -> "Command":
         claim, state, size = self._claim, self._state, self._order["terminal"]
-        resumed = await claim.threads(self._resumable)
+        resumed = None if size else await claim.threads(self._resumable)
         argv, env = self._harness.launch(state, resumed)
         await claim.write(lambda e: e.add("turn_started", turn=self._number, resumed=bool(resumed)))
         session.guard = self._checkpoint
