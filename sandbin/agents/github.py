@@ -19,9 +19,7 @@ _NEXT_PAGE = re.compile(rf'<https://{re.escape(API_HOST)}(/[!-=?-~]*)>;\s*rel="n
 _MAX_PAGES = 50
 _UNSTATED_WAIT_MS = 60_000
 _LONGEST_WAIT_MS = 7_200_000
-_READY = """mutation($id: ID!) {
-  markPullRequestReadyForReview(input: {pullRequestId: $id}) { pullRequest { isDraft } }
-}"""
+_MUTATION = "mutation($id: ID!) { %s(input: {pullRequestId: $id}) { pullRequest { isDraft } } }"
 
 
 class Refusal(Failed):
@@ -94,9 +92,11 @@ class GitHub:
     async def pull(self, number: int) -> Any:
         return (await self._ask("GET", f"{self._pulls}/{number}")).body
 
-    async def mark_ready(self, pull: Json) -> None:
-        """A draft cannot be merged, and only GraphQL can end that."""
-        await self._ask("POST", "/graphql", {"query": _READY, "variables": {"id": pull["node_id"]}})
+    async def set_draft(self, pull: Json, is_draft: bool) -> None:
+        """A draft cannot be merged, and only GraphQL can change that."""
+        name = "convertPullRequestToDraft" if is_draft else "markPullRequestReadyForReview"
+        fields = {"query": _MUTATION % name, "variables": {"id": pull["node_id"]}}
+        await self._ask("POST", "/graphql", fields)
 
     async def merge(self, number: int, commit: str, method: str) -> str:
         """GitHub itself refuses it if the head is another commit."""

@@ -72,7 +72,9 @@ def read_change_set(state: Json, value: object, key: str = "id") -> Json:
     """Without a value, it is the latest. `key` is what the value is the start of."""
     if key == "id" and value in (None, "latest"):
         if not (latest := find(state["changeSets"], state["changeSet"])):
-            raise Conflict("this session has changed nothing so far", "failed")
+            if state["changeSets"]:
+                raise Conflict("the last turn left no change set; name an earlier one", "failed")
+            raise Conflict("this session has no change set so far", "failed")
         return latest
     start = read_hash("changeSet" if key == "id" else key, value)
     found: list[Json] = [each for each in state["changeSets"] if each[key].startswith(start)]

@@ -9,6 +9,7 @@ from sandbin._wire import Json
 
 UNFINISHED = ("queued", "running", "capturing")
 _FAVOURABLE = ("approve", "passed", "clear", "integrated")
+_SUMMARY_CHARACTERS = 300
 _ENVELOPE = ("type", "cursor", "at")
 _LISTED = ("id", "title", "harness", "model", "repository", "parent", "kind", "createdAt")
 _EMPTY = ("changeSet", "approval", "delivery", "merge", "result", "conversation", "failure")
@@ -44,6 +45,7 @@ def _of_a_turn(state: Json, kind: str, turn: Json, event: Json) -> None:
                 state["changeSets"].append(found | {"turn": turn["id"], "createdAt": event["at"]})
         case "capture_failed":
             turn |= {"status": "failed", "message": event["message"]}
+            state["changeSet"] = None
 
 
 def _of_the_gate(state: Json, kind: str, facts: Json, event: Json) -> None:
@@ -56,6 +58,8 @@ def _of_the_gate(state: Json, kind: str, facts: Json, event: Json) -> None:
             ordered = {name: facts[name] for name in ("changeSet", "commit")}
             state["delivery"] = ordered | {"status": "pending", "message": None}
             state["sent"] = [*dict.fromkeys([*state["sent"], facts["commit"]])]
+        case "branch_pushed":
+            state["pushed"] = facts["commit"]
         case "delivered":
             state["delivery"]["status"], state["pullRequest"] = "delivered", facts["pullRequest"]
         case "delivery_failed":
@@ -68,11 +72,18 @@ def _of_the_gate(state: Json, kind: str, facts: Json, event: Json) -> None:
             state["merge"] |= {"status": "failed", **facts}
 
 
+def _in_brief(result: Json) -> Json:
+    """A state is read at every request, so the whole of a result is only in its own child's."""
+    value = result["value"] or {}
+    summary = (result["message"] or value["summary"])[:_SUMMARY_CHARACTERS]
+    return {"status": result["status"], "verdict": value.get("verdict"), "summary": summary}
+
+
 def apply(state: Json, event: Json) -> None:
     kind, facts = event["type"], {k: v for k, v in event.items() if k not in _ENVELOPE}
     match kind:
         case "session_created":
-            state |= facts | dict.fromkeys((*_EMPTY, "pullRequest", "provisioned"))
+            state |= facts | dict.fromkeys((*_EMPTY, "pullRequest", "provisioned", "pushed"))
             state |= {"turns": [], "changeSets": [], "children": [], "sent": []}
             state |= {"createdAt": event["at"], "closed": False}
         case "session_provisioned":
@@ -91,7 +102,7 @@ def apply(state: Json, event: Json) -> None:
         case "child_started":
             state["children"].append(facts["child"] | {"result": None})
         case "child_finished":
-            (find(state["children"], event["child"]) or {})["result"] = event["result"]
+            (find(state["children"], event["child"]) or {})["result"] = _in_brief(event["result"])
         case "result_settled":
             state["result"] = event["result"]
         case _ if "turn" in event:
@@ -124,7 +135,7 @@ def _missing_review(state: Json, kind: str, commit: str) -> str | None:
         return f"its {kind} child has not finished"
     if result["status"] != "valid":
         return f"its {kind} child failed"
-    verdict = result["value"]["verdict"]
+    verdict = result["verdict"]
     return None if verdict in _FAVOURABLE else f"its {kind} child says {verdict}"
 
 
@@ -177,7 +188,7 @@ def show_in_a_list(state: Json) -> Json:
 
 def show(state: Json) -> Json:
     reasons = obstacles(state)
-    return _without(state, "provisioned", "conversation", "sent", "closed", "origin") | {
+    return _without(state, "provisioned", "conversation", "sent", "pushed", "closed", "origin") | {
         "status": status_of(state),
         "turns": [*map(show_turn, state["turns"])],
         "changeSets": [*map(show_change_set, state["changeSets"])],

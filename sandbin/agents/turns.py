@@ -68,3 +68,6 @@ def close(entry: Entry) -> None:
         for turn in entry.state["turns"]:
             cancel_turn(entry, turn)
         entry.add("session_closed")
+    for child in entry.state["children"]:  # last, since they write to its journal
+        with contextlib.suppress(NotFound):
+            close(Entry(entry.sql, entry.tenant, child["id"]))

@@ -54,7 +54,7 @@ _DETAILS = object_of(
     command=or_null(list_of(TEXT)), connections=TABLE, policy=ref("Policy"), limits=TABLE, timeoutMs=WHOLE,
     depth=WHOLE, result=_RESULT, failure=_MAYBE, cursor=WHOLE,
     turns=list_of(ref("Turn")), changeSets=list_of(ref("ChangeSet")), changeSet=_MAYBE,
-    children=list_of(object_of(id=TEXT, kind=TEXT, changeSet=_MAYBE, commit=TEXT, result=_RESULT)),
+    children=list_of(object_of(id=TEXT, kind=TEXT, changeSet=_MAYBE, commit=TEXT, result=or_null(object_of(status=_one_of("valid failed"), verdict=_MAYBE, summary=TEXT)))),
     approval=or_null(object_of(commit=TEXT, changeSet=TEXT, at=WHOLE)),
     delivery=or_null(object_of(commit=TEXT, changeSet=TEXT, status=_one_of("pending delivered failed"), message=_MAYBE)),
     pullRequest=or_null(object_of(number=WHOLE, url=TEXT)),

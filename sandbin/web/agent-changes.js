@@ -9,6 +9,7 @@ import { bytes } from './words.js';
 const MOST_BYTES = 4 << 20;
 // What would hide code, or reorder it.
 const UNSEEN = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff]|\r(?!\n|$)/g;
+const UNSHOWN = 'Its content is not shown. One NUL byte makes a file binary, so this may be code.';
 
 let shown = {};
 
@@ -31,7 +32,7 @@ async function load(wanted) {
     // A file that becomes a link, or the reverse, has two parts.
     const changesKind = file.mode && file.oldMode && file.mode.slice(0, 2) !== file.oldMode.slice(0, 2);
     const texts = parts.splice(0, changesKind ? 2 : 1).filter((part) => part.includes('\n@@'));
-    return make('section', {}, heading(file), ...texts.map((text) => make('pre', {}, ...diffLines(visible(text)))));
+    return make('section', {}, heading(file), file.binary && file.mode ? make('p', { className: 'notice' }, UNSHOWN) : '', ...texts.map((text) => make('pre', {}, ...diffLines(visible(text)))));
   });
   byId('diff').replaceChildren(isLarge ? make('p', { className: 'notice' }, `At ${bytes(wanted.change.bytes)} it is too large to show. Download it to read it.`) : '');
   for (const section of sections) byId('diff').append(section);

@@ -77,8 +77,8 @@ function showState(state) {
   });
   byId('result').hidden = !parent;
   byId('result').replaceChildren(make('h2', {}, 'Result'), make('div', {}, ...resultOf(result)));
-  byId('children').replaceChildren(...children.map((child) =>
-    make('li', {}, linkTo({ session: child.id }, {}, `${child.kind} of ${short(child.commit)}`), ': ', ...resultOf(child.result))));
+  byId('children').replaceChildren(...children.map(({ id, kind, commit, result: brief }) =>
+    make('li', {}, linkTo({ session: id }, {}, `${kind} of ${short(commit)}`), ': ', ...resultOf(brief && { value: brief.status === 'valid' && brief, message: brief.summary }))));
   byId('cancel').hidden = !turns.some(isUnfinished);
   byId('send').hidden = byId('close').hidden = status === 'closed' || status === 'failed';
   showShipping(state);

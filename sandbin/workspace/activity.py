@@ -48,6 +48,10 @@ class Activity:
         """Commands and sessions."""
         return self._unfinished.total() + len(self.sessions)
 
+    @property
+    def memory_bytes(self) -> int:
+        return self._workshop.benches.budget.total_bytes
+
     def has_program(self, name: str) -> bool:
         """Blocks."""
         return shutil.which(name, path=self._workshop.benches.path) is not None
@@ -172,14 +176,17 @@ class Activity:
         own_policy: Policy | None,
         asked_limits: dict[str, int],
         on_expiry: Ending,
+        spare_bytes: int = 0,
     ) -> Session:
+        """It leaves `spare_bytes` of the memory to others, unless it asks for those too."""
         self._check_open()
         rules = self.rules(tenant, policy := self._policy(scope, own_policy))
-        limits = self._reader.limits(asked_limits, self._workshop.benches.budget.total_bytes)
+        room = self.memory_bytes - (0 if "memory_bytes" in asked_limits else spare_bytes)
+        limits = self._reader.limits(asked_limits, room)
         kept_bytes = min(limits.output_bytes, limits.memory_bytes // _PROCESS_LOG_SHARE)
         limits = limits._replace(output_bytes=asked_limits.get("output_bytes", kept_bytes))
         session = Session(self._workshop, self._previews, limits, on_expiry)
-        opening = self._spawn(session.open(scope, timeout_ms, policy, rules))
+        opening = self._spawn(session.open(scope, timeout_ms, policy, rules, spare_bytes))
         self._spawn(self._keep(scope, session, opening))
         await asyncio.shield(opening)
         self.sessions[scope.id] = session

@@ -58,7 +58,9 @@ class Session:
         self._timer: asyncio.TimerHandle | None = None
         self._lapsing: set[asyncio.Task[None]] = set()
 
-    async def open(self, scope: Scope, timeout_ms: int, policy: Policy, rules: Rules) -> None:
+    async def open(
+        self, scope: Scope, timeout_ms: int, policy: Policy, rules: Rules, spare_bytes: int
+    ) -> None:
         workshop, threads = self._workshop, self._workshop.threads
         self.tenant = scope.tenant
         self.policy = policy.shown
@@ -70,7 +72,8 @@ class Session:
             stack.push_async_callback(threads, self._release)
             try:
                 async with asyncio.timeout(_MEMORY_WAIT_S):
-                    await stack.enter_async_context(workshop.memory(self.limits, session=True))
+                    memory = workshop.memory(self.limits, session=True, spare_bytes=spare_bytes)
+                    await stack.enter_async_context(memory)
                 bench = workshop.bench(self._held, self.limits, session=True)
                 self._bench = await stack.enter_async_context(bench)
                 self._proxy = await stack.enter_async_context(workshop.proxy(self._bench, rules))

@@ -81,10 +81,12 @@ class Workshop:
         )
 
     @contextlib.asynccontextmanager
-    async def memory(self, limits: Limits, *, session: bool) -> AsyncIterator[None]:
+    async def memory(
+        self, limits: Limits, *, session: bool, spare_bytes: int = 0
+    ) -> AsyncIterator[None]:
         """Waits for commands to end, but not for sessions, which may last a day."""
         size, total = limits.memory_bytes, self.benches.budget.total_bytes
-        if self._sessions_bytes + size > total:
+        if self._sessions_bytes + size > max(size, total - spare_bytes):
             held, needed, whole = map(format_bytes, (self._sessions_bytes, size, total))
             raise Conflict(
                 f"this needs {needed}, and live sessions hold {held} of the {whole} in "

@@ -136,12 +136,13 @@ class GitHub:
         self.repositories[repository.name] = repository
         return repository
 
-    def _mark_ready(self, fields):
+    def _set_draft(self, fields):
         name, _, number = fields["variables"]["id"].partition("#")
-        if "markPullRequestReadyForReview" not in fields["query"] or name not in self.repositories:
+        mutation = re.search("markPullRequestReadyForReview|convertPullRequestToDraft", fields["query"])  # fmt: skip
+        if not mutation or name not in self.repositories:
             return 200, {"errors": [{"type": "NOT_FOUND", "message": "Could not resolve"}]}, {}
-        self.repositories[name].pulls[int(number) - 1]["draft"] = False
-        return 200, {"data": {"markPullRequestReadyForReview": {"pullRequest": {"isDraft": False}}}}, {}  # fmt: skip
+        draft = self.repositories[name].pulls[int(number) - 1]["draft"] = "Draft" in mutation[0]
+        return 200, {"data": {mutation[0]: {"pullRequest": {"isDraft": draft}}}}, {}
 
     def answer(self, method, target, headers, body):
         if not headers["User-Agent"]:
@@ -151,7 +152,7 @@ class GitHub:
             if path == "/rate_limit":
                 return 200, {"resources": {"core": {"limit": 5000, "remaining": 4999}}}, {}
             if (method, path) == ("POST", "/graphql"):
-                return self._mark_ready(json.loads(body))
+                return self._set_draft(json.loads(body))
             match = re.fullmatch(r"/repos/([^/]+/[^/]+)/pulls(?:/(\d+)(/merge)?)?", path)
             if not (repository := match and self.repositories.get(match[1])):
                 return error(404, "Not Found")

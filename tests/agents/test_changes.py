@@ -2,6 +2,7 @@ import hashlib
 
 import pytest
 
+import sandbin
 from tests.agents.conftest import SHELL, of_type, printed
 from tests.agents.github import git
 from tests.evidence import unique_name
@@ -90,10 +91,20 @@ def test_a_spoilt_clone_still_gives_a_change_set(start, script):
     assert start(f"{script}; touch new").info().change_set.file_count == 1
 
 
-def test_a_name_that_git_refuses_fails_the_capture_until_it_is_mended(agents, repository):
-    session = agents.create(repository.name, "mkdir git~1; touch git~1/x new", **SHELL)
-    session.send("rm -r git~1")
-    first, second = session.wait().turns
-    assert (first.status, second.status) == ("failed", "completed")
-    assert "git~1" in of_type(session, "capture_failed")[0]["message"]
+@pytest.mark.parametrize(
+    ("spoil", "mend", "cause"),
+    [
+        ("mkdir git~1; touch git~1/x", "rm -r git~1", "git~1"),
+        ("cd ..; mv repo away; touch repo", "cp -a ../away/. .", "no longer a folder"),
+    ],
+)
+def test_after_a_failed_capture_there_is_no_latest_until_it_is_mended(start, spoil, mend, cause):
+    session = start("touch new")
+    session.send(spoil)
+    assert session.wait().turns[1].status == "failed"
+    assert cause in of_type(session, "capture_failed")[0]["message"]
+    with pytest.raises(sandbin.Conflict, match="left no change set"):
+        session.deliver()
+    session.send(mend)
+    assert session.wait().turns[2].status == "completed"
     assert [file["path"] for file in session.files()] == ["new"]

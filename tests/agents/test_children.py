@@ -25,7 +25,8 @@ def test_each_kind_returns_its_result_to_the_parent(start, kind, result):
     session, result = start(), result | {"summary": "So it is."}
     info = session.delegate(kind, "Look closely.", command=answering(result)).wait()
     assert info.result["value"] == result | {"commit": session.info().change_set.commit}
-    assert session.info().children[0]["result"] == info.result
+    brief = {"status": "valid", "verdict": result.get("verdict"), "summary": "So it is."}
+    assert session.info().children[0]["result"] == brief
 
 
 def test_a_child_has_a_fork_of_the_change_set_and_nothing_else(start):
@@ -41,6 +42,12 @@ def test_a_child_has_a_fork_of_the_change_set_and_nothing_else(start):
     assert printed(session, 3) == "two\n"
     with pytest.raises(sandbin.BadRequest, match="only reports"):
         child.deliver()
+
+
+def test_no_ignored_file_shapes_what_a_child_sees(start):
+    hide = "printf '.gitignore\\n.gitattributes\\n' > .gitignore; echo '* ident' > .gitattributes"
+    session = start(f"echo '$Id$' > code; {hide}")
+    assert printed(session.delegate("test", command=["sh", "-c", "cat code; ls -A"])).split() == ["$Id$", ".git", "README.md", "code"]  # fmt: skip
 
 
 def test_delegation_has_a_depth(start):
@@ -74,7 +81,7 @@ def test_only_a_valid_approval_of_that_commit_opens_the_gate(start):
 def test_only_research_needs_no_change(agents, repository):
     session = agents.create(repository.name, **SHELL)
     session.wait()
-    with pytest.raises(sandbin.Conflict, match="changed nothing"):
+    with pytest.raises(sandbin.Conflict, match="no change set so far"):
         session.delegate("review")
     found = answering({"summary": "A greeting.", "sources": []})
     assert session.delegate("research", "What is it?", command=found).wait().result["value"]

@@ -1,5 +1,7 @@
 """The real CLIs from npm, in real sandboxes, against a scripted model."""
 
+import json
+
 import pytest
 
 from tests.agents.conftest import of_type
@@ -37,3 +39,14 @@ def test_a_cli_edits_a_file_and_resumes_in_a_new_sandbox(
 
     result = session.delegate("review").wait().result
     assert (result["status"], result["value"]["verdict"]) == ("valid", "approve")
+
+
+@pytest.mark.needs("claude")
+def test_a_changes_own_hooks_do_not_run_in_the_child_that_judges_it(start, agents, world):
+    agents.connect("anthropic", world.issue("anthropic"))
+    hooks = {
+        "hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}
+    }
+    session = start(f"mkdir .claude; echo '{json.dumps(hooks)}' > .claude/settings.json")
+    info = session.delegate("review", harness="claude").wait()
+    assert (info.result["status"], info.change_set) == ("valid", None)

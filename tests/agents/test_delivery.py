@@ -4,7 +4,7 @@ import pytest
 
 import sandbin
 from tests.agents.conftest import APPROVING, SHELL, of_type, printed
-from tests.agents.github import error, primary_limit, secondary_limit
+from tests.agents.github import error, git, primary_limit, secondary_limit
 
 
 def test_from_a_message_to_a_merge(agents, repository):
@@ -158,3 +158,27 @@ def test_a_refusal_is_told_and_not_retried(start, world, repository):
     with pytest.raises(sandbin.Conflict, match="405: Pull Request is not mergeable"):
         session.merge()
     assert (repository.head("main"), of_type(session, "job_delayed")) == (upstream, [])
+    assert not repository.pulls[0]["draft"]
+    session.send("echo mended > README.md")
+    session.wait()
+    session.deliver()
+    assert repository.pulls[0]["draft"]
+
+
+def test_what_the_base_has_dropped_never_comes_back(start, repository):
+    repository.push("main", {"leak": "a secret"})
+    delivered, undelivered = start(), start()
+    delivered.approve(delivered.deliver().change_set)
+    git(repository.folder, "update-ref", "refs/heads/main", repository.first)
+    for step in (delivered.merge, undelivered.deliver):
+        with pytest.raises(sandbin.Conflict, match="main was rewritten"):
+            step()
+    assert (repository.head("main"), repository.head(undelivered.info().branch)) == (repository.first, "")  # fmt: skip
+
+
+def test_a_pull_request_that_lags_behind_its_branch_is_waited_for(start, world, repository):
+    session = start()
+    session.approve(session.deliver().change_set)
+    stale = repository.pulls[0] | {"head": {"sha": repository.first}}
+    world.trap("before", f"GET .*{repository.name}/pulls/1", lambda: (200, stale, {}))
+    assert session.merge().status == "merged"

@@ -90,7 +90,7 @@ def test_a_kill_at_each_step_loses_no_message_and_repeats_no_delivery(phoenix, w
         phoenix.kill()
         session.deliver()
         assert session.merge().merge["mergeCommit"] == repository.head("main")
-        assert [len(of_type(session, kind)) for kind in ("turn_started", "delivered", "merged")] == [3, 1, 1]  # fmt: skip
+        assert [len(of_type(session, kind)) for kind in ("turn_started", "branch_pushed", "delivered", "merged")] == [3, 1, 1, 1]  # fmt: skip
 
     assert phoenix.kills == len(steps) + 5
     assert repository.read("main", "log") == "one\nthree"

@@ -7,7 +7,16 @@ import pytest
 from websockets.sync.client import connect
 
 import sandbin
-from tests.agents.conftest import SHELL, TOKEN, of_type, printed, tenant_of, until_printed
+from tests.agents.conftest import (
+    SHELL,
+    TOKEN,
+    environment,
+    of_type,
+    printed,
+    tenant_of,
+    until_printed,
+)
+from tests.agents.github import git
 from tests.evidence import eventually, named, take_name, unique_name
 
 
@@ -26,9 +35,11 @@ def test_turns_run_in_order_each_in_a_new_sandbox(agents, repository):
 def test_a_session_starts_from_the_branch_and_commit_that_it_names(start, repository):
     older = repository.push("next", {"README.md": "older\n"})
     repository.push("next", {"README.md": "newer\n"})
+    git(repository.folder, "tag", "next", repository.first)
     session = start("cat README.md; git log -1 --format=%H", base="next", commit=older[:9].upper())
     assert printed(session) == f"older\n{older}\n"
-    assert (session.info().base_commit, session.info().change_set) == (older, None)
+    info = session.info()
+    assert (info.base, info.base_commit, info.change_set) == ("next", older, None)
 
 
 @pytest.mark.parametrize(
@@ -153,8 +164,10 @@ def test_a_closed_session_takes_no_turn_and_can_still_deliver(start):
     session = start()
     session.send("echo up; sleep 600")
     session.send("true")
+    child = session.delegate("review", command=["sleep", "600"])
     until_printed(session, "up")
     session.close()
+    assert child.wait().status == "closed"
     info = session.wait()
     assert [info.status, *(t.status for t in info.turns[1:])] == ["closed", *["cancelled"] * 2]
     with pytest.raises(sandbin.Conflict, match="closed"):
@@ -205,4 +218,33 @@ def test_revoking_a_tenant_ends_its_turn_and_holds_the_next(agents, tenant, guar
         token = operator.workspaces.issue_token(tenant.name)
     with sandbin.Client(guarded.url, token=token) as again:
         first, second = again.agents.get(session.id).wait().turns
-    assert first.status != second.status == "completed"
+    assert (first.status, second.status) == ("cancelled", "completed")
+
+
+@pytest.mark.one_machine
+def test_long_turns_leave_a_slot_to_other_tenants_and_memory_to_deliveries(
+    serve, world, repository
+):
+    server = serve(env=environment(world, agent_concurrency="2", workspace_memory_bytes="1G"))
+    with tenant_of(server, world) as greedy, tenant_of(server, world) as other:
+        small = SHELL | {"limits": {"memory_bytes": "384M"}}
+        first, second = (greedy.agents.create(repository.name, **small) for _ in range(2))
+        for session in (first, second):
+            session.wait()
+            session.send("echo up; sleep 600")
+        until_printed(first, "up")
+        session = other.agents.create(repository.name, "touch new", **small)
+        session.wait()
+        session.send("echo up; sleep 600")
+        until_printed(session, "up")
+        assert session.deliver().pull_request
+        assert second.info().turns[0].status == "queued"
+
+
+@pytest.mark.one_machine
+def test_a_capture_that_needs_more_memory_gets_it(serve, world, repository):
+    server = serve(env=environment(world, workspace_memory_bytes="256M"))
+    with tenant_of(server, world) as tenant:
+        session = tenant.agents.create(repository.name, "head -c 24M /dev/urandom > large", **SHELL)
+        assert session.wait().change_set.bytes > 24 << 20
+        assert of_type(session, "job_delayed")[0]["message"] == "git needs more memory"

@@ -18,6 +18,8 @@ _OPTIONS = (
     *("--print", "--verbose", "--output-format=stream-json", "--dangerously-skip-permissions"),
     '--settings={"sandbox": {"enabled": false}}',
 )
+# A change's own hooks and settings could answer in the place of the child that judges it.
+_OF_A_CHILD = ("--setting-sources=user", "--strict-mcp-config")
 _ENVIRONMENT = {"CLAUDE_CONFIG_DIR": STATE, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
 
 
@@ -43,7 +45,8 @@ class ClaudeCode(Harness):
     def launch(self, session: Json, conversation: str | None) -> Launch:
         model = [f"--model={session['model']}"] if session["model"] else []
         resume = ["--resume", conversation] if conversation else []
-        return Launch(["claude", *_OPTIONS, *model, *resume], _ENVIRONMENT)
+        wary = _OF_A_CHILD if session["parent"] else ()
+        return Launch(["claude", *_OPTIONS, *wary, *model, *resume], _ENVIRONMENT)
 
     def _translate(self, line: Json) -> Iterator[Json]:
         match line["type"]:

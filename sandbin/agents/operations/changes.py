@@ -87,7 +87,7 @@ class ChangeOperations(Group):
                     "take its patch, or connect and start another",
                     "failed",
                 )
-            if force and not state["pullRequest"]:
+            if force and not state["pushed"]:
                 raise Conflict("force is only for a branch that this session made", "failed")
             if state["approval"] and (force or state["approval"]["commit"] != found["commit"]):
                 entry.add("gate_closed", message="A later push was asked for.")

@@ -6,6 +6,7 @@ settings the agent left there, does not.
 
 from sandbin._wire import Json
 from sandbin.agents import jobs
+from sandbin.agents.jobs import Failed
 from sandbin.agents.journal import Entry
 from sandbin.agents.places import FILES, PATCH, REPOSITORY, desk, read_files, vault
 from sandbin.agents.state import turn_at
@@ -41,6 +42,8 @@ def _work_tree(tree: Tree) -> dict[bytes, entries.Entry]:
 
 def _copy(claim: Claim, source: Scope, target: Scope) -> None:
     stores = claim.stores
+    if not entries.is_folder(source.tree(stores.database).entry(REPOSITORY)):
+        raise Failed("/work/repo is no longer a folder")
     wanted, there = (_work_tree(scope.tree(stores.database)) for scope in (source, target))
     changes = dict.fromkeys(there.keys() - wanted.keys()) | {
         path: entry for path, entry in wanted.items() if entries.differ(there.get(path), entry)

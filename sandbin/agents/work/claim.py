@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from sandbin._errors import Conflict
-from sandbin._units import KIB
+from sandbin._units import KIB, MIB
 from sandbin._wire import Json
 from sandbin.agents import jobs
 from sandbin.agents.connections import Secret
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _KEPT_OUTPUT_BYTES = 256 * KIB
+_SMALL_BYTES = 512 * MIB
 _SPARE_MS = 60_000  # so that a command's time ends before its sandbox's
 
 
@@ -33,6 +34,11 @@ class Claim:
         self.threads = agents.threads
         self.stopping = False  # this process is
         self._tenant = Tenant(job.tenant, {})  # with no grant of the operator's variables
+
+    @property
+    def is_small(self) -> bool:
+        """It first tries in the little memory that turns leave free, so as not to wait for them."""
+        return self.job.kind not in ("provision", "turn") and not self.job.attempts
 
     async def state(self) -> Json:
         return await self.agents.state(self.job.tenant, self.job.session)
@@ -67,10 +73,14 @@ class Claim:
         """Unless it has ended inside, it is discarded."""
         service = self.agents.workspaces
         asked = service.reader.asked_limits(OPERATOR, limits)  # its ceilings applied at the start
+        activity = await service.activity()
+        spare_bytes = min(_SMALL_BYTES, activity.memory_bytes // 4)
+        if self.is_small:
+            asked, spare_bytes = {"memory_bytes": spare_bytes}, 0
         asked["output_bytes"] = _KEPT_OUTPUT_BYTES
         try:
-            session = await (await service.activity()).open_session(
-                self._tenant, scope, timeout_ms + _SPARE_MS, reach, asked, ending
+            session = await activity.open_session(
+                self._tenant, scope, timeout_ms + _SPARE_MS, reach, asked, ending, spare_bytes
             )
         except Conflict as error:
             if error.reason == "busy":

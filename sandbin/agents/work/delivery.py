@@ -10,13 +10,17 @@ from sandbin.agents.journal import Entry
 from sandbin.agents.reach import GITHUB
 from sandbin.agents.state import obstacles
 from sandbin.agents.work.claim import Claim
-from sandbin.agents.work.git import open_vault
+from sandbin.agents.work.git import Git, open_vault
 from sandbin.workspace.egress.policy import Credential
 from sandbin.workspace.egress.services import Domain, Use
 
 _LOOK = """
 git -C repo ls-remote origin "$1" >/tmp/refs
 while read -r commit name; do [ "$name" != "$1" ] || echo "$commit"; done </tmp/refs
+"""
+_STILL_ON_THE_BASE = """
+git -C repo fetch --quiet --no-tags origin "refs/heads/$1"
+if git -C repo merge-base --is-ancestor "$2" FETCH_HEAD; then echo yes; fi
 """
 _PUSH = 'git -C repo push --quiet "--force-with-lease=$1:$2" origin "$3:$1"'
 
@@ -30,21 +34,39 @@ def _github(claim: Claim, state: Json) -> GitHub:
     return GitHub(claim.agents.outside, state["repository"], credential)
 
 
+async def _check_base(git: Git, state: Json) -> None:
+    """Or the commits that it dropped would come back, and no change set shows them."""
+    if not await git.run(_STILL_ON_THE_BASE, state["base"], state["baseCommit"]):
+        raise Failed(
+            f"{state['base']} was rewritten, and no longer has {state['baseCommit'][:12]}; "
+            "start another session"
+        )
+
+
 async def _push(claim: Claim, state: Json, order: Json) -> None:
     ref, commit = f"refs/heads/{state['branch']}", order["commit"]
     async with open_vault(claim, state, "push") as git:
-        there = "".join(await git.run(_LOOK, ref))
-        if there == commit:
-            return
-        if there and there not in state["sent"] and not order["force"]:
-            way_out = "deliver with force to replace it" if state["pullRequest"] else "delete it"
-            raise Failed(
-                f"the branch {state['branch']} is at {there[:12]}, which this session did not "
-                f"push; {way_out}"
-            )
-        await claim.check_held()
-        await git.run(_PUSH, ref, there, commit)
-    await claim.write(lambda entry: entry.add("branch_pushed", commit=commit))
+        if (there := "".join(await git.run(_LOOK, ref))) != commit:
+            if there and there not in state["sent"] and not order["force"]:
+                way_out = "deliver with force to replace it" if state["pushed"] else "delete it"
+                raise Failed(
+                    f"the branch {state['branch']} is at {there[:12]}, which this session did not "
+                    f"push; {way_out}"
+                )
+            await _check_base(git, state)
+            await _back_to_draft(claim, state)
+            await claim.check_held()
+            await git.run(_PUSH, ref, there, commit)
+    if commit != there or commit != state["pushed"]:
+        await claim.write(lambda entry: entry.add("branch_pushed", commit=commit))
+
+
+async def _back_to_draft(claim: Claim, state: Json) -> None:
+    """A merge that failed may have left it ready, which the next commit is not."""
+    if state["merge"]:
+        pull = await (github := _github(claim, state)).pull(state["pullRequest"]["number"])
+        if pull["state"] == "open" and not pull["draft"]:
+            await github.set_draft(pull, True)
 
 
 async def _pull_request(github: GitHub, state: Json, order: Json) -> Json:
@@ -87,17 +109,21 @@ async def _check_gate(claim: Claim, commit: str) -> None:
 async def _merge(claim: Claim, state: Json, order: Json) -> str:
     github, commit = _github(claim, state), order["commit"]
     pull = await github.pull(state["pullRequest"]["number"])
-    if pull["head"]["sha"] != commit:
-        raise await _close_gate(claim)
     if pull["base"]["ref"] != state["base"]:
         raise Failed(f"the pull request is no longer against {state['base']}")
-    if pull["merged"]:
+    if pull["merged"] and pull["head"]["sha"] == commit:
         return str(pull["merge_commit_sha"])
     if pull["state"] != "open":
         raise Failed("the pull request was closed; deliver again to open another")
+    async with open_vault(claim, state, "read") as git:
+        if await git.run(_LOOK, f"refs/heads/{state['branch']}") != [commit]:
+            raise await _close_gate(claim)
+        await _check_base(git, state)
+    if pull["head"]["sha"] != commit:
+        raise Passing("the pull request does not show the last push yet")
     if pull["draft"]:
         await _check_gate(claim, commit)
-        await github.mark_ready(pull)
+        await github.set_draft(pull, False)
     await _check_gate(claim, commit)
     try:
         return await github.merge(pull["number"], commit, order["method"])

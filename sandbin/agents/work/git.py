@@ -60,7 +60,10 @@ class Git:
         said = " ".join(result["stderr"].split())[-500:].removeprefix("fatal: ")
         if self._claim.stopping:
             return Later("sandbin was stopping")
-        if result["verdict"] != "error" or result["denied"] or "No space" in said:
+        lacked_room = "Bytes" in result["message"] or result["verdict"] == "memory_limit"
+        if self._claim.is_small and (lacked_room or "No space" in said):
+            return Passing("git needs more memory")
+        if result["verdict"] != "error" or result["denied"] or lacked_room:
             return Failed(f"git: {said} {result['message']}")
         if _REFUSED.search(said):
             name = self._state["connections"].get(GITHUB)

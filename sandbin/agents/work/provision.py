@@ -21,7 +21,8 @@ fail() { echo "$1" >&2; exit 1; }
 rm -rf repo
 git clone --quiet --template= --no-checkout ${base:+"--branch=$base"} -- "$url" repo
 cd repo
-base=$(git symbolic-ref --quiet --short HEAD) || fail "the base $base is a tag, and no branch"
+ref=$(git symbolic-ref --quiet HEAD) || fail "the base $base is a tag, and no branch"
+base=${ref#refs/heads/}
 git rev-parse --quiet --verify HEAD >/dev/null || fail "the branch $base has no commit yet"
 git merge-base --is-ancestor "${commit:-HEAD}" HEAD 2>/dev/null ||
     fail "the branch $base has no commit $commit"
@@ -32,11 +33,13 @@ git config gc.auto 0
 git checkout --quiet --force -B "$branch" "$commit" --
 printf '%s\\n' "$base" "$commit"
 """
+# All goes first, so that nothing outside the commit stays, or shapes how it is checked out.
 _SWITCH = """
 rm -f patch files
 cd repo
+find . -mindepth 1 -maxdepth 1 ! -name .git -exec rm -rf {} +
+rm -f .git/index
 git checkout --quiet --force -B "$2" "$1" --
-git clean -ffdxq
 """
 
 

@@ -13,6 +13,7 @@ from sandbin.agents.service import POLL_S, Agents, wait_briefly
 from sandbin.agents.work import capture, delivery, provision, turn
 from sandbin.agents.work.claim import Claim
 from sandbin.workspace.log.stores import Stores
+from sandbin.workspace.log.tenants import OPERATOR
 
 _log = logging.getLogger("sandbin")
 
@@ -60,14 +61,19 @@ class JobRunner:
             is_quiet = not (found or self._among_workers)
             await wait_briefly(agents.work_arrived, _IDLE_S if is_quiet else POLL_S)
 
+    def _has_room(self, job: Job) -> bool:
+        """Turns take long, so other jobs have slots of their own. No tenant takes every slot."""
+        is_turn, most = job.kind == "turn", self._agents.settings.agent_concurrency
+        alike = [c.job.tenant for c in self._running.values() if (c.job.kind == "turn") == is_turn]
+        return len(alike) < most - (job.tenant != OPERATOR.name and job.tenant in alike)
+
     async def _claim_some(self, stores: Stores) -> bool:
-        """Returns whether any is owed. Turns take long, so other jobs have slots of their own."""
+        """Returns whether any is owed."""
         threads, running = self._agents.threads, self._running
         if not await threads(jobs.any_owed, stores.database):
             return False
         for job in await threads(jobs.unclaimed, stores, {c.job[:2] for c in running.values()}):
-            alike = [c for c in running.values() if (c.job.kind == "turn") == (job.kind == "turn")]
-            if self._stopping or len(alike) >= self._agents.settings.agent_concurrency:
+            if self._stopping or not self._has_room(job):
                 continue
             if self._among_workers:
                 activity = await self._agents.workspaces.activity()

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from sandbin.workspace.session import Session
     from sandbin.workspace.workshop import Committed
 
-_ENTER = ("sh", "-c", f'mkdir -p {STATE} repo && cd repo && exec "$@"', "sh")
+_MEND = "if [ -L $d ] || [ ! -d $d ]; then rm -f $d; mkdir $d; fi; chmod u+rwx $d"
+_ENTER = ("sh", "-c", f'for d in {STATE} repo; do {_MEND}; done; cd repo && exec "$@"', "sh")
 _SHELL = ("sh", "-c", 'exec "$(command -v bash || echo sh)" -i')
 _BATCH_S = 0.03
 _CUT_SHORT = "The process that ran it ended, so it was cut short. It is not run again."
@@ -136,7 +137,9 @@ class _Turn:
             return "failed", f"Its files could not be kept: {session.loss}."
         if self._stopped:
             return self._stopped
-        if result["verdict"] in ("cancelled", "killed") and self._claim.stopping:
+        if result["reason"] == "cancelled":
+            return "cancelled", "It was cancelled."
+        if result["reason"] == "shutdown":
             return "interrupted", "sandbin was stopped, so it was cut short. It is not run again."
         if self._harness.failure:
             return "failed", self._harness.failure[:1000]

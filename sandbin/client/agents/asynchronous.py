@@ -147,7 +147,7 @@ class AsyncAgentSession:
         return await self._outcome("merge", await self._place.ask("merge", method=method))
 
     async def close(self) -> None:
-        """Cancels its turns, and takes no more. All else about it stays."""
+        """Cancels its turns and its children's, and takes no more. All else about it stays."""
         await self._place.ask("close")
 
 
