@@ -13,6 +13,11 @@ class BadRequest(SandbinError, ValueError):
     """A run was asked for that cannot be made: an unknown language, a limit out of range."""
 
 
+class KeyReused(BadRequest):
+    def __init__(self, *_: object) -> None:
+        super().__init__("this Idempotency-Key came with another body before; use a new key")
+
+
 class SettingError(SandbinError, ValueError):
     """A setting is unknown, or its value is wrong."""
 

@@ -4,8 +4,9 @@ import hashlib
 import json
 from typing import NamedTuple
 
+from sandbin._errors import KeyReused
 from sandbin._wire import Json
-from sandbin.service.repeats import KeyReused, read_key
+from sandbin.service.repeats import read_key
 from sandbin.store.database import Sql, Transaction
 
 

@@ -79,7 +79,9 @@ def read_change_set(state: Json, value: object, key: str = "id") -> Json:
     start = read_hash("changeSet" if key == "id" else key, value)
     found: list[Json] = [each for each in state["changeSets"] if each[key].startswith(start)]
     if not found:
-        raise NotFound(f"this session has no change set whose {key} is {start}")
+        mistaken = [c["commit"][:12] for c in state["changeSets"] if c["id"].startswith(start)]
+        hint = f"; that is the id of the one with commit {mistaken[0]}" if mistaken else ""
+        raise NotFound(f"this session has no change set whose {key} is {start}{hint}")
     if len(found) > 1:
         raise BadRequest(
             f"the {key} of {len(found)} change sets starts with {start}; give it whole"

@@ -8,6 +8,7 @@ from sandbin.agents import jobs
 from sandbin.agents.contracts import Invalid, read_result
 from sandbin.agents.harnesses import HARNESSES
 from sandbin.agents.journal import MAX_BYTES, Entry
+from sandbin.agents.state import is_merged
 
 _MAX_TURNS = 1000
 _MAX_QUEUED = 64
@@ -21,8 +22,9 @@ def check_usable(state: Json) -> None:
 def queue_turn(entry: Entry, text: str | None, terminal: Json | None = None) -> None:
     check_usable(state := entry.state)
     turns = state["turns"]
-    if state["closed"]:
-        raise Conflict("this session is closed; start another", "failed")
+    if state["closed"] or is_merged(state):
+        over = "closed" if state["closed"] else "merged"
+        raise Conflict(f"this session is {over}; start another", "failed")
     if len(turns) >= _MAX_TURNS or entry.bytes >= MAX_BYTES:
         raise Conflict("this session's journal is full; start another", "quota")
     if sum(turn["status"] == "queued" for turn in turns) >= _MAX_QUEUED:
@@ -55,7 +57,7 @@ def finish_turn(
             parent.add("child_finished", child=entry.id, result=result)
 
 
-def cancel_turn(entry: Entry, turn: Json, why: str = "It was cancelled before it began.") -> None:
+def cancel_turn(entry: Entry, turn: Json, why: str = "It had not begun.") -> None:
     """One that runs is only told, and its own process ends it."""
     if turn["status"] == "queued":
         finish_turn(entry, turn["id"], "cancelled", why)

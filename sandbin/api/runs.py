@@ -2,7 +2,7 @@
 
 import asyncio
 
-from sandbin._errors import BadRequest
+from sandbin._errors import BadRequest, KeyReused
 from sandbin._settings import Settings
 from sandbin.api.callers import address_of, bearer_token
 from sandbin.api.eager import eagerly, flattened
@@ -14,7 +14,7 @@ from sandbin.http.server import Answer
 from sandbin.http.websocket import Upgrade
 from sandbin.service.orders import LiveRun, Runs
 from sandbin.service.refusal import Refusal
-from sandbin.service.repeats import KeyReused, read_attempt
+from sandbin.service.repeats import read_attempt
 from sandbin.submission.reader import Bounds
 
 

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, unquote
 from sandbin._errors import (
     BadRequest,
     Conflict,
+    KeyReused,
     NotFound,
     Refused,
     SandbinError,
@@ -31,7 +32,6 @@ from sandbin.http.server import Prompt
 from sandbin.http.websocket import Upgrade
 from sandbin.service.access import TENANT_TOKEN_PREFIX, Access
 from sandbin.service.refusal import Refusal
-from sandbin.service.repeats import KeyReused
 from sandbin.shell.operations import ShellOperations
 from sandbin.submission.values import read_object
 from sandbin.workspace.log.tenants import OPERATOR, Tenant
@@ -189,7 +189,9 @@ class WorkspaceRoutes:
         async def read_on(after: int) -> Json:
             page = await read({"after": after, "wait": True})
             stores, tenant = await self._service.stores(), call.tenant
-            if tenant != OPERATOR and not await self._service.threads(stores.tenants.has, tenant):
+            if tenant != OPERATOR and not await self._service.threads(
+                stores.tenants.has, tenant.name
+            ):
                 raise Refused("this tenant was revoked", "unauthorized")
             return page
 

@@ -11,6 +11,7 @@ from sandbin.store.choice import open_blobs, open_database, sqlite_file
 from sandbin.store.keys import KeyFile
 from sandbin.store.moving import copy_agents, copy_permalinks, copy_workspaces
 from sandbin.store.shared import KeyTable
+from sandbin.workspace.log.holders import is_in_use
 from sandbin.workspace.threads import with_clear_errors
 
 
@@ -33,6 +34,8 @@ def _migrate(arguments: argparse.Namespace) -> int:
         raise SettingError(f"data_dir is {settings.data_dir}, which is no folder")
     if (has_workspaces := sqlite_file(settings).exists()) and not settings.blobs:
         raise SettingError("there are workspaces, so say where their large files go: --blobs")
+    if is_in_use(settings.data_dir / "holders"):
+        raise SettingError(f"a sandbin is using {settings.data_dir}; stop it first")
     with contextlib.ExitStack() as stack:
         target = stack.enter_context(contextlib.closing(open_database(settings)))
         keys = KeyFile(settings.data_dir / "keys.jsonl").load()

@@ -56,9 +56,9 @@ async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None
         node = Node(settings, stores.holder.id)  # so that a lease names its worker
         stack.push_async_callback(node.close)
         everywhere = settings.host in ("0.0.0.0", "::")
-        node.answer_with(
-            Answering(Operations(workspaces), socket.getfqdn() if everywhere else None)
-        )
+        answering = Answering(Operations(workspaces), socket.getfqdn() if everywhere else None)
+        node.answer_with(answering)
+        node.spawn(answering.heed_revocations())
         worker = Worker(settings, node, engine, log)
         worker.count_commands = lambda: ((it := workspaces.activity.made) and it.unfinished) or 0
         stack.push_async_callback(worker.close)

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import logging
 import time
 from collections.abc import Callable, Sequence
 
-from sandbin._errors import SettingError
+from sandbin._errors import KeyReused, SettingError
 from sandbin._settings import Settings
 from sandbin._wire import Json
 from sandbin.cluster import counters
@@ -23,7 +24,7 @@ from sandbin.service.metrics import Metrics
 from sandbin.service.orders import Accepted, Figures, Noted, Order, QueueFigures, Runs, Standing
 from sandbin.service.queue import lane_full, queue_full
 from sandbin.service.refusal import Refusal
-from sandbin.service.repeats import Attempt, KeyReused
+from sandbin.service.repeats import Attempt
 from sandbin.store.database import Database
 from sandbin.store.permalinks import RUN_ID
 
@@ -31,6 +32,8 @@ _log = logging.getLogger("sandbin")
 
 _OFFER_S = 60  # for which a language outlives its last worker, as the script's UNSERVED_MS
 _POSITIONS_S = 0.05
+_ROLL_CALL_TICKS = 60
+_MOST_AT_ONCE = 4096  # a script takes no more than 8,000 arguments
 _LIVE = (b"waiting", b"running", b"doomed")
 _WORKER_FIELDS = ("id", "host", "pid", "languages", "slots", "running", "commands")
 
@@ -179,13 +182,21 @@ class FrontEnd(Runs):
             mirror.catch_up()
 
     async def _follow_positions(self) -> None:
-        while True:
+        """Now and then it asks after all runs, in case Redis has lost one."""
+        for tick in itertools.count(1):
             await asyncio.sleep(_POSITIONS_S)
-            watched = {k: it for k, it in self._mirrors.items() if it.watchers and not it.frames}
+            is_roll_call = not tick % _ROLL_CALL_TICKS
+            watched = [
+                (run_id, it)
+                for run_id, it in self._mirrors.items()
+                if is_roll_call or (it.watchers and not it.frames)
+            ][:_MOST_AT_ONCE]
             with contextlib.suppress(Unavailable):
-                standings = await self._link.call("standings", *watched) if watched else []
-                for mirror, (_, position) in zip(watched.values(), standings, strict=True):
+                standings = await self._link.call("standings", *dict(watched)) if watched else []
+                for (run_id, mirror), (state, position) in zip(watched, standings, strict=True):
                     mirror.move_to(position)
+                    if not state and self._mirrors.get(run_id) is mirror:
+                        mirror.catch_up()
 
     async def noted(self, run_id: str) -> Noted | None:
         if not RUN_ID.fullmatch(run_id):
@@ -223,7 +234,8 @@ class FrontEnd(Runs):
             await self._link.command("PING")
         except Refusal as refusal:
             return str(refusal)
-        return self._node.trouble or (None if self._node.survey.workers else "there is no worker")
+        has_slots = any(worker["slots"] for worker in self._node.survey.workers)
+        return self._node.trouble or (None if has_slots else "there is no worker that takes runs")
 
     @property
     def is_busy(self) -> bool:

@@ -15,7 +15,7 @@ from sandbin.service.refusal import Refusal
 with needs_extra("cluster", "A cluster"):
     from redis import RedisError, ResponseError
     from redis.asyncio import ConnectionPool
-    from redis.exceptions import NoScriptError
+    from redis.exceptions import MasterDownError, NoScriptError, ReadOnlyError
 
 _log = logging.getLogger("sandbin")
 
@@ -23,7 +23,13 @@ PREFIX = "sandbin:v1:"
 _SCRIPT = "".join(
     path.read_text() for path in sorted(Path(__file__).with_name("lua").glob("*.lua"))
 )
-_SHA = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
+# A full Redis refuses only new work. All else must go on, since that is what frees its memory.
+_NEW_WORK = ("submit", "ask")
+_SCRIPTS = {True: _SCRIPT, False: f"#!lua flags=allow-oom\n{_SCRIPT}"}
+_SHAS = {
+    is_new: hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
+    for is_new, script in _SCRIPTS.items()
+}
 _PATIENCE_S = 5
 PAUSE_S = 0.1
 
@@ -61,12 +67,13 @@ class Link:
     def command(self, *words: Argument) -> asyncio.Future[Any]:
         """If it raises Unavailable, the command may or may not have been carried out."""
         answer = asyncio.get_running_loop().create_future()
-        self._unsent.append((words, answer))
+        encoded = (w.encode(errors="backslashreplace") if type(w) is str else w for w in words)
+        self._unsent.append((tuple(encoded), answer))
         self._sending = self._sending or asyncio.create_task(self._send_all())
         return answer
 
     def call(self, operation: str, *arguments: Argument) -> asyncio.Future[Any]:
-        return self.command("EVALSHA", _SHA, 0, operation, *arguments)
+        return self.command("EVALSHA", _SHAS[operation in _NEW_WORK], 0, operation, *arguments)
 
     async def insist(self, operation: str, *arguments: Argument) -> Any:
         while True:
@@ -80,7 +87,9 @@ class Link:
             try:
                 async with asyncio.timeout(_PATIENCE_S) as patience:
                     await self._exchange(batch, patience)
-            except (RedisError, OSError) as error:
+            except Exception as error:
+                if not isinstance(error, RedisError | OSError):
+                    _log.exception("a call to Redis failed inside sandbin")
                 with contextlib.suppress(RedisError, OSError):
                     await self._connection.disconnect(nowait=True)
                 # Those behind it too, or they would each wait as long again.
@@ -97,15 +106,16 @@ class Link:
     ) -> None:
         connection = self._connection
         if not connection.is_connected:
-            await connection.send_command("SCRIPT", "LOAD", _SCRIPT)
-            await connection.read_response()
+            for script in _SCRIPTS.values():
+                await connection.send_command("SCRIPT", "LOAD", script)
+                await connection.read_response()
         await connection.send_packed_command(connection.pack_commands([w for w, _ in batch]), False)
         for _, answer in batch:
             try:
                 reply = await connection.read_response()
-            except NoScriptError:
-                raise
-            except ResponseError as error:  # such as a full Redis, or one that became a replica
+            except (NoScriptError, ReadOnlyError, MasterDownError):
+                raise  # so that it connects again, perhaps to a new primary
+            except ResponseError as error:  # such as a full Redis
                 if not answer.done():
                     answer.set_exception(_unreachable(error))
             else:

@@ -84,7 +84,8 @@ class Worker:
             "commands": self.count_commands(),
             "parked": {name: engine.parked(it) for name, it in engine.catalog.available.items()},
         }
-        return {"catalog": digest, "kinds": self._kinds(), "tickets": held}, about
+        kinds = self._kinds() if about["slots"] else []
+        return {"catalog": digest, "kinds": kinds, "tickets": held}, about
 
     async def _on_survey(self) -> None:
         for lost in self._node.survey.lost_tickets:

@@ -4,17 +4,12 @@ import hashlib
 from collections import OrderedDict
 from typing import NamedTuple
 
-from sandbin._errors import BadRequest
+from sandbin._errors import BadRequest, KeyReused
 from sandbin.service.access import Caller
 
 LIFETIME_MS = 3_600_000
 _MAX_KEY_CHARACTERS = 255
 _MAX_KEYS = 200_000
-
-
-class KeyReused(BadRequest):
-    def __init__(self) -> None:
-        super().__init__("this Idempotency-Key came with another body before; use a new key")
 
 
 class Attempt(NamedTuple):

@@ -81,10 +81,20 @@ def _copy_workspace(source: Database, sql: Transaction, row: Row) -> None:
         _add(sql, "contents", source.rows(held, tenant, *batch))
 
 
+def _check_tenants(source: Database, target: Database, moved: set[str]) -> None:
+    """Two of one name would each get all that the other has."""
+    tokens = source.rows("SELECT sha256, tenant FROM tokens")
+    known = {tenant for sha256, tenant in tokens if f"tokens {sha256}" in moved}
+    theirs = {name for (name,) in target.rows("SELECT name FROM tenants")}
+    for name in sorted({tenant for _, tenant in tokens} & theirs - known):
+        raise Conflict(f"the database has another tenant {name}; move into a new one", "exists")
+
+
 def copy_workspaces(source: Database, old: Blobs, target: Database, new: Blobs) -> tuple[int, int]:
     """All that are new or none of them, since forks need their parents. Returns how many were new,
     and how many were not."""
     moved = {item for (item,) in target.rows("SELECT item FROM moved")}
+    _check_tenants(source, target, moved)
     every = source.rows("SELECT * FROM workspaces")
     fresh = [row for row in every if f"workspace {row[0]}" not in moved]
     for row in fresh:

@@ -49,6 +49,10 @@ class Activity:
         return self._unfinished.total() + len(self.sessions)
 
     @property
+    def tenants(self) -> set[str]:
+        return {*self._unfinished, *(session.tenant for session in self.sessions.values())}
+
+    @property
     def memory_bytes(self) -> int:
         return self._workshop.benches.budget.total_bytes
 
@@ -82,9 +86,12 @@ class Activity:
         session: Session | None = None,
         *,
         is_setup: bool = False,
+        command_id: str | None = None,
     ) -> Command:
         """Returns once it has a record. A durable one may still have to wait for its turn."""
         self._check_open()
+        if command_id in self.commands:  # a repeat that raced the first
+            return self.commands[command_id]
         if tenant.grants is not None and self._unfinished[tenant.name] >= _MAX_UNFINISHED:
             raise Conflict(f"this tenant has {_MAX_UNFINISHED} commands unfinished", "quota")
         if session:
@@ -92,13 +99,13 @@ class Activity:
             rules = self.rules(tenant, request.policy) if request.policy else None
             limits = session.limits._replace(wall_clock_ms=1 << 40).overridden(request.limits)
             shown = request.policy.shown if request.policy else session.policy
-            command = Command(scope, request, limits, shown, session.id)
+            command = Command(scope, request, limits, shown, session.id, command_id)
             session.admit(command)
             work = session.run(command, rules)
         else:
             policy = self._policy(scope, request.policy)
             limits = self._reader.limits(request.limits, self._workshop.benches.budget.total_bytes)
-            command = Command(scope, request, limits, policy.shown)
+            command = Command(scope, request, limits, policy.shown, None, command_id)
             self.rules(tenant, policy)  # so that its caller learns now what is wrong
             rules_at = functools.partial(self._rules_at_its_turn, tenant, command)
             work = self._durable.run(command, rules_at, is_setup=is_setup)

@@ -48,9 +48,10 @@ class Command:
         request: CommandRequest,
         limits: Limits,
         policy: Written,
-        session: str | None = None,
+        session: str | None,
+        command_id: str | None,
     ) -> None:
-        self.id = str(uuid.uuid4())
+        self.id = command_id or str(uuid.uuid4())
         self.scope = scope
         self.request = request
         self.limits = limits

@@ -50,3 +50,18 @@ def test_a_changes_own_hooks_do_not_run_in_the_child_that_judges_it(start, agent
     session = start(f"mkdir .claude; echo '{json.dumps(hooks)}' > .claude/settings.json")
     info = session.delegate("review", harness="claude").wait()
     assert (info.result["status"], info.change_set) == ("valid", None)
+
+
+@pytest.mark.parametrize(("harness", "service", "model"), CLIS)
+def test_a_session_goes_on_after_the_model_refused_its_first_turn(
+    agents, world, repository, harness, service, model
+):
+    agents.connect(service, secret := world.issue(service))
+    world.refused.add(secret)
+    session = agents.create(repository.name, "Hello", harness=harness, model=model)
+    [turn] = session.wait().turns
+    assert turn.status == "failed"
+    assert "no such luck" in turn.message
+    world.refused.remove(secret)
+    session.send("Again:\n$ touch made")
+    assert session.wait().change_set.file_count == 1

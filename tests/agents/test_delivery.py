@@ -29,8 +29,9 @@ def test_from_a_message_to_a_merge(agents, repository):
     assert (info.status, info.merge["mergeCommit"]) == ("merged", repository.head("main"))
     assert repository.read("main", "README.md") == "hello\nmore"
     assert repository.merges == [change.commit]
-    with pytest.raises(sandbin.Conflict, match="is merged"):
-        session.deliver()
+    for step in (session.deliver, lambda: session.send("true")):
+        with pytest.raises(sandbin.Conflict, match="is merged"):
+            step()
 
 
 @pytest.mark.parametrize("policy", [None, "github", "allow-all"])

@@ -64,6 +64,8 @@ class _Handler(Handler):
         if (trap := world.sprung("before", self._line)) and (instead := trap()):
             return self._send(*instead)
         is_known = secret in world.secrets[_SERVICES[host]]
+        if secret in world.refused:
+            return self._send(400, {"error": {"type": "invalid_request_error", "message": "no such luck"}}, {})  # fmt: skip
         if host != "github.com":
             return self._send(*self._reply(world, host, body, is_known))
         repository = world.github.repositories.get(self.path[1:].partition(".git/")[0])
@@ -79,7 +81,7 @@ class World(Internet):
         super().__init__(folder, _Handler)
         self.github = GitHub(folder)
         self.secrets = {service: [] for service in _SERVICES.values()}
-        self._traps = []
+        self.refused, self._traps = set(), []
 
     def issue(self, service):
         self.secrets[service].append(secret := f"planted-{os.urandom(16).hex()}")

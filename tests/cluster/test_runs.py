@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -195,6 +196,57 @@ def test_all_resumes_after_postgresql_was_down(cluster, new_database):
     eventually(lambda: cluster.redis.client.ttl(f"sandbin:v1:run:{run_id}") > 0)
     cluster.redis.client.delete(f"sandbin:v1:run:{run_id}")
     assert front.get(f"/r/{run_id}/data").json["stdin"] == "during"
+
+
+def test_a_full_redis_refuses_new_runs_and_finishes_the_others(cluster):
+    add_worker(cluster)
+    front, redis = cluster.fronts[0], cluster.redis.client
+    run_id = front.submit("echo up; read; seq 50000; sleep 0.1; echo end", "bash", **LONG)
+    with front.watch(run_id) as watcher:
+        watcher.until_output("up")
+        redis.config_set("maxmemory", 1)
+        try:
+            assert front.post("", "bash").status == 503
+            watcher.send("stdin_close")
+            assert watcher.rest()[-1]["result"]["stdout"].endswith("50000\nend\n")
+        finally:
+            redis.config_set("maxmemory", 0)
+    assert front.run("", "bash")["verdict"] == "ok"
+
+
+def test_a_redis_that_became_a_replica_is_dialled_again(cluster):
+    add_worker(cluster)
+    front, redis = cluster.fronts[0], cluster.redis.client
+    before = {each["id"] for each in redis.client_list() if each["cmd"] == "evalsha"}
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        redis.replicaof(*silent.getsockname())
+        try:
+            assert front.post("", "bash").status == 503
+            eventually(lambda: before.isdisjoint(each["id"] for each in redis.client_list()))
+        finally:
+            redis.replicaof("NO", "ONE")
+    assert before
+    assert front.run("", "bash")["verdict"] == "ok"
+
+
+def test_a_run_that_redis_forgot_still_ends(new_database, tmp_path):
+    with two_front_ends(tmp_path, new_database()) as cluster:
+        add_worker(cluster)
+        with cluster.fronts[0].watch(cluster.fronts[0].submit("echo up; cat", "bash", **LONG)) as watcher:  # fmt: skip
+            watcher.until_output("up")
+            cluster.redis.client.flushall()
+            assert "Redis no longer has" in watcher.rest()[-1]["result"]["message"]
+
+
+def test_a_move_refuses_a_live_folder_and_another_tenant_of_the_same_name(new_database, tmp_path):
+    stores = {"database": new_database(), "blobs": str(tmp_path / "blobs")}
+    with sandbin.Workspaces(tmp_path / "other", **stores) as theirs:
+        theirs.issue_token("acme")
+    command = [*COMMAND, "migrate", "--data-dir", tmp_path / "data", *(f"--{k}={v}" for k, v in stores.items())]  # fmt: skip
+    with sandbin.Workspaces(tmp_path / "data") as own:
+        own.issue_token("acme")
+        assert "stop it first" in subprocess.run(command, capture_output=True, text=True).stderr
+    assert "another tenant acme" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
 def test_a_data_folder_moves_into_a_cluster_and_again_without_harm(serve, new_database, tmp_path):

@@ -198,3 +198,13 @@ def test_no_value_of_any_field_makes_the_server_fail(guarded, remote, fits):
             if name == "open_session" and reply.status == 201:
                 workspace.attach_session().discard()
     assert sh(workspace, "echo alive") == "alive\n"
+
+
+def test_a_command_sent_again_with_its_key_runs_once(guarded, remote):
+    workspace = remote.create(name := unique_name())
+    path, once = f"/workspaces/{name}/commands", bearer(TOKEN) | {"Idempotency-Key": "once"}
+    body = {"command": "sh", "args": ["-c", "echo x >> log"], "wait": True}
+    first, again = (guarded.call("POST", path, body, once).json for _ in range(2))
+    assert (first["id"], first["result"]) == (again["id"], again["result"])
+    assert workspace.read("log") == b"x\n"
+    assert guarded.call("POST", path, {"command": "true"}, once).status == 422

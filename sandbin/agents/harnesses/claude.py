@@ -52,6 +52,11 @@ class ClaudeCode(Harness):
         match line["type"]:
             case "system" if line["subtype"] == "init":
                 self._began(line["session_id"])
+            case "system" if line["subtype"] == "api_retry":
+                why = as_text(line.get("error_status") or line.get("error"))
+                yield said("error", f"the model's API failed ({why}), and is tried again")
+            case "system":
+                yield said("note", line)
             case "assistant" | "user" as role:
                 yield from (_block(role, block) for block in line["message"]["content"])
             case "result":

@@ -24,6 +24,7 @@ class Gemini(Harness):
     def __init__(self) -> None:
         super().__init__()
         self._pieces: list[str] = []  # a message comes a few words at a time
+        self._named: str | None = None
 
     def launch(self, session: Json, conversation: str | None) -> Launch:
         model = [f"--model={session['model']}"] if session["model"] else []
@@ -43,7 +44,7 @@ class Gemini(Harness):
         error = (line.get("error") or {}).get("message")
         match line["type"]:
             case "init":
-                self._began(line["session_id"])
+                self._named = line["session_id"]
             case "message" if line["role"] == "user":
                 pass  # the turn's own text
             case "tool_use":
@@ -62,7 +63,11 @@ class Gemini(Harness):
                 raise LookupError
 
     def _translate(self, line: Json) -> Iterator[Json]:
-        if (line["type"], line.get("role")) == ("message", "assistant"):
+        is_piece = (line["type"], line.get("role")) == ("message", "assistant")
+        if self._named and (is_piece or line["type"] == "tool_use"):
+            named, self._named = self._named, None
+            self._began(named)  # only now: it cannot resume one that the model never answered
+        if is_piece:
             self._pieces.append(as_text(line["content"]))
         else:
             events = [*self._step(line)]  # first, since it may raise

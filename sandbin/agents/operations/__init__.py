@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
+from sandbin._errors import BadRequest
 from sandbin._operations import AGENT_OPERATIONS
 from sandbin.agents.operations.base import Request
 from sandbin.agents.operations.changes import ChangeOperations
@@ -30,6 +31,11 @@ class AgentOperations:
 
     async def perform(self, name: str, call: Call) -> Reply:
         operation, key = AGENT_OPERATIONS[name], call.idempotency_key
-        check_object("the request", call.fields, (*operation.fields, *operation.places, ""))
+        try:
+            check_object("the request", call.fields, (*operation.fields, *operation.places, ""))
+        except BadRequest as error:
+            if "?" in str(error):
+                raise
+            raise BadRequest(f"{error}; it takes {', '.join(operation.fields) or 'none'}") from None
         repeat = None if key is None else Repeat(call.tenant.name, key, name, call.fields)
         return await self._handlers[name](Request(call.tenant, call.fields, repeat))

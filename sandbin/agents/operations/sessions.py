@@ -31,6 +31,10 @@ _LET_GO_TRIES = 120
 _OF_A_FAMILY = ("repository", "base", "branch", "author")
 
 
+def _read_message(fields: Json) -> str | None:
+    return None if fields.get("message") is None else read_prose("message", fields["message"])
+
+
 class SessionOperations(Group):
     async def _read_agent(self, request: Request, fields: Json) -> Json:
         connections = await self._agents.connections()
@@ -66,9 +70,7 @@ class SessionOperations(Group):
         if earlier := await self._earlier(request):
             return await self._shown(request, earlier)
         fields, session = request.fields, str(uuid.uuid4())
-        message = (
-            None if fields.get("message") is None else read_prose("message", fields["message"])
-        )
+        message = _read_message(fields)
         facts = {"id": session, "parent": None, "kind": None, "depth": 0, "origin": None}
         facts |= read_source(fields, session) | await self._read_agent(request, fields)
 
@@ -85,8 +87,9 @@ class SessionOperations(Group):
             return await self._shown(request, earlier)
         fields, parent, session = request.fields, await self._state(request), str(uuid.uuid4())
         kind = check_choice("kind", fields.get("kind") or "", tuple(CONTRACTS))
-        needs_message = kind == "research" or fields.get("message") is not None
-        message = read_prose("message", fields.get("message")) if needs_message else None
+        message = _read_message(fields)
+        if kind == "research" and not message:
+            raise BadRequest("research needs a message, with the question")
         if parent["depth"] >= (deepest := self._agents.settings.max_agent_depth):
             raise Conflict(f"sessions may delegate {deepest} deep (max_agent_depth)", "quota")
         check_usable(parent)

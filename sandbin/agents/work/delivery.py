@@ -48,7 +48,11 @@ async def _push(claim: Claim, state: Json, order: Json) -> None:
     async with open_vault(claim, state, "push") as git:
         if (there := "".join(await git.run(_LOOK, ref))) != commit:
             if there and there not in state["sent"] and not order["force"]:
-                way_out = "deliver with force to replace it" if state["pushed"] else "delete it"
+                way_out = (
+                    "deliver with force to replace it"
+                    if state["pushed"]
+                    else "start a session on another"
+                )
                 raise Failed(
                     f"the branch {state['branch']} is at {there[:12]}, which this session did not "
                     f"push; {way_out}"
@@ -132,6 +136,9 @@ async def _merge(claim: Claim, state: Json, order: Json) -> str:
             raise await _close_gate(claim) from None
         if "try the merge again" in refusal.said:  # the base moved in that instant
             raise Passing(str(refusal)) from None
+        if "not mergeable" in refusal.said:
+            way_out = f"if it conflicts with {state['base']}, start a session from there"
+            raise Failed(f"{refusal}; {way_out}") from None
         raise
 
 

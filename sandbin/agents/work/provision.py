@@ -23,7 +23,7 @@ git clone --quiet --template= --no-checkout ${base:+"--branch=$base"} -- "$url" 
 cd repo
 ref=$(git symbolic-ref --quiet HEAD) || fail "the base $base is a tag, and no branch"
 base=${ref#refs/heads/}
-git rev-parse --quiet --verify HEAD >/dev/null || fail "the branch $base has no commit yet"
+git rev-parse --quiet --verify HEAD >/dev/null || fail "the repository has no commit yet"
 git merge-base --is-ancestor "${commit:-HEAD}" HEAD 2>/dev/null ||
     fail "the branch $base has no commit $commit"
 commit=$(git rev-parse --verify "${commit:-HEAD}^{commit}")

@@ -50,7 +50,7 @@ class _Turn:
         self._number: int = order["turn"]
         self._harness = HARNESSES[state["harness"]]()
         self._secrets: list[Secret] = []
-        self._stopped: tuple[str, str] | None = None  # the outcome, and why
+        self._stopped: tuple[str, str | None] | None = None  # the outcome, and why
 
     async def _reach(self) -> Reach | None:
         """None if no secret has changed."""
@@ -97,7 +97,7 @@ class _Turn:
         """What others have asked for, from any process."""
         try:
             if await self._claim.is_cancelled():
-                self._stopped = "cancelled", "It was cancelled."
+                self._stopped = "cancelled", None
             elif reach := await self._reach():
                 with contextlib.suppress(NotFound):  # it has just ended
                     await self._claim.follow(session, reach)
@@ -138,7 +138,7 @@ class _Turn:
         if self._stopped:
             return self._stopped
         if result["reason"] == "cancelled":
-            return "cancelled", "It was cancelled."
+            return "cancelled", None
         if result["reason"] == "shutdown":
             return "interrupted", "sandbin was stopped, so it was cut short. It is not run again."
         if self._harness.failure:

@@ -20,7 +20,7 @@ def _add_server(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "SANDBIN_TOKEN holds the operator's token or a tenant's. A SESSION is its id, or the start "
-        "of it. A MESSAGE of - is read from stdin."
+        "of it. A MESSAGE of - is read from stdin. Ctrl+C stops following a turn, and not the turn."
     )
     actions = Actions(parser, _add_server)
     for group in (sessions, terminal, changes, connections):

@@ -3,9 +3,10 @@
 import sys
 from argparse import Namespace
 
-from sandbin.cli.actions import Actions, harmless, print_rows
+from sandbin.cli.actions import Actions, harmless, print_rows, say
 from sandbin.cli.agent.following import find
 from sandbin.client.agents.asynchronous import AsyncAgents
+from sandbin.client.agents.values import AgentSessionInfo
 
 
 def add_actions(actions: Actions) -> None:
@@ -44,13 +45,20 @@ async def _withdraw(agents: AsyncAgents, arguments: Namespace) -> None:
     await (await find(agents, arguments.session)).withdraw()
 
 
+def _mention_newer(info: AgentSessionInfo, commit: str) -> None:
+    if info.status == "working" or not info.change_set or info.change_set.commit != commit:
+        say(f"that is commit {commit[:12]}, without the session's later work")
+
+
 async def _deliver(agents: AsyncAgents, arguments: Namespace) -> None:
     info = await (await find(agents, arguments.session)).deliver(
         arguments.change_set, title=arguments.title, body=arguments.body, force=arguments.force
     )
+    _mention_newer(info, (info.delivery or {})["commit"])
     print((info.pull_request or {})["url"])
 
 
 async def _merge(agents: AsyncAgents, arguments: Namespace) -> None:
     info = await (await find(agents, arguments.session)).merge(arguments.method)
+    _mention_newer(info, (info.merge or {})["commit"])
     print((info.merge or {})["mergeCommit"])

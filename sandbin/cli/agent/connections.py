@@ -1,6 +1,7 @@
 """The actions on connections. A secret never comes as an argument, which others could read."""
 
 import getpass
+import signal
 import sys
 from argparse import Namespace
 
@@ -20,7 +21,11 @@ def add_actions(actions: Actions) -> None:
 
 def _secret() -> str:
     if sys.stdin.isatty():
-        return getpass.getpass("Secret: ")
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # the loop's would wait for Enter
+        try:
+            return getpass.getpass("Secret: ")
+        except EOFError:
+            return ""
     data = sys.stdin.buffer.read()
     return data.decode("utf-16" if data[:2] == b"\xff\xfe" else "utf-8", errors="replace")
 

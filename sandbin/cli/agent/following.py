@@ -1,7 +1,10 @@
 """Finds a session, and prints its journal as a transcript."""
 
+import asyncio
+import contextlib
 import json
 import sys
+from collections.abc import Iterator
 
 from sandbin._errors import BadRequest, NotFound
 from sandbin._units import quote
@@ -11,6 +14,8 @@ from sandbin.client.agents.asynchronous import AsyncAgents, AsyncAgentSession
 
 _ID_CHARACTERS = 36
 _TOOL_CHARACTERS = 300
+_NOT_OF_A_TURN = ("turn_queued", "session_failed")  # the turn's own end says why
+_LAST_OF_A_TURN = ("changes_captured", "capture_failed")
 _REMARKS = {
     "session_provisioned": "cloned {base} at {baseCommit:.12}",
     "session_failed": "the session failed: {message}",
@@ -49,7 +54,7 @@ def _remark(event: Json) -> str | None:
         case "changes_captured" if found := event["changeSet"]:
             files = "1 file" if found["fileCount"] == 1 else "{fileCount} files"
             figures = files + ", +{additions} -{deletions}"
-            return f"change set {{id:.12}}, commit {{commit:.12}}: {figures}".format_map(found)
+            return f"commit {{commit:.12}}, change set {{id:.12}}: {figures}".format_map(found)
         case "changes_captured":
             return "nothing is changed"
         case "tool_called":
@@ -70,11 +75,23 @@ def show(event: Json, *, as_json: bool) -> None:
         say(harmless(" ".join(remark.split())))
 
 
+@contextlib.contextmanager
+def left_running(session: AsyncAgentSession) -> Iterator[None]:
+    try:
+        yield
+    except asyncio.CancelledError:
+        say(f"the agent goes on; to stop it, run: sandbin agent cancel {session.id[:8]}")
+        raise
+
+
 async def follow_turn(session: AsyncAgentSession, number: int, after: int, *, as_json: bool) -> int:
-    """Returns the exit status. Ctrl+C leaves the turn running."""
-    async for event in session.events(after):
-        if event.get("turn", number) == number and event["type"] != "turn_queued":
-            show(event, as_json=as_json)
-        if event.get("turn") == number and event["type"] in ("changes_captured", "capture_failed"):
-            break
+    """Returns the exit status."""
+    if any(t.status in ("queued", "running") for t in (await session.info()).turns[: number - 1]):
+        say(f"turn {number} waits for those before it")
+    with left_running(session):
+        async for event in session.events(after):
+            if event.get("turn", number) == number and event["type"] not in _NOT_OF_A_TURN:
+                show(event, as_json=as_json)
+            if event.get("turn") == number and event["type"] in _LAST_OF_A_TURN:
+                break
     return int((await session.info()).turns[number - 1].status != "completed")

@@ -15,7 +15,7 @@ from sandbin.cli.actions import (
     say,
     when,
 )
-from sandbin.cli.agent.following import find, follow_turn, show
+from sandbin.cli.agent.following import find, follow_turn, left_running, show
 from sandbin.client.agents.asynchronous import AgentOptions, AsyncAgents
 
 
@@ -121,7 +121,8 @@ async def _delegate(agents: AsyncAgents, arguments: Namespace) -> int:
         print(child.id)
         return 0
     say(f"session {child.id}")
-    print_json(result := (await child.wait()).result or {})
+    with left_running(child):
+        print_json(result := (await child.wait()).result or {})
     return int(result.get("status") != "valid")
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import secrets
 import time
 from typing import IO, Protocol
 from urllib.parse import quote, urlencode
@@ -41,6 +42,9 @@ class RemoteChannel:
     async def ask(
         self, name: str, fields: Json, content: IO[bytes] | None = None, sink: Sink | None = None
     ) -> Json:
+        if name == "start":  # a cluster's 503 does not say whether it began
+            key = b"Idempotency-Key: %b\r\n" % secrets.token_hex(16).encode()
+            return await self._call(name, fields, sink, headers=key)
         if content is None:
             return await (self._follow if name in _FOLLOWING else self._call)(name, fields, sink)
         answer: Json = {}

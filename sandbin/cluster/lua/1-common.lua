@@ -1,5 +1,5 @@
--- These files are one script, whose first argument names an operation. Each operation can be sent
--- again after a lost reply. What they keep is listed in docs/cluster.md.
+-- These files are one script, whose first argument names an operation. Each that follows
+-- admission can be sent again after a lost reply. What they keep is in docs/cluster.md.
 
 local P = 'sandbin:v1:'
 local STATE, WAITING, GROUP = P .. 'state', P .. 'waiting', 'workers'

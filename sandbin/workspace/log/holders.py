@@ -46,6 +46,16 @@ def try_lock(path: Path, flags: int = 0) -> int | None:
     return None
 
 
+def is_in_use(folder: Path) -> bool:
+    """Whether a live process has its file there."""
+    for path in folder.glob("*"):
+        if lock := try_lock(path):
+            os.close(lock)
+        elif path.exists():
+            return True
+    return False
+
+
 class Holder:
     def __init__(self, database: Database, folder: Path, lease_ms: int) -> None:
         self._database = database

@@ -48,8 +48,8 @@ class Tenants:
         rows = self._database.rows("SELECT name, grants FROM tenants")
         return [Tenant(name, json.loads(grants)) for name, grants in sorted(rows)]
 
-    def has(self, tenant: Tenant) -> bool:
-        return bool(self._database.rows("SELECT 1 FROM tenants WHERE name = ?", tenant.name))
+    def has(self, name: str) -> bool:
+        return bool(self._database.rows("SELECT 1 FROM tenants WHERE name = ?", name))
 
     def named(self, name: str) -> Tenant:
         """One that was never issued a token has no grants."""

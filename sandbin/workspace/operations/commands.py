@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
+import uuid
 from typing import TYPE_CHECKING
 
-from sandbin._errors import Conflict, NotFound
+from sandbin._errors import Conflict, KeyReused, NotFound
 from sandbin._units import MIB
 from sandbin._wire import Json, encode_exactly
 from sandbin.engine.request import check_text
 from sandbin.service.messages import obey
+from sandbin.service.repeats import read_key
 from sandbin.service.transcript import finished_frame
 from sandbin.submission.values import check_choice, check_object
 from sandbin.workspace.requests import need_number, read_flag, read_number
@@ -32,12 +34,30 @@ class CommandOperations:
     async def start(self, call: Call) -> Json:
         request = self._reader.command(call.tenant, call.fields)
         wait = read_flag("wait", call.fields.get("wait"))
-        session = await self._live(call) if call.fields.get("session") is not None else None
         _, scope = await self._service.find(call)
-        command = await (await self._service.activity()).start(call.tenant, scope, request, session)
+        command_id = None
+        if call.idempotency_key is not None:
+            command_id = str(uuid.uuid5(uuid.UUID(int=scope.id), read_key(call.idempotency_key)))
+            if first := await self._repeated(call, command_id, request.argv, wait):
+                return first
+        session = await self._live(call) if call.fields.get("session") is not None else None
+        activity = await self._service.activity()
+        command = await activity.start(call.tenant, scope, request, session, command_id=command_id)
         if wait:
             await command.finished.wait()
         return command.shown
+
+    async def _repeated(
+        self, call: Call, command_id: str, argv: tuple[str, ...], wait: bool
+    ) -> Json | None:
+        place = {"name": call.fields["name"], "id": command_id}
+        try:
+            first = await self.command(call._replace(fields=place))
+        except NotFound:
+            return None
+        if (first["command"], *first["args"]) != argv:
+            raise KeyReused
+        return await self.command(call._replace(fields=place | {"wait": wait}))
 
     async def commands(self, call: Call) -> Json:
         limit = read_number("limit", call.fields.get("limit"), 1, 10_000) or 100

@@ -13,7 +13,7 @@ from sandbin.cluster.link import Unavailable
 from sandbin.cluster.node import Gone, Node
 from sandbin.workspace.checkouts import forget_checkouts
 from sandbin.workspace.log.scope import Scope
-from sandbin.workspace.log.tenants import Tenant
+from sandbin.workspace.log.tenants import OPERATOR, Tenant
 from sandbin.workspace.operations import Operations
 from sandbin.workspace.requests import read_flag
 from sandbin.workspace.service import Call, Reply, Service
@@ -22,13 +22,18 @@ _log = logging.getLogger("sandbin")
 
 _OF_A_COMMAND = ("command", "cancel", "events", "tell")
 _OF_A_SESSION = ("session", "change_session", "discard", "commit", "url", "update")
+_HEED_S = 2
 _LOST = "the worker that had this stopped answering; see what the workspace now holds"
 _NO_BLOBS = "workspaces in a cluster need `blobs` set, to S3 or to a folder that all machines share"
 
 
 def _pack(name: str, call: Call) -> bytes:
     content = call.content if isinstance(call.content, bytes) else b""
-    return encode_exactly([name, call.tenant, call.fields, call.hidden]) + b"\n" + content
+    return (
+        encode_exactly([name, call.tenant, call.fields, call.hidden, call.idempotency_key])
+        + b"\n"
+        + content
+    )
 
 
 def _unpack_answer(answer: bytes) -> bytes:
@@ -48,10 +53,10 @@ class Answering:
 
     async def __call__(self, body: bytes) -> bytes:
         heading, _, content = body.partition(b"\n")
-        name, tenant, fields, hidden = json.loads(heading)
+        name, tenant, fields, *rest = json.loads(heading)
         try:
             reply = await self._perform(
-                name, Call(Tenant(*tenant), fields, content, self._known_as, hidden)
+                name, Call(Tenant(*tenant), fields, content, self._known_as, *rest)
             )
             return reply if isinstance(reply, bytes) else encode_exactly(reply)
         except SandbinError as error:
@@ -62,6 +67,19 @@ class Answering:
             return b"!" + encode_exactly(
                 ["ServerError", ["a worker failed; its log has the cause"]]
             )
+
+    async def heed_revocations(self) -> None:
+        """For ever. Word of one may not have got through Redis."""
+        service = self._service
+        while True:
+            await asyncio.sleep(_HEED_S)
+            if not (activity := service.activity.made):
+                continue
+            with contextlib.suppress(SandbinError):
+                tenants = (await service.stores()).tenants
+                for name in activity.tenants - {OPERATOR.name}:
+                    if not await service.threads(tenants.has, name):
+                        await activity.end_all_of(name)
 
     async def _perform(self, name: str, call: Call) -> Reply:
         service, activity = self._service, self._service.activity.made
