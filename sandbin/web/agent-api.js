@@ -68,7 +68,7 @@ export async function persist(signal, step) {
     } catch (problem) {
       if (signal.aborted) return;
       complain(problem);
-      if (problem.status >= 400 && problem.status < 500) return;
+      if ([400, 401, 403, 404].includes(problem.status)) return;
       wasLost = true;
       await new Promise((done) => setTimeout(done, AGAIN_MS));
     }

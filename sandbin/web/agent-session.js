@@ -1,7 +1,7 @@
 // Follows one session's journal, and shows what can be done with it.
 
 import { ask, doing, here, persist, post, short, toneOf } from './agent-api.js';
-import { showChanges } from './agent-changes.js';
+import { showChanges, shownChange } from './agent-changes.js';
 import { showTerminal } from './agent-terminal.js';
 import { clearTranscript, transcribe } from './agent-transcript.js';
 import { byId, confirmed, make, showFigures } from './dom.js';
@@ -31,15 +31,16 @@ function resultOf(result) {
 }
 
 function showShipping({ parent, status, changeSet, changeSets, delivery, pullRequest, approval, merge, gate }) {
-  const latest = changeSets.find(({ id }) => id === changeSet);
+  const chosen = changeSets.find(({ id }) => id === (shownChange() ?? changeSet));
   const isShut = status === 'merged' || [delivery, merge].some((step) => step?.status === 'pending');
   const href = pullRequest?.url.startsWith('https://') && pullRequest.url;
   const said = !delivery ? 'Nothing is delivered.' : sentence(delivery.message ?? `commit ${short(delivery.commit)} is ${delivery.status}`);
   byId('shipping').hidden = Boolean(parent);
   byId('delivery').className = delivery?.message ? 'bad' : '';
   byId('delivery').replaceChildren(said, ' ', href ? make('a', { href, rel: 'noreferrer', target: '_blank' }, `Pull request ${pullRequest.number}`) : '');
-  Object.assign(byId('deliver'), { textContent: latest ? `Deliver ${short(latest.commit)}` : 'Deliver', disabled: !latest || isShut, value: changeSet });
-  byId('force').hidden = !delivery?.message?.includes('with force');
+  Object.assign(byId('deliver'), { textContent: chosen ? `Deliver ${short(chosen.commit)}` : 'Deliver', disabled: !chosen || isShut, value: chosen?.id });
+  const isBlocked = delivery?.message?.includes('with force');
+  Object.assign(byId('force'), { hidden: !isBlocked, value: delivery?.changeSet, textContent: isBlocked ? `Replace it with ${short(delivery.commit)}` : '' });
   const lines = gate.obstacles.map((text) => [text, 'limit']);
   if (gate.open) lines.push([`open for ${short(approval.commit)}`, 'good']);
   if (merge?.message) lines.push([`the merge failed: ${merge.message}`, 'bad']);
@@ -61,6 +62,7 @@ function showView() {
     followed.view = view;
   }
   showChanges(view === 'changes' && state);
+  showShipping(state);
   showTerminal(state);
 }
 
@@ -80,12 +82,13 @@ function showState(state) {
   byId('children').replaceChildren(...children.map(({ id, kind, commit, result: brief }) =>
     make('li', {}, linkTo({ session: id }, {}, `${kind} of ${short(commit)}`), ': ', ...resultOf(brief && { value: brief.status === 'valid' && brief, message: brief.summary }))));
   byId('cancel').hidden = !turns.some(isUnfinished);
-  byId('send').hidden = byId('close').hidden = status === 'closed' || status === 'failed';
-  showShipping(state);
+  byId('send').hidden = byId('close').hidden = byId('open-terminal').disabled = ['closed', 'failed', 'merged'].includes(status);
   showView();
 }
 
 export function showSession(id, onState) {
+  // Only once it is this one's, or a click would go to another session than the one shown.
+  byId('session').hidden = !(id && id === followed.id && followed.state);
   if (id && id === followed.id) return followed.state && showView();
   followed.stop?.abort();
   followed = { id, stop: new AbortController() };
@@ -97,7 +100,6 @@ export function showSession(id, onState) {
   let isStale = true;
   clearTranscript();
   byId('send').reset();
-  byId('session').hidden = true; // until it is this one's, or a click would go to the wrong session
   persist(signal, async (wasLost) => {
     if (isStale) {
       const state = await ask('GET', path(), { signal });
@@ -112,26 +114,24 @@ export function showSession(id, onState) {
   });
 }
 
-const deliver = (force) => doing(() => post(path('/deliveries'), { changeSet: byId('deliver').value, force }));
+const deliver = (button) => doing(() => post(path('/deliveries'), { changeSet: byId(button).value, force: button === 'force' }));
 
-byId('send').onsubmit = doing(async ({ text }) => {
-  await post(path('/messages'), { text });
-  byId('send').reset();
+// What follows the answer happens only if the same session is still open.
+const then = (work, after) => doing(async (fields) => {
+  const own = followed;
+  await work(fields);
+  if (own === followed) after();
 });
+
+byId('send').onsubmit = then(({ text }) => post(path('/messages'), { text }), () => byId('send').reset());
 byId('send').onkeydown = ({ key, ctrlKey, metaKey }) => {
   if (key === 'Enter' && (ctrlKey || metaKey)) byId('send').requestSubmit();
 };
 byId('cancel').onclick = doing(() => ask('DELETE', path(`/turns/${followed.state.turns.find(isUnfinished).id}`)));
-byId('delegate').onsubmit = doing(async (fields) => {
-  await post(path('/children'), fields);
-  byId('delegate').elements.message.value = '';
-});
-byId('deliver').onclick = deliver(false);
-byId('force').onclick = confirmed(deliver(true));
+byId('delegate').onsubmit = then((fields) => post(path('/children'), { ...fields, changeSet: shownChange() }), () => (byId('delegate').elements.message.value = ''));
+byId('deliver').onclick = deliver('deliver');
+byId('force').onclick = confirmed(deliver('force'));
 byId('merge').onsubmit = doing((fields) => post(path('/merge'), fields));
 byId('withdraw').onclick = doing(() => ask('DELETE', path('/approval')));
 byId('close').onclick = confirmed(doing(() => post(path('/close'))));
-byId('delete').onclick = confirmed(doing(async () => {
-  await ask('DELETE', path());
-  location.hash = '';
-}));
+byId('delete').onclick = confirmed(then(() => ask('DELETE', path()), () => (location.hash = '')));

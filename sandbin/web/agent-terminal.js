@@ -51,13 +51,16 @@ export function showTerminal(state) {
   joined = { path, stop: new AbortController() };
   if (!turn) return;
   const { signal } = joined.stop;
-  const screen = (joined.screen = new Screen(view, (text) => tell({ text })));
   let after = 0;
+  // A question in what is replayed was answered long ago.
+  const reply = (text) => after && view.clientWidth && tell({ text });
+  const screen = (joined.screen = new Screen(view, reply));
   keys.focus();
   fit();
   persist(signal, async () => {
     const { text, next, ended } = await ask('GET', `${path}/screen?after=${after}`, { signal });
     screen.write(text);
+    if (next && !after && view.clientWidth) tell(size()); // which it could not take while it waited
     after = next;
     return ended;
   });

@@ -7,6 +7,7 @@ import { count, sentence, span } from './words.js';
 
 const MOST_ITEMS = 2000;
 const MOST_CHARACTERS = 100_000; // in one item
+const MOST_IN_ALL = 1_000_000;
 const view = byId('transcript');
 const calls = new Map();
 
@@ -31,7 +32,7 @@ const ITEMS = {
     last.textContent = (last.textContent + plain(text)).slice(-MOST_CHARACTERS);
   },
   tool_called({ turn, call, name, input }) {
-    calls.set(`${turn} ${call}`, folded(`${name} ${input}`, input));
+    calls.set(`${turn} ${call}`, folded(`${name.slice(0, 100)} ${input}`, input));
     return calls.get(`${turn} ${call}`);
   },
   tool_finished({ turn, call, output, failed }) {
@@ -57,15 +58,22 @@ export function clearTranscript() {
   view.replaceChildren();
 }
 
+function trim() {
+  const items = [...view.children];
+  let characters = 0;
+  const last = items.findLastIndex((item, n) => (characters += item.textContent.length) > MOST_IN_ALL || items.length - n > MOST_ITEMS);
+  if (last < 0) return;
+  for (const item of items.slice(0, last + 1)) item.remove();
+  for (const [call, item] of calls) if (!item.isConnected) calls.delete(call);
+  view.prepend(remark('for earlier events, run: sandbin agent log'));
+}
+
 export function transcribe(events) {
   const isAtEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 40;
   for (const event of events) {
     const item = ITEMS[event.type]?.(event);
     if (item) view.append(item);
   }
-  if (view.childElementCount > MOST_ITEMS) {
-    while (view.childElementCount >= MOST_ITEMS) view.firstElementChild.remove();
-    view.prepend(remark('for earlier events, run: sandbin agent log'));
-  }
+  trim();
   if (isAtEnd) view.scrollTop = view.scrollHeight;
 }

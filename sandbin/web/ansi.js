@@ -3,6 +3,7 @@
 const NAMES = ['soft', 'red', 'green', 'yellow', 'blue', 'magenta', 'cyan', 'ink'];
 const SEQUENCE = /\x1b(?:\[([0-?]*)[ -/]*([@-~])|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-Z\\^-~])|[\x00-\x08\x0b-\x1f\x7f]/g;
 const UNFINISHED = /\x1b(?:\[[0-?]{0,64}|\][^\x07\x1b\n]{0,2048}\x1b?|[ -/]?)$/;
+const MOST_PARAMETERS = 256; // characters
 const SWITCHES = { 1: 'bold', 2: 'dim', 3: 'italic', 4: 'underline', 7: 'inverse', 9: 'struck' };
 
 function indexed(number) {
@@ -75,7 +76,7 @@ export class AnsiReader {
     for (const { 0: whole, 1: parameters, 2: command, index } of text.slice(0, end).matchAll(SEQUENCE)) {
       if (index > done) yield text.slice(done, index);
       done = index + whole.length;
-      if (command === 'm') this.#restyle(parameters);
+      if (command === 'm' && parameters.length <= MOST_PARAMETERS) this.#restyle(parameters);
       else if (whole === '\r' || whole === '\b') yield whole;
       else if (command === 'G' && Number(parameters) <= 1) yield '\r';
     }

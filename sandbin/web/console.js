@@ -37,7 +37,7 @@ function show() {
   if (!login.token) return;
   const { session, page } = here();
   const part = session ? 'session' : page === 'connections' ? page : 'new';
-  for (const id of ['new', 'connections', 'session']) byId(id).hidden = id !== part;
+  for (const id of ['new', 'connections']) byId(id).hidden = id !== part;
   notify();
   showList();
   showSession(session, onSession);

@@ -36,7 +36,7 @@ def test_from_a_task_to_a_merge(console, agents, repository):
     page.get_by_label("Harness").select_option("command")
     page.get_by_label("Command, which").fill("bash -s")
     page.get_by_label("Task").fill(
-        f"cat <<'END' | tee -a README.md\n{HOSTILE}\u202e\nEND\nsleep 600"
+        f"cat <<'END' | tee -a README.md\n{HOSTILE}\u202e\u3164\nEND\nsleep 600"
     )
     page.get_by_label("A review child").check()
     click(page, "Start")
@@ -48,7 +48,7 @@ def test_from_a_task_to_a_merge(console, agents, repository):
     expect(transcript).to_contain_text("has 2 files")
 
     click(page, "Changes", "link")
-    expect(page.locator("#diff .good")).to_contain_text(f"+{HOSTILE}‹U+202E›")  # noqa: RUF001
+    expect(page.locator("#diff .good")).to_contain_text(f"+{HOSTILE}‹U+202E›‹U+3164›")  # noqa: RUF001
     expect(page.locator("#diff h3 small")).to_have_text(["modified, mode 100644 → 100755", "added, binary"])  # fmt: skip
     session = agents.get(agents.list()[0].id)
     with page.expect_download() as download:
@@ -83,6 +83,14 @@ def test_what_is_approved_is_what_was_shown(console, start):
     click(page, "Delete")
     click(page, "Delete: sure?")
     expect(page.locator("#sessions")).to_have_text("No session yet")
+
+
+def test_a_flood_of_output_leaves_only_its_end_on_the_page(console, start):
+    session = start("for n in $(seq 30); do printf %60000s; printf %60000s >&2; done; touch last")
+    transcript = console(f"session={session.id}").get_by_label("Transcript")
+    expect(transcript).to_contain_text("has 1 file")
+    expect(transcript).to_contain_text("For earlier events")
+    assert len(transcript.text_content()) < 1_100_000
 
 
 def test_the_terminal_takes_keys_and_draws_a_screen(console, start):

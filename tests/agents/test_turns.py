@@ -247,4 +247,3 @@ def test_a_capture_that_needs_more_memory_gets_it(serve, world, repository):
     with tenant_of(server, world) as tenant:
         session = tenant.agents.create(repository.name, "head -c 24M /dev/urandom > large", **SHELL)
         assert session.wait().change_set.bytes > 24 << 20
-        assert of_type(session, "job_delayed")[0]["message"] == "git needs more memory"

@@ -28,17 +28,18 @@ _SMALL_BYTES = 512 * MIB
 _SPARE_MS = 60_000  # so that a command's time ends before its sandbox's
 
 
+class NeedsRoom(Exception):
+    """Raised only in a small sandbox."""
+
+
 class Claim:
     def __init__(self, agents: Agents, stores: Stores, job: Job) -> None:
         self.agents, self.stores, self.job = agents, stores, job
         self.threads = agents.threads
         self.stopping = False  # this process is
+        # It first tries in the little memory that turns leave free, so as not to wait for them.
+        self.is_small = job.kind not in ("provision", "turn")
         self._tenant = Tenant(job.tenant, {})  # with no grant of the operator's variables
-
-    @property
-    def is_small(self) -> bool:
-        """It first tries in the little memory that turns leave free, so as not to wait for them."""
-        return self.job.kind not in ("provision", "turn") and not self.job.attempts
 
     async def state(self) -> Json:
         return await self.agents.state(self.job.tenant, self.job.session)

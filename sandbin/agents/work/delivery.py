@@ -115,7 +115,9 @@ async def _merge(claim: Claim, state: Json, order: Json) -> str:
     pull = await github.pull(state["pullRequest"]["number"])
     if pull["base"]["ref"] != state["base"]:
         raise Failed(f"the pull request is no longer against {state['base']}")
-    if pull["merged"] and pull["head"]["sha"] == commit:
+    if pull["merged"] and pull["head"]["sha"] != commit:
+        raise await _close_gate(claim)
+    if pull["merged"]:
         return str(pull["merge_commit_sha"])
     if pull["state"] != "open":
         raise Failed("the pull request was closed; deliver again to open another")

@@ -11,7 +11,7 @@ from sandbin.agents.jobs import Failed, Later, Passing
 from sandbin.agents.places import vault
 from sandbin.agents.reach import GITHUB, Reach
 from sandbin.agents.service import wait_briefly
-from sandbin.agents.work.claim import Claim
+from sandbin.agents.work.claim import Claim, NeedsRoom
 from sandbin.workspace.egress.policy import DENY_ALL
 from sandbin.workspace.log.scope import Scope
 
@@ -62,7 +62,7 @@ class Git:
             return Later("sandbin was stopping")
         lacked_room = "Bytes" in result["message"] or result["verdict"] == "memory_limit"
         if self._claim.is_small and (lacked_room or "No space" in said):
-            return Passing("git needs more memory")
+            return NeedsRoom()
         if result["verdict"] != "error" or result["denied"] or lacked_room:
             return Failed(f"git: {said} {result['message']}")
         if _REFUSED.search(said):

@@ -11,7 +11,7 @@ from sandbin.agents.jobs import ClaimLost, Failed, Job, Later, Passing
 from sandbin.agents.journal import Entry, read_event
 from sandbin.agents.service import POLL_S, Agents, wait_briefly
 from sandbin.agents.work import capture, delivery, provision, turn
-from sandbin.agents.work.claim import Claim
+from sandbin.agents.work.claim import Claim, NeedsRoom
 from sandbin.workspace.log.stores import Stores
 from sandbin.workspace.log.tenants import OPERATOR
 
@@ -27,6 +27,7 @@ _KINDS: dict[
     "merge": (delivery.merge, delivery.give_up),
 }
 _IDLE_S = 2
+_OUTGROWN_MS = 30_000  # a longer wait, since each try first fills the small sandbox
 
 
 def _put_off(entry: Entry, job: Job, trouble: Passing) -> None:
@@ -95,6 +96,10 @@ class JobRunner:
             if claim.job.attempts >= jobs.MAX_ATTEMPTS:
                 return Failed(f"it was cut short {claim.job.attempts} times")
             await _KINDS[claim.job.kind][0](claim)
+        except NeedsRoom:
+            claim.is_small = False
+            again = await self._attempt(claim)
+            return Later(str(again), _OUTGROWN_MS) if isinstance(again, Later) else again
         except (Failed, Passing) as trouble:
             return trouble
         except SandbinError as error:

@@ -13,7 +13,7 @@ from sandbin.service.messages import obey
 from sandbin.service.repeats import read_key
 from sandbin.service.transcript import finished_frame
 from sandbin.submission.values import check_choice, check_object
-from sandbin.workspace.requests import need_number, read_flag, read_number
+from sandbin.workspace.requests import CommandRequest, need_number, read_flag, read_number
 from sandbin.workspace.service import Call, Service
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class CommandOperations:
         command_id = None
         if call.idempotency_key is not None:
             command_id = str(uuid.uuid5(uuid.UUID(int=scope.id), read_key(call.idempotency_key)))
-            if first := await self._repeated(call, command_id, request.argv, wait):
+            if first := await self._repeated(call, command_id, request, wait):
                 return first
         session = await self._live(call) if call.fields.get("session") is not None else None
         activity = await self._service.activity()
@@ -48,14 +48,15 @@ class CommandOperations:
         return command.shown
 
     async def _repeated(
-        self, call: Call, command_id: str, argv: tuple[str, ...], wait: bool
+        self, call: Call, command_id: str, request: CommandRequest, wait: bool
     ) -> Json | None:
         place = {"name": call.fields["name"], "id": command_id}
         try:
             first = await self.command(call._replace(fields=place))
         except NotFound:
             return None
-        if (first["command"], *first["args"]) != argv:
+        recorded = (first["command"], *first["args"]), first["cwd"], first["envNames"]
+        if recorded != (request.argv, request.cwd, sorted(request.env)):
             raise KeyReused
         return await self.command(call._replace(fields=place | {"wait": wait}))
 
