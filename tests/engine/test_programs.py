@@ -1,6 +1,7 @@
 """Ordinary programs work as they do outside, and other sandboxes' faults do not happen."""
 
 import asyncio
+import shutil
 import sys
 import venv
 
@@ -159,7 +160,7 @@ def test_c_has_libm_threads_and_a_deep_stack(runner):
 
 @needs("go")
 @pytest.mark.timeout(900)
-def test_the_first_go_compile_on_a_new_host_succeeds_and_blocks_nobody(serve, tmp_path):
+def test_the_first_go_compile_on_a_new_host_succeeds_and_blocks_nobody(serve, tmp_path, cache_home):
     server = serve("--max-concurrency", "1", "--cache-dir", tmp_path / "new", env=WITH_GO)
     go = server.submit(GO_PROGRAM, "go", stdin="7\n")
     assert server.run("print(1)")["stdout"] == "1\n"
@@ -175,6 +176,10 @@ def test_the_first_go_compile_on_a_new_host_succeeds_and_blocks_nobody(serve, tm
     assert again.run(ENTRIES["go"].hello + "// new", "go")["stdout"] == "hello\n"
     assert "building" in server.log
     assert "building" not in again.log
+    if not (
+        shared := cache_home / "sandbin" / "prepared-v1"
+    ).exists():  # which saves a second build
+        shutil.copytree(tmp_path / "new" / "prepared-v1", shared)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import subprocess
@@ -25,10 +26,12 @@ def test_a_template_that_dies_is_replaced_and_no_run_fails(serve):
         runners = [threads.submit(keep_running, n) for n in range(3)]
         try:
             for _ in range(8):
-                (template,) = eventually(lambda: templates_of(server.process.pid) - killed)
+                eventually(lambda: templates_of(server.process.pid) - killed)
                 eventually(lambda: server.run("")["start"] == "forked")
-                os.kill(template, signal.SIGKILL)
-                killed.add(template)
+                for template in eventually(lambda: templates_of(server.process.pid) - killed):
+                    with contextlib.suppress(ProcessLookupError):  # it was just renewed
+                        os.kill(template, signal.SIGKILL)
+                    killed.add(template)
         finally:
             done.set()
         for runner in runners:

@@ -110,7 +110,9 @@ async def test_a_recursive_grep_finds_what_naming_each_file_finds(shell, store, 
     chance = random.Random(files)
     words = ["alpha", "ALPHA", "Émile", "a\\b", "it's", "50%", "a_c", "abc", "?", "\u212a"]
     script = [f'echo "{chance.choice(words)} {n}" > d/{n}' for n in range(files)]
-    await say(shell, ";".join(script) + "; rm d/1?; sed -i s/alpha/beta/ d/2*; mv d/3 d/moved; printf '\\377\\0alpha' > d/raw")  # fmt: skip
+    for first in range(0, files, 100):
+        await say(shell, ";".join(script[first : first + 100]))
+    await say(shell, "rm d/1?; sed -i s/alpha/beta/ d/2*; mv d/3 d/moved; printf '\\377\\0alpha' > d/raw")  # fmt: skip
     neighbour = sandbin.create_shell(store, sandbin.Scope(scope.tenant_id, "neighbour"))
     await say(neighbour, "echo alpha > d/theirs")
     for pattern in ["alpha", "-i alPha", "-i éMILE", "-iF 'A\\B'", "\"it's\"", "0%", "a_c", "-F '?'", "-i k", "-E 'beta|abc'", "-w '1[0-9]*'", "' '"]:  # fmt: skip
