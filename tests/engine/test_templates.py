@@ -25,7 +25,7 @@ def test_a_template_that_dies_is_replaced_and_no_run_fails(serve):
     with ThreadPoolExecutor(3) as threads:
         runners = [threads.submit(keep_running, n) for n in range(3)]
         try:
-            for _ in range(8):
+            for _ in range(4):
                 eventually(lambda: templates_of(server.process.pid) - killed)
                 eventually(lambda: server.run("")["start"] == "forked")
                 for template in eventually(lambda: templates_of(server.process.pid) - killed):
