@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from sandbin._errors import SettingError, needs_extra
 from sandbin._settings import Settings, parse_words
+from sandbin.store.choice import is_on_postgres
 from sandbin.workspace.egress.trust import publish
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def _keys(settings: Settings, folder: Path) -> list[str]:
     given, file = [*parse_words(settings.connection_key or "")], folder / KEY_FILE
     if any(len(key) < _LEAST_CHARACTERS for key in given):
         raise SettingError(f"SANDBIN_CONNECTION_KEY is too short; {_MAKE_ONE}")
-    if not given and (settings.database or "").lower().startswith("postgres"):
+    if not given and is_on_postgres(settings):
         raise SettingError(
             f"with PostgreSQL, give every process the same SANDBIN_CONNECTION_KEY; {_MAKE_ONE}"
         )

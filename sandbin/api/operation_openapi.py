@@ -1,7 +1,5 @@
 """Makes an OpenAPI entry out of a row of `_operations`."""
 
-import re
-
 from sandbin._operations import Operation
 from sandbin._wire import Json, camel_case
 from sandbin.api.schemas import TEXT, ref
@@ -36,7 +34,7 @@ def describe(
     required = needed.split()
     done: Json = {"description": "Done", "content": _json(answer) if answer else BYTES}
     done = {"description": "The WebSocket is open"} if operation.status == 101 else done
-    places = [{"name": n, "in": "path", "required": True, "schema": TEXT} for n in re.findall(r"\{(\w+)\}", operation.path)]  # fmt: skip
+    places = [{"name": n, "in": "path", "required": True, "schema": TEXT} for n in operation.places]  # fmt: skip
     failure = {"description": "The message has the cause; a 409 has `reason` and `lease` too", "content": _json(ref("Error"))}  # fmt: skip
     entry: Json = {
         "operationId": camel_case(f"{tag.lower()[:-1]}_{name}"),

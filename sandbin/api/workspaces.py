@@ -85,7 +85,7 @@ def _read_fields(operation: Operation, request: Request, places: tuple[str, ...]
         fields |= read_object(request.body, "the body")
     elif operation.method == "DELETE" and request.body.strip():
         raise BadRequest("a DELETE takes its fields in the query, and no body")
-    for name, value in zip(_PLACE.findall(operation.path), map(unquote, places), strict=True):
+    for name, value in zip(operation.places, map(unquote, places), strict=True):
         if fields.setdefault(name, value) != value:
             raise BadRequest(f"{name} is in the path, and cannot be given again")
     return fields

@@ -14,6 +14,7 @@ from sandbin._errors import SettingError
 from sandbin._settings import Settings
 from sandbin.cli.options import read_settings
 from sandbin.service.log import ServerLog
+from sandbin.store.choice import is_on_postgres
 from sandbin.workspace.service import private_folders
 
 # Of the settings, the paths that no guest may see, and the log.
@@ -24,7 +25,7 @@ def stay_up(arguments: argparse.Namespace, work: Work) -> int:
     import resource
 
     settings = read_settings(arguments, serving=True)
-    if settings.redis and not (settings.database or "").lower().startswith("postgres"):
+    if settings.redis and not is_on_postgres(settings):
         raise SettingError("a cluster needs PostgreSQL too: --database postgresql://…")
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # a sandbox takes about a dozen

@@ -7,7 +7,7 @@ import dataclasses
 from sandbin._errors import SettingError
 from sandbin.agents.sealing import KEY_FILE
 from sandbin.cli.options import add_settings, read_settings
-from sandbin.store.choice import open_blobs, open_database, sqlite_file
+from sandbin.store.choice import is_on_postgres, open_blobs, open_database, sqlite_file
 from sandbin.store.keys import KeyFile
 from sandbin.store.moving import copy_agents, copy_permalinks, copy_workspaces
 from sandbin.store.shared import KeyTable
@@ -28,7 +28,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _migrate(arguments: argparse.Namespace) -> int:
     settings = read_settings(arguments)
-    if not (settings.database or "").lower().startswith("postgres"):
+    if not is_on_postgres(settings):
         raise SettingError("say where it all goes: --database postgresql://…")
     if not settings.data_dir.is_dir():
         raise SettingError(f"data_dir is {settings.data_dir}, which is no folder")

@@ -17,6 +17,10 @@ def is_in_memory(settings: WorkspaceSettings) -> bool:
     return (settings.database or "").lower() in ("memory", ":memory:")
 
 
+def is_on_postgres(settings: WorkspaceSettings) -> bool:
+    return (settings.database or "").lower().startswith("postgres")
+
+
 def blob_folder(settings: WorkspaceSettings) -> Path | None:
     if not settings.blobs:
         return None if is_in_memory(settings) else settings.data_dir / "blobs"

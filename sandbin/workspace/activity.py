@@ -104,7 +104,7 @@ class Activity:
             work = session.run(command, rules)
         else:
             policy = self._policy(scope, request.policy)
-            limits = self._reader.limits(request.limits, self._workshop.benches.budget.total_bytes)
+            limits = self._reader.limits(request.limits, self.memory_bytes)
             command = Command(scope, request, limits, policy.shown, None, command_id)
             self.rules(tenant, policy)  # so that its caller learns now what is wrong
             rules_at = functools.partial(self._rules_at_its_turn, tenant, command)

@@ -52,13 +52,13 @@ class _Turn:
         self._secrets: list[Secret] = []
         self._stopped: tuple[str, str | None] | None = None  # the outcome, and why
 
-    async def _reach(self) -> Reach | None:
-        """None if no secret has changed."""
-        state, earlier = self._state, self._secrets
-        self._secrets = await self._claim.secrets(state["connections"].values())
-        return self._reach_now() if self._secrets != earlier else None
+    async def _renew_secrets(self) -> bool:
+        """Returns whether any has changed."""
+        earlier = self._secrets
+        self._secrets = await self._claim.secrets(self._state["connections"].values())
+        return self._secrets != earlier
 
-    def _reach_now(self) -> Reach:
+    def _reach(self) -> Reach:
         services = self._claim.agents.workspaces.reader.services
         return Reach(self._state["policy"], services, self._secrets, self._state["repository"])
 
@@ -98,9 +98,9 @@ class _Turn:
         try:
             if await self._claim.is_cancelled():
                 self._stopped = "cancelled", None
-            elif reach := await self._reach():
+            elif await self._renew_secrets():
                 with contextlib.suppress(NotFound):  # it has just ended
-                    await self._claim.follow(session, reach)
+                    await self._claim.follow(session, self._reach())
         except ClaimLost:
             raise
         except Conflict as error:
@@ -149,9 +149,9 @@ class _Turn:
 
     async def run(self) -> None:
         claim, state = self._claim, self._state
-        await self._reach()
+        await self._renew_secrets()
         room = state["limits"], state["timeoutMs"]
-        async with claim.sandbox(self._scope, self._reach_now(), *room, "commit") as session:
+        async with claim.sandbox(self._scope, self._reach(), *room, "commit") as session:
             await self._attend(session, command := await self._start(session))
             await session.lapse("cancelled")
         result = command.result or {}

@@ -84,10 +84,14 @@ def left_running(session: AsyncAgentSession) -> Iterator[None]:
         raise
 
 
-async def follow_turn(session: AsyncAgentSession, number: int, after: int, *, as_json: bool) -> int:
-    """Returns the exit status."""
+async def mention_wait(session: AsyncAgentSession, number: int) -> None:
     if any(t.status in ("queued", "running") for t in (await session.info()).turns[: number - 1]):
         say(f"turn {number} waits for those before it")
+
+
+async def follow_turn(session: AsyncAgentSession, number: int, after: int, *, as_json: bool) -> int:
+    """Returns the exit status."""
+    await mention_wait(session, number)
     with left_running(session):
         async for event in session.events(after):
             if event.get("turn", number) == number and event["type"] not in _NOT_OF_A_TURN:

@@ -16,6 +16,7 @@ from sandbin.cli.actions import (
     when,
 )
 from sandbin.cli.agent.following import find, follow_turn, left_running, show
+from sandbin.cli.source import decode
 from sandbin.client.agents.asynchronous import AgentOptions, AsyncAgents
 
 
@@ -65,11 +66,7 @@ def add_actions(actions: Actions) -> None:
 def _message(arguments: Namespace) -> str | None:
     if arguments.message != "-":
         return arguments.message if arguments.message is None else str(arguments.message)
-    data = sys.stdin.buffer.read()
-    try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
-    except UnicodeDecodeError:
-        raise BadRequest("the message on stdin is not UTF-8") from None
+    return decode(sys.stdin.buffer.read(), "the message on stdin")
 
 
 def _options(arguments: Namespace) -> AgentOptions:

@@ -4,8 +4,8 @@ from argparse import Namespace
 from collections.abc import AsyncIterator
 
 from sandbin._wire import Json
-from sandbin.cli.actions import Actions, say
-from sandbin.cli.agent.following import find, follow_turn
+from sandbin.cli.actions import Actions
+from sandbin.cli.agent.following import find, follow_turn, mention_wait
 from sandbin.client.agents.asynchronous import AsyncAgents
 
 
@@ -20,10 +20,7 @@ async def _terminal(agents: AsyncAgents, arguments: Namespace) -> int:
     columns, rows = size()
     turn = await session._place.ask("open_terminal", columns=columns, rows=rows)
     place = session._place.within(turn=str(turn["id"]))
-    if any(
-        t.status in ("queued", "running") for t in (await session.info()).turns[: turn["id"] - 1]
-    ):
-        say(f"turn {turn['id']} waits for those before it")
+    await mention_wait(session, turn["id"])
 
     async def send(message: Json) -> None:
         fields = {name: value for name, value in message.items() if name != "type"}

@@ -13,6 +13,8 @@ from sandbin.service.messages import obey
 from sandbin.service.repeats import read_key
 from sandbin.service.transcript import finished_frame
 from sandbin.submission.values import check_choice, check_object
+from sandbin.workspace.log.scope import Scope
+from sandbin.workspace.log.stores import Stores
 from sandbin.workspace.requests import CommandRequest, need_number, read_flag, read_number
 from sandbin.workspace.service import Call, Service
 
@@ -34,12 +36,13 @@ class CommandOperations:
     async def start(self, call: Call) -> Json:
         request = self._reader.command(call.tenant, call.fields)
         wait = read_flag("wait", call.fields.get("wait"))
-        _, scope = await self._service.find(call)
+        stores, scope = await self._service.find(call)
         command_id = None
         if call.idempotency_key is not None:
             command_id = str(uuid.uuid5(uuid.UUID(int=scope.id), read_key(call.idempotency_key)))
-            if first := await self._repeated(call, command_id, request, wait):
-                return first
+            if await self._is_repeat(stores, scope, command_id, request):
+                first = {"name": call.fields["name"], "id": command_id, "wait": wait}
+                return await self.command(call._replace(fields=first))
         session = await self._live(call) if call.fields.get("session") is not None else None
         activity = await self._service.activity()
         command = await activity.start(call.tenant, scope, request, session, command_id=command_id)
@@ -47,18 +50,18 @@ class CommandOperations:
             await command.finished.wait()
         return command.shown
 
-    async def _repeated(
-        self, call: Call, command_id: str, request: CommandRequest, wait: bool
-    ) -> Json | None:
-        place = {"name": call.fields["name"], "id": command_id}
+    async def _is_repeat(
+        self, stores: Stores, scope: Scope, command_id: str, request: CommandRequest
+    ) -> bool:
         try:
-            first = await self.command(call._replace(fields=place))
+            found = await self._look_in(stores, scope, command_id)
         except NotFound:
-            return None
+            return False
+        first = found if isinstance(found, dict) else found.record
         recorded = (first["command"], *first["args"]), first["cwd"], first["envNames"]
         if recorded != (request.argv, request.cwd, sorted(request.env)):
             raise KeyReused
-        return await self.command(call._replace(fields=place | {"wait": wait}))
+        return True
 
     async def commands(self, call: Call) -> Json:
         limit = read_number("limit", call.fields.get("limit"), 1, 10_000) or 100
@@ -68,7 +71,9 @@ class CommandOperations:
     async def look_up(self, call: Call) -> "Command | Json":
         """The command if this process has it, and otherwise its record."""
         command_id = check_text("id", call.fields.get("id")).lower().replace("\0", "")
-        stores, scope = await self._service.find(call)
+        return await self._look_in(*await self._service.find(call), command_id)
+
+    async def _look_in(self, stores: Stores, scope: Scope, command_id: str) -> "Command | Json":
         activity = self._service.activity.made
         command = activity.commands.get(command_id) if activity else None
         if command and command.scope.id == scope.id:
