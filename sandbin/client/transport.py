@@ -19,6 +19,10 @@ _MAX_IDLE = 64
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
+class Unreachable(ServerError):
+    """No connection was made, so nothing was sent."""
+
+
 class Answer(NamedTuple):
     status: int
     headers: dict[str, str]
@@ -143,7 +147,7 @@ class Transport:
                     *await asyncio.open_connection(*self.remote.address, ssl=self.remote.tls)
                 )
         except (OSError, UnicodeError) as error:
-            raise ServerError(
+            raise Unreachable(
                 f"cannot reach {self.remote.url}: {str(error) or 'timed out'}"
             ) from None
         keep_alive(link.writer.get_extra_info("socket"))

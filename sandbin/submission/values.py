@@ -49,13 +49,18 @@ def read_object(data: bytes, what: str) -> dict[str, Any]:
     return value
 
 
-def check_object(name: str, value: object, known: Iterable[str] | None = None) -> dict[str, Any]:
-    """A misspelt `expected` would pass every case, so a field that is not `known` is refused."""
+def check_object(
+    name: str, value: object, known: Iterable[str] | None = None, *, advice: str = ""
+) -> dict[str, Any]:
+    """A misspelt `expected` would pass every case, so a field that is not `known` is refused.
+
+    `advice` ends the refusal when no known field is close.
+    """
     if not isinstance(value, dict):
         raise BadRequest(f"{name} is {quote(value)}; it must be an object")
     for key in value if known else ():
         if known and key not in known and value[key] is not None:
-            hint = suggest(str(key), known)
+            hint = suggest(str(key), known) or advice
             raise BadRequest(f"{name} has {quote(key)}, which sandbin does not take{hint}")
     return value
 

@@ -1,8 +1,10 @@
 import random
+import socket
 
 import jsonschema_rs
 import pytest
 
+import sandbin
 from sandbin._operations import AGENT_OPERATIONS
 from tests.agents.conftest import APPROVING, SHELL, environment, tenant_of
 
@@ -88,6 +90,7 @@ def test_no_field_of_any_shape_breaks_a_route(ask, start, agents, world, reposit
         ({"policy": [{"service": "github", "secret": "hunter2"}]}, "takes no credential"),
         ({"limits": {"memoryBytes": 1 << 40}}, "allows up to"),
         ({"mesage": "hi"}, "message"),
+        ({"why?": 1}, "; it takes repository, "),
     ],
 )
 def test_a_wrong_field_is_named(ask, agents, fields, cause):
@@ -105,3 +108,12 @@ def test_a_missing_cli_says_how_to_install_it(serve, world):
         body = {"repository": "acme/any", "harness": "Gemini-CLI"}
         reply = server.call("POST", "/api/sessions", body, tenant.bearer)
     assert "npm install --prefix FOLDER @google/gemini-cli" in reply.json["message"]
+
+
+def test_an_address_that_never_answered_is_not_waited_for():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        url = "http://{}:{}".format(*reserved.getsockname())
+        with sandbin.Client(url, token="any", max_wait_s=3600) as client:
+            with pytest.raises(sandbin.ServerError, match="cannot reach"):
+                client.agents.get("any")

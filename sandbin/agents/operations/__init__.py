@@ -31,11 +31,8 @@ class AgentOperations:
 
     async def perform(self, name: str, call: Call) -> Reply:
         operation, key = AGENT_OPERATIONS[name], call.idempotency_key
-        try:
-            check_object("the request", call.fields, (*operation.fields, *operation.places, ""))
-        except BadRequest as error:
-            if "?" in str(error):
-                raise
-            raise BadRequest(f"{error}; it takes {', '.join(operation.fields) or 'none'}") from None
+        known = (*operation.fields, *operation.places, "")
+        advice = f"; it takes {', '.join(operation.fields) or 'none'}"
+        check_object("the request", call.fields, known, advice=advice)
         repeat = None if key is None else Repeat(call.tenant.name, key, name, call.fields)
         return await self._handlers[name](Request(call.tenant, call.fields, repeat))

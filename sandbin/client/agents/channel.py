@@ -7,7 +7,7 @@ from sandbin._errors import BadRequest, ServerError
 from sandbin._operations import AGENT_OPERATIONS
 from sandbin._units import quote
 from sandbin._wire import Json
-from sandbin.client.transport import Sink
+from sandbin.client.transport import Sink, Unreachable
 from sandbin.client.workspaces.channel import RemoteChannel
 
 _KEYED = ("create", "delegate", "send", "open_terminal", "deliver", "merge", "approve")
@@ -30,7 +30,7 @@ class AgentChannel(RemoteChannel):
         try:
             answer = await self._call(name, fields, sink, headers=headers)
         except ServerError as error:
-            was_sent = not str(error).startswith("cannot reach")
+            was_sent = not isinstance(error, Unreachable)
             if name not in (*_KEYED, *_HARMLESS) or not (self._has_answered or was_sent):
                 raise
             answer = await self._follow(name, fields, sink, headers)
