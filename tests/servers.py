@@ -154,6 +154,14 @@ def output_of(messages, stream="stdout"):
     return "".join(m["text"] for m in messages if m["type"] == "chunk" and m["stream"] == stream)
 
 
+def read_until(events, text):
+    """The output up to the chunk that completes `text`. A chunk may end anywhere in a line."""
+    said = ""
+    while text not in said:
+        said += getattr(next(events), "text", "")
+    return said
+
+
 class Relay:
     """Passes TCP on to a server, until the test cuts its connections or makes it lose bytes."""
 

@@ -89,7 +89,7 @@ def test_each_run_of_a_lost_worker_gets_exactly_one_result(cluster, fate):
     retried = front.submit(take_name(name)["bash"] + "read a; echo $a; read b; echo $b", "bash", retry=True, **LONG)  # fmt: skip
     with contextlib.ExitStack() as stack:
         watchers = [stack.enter_context(front.watch(each)) for each in (heard, graded, retried)]
-        watchers[0].until_output("said")
+        watchers[0].until_output("said\n")
         while watchers[1].next()["type"] != "case":
             pass
         watchers[2].send("stdin", text="first\n")
@@ -111,7 +111,8 @@ def test_each_run_of_a_lost_worker_gets_exactly_one_result(cluster, fate):
     assert front.result_of(unstarted)["stdout"] == "elsewhere\n"
     eventually(lambda: not named(name) and not any(each["running"] for each in front.workers()))
     assert [front.result_of(result["id"]) for result in results] == results
-    assert front.get(f"/r/{heard}/data").json["chunks"][0]["text"] == "said\n"
+    chunks = front.get(f"/r/{heard}/data").json["chunks"]
+    assert "".join(chunk["text"] for chunk in chunks) == "said\n"
     assert finished(front) == before + 4
 
 

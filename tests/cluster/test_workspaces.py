@@ -7,6 +7,7 @@ import pytest
 import sandbin
 from tests.cluster.conftest import TOKEN, add_worker
 from tests.evidence import eventually, named, take_name, unique_name
+from tests.servers import read_until
 from tests.workspace.looks import sh
 
 pytestmark = pytest.mark.needs("redis-server", "initdb")
@@ -39,7 +40,7 @@ def test_commands_keep_to_the_worker_with_the_checkout_until_it_leaves(cluster, 
         assert sh(doors[1].attach_session(), "cat log large | wc -c; touch live") == "200012\n"
         process = session.start_process("cat", close_stdin=False)
         doors[1].command(process.id).send("typed")
-        assert next(process.logs()).text == "typed"
+        assert read_until(process.logs(), "d") == "typed"
     assert doors[1].shell("ls").stdout == "large\nlive\nlog\n"
     doors[0].delete()
     assert list(filter(checkouts, workers)) == [first]

@@ -13,6 +13,7 @@ from websockets.sync.client import connect
 import sandbin
 from tests.evidence import eventually
 from tests.http.test_tls import certify
+from tests.servers import read_until
 
 pytestmark = pytest.mark.needs("nginx")
 CONFIG = (Path(__file__).parents[2] / "deploy" / "nginx.conf").read_text()
@@ -45,7 +46,7 @@ def test_runs_streams_and_addresses_pass_through(serve, tmp_path, location):
         with sandbin.Client(f"https://127.0.0.1:{port}{location}", ssl_context=context) as client:
             assert client.run("sh", "wc -c", stdin="x" * 7_000_000).stdout == "7000000\n"
             run = client.stream("python", "print(input('? ') * 2)", close_stdin=False)
-            assert next(e for e in run if isinstance(e, sandbin.Chunk)).text == "? "
+            assert read_until(run, " ") == "? "
             run.send("ab\n")
             assert run.result().stdout == "? abab\n"
             with pytest.raises(sandbin.BadRequest, match="too large"):

@@ -9,7 +9,7 @@ import pytest
 
 import sandbin
 from tests.evidence import eventually, named, status, take_name, unique_name
-from tests.servers import FEW_LANGUAGES, Relay
+from tests.servers import FEW_LANGUAGES, Relay, read_until
 from tests.workspace.conftest import TOKEN
 from tests.workspace.looks import sh, tree_of
 
@@ -86,12 +86,14 @@ def test_a_detached_command_streams_replays_and_commits_at_its_end(either):
     script = "echo first; read line; echo $line | tee file >&2"
     command = either.run_command("sh", ["-c", script], detached=True, close_stdin=False)
     logs = command.logs()
-    assert next(logs).text == "first\n"
+    assert read_until(logs, "\n") == "first\n"
     assert (either.entries(), command.record().result) == ([], None)
     with pytest.raises(sandbin.Conflict, match=command.id):
         either.write("other", "")
     command.send("second\n")
-    assert [(chunk.stream, chunk.text) for chunk in logs] == [("stderr", "second\n")]
+    rest = list(logs)
+    assert {chunk.stream for chunk in rest} == {"stderr"}
+    assert "".join(chunk.text for chunk in rest) == "second\n"
     assert command.wait().commit == 1
     assert "".join(chunk.text for chunk in either.command(command.id).logs()) == "first\nsecond\n"
 
@@ -99,7 +101,7 @@ def test_a_detached_command_streams_replays_and_commits_at_its_end(either):
 def test_escaped_output_is_exact_and_holds_nothing_back(either):
     script = r"printf '\377é: '; read line; printf '\303'"
     command = either.run_command("sh", ["-c", script], detached=True, close_stdin=False, output_encoding="escaped")  # fmt: skip
-    assert next(command.logs()).text == "\udcffé: "
+    assert read_until(command.logs(), " ") == "\udcffé: "
     command.send("\n")
     assert command.wait().stdout_bytes == b"\xff\xc3\xa9: \xc3"
 
@@ -122,7 +124,7 @@ def test_a_record_outlives_its_process(open_workspaces):
     assert (new.policy, new.result.exit_code) == (["*.example.com"], 1)
     assert (old.command, old.args, old.policy, old.env_names) == ("echo", ["said"], ["npm"], ["PASSWORD"])  # fmt: skip
     assert workspace.command(first.id).wait() == first
-    assert [chunk.text for chunk in workspace.command(first.id).logs()] == ["said\n"]
+    assert "".join(chunk.text for chunk in workspace.command(first.id).logs()) == "said\n"
 
 
 def test_commands_have_a_concurrency_of_their_own(serve):

@@ -9,7 +9,7 @@ from websockets.sync.client import connect
 
 import sandbin
 from tests.evidence import eventually, named, take_name, unique_name
-from tests.servers import free_ports
+from tests.servers import free_ports, read_until
 from tests.workspace.conftest import TOKEN
 from tests.workspace.looks import sh, tree_of
 
@@ -47,20 +47,13 @@ def fetch(url, body=None, **headers):
         return response.status, response.read().decode(), response.headers
 
 
-def read_until(logs, text):
-    said = ""
-    while text not in said:
-        said += next(logs).text
-    return said
-
-
 def test_a_session_keeps_its_processes_and_files_until_it_commits(either):
     name = unique_name()
     with either.open_session() as session:
         process = session.start_process(
             "bash", ["-c", take_name(name)["bash"] + "echo up; sleep 60; :"]
         )
-        assert next(process.logs()).text == "up\n"
+        assert read_until(process.logs(), "\n") == "up\n"
         sh(session, "echo one > file; echo scratch > /tmp/file")
         assert sh(session, "cat file /tmp/file") == "one\nscratch\n"
         assert session.exec("sh", ["-c", "exit 3"]).exit_code == 3
