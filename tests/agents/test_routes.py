@@ -114,6 +114,6 @@ def test_an_address_that_never_answered_is_not_waited_for():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         url = "http://{}:{}".format(*reserved.getsockname())
-        with sandbin.Client(url, token="any", max_wait_s=3600) as client:
-            with pytest.raises(sandbin.ServerError, match="cannot reach"):
-                client.agents.get("any")
+        client = sandbin.Client(url, token="any", max_wait_s=3600)
+        with client, pytest.raises(sandbin.ServerError, match="cannot reach"):
+            client.agents.get("any")

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 
-from sandbin._errors import BadRequest
 from sandbin._operations import AGENT_OPERATIONS
 from sandbin.agents.operations.base import Request
 from sandbin.agents.operations.changes import ChangeOperations
