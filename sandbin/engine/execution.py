@@ -119,6 +119,7 @@ class Execution:
                 await self._ended
             return self._conclude()
         finally:
+            sandbox.ignore()  # or a pipe could still add a chunk, or set a timer that outlives it
             self._end()
             self._stdin.detach()
 

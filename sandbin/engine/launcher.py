@@ -41,7 +41,6 @@ class Launcher:
             yield sandbox, waited_s
         finally:
             if sandbox.ended:
-                sandbox.ignore()
                 if not self._used:
                     self._loop.call_later(_TEARDOWN_DELAY_S, self._tear_down)
                 self._used.append(sandbox)

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 import sandbin
+from sandbin.engine.execution import Execution
 from tests.evidence import eventually, named, status, take_name, unique_name
 
 MIB = 1 << 20
@@ -157,6 +158,24 @@ async def test_too_many_chunks_end_a_streamed_run(runner):
     result = events[-1].result
     assert (result.verdict, result.truncated, len(chunks)) == ("chunk_limit", True, 5)
     assert "".join(chunks) == result.stdout
+
+
+async def test_nothing_is_read_once_the_outcome_is_known(runner, monkeypatch):
+    """A sandbox outlasts its outcome while files are collected, and may still hold a writer."""
+    run = Execution.run
+
+    async def linger(execution, *arguments, **options):
+        pipe = os.open(f"/proc/self/fd/{execution._sandbox.outputs['stdout']}", os.O_WRONLY)
+        outcome = await run(execution, *arguments, **options)
+        os.write(pipe, b"late")
+        await asyncio.sleep(0.05)
+        os.close(pipe)
+        return outcome
+
+    monkeypatch.setattr(Execution, "run", linger)
+    events = [event async for event in runner.stream("bash", "echo early; sleep 0.05")]
+    chunks = [event.text for event in events if isinstance(event, sandbin.Chunk)]
+    assert "".join(chunks) == events[-1].result.stdout == "early\n"
 
 
 def test_a_run_that_is_waited_for_merges_its_chunks(runner):
