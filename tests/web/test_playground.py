@@ -172,9 +172,11 @@ def test_colours_are_shown_and_stderr_is_set_apart(page):
 import sys, time
 sys.stdout.write('plain \x1b[1;3'); time.sleep(0.1)
 print('8;2;1;2;3mtrue\x1b[0m \x1b[38;5;196mcube\x1b[m \x1b[32mgreen\x1b[39m\x1b]0;title\x07\x1b[2J')
-print('10%\r99%\r\x1b[Kdone\r'); time.sleep(0.1)
+print('10%\r99%\r\x1b[Kdone\r'); sys.stdin.read()
 print('oops', file=sys.stderr)"""
     start(page, code)
+    expect(page.locator("#output")).to_have_text(re.compile(r"done\n"))  # two pipes have no order
+    page.get_by_role("button", name="EOF").click()
     finish(page)
     assert output_of(page) == "plain true cube green\ndone\noops\n"
     colours = {
