@@ -12,8 +12,9 @@ export class LiveRun {
   #unsent = 0;
   #delivered = { stdout: 0, stderr: 0, t: -1 };
   #lostAt;
+  #isDown = false;
 
-  // `listener` has take(message), onConnection(up) and onLost(why).
+  // `listener` has take(message), onConnection(up) for a drop and its end, and onLost(why).
   constructor(id, listener) {
     this.#id = id;
     this.#listener = listener;
@@ -26,12 +27,14 @@ export class LiveRun {
     this.#socket = socket;
     socket.onopen = () => {
       this.#lostAt = undefined;
-      this.#listener.onConnection(true);
+      if (this.#isDown) this.#listener.onConnection(true);
+      this.#isDown = false;
       for (const input of this.#inputs) socket.send(input);
       this.#unsent = 0;
     };
     socket.onmessage = ({ data }) => this.#receive(JSON.parse(data), received);
     socket.onclose = () => {
+      this.#isDown = true;
       this.#lostAt ??= performance.now();
       const lostMs = performance.now() - this.#lostAt;
       if (lostMs > PATIENCE_MS) {

@@ -127,9 +127,13 @@ def test_drafts_limits_and_theme_survive_a_reload(page):
     page.get_by_label("Language").select_option("python")
     page.get_by_role("button", name="Show the example").click()
     expect(code_of(page)).to_have_value(re.compile("import time"))
+    held = []
+    page.route("**/runs", lambda route: held.append(route))
     page.locator("#run").click()
-    page.get_by_role("button", name="Stop").click()
     code_of(page).press("x")
+    eventually(lambda: page.evaluate("1") and held)[0].continue_()  # the offer outlasts the start
+    expect(page.get_by_role("log")).to_contain_text("name?")
+    page.get_by_role("button", name="Stop").click()
     page.get_by_role("button", name="Back to my draft").click()
     expect(code_of(page)).to_have_value("print('mine')")
 
