@@ -34,7 +34,7 @@ def _migrate(arguments: argparse.Namespace) -> int:
         raise SettingError(f"data_dir is {settings.data_dir}, which is no folder")
     if (has_workspaces := sqlite_file(settings).exists()) and not settings.blobs:
         raise SettingError("there are workspaces, so say where their large files go: --blobs")
-    if is_in_use(settings.data_dir / "holders"):
+    if is_in_use(settings.data_dir):
         raise SettingError(f"a sandbin is using {settings.data_dir}; stop it first")
     with contextlib.ExitStack() as stack:
         target = stack.enter_context(contextlib.closing(open_database(settings)))

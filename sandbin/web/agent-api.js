@@ -11,7 +11,7 @@ export const login = { token: undefined, onRefused() {} }; // the token is never
 
 export const toneOf = (status) => TONES[status] ?? '';
 export const short = (hash) => hash.slice(0, 12);
-export const here = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+export const isUnfinished = ({ status }) => status === 'queued' || status === 'running';
 
 export async function ask(method, path, options = {}) {
   try {

@@ -1,8 +1,8 @@
 // Shows one change set, and approves it. It never swaps under its reader, who approves what is shown.
 
-import { ask, doing, here, persist, post, short } from './agent-api.js';
+import { ask, doing, persist, post, short } from './agent-api.js';
 import { figures } from './agent-transcript.js';
-import { byId, make } from './dom.js';
+import { byId, fragment, make } from './dom.js';
 import { diffLines } from './versions.js';
 import { bytes } from './words.js';
 
@@ -50,7 +50,7 @@ export const shownChange = () => shown.change?.id;
 
 export function showChanges(state) {
   if (!state) return void (shown = {});
-  const wanted = here().change ?? shown.change?.id ?? state.changeSet;
+  const wanted = fragment().change ?? shown.change?.id ?? state.changeSet;
   const change = state.changeSets.find(({ id }) => id === wanted) ?? state.changeSets.at(-1);
   [byId('unchanged').hidden, byId('change-bar').hidden] = [Boolean(change), !change];
   byId('newer').hidden = !change || change.id === state.changeSet;
@@ -72,7 +72,7 @@ export function showChanges(state) {
   });
 }
 
-byId('change').onchange = ({ target }) => (location.hash = new URLSearchParams({ ...here(), change: target.value }));
+byId('change').onchange = ({ target }) => (location.hash = new URLSearchParams({ ...fragment(), change: target.value }));
 byId('approve').onclick = doing(() => post(`sessions/${shown.session}/approval`, { commit: shown.change.commit }));
 byId('download').onclick = doing(async () => {
   const download = `${short(shown.change.commit)}.patch`;

@@ -1,10 +1,10 @@
 // Follows one session's journal, and shows what can be done with it.
 
-import { ask, doing, here, persist, post, short, toneOf } from './agent-api.js';
+import { ask, doing, isUnfinished, persist, post, short, toneOf } from './agent-api.js';
 import { showChanges, shownChange } from './agent-changes.js';
 import { showTerminal } from './agent-terminal.js';
 import { clearTranscript, transcribe } from './agent-transcript.js';
-import { byId, confirmed, make, showFigures } from './dom.js';
+import { byId, confirmed, fragment, make, showFigures } from './dom.js';
 import { linkTo } from './versions.js';
 import { sentence } from './words.js';
 
@@ -14,7 +14,6 @@ const FAVOURABLE = ['approve', 'passed', 'clear', 'integrated'];
 let followed = {}; // its id, its state, and the way to stop
 
 const path = (rest = '') => `sessions/${encodeURIComponent(followed.id)}${rest}`;
-const isUnfinished = ({ status }) => status === 'queued' || status === 'running';
 
 function resultOf(result) {
   if (!result) return [make('b', { className: 'busy' }, 'working')];
@@ -52,7 +51,7 @@ function showShipping({ parent, status, changeSet, changeSets, delivery, pullReq
 
 function showView() {
   const { state, id } = followed;
-  const view = Object.hasOwn(VIEWS, here().view) ? here().view : 'transcript';
+  const view = Object.hasOwn(VIEWS, fragment().view) ? fragment().view : 'transcript';
   if (followed.view !== view) {
     const focused = [...byId('views').children].indexOf(document.activeElement);
     byId('views').replaceChildren(...Object.entries(VIEWS).map(([name, text]) => linkTo({ session: id, view: name }, { className: 'button', current: name === view }, text)));

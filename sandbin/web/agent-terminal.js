@@ -1,6 +1,6 @@
 // Joins the page to a session's turn that is a terminal.
 
-import { ask, complain, doing, persist, post } from './agent-api.js';
+import { ask, complain, doing, isUnfinished, persist, post } from './agent-api.js';
 import { byId, make } from './dom.js';
 import { Screen } from './screen.js';
 
@@ -41,7 +41,7 @@ function fit() {
 
 export function showTerminal(state) {
   session = state?.id;
-  const turn = state?.turns.find(({ terminal, status }) => terminal && (status === 'queued' || status === 'running'));
+  const turn = state?.turns.find((each) => each.terminal && isUnfinished(each));
   const path = turn && `sessions/${session}/turns/${turn.id}`;
   byId('no-terminal').hidden = Boolean(turn);
   byId('terminal').hidden = byId('terminal-bar').hidden = !turn;

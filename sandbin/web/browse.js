@@ -1,6 +1,6 @@
 // The address's fragment says what is shown, so links, Back and a reload all work.
 
-import { byId, make, notify } from './dom.js';
+import { byId, fragment, make, notify } from './dom.js';
 import { call } from './server.js';
 import { linkTo, showFile, showRows, versionRow } from './versions.js';
 import { bytes, sentence } from './words.js';
@@ -13,7 +13,7 @@ let followed = {};
 let latest = 0;
 
 function here() {
-  const place = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  const place = fragment();
   return { ...place, workspace: place.workspace ?? byId('workspace').value, folder: place.folder ?? '/' };
 }
 
@@ -106,7 +106,7 @@ byId('door').onsubmit = async (event) => {
   event.preventDefault();
   const typed = byId('token').value.trim();
   try {
-    const { workspaces } = await call('workspaces', { token: typed.replace(/[^!-~]/g, '?') });
+    const { workspaces } = await call('workspaces', { token: typed });
     [token, byId('token').value] = [typed, ''];
     byId('workspace').replaceChildren(...workspaces.map(({ name }) => make('option', {}, name)));
     showOnly(workspaces.length ? 'browser' : 'none');

@@ -1,9 +1,9 @@
 // The address's fragment says what is shown, so links, Back and a reload all work.
 
-import { ask, complain, doing, here, login, post } from './agent-api.js';
+import { ask, complain, doing, login, post } from './agent-api.js';
 import { showConnections } from './agent-connections.js';
 import { showSession } from './agent-session.js';
-import { byId, make, notify } from './dom.js';
+import { byId, fragment, make, notify } from './dom.js';
 import { showRows } from './versions.js';
 
 const LIST_MS = 4000;
@@ -15,7 +15,7 @@ function showList() {
   const family = (session) => [session, ...listed.filter(({ parent }) => parent === session.id).flatMap(family)];
   const rows = listed.filter(({ parent }) => !ids.has(parent)).flatMap(family);
   showRows('sessions', rows, 'No session yet', ({ id, parent, title, repository, status }) => [
-    { session: id }, parent ? 'child' : '', title ?? repository, status, id === here().session,
+    { session: id }, parent ? 'child' : '', title ?? repository, status, id === fragment().session,
   ]);
 }
 
@@ -35,7 +35,7 @@ function onSession({ id, status, title }) {
 
 function show() {
   if (!login.token) return;
-  const { session, page } = here();
+  const { session, page } = fragment();
   const part = session ? 'session' : page === 'connections' ? page : 'new';
   for (const id of ['new', 'connections']) byId(id).hidden = id !== part;
   notify();
@@ -59,7 +59,7 @@ async function keepListFresh() {
 
 byId('door').onsubmit = async (event) => {
   event.preventDefault();
-  const token = byId('token').value.trim().replace(/[^!-~]/g, '?');
+  const token = byId('token').value.trim();
   try {
     const { harnesses, services } = await ask('GET', 'harnesses', { token });
     [login.token, byId('token').value] = [token, ''];

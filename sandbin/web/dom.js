@@ -1,6 +1,7 @@
 // Makes elements. Strings only ever become text nodes.
 
 export const byId = (id) => document.getElementById(id);
+export const fragment = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
 export function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);

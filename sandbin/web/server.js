@@ -13,13 +13,16 @@ export class Problem extends Error {
   }
 }
 
+// A typed character that no header can hold gets the server's refusal, and no fault of fetch.
+const bearer = (token) => `Bearer ${token.replace(/[^!-~]/g, '?')}`;
+
 // With `raw`, a good answer is a Blob.
 export async function call(path, { method = 'GET', key, token, body, headers, signal, raw } = {}) {
   let response;
   try {
     response = await fetch(address(path), {
       method,
-      headers: { ...headers, ...(key && { 'X-Sandbin-Key': key }), ...(token && { Authorization: `Bearer ${token}` }) },
+      headers: { ...headers, ...(key && { 'X-Sandbin-Key': key }), ...(token && { Authorization: bearer(token) }) },
       body: body && JSON.stringify(body),
       signal: signal ? AbortSignal.any([signal, AbortSignal.timeout(60_000)]) : AbortSignal.timeout(60_000),
     });

@@ -85,23 +85,23 @@ def test_an_upload_and_a_blobs_address_cross_front_ends(cluster, doors):
 
 def test_a_name_that_is_no_text_harms_no_other_request(cluster, doors):
     name = doors[0].name
-    front, bearer = cluster.fronts[0], {"Authorization": f"Bearer {TOKEN}"}
-    reply = front.call("PUT", f"/workspaces/{name}/file?path=f&upload=%FF.x", b"x", bearer)
+    front = cluster.fronts[0]
+    reply = front.call("PUT", f"/workspaces/{name}/file?path=f&upload=%FF.x", b"x", OPERATOR)
     assert reply.status in (400, 404)
     assert front.get("/metrics/data").status == 200
 
 
 def test_a_tenant_revoked_while_redis_is_down_loses_its_commands(cluster):
     add_worker(cluster)
-    front, bearer, name = cluster.fronts[0], {"Authorization": f"Bearer {TOKEN}"}, unique_name()
-    token = front.call("POST", "/tenants", {"name": name}, bearer).json["token"]
+    front, name = cluster.fronts[0], unique_name()
+    token = front.call("POST", "/tenants", {"name": name}, OPERATOR).json["token"]
     with sandbin.Client(front.url, token=token) as client:
         script = f"{take_name(name)['bash']}sleep 600; :"
         client.workspaces.create("own").run_command("bash", ["-c", script], detached=True)
     eventually(lambda: named(name))
     cluster.redis.kill()
     try:
-        assert front.call("DELETE", f"/tenants/{name}", None, bearer).status == 200
+        assert front.call("DELETE", f"/tenants/{name}", None, OPERATOR).status == 200
         eventually(lambda: not named(name))
     finally:
         cluster.redis.start()

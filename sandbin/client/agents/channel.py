@@ -21,18 +21,17 @@ class AgentChannel(RemoteChannel):
     async def ask(
         self, name: str, fields: Json, content: IO[bytes] | None = None, sink: Sink | None = None
     ) -> Json:
-        fields, headers = dict(fields), b""
+        fields, key = dict(fields), None
         if name in _KEYED:
             key = fields.pop("idempotencyKey", None) or str(uuid.uuid4())
             if not (isinstance(key, str) and key.isprintable()):
                 raise BadRequest(f"idempotency_key is {quote(key)}; it must be one line of text")
-            headers = b"Idempotency-Key: %b\r\n" % key.encode()
         try:
-            answer = await self._call(name, fields, sink, headers=headers)
+            answer = await self._call(name, fields, sink, key=key)
         except ServerError as error:
             was_sent = not isinstance(error, Unreachable)
             if name not in (*_KEYED, *_HARMLESS) or not (self._has_answered or was_sent):
                 raise
-            answer = await self._follow(name, fields, sink, headers)
+            answer = await self._follow(name, fields, sink, key)
         self._has_answered = True
         return answer

@@ -43,8 +43,7 @@ class RemoteChannel:
         self, name: str, fields: Json, content: IO[bytes] | None = None, sink: Sink | None = None
     ) -> Json:
         if name == "start":  # a cluster's 503 does not say whether it began
-            key = b"Idempotency-Key: %b\r\n" % secrets.token_hex(16).encode()
-            return await self._call(name, fields, sink, headers=key)
+            return await self._call(name, fields, sink, key=secrets.token_hex(16))
         if content is None:
             return await (self._follow if name in _FOLLOWING else self._call)(name, fields, sink)
         answer: Json = {}
@@ -58,14 +57,14 @@ class RemoteChannel:
         """The connections are the client's."""
 
     async def _follow(
-        self, name: str, fields: Json, sink: Sink | None, headers: bytes = b""
+        self, name: str, fields: Json, sink: Sink | None, key: str | None = None
     ) -> Json:
         """A command outlives a connection, and asking after it again does no harm."""
         deadline, backoff = None, pauses()
         while True:
             asked = time.monotonic()
             try:
-                return await self._call(name, fields, sink, headers=headers)
+                return await self._call(name, fields, sink, key=key)
             except ServerError:
                 if deadline is None or time.monotonic() - asked > 1:  # it was a new loss
                     deadline = time.monotonic() + self._caller.max_wait_s
@@ -74,7 +73,7 @@ class RemoteChannel:
             await asyncio.sleep(next(backoff))
 
     async def _call(
-        self, name: str, fields: Json, sink: Sink | None, body: bytes = b"", headers: bytes = b""
+        self, name: str, fields: Json, sink: Sink | None, body: bytes = b"", key: str | None = None
     ) -> Json:
         operation, fields = self._operations[name], dict(fields)
         path = re.sub(
@@ -88,4 +87,5 @@ class RemoteChannel:
             except UnicodeEncodeError:
                 raise BadRequest("path holds a lone surrogate, which is no text") from None
         target = self._caller.remote.target() + path
+        headers = b"Idempotency-Key: %b\r\n" % key.encode() if key else b""
         return await self._caller.send(dict, operation.method, target, body, None, sink, headers)

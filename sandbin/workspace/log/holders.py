@@ -22,6 +22,7 @@ if _HAS_LOCKS:
     import fcntl
 
 _log = logging.getLogger("sandbin")
+_FOLDER = "holders"
 
 
 def now_ms() -> int:
@@ -46,9 +47,9 @@ def try_lock(path: Path, flags: int = 0) -> int | None:
     return None
 
 
-def is_in_use(folder: Path) -> bool:
+def is_in_use(data_dir: Path) -> bool:
     """Whether a live process has its file there."""
-    for path in folder.glob("*"):
+    for path in (data_dir / _FOLDER).glob("*"):
         if lock := try_lock(path):
             os.close(lock)
         elif path.exists():
@@ -57,9 +58,9 @@ def is_in_use(folder: Path) -> bool:
 
 
 class Holder:
-    def __init__(self, database: Database, folder: Path, lease_ms: int) -> None:
+    def __init__(self, database: Database, data_dir: Path, lease_ms: int) -> None:
         self._database = database
-        self._folder = folder
+        self._folder = folder = data_dir / _FOLDER
         self._lease_ms = lease_ms
         folder.mkdir(0o700, exist_ok=True)
         for path in folder.iterdir():

@@ -28,7 +28,7 @@ class Stores:
             make_lasting_folder(self.folder)
             self.database = database = open_database(settings, pool)
             stack.callback(database.close)
-            self.holder = Holder(database, self.folder / "holders", settings.lease_ms)
+            self.holder = Holder(database, self.folder, settings.lease_ms)
             stack.callback(self.holder.close)
             self.contents = Contents(database, open_blobs(settings), self.holder)
             self.contents.sweep()
