@@ -31,10 +31,10 @@ lint: $(VENV)/.extra-lint
 	        -c $$file -o /dev/null || exit 1; \
 	done
 
-# All but the file that needs the Python headers of the target.
+# All but the files that need the Python headers of the target.
 cross:
 	mkdir -p build
-	aarch64-linux-gnu-gcc $(C_CHECK) -o build/spawner-aarch64 $(filter-out csrc/python_guest.c,$(wildcard csrc/*.c))
+	aarch64-linux-gnu-gcc $(C_CHECK) -o build/spawner-aarch64 $(filter-out csrc/python_%.c,$(wildcard csrc/*.c))
 
 binary: $(VENV)/.extra-binary
 	$(BIN)/python deploy/binary/build.py

@@ -25,13 +25,14 @@ SANDBOX = [
     "setup",
     "spawner",
     "strings",
+    "system_calls",
     "workspace",
 ]
 
 # These run outside this interpreter, so they carry no interpreter's tag in their names.
 PROGRAMS = {
     "spawner": [*SANDBOX, "root", "spawner_main"],
-    "python_guest.so": [*SANDBOX, "python_guest"],
+    "python_guest.so": [*SANDBOX, "python_guest", "python_outcome", "python_teardown"],
     "live_output.so": ["live_output"],
 }
 FILE_NAMES = {Path(name).stem: name for name in PROGRAMS}

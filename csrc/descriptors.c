@@ -16,6 +16,14 @@ void close_scoped(int *fd)
     errno = error;
 }
 
+void close_and_clear(int *fds, size_t count)
+{
+    for (size_t n = 0; n < count; n++) {
+        close_scoped(&fds[n]);
+        fds[n] = -1;
+    }
+}
+
 int close_from(int first)
 {
     return syscall(SYS_close_range, first, ~0U, 0);

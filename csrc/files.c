@@ -1,4 +1,4 @@
-/* Makes files and folders: mount points, and a run's own from the bundle that the supervisor sent. */
+/* Makes files and folders: mount points, and those in a bundle that the supervisor sent. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -53,19 +53,44 @@ int copy_bytes(int from, off_t *offset, int to, uint64_t size)
     return 0;
 }
 
-int unpack_files(int bundle, off_t offset, uint32_t count)
+static int unpack_link(int bundle, off_t *offset, const struct sb_file *header)
 {
-    for (uint32_t n = 0; n < count; n++) {
-        struct sb_file header;
-        errno = ENODATA;
-        if (pread(bundle, &header, sizeof header, offset) != sizeof header)
-            return -1;
+    char target[PATH_MAX] = "";
+    ssize_t size = header->size_bytes;
+    errno = ENAMETOOLONG;
+    if (header->size_bytes >= sizeof target || pread(bundle, target, size, *offset) != size)
+        return -1;
+    TRY(symlink(target, header->name));
+    *offset += size;
+    return 0;
+}
+
+static int unpack_file(int bundle, off_t *offset, const struct sb_file *header)
+{
+    if (S_ISLNK(header->mode))
+        return unpack_link(bundle, offset, header);
+    SCOPED int file = create_file(header->name, header->mode);
+    TRY(file);
+    return copy_bytes(bundle, offset, file, header->size_bytes);
+}
+
+/* Unpacks every record from `offset` to the bundle's end. */
+int unpack_files(int bundle, off_t offset)
+{
+    struct sb_file header;
+    ssize_t size;
+    while ((size = pread(bundle, &header, sizeof header, offset)) == sizeof header) {
         offset += sizeof header;
         header.name[sizeof header.name - 1] = '\0';
+        /* Most files share their folder with the one before, so it is made only when missed. */
+        if (unpack_file(bundle, &offset, &header) == 0)
+            continue;
+        if (errno != ENOENT)
+            return -1;
         TRY(make_parents(header.name));
-        SCOPED int file = create_file(header.name, header.mode);
-        TRY(file);
-        TRY(copy_bytes(bundle, &offset, file, header.size_bytes));
+        TRY(unpack_file(bundle, &offset, &header));
     }
-    return 0;
+    if (size > 0)
+        errno = ENODATA;
+    return size ? -1 : 0;
 }

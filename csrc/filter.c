@@ -10,6 +10,7 @@
 #include <netinet/in.h>
 #include <sched.h>
 #include <sys/ioctl.h>
+#include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
@@ -44,8 +45,15 @@ static const struct sock_filter no_new_namespaces[] = {
     ALLOW,
 };
 
+/* Programs list the interfaces with a routing socket. A guest has no capability over its network,
+ * so it can only ask. */
 static const struct sock_filter ordinary_sockets_only[] = {
     LOAD(args[0]),
+    IF_EQUAL(AF_NETLINK, 0, 4),
+    LOAD(args[2]),
+    IF_EQUAL(NETLINK_ROUTE, 0, 1),
+    ALLOW,
+    REFUSE(EPROTONOSUPPORT),
     IF_EQUAL(AF_UNIX, 3, 0),
     IF_EQUAL(AF_INET, 2, 0),
     IF_EQUAL(AF_INET6, 1, 0),
@@ -65,15 +73,17 @@ static const struct sock_filter ordinary_sockets_only[] = {
     ALLOW,
 };
 
-/* Ahead of that, in a workspace: development servers will not start unless they can list the
- * interfaces. A guest has no capability over its network, so it can only ask. */
-static const struct sock_filter routing_sockets_too[] = {
+/* Sanitizers and debuggers start a program again with its addresses fixed. */
+static const struct sock_filter fixed_addresses_only[] = {
     LOAD(args[0]),
-    IF_EQUAL(AF_NETLINK, 0, 3),
-    LOAD(args[2]),
-    IF_EQUAL(NETLINK_ROUTE, 0, 1),
+    IF_EQUAL(0xffffffff, 2, 0), /* which only asks */
+    IF_ANY_BIT(~ADDR_NO_RANDOMIZE, 0, 1),
+    REFUSE(EPERM),
     ALLOW,
 };
+
+/* All that a guest writes is in memory, so the real call could only flush the host's disks. */
+static const struct sock_filter nothing_to_sync[] = {BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO)};
 
 /* A line discipline would open up a protocol driver in the kernel. */
 static const struct sock_filter plain_terminals_only[] = {
@@ -118,6 +128,7 @@ enum { NUMBERS = 512 }; /* the last is refused, and its rule holds for all above
 static const struct rule rules[NUMBERS] = {
     ALLOWED_SYSCALLS(ALLOWED)
     PRIVILEGED_SYSCALLS(DENIED)
+    TRACING_SYSCALLS(DENIED)
     [__NR_clone] = RULE(no_new_namespaces),
     [__NR_socket] = RULE(ordinary_sockets_only),
     [__NR_socketpair] = RULE(ordinary_sockets_only),
@@ -126,60 +137,73 @@ static const struct rule rules[NUMBERS] = {
     [__NR_tee] = RULE(no_splicing),
     [__NR_sendfile] = RULE(from_files_only),
     [__NR_prlimit64] = RULE(not_on_init),
+    [__NR_personality] = RULE(fixed_addresses_only),
+    [__NR_sync] = RULE(nothing_to_sync),
+    [__NR_syncfs] = RULE(nothing_to_sync),
 };
 
-static struct sock_filter instructions[512];
-static struct sock_fprog program = {0, instructions};
-static bool for_workspace;
+static const struct rule tracing_rules[NUMBERS] = {TRACING_SYSCALLS(ALLOWED)};
 
-static int emit(struct rule rule)
+struct filter {
+    bool tracing;
+    unsigned short length;
+    struct sock_filter instructions[512];
+};
+static struct filter filters[] = {{.tracing = false}, {.tracing = true}};
+
+static struct rule rule_for(const struct filter *filter, unsigned number)
 {
-    if (program.len + rule.length > COUNT(instructions))
+    if (filter->tracing && tracing_rules[number].code)
+        return tracing_rules[number];
+    return rules[number].code ? rules[number] : (struct rule)RULE(refuse);
+}
+
+static int emit(struct filter *filter, struct rule rule)
+{
+    if (filter->length + rule.length > COUNT(filter->instructions))
         return -1;
     for (size_t n = 0; n < rule.length; n++)
-        instructions[program.len++] = rule.code[n];
+        filter->instructions[filter->length++] = rule.code[n];
     return 0;
 }
 
 /* `starts` holds the first number of each run. */
-static int emit_search(const unsigned *starts, size_t count)
+static int emit_search(struct filter *filter, const unsigned *starts, size_t count)
 {
-    if (count == 1 && *starts == __NR_socket && for_workspace)
-        TRY(emit((struct rule)RULE(routing_sockets_too)));
     if (count == 1)
-        return emit(rules[*starts].code ? rules[*starts] : (struct rule)RULE(refuse));
-    size_t half = count / 2, branch = program.len;
+        return emit(filter, rule_for(filter, *starts));
+    size_t half = count / 2, branch = filter->length;
     const struct sock_filter upper[] = {BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, starts[half], 0, 0)};
-    TRY(emit((struct rule)RULE(upper)));
-    TRY(emit_search(starts, half));
-    size_t distance = program.len - branch - 1;
+    TRY(emit(filter, (struct rule)RULE(upper)));
+    TRY(emit_search(filter, starts, half));
+    size_t distance = filter->length - branch - 1;
     if (distance > UINT8_MAX)
         return -1;
-    instructions[branch].jt = distance;
-    return emit_search(starts + half, count - half);
+    filter->instructions[branch].jt = distance;
+    return emit_search(filter, starts + half, count - half);
 }
 
-int compile_filter(void)
+static int compile_filter(struct filter *filter)
 {
     unsigned starts[NUMBERS];
     size_t count = 0;
     for (unsigned number = 0; number < NUMBERS; number++)
-        if (number == 0 || rules[number].code != rules[number - 1].code)
+        if (number == 0 || rule_for(filter, number).code != rule_for(filter, number - 1).code)
             starts[count++] = number;
-    program.len = 0;
     errno = E2BIG; /* the only way to fail */
-    TRY(emit((struct rule)RULE(native_abi_only)));
-    return emit_search(starts, count);
+    TRY(emit(filter, (struct rule)RULE(native_abi_only)));
+    return emit_search(filter, starts, count);
 }
 
-/* In a sandbox's own copy of the program. */
-int compile_workspace_filter(void)
+int compile_filters(void)
 {
-    for_workspace = true;
-    return compile_filter();
+    for (size_t n = 0; n < COUNT(filters); n++)
+        TRY(compile_filter(&filters[n]));
+    return 0;
 }
 
-int install_filter(void)
+int install_filter(bool tracing)
 {
+    struct sock_fprog program = {filters[tracing].length, filters[tracing].instructions};
     return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
 }

@@ -5,7 +5,9 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "sandbin.h"
@@ -35,11 +37,41 @@ int set_rlimits(pid_t pid, const struct sb_rlimits *rlimits)
     return 0;
 }
 
+/* For a guest that is yet to be executed. A warm one makes the same choice by itself. */
+void choose_stdin(struct sandbox *sandbox, const struct sb_command *command)
+{
+    int *stdio = sandbox->guest_stdio, pipe = stdio[STDIN_FILENO];
+    if (command->stdin_is_file) {
+        stdio[STDIN_FILENO] = stdio[STDIN_FILE];
+        stdio[STDIN_FILE] = pipe;
+    }
+}
+
+/* Init's copies, once the guest has its own. */
+void close_stdin(struct sandbox *sandbox)
+{
+    close_and_clear(&sandbox->guest_stdio[STDIN_FILENO], 1);
+    close_and_clear(&sandbox->guest_stdio[STDIN_FILE], 1);
+}
+
+/* Returns a child that has ended, or 0 or less if none has. A child that asked to be traced has
+ * made init its tracer, and its stop is no end: it is let go, with the signal that stopped it. */
+pid_t reap_child(int *wait_status, struct rusage *usage)
+{
+    pid_t child;
+    while ((child = wait4(-1, wait_status, WNOHANG | __WALL, usage)) > 0 && WIFSTOPPED(*wait_status)) {
+        long signal = WSTOPSIG(*wait_status);
+        ptrace(PTRACE_DETACH, child, NULL, signal == SIGTRAP ? 0 : signal); /* as execve sends it */
+    }
+    return child;
+}
+
 /* Sheds what is init's alone. No execve follows a template's fork, so nothing is left to one. */
 static int become_guest(const struct sandbox *sandbox, int gate)
 {
     const int *stdio = sandbox->guest_stdio;
-    int descriptors[] = {stdio[0], stdio[1], stdio[2], [GATE_FD] = gate};
+    int file = gate >= 0 && sandbox->request->takes_stdin_file ? stdio[STDIN_FILE] : -1;
+    int descriptors[] = {stdio[0], stdio[1], stdio[2], [GATE_FD] = gate, [STDIN_FILE_FD] = file};
     sigset_t none;
     sigemptyset(&none);
     TRY(arrange_descriptors(descriptors, COUNT(descriptors)));

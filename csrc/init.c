@@ -53,12 +53,6 @@ static int await_order(void)
     return order.kind == SB_SIGNAL ? order.signal : 0;
 }
 
-static void close_all(const int *fds, size_t count)
-{
-    for (size_t n = 0; n < count; n++)
-        close(fds[n]);
-}
-
 static void execute(struct sandbox *sandbox, int gate, const struct sb_rlimits *rlimits)
 {
     const char *step;
@@ -102,10 +96,10 @@ static void hand_over(const struct sandbox *sandbox, enum sb_report_kind kind)
     int work = sandbox->written;
     if (work < 0)
         work = open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int fds[] = {stdio[0], stdio[1], stdio[2], sandbox->scratch_settings, work};
+    int fds[] = {stdio[0], stdio[1], stdio[2], stdio[STDIN_FILE], sandbox->scratch_settings, work};
     if (work < 0 || sb_send(CONTROL_FD, &report, sizeof report, fds, COUNT(fds)) < 0)
         fail(SB_SPAWN_FAILED, "hand over pipes", NULL);
-    close_all(fds, COUNT(fds));
+    close_and_clear(fds, COUNT(fds));
 }
 
 /* The clocks' readings when the guest was started. */
@@ -159,9 +153,10 @@ static struct start start_guest(struct sandbox *sandbox)
     if (read_strings(received.fds[0], &command) < 0 ||
         (sandbox->gate < 0 && command.argument_count && take_command_line(sandbox, &command) < 0))
         fail(SB_SETUP_FAILED, "read the command line", NULL);
-    if (unpack_files(received.fds[0], command.strings_bytes, command.file_count) < 0)
+    if (unpack_files(received.fds[0], command.strings_bytes) < 0)
         fail(SB_SETUP_FAILED, "write the program's files", NULL);
 
+    choose_stdin(sandbox, &command);
     start.wall_ns = read_clock_ns(CLOCK_MONOTONIC);
     if (*sandbox->request->checkout) {
         if ((sandbox->guest = start_command(sandbox, &command.rlimits)) < 0)
@@ -174,7 +169,8 @@ static struct start start_guest(struct sandbox *sandbox)
         if (clock_getcpuclockid(sandbox->guest, &guest_clock) == 0)
             start.guest_cpu_ns = read_clock_ns(guest_clock);
         ssize_t size = 1 + command.strings_bytes;
-        go_and_strings[0] = command.strings_bytes > 0; /* whether to read on */
+        go_and_strings[0] = (command.strings_bytes ? ARGUMENTS_FOLLOW : 0) |
+                            (command.stdin_is_file ? STDIN_IS_FILE : 0);
         if (write(sandbox->gate, go_and_strings, size) != size)
             _exit(0);
         close(sandbox->gate);
@@ -187,7 +183,7 @@ static struct start start_guest(struct sandbox *sandbox)
 static bool reap(pid_t guest, int *wait_status)
 {
     int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+    for (pid_t pid; (pid = reap_child(&status, NULL)) > 0;) {
         if (pid == guest) {
             *wait_status = status;
             return true;
@@ -251,7 +247,7 @@ static _Noreturn void supervise(struct sandbox *sandbox)
     struct start start =
         usable ? start_guest(sandbox) : (struct start){read_clock_ns(CLOCK_MONOTONIC), 0};
     /* The output pipes stay open here, so their closing does not wake the supervisor early. */
-    close(sandbox->guest_stdio[STDIN_FILENO]);
+    close_stdin(sandbox);
 
     struct sb_report report = {.kind = SB_EXITED};
     await_guest(sandbox->guest, child_signals, &report);

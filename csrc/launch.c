@@ -8,16 +8,13 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "sandbin.h"
 
-enum { WAIT_BY_PIDFD = 3 }; /* P_PIDFD, which glibc names only from 2.36 */
-
 struct launch {
     char *const *argv;
-    int descriptors[SUPERVISOR_FD + 1];
+    int descriptors[ROOT_FILES_FD + 1];
     bool rootless;
     uid_t uid;
     gid_t gid;
@@ -42,7 +39,7 @@ static int child_main(void *argument)
     return 127;
 }
 
-int sb_launch_spawner(char *const *argv, int requests, const int *hierarchies,
+int sb_launch_spawner(char *const *argv, int requests, int root_files, const int *hierarchies,
                       size_t hierarchy_count, int rootless)
 {
     SCOPED int null = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -55,6 +52,7 @@ int sb_launch_spawner(char *const *argv, int requests, const int *hierarchies,
     for (size_t n = 0; n < SB_MAX_HIERARCHIES; n++)
         launch.descriptors[FIRST_HIERARCHY_FD + n] = n < hierarchy_count ? hierarchies[n] : null;
     launch.descriptors[SUPERVISOR_FD] = supervisor;
+    launch.descriptors[ROOT_FILES_FD] = root_files;
 
     /* A handler of the supervisor's must not run in the child, on shared memory. */
     sigset_t all, before;
@@ -68,8 +66,7 @@ int sb_launch_spawner(char *const *argv, int requests, const int *hierarchies,
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 
     if (!error && launch.error) {
-        siginfo_t ignored;
-        waitid((idtype_t)WAIT_BY_PIDFD, pidfd, &ignored, WEXITED);
+        sb_reap(pidfd, true);
         close(pidfd);
         error = launch.error;
     }

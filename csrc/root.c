@@ -2,7 +2,8 @@
  * Builds the read-only root, once for each spawner. A sandbox copies this short
  * mount table, so it never sees the host's and never pivots.
  *
- * The words come in threes: operation, path in the new root, source.
+ * The words come in threes: operation, path in the new root, source. Small files
+ * and links come in a bundle, by relative paths, and none lies below a link.
  */
 #include <errno.h>
 #include <string.h>
@@ -49,18 +50,6 @@ static int add_folder(const struct entry *entry)
     return make_folder(entry->path);
 }
 
-static int add_link(const struct entry *entry)
-{
-    return symlink(entry->source, entry->path);
-}
-
-static int add_text(const struct entry *entry)
-{
-    SCOPED int file = create_file(entry->path, 0444);
-    TRY(file);
-    return write(file, entry->source, strlen(entry->source)) < 0 ? -1 : 0;
-}
-
 static int open_file(const char *source)
 {
     return open(source, O_RDONLY | O_CLOEXEC);
@@ -89,7 +78,6 @@ static int add_cover(const struct entry *entry)
 static const struct operation operations[] = {
     {"bind", clone_tree, add_bind}, {"device", clone_tree, add_device},
     {"copy", open_file, add_copy},  {"folder", NULL, add_folder},
-    {"link", NULL, add_link},       {"text", NULL, add_text},
     {"cover", NULL, add_cover},
 };
 
@@ -133,6 +121,11 @@ int build_root(char **words, int word_count, const char **subject)
         TRY(entries[n].operation->apply(&entries[n]));
         close_scoped(&entries[n].opened);
     }
+
+    /* After the mounts: until the pivot, an absolute link would lead a later step to the host. */
+    *subject = "/etc";
+    TRY(unpack_files(ROOT_FILES_FD, 0));
+    close(ROOT_FILES_FD);
 
     /* While the host's is still in sight: a user namespace may mount proc only beside another. */
     *subject = "/proc";

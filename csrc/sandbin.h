@@ -1,6 +1,7 @@
 /* What the native files share. A function that returns int gives -1 and sets errno on failure. */
 #pragma once
 #include <stdbool.h>
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #include "wire.h"
@@ -17,13 +18,21 @@ enum {
     REQUESTS_FD = 3,
     FIRST_HIERARCHY_FD = 4,
     SUPERVISOR_FD = FIRST_HIERARCHY_FD + SB_MAX_HIERARCHIES,
+    ROOT_FILES_FD,
 };
 
 enum {
     GATE_FD = 3,    /* a warm guest writes a byte here, then reads until it may start */
+    STDIN_FILE_FD,  /* a warm guest's */
     CONTROL_FD = 4, /* init's */
     GUEST_ID = 1000,
 };
+
+/* The bits of the byte that lets a warm guest start. */
+enum { ARGUMENTS_FOLLOW = 1, STDIN_IS_FILE = 2 };
+
+/* After the three standard streams comes a file, for stdin that is given whole. */
+enum { STDIN_FILE = 3, STDIO_COUNT };
 
 /* The sticky bit means nothing on a pipe, so it marks the one that is the run's stdout. */
 #define RUN_STDOUT_MODE 01600
@@ -47,8 +56,8 @@ struct sandbox {
     int control;
     int scratch_settings; /* lets the supervisor resize the scratch file system */
     int written;          /* the working folder, or the layer that takes a workspace's changes */
-    int guest_stdio[3];
-    int supervisor_stdio[3];
+    int guest_stdio[STDIO_COUNT];
+    int supervisor_stdio[STDIO_COUNT];
     int gate;
     pid_t guest;
 };
@@ -62,6 +71,7 @@ char *split_strings(char *next, char *end, uint32_t count, char **words);
 /* descriptors.c */
 void close_scoped(int *fd);
 #define SCOPED __attribute__((cleanup(close_scoped)))
+void close_and_clear(int *fds, size_t count);
 int close_from(int first);
 int arrange_descriptors(int *sources, int count);
 int write_text(int folder, const char *path, const char *text);
@@ -75,9 +85,8 @@ void close_cgroup(struct cgroup *cgroup);
 int build_root(char **words, int word_count, const char **subject);
 
 /* filter.c */
-int compile_filter(void);
-int compile_workspace_filter(void);
-int install_filter(void);
+int compile_filters(void);
+int install_filter(bool tracing);
 
 /* spawner.c: returns true in a forked guest, and false when the supervisor is done or gone. */
 bool serve_requests(int supervisor);
@@ -106,6 +115,9 @@ int set_rlimits(pid_t pid, const struct sb_rlimits *rlimits);
 pid_t execute_guest(const struct sandbox *sandbox, int gate, const struct sb_rlimits *rlimits,
                     const char **failed_step);
 pid_t fork_guest(const struct sandbox *sandbox, int gate);
+void choose_stdin(struct sandbox *sandbox, const struct sb_command *command);
+void close_stdin(struct sandbox *sandbox);
+pid_t reap_child(int *wait_status, struct rusage *usage);
 pid_t start_command(const struct sandbox *sandbox, const struct sb_rlimits *rlimits);
 
 /* files.c */
@@ -114,4 +126,4 @@ int make_parents(const char *path);
 int create_file(const char *path, mode_t mode);
 int make_mount_point(int tree, const char *path);
 int copy_bytes(int from, off_t *offset, int to, uint64_t size);
-int unpack_files(int bundle, off_t offset, uint32_t count);
+int unpack_files(int bundle, off_t offset);

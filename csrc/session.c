@@ -24,14 +24,6 @@ static struct process {
     bool was_stopped;
 } processes[MAX_PROCESSES];
 
-static void close_three(int *fds)
-{
-    for (int stream = 0; stream < 3; stream++) {
-        close_scoped(&fds[stream]);
-        fds[stream] = -1;
-    }
-}
-
 static int make_terminal(struct sandbox *own)
 {
     int unlocked = 0;
@@ -58,7 +50,7 @@ static void kill_guest(const struct process *process)
 static void close_process(struct process *process)
 {
     kill_guest(process);
-    close_three(process->own.guest_stdio);
+    close_and_clear(process->own.guest_stdio, STDIO_COUNT);
     close(process->own.control);
     process->own.control = -1;
 }
@@ -85,22 +77,22 @@ static void open_process(int channel, bool terminal)
     own->control = channel;
     process->began_ns = process->was_stopped = 0;
     if ((terminal ? make_terminal(own) : make_stdio(own)) < 0 ||
-        sb_send(channel, &ready, sizeof ready, own->supervisor_stdio, terminal ? 2 : 3) < 0)
+        sb_send(channel, &ready, sizeof ready, own->supervisor_stdio, terminal ? 2 : STDIO_COUNT) < 0)
         fail(process, terminal ? "make terminal" : "make pipes");
-    close_three(own->supervisor_stdio);
+    close_and_clear(own->supervisor_stdio, STDIO_COUNT);
 }
 
 static void start_process(struct process *process, const struct sb_command *command, int bundle)
 {
     struct sandbox *own = &process->own;
     process->began_ns = read_clock_ns(CLOCK_MONOTONIC);
+    choose_stdin(own, command);
     if (read_strings(bundle, command) < 0 || take_command_line(own, command) < 0) {
         fail(process, "read the command line");
     } else if ((own->guest = start_command(own, &command->rlimits)) < 0) {
         fail(process, "fork");
     } else {
-        close(own->guest_stdio[STDIN_FILENO]);
-        own->guest_stdio[STDIN_FILENO] = -1;
+        close_stdin(own);
     }
 }
 
@@ -145,7 +137,7 @@ static void reap(int child_signals)
     int status;
     if (read(child_signals, &ignored, sizeof ignored) < 0)
         _exit(1);
-    for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, &usage)) > 0;)
+    for (pid_t pid; (pid = reap_child(&status, &usage)) > 0;)
         for (size_t n = 0; n < MAX_PROCESSES; n++)
             if (processes[n].own.guest == pid)
                 report_exit(&processes[n], status, &usage);
@@ -167,11 +159,11 @@ static void obey_supervisor(void)
 
 _Noreturn void host_session(struct sandbox *sandbox, int child_signals)
 {
-    close_three(sandbox->guest_stdio);
+    close_and_clear(sandbox->guest_stdio, STDIO_COUNT);
     for (size_t n = 0; n < MAX_PROCESSES; n++) {
         processes[n].own = *sandbox;
         processes[n].own.control = -1;
-        for (int stream = 0; stream < 3; stream++)
+        for (int stream = 0; stream < STDIO_COUNT; stream++)
             processes[n].own.supervisor_stdio[stream] = -1; /* handed over, and closed */
     }
     for (;;) {

@@ -61,12 +61,13 @@ static int mount_proc(struct sandbox *sandbox)
     return write_text(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
 }
 
-/* One tmpfs behind all three writable folders, so that one size bounds them together. */
+/* One tmpfs behind all the writable folders, so that one size bounds them together. */
 static int mount_scratch(struct sandbox *sandbox)
 {
     static const struct { const char *part, *mount_point; } folders[] = {
         {"/tmp/work", WORK_FOLDER},
         {"/tmp/shm", "/dev/shm"},
+        {"/tmp/var", "/var/tmp"},
         {"/tmp/tmp", "/tmp"}, /* last: it covers the others' sources */
     };
     const struct sb_spawn *request = sandbox->request;
@@ -93,6 +94,13 @@ static int mount_scratch(struct sandbox *sandbox)
         TRY(attach_tree(toolchain, sandbox->carried[n]));
     }
     return chdir(WORK_FOLDER);
+}
+
+static int mount_terminals(struct sandbox *sandbox)
+{
+    /* The host has some thousands of terminals in all, so each sandbox gets few. */
+    const char *options = *sandbox->request->checkout ? "ptmxmode=666,max=32" : "ptmxmode=666,max=8";
+    return mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, options);
 }
 
 static int raise_loopback(struct sandbox *sandbox)
@@ -127,6 +135,17 @@ static int enter_user_namespace(struct sandbox *sandbox)
     return prctl(PR_SET_DUMPABLE, 0); /* shuts init's memory and descriptors to the guest */
 }
 
+/* The supervisor fills and seals it, so its pages do not count as the guest's memory. */
+static int make_stdin_file(struct sandbox *sandbox)
+{
+    char path[32];
+    int file = sandbox->supervisor_stdio[STDIN_FILE] = sb_make_memory_file("stdin");
+    TRY(file);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    TRY(sandbox->guest_stdio[STDIN_FILE] = open(path, O_RDONLY | O_CLOEXEC));
+    return fchmod(file, 0444);
+}
+
 /* Made by the guest's own user, who can therefore reopen them as /dev/stdin and the like. */
 int make_stdio(struct sandbox *sandbox)
 {
@@ -137,6 +156,7 @@ int make_stdio(struct sandbox *sandbox)
         sandbox->supervisor_stdio[stream] = ends[stream == STDIN_FILENO];
         TRY(fcntl(sandbox->supervisor_stdio[stream], F_SETFL, O_NONBLOCK));
     }
+    TRY(make_stdin_file(sandbox));
     return fchmod(sandbox->guest_stdio[STDOUT_FILENO], RUN_STDOUT_MODE);
 }
 
@@ -162,9 +182,7 @@ static int drop_privileges(struct sandbox *sandbox)
 
 static int filter_syscalls(struct sandbox *sandbox)
 {
-    if (*sandbox->request->checkout)
-        TRY(compile_workspace_filter());
-    return install_filter();
+    return install_filter(sandbox->request->tracing);
 }
 
 static const struct step {
@@ -178,6 +196,7 @@ static const struct step {
     {"mount proc", mount_proc},
     {"mount scratch", mount_scratch},
     {"mount workspace", mount_workspace}, /* after the scratch, which takes its changes */
+    {"mount terminals", mount_terminals},
     {"raise loopback", raise_loopback},
     {"take host uid", take_host_uid},               /* after the last mount */
     {"enter user namespace", enter_user_namespace}, /* after the uid, which becomes its owner */

@@ -46,7 +46,7 @@ static void report_spawned(const struct sandbox *sandbox, int pidfd)
     memcpy(fds + 1, sandbox->cgroup.counters, sandbox->cgroup.counter_count * sizeof(int));
     /* No process may outlive the supervisor's chance to hold it. */
     if (sb_send(sandbox->control, &report, sizeof report, fds, 1 + sandbox->cgroup.counter_count) < 0)
-        syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, NULL, 0);
+        sb_kill(pidfd);
     close(pidfd);
 }
 

@@ -53,7 +53,7 @@ static int lower_rlimits(void)
 {
     static const struct { int resource; rlim_t most; } ceilings[] = {
         {RLIMIT_CORE, 1}, /* unlike 0, this also stops a dump that the host pipes to a program */
-        {RLIMIT_MEMLOCK, 65536}, {RLIMIT_SIGPENDING, 1024}, {RLIMIT_MSGQUEUE, 0},
+        {RLIMIT_MEMLOCK, 65536}, {RLIMIT_SIGPENDING, 1024}, {RLIMIT_MSGQUEUE, 819200},
         {RLIMIT_NICE, 0},        {RLIMIT_RTPRIO, 0},
     };
     for (size_t n = 0; n < COUNT(ceilings); n++) {
@@ -74,7 +74,7 @@ static const struct { const char *name; int (*run)(void); } steps[] = {
     {"leave groups", leave_groups},
     {"name host", name_host},
     {"lower rlimits", lower_rlimits},
-    {"compile filter", compile_filter},
+    {"compile filters", compile_filters},
 };
 
 int main(int argc, char **argv)

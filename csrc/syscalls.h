@@ -80,16 +80,21 @@
     X(listen) X(recvfrom) X(recvmmsg) X(recvmsg) X(sendmmsg) X(sendmsg) X(sendto)                 \
     X(setsockopt) X(shutdown)
 
-#define SYSV_SYSCALLS(X)                                                                          \
+#define IPC_SYSCALLS(X)                                                                           \
     X(msgctl) X(msgget) X(msgrcv) X(msgsnd) X(semctl) X(semget) X(semop) X(semtimedop)            \
-    X(shmat) X(shmctl) X(shmdt) X(shmget)
+    X(shmat) X(shmctl) X(shmdt) X(shmget) X(mq_getsetattr) X(mq_notify) X(mq_open)                \
+    X(mq_timedreceive) X(mq_timedsend) X(mq_unlink)
 
 /* Refused too, but with EPERM, which is what programs expect of them as an ordinary user. */
 #define PRIVILEGED_SYSCALLS(X)                                                                    \
-    X(chroot) X(clock_settime) X(mount) X(pivot_root) X(ptrace) X(setdomainname)                  \
-    X(sethostname) X(setns) X(settimeofday) X(umount2) X(unshare)
+    X(chroot) X(clock_settime) X(mount) X(pivot_root) X(setdomainname) X(sethostname) X(setns)    \
+    X(settimeofday) X(umount2) X(unshare)
+
+/* Allowed where tracing is on, and otherwise refused with EPERM. They never reach init, which is
+ * not dumpable and holds a capability that guests lack. */
+#define TRACING_SYSCALLS(X) X(process_vm_readv) X(process_vm_writev) X(ptrace)
 
 #define ALLOWED_SYSCALLS(X)                                                                       \
     FILE_SYSCALLS(X) MEMORY_SYSCALLS(X) PROCESS_SYSCALLS(X) IDENTITY_SYSCALLS(X)                  \
-    SIGNAL_SYSCALLS(X) TIME_SYSCALLS(X) EVENT_SYSCALLS(X) SOCKET_SYSCALLS(X) SYSV_SYSCALLS(X)     \
+    SIGNAL_SYSCALLS(X) TIME_SYSCALLS(X) EVENT_SYSCALLS(X) SOCKET_SYSCALLS(X) IPC_SYSCALLS(X)      \
     ARCH_SYSCALLS(X)

@@ -49,6 +49,8 @@ struct sb_spawn {
     uint64_t scratch_bytes;
     uint64_t scratch_inodes;
     uint64_t stack_bytes;
+    uint32_t tracing;          /* whether guests may trace each other */
+    uint32_t takes_stdin_file; /* whether a warm guest can put descriptor 4 in its stdin's place */
     char cgroup_name[32];
     char checkout[64]; /* a workspace's files, by their path in the root; empty for a run */
     uint32_t hierarchy_count;
@@ -85,27 +87,28 @@ struct sb_rlimits {
  * in. */
 struct sb_command {
     uint32_t kind;
-    uint32_t file_count;
     struct sb_rlimits rlimits;
     uint32_t argument_count;
     uint32_t variable_count;
     uint32_t strings_bytes;
     uint32_t merge_stderr; /* into stdout; this and the stack only if it is executed now */
     uint64_t stack_bytes;
+    uint32_t stdin_is_file; /* the one that came with SB_READY, in place of the pipe */
     int32_t signal;
     uint32_t terminal; /* for SB_PROCESS: in place of pipes */
 };
 
-/* Followed by size_bytes of content. */
+/* Followed by size_bytes of content. With S_IFLNK in the mode, that is a link's target. */
 struct sb_file {
     uint64_t size_bytes;
     uint32_t mode;
-    char name[260]; /* below the working folder */
+    char name[260];
 };
 
 enum sb_report_kind {
     SB_SPAWNED,      /* from the spawner, with init's pidfd and the counters */
-    SB_READY,        /* with stdin, stdout, stderr, the scratch's settings and the written files */
+    SB_READY,        /* with the three pipes, a file for stdin, the scratch's settings, and the
+                        written files */
     SB_DIED_WARMING, /* in place of SB_READY, with the same descriptors */
     SB_EXITED,       /* every process but init is gone */
     SB_SETUP_FAILED,
@@ -132,9 +135,16 @@ struct sb_descriptors {
 int sb_send(int channel, const void *message, size_t size, const int *fds, size_t fd_count);
 long sb_receive(int channel, void *message, size_t size, struct sb_descriptors *received, int wait);
 
-/* Starts the spawner program in new namespaces and returns its pidfd. */
-int sb_launch_spawner(char *const *argv, int requests, const int *hierarchies,
+/* Starts the spawner program in new namespaces and returns its pidfd. `root_files` holds sb_file
+ * records for its root. */
+int sb_launch_spawner(char *const *argv, int requests, int root_files, const int *hierarchies,
                       size_t hierarchy_count, int rootless);
+
+/* Python has these too, but not where it was built against an old libc, as conda's and uv's are. */
+int sb_make_memory_file(const char *name);
+int sb_seal_file(int file);
+int sb_kill(int pidfd);
+int sb_reap(int pidfd, int wait);
 
 /* Removes the named cgroups from every hierarchy, and marks in `busy` those that remain. */
 void sb_remove_cgroups(const int *hierarchies, size_t hierarchy_count, char *const *names,

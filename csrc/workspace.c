@@ -1,5 +1,5 @@
-/* What a workspace's sandbox has that a run's lacks: files that last, terminals, and sockets that
- * the supervisor holds inside its network. */
+/* What a workspace's sandbox has that a run's lacks: files that last, and sockets that the
+ * supervisor holds inside its network. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -57,7 +57,6 @@ int mount_workspace(struct sandbox *sandbox)
         return 0;
     TRY(mount_overlay(sandbox));
     TRY(drop_checkouts(sandbox->request->checkout)); /* after the overlay has taken its own */
-    TRY(mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=666,max=32"));
     return chdir(WORK_FOLDER);
 }
 

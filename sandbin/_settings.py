@@ -153,6 +153,7 @@ class EngineSettings:
     cache_bytes: int = _setting(512 * MIB, parse_bytes, "size of the compile cache; 0 turns it off")
     cgroup: str | None = _setting(None, parse_text, "a delegated cgroup to nest in")
     guest_uids: range | None = _setting(None, _id_range, "host user ids for guests, when root")
+    tracing: bool = _setting(False, parse_switch, "let a run trace its own processes, as debuggers and leak checks do")
     rlimit_only: bool = _setting(False, parse_switch, "run with weaker limits where the host has no cgroup")
 
 
@@ -166,6 +167,7 @@ class WorkspaceSettings(EngineSettings):
     workspace_bytes: int = _setting(4 * GIB, parse_bytes, "a workspace's default quota, and the most for a tenant")
     workspace_setup: Table = _derived(dict, _table, "the command that makes each new workspace's first state")
     workspace_tools: tuple[Path, ...] = _setting((), _folders, "folders of more programs, such as agents' CLIs, for workspaces to see")
+    workspace_tracing: bool = _setting(True, parse_switch, "let commands and sessions trace their own processes")
     workspace_concurrency: int = _derived(lambda: max(4, os.cpu_count() or 1), _between(1), "commands in progress at once")
     workspace_memory_bytes: int | None = _setting(None, parse_bytes, "the share of the memory budget for commands and sessions")
     max_workspaces: int = _setting(1000, _between(1), "workspaces that one tenant may have")
@@ -184,6 +186,7 @@ class WorkspaceSettings(EngineSettings):
 class Settings(WorkspaceSettings):
     host: str = _setting("127.0.0.1", parse_text, "address to listen on")
     port: int = _setting(8080, _between(0, 65535), "port for HTTP and WebSocket; 0 takes a free one")
+    private: bool = _setting(False, parse_switch, "for callers that you trust: no quotas, a long queue, and the whole host")
     tls_cert: Path | None = _setting(None, _path, "certificate chain in PEM; with it, the port speaks TLS")
     tls_key: Path | None = _setting(None, _path, "its private key in PEM, unless that is in the same file")
     log_format: str = _setting("text", _log_format, "text or json")
@@ -191,6 +194,7 @@ class Settings(WorkspaceSettings):
     ceilings: Table = _derived(dict, _table, "the most that a request may ask for")
     max_concurrency: int = _derived(lambda: max(4, os.cpu_count() or 1), _between(1), "runs in progress at once")
     max_queue_length: int = _setting(64, _between(0), "runs that may wait")
+    max_queue_bytes: int | None = _setting(None, parse_bytes, "code, files and input of the runs that wait")
     max_per_key: int = _setting(8, _between(1), "runs that one key may have waiting or running")
     max_cases: int = _setting(500, _between(1), "cases in one run")
     max_cases_ms: int = _setting(120_000, parse_milliseconds, "time for a run's cases together")
@@ -222,6 +226,33 @@ class Settings(WorkspaceSettings):
     grace_ms: int = _setting(10_000, parse_milliseconds, "time that runs get to finish after SIGTERM")
 # fmt: on
 
+
+# What `private` changes. Each can still be set.
+_PRIVATE_DEFAULTS: Table = {
+    "anonymous_per_hour": 0,
+    "key_per_hour": 0,
+    "max_queue_length": 8192,
+    "max_queue_bytes": 2 * GIB,
+    "max_per_key": 16_384,
+    "max_connections": 16_384,
+    "max_connections_per_address": 16_384,
+    "max_body_bytes": 256 * MIB,  # 64 MiB of input, as JSON or base64 may swell it
+    "max_buffered_bytes": 4 * GIB,
+    "request_timeout_ms": 300_000,
+    "max_cases": 5000,
+    "max_cases_ms": 3_600_000,
+    "piston_any_version": True,
+    "tracing": True,
+    "limits": {
+        "output_bytes": 64 * MIB,
+        "collect_bytes": 64 * MIB,
+        "file_size_bytes": 256 * MIB,
+        "tmpfs_bytes": 256 * MIB,
+        "open_files": 1024,
+    },
+}
+# With no quotas, a token has to keep strangers out, and not only lift its holder's limits.
+_PRIVATE_WITH_TOKEN: Table = {"require_key": True, "issue_keys": False}
 
 FIELDS = {setting.name: setting for setting in fields(Settings)}
 ENGINE_NAMES = tuple(setting.name for setting in fields(EngineSettings))
@@ -288,7 +319,12 @@ def load_settings(
     config = config or environment.get("SANDBIN_CONFIG")
     values = _from_file(config) if config else {}
     values = _merge(values, _from_environment(environment, serving))
-    settings = Settings(**_merge(values, _parse_layer(given, label)))
+    values = _merge(values, _parse_layer(given, label))
+    if serving and values.get("private"):
+        values = _merge(
+            {**_PRIVATE_DEFAULTS, **(_PRIVATE_WITH_TOKEN if "token" in values else {})}, values
+        )
+    settings = Settings(**values)
     if serving and (settings.metrics_user is None) != (settings.metrics_pass is None):
         raise SettingError("set both SANDBIN_METRICS_USER and SANDBIN_METRICS_PASS, or neither")
     if serving and settings.tls_key and not settings.tls_cert:

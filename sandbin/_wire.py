@@ -45,7 +45,15 @@ def camel_case(name: str) -> str:
 
 
 # A result has these only if its request asked for them.
-_OPTIONAL = ("compile", "output_encoding", "files", "files_truncated", "cases", "passed")
+_OPTIONAL = (
+    "compile",
+    "output_encoding",
+    "files",
+    "files_truncated",
+    "cases",
+    "passed",
+    "warnings",
+)
 _RESULT_NAMES = {field.name: camel_case(field.name) for field in fields(Result)}
 _ALWAYS = {name: key for name, key in _RESULT_NAMES.items() if name not in _OPTIONAL}
 _COMPILATION_NAMES = {field.name: camel_case(field.name) for field in fields(Compilation)}
@@ -72,6 +80,8 @@ def result_to_json(result: Result) -> Json:
         shaped["filesTruncated"] = result.files_truncated
     if result.passed is not None:
         shaped["passed"] = result.passed
+    if result.warnings:
+        shaped["warnings"] = [*result.warnings]
     if result.cases is not None:
         shaped["cases"] = [result_to_json(case) for case in result.cases]
     if isinstance(result, CaseResult):
@@ -94,6 +104,7 @@ def _values(shaped: Json) -> Json:
         values["files"] = tuple(
             File(f["path"], to_bytes(f["content"], f["encoding"])) for f in files
         )
+    values["warnings"] = tuple(shaped.get("warnings", ()))
     if (cases := shaped.get("cases")) is not None:
         values["cases"] = tuple(map(_case_from_json, cases))
     return values

@@ -3,12 +3,13 @@
 import errno
 import importlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
 from sandbin._errors import HostError
+from sandbin._forks import close_on_fork, no_fork
 
 try:
     _helper = importlib.import_module("sandbin._native._helper")
@@ -96,16 +97,60 @@ def _c_strings(words: Sequence[str]) -> list[object]:
     return [_ffi.new("char[]", os.fsencode(word)) for word in words]
 
 
+def _bundle_parts(files: Iterable[tuple[str, bytes, int]]) -> list[bytes]:
+    parts = []
+    for name, content, mode in files:
+        encoded = name.encode(errors="surrogateescape")
+        parts += [_ffi.buffer(_ffi.new("struct sb_file *", (len(content), mode, encoded))), content]
+    return parts
+
+
+def _make_bundle(parts: Sequence[bytes]) -> int:
+    """Returns a file in memory that holds the parts."""
+    bundle = _checked(_lib.sb_make_memory_file(b"files"))
+    try:
+        for first in range(0, len(parts), _IOV_MAX):
+            os.writev(bundle, parts[first : first + _IOV_MAX])
+    except OSError:
+        os.close(bundle)
+        raise
+    return bundle
+
+
 def launch_spawner(
-    root: Sequence[tuple[str, str, str]], requests: int, hierarchies: Sequence[int], rootless: bool
+    mounts: Sequence[tuple[str, str, str]],
+    files: Iterable[tuple[str, bytes, int]],
+    requests: int,
+    hierarchies: Sequence[int],
+    rootless: bool,
 ) -> int:
-    """Returns the spawner's pidfd."""
-    argv = _c_strings([str(SPAWNER_PROGRAM), *(word for entry in root for word in entry)])
-    return _checked(
-        _lib.sb_launch_spawner(
-            [*argv, _ffi.NULL], requests, hierarchies, len(hierarchies), rootless
+    """Starts a spawner whose root has these mounts and files, and returns its pidfd."""
+    words = _c_strings([str(SPAWNER_PROGRAM), *(word for entry in mounts for word in entry)])
+    bundle = _make_bundle(_bundle_parts((path[1:], data, mode) for path, data, mode in files))
+    try:
+        return _checked(
+            _lib.sb_launch_spawner(
+                [*words, _ffi.NULL], requests, bundle, hierarchies, len(hierarchies), rootless
+            )
         )
-    )
+    finally:
+        os.close(bundle)
+
+
+def seal_file(fd: int) -> None:
+    """Makes a file in memory read-only for good, through any descriptor."""
+    _checked(_lib.sb_seal_file(fd))
+
+
+def kill_process(pidfd: int) -> None:
+    """Sends SIGKILL. A process that is already gone is no error."""
+    if _lib.sb_kill(pidfd) < 0 and _ffi.errno != errno.ESRCH:
+        _checked(-1)
+
+
+def reap_process(pidfd: int) -> None:
+    """Reaps a process that has ended, if it is a child of this one."""
+    _lib.sb_reap(pidfd, False)
 
 
 def remove_cgroups(hierarchies: Sequence[int], names: Sequence[str]) -> list[str]:
@@ -129,6 +174,8 @@ class SpawnRequest:
         scratch_inodes: int = 0,
         carried: Sequence[str] = (),
         checkout: str = "",
+        tracing: bool = False,
+        takes_stdin_file: bool = False,
         hierarchy_count: int = 0,
         settings: Sequence[CgroupFile] = (),
         counters: Sequence[CgroupFile] = (),
@@ -146,6 +193,8 @@ class SpawnRequest:
                 "scratch_inodes": scratch_inodes,
                 "stack_bytes": stack_bytes,
                 "checkout": checkout.encode(),
+                "tracing": tracing,
+                "takes_stdin_file": takes_stdin_file,
                 "hierarchy_count": hierarchy_count,
                 "setting_count": len(settings),
                 "counter_count": len(counters),
@@ -174,8 +223,10 @@ class ReportReader:
     def read(self, channel: int) -> Report | None:
         """Returns None once the other end is closed. Raises BlockingIOError if nothing waits."""
         report, received = self._report, self._received
-        if not _checked(_lib.sb_receive(channel, report, _REPORT_BYTES, received, False)):
-            return None
+        with no_fork:
+            if not _checked(_lib.sb_receive(channel, report, _REPORT_BYTES, received, False)):
+                return None
+            fds = [close_on_fork(fd) for fd in _ffi.unpack(received.fds, received.count)]
         kind = _REPORT_KINDS[report.kind]
         if kind is ReportKind.EXITED:
             return Report(
@@ -187,8 +238,8 @@ class ReportReader:
                 cpu_us=report.cpu_us,
                 peak_bytes=report.peak_bytes,
             )
-        if received.count:
-            return Report(kind, _ffi.unpack(received.fds, received.count))
+        if fds:
+            return Report(kind, fds)
         return Report(kind, (), _ffi.string(report.step).decode(errors="replace"), report.error)
 
 
@@ -197,8 +248,11 @@ def send_start(
     rlimits: Rlimits,
     files: Sequence[tuple[str, bytes, int]],
     line: CommandLine | None,
+    *,
+    stdin_is_file: bool,
 ) -> None:
-    command = _ffi.new("struct sb_command *", (_lib.SB_START, len(files), rlimits))
+    command = _ffi.new("struct sb_command *", (_lib.SB_START, rlimits))
+    command.stdin_is_file = stdin_is_file
     parts = []
     if line:
         words = [*line.argv, *(f"{name}={value}" for name, value in line.environment.items())]
@@ -207,13 +261,8 @@ def send_start(
         command.argument_count, command.variable_count = len(line.argv), len(line.environment)
         command.strings_bytes, command.stack_bytes = len(strings), line.stack_bytes
         command.merge_stderr = line.merge_stderr
-    for name, content, mode in files:
-        header = _ffi.new("struct sb_file *", (len(content), mode, name.encode()))
-        parts += [_ffi.buffer(header), content]
-    bundle = os.memfd_create("files")
+    bundle = _make_bundle(parts + _bundle_parts(files))
     try:
-        for first in range(0, len(parts), _IOV_MAX):
-            os.writev(bundle, parts[first : first + _IOV_MAX])
         _checked(_lib.sb_send(control, command, _COMMAND_BYTES, (bundle,), 1))
     finally:
         os.close(bundle)

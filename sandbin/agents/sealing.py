@@ -40,7 +40,7 @@ def _keys(settings: Settings, folder: Path) -> list[str]:
             f"with PostgreSQL, give every process the same SANDBIN_CONNECTION_KEY; {_MAKE_ONE}"
         )
     if not given and not file.exists():
-        publish(file, f"{secrets.token_hex(32)}\n".encode(), replace=False)
+        publish(file, f"{secrets.token_hex(32)}\n".encode())
     own = file.read_text(errors="replace").split() if file.exists() else []
     if not given and [len(key) for key in own] != [64]:
         raise SettingError(

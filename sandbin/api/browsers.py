@@ -2,6 +2,7 @@
 
 import functools
 import ipaddress
+import re
 import socket
 from collections.abc import Sequence
 
@@ -9,18 +10,20 @@ from sandbin._settings import Settings
 from sandbin._units import quote
 from sandbin.http.messages import HttpError, Request, Response
 
-_PREFLIGHT = Response(
-    200,
-    b"{}",
-    [
+_OWN_HEADERS = "Content-Type, Authorization, X-Sandbin-Key, X-Auth-Token, Idempotency-Key"
+
+
+def _preflight(request: Request) -> Response:
+    """Any header is allowed: pages written for a hosted Judge0 send its gateway's."""
+    asked = re.findall(
+        r"[\w!#$%&'*+.^`|~-]+", request.headers.get("access-control-request-headers", ""), re.ASCII
+    )
+    headers = [
         ("Access-Control-Allow-Methods", "GET, POST, PUT, PATCH, DELETE"),
-        (
-            "Access-Control-Allow-Headers",
-            "Content-Type, Authorization, X-Sandbin-Key, X-Auth-Token, Idempotency-Key",
-        ),
+        ("Access-Control-Allow-Headers", ", ".join([_OWN_HEADERS, *asked])),
         ("Access-Control-Max-Age", "600"),
-    ],
-)
+    ]
+    return Response(200, b"{}", headers)
 
 
 def _is_loopback(name: str) -> bool:
@@ -30,7 +33,7 @@ def _is_loopback(name: str) -> bool:
         return name == "localhost" or name.endswith(".localhost")
 
 
-def _binds_loopback(host: str) -> bool:
+def binds_loopback(host: str) -> bool:
     """By what the name resolves to, since `127.1` and a line in /etc/hosts mean loopback too."""
     try:
         return all(_is_loopback(str(found[4][0])) for found in socket.getaddrinfo(host, None))
@@ -51,7 +54,7 @@ class BrowserGuard:
         self._origins = settings.allowed_origins
         self._hosts = {_read_host(host)[0] for host in settings.allowed_hosts}
         # A site can point its own name at loopback, and its pages are then of the same origin.
-        self._checks_host = _binds_loopback(settings.host) or bool(self._hosts)
+        self._checks_host = binds_loopback(settings.host) or bool(self._hosts)
 
     def _is_listed(self, origin: str) -> bool:
         return "*" in self._origins or origin.lower() in self._origins
@@ -69,7 +72,7 @@ class BrowserGuard:
         if not own and not self._is_listed(origin):
             raise HttpError(403, f"the Origin is {quote(origin)}, which is not in allowed_origins")
         is_preflight = "access-control-request-method" in request.headers
-        return _PREFLIGHT if request.method == "OPTIONS" and is_preflight else None
+        return _preflight(request) if request.method == "OPTIONS" and is_preflight else None
 
     def headers(self, request: Request) -> Sequence[tuple[str, str]]:
         origin = request.headers.get("origin")

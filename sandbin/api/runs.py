@@ -4,11 +4,14 @@ import asyncio
 
 from sandbin._errors import BadRequest, KeyReused
 from sandbin._settings import Settings
+from sandbin._wire import encode
 from sandbin.api.callers import address_of, bearer_token
 from sandbin.api.eager import eagerly, flattened
+from sandbin.api.frames import fit_frames
 from sandbin.api.replies import refusal_reply, reply
 from sandbin.api.stream import LateStream, LiveStream
 from sandbin.api.submission import read_order, read_wait
+from sandbin.engine.limits import Limits, read_limits
 from sandbin.http.messages import HttpError, Request, Response
 from sandbin.http.server import Answer
 from sandbin.http.websocket import Upgrade
@@ -46,6 +49,7 @@ class RunRoutes:
     def __init__(self, settings: Settings, service: Runs, ceilings: dict[str, int]) -> None:
         self._settings = settings
         self._service = service
+        self._default_limits = Limits().overridden(read_limits(settings.limits, "limits"))
         self._bounds = Bounds(ceilings, settings.max_cases, settings.max_cases_ms)
 
     def submit(self, request: Request) -> Answer:
@@ -77,9 +81,11 @@ class RunRoutes:
         except Refusal as refusal:
             service.metrics.count_refusal(refusal.verdict)
             return refusal_reply(refusal)
-        if not wait:
-            return reply(202, {"accepted": True, "runId": run.id, "position": run.position or 0})
         prefix = b'{"accepted":true,"runId":"%b",' % run.id.encode()
+        if warnings := order.request.warnings:
+            prefix += b'"warnings":%b,' % encode(warnings)
+        if not wait:
+            return Response(202, b'%b"position":%d}' % (prefix, run.position or 0))
         if live := run.live or await service.find(run.id):
             # With a key, its caller means to come back for it.
             return _when_finished(live, prefix, owns_run=not attempt)
@@ -92,12 +98,13 @@ class RunRoutes:
         return reply(status, {"accepted": False, "verdict": "bad_request", "message": message})
 
     def stream(self, request: Request, run_id: str) -> Answer:
-        return eagerly(self._stream(run_id.lower()))
+        return eagerly(self._stream(request, run_id.lower()))
 
-    async def _stream(self, run_id: str) -> Upgrade:
+    async def _stream(self, request: Request, run_id: str) -> Upgrade:
+        rewrite = fit_frames(request, self._default_limits.output_bytes)
         if live := await self._service.find(run_id):
-            return Upgrade(lambda socket: LiveStream(socket, live, live.run))
-        return Upgrade(lambda socket: LateStream(socket, self._service.archive, run_id))
+            return Upgrade(lambda socket: LiveStream(socket, live, live.run), rewrite)
+        return Upgrade(lambda socket: LateStream(socket, self._service.archive, run_id), rewrite)
 
     async def status(self, request: Request, run_id: str) -> Response:
         if standing := await self._service.standing(run_id.lower()):

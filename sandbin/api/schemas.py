@@ -121,6 +121,9 @@ def _result() -> Json:
             "files": _list(ref("File")),
             **dict.fromkeys(("filesTruncated", "passed"), _SWITCH),
             "cases": _list(ref("Result")),
+            "warnings": _list(TEXT),
+            "shortened": _SWITCH
+            | {"description": "Only on a stream, for a client that takes 1 MiB"},
             "index": _WHOLE | {"description": "In a case's result"},
         },
     )
@@ -170,8 +173,8 @@ def schemas(languages: Sequence[str], ceilings: Mapping[str, int]) -> dict[str, 
         "Run": _run(languages, ceilings),
         "Result": _result(),
         "File": _object({"path": TEXT, "content": TEXT, "encoding": _word(*get_args(Encoding))}),
-        "Accepted": _object({**accepted, "position": _WHOLE}),
-        "Ended": _object({**accepted, **result}),
+        "Accepted": _object({**accepted, "position": _WHOLE}, {"warnings": _list(TEXT)}),
+        "Ended": _object({**accepted, **result}, {"warnings": _list(TEXT)}),
         "Refusal": _object(
             {
                 "accepted": {"const": False},

@@ -1,25 +1,40 @@
 """What POST /runs may ask for on this server, and what it did ask for."""
 
+import os
+import resource
 from urllib.parse import parse_qsl
 
 from sandbin._errors import BadRequest, SettingError
 from sandbin._settings import Settings, parse_switch
 from sandbin._units import quote
 from sandbin.engine.languages import Catalog
-from sandbin.engine.limits import SERVER_CEILINGS, read_limits
+from sandbin.engine.limits import BOUNDS, SERVER_CEILINGS, read_limits
 from sandbin.engine.request import check_switch
 from sandbin.service.orders import Order
 from sandbin.submission.reader import Bounds, read_request
 from sandbin.submission.values import read_object
 
 
+def _whole_host(budget_bytes: int) -> dict[str, int]:
+    sizes = ("memory_bytes", "file_size_bytes", "tmpfs_bytes", "stack_bytes")
+    answer_bytes = budget_bytes // 16  # the server holds an answer several times over
+    wanted = dict.fromkeys(sizes, budget_bytes) | {
+        "cpu_percent": 100 * (os.cpu_count() or 1),
+        "wall_clock_ms": 86_400_000,
+        "pids": 16_384,
+        "output_bytes": answer_bytes,
+        "collect_bytes": answer_bytes,
+        "max_chunks": 1 << 20,
+        "open_files": resource.getrlimit(resource.RLIMIT_NOFILE)[1],
+    }
+    return {name: max(SERVER_CEILINGS[name], min(n, BOUNDS[name][1])) for name, n in wanted.items()}
+
+
 def read_ceilings(settings: Settings, catalog: Catalog, budget_bytes: int) -> dict[str, int]:
     """A built-in ceiling gives way to the host and to a higher default; the operator's does not."""
     chosen = read_limits(settings.ceilings, "ceilings")
-    ceilings = SERVER_CEILINGS | {
-        "memory_bytes": min(SERVER_CEILINGS["memory_bytes"], budget_bytes)
-    }
-    ceilings |= chosen
+    ceilings = _whole_host(budget_bytes) if settings.private else SERVER_CEILINGS
+    ceilings = ceilings | {"memory_bytes": min(ceilings["memory_bytes"], budget_bytes)} | chosen
     for language in catalog.available.values():
         for name, default in language.limits._asdict().items():
             if name in chosen and (default is None or default > chosen[name]):

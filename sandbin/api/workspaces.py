@@ -23,6 +23,7 @@ from sandbin._wire import Json, encode_exactly
 from sandbin.agents.operations import AgentOperations
 from sandbin.api.callers import bearer_token
 from sandbin.api.compat.routes import Routes
+from sandbin.api.frames import fit_frames
 from sandbin.api.journal_stream import JournalStream
 from sandbin.api.relayed_stream import RelayedStream
 from sandbin.api.replies import refusal_reply
@@ -158,7 +159,13 @@ class WorkspaceRoutes:
             fields = _read_fields(operation, request, places)
             key = request.headers.get("idempotency-key") if request.method == "POST" else None
             known_as = host[1] if host else None
-            return await answer(Call(tenant, fields, request.body, known_as, idempotency_key=key))
+            answered = await answer(
+                Call(tenant, fields, request.body, known_as, idempotency_key=key)
+            )
+            if operation is _STREAM and isinstance(answered, Upgrade):
+                default_bytes = self._service.reader.default_output_bytes
+                return answered._replace(rewrite=fit_frames(request, default_bytes))
+            return answered
         except SandbinError as error:
             return _error_reply(error)
 

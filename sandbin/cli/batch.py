@@ -30,6 +30,7 @@ from sandbin.submission.values import read_object
 Run = Callable[[Json], Awaitable[Result]]
 
 # Results wait for a slow one ahead of them, but only so many.
+_MAX_WARNINGS = 20
 _WINDOW_LINES = 256
 _WINDOW_BYTES = 64 * MIB
 # Importing one of these takes several times as long as a short solution runs.
@@ -121,6 +122,7 @@ class _Batch:
             raise errors.exceptions[0] from None
 
     async def _write_in_order(self) -> None:
+        warned: set[str] = set()  # each is shown once, since most lines are alike
         with progress("batch") as show:
             while waiting := await self._window.get():
                 line, row = waiting[0], await waiting[1]
@@ -128,8 +130,11 @@ class _Batch:
                 self._written.set()
                 self._results.write(line, row)
                 if row["verdict"] == "bad_request":
-                    clear = "\r\x1b[K" if sys.stderr.isatty() else ""
-                    print(f"{clear}sandbin: line {line.number}: {row['message']}", file=sys.stderr)
+                    _report(line, row["message"])
+                for warning in row.get("warnings", ()):
+                    if warning not in warned and len(warned) < _MAX_WARNINGS:
+                        warned.add(warning)
+                        _report(line, f"warning: {warning}")
                 show(line.fraction, f"{self._results.tally.total():,} runs")
 
     async def _run_line(self, line: Line) -> Json:
@@ -141,7 +146,7 @@ class _Batch:
             fields = _with_plain_id(read_object(line.data, "the line"))
             if fields.get("language") is None:
                 fields["language"] = self._language
-            row = result_to_json(result := await self._run(fields))
+            row = result_to_json(result := await self._run(fields | {"id": None}))
             row["runId"] = row.pop("id")
             for one in (result, *(result.cases or ())):
                 size += (
@@ -153,6 +158,11 @@ class _Batch:
             self._free.release()
         self._held_bytes += size
         return {**({"id": fields["id"]} if "id" in fields else {}), **row, "size": size}
+
+
+def _report(line: Line, message: str) -> None:
+    clear = "\r\x1b[K" if sys.stderr.isatty() else ""
+    print(f"{clear}sandbin: line {line.number}: {message}", file=sys.stderr)
 
 
 def _with_plain_id(fields: Json) -> Json:

@@ -176,8 +176,21 @@ class _Examination:
         result = await engine.run(RunRequest(language, language.entry.hello, language.limits))
         if result.verdict == "ok" and result.stdout.strip() == "hello":
             self._say("ok", language.name, program)
+            await self._try_warm_starts(engine, language)
         else:
             detail = f"{result.message} {result.stderr.strip()[-300:]}"
             outside = [path for path in language.toolchain.folders if not path.startswith("/usr")]
             fix = f"chmod -R a+rX {shlex.join(outside)}" if outside else _install(language.name)
             self._say("FAIL", language.name, detail, fix)
+
+    async def _try_warm_starts(self, engine: "Engine", language: Language) -> None:
+        for launch, difference in (await engine.warm_differences(language)).items():
+            start = launch.name.lower()
+            subject = f"{language.name}, {start}"
+            if difference:
+                instead = "park" if start == "forked" else "none"
+                fix = f"export SANDBIN_LANGUAGES={language.name}.warm={instead}"
+                self._say("FAIL", subject, difference, fix)
+                break
+            if language.entry.self_test:
+                self._say("ok", subject, "answers as the plain interpreter does")

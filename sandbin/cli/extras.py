@@ -1,21 +1,19 @@
 """What `sandbin run` may give a program beside its code: files, variables and test cases."""
 
 import argparse
-import json
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Any, get_args
 
 from sandbin._errors import BadRequest, SandbinError
+from sandbin._wire import Json
+from sandbin.cli.cases import Cases, read_cases
 from sandbin.cli.source import decode, pick_language, read_file
 from sandbin.engine.events import Result
 from sandbin.engine.request import Comparison
 from sandbin.submission.options import RunOptions
 from sandbin.submission.values import MAX_FILES, read_path
-
-_ANSWER_SUFFIXES = (".out", ".ans")
 
 
 def add_extras(parser: argparse.ArgumentParser) -> None:
@@ -33,12 +31,15 @@ def add_extras(parser: argparse.ArgumentParser) -> None:
     add("--compare", choices=get_args(Comparison), type=str.lower)
     add("--tolerance", type=float, help="for numbers, absolute or relative")
     add("--checker", metavar="FILE", help="a program that judges each output")
+    add("--checker-with", dest="checker_files", metavar="PATH", help="such as testlib.h", **many)
+    add("--checker-compile-arg", metavar="ARG", help="for the checker's compiler", **many)
     add("--stop-on-failure", action="store_true")
 
 
-def _files(names: list[str], beside: Path, main: str | None) -> list[dict[str, Any]]:
+def _files(names: list[str], main: str | None) -> list[dict[str, Any]]:
     """Each keeps its place beside the program, or goes by its own name if it lies elsewhere."""
     files: list[dict[str, Any]] = []
+    beside = Path(os.path.abspath(os.path.dirname(main or "")))
     for path in (Path(os.path.abspath(name)) for name in names):
         base = beside if path.is_relative_to(beside) else path.parent
         for file in filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]:
@@ -60,51 +61,41 @@ def read_variable(text: str) -> tuple[str, str]:
     return name, value if equals else os.environ[name]
 
 
-def _in_number_order(path: Path) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
-
-
-def _cases(name: str) -> Any:
-    if not Path(name).is_dir():
-        try:
-            return json.loads(decode(read_file(name), name)) or []  # null must not mean no grading
-        except json.JSONDecodeError as error:
-            raise BadRequest(f"{name} is not JSON: {error}") from None
-    cases = []
-    for given in sorted(Path(name).glob("*.in"), key=_in_number_order):
-        answers = filter(Path.exists, map(given.with_suffix, _ANSWER_SUFFIXES))
-        if not (answer := next(answers, None)):
-            raise BadRequest(f"{given} has no {' or '.join(_ANSWER_SUFFIXES)} file beside it")
-        stdin, expected = (
-            read_file(path).removeprefix(b"\xef\xbb\xbf") for path in (given, answer)
-        )
-        cases.append({"stdin": stdin, "expected": expected})
-    if not cases:
-        raise BadRequest(f"{name} has no NAME.in files")
-    return cases
-
-
-def read_extras(arguments: argparse.Namespace, extensions: dict[str, list[str]]) -> RunOptions:
-    checker = None
-    if path := arguments.checker:
-        checker = {
-            "language": pick_language(path, extensions),
-            "code": decode(read_file(path), path),
-        }
-    beside = Path(os.path.abspath(os.path.dirname(arguments.file or "")))
+def _checker(arguments: argparse.Namespace, extensions: dict[str, list[str]]) -> Json | None:
+    if not (path := arguments.checker):
+        if arguments.checker_files or arguments.checker_compile_arg:
+            raise BadRequest("--checker-with and --checker-compile-arg need --checker")
+        return None
     return {
+        "language": pick_language(path, extensions),
+        "code": decode(read_file(path), path),
+        "files": _files(arguments.checker_files, path),
+        "compile_args": arguments.checker_compile_arg,
+    }
+
+
+def read_extras(
+    arguments: argparse.Namespace, extensions: dict[str, list[str]]
+) -> tuple[RunOptions, tuple[str, ...]]:
+    """The run's options, and the names of its cases."""
+    cases = Cases()
+    if arguments.cases:
+        exact = arguments.compare == "exact"
+        cases = read_cases(arguments.cases, binary=arguments.binary, exact=exact)
+    options: RunOptions = {
         "args": arguments.args,
-        "files": _files(arguments.files, beside, arguments.file),
+        "files": _files(arguments.files, arguments.file),
         "env": dict(map(read_variable, arguments.env)),
         "compile_args": arguments.compile_arg,
         "collect": arguments.collect,
         "output_encoding": "base64" if arguments.binary else "utf8",
-        "cases": _cases(arguments.cases) if arguments.cases else None,
+        "cases": cases.listed,
         "compare": arguments.compare,
         "tolerance": arguments.tolerance,
-        "checker": checker,
+        "checker": _checker(arguments, extensions),
         "stop_on_failure": arguments.stop_on_failure,
     }
+    return options, cases.names
 
 
 def save_collected(result: Result, folder: Path) -> None:

@@ -2,8 +2,10 @@
 
 import argparse
 import asyncio
+import contextlib
 import os
 import stat
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +30,8 @@ from sandbin.engine.languages import read_entries
 from sandbin.engine.limits import read_limit, read_limits
 from sandbin.submission.options import RunOptions
 
+_MAX_LOCAL_FILE_BYTES = 256 * MIB
+_MAX_REMOTE_FILE_BYTES = 64 * MIB
 _ENGINE_FLAGS = [name for name in ENGINE_NAMES if not name.startswith("pool_")]
 _LIMIT_FLAGS = {
     "--memory": ("memory_bytes", "BYTES", "memory limit, such as 256M"),
@@ -86,9 +90,25 @@ def _extensions_here(settings: Settings) -> dict[str, list[str]]:
     return {name: list(entry.extensions) for name, entry in read_entries(settings).items()}
 
 
-async def _follow(stream: Stream, input_fd: int | None, arguments: argparse.Namespace) -> int:
+def _read_if_whole(fd: int | None, most_bytes: int) -> bytes | None:
+    """A file goes with the request, so that the program gets a file too. A pipe stays live."""
+    if fd is None:
+        return b""
+    with contextlib.suppress(OSError):  # unreadable input is no input
+        status = os.fstat(fd)
+        if stat.S_ISREG(status.st_mode) and status.st_size <= most_bytes:
+            with open(fd, "rb", closefd=False) as file:
+                return file.read()
+    return None
+
+
+async def _follow(
+    stream: Stream, input_fd: int | None, arguments: argparse.Namespace, names: Sequence[str]
+) -> int:
     encoding: Encoding = "base64" if arguments.binary else "utf8"
-    result = await follow(stream, input_fd, as_json=arguments.json, encoding=encoding)
+    result = await follow(
+        stream, input_fd, as_json=arguments.json, encoding=encoding, case_names=names
+    )
     if arguments.collect and not arguments.json:
         save_collected(result, Path(arguments.collect_to))
     return 0 if result.verdict == "ok" else 1
@@ -100,26 +120,32 @@ def _run_local(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
     # Nothing here keeps chunks, so there is no reason to count them.
     if "max_chunks" not in read_limits(settings.limits, "limits"):
         limits["max_chunks"] = 1 << 40
-    options = read_extras(arguments, _extensions_here(settings))
+    options, names = read_extras(arguments, _extensions_here(settings))
     options["limits"] = limits
     code, input_fd = read_code(arguments), _open_input(arguments)
+    if (whole_input := _read_if_whole(input_fd, _MAX_LOCAL_FILE_BYTES)) is not None:
+        input_fd, options["stdin"] = None, whole_input
 
     async def run(runner: CommandRunner) -> int:
         stream = runner.stream(language, code, close_stdin=input_fd is None, **options)
-        return await _follow(stream, input_fd, arguments)
+        return await _follow(stream, input_fd, arguments, names)
 
     with CommandRunner(settings) as runner:
         return asyncio.run(run(runner))
 
 
-def _take_if_small(fd: int | None) -> bytes | None:
-    """A small file goes with the request, and so into the permalink."""
-    if fd is None:
-        return b""
-    status = os.fstat(fd)
-    if fd == 0 or not stat.S_ISREG(status.st_mode) or status.st_size > MIB:
-        return None
-    return os.read(fd, MIB)
+async def _start_remote(
+    client: "sandbin.AsyncClient", language: str, code: str, options: RunOptions, fd: int | None
+) -> tuple["sandbin.AsyncRemoteRun", int | None]:
+    """Returns the run, and the descriptor if its input is still to be passed on."""
+    if (whole_input := _read_if_whole(fd, _MAX_REMOTE_FILE_BYTES)) is not None:
+        try:
+            return await client.stream(language, code, **options | {"stdin": whole_input}), None
+        except BadRequest:  # it may be too large for this server; any other cause comes again
+            if fd is None or not whole_input:
+                raise
+            os.lseek(fd, -len(whole_input), os.SEEK_CUR)
+    return await client.stream(language, code, close_stdin=False, **options), fd
 
 
 def _run_remote(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
@@ -128,17 +154,21 @@ def _run_remote(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
     if arguments.checker or not (arguments.language or arguments.reconnect):
         with open_client(arguments) as client:
             extensions = {item.name: list(item.extensions) for item in client.languages()}
-    options = read_extras(arguments, extensions)
+    options, names = read_extras(arguments, extensions)
     options["limits"] = read_limits(read_settings(arguments).limits, "limits") | limits
     language = code = ""
     if not arguments.reconnect:
         language = arguments.language or pick_language(arguments.file, extensions)
         code = read_code(arguments)  # before the loop, which would hold back Ctrl+C meanwhile
-    return asyncio.run(_follow_remote(arguments, language, code, options))
+    return asyncio.run(_follow_remote(arguments, language, code, options, names))
 
 
 async def _follow_remote(
-    arguments: argparse.Namespace, language: str, code: str, options: RunOptions
+    arguments: argparse.Namespace,
+    language: str,
+    code: str,
+    options: RunOptions,
+    names: Sequence[str],
 ) -> int:
     input_fd = _open_input(arguments)
     client = sandbin.AsyncClient(arguments.server, key=arguments.key, max_wait_s=MAX_WAIT_S)
@@ -148,10 +178,8 @@ async def _follow_remote(
                 input_fd = None  # a watcher's empty input must not close the run's
             run = await client.attach(arguments.reconnect)
         else:
-            if (whole_input := _take_if_small(input_fd)) is not None:
-                input_fd, options["stdin"] = None, whole_input
-            run = await client.stream(language, code, close_stdin=input_fd is None, **options)
+            run, input_fd = await _start_remote(client, language, code, options, input_fd)
         try:
-            return await _follow(run, input_fd, arguments)
+            return await _follow(run, input_fd, arguments, names)
         except ServerError as error:
             raise ServerError(f"{error}; follow it later with --reconnect {run.id}") from None

@@ -18,6 +18,7 @@ from sandbin.agents.operations import AgentOperations
 from sandbin.agents.service import Agents
 from sandbin.agents.work.runner import JobRunner
 from sandbin.api.app import Api
+from sandbin.api.browsers import binds_loopback
 from sandbin.api.submission import read_ceilings
 from sandbin.api.workspaces import WorkspaceRoutes
 from sandbin.cli.daemon import Stop, stay_up
@@ -180,6 +181,13 @@ async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> Non
             raise SettingError(f"cannot listen on {place}: {error}") from None
         gc.freeze()  # what is loaded by now lasts, and need not lengthen every collection
 
+        is_open = not (settings.token or (settings.require_key and not settings.issue_keys))
+        if settings.private and is_open and not binds_loopback(settings.host):
+            _log.warning(
+                "this private server listens beyond loopback with no token, so anyone who can "
+                "reach %s can use all of this host; set SANDBIN_TOKEN",
+                settings.host,
+            )
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"{'https' if certificate else 'http'}://{host}:{port}"
         _log.info(

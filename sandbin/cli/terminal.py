@@ -9,7 +9,7 @@ import select
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Protocol
 
 from sandbin._errors import SandbinError
@@ -68,6 +68,7 @@ def summary(result: Result) -> str:
     if result.verdict != "ok" or result.cases or result.limited_by != "cgroup":
         parts.append(result.message)
     lines = [": ".join(parts)]
+    lines += [f"warning: {text}" for text in result.warnings if text not in lines[0]]
     if isinstance(result, CommandResult):
         lines[0] += "" if result.commit is None else f" [commit {result.commit}]"
         lines += [f"denied {d.host}:{d.port} ({d.reason})" for d in result.denied]
@@ -83,6 +84,7 @@ async def follow(
     encoding: OutputEncoding,
     cancels: bool = True,
     warn: Callable[[], None] | None = None,
+    case_names: Sequence[str] = (),
 ) -> Result:
     """Ctrl+C cancels the run; a second one leaves at once. Without `cancels`, it only leaves.
 
@@ -121,7 +123,8 @@ async def follow(
             how = (
                 f"passed ({case.duration_ms:.1f} ms)" if case.passed else f"FAILED: {case.message}"
             )
-            _write("stdout", f"case {case.index}: {how}\n")
+            name = f" [{case_names[case.index]}]" if case_names else ""
+            _write("stdout", f"case {case.index}: {how}{name}\n")
         elif isinstance(event, Chunk) and not as_json:
             try:
                 _write(event.stream, event.text, encoding)

@@ -1,6 +1,7 @@
 """The client for async code. The blocking one is a thin layer over it."""
 
 import asyncio
+import logging
 import os
 import ssl
 from collections.abc import Awaitable, Callable
@@ -77,7 +78,10 @@ class AsyncClient:
         **options: Unpack[RunOptions],
     ) -> Result:
         """Runs a program to its end. Cancelling the call cancels the run."""
-        return await self._run_fields(to_fields(language, code, options) | {"save": save})
+        result = await self._run_fields(to_fields(language, code, options) | {"save": save})
+        for warning in result.warnings:
+            logging.getLogger("sandbin").warning("%s", warning)
+        return result
 
     async def _run_fields(self, body: Json) -> Result:
         return await self._caller.call(_read_result, "POST", "runs", body=body, wait=True)

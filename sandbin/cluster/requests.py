@@ -6,15 +6,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sandbin._wire import Json
+from sandbin.engine.files import GuestFile
 from sandbin.engine.languages import Language
 from sandbin.engine.limits import Limits
-from sandbin.engine.request import Case, Grading, GuestFile, RunRequest
+from sandbin.engine.request import Case, Grading, RunRequest
 
 _PLAIN = (
     *("code", "close_stdin", "fresh", "buffered", "merge_chunks", "env", "output_encoding"),
     *("source", "compile_alone", "merge_stderr"),
 )
-_WORDS = ("args", "compile_args", "collect", "runtime_options")
+_WORDS = ("args", "compile_args", "collect", "runtime_options", "optional_libraries", "warnings")
 _DEFAULTS = RunRequest._field_defaults
 
 

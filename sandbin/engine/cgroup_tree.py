@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sandbin._errors import HostError
+from sandbin._forks import close_on_fork, no_fork
 from sandbin._native import remove_cgroups
 from sandbin.engine.cgroup_mounts import Hierarchy
 from sandbin.engine.delegation import give_back
@@ -19,7 +20,8 @@ _REMOVAL_TIMEOUT_S = 3
 
 def _lock(folder: Path) -> int:
     """The lock says that the owner lives: the kernel drops it however the owner dies."""
-    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    with no_fork:
+        fd = close_on_fork(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         folder.stat()  # a sweep may have taken it just before the lock

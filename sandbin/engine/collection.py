@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 
 from sandbin.engine.events import File
+from sandbin.engine.files import SCRATCH_FOLDERS
 
 MAX_FILES = 256
 _MAX_ENTRIES = 10_000  # looked at
@@ -94,14 +95,38 @@ class _Collector:
             self._bytes_left -= status.st_size
 
 
+def _open_scratch(work: int, path: str) -> int:
+    """Another of the sandbox's writable folders, by way of its read-only root."""
+    root = os.open("..", os.O_PATH, dir_fd=work)
+    try:
+        # Once the sandbox's mounts are gone, `..` stays among the guest's own files and links.
+        if os.fstat(root).st_dev == os.fstat(work).st_dev:
+            raise OSError("the sandbox is gone")
+        return _open(root, path[1:], stat.S_IFDIR, os.O_DIRECTORY)
+    finally:
+        os.close(root)
+
+
 def collect(folder: int, globs: Sequence[str], max_bytes: int) -> tuple[tuple[File, ...], bool]:
-    """Closes `folder`. Returns regular files only, and whether a match may have been left out."""
-    collector = _Collector(globs, max_bytes)
+    """Closes `folder`. Returns regular files only, and whether a match may have been left out.
+
+    An absolute glob matches only below one of the sandbox's writable folders.
+    """
     if folder < 0:  # the guest never started
         return (), False
+    collector = _Collector(globs, max_bytes)
     try:
         os.fchmod(folder, 0o700)
-        collector.walk(folder, "", {(number, 0) for number in range(len(globs))})
+        relative = {(number, 0) for number, glob in enumerate(globs) if not glob.startswith("/")}
+        collector.walk(folder, "", relative)
+        for path in SCRATCH_FOLDERS:
+            numbers = [n for n, glob in enumerate(globs) if glob.startswith(f"{path}/")]
+            if places := {(number, path.count("/") + 1) for number in numbers}:
+                scratch = _open_scratch(folder, path)
+                try:
+                    collector.walk(scratch, f"{path}/", places)
+                finally:
+                    os.close(scratch)
     except OSError:
         collector.truncated = True
     finally:

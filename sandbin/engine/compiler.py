@@ -1,27 +1,31 @@
 """Compiles one language's programs, in sandboxes, and builds what its compiles share."""
 
 import asyncio
+import functools
 import hashlib
 import logging
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from sandbin._native import CommandLine
+from sandbin._native import CommandLine, Launch
 from sandbin._units import GIB, MIB
-from sandbin.engine.blueprint import Blueprint, draw_blueprint
+from sandbin.engine.blueprint import Blueprint
 from sandbin.engine.compile_cache import CompileCache, Compiled
 from sandbin.engine.events import Compilation
 from sandbin.engine.execution import Execution, Outcome
+from sandbin.engine.files import GuestFile
 from sandbin.engine.harvest import publish_files, read_file
 from sandbin.engine.languages import COMPILED_FILE, PREPARED_FOLDER, Language
 from sandbin.engine.launcher import Launcher
 from sandbin.engine.limits import Limits
 from sandbin.engine.placeholders import expand_command, expand_environment
-from sandbin.engine.request import GuestFile, RunRequest
-from sandbin.engine.rootfs import GUEST_FILES, Root
+from sandbin.engine.processors import count_processors
+from sandbin.engine.request import RunRequest
+from sandbin.engine.rootfs import GUEST_FILES, Roots
 from sandbin.engine.stdin import Stdin
 from sandbin.engine.verdict import Failure, Judgement
 
@@ -54,7 +58,7 @@ class Compiler:
         launcher: Launcher,
         cache: CompileCache,
         cache_dir: Path,
-        plan_root: Callable[[Mapping[str, Path]], Root],
+        roots: Roots,
         budget_bytes: int,
     ) -> None:
         entry = language.entry
@@ -71,16 +75,24 @@ class Compiler:
         self._retry_at = math.inf
         self.is_prepared = not entry.prepare or self._prepared.is_dir()
 
-        root = plan_root({PREPARED_FOLDER: self._prepared} if entry.prepare else {})
-        self.blueprint = draw_blueprint(
-            language, root, entry.compile, entry.compile_env, language.compile_limits
-        )
+        self._roots = roots
+        self._find_library = functools.cache(language.toolchain.has_library)
+        prepared = {PREPARED_FOLDER: self._prepared} if entry.prepare else {}
+        self.blueprint = self._draw(entry.compile, language.compile_limits, prepared)
         # Half the budget at most, so that runs in other languages go on meanwhile.
         memory_bytes = min(_PREPARE_LIMITS.memory_bytes, budget_bytes // 2)
         limits = _PREPARE_LIMITS._replace(memory_bytes=memory_bytes)
-        self._prepare_blueprint = draw_blueprint(
-            language, plan_root({}), entry.prepare, entry.compile_env, limits, background=True
+        self._prepare_blueprint = replace(self._draw(entry.prepare, limits, {}), background=True)
+
+    def _draw(self, command: Sequence[str], limits: Limits, binds: Mapping[str, Path]) -> Blueprint:
+        language = self._language
+        scripts = language.search_path.scripts
+        root = self._roots.plan(
+            language.folders, count_processors(limits), files=scripts, binds=binds
         )
+        argv = expand_command(language, command, limits)
+        environment = expand_environment(language, language.entry.compile_env, limits)
+        return Blueprint(root, Launch.ON_START, argv, environment, limits)
 
     def preparation(self) -> asyncio.Task[None]:
         """The one build. A failed one stands for a while, and is the answer to every run."""
@@ -113,21 +125,23 @@ class Compiler:
             raise Failure("setup_failed", f"build what {name} needs: {cause}")
         self.is_prepared = True
 
-    def _command_line(self, request: RunRequest, limits: Limits) -> CommandLine:
+    async def _command_line(self, request: RunRequest, limits: Limits) -> CommandLine:
         language, sources = self._language, [request.source_name]
         if not request.compile_alone:
             sources += [
                 file.name for file in request.files if file.name.endswith(language.suffixes)
             ]
-        argv = expand_command(
-            language, language.entry.compile, limits, sources, request.compile_args
-        )
+        options = list(request.compile_args)
+        for name in request.optional_libraries:
+            if await asyncio.to_thread(self._find_library, name):
+                options.append(f"-l{name}")
+        argv = expand_command(language, language.entry.compile, limits, sources, options)
         environment = expand_environment(language, language.entry.compile_env, limits)
         return CommandLine(argv, environment, limits.stack_bytes)
 
     async def compile(self, request: RunRequest, files: Sequence[GuestFile]) -> CompileResult:
         limits = request.compile_limits or self.blueprint.limits
-        line = self._command_line(request, limits)
+        line = await self._command_line(request, limits)
         digest = self._recipe.copy()
         listing = [(file.name, file.mode, len(file.content)) for file in files]
         digest.update(repr((line.argv, listing)).encode())
@@ -166,8 +180,7 @@ class Compiler:
         line: CommandLine | None = None,
         limits: Limits | None = None,
     ) -> tuple[Outcome, T | None, float]:
-        stdin = Stdin()
-        stdin.close()
+        stdin = Stdin(closed=True)
         limits = limits or blueprint.limits
         async with self._launcher.sandbox(blueprint, limits) as (sandbox, waited_s):
             execution = Execution(sandbox, limits, stdin, lambda _: None, merge_chunks=True)

@@ -1,6 +1,7 @@
 """Puts the parts together. An engine belongs to the event loop that opened it."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -22,16 +23,18 @@ from sandbin.engine.limits import read_limits
 from sandbin.engine.pool import Pool
 from sandbin.engine.remedies import explain
 from sandbin.engine.request import RunRequest
+from sandbin.engine.rootfs import Roots
 from sandbin.engine.run import Run
 from sandbin.engine.runtime import Runtime
-from sandbin.engine.spawners import TemplateUnavailable
+from sandbin.engine.spawners import TemplateDiffers, TemplateUnavailable
 from sandbin.engine.verdict import Failure
 
 
 class Engine:
     def __init__(
-        self, settings: EngineSettings, catalog: Catalog, host: Host, private: Sequence[Path]
+        self, settings: EngineSettings, catalog: Catalog, host: Host, roots: Roots
     ) -> None:
+        self.roots = roots
         self.catalog = catalog
         self.host = host
         pool_bytes = min(settings.pool_memory_bytes, host.budget_bytes // 4)
@@ -41,7 +44,6 @@ class Engine:
         self._launcher = Launcher(self._pool, self.budget)
         self._cache = CompileCache(settings.cache_dir, settings.cache_bytes)
         self._settings = settings
-        self.private = [settings.cache_dir, *private]
         self._runtimes: dict[Language, Runtime] = {}
         self._turns = SharedTurns(len(os.sched_getaffinity(0)))
         for language in catalog.found_so_far:
@@ -54,12 +56,11 @@ class Engine:
         if language not in self._runtimes:
             self._runtimes[language] = Runtime(
                 language,
+                self._settings,
                 self._launcher,
                 self._cache,
-                self._settings.cache_dir,
-                self.private,
+                self.roots,
                 self.budget.total_bytes,
-                may_fork=self._settings.pool_size > 0,
             )
         return self._runtimes[language]
 
@@ -79,7 +80,8 @@ class Engine:
                 stack = {"stack_bytes": "8M"} | read_limits(settings.limits, "limits")
                 settings = replace(settings, limits=stack)
             catalog = await asyncio.to_thread(Catalog, settings, lazy=lazy)
-            engine = cls(settings, catalog, host, private)
+            roots = await asyncio.to_thread(Roots, [settings.cache_dir, *private])
+            engine = cls(settings, catalog, host, roots)
         except BaseException:
             host.close()
             raise
@@ -96,6 +98,8 @@ class Engine:
             if blueprint.preload and blueprint.launch is Launch.FORKED:
                 try:
                     await self.factory.start_template(blueprint)
+                except TemplateDiffers:
+                    pass  # no wrong setting: its first run says why, and starts fresh
                 except TemplateUnavailable as why:
                     raise SettingError(f"languages.{language.name}.preload: {why}") from None
                 except Failure as failure:
@@ -143,6 +147,14 @@ class Engine:
         """The one-time build that this language's runs have to wait for, if there is one."""
         compiler = self._runtime(language).compiler
         return compiler.preparation() if compiler and not compiler.is_prepared else None
+
+    async def warm_differences(self, language: Language) -> dict[Launch, str | None]:
+        """For each way in which its interpreter can wait: how that changes an answer, or None."""
+        differences = {}
+        for blueprint in self._runtime(language).warm_blueprints():
+            with contextlib.suppress(TemplateUnavailable):  # and so never forked
+                differences[blueprint.launch] = await self.factory.difference(blueprint)
+        return differences
 
     def parked(self, language: Language) -> int:
         return self._pool.parked(self._runtime(language).blueprint())

@@ -55,6 +55,11 @@ class Compilation:
     duration_ms: float
     cached: bool
 
+    @property
+    def diagnostics(self) -> str:
+        """All that the compiler said. Some report errors on stdout."""
+        return self.stdout + self.stderr
+
 
 @dataclass(frozen=True, slots=True)
 class File:
@@ -88,6 +93,8 @@ class Result:
     files_truncated: bool = False
     cases: "tuple[CaseResult, ...] | None" = None
     passed: bool | None = None
+    warnings: tuple[str, ...] = ()
+    """What sandbin ignored in the request, or could not check."""
 
     @property
     def stdout_bytes(self) -> bytes:

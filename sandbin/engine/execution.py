@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from sandbin._native import CommandLine
 from sandbin.engine.events import Event, File, OutputEncoding, Start, Started, Stats, StreamName
+from sandbin.engine.files import GuestFile
 from sandbin.engine.limits import Limits
 from sandbin.engine.output import Output
-from sandbin.engine.request import GuestFile
 from sandbin.engine.sandbox import Sandbox
 from sandbin.engine.stdin import Stdin
-from sandbin.engine.verdict import Exit, Judgement, Stop, Usage, judge
+from sandbin.engine.verdict import INTERRUPTED, Exit, Failure, Judgement, Stop, Usage, judge
 
 _SAMPLE_MS = 50
 _BACKSTOP_MS = 2000
@@ -36,6 +36,14 @@ class Outcome(NamedTuple):
     waited_s: float = 0  # for memory
     files: tuple[File, ...] | None = None
     files_truncated: bool = False
+    warnings: tuple[str, ...] = ()
+
+    def warning_of(self, warnings: tuple[str, ...]) -> "Outcome":
+        """Adds warnings about the run. The message has them too, for the peers' protocols."""
+        if not warnings:
+            return self
+        message = " ".join((self.judgement.message, *warnings))
+        return self._replace(judgement=self.judgement._replace(message=message), warnings=warnings)
 
     def result_fields(self, queued_s: float, limited_by: str) -> dict[str, Any]:
         judgement, ended, usage = self.judgement, self.exit, self.usage
@@ -57,6 +65,7 @@ class Outcome(NamedTuple):
             "pids_max_hits": usage.pids_max_hits,
             "start": self.start,
             "limited_by": limited_by,
+            "warnings": self.warnings,
         }
 
 
@@ -104,12 +113,19 @@ class Execution:
         sandbox = self._sandbox
         self._began = self._loop.time()
         try:
+            stdin_is_file = not sandbox.ended and await self._fill_stdin_file()
+            if (
+                self._stop == "cancelled" or self._stop == "shutdown"
+            ):  # while a large input was written
+                return Outcome(INTERRUPTED[self._stop])
             if not sandbox.ended:
                 self._stdin.attach(sandbox.stdin, sandbox.close_stdin)
                 if self._read_bytes > _PIPE_BYTES:
                     with contextlib.suppress(OSError):  # a host that allows less is only slower
                         fcntl.fcntl(sandbox.outputs["stdout"], fcntl.F_SETPIPE_SZ, self._read_bytes)
-                sandbox.start(self._limits, files, line, keep_work=keep_work)
+                sandbox.start(
+                    self._limits, files, line, keep_work=keep_work, stdin_is_file=stdin_is_file
+                )
                 self._began = self._loop.time()
                 sandbox.on_end = self._end
                 sandbox.attend(self._on_output)
@@ -122,6 +138,13 @@ class Execution:
             sandbox.ignore()  # or a pipe could still add a chunk, or set a timer that outlives it
             self._end()
             self._stdin.detach()
+
+    async def _fill_stdin_file(self) -> bool:
+        file = self._sandbox.take_stdin_file()
+        try:
+            return file >= 0 and await self._stdin.fill(file)
+        except OSError as error:
+            raise Failure("spawn_failed", f"write stdin: {error.strerror}") from None
 
     def stop(self, why: Stop) -> None:
         if self._stop or self._ended.done():

@@ -13,10 +13,10 @@ from sandbin.engine.cgroup import Cgroup, background_file, counter_files, limit_
 from sandbin.engine.host import Host
 from sandbin.engine.limits import Limits
 from sandbin.engine.processes import make_channel
-from sandbin.engine.rootfs import binds_under_scratch
 from sandbin.engine.sandbox import Sandbox, scratch_size
+from sandbin.engine.self_test import SelfTest
 from sandbin.engine.spawner import Spawner, SpawnerLost
-from sandbin.engine.spawners import Spawners, TemplateUnavailable
+from sandbin.engine.spawners import Spawners, TemplateDiffers, TemplateUnavailable
 from sandbin.engine.verdict import Failure
 
 _log = logging.getLogger("sandbin")
@@ -50,7 +50,8 @@ class Factory:
     def __init__(self, host: Host) -> None:
         self._loop = asyncio.get_running_loop()
         self._host = host
-        self._spawners = Spawners(host)
+        self._spawners = Spawners(host, self._test_template)
+        self._self_test = SelfTest(self.build)
         self._reader = ReportReader()
         self._serials = itertools.count()
         self._free_names: set[str] = set()  # the kernel would cache an entry for each new name
@@ -65,7 +66,7 @@ class Factory:
         """Returns a sandbox that is ready, or whose guest `limits` ended while it warmed up."""
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                return await self._build_once(blueprint, limits)
+                return await self._build_on(*await self._spawner_for(blueprint), blueprint, limits)
             except SpawnerLost:
                 if not attempts_left:
                     raise
@@ -76,6 +77,20 @@ class Factory:
     async def start_template(self, blueprint: Blueprint) -> None:
         """Raises TemplateUnavailable, which a build would work around."""
         await self._spawners.template(blueprint)
+
+    async def difference(self, blueprint: Blueprint) -> str | None:
+        """How this kind of waiting interpreter answers unlike a plain one, if it does."""
+        if blueprint.launch is not Launch.FORKED:
+            return await self._self_test.difference(blueprint, self.build)
+        try:
+            await self.start_template(blueprint)
+        except TemplateDiffers as how:
+            return str(how)
+        return None
+
+    async def _test_template(self, blueprint: Blueprint, template: Spawner) -> str | None:
+        fork = functools.partial(self._build_on, template, Launch.FORKED)
+        return await self._self_test.difference(blueprint, fork)
 
     async def _spawner_for(self, blueprint: Blueprint) -> tuple[Spawner, Launch]:
         if blueprint.launch is not Launch.FORKED:
@@ -89,12 +104,14 @@ class Factory:
                 self._cannot_fork.add(blueprint)
         return await self._spawners.for_root(blueprint.root), Launch.PARKED
 
-    async def _build_once(self, blueprint: Blueprint, limits: Limits) -> Sandbox:
-        spawner, launch = await self._spawner_for(blueprint)
+    async def _build_on(
+        self, spawner: Spawner, launch: Launch, blueprint: Blueprint, limits: Limits
+    ) -> Sandbox:
         request = self._encode(blueprint, launch, limits)
         name = self._free_names.pop() if self._free_names else f"run-{next(self._serials)}"
         ours, theirs = make_channel()
         sandbox = Sandbox(ours, self._reader, limits, functools.partial(self._adopt, name, limits))
+        sandbox.takes_stdin_file = blueprint.takes_stdin_file
         self._live.add(sandbox)
         sandbox.on_gone.append(functools.partial(self._forget, sandbox, name))
         try:
@@ -134,7 +151,9 @@ class Factory:
             stack_bytes=blueprint.limits.stack_bytes,
             scratch_bytes=scratch_bytes,
             scratch_inodes=scratch_inodes,
-            carried=binds_under_scratch(blueprint.root),
+            carried=blueprint.root.binds_under_scratch,
+            tracing=blueprint.tracing,
+            takes_stdin_file=blueprint.takes_stdin_file,
             checkout=blueprint.checkout,
             hierarchy_count=len(tree.fds) if tree else 0,
             settings=settings,

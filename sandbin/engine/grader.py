@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import re
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -9,13 +10,15 @@ from sandbin._units import MIB
 from sandbin.engine.comparison import difference
 from sandbin.engine.events import Encoding, to_bytes, to_text
 from sandbin.engine.execution import Outcome
+from sandbin.engine.files import GuestFile
 from sandbin.engine.program import Program
-from sandbin.engine.request import CHECKER_FILES, Case, Grading, GuestFile, RunRequest
+from sandbin.engine.request import CHECKER_FILES, Case, Grading, RunRequest
 from sandbin.engine.stdin import Stdin
 from sandbin.engine.verdict import SKIPPED, Failure, Judgement
 
 _KEPT_BYTES = MIB  # of each stream, for all cases together
 _COMPARED_INLINE_BYTES = 4096
+_SEARCHED_CHARACTERS = 16384
 _REJECTIONS = (1, 2)  # testlib's wrong answer and presentation error
 _SKIPPED = Outcome(SKIPPED)
 
@@ -51,11 +54,12 @@ class Graded(NamedTuple):
     passed: bool = False
 
 
-def _closed_stdin(data: bytes) -> Stdin:
-    stdin = Stdin()
-    stdin.write(data)
-    stdin.close()
-    return stdin
+def _failed_to_load(checker: RunRequest, checked: Outcome, output: bytes) -> bool:
+    """An interpreter exits with a rejection's code when it cannot parse or import a program."""
+    pattern = checker.language.entry.load_error
+    found = pattern and re.search(pattern, checked.stderr[:_SEARCHED_CHARACTERS])
+    # A checker may quote the output, which must not be able to pass for such an error.
+    return bool(found and found[0].encode() not in output)
 
 
 def _saying(outcome: Outcome, message: str) -> Outcome:
@@ -139,7 +143,7 @@ class Grader:
             args=case.args, limits=limits, merge_chunks=True, output_encoding="base64"
         )
         try:
-            outcome = await program.execute(request, _closed_stdin(case.stdin))
+            outcome = await program.execute(request, Stdin(case.stdin, closed=True))
         except Failure as failure:
             return Graded(Outcome(failure.judgement))
         self._spent_ms += outcome.duration_ms
@@ -167,23 +171,31 @@ class Grader:
 
     async def _check(self, checker: Program, case: Case, outcome: Outcome, output: bytes) -> Graded:
         request = checker.request
-        files = map(GuestFile, CHECKER_FILES, (case.stdin, output, case.expected or b""))
-        request = request._replace(files=(*request.files, *files), args=CHECKER_FILES)
+        contents = case.stdin, output, case.expected or b""
+        # Files count as memory, and these three are not of the checker's making.
+        memory_bytes = request.limits.memory_bytes + sum(map(len, contents)) // MIB * MIB
+        request = request._replace(
+            files=(*request.files, *map(GuestFile, CHECKER_FILES, contents)),
+            args=CHECKER_FILES,
+            limits=request.limits._replace(memory_bytes=memory_bytes),
+        )
         try:
-            checked = await checker.execute(request, _closed_stdin(b""))
+            checked = await checker.execute(request, Stdin(closed=True))
         except Failure as failure:
             return Graded(outcome._replace(judgement=failure.judgement))
         self._spent_ms += checked.duration_ms
         said = (checked.stdout.strip() or checked.stderr.strip())[-1000:]
         if checked.judgement.verdict == "ok":
             return Graded(_saying(outcome, said or "The checker accepted the output."), passed=True)
+        how = checked.judgement.message.replace("The program", "The checker")
         if (
             checked.judgement.verdict == "error"
             and checked.exit
             and checked.exit.code in _REJECTIONS
         ):
-            return Graded(_saying(outcome, said or "The checker rejected the output."))
-        how = checked.judgement.message.replace("The program", "The checker")
+            if not _failed_to_load(request, checked, output):
+                return Graded(_saying(outcome, said or "The checker rejected the output."))
+            how, said = "The checker itself is broken.", checked.stderr.strip()[-1000:]
         return Graded(
             outcome._replace(judgement=Judgement("checker_error", None, f"{how} {said}".strip()))
         )

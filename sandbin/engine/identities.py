@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sandbin._errors import HostError
+from sandbin._forks import close_on_fork, no_fork
 
 # Above the ranges that distributions, subuid files and systemd's containers hand out.
 _UNUSED_UIDS = range(0x7000_0000, 0x7FFE_0000)
@@ -66,7 +67,8 @@ class Identities:
         """An abstract socket's name is held by one process at a time, and dies with it."""
         first, end = self._uids[0], self._uids[-1] + 1
         blocks = range(first // _BLOCK, (end - 1) // _BLOCK + 1)
-        claim = socket.socket(socket.AF_UNIX)
+        with no_fork:
+            close_on_fork((claim := socket.socket(socket.AF_UNIX)).fileno())
         for block in _preferred_then_any(preferred, blocks):
             try:
                 claim.bind(f"\0sandbin-uids-{block}")

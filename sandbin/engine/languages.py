@@ -19,6 +19,7 @@ from sandbin._settings import (
     suggest,
 )
 from sandbin._units import MIB, parse_count, quote
+from sandbin.engine.commands import SearchPath, plan_search_path
 from sandbin.engine.limits import Limits, read_limits
 from sandbin.engine.toolchains import Toolchain, find_toolchain
 
@@ -51,6 +52,8 @@ class Entry:
     locate: tuple[str, ...] = ()
     version: tuple[str, ...] = ("--version",)
     binds: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
+    uses: tuple[str, ...] = ()
     warm: Literal["none", "park", "fork"] = "none"
     preload: tuple[str, ...] = ()
     read_at_start: tuple[str, ...] = ()
@@ -62,6 +65,8 @@ class Entry:
     compile_env: Mapping[str, str] = field(default_factory=dict)
     limits: Mapping[str, int] = field(default_factory=dict)
     compile_limits: Mapping[str, int] = field(default_factory=dict)
+    load_error: str | None = None
+    self_test: tuple[str, ...] = ()
     hello: str | None = None
     example: str | None = None
     judge0_ids: tuple[int, ...] = ()
@@ -76,6 +81,25 @@ class Language:
     toolchain: Toolchain
     limits: Limits
     compile_limits: Limits
+    used: "tuple[Language, ...]" = ()  # those of its entry's `uses` that were found
+
+    @functools.cached_property
+    def folders(self) -> tuple[str, ...]:
+        """The host's folders that its guests need."""
+        return tuple(folder for each in (self, *self.used) for folder in each.toolchain.folders)
+
+    @property
+    def commands(self) -> dict[str, str]:
+        """The program that each of its usual names stands for."""
+        return dict.fromkeys(self.entry.commands, self.toolchain.program)
+
+    @functools.cached_property
+    def search_path(self) -> SearchPath:
+        """Its guests' PATH."""
+        languages = (*self.used, self)
+        folders = [os.path.dirname(each.toolchain.program) for each in languages]
+        commands = {name: path for each in languages for name, path in each.commands.items()}
+        return plan_search_path(folders, commands)
 
     @functools.cached_property
     def version(self) -> str | None:
@@ -91,7 +115,7 @@ class Language:
     def encode_source(self, code: str) -> bytes:
         if self.entry.plain_newlines:
             code = code.removeprefix("\ufeff").replace("\r\n" if "\n" in code else "\r", "\n")
-        return code.encode()
+        return code.encode(errors="surrogateescape")
 
 
 def _command(value: object) -> tuple[str, ...]:
@@ -127,6 +151,17 @@ def _numbers(value: object) -> tuple[int, ...]:
     return tuple(map(parse_count, value if isinstance(value, list) else [value]))
 
 
+def _file_names(value: object) -> tuple[str, ...]:
+    return tuple(map(_file_name, parse_words(value)))
+
+
+def _pattern(value: object) -> str:
+    try:
+        return re.compile(parse_text(value)).pattern
+    except re.error:
+        raise ValueError("a regular expression") from None
+
+
 def _warm(value: object) -> object:
     if value not in ("none", "park", "fork"):
         raise ValueError("none, park or fork")
@@ -139,11 +174,13 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "example": parse_text,
     "judge0_ids": _numbers,
     "warm": _warm,
+    "commands": _file_names,
+    "load_error": _pattern,
     "extensions": _extensions,
     **dict.fromkeys(("program", "binds"), _paths),
     **dict.fromkeys(("enabled", "plain_newlines"), parse_switch),
-    **dict.fromkeys(("aliases", "preload", "read_at_start"), parse_words),
-    **dict.fromkeys(("run", "locate", "version", "prepare", "compile"), _command),
+    **dict.fromkeys(("aliases", "preload", "read_at_start", "uses"), parse_words),
+    **dict.fromkeys(("run", "locate", "version", "prepare", "compile", "self_test"), _command),
     **dict.fromkeys(("env", "live_env", "compile_env"), _variables),
 }
 _LIMIT_KEYS = ("limits", "compile_limits")
@@ -185,7 +222,17 @@ def read_entries(settings: EngineSettings) -> dict[str, Entry]:
     tables |= {name.lower(): table for name, table in settings.languages.items()}
     if settings.python and isinstance(tables["python"], Mapping):
         tables["python"] = {**tables["python"], "program": settings.python}
-    return {name: _read_entry(name, table, built_in) for name, table in tables.items()}
+    entries = {name: _read_entry(name, table, built_in) for name, table in tables.items()}
+    for name, entry in entries.items():
+        if wrong := [used for used in entry.uses if used not in entries or entries[used].uses]:
+            wanted = "it must name languages that use no other"
+            raise SettingError(f"languages.{name}.uses has {quote(wrong[0])}; {wanted}")
+    return entries
+
+
+def has_built_in_compile(language: Language) -> bool:
+    """Whether it is a built-in language, and compiles as that does."""
+    return list(language.entry.compile) == _built_in_tables().get(language.name, {}).get("compile")
 
 
 class Catalog:
@@ -228,9 +275,9 @@ class Catalog:
 
     def _with_limits(self, name: str, entry: Entry, toolchain: Toolchain) -> Language:
         limits = self._defaults.overridden(entry.limits)
-        return Language(
-            name, entry, toolchain, limits, _COMPILE_LIMITS.overridden(entry.compile_limits)
-        )
+        compile_limits = _COMPILE_LIMITS.overridden(entry.compile_limits)
+        used = tuple(it for it in map(self._look_up, entry.uses) if isinstance(it, Language))
+        return Language(name, entry, toolchain, limits, compile_limits, used)
 
     def _search(self, name: str, entry: Entry) -> Language | str:
         if not entry.enabled:

@@ -1,13 +1,12 @@
 """Fills in a language's commands and variables, for one run's files and limits."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 
 from sandbin._units import MIB
 from sandbin.engine.languages import PREPARED_FOLDER, SUPPORT_FOLDER, Language
 from sandbin.engine.limits import Limits
-from sandbin.engine.toolchains import SYSTEM_PATH
+from sandbin.engine.processors import processor_variables
 
 _PLACEHOLDER = re.compile(r"\{(program|bin|source|support|prepared|cores|heap_mib|stack_mib)\}")
 _RUNTIME_MIB = 48  # what a virtual machine holds beside its heap
@@ -64,7 +63,11 @@ def expand_command(
 def expand_environment(
     language: Language, variables: Mapping[str, str], limits: Limits
 ) -> dict[str, str]:
-    folders = [os.path.dirname(language.toolchain.program), *SYSTEM_PATH.split(":")]
     source = language.entry.source
     own = {name: _fill(value, language, limits, source) for name, value in variables.items()}
-    return {"PATH": ":".join(dict.fromkeys(folders)), **_ENVIRONMENT, **own}
+    return {
+        "PATH": language.search_path.value,
+        **_ENVIRONMENT,
+        **processor_variables(limits),
+        **own,
+    }

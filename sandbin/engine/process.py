@@ -7,8 +7,8 @@ import termios
 from collections.abc import Sequence
 
 from sandbin._native import ReportReader, Rlimits
+from sandbin.engine.files import GuestFile
 from sandbin.engine.limits import Limits
-from sandbin.engine.request import GuestFile
 from sandbin.engine.sandbox import Sandbox, rlimits_of
 from sandbin.engine.verdict import Usage
 
@@ -37,5 +37,6 @@ class Process(Sandbox):
         return rlimits_of(limits, has_cgroup=self._around.cgroup is not None)
 
     def _take_descriptors(self, fds: Sequence[int]) -> None:
-        self.stdin, stdout, *stderr = fds  # a terminal has one stream for both
-        self.outputs = {"stdout": stdout, "stderr": stderr[0]} if stderr else {"stdout": stdout}
+        self.stdin, self.outputs["stdout"], *others = fds
+        if others:  # a terminal has one stream for both outputs, and takes no file
+            self.outputs["stderr"], self._stdin_file = others

@@ -1,22 +1,22 @@
 """Holds a process by its pidfd, which cannot come to mean another process."""
 
 import asyncio
-import contextlib
 import errno
 import os
-import signal
 import socket
 from collections.abc import Callable
 
-from sandbin._native import Report, ReportKind
+from sandbin._forks import close_on_fork, no_fork
+from sandbin._native import Report, ReportKind, kill_process, reap_process
 from sandbin.engine.verdict import Failure
 
 _EXHAUSTION = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 
 
 def make_channel() -> tuple[int, int]:
-    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    return ours.detach(), theirs.detach()
+    with no_fork:
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        return close_on_fork(ours.detach()), close_on_fork(theirs.detach())
 
 
 def failure_of(report: Report) -> Failure:
@@ -31,11 +31,9 @@ def kill_and_watch(pidfd: int, on_gone: Callable[[], None]) -> None:
 
     def gone() -> None:
         loop.remove_reader(pidfd)
-        with contextlib.suppress(ChildProcessError):  # only spawners are our own children
-            os.waitid(os.P_PIDFD, pidfd, os.WEXITED | os.WNOHANG)
+        reap_process(pidfd)  # only spawners are our own children
         os.close(pidfd)
         on_gone()
 
-    with contextlib.suppress(ProcessLookupError):
-        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+    kill_process(pidfd)
     loop.add_reader(pidfd, gone)

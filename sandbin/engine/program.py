@@ -6,9 +6,11 @@ from collections.abc import Callable
 from sandbin.engine.collection import collect
 from sandbin.engine.events import Compilation, Event
 from sandbin.engine.execution import Execution, Outcome
+from sandbin.engine.files import GuestFile
 from sandbin.engine.languages import COMPILED_FILE
-from sandbin.engine.request import GuestFile, RunRequest
+from sandbin.engine.request import RunRequest
 from sandbin.engine.runtime import Runtime
+from sandbin.engine.sanitizers import unchecked_leaks
 from sandbin.engine.stdin import Stdin
 from sandbin.engine.verdict import Judgement
 
@@ -33,6 +35,13 @@ class Program:
         self.compilation, program, rejection, self.waited_s = compiled
         self._main = GuestFile(COMPILED_FILE, program, 0o755)
         return rejection
+
+    def warnings(self) -> tuple[str, ...]:
+        """Once it is built: what its runs will leave unchecked."""
+        if self._runtime.tracing:
+            return ()
+        files = (self._main,) if self.compilation else (self._main, *self.request.files)
+        return unchecked_leaks((file.content for file in files), "tracing")
 
     async def execute(
         self,

@@ -6,17 +6,12 @@ from typing import Literal, NamedTuple
 from sandbin._errors import BadRequest
 from sandbin._units import quote
 from sandbin.engine.events import Encoding
+from sandbin.engine.files import GuestFile
 from sandbin.engine.languages import Language
 from sandbin.engine.limits import Limits
 
 CHECKER_FILES = ("input", "output", "expected")
 Comparison = Literal["trimmed", "exact", "tokens", "floats"]
-
-
-class GuestFile(NamedTuple):
-    name: str
-    content: bytes
-    mode: int = 0o644
 
 
 class Case(NamedTuple):
@@ -51,16 +46,26 @@ class RunRequest(NamedTuple):
     collect: tuple[str, ...] = ()
     output_encoding: Encoding = "utf8"
     grading: Grading | None = None
+    warnings: tuple[str, ...] = ()  # about the request, for its result
     # What only the peers' protocols can ask for.
     source: str | None = None  # the name of the file that holds `code`
     compile_alone: bool = False  # without the other files of its language
     compile_limits: Limits | None = None
+    optional_libraries: tuple[str, ...] = ()  # to link with, where the host has them
     runtime_options: tuple[str, ...] = ()
     merge_stderr: bool = False
 
     @property
     def source_name(self) -> str:
         return self.source or self.language.entry.source
+
+    def size_bytes(self) -> int:
+        """About what it takes to hold."""
+        size = len(self.code) + len(self.stdin) + sum(len(file.content) for file in self.files)
+        if grading := self.grading:
+            size += sum(len(case.stdin) + len(case.expected or b"") for case in grading.cases)
+            size += grading.checker.size_bytes() if grading.checker else 0
+        return size
 
 
 def check_text(name: str, value: object) -> str:

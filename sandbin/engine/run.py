@@ -42,7 +42,7 @@ class Run:
     ) -> None:
         self.id = run_id or str(uuid.uuid4())
         self.request = request
-        self.stdin = Stdin()
+        self.stdin = Stdin(request.stdin, closed=request.close_stdin)
         self.result: Result | None = None
         self.compilation: Compilation | None = None
         self._runtime_of = runtime_of
@@ -55,9 +55,6 @@ class Run:
         self._interruption: Interruption | None = None
         self._cases: list[CaseResult] = []
         self._grader = request.grading and Grader(request, request.grading, turns, self._on_case)
-        self.stdin.write(request.stdin)
-        if request.close_stdin:
-            self.stdin.close()
 
     def start(self) -> None:
         """Until now the run only waited, which counts against no limit."""
@@ -98,10 +95,12 @@ class Run:
         self.compilation = compilation = program.compilation
         self._queued_s += program.waited_s
         if rejection and compilation:
-            return self._never_ran(rejection, compilation.stderr or rejection.message)
+            return self._never_ran(rejection, compilation.diagnostics or rejection.message)
         if self._grader:
-            return await self._grade(self._grader, program)
-        return await program.execute(request, self.stdin, self._emit, self._on_execution)
+            outcome = await self._grade(self._grader, program)
+        else:
+            outcome = await program.execute(request, self.stdin, self._emit, self._on_execution)
+        return outcome.warning_of(program.warnings())
 
     async def _grade(self, grader: Grader, program: Program) -> Outcome:
         checker = None
@@ -111,7 +110,7 @@ class Run:
             if (rejection := await checker.build()) and checker.compilation:
                 message = f"The checker did not compile. {rejection.message}"
                 judgement = Judgement("checker_error", None, message)
-                return self._never_ran(judgement, checker.compilation.stderr)
+                return self._never_ran(judgement, checker.compilation.diagnostics)
         self._emit(Started())
         await grader.run(program, checker)
         grader.skip_the_rest()
@@ -148,6 +147,7 @@ class Run:
             return
         queued_s = time.monotonic() - self._created if self._queued_s is None else self._queued_s
         fields = self._fields(outcome, queued_s)
+        fields["warnings"] = (*self.request.warnings, *outcome.warnings)
         if self._grader:
             self._grader.skip_the_rest()
             fields |= {"cases": tuple(self._cases), "passed": outcome.judgement.verdict == "ok"}

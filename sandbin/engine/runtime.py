@@ -2,109 +2,150 @@
 
 import functools
 import sys
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 
 from sandbin._native import CommandLine, Launch
-from sandbin.engine.blueprint import Blueprint, draw_blueprint
+from sandbin._settings import EngineSettings
+from sandbin.engine.blueprint import UNPARKED, Blueprint, has_own_hook
 from sandbin.engine.compile_cache import CompileCache
 from sandbin.engine.compiler import Compiler
-from sandbin.engine.languages import SUPPORT_FOLDER, Language
+from sandbin.engine.files import GuestFile
+from sandbin.engine.languages import Language
 from sandbin.engine.launcher import Launcher
 from sandbin.engine.limits import Limits
 from sandbin.engine.placeholders import expand_command, expand_environment
+from sandbin.engine.processors import count_processors
 from sandbin.engine.request import RunRequest
-from sandbin.engine.rootfs import plan_root
+from sandbin.engine.rootfs import Roots
+from sandbin.engine.sanitizers import with_sanitizer_options
 
 _LAUNCHES = {"none": Launch.ON_START, "park": Launch.PARKED, "fork": Launch.FORKED}
-_UNPARKED = {"SANDBIN_UNPARKED": "1"}  # tells a start-up hook not to wait
+# An interpreter sizes itself by these as it starts, so each set of them needs a pool of its own.
+_SIZING = ("memory_bytes", "cpu_percent", "stack_bytes", "pids")
+_MAX_SIZES = 4  # beside the language's default
 
 
 class Runtime:
     def __init__(
         self,
         language: Language,
+        settings: EngineSettings,
         launcher: Launcher,
         cache: CompileCache,
-        cache_dir: Path,
-        private: Sequence[Path],
+        roots: Roots,
         budget_bytes: int,
-        *,
-        may_fork: bool,
     ) -> None:
-        plan = functools.partial(plan_root, language.toolchain.folders, private)
         self.language = language
         self.launcher = launcher
+        self.tracing = settings.tracing
         self.compiler = None
         if language.entry.compile:
-            self.compiler = Compiler(language, launcher, cache, cache_dir, plan, budget_bytes)
-        self._root = plan({})
-        self._may_fork = may_fork
+            self.compiler = Compiler(
+                language, launcher, cache, settings.cache_dir, roots, budget_bytes
+            )
+        self._roots = roots
+        self._has_pool = settings.pool_size > 0
         # A run's own module would have come before a preload, or before what that imports.
         preloads = [name.partition(".")[0] for name in language.entry.preload]
         modules = [*preloads, *(sys.stdlib_module_names if preloads else ())]
         shadows = (name + end for name in modules for end in (".py", "/"))
         self._read_at_start = (*language.entry.read_at_start, *shadows)
-        self._blueprints: dict[tuple[Launch, bool], Blueprint] = {}
+        self._blueprints: dict[tuple[object, ...], Blueprint] = {}
         self._expand = functools.lru_cache(maxsize=64)(self._expand_run)
+        self._size_of = functools.lru_cache(maxsize=64)(self._find_size)
+        self._sizes = {self._size_of(language.limits): language.limits}
 
-    def blueprint(self, *, fresh: bool = False, buffered: bool = False) -> Blueprint:
+    def blueprint(
+        self, *, fresh: bool = False, buffered: bool = False, limits: Limits | None = None
+    ) -> Blueprint:
+        """The sandbox that waits for a run, by default for one with the language's own limits."""
         launch = _LAUNCHES[self.language.entry.warm]
-        if launch is Launch.FORKED and (fresh or not self._may_fork):
+        if launch is Launch.FORKED and (fresh or not self._has_pool):
             launch = Launch.PARKED
-        return self._blueprint(launch, buffered)
+        return self._blueprint(launch, buffered, limits or self.language.limits)
+
+    def warm_blueprints(self) -> list[Blueprint]:
+        """One for each way in which an interpreter can wait, whether or not the pool is on."""
+        warm = self.language.entry.warm
+        launches = {"none": [], "park": [Launch.PARKED], "fork": [Launch.PARKED, Launch.FORKED]}
+        return [self._blueprint(launch, False, self.language.limits) for launch in launches[warm]]
 
     def plan(self, request: RunRequest) -> tuple[Blueprint, CommandLine | None]:
         """A run is executed at its start if it wants what a waiting interpreter has fixed."""
-        limits, entry = request.limits, self.language.entry
-        warm = self.blueprint(fresh=request.fresh, buffered=request.buffered)
+        limits, buffered = request.limits, request.buffered
         argv, environment = self._expand(
-            limits, request.buffered, request.source_name, request.runtime_options
+            limits, buffered, request.source_name, request.runtime_options
         )
-        if (
-            (argv, environment) == (warm.argv, warm.environment)
-            and limits.stack_bytes == warm.limits.stack_bytes
-            and not (request.env or request.merge_stderr)
-            and not any(file.name.startswith(self._read_at_start) for file in request.files)
-        ):
-            if not request.args:
-                return warm, None
-            if warm.launch is not Launch.ON_START:
-                return warm, CommandLine(request.args)
-        environment = {**environment, **request.env}
-        # A run's own variable may have taken the hook's place, and then nothing would hide this.
-        if entry.warm != "none" and any(
-            SUPPORT_FOLDER in word for word in (*argv, *environment.values())
-        ):
-            environment |= _UNPARKED
+        if not (request.env or request.merge_stderr) and (sized := self._pooled_size(limits)):
+            warm = self.blueprint(fresh=request.fresh, buffered=buffered, limits=sized)
+            if argv == warm.argv and not any(
+                file.name.startswith(self._read_at_start) for file in request.files
+            ):
+                if not request.args:
+                    return warm, None
+                if warm.launch is not Launch.ON_START:
+                    return warm, CommandLine(request.args)
+        environment = self._complete(argv, {**environment, **request.env}, Launch.ON_START)
         line = CommandLine(
             (*argv, *request.args), environment, limits.stack_bytes, request.merge_stderr
         )
-        return self._blueprint(Launch.ON_START, request.buffered), line
+        # The command line says the rest, so only the root has to suit.
+        processors = count_processors(limits)
+        return self._blueprint(Launch.ON_START, buffered, self.language.limits, processors), line
 
-    def _variables(self, buffered: bool) -> Mapping[str, str]:
-        entry = self.language.entry
-        return {**entry.env, **({} if buffered else entry.live_env)}
+    def _find_size(self, limits: Limits) -> tuple[object, ...]:
+        """What a process that is started ahead takes from these limits."""
+        argv, environment = self._expand(limits, False, self.language.entry.source, ())
+        return argv, *environment.items(), limits.stack_bytes, count_processors(limits)
+
+    def _pooled_size(self, limits: Limits) -> Limits | None:
+        """The limits of the sandboxes that wait for such a run, if any may.
+
+        Only limits above the defaults get a pool: below them, an interpreter may not even start.
+        """
+        size, default = self._size_of(limits), self.language.limits
+        if size not in self._sizes and self._has_pool and self.language.entry.warm != "none":
+            own = {name: getattr(limits, name) for name in _SIZING}
+            is_larger = all(value >= getattr(default, name) for name, value in own.items())
+            if is_larger and len(self._sizes) <= _MAX_SIZES:
+                self._sizes[size] = default.overridden(own)
+        return self._sizes.get(size)
 
     def _expand_run(
         self, limits: Limits, buffered: bool, source: str, options: tuple[str, ...]
     ) -> tuple[tuple[str, ...], Mapping[str, str]]:
-        language = self.language
+        language, entry = self.language, self.language.entry
+        variables = {**entry.env, **({} if buffered else entry.live_env)}
         return (
-            expand_command(language, language.entry.run, limits, [source], options),
-            expand_environment(language, self._variables(buffered), limits),
+            expand_command(language, entry.run, limits, [source], options),
+            expand_environment(language, variables, limits),
         )
 
-    def _blueprint(self, launch: Launch, buffered: bool) -> Blueprint:
-        language = self.language
-        key = launch, buffered and bool(language.entry.live_env)
+    def _complete(
+        self, argv: tuple[str, ...], environment: Mapping[str, str], launch: Launch
+    ) -> dict[str, str]:
+        completed = with_sanitizer_options(environment, tracing=self.tracing)
+        # A run's own variable may have taken the hook's place, and then nothing would hide this.
+        if launch is Launch.ON_START and has_own_hook(argv, environment):
+            completed |= UNPARKED
+        return completed
+
+    def _blueprint(
+        self, launch: Launch, buffered: bool, limits: Limits, processors: int | None = None
+    ) -> Blueprint:
+        language, entry = self.language, self.language.entry
+        processors = processors or count_processors(limits)
+        key = launch, buffered and bool(entry.live_env), limits, processors
         if key not in self._blueprints:
-            self._blueprints[key] = draw_blueprint(
-                language,
-                self._root,
-                language.entry.run,
-                self._variables(buffered),
-                language.limits,
+            argv, environment = self._expand(limits, buffered, entry.source, ())
+            self._blueprints[key] = Blueprint(
+                self._roots.plan(language.folders, processors, files=language.search_path.scripts),
                 launch,
+                argv,
+                self._complete(argv, environment, launch),
+                limits,
+                tracing=self.tracing,
+                preload=entry.preload,
+                self_test=tuple(GuestFile(entry.source, code.encode()) for code in entry.self_test),
             )
         return self._blueprints[key]

@@ -18,13 +18,13 @@ from sandbin._native import (
 )
 from sandbin.engine.cgroup import Cgroup
 from sandbin.engine.events import Start, StreamName
+from sandbin.engine.files import GuestFile
 from sandbin.engine.limits import Limits
 from sandbin.engine.processes import failure_of, kill_and_watch, make_channel
-from sandbin.engine.request import GuestFile
 from sandbin.engine.verdict import Exit, Failure, Usage
 
 _PAGE_BYTES = os.sysconf("SC_PAGESIZE")
-_OWN_INODES = 7  # the writable folders
+_OWN_INODES = 8  # the writable folders
 
 
 def scratch_size(limits: Limits, files: Sequence[GuestFile] = ()) -> tuple[int, int]:
@@ -64,12 +64,13 @@ class Sandbox:
         self._handed_over = False
         self._disposed = False
         self._gone = False
-        self._scratch = self.work_folder = self.stdin = -1
+        self._scratch = self.work_folder = self.stdin = self._stdin_file = -1
         self._report: Report | None = None
 
         self.cgroup: Cgroup | None = None
         self.outputs: dict[StreamName, int] = {}
         self.start_kind: Start = "cold"
+        self.takes_stdin_file = True
         self.ended = False
         self.failure: Failure | None = None
         # Done once the sandbox can be started, or never will be.
@@ -100,13 +101,14 @@ class Sandbox:
         line: CommandLine | None,
         *,
         keep_work: bool,
+        stdin_is_file: bool,
     ) -> None:
         try:
             rlimits = self._apply(limits, files)
         except OSError as error:
             raise Failure("setup_failed", f"set the run's limits: {error.strerror}") from None
         try:
-            send_start(self._control, rlimits, files, line)
+            send_start(self._control, rlimits, files, line, stdin_is_file=stdin_is_file)
         except ConnectionError:
             pass  # init has just died, and that news is on its way
         except OSError as error:
@@ -180,6 +182,13 @@ class Sandbox:
     def close_stdin(self) -> None:
         self._close("stdin")
 
+    def take_stdin_file(self) -> int:
+        """An empty file in memory that can be the guest's stdin, or -1. The caller closes it."""
+        if not self.takes_stdin_file:
+            self._close("_stdin_file")
+        fd, self._stdin_file = self._stdin_file, -1
+        return fd
+
     def take_work_folder(self) -> int:
         fd, self.work_folder = self.work_folder, -1
         return fd
@@ -194,7 +203,7 @@ class Sandbox:
             self.unwatch_output(name)
             os.close(fd)
         self.outputs = {}
-        for attribute in ("stdin", "_scratch", "work_folder"):
+        for attribute in ("stdin", "_stdin_file", "_scratch", "work_folder"):
             self._close(attribute)
         if self.cgroup:
             self.cgroup.close()
@@ -257,7 +266,7 @@ class Sandbox:
             self._settle()
 
     def _take_descriptors(self, fds: Sequence[int]) -> None:
-        self.stdin, stdout, stderr, self._scratch, self.work_folder = fds
+        self.stdin, stdout, stderr, self._stdin_file, self._scratch, self.work_folder = fds
         self.outputs = {"stdout": stdout, "stderr": stderr}
 
     def _settle(self) -> None:

@@ -34,7 +34,9 @@ class Spawner:
     async def launch(cls, root: Root, hierarchies: Sequence[int], rootless: bool) -> "Spawner":
         ours, theirs = make_channel()
         try:
-            pidfd = await asyncio.to_thread(launch_spawner, root, theirs, hierarchies, rootless)
+            pidfd = await asyncio.to_thread(
+                launch_spawner, root.mounts, root.all_files(), theirs, hierarchies, rootless
+            )
         except OSError as error:
             os.close(ours)
             raise Failure("setup_failed", f"start the spawner: {error.strerror}") from None

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
 
 from sandbin._native import Launch, SpawnRequest
 from sandbin.engine.blueprint import Blueprint
@@ -24,8 +24,16 @@ class TemplateUnavailable(Exception):
     """This interpreter cannot serve as a template."""
 
 
+class TemplateDiffers(TemplateUnavailable):
+    """Its forks do not answer as the plain interpreter does."""
+
+
 class Spawners:
-    def __init__(self, host: Host) -> None:
+    def __init__(
+        self, host: Host, test: Callable[[Blueprint, Spawner], Awaitable[str | None]]
+    ) -> None:
+        """`test` says how a new template differs from the plain interpreter, if it does."""
+        self._test = test
         self._loop = asyncio.get_running_loop()
         self._host = host
         self._current: dict[Hashable, tuple[Spawner, float]] = {}
@@ -64,6 +72,10 @@ class Spawners:
     ) -> Spawner:
         try:
             spawner = await launch()
+        except TemplateDiffers:
+            if key in self._current:  # the next run then learns why, and does without
+                self._loop.call_later(_RETIREMENT_S, self._current.pop(key)[0].close)
+            raise
         finally:
             del self._starting[key]
         if key in self._current:
@@ -113,6 +125,12 @@ class Spawners:
                 if not said and isinstance(failure, Failure):
                     raise
                 raise TemplateUnavailable(said or "it did not start in time") from None
+        try:
+            if difference := await self._test(blueprint, template):
+                raise TemplateDiffers(f"in a fork, {difference}")
+        except BaseException:
+            template.close()
+            raise
         return template
 
     async def close(self) -> None:

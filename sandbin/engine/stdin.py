@@ -10,16 +10,28 @@ from sandbin._units import MIB
 
 HIGH_WATER_BYTES = 8 * MIB
 MAX_UNREAD_BYTES = 24 * MIB  # for senders that each keep to the high-water mark, but are many
+_WRITTEN_INLINE_BYTES = MIB
 
 
 def too_much_unread() -> BadRequest:
     return BadRequest(f"the program would have over {MAX_UNREAD_BYTES} bytes of stdin unread")
 
 
+def _write_sealed(fd: int, data: bytes) -> None:
+    from sandbin._native import seal_file  # not at import: a cluster's front end may lack it
+
+    with open(fd, "wb") as file:
+        file.write(data)
+        file.flush()
+        seal_file(fd)
+
+
 class Stdin:
-    def __init__(self) -> None:
-        self.open = True
-        self._pending = bytearray()
+    def __init__(self, data: bytes = b"", *, closed: bool = False) -> None:
+        """Input that is `closed` from the start is given whole, and the guest gets it as a file."""
+        self.open = not closed
+        self._whole = data if closed else None
+        self._pending = bytearray(b"" if closed else data)
         self._recent_ids: deque[str] = deque(maxlen=64)
         self._fd = -1
         self._close_pipe: Callable[[], None] | None = None
@@ -58,11 +70,31 @@ class Stdin:
         self.open = False
         self._flush()
 
+    async def fill(self, file: int) -> bool:
+        """Writes whole input to a file in memory, seals that, and closes it.
+
+        Returns whether the input was whole. If it was not, the file is only closed.
+        """
+        data, self._whole = self._whole, None
+        if data is None:
+            os.close(file)
+        elif len(data) <= _WRITTEN_INLINE_BYTES:
+            _write_sealed(file, data)
+        else:  # shielded, because the thread is what closes the file
+            loop = asyncio.get_running_loop()
+            await asyncio.shield(loop.run_in_executor(None, _write_sealed, file, data))
+        return data is not None
+
     def attach(self, fd: int, close_pipe: Callable[[], None]) -> None:
+        """From now on, the input goes to this pipe, unless a file has taken it."""
+        if self._whole:
+            self._pending += self._whole
+        self._whole = None
         self._fd, self._close_pipe = fd, close_pipe
         self._flush()
 
     def detach(self) -> None:
+        self._whole = None
         self._pending.clear()
         self.close()
         self._wake_senders()

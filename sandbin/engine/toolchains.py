@@ -14,6 +14,7 @@ from sandbin._errors import SettingError
 # Ahead of PATH, where a version manager's build may start twice as slowly.
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin"
 _MAX_LINKS = 40
+_LOCATION = re.compile(r"(?m)^(?: *java\.home = )?(/.*)$")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Toolchain:
         match = re.search(r"\d+\.\d+(\.\d+)?", _ask(self.program, arguments))
         return match[0] if match else None
 
+    def has_library(self, name: str) -> bool:
+        """Whether this C or C++ compiler can link with `-lNAME`. It blocks."""
+        return os.path.isabs(_ask(self.program, [f"-print-file-name=lib{name}.so"]))
+
 
 def _ask(program: str, arguments: Sequence[str]) -> str:
     try:
@@ -45,20 +50,34 @@ def _ask(program: str, arguments: Sequence[str]) -> str:
     return os.fsdecode(answer.stdout or answer.stderr).strip() if answer.returncode == 0 else ""
 
 
+def _is_systems_own(program: str) -> bool:
+    """As /usr/bin/python3 is, which leads to python3.11; and unlike a link to snap or rustup."""
+    name, real_name = Path(program).name, Path(os.path.realpath(program)).name
+    return os.path.dirname(program) in ("/usr/bin", "/bin") and real_name.startswith(name)
+
+
 def _behind_shim(program: str, locate: Sequence[str]) -> str | None:
-    """A version manager puts a stand-in on PATH, which says where the program or its root is."""
+    """A version manager puts a script or a binary of its own on PATH, in the program's name.
+
+    Nothing marks a binary as that, so the program is asked where it, or its root, really is.
+    """
     with open(program, "rb") as file:
-        is_shim = file.read(2) == b"#!" or Path(program).with_name("rustup").exists()
-    if not locate or not is_shim:
+        is_script = file.read(2) == b"#!"
+    if not locate or (_is_systems_own(program) and not is_script):
         return program
-    answer = _ask(program, locate)
+    found = _LOCATION.search(_ask(program, locate))
+    answer = found[1] if found else ""
     if os.path.isdir(answer):
         answer = os.path.join(answer, "bin", os.path.basename(program))
-    return answer if os.path.isfile(answer) else None
+    if os.path.isfile(answer):
+        return answer
+    return None if is_script or Path(program).with_name("rustup").exists() else program
 
 
 def _own_folder(program: Path) -> Path:
     """The prefix above `bin`, unless that is a home or a like place that holds much else."""
+    if program.is_relative_to("/snap"):
+        return Path("/snap")  # a snap loads its libraries from others, and all are public
     prefix = program.parent.parent
     shared = (
         program.parent.name != "bin"

@@ -5,26 +5,28 @@ import contextlib
 import functools
 import os
 import socket
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from sandbin._native import Launch, ReportReader, ask_for_process, ask_for_socket
 from sandbin.engine.blueprint import Blueprint
 from sandbin.engine.budget import MemoryBudget
+from sandbin.engine.commands import plan_search_path
 from sandbin.engine.engine import Engine
+from sandbin.engine.files import GuestFile
 from sandbin.engine.limits import Limits
 from sandbin.engine.process import Process
 from sandbin.engine.processes import failure_of
-from sandbin.engine.rootfs import plan_root
+from sandbin.engine.processors import count_processors
 from sandbin.engine.sandbox import Sandbox
 from sandbin.engine.toolchains import SYSTEM_PATH
 from sandbin.engine.verdict import Failure
 
 _CHECKOUTS = "/checkouts"  # init unmounts it before any guest exists
-_TERMINALS = (
-    ("folder", "/dev/pts", ""),
-    ("link", "/dev/ptmx", "pts/ptmx"),
-    ("device", "/dev/tty", "/dev/tty"),
+# A file's inode, owner and change time differ from one command to the next, so git must not compare
+# them, or its plumbing would take every file for changed.
+_GIT_CONFIG = GuestFile(
+    "/etc/gitconfig", b"[core]\ncheckStat = minimal\ntrustctime = false\n", 0o444
 )
 _PROGRAMS = ("bin", "node_modules/.bin")
 _FREEZE_S = 5
@@ -103,30 +105,38 @@ class Workbenches:
         self,
         engine: Engine,
         checkouts: Path,
-        files: Mapping[str, Path],
+        files: Sequence[GuestFile],
         tools: Sequence[Path],
         memory_bytes: int | None,
+        *,
+        tracing: bool,
     ) -> None:
-        """Blocks. `files` are copied into the root, and `tools` are folders to show in it."""
+        """Blocks. `files` go into the root, and `tools` are folders to show in it."""
         self.engine = engine
         total = engine.budget.total_bytes
         # A share of its own, or commands that wait for memory would hold up the runs behind them.
         self.budget = MemoryBudget(min(memory_bytes or total // 2, total))
         self._reader = ReportReader()
-        toolchains = [language.toolchain for language in engine.catalog.available.values()]
-        toolchains = [t for t in toolchains if not t.program.startswith("/work/")]  # covered
-        folders = {folder for toolchain in toolchains for folder in toolchain.folders}
-        folders.update(map(str, tools))
-        self._root = (
-            *plan_root(folders, engine.private, {_CHECKOUTS: checkouts}),
-            *_TERMINALS,
-            *(("copy", path, str(source)) for path, source in files.items()),
-        )
-        system = SYSTEM_PATH.split(":")
+        self.tracing = tracing
+        languages = [
+            language
+            for language in engine.catalog.available.values()
+            if not language.toolchain.program.startswith("/work/")  # which the workspace covers
+        ]
         own = [str(tool / b) for tool in tools for b in _PROGRAMS if (tool / b).is_dir()]
-        own += [os.path.dirname(toolchain.program) for toolchain in toolchains]
-        self.path = ":".join(
-            dict.fromkeys([*(path for path in own if path not in system), *system])
+        own += [os.path.dirname(language.toolchain.program) for language in languages]
+        # The built-in language comes first, and keeps a name that a copy of it also has.
+        commands = {n: path for each in reversed(languages) for n, path in each.commands.items()}
+        system = SYSTEM_PATH.split(":")
+        self.path, scripts = plan_search_path([p for p in own if p not in system], commands)
+        folders = [folder for language in languages for folder in language.toolchain.folders]
+        self._root = functools.cache(
+            functools.partial(
+                engine.roots.plan,
+                [*folders, *map(str, tools)],
+                files=(*scripts, _GIT_CONFIG, *files),
+                binds={_CHECKOUTS: checkouts},
+            )
         )
 
     @contextlib.asynccontextmanager
@@ -143,8 +153,16 @@ class Workbenches:
     ) -> AsyncIterator[Workbench]:
         """The caller holds `memory` around this. `checkout` is below the folder of checkouts."""
         launch = Launch.SESSION if session else Launch.ON_START
-        lower = f"{_CHECKOUTS}/{checkout}"
-        blueprint = Blueprint(self._root, launch, ("",), {}, limits, False, (), lower, host_uid)
+        blueprint = Blueprint(
+            self._root(count_processors(limits)),
+            launch,
+            ("",),
+            {},
+            limits,
+            tracing=self.tracing,
+            checkout=f"{_CHECKOUTS}/{checkout}",
+            host_uid=host_uid,
+        )
         try:
             bench = Workbench(await self.engine.factory.build(blueprint, limits), self._reader)
         except Failure as failure:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from websockets.datastructures import Headers
@@ -19,6 +19,8 @@ _PING_S = 20  # keeps proxies from dropping a quiet socket, and finds a dead pee
 _STALL_S = 60
 _CLOSE_S = 5
 
+Rewrite = Callable[[bytes], Sequence[bytes]]  # gives the messages to send in place of one
+
 
 class Session(Protocol):
     def on_message(self, data: bytes) -> None: ...
@@ -30,6 +32,7 @@ class Upgrade(NamedTuple):
     """A handler's answer that turns the connection into a WebSocket."""
 
     open_session: Callable[["WebSocket"], Session]
+    rewrite: Rewrite | None = None
 
 
 def accept(request: Request) -> bytes:
@@ -53,6 +56,7 @@ class WebSocket(asyncio.Protocol):
     ) -> None:
         self._transport = transport
         self._protocol = ServerProtocol(state=State.OPEN, max_size=max_message_bytes)
+        self._rewrite = upgrade.rewrite
         self._holdings = holdings
         self._partial_bytes = 0  # received since the last whole frame
         self._on_lost = on_lost
@@ -74,7 +78,8 @@ class WebSocket(asyncio.Protocol):
         if self._protocol.state is not State.OPEN:
             return
         for text in texts:
-            self._protocol.send_text(text)
+            for message in self._rewrite(text) if self._rewrite else (text,):
+                self._protocol.send_text(message)
         if then_close:
             self._protocol.send_close(CloseCode.NORMAL_CLOSURE)
         self._flush()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import math
 import time
 from collections.abc import Sequence
 from operator import attrgetter
@@ -19,7 +20,7 @@ from sandbin.service.log import ServerLog
 from sandbin.service.metrics import Metrics
 from sandbin.service.orders import Accepted, Figures, Order, QueueFigures, Runs, Standing
 from sandbin.service.permalink import permalink_of
-from sandbin.service.queue import FairQueue
+from sandbin.service.queue import FairQueue, queue_full
 from sandbin.service.record import RunRecord
 from sandbin.service.refusal import Refusal
 from sandbin.service.repeats import Attempt, Repeats
@@ -46,6 +47,9 @@ class RunService(Runs):
         )
         self.live: dict[str, RunRecord] = {}
         self._unprepared: set[str] = set()
+        self._watched: set[RunRecord] = set()  # of those that wait, so their places are kept fresh
+        self._waiting_bytes = 0
+        self._max_waiting_bytes = settings.max_queue_bytes or math.inf
         self._stopping = False
         self._versions: asyncio.Future[list[str | None]] | None = None
         self._met_full_queue = 0, 0  # in which second, and how many requests
@@ -68,6 +72,8 @@ class RunService(Runs):
         self.check_open()
         if caller.quota:
             self._ledger.check(caller.quota, caller.account, count)
+        if self._waiting_bytes > self._max_waiting_bytes:
+            raise queue_full(self.queue.waiting)
         unlimited = not caller.quota
         self.queue.check_room(caller.lane, unlimited=unlimited, can_start=can_start, count=count)
 
@@ -81,7 +87,7 @@ class RunService(Runs):
     ) -> list[Accepted]:
         now_ms = time.monotonic() * 1000
         if attempt and (first := self._repeats.first_run(attempt, now_ms)):
-            live = self.live.get(first)
+            live = await self.find(first)
             return [Accepted(first, live.position if live else None, live)]
         preparing = any(self.engine.preparation(order.request.language) for order in orders)
         self._check_room(caller, can_start=not preparing, count=len(orders))
@@ -96,10 +102,15 @@ class RunService(Runs):
         return accepted
 
     async def find(self, run_id: str) -> RunRecord | None:
-        return self.live.get(run_id)
+        if (record := self.live.get(run_id)) and record.position is not None:
+            self._watched.add(record)
+            self._renumber()
+        return record
 
     async def standing(self, run_id: str) -> Standing | None:
-        return Standing(self.live[run_id].position) if run_id in self.live else None
+        if (record := self.live.get(run_id)) and record.position is not None:
+            self._renumber()
+        return Standing(record.position) if record else None
 
     async def figures(self) -> Figures:
         queue = QueueFigures(*(getattr(self.queue, name) for name in QueueFigures._fields))
@@ -120,7 +131,11 @@ class RunService(Runs):
         if preparation := self.engine.preparation(request.language):
             self._unprepared.add(run.id)
             preparation.add_done_callback(functools.partial(self._on_prepared, run.id))
+        record.position = 0  # which marks it as waiting
+        self._waiting_bytes += request.size_bytes()
         self._dispatch()
+        if record.position is not None:
+            record.position = self.queue.order().index(turns)
         return record
 
     def _on_prepared(self, run_id: str, _: object) -> None:
@@ -139,8 +154,19 @@ class RunService(Runs):
         while turns := self.queue.take_next(self._can_start):
             if turns.grant():
                 record = self.live[turns.run_id]
-                record.position = None
+                self._stop_waiting(record)
                 record.run.start()
+        if self._watched:
+            self._renumber()
+
+    def _stop_waiting(self, record: RunRecord) -> None:
+        if record.position is not None:
+            record.position = None
+            self._watched.discard(record)
+            self._waiting_bytes -= record.run.request.size_bytes()
+
+    def _renumber(self) -> None:
+        """It takes as long as the queue is, so it is done only for someone who is looking."""
         for position, record in enumerate(self._waiting()):
             if record.position != position:
                 record.position = position
@@ -164,7 +190,7 @@ class RunService(Runs):
         self.metrics.count_finished(language, result, latency_ms)
         self._log.add_run(record.caller_label, language, result)
         self._unprepared.discard(result.id)
-        record.position = None
+        self._stop_waiting(record)
         record.turns.leave()
         record.listener = None
         if record.save:

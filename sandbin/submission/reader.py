@@ -4,16 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
 from sandbin._errors import BadRequest
+from sandbin._settings import suggest
 from sandbin._units import quote
 from sandbin.engine.events import Encoding
+from sandbin.engine.files import GuestFile
 from sandbin.engine.languages import COMPILED_FILE, Catalog, Language
-from sandbin.engine.limits import Limits, read_json_limits
+from sandbin.engine.limits import JSON_NAMES, Limits, read_json_limits
 from sandbin.engine.request import (
     CHECKER_FILES,
     Case,
     Comparison,
     Grading,
-    GuestFile,
     RunRequest,
     check_start,
     check_switch,
@@ -35,6 +36,26 @@ from sandbin.submission.values import (
 Fields = Mapping[str, Any]
 ENCODINGS: tuple[Encoding, ...] = get_args(Encoding)
 _GRADING_FIELDS = ("compare", "tolerance", "checker", "stopOnFailure")
+_PROGRAM_FIELDS = ("language", "code", "files", "compileArgs", "limits")
+_FIELDS = frozenset(
+    (
+        *_PROGRAM_FIELDS,
+        *_GRADING_FIELDS,
+        "stdin",
+        "closeStdin",
+        "start",
+        "buffered",
+        "save",
+        "retry",
+    )
+) | {"args", "env", "collect", "stdinEncoding", "outputEncoding", "cases"}
+_ADVICE = {
+    "expected": "; it belongs in an item of cases",
+    "timeout": "; use limits.wallClockMs",
+    "memory": "; use limits.memoryBytes",
+    "input": "; use stdin",
+} | {name: f"; use limits.{name}" for name in JSON_NAMES.values()}
+_MAX_WARNINGS = 10
 
 
 class Bounds(NamedTuple):
@@ -94,6 +115,45 @@ def _program(
     )
 
 
+def _ignored(fields: Fields) -> tuple[str, ...]:
+    """Earlier clients send fields of their own, so those are named and not refused."""
+    unknown = [name for name in fields if name not in _FIELDS and fields[name] is not None]
+    warnings = [
+        f"The field {quote(name)} was ignored{_ADVICE.get(name) or suggest(name, _FIELDS)}"
+        for name in unknown[:_MAX_WARNINGS]
+    ]
+    if len(unknown) > _MAX_WARNINGS:
+        warnings.append(f"{len(unknown) - _MAX_WARNINGS} more fields were ignored")
+    return tuple(text if text.endswith("?") else f"{text}." for text in warnings)
+
+
+def room_for_output(limits: Limits, expected: bytes, most_bytes: int | None) -> Limits:
+    """Raises the cap on output, up to `most_bytes`, so that the expected output fits with ease.
+
+    A right output may be longer, by its line ends, spaces or digits.
+    """
+    wanted = min(2 * len(expected), most_bytes or 2 * len(expected))
+    return limits._replace(output_bytes=max(limits.output_bytes, wanted))
+
+
+def _sets_output_cap(fields: Fields) -> bool:
+    return (fields.get("limits") or {}).get("outputBytes") is not None
+
+
+def _fit_output(name: str, case: Case, fields: Fields, is_chosen: bool, bounds: Bounds) -> Case:
+    """Or the right output would be cut off, and the program blamed for it."""
+    limits, expected = case.limits, case.expected or b""
+    if not is_chosen:
+        limits = room_for_output(limits, expected, bounds.ceilings.get("output_bytes"))
+    if len(expected) > limits.output_bytes and fields.get("checker") is None:
+        is_exact = str(fields.get("compare")).lower() == "exact"
+        if len(expected if is_exact else expected.rstrip()) > limits.output_bytes:
+            cap = "limits.outputBytes is" if is_chosen else "this server allows an output of"
+            size = f"{name}.expected has {len(expected)} bytes"
+            raise BadRequest(f"{size}, but {cap} {limits.output_bytes}")
+    return case._replace(limits=limits)
+
+
 def _case(name: str, value: object, run: RunRequest, stdin_encoding: str, bounds: Bounds) -> Case:
     fields = check_object(name, value, ("stdin", "expected", "args", "limits"))
     stdin, expected, args = fields.get("stdin"), fields.get("expected"), fields.get("args")
@@ -112,16 +172,16 @@ def _grading(
         raise BadRequest("cases is empty; give at least one, or leave it out")
     if run.stdin:
         raise BadRequest("stdin cannot go with cases; give each case its own")
-    cases = [
-        _case(f"cases[{n}]", case, run, stdin_encoding, bounds) for n, case in enumerate(listed)
-    ]
+    cases = []
+    for number, given in enumerate(listed):
+        case = _case(name := f"cases[{number}]", given, run, stdin_encoding, bounds)
+        is_chosen = _sets_output_cap(fields) or _sets_output_cap(given)
+        cases.append(_fit_output(name, case, fields, is_chosen, bounds))
     compare, tolerance, checker = map(fields.get, _GRADING_FIELDS[:3])
     if checker is not None:
         if compare is not None or tolerance is not None:
             raise BadRequest("checker cannot go with compare or tolerance")
-        checker = check_object(
-            "checker", checker, ("language", "code", "files", "compileArgs", "limits")
-        )
+        checker = check_object("checker", checker, _PROGRAM_FIELDS)
         checker = _program(checker, catalog, bounds, "checker.", CHECKER_FILES)
     how: Comparison = check_choice("compare", compare, get_args(Comparison))
     if tolerance is not None:
@@ -152,6 +212,7 @@ def read_request(fields: Fields, catalog: Catalog, bounds: Bounds, *, wait: bool
         fresh=check_start(get("start")),
         buffered=check_switch("buffered", get("buffered"), default=has_cases),
         merge_chunks=wait,
+        warnings=_ignored(fields),
         args=() if get("args") is None else read_words("args", get("args")),
         env={} if get("env") is None else read_variables(get("env")),
         collect=tuple(read_path(f"collect[{n}]", glob) for n, glob in globs),

@@ -16,6 +16,7 @@ from sandbin.engine.execution import Execution, Outcome
 from sandbin.engine.limits import Limits
 from sandbin.engine.process import Process
 from sandbin.engine.sandbox import Sandbox
+from sandbin.engine.sanitizers import unchecked_leaks, with_sanitizer_options
 from sandbin.engine.stdin import Stdin
 from sandbin.engine.verdict import INTERRUPTED, Interruption
 from sandbin.engine.workbench import Workbench
@@ -32,7 +33,6 @@ _ENVIRONMENT = {
     "LANG": "C.UTF-8",
     "TZ": "UTC",
     "PYTHONUNBUFFERED": "1",
-    "ASAN_OPTIONS": "detect_leaks=0",  # which needs ptrace
 }
 _EVERY_SAMPLE_MS = 60_000  # after that, one a second
 
@@ -71,10 +71,7 @@ class Command:
         self.denied: list[Json] = []
         self.result: Json | None = None
         self.finished = asyncio.Event()
-        self.stdin = Stdin()
-        self.stdin.write(request.stdin)
-        if request.close_stdin:
-            self.stdin.close()
+        self.stdin = Stdin(request.stdin, closed=request.close_stdin)
         self._created = time.monotonic()
         self._queued_s: float | None = None
         self._size = request.terminal
@@ -142,12 +139,16 @@ class Command:
         if isinstance(event, Started | Stats | Chunk):
             self.transcript.add(event)
 
-    async def execute(self, sandbox: Sandbox, variables: Mapping[str, str]) -> Outcome:
+    async def execute(
+        self, sandbox: Sandbox, variables: Mapping[str, str], *, tracing: bool
+    ) -> Outcome:
         if self._interruption:
             raise Interrupted
         request = self.request
         terminal = {"TERM": "xterm-256color"} if request.terminal else {}
-        environment = {**_ENVIRONMENT, **terminal, **variables, **request.env}
+        environment = with_sanitizer_options(
+            {**_ENVIRONMENT, **terminal, **variables, **request.env}, tracing=tracing
+        )
         self._queued_s = time.monotonic() - self._created
         self._sandbox = sandbox
         self._resize()
@@ -161,7 +162,9 @@ class Command:
             rolling=isinstance(sandbox, Process),
         )
         line = CommandLine((request.cwd, *request.argv), environment, self.limits.stack_bytes)
-        return await self._execution.run((), line)
+        outcome = await self._execution.run((), line)
+        words = () if tracing else (word.encode(errors="replace") for word in request.argv)
+        return outcome.warning_of(unchecked_leaks(words, "workspace_tracing"))
 
     def result_of(self, outcome: Outcome, limited_by: str, bench: Workbench | None = None) -> Json:
         queued_s = time.monotonic() - self._created if self._queued_s is None else self._queued_s

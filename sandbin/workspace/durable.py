@@ -85,7 +85,7 @@ class DurableCommands:
     async def _execute(self, command: Command, rules: Rules, bench: Workbench) -> Json:
         async with self._workshop.proxy(bench, rules) as proxy:
             proxy.witnesses[command.id] = command.denied
-            outcome = await command.execute(bench.sandbox, self._workshop.variables(proxy))
+            outcome = await self._workshop.execute(command, bench.sandbox, proxy)
         if outcome.exit:  # which init reports once it is alone
             bench.sandbox.dispose()
         else:

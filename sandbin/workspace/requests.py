@@ -153,6 +153,7 @@ class Reader:
         self.services = read_services(settings.services, environment)
         self._own_limits = read_limits(settings.workspace_limits, "workspace_limits")
         limits = _LIMITS.overridden(self._own_limits)._asdict()
+        self.default_output_bytes: int = limits["output_bytes"]
         self._ceilings = {
             name: max(most, limits[name]) for name, most in _CEILINGS._asdict().items() if most
         } | read_limits(settings.workspace_ceilings, "workspace_ceilings")

@@ -154,7 +154,7 @@ class Session:
                 terminal = command.request.terminal is not None
                 process = await self._bench.open_process(command.limits, terminal=terminal)
                 stack.callback(process.dispose)
-                outcome = await command.execute(process, workshop.variables(proxy))
+                outcome = await workshop.execute(command, process, proxy)
         except Interrupted:
             outcome = command.interruption
         except Exception as error:

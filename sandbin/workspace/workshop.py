@@ -13,10 +13,13 @@ from sandbin.engine.engine import Engine
 from sandbin.engine.events import OutputEncoding, to_text
 from sandbin.engine.execution import Outcome
 from sandbin.engine.limits import Limits
+from sandbin.engine.processors import processor_variables
+from sandbin.engine.sandbox import Sandbox
 from sandbin.engine.verdict import Failure, Judgement
 from sandbin.engine.workbench import Workbench, Workbenches
 from sandbin.store.database import Transaction
 from sandbin.workspace.checkouts import Checkouts
+from sandbin.workspace.command import Command
 from sandbin.workspace.egress.addresses import Resolver
 from sandbin.workspace.egress.policy import Rules
 from sandbin.workspace.egress.proxy import Proxy
@@ -78,6 +81,7 @@ class Workshop:
         self.benches = Workbenches(
             *(engine, self._checkouts.folder, self._trust.files),
             *(settings.workspace_tools, settings.workspace_memory_bytes),
+            tracing=settings.workspace_tracing,
         )
 
     @contextlib.asynccontextmanager
@@ -120,8 +124,11 @@ class Workshop:
         finally:
             await proxy.close()
 
-    def variables(self, proxy: Proxy) -> dict[str, str]:
-        return {"PATH": self.benches.path, **proxy.variables}
+    async def execute(self, command: Command, sandbox: Sandbox, proxy: Proxy) -> Outcome:
+        """Runs a command to its end, in a sandbox or in a session's process."""
+        processors = processor_variables(command.limits)
+        variables = {"PATH": self.benches.path, **processors, **proxy.variables}
+        return await command.execute(sandbox, variables, tracing=self.benches.tracing)
 
     def commit(
         self,

@@ -12,6 +12,16 @@ class T(unittest.TestCase):
 unittest.main()
 """
 
+SUBINTERPRETER = """import sys
+code = 'import sys; print(sys.path, "sitecustomize" in sys.modules, flush=True)'
+if sys.version_info >= (3, 14):
+    from concurrent import interpreters; interpreters.create().exec(code)
+elif sys.version_info >= (3, 13):
+    import _interpreters as i; i.run_string(i.create(), code)
+elif sys.version_info >= (3, 8):
+    import _xxsubinterpreters as i; i.run_string(i.create(), code)
+"""
+
 PYTHON = {
     "empty": "",
     "traceback": "def f(): 1 / 0\nf()",
@@ -33,6 +43,34 @@ PYTHON = {
     "exit without __file__": "del __file__\nglobals().pop('__cached__', 0)\nraise SystemExit(3)",
     "exit with cleared globals": "import sys; leave = sys.exit; (lambda f: (globals().clear(), f(6)))(leave)",
     "exit without __main__": "import sys; del sys.modules['__main__']; sys.exit(7)",
+    "exit with another __main__": "import sys, types; m = sys.modules['__main__'] = types.ModuleType('__main__'); m.__builtins__ = __builtins__; raise SystemExit(3)",
+    "exit without __file__, by a computed name": "[globals().pop(f'__{n}__', 0) for n in ('fi' 'le', 'cac' 'hed')]; raise SystemExit(3)",
+    "exit with 0": "import sys; print('a'); sys.exit(0)",
+    "exit with False": "raise SystemExit(False)",
+    "exit with 0.0": "raise SystemExit(0.0)",
+    "exit with an empty string": "raise SystemExit('')",
+    "exit with a changed code": "e = SystemExit(0); e.code = 3; raise e",
+    "exit with a computed code": "class E(SystemExit): code = property(lambda _: 3)\nraise E(0)",
+    "exit code changed by a flush": "import sys; e = SystemExit(0); sys.stdout.flush = lambda: (setattr(e, 'code', 3), vars(sys.stdout).pop('flush', 0)); raise e",
+    "exit in an atexit handler": "import atexit, sys; atexit.register(sys.exit, 3)",
+    "exit in an excepthook": "import sys; sys.excepthook = lambda *a: sys.exit(0); 1 / 0",
+    "excepthook that covers its tracks": "import sys; sys.excepthook = lambda *a: [vars(sys).pop(n, 0) for n in ('last_value', 'last_exc')]; 1 / 0",
+    "syntax error after a coding line": "# coding: cp1252\nif",
+    "failure after atexit was run early": "import atexit; atexit._run_exitfuncs(); 1 / 0",
+    "__file__ in an atexit handler": "import atexit; atexit.register(lambda: print('__file__' in globals()))",
+    "audit hook": "import os, sys; sys.addaudithook(lambda e, a, w=os.write: 'Clear' in e and w(1, e.encode()))",
+    "collector's debugging": "import gc; gc.garbage.append(1); import warnings; warnings.simplefilter('always')",
+    "__del__ added to an old class": "import os; type(os.environ).__del__ = lambda _, w=os.write: w(1, b'freed'); del os.environb",
+    "replaced close": "import os, sys; sys.stdout.close = lambda w=os.write: w(2, b'closed')",
+    "weak method": "import weakref\nclass A:\n    def f(self): pass\nimport sys; a = A(); sys.r = weakref.WeakMethod(a.f, lambda _, p=print: p('called'))",
+    "unclosed directory": "import os, warnings; warnings.simplefilter('always'); os.keep = os.scandir()",
+    "native function at exit": "import ctypes as c; c.pythonapi.Py_AtExit(c.CDLL(None).abort)",
+    "subinterpreter": SUBINTERPRETER,
+    "stdin by its size": "import os; print(os.read(0, os.fstat(0).st_size))",
+    "stdin mapped": "import mmap; print(mmap.mmap(0, 0, access=mmap.ACCESS_READ)[:], mmap.mmap(0, 0, prot=mmap.PROT_READ)[:2])",
+    "stdin rewound": "import sys; print(input(), sys.stdin.tell(), sys.stdin.seek(0), sys.stdin.read(), sys.stdin.buffer.raw, sys.stdin is sys.__stdin__)",
+    "stdin read ahead": "import os, sys; print(len(sys.stdin.buffer.peek()), os.lseek(0, 0, 1))",
+    "stdin in a child": "import os; os.system('wc -c; cat /dev/stdin')",
     "keyboard interrupt": "raise KeyboardInterrupt",
     "excepthook": "import sys; sys.excepthook = lambda *a: print('hooked'); 1 / 0",
     "__main__": "import __main__; print(__name__, __spec__, __package__, list(vars(__main__)), type(__loader__))",
@@ -111,6 +149,13 @@ NODE = {
     "module with top-level await": "import fs from 'node:fs'; console.log(await Promise.resolve(typeof fs.open), import.meta.url)",
     "exitCode": "process.exitCode = 4; process.on('exit', (code) => console.log('exit', code))",
     "exit in an exit handler": "process.on('exit', () => { process.exitCode = 9 })",
+    "exit code from a prepended listener": "process.prependOnceListener('exit', () => { console.log('last'); process.exitCode = 3 })",
+    "exit code from a wrapped emit": "const { emit } = process; process.emit = function (name, ...rest) { const r = emit.call(this, name, ...rest); if (name === 'exit') { console.log('last'); process.exitCode = 3 } return r }",
+    "listeners": "console.log(process.eventNames(), process.listenerCount('exit'))",
+    "stdin is a file": "const fs = require('fs'); console.log(fs.fstatSync(0).size, fs.readFileSync('/dev/stdin', 'utf8'), process.stdin.constructor.name)",
+    "stdin in a child": "require('child_process').execSync('wc -c', { stdio: 'inherit' })",
+    "marks and measures": "const m = performance.mark('a', { startTime: 5, detail: 1 }); performance.mark('b', { startTime: 9 }); console.log(m, m.constructor === PerformanceMark, new PerformanceMark('c') instanceof PerformanceEntry, performance.measure('m', 'a', 'b'), performance.measure('n', { start: 1, duration: 2 }).toJSON(), performance.measure('o', { detail: 7 }).detail, performance.getEntries().length, performance.mark.name)",
+    "bad marks": "for (const f of [() => performance.mark(), () => performance.mark('a', 1), () => performance.measure('a', 'none'), () => performance.measure(1)]) try { f() } catch (e) { console.log(e.message) }",
     "beforeExit": "process.once('beforeExit', () => setTimeout(() => console.log('again'), 1))",
     "process.exit": "setInterval(() => {}, 9); console.log('a'); process.exit(3)",
     "unhandled rejection": "Promise.reject(new Error('no'))",

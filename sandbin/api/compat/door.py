@@ -6,19 +6,24 @@ from collections.abc import Callable, Coroutine, Mapping
 
 from sandbin._errors import BadRequest
 from sandbin._settings import Settings
-from sandbin._units import quote
-from sandbin.api.callers import address_of, bearer_token
+from sandbin._units import GIB, quote
+from sandbin.api.callers import address_of, basic_login, bearer_token
 from sandbin.api.replies import refusal_reply
 from sandbin.engine.events import Event, Finished, Result
-from sandbin.engine.languages import Language
-from sandbin.engine.limits import BOUNDS
-from sandbin.engine.request import GuestFile, RunRequest
+from sandbin.engine.files import GuestFile
+from sandbin.engine.languages import Language, has_built_in_compile
+from sandbin.engine.limits import BOUNDS, Limits
+from sandbin.engine.request import RunRequest
 from sandbin.http.messages import Request, Response
 from sandbin.service.access import Caller
 from sandbin.service.orders import LiveRun, Order, Runs
 from sandbin.service.refusal import Refusal
 from sandbin.submission.reader import own_files
 from sandbin.submission.values import check_layout
+
+# No peer optimises, and programs that work there may crash at -O2. Nor does any name an edition.
+_PLAIN_COMPILES = {"c": ("-O0",), "cpp": ("-O0",), "rust": ("-Copt-level=0", "--edition=2015")}
+_PRIVATE_MEMORY_BYTES = GIB
 
 
 def until_hang_up(work: Coroutine[None, None, Response]) -> asyncio.Future[Response]:
@@ -37,6 +42,13 @@ def until_hang_up(work: Coroutine[None, None, Response]) -> asyncio.Future[Respo
     task.add_done_callback(pass_on)
     answer.add_done_callback(lambda _: task.cancel())
     return answer
+
+
+def compile_args_like(language: Language, peers: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
+    """What makes a built-in compile command work as a peer's does. An operator's own is kept."""
+    if not has_built_in_compile(language):
+        return ()
+    return (*_PLAIN_COMPILES.get(language.name, ()), *peers.get(language.name, ()))
 
 
 def program(language: Language, code: str, files: list[GuestFile], label: str) -> RunRequest:
@@ -72,8 +84,10 @@ class Door:
         """
         access, own = self.service.access, request.headers.get(header)
         token = bearer_token(request)
-        if own and access.holds_token(own):
-            token = own
+        # A client that sends no header of ours can still have a password in its URL.
+        for given in (own, basic_login(request).partition(":")[2]):
+            if given and access.holds_token(given):
+                token = given
         key = request.headers.get("x-sandbin-key") or own
         caller = await access.identify(
             address_of(request, self.settings.trusted_proxies), key, token
@@ -83,15 +97,24 @@ class Door:
         return caller
 
     def limit(self, field: str, value: object, name: str, unit: int, at_least: int = 0) -> int:
-        """A peer's `field`, in its `unit`, as the limit `name`. The ceiling is `at_least` that."""
+        """A peer's `field`, in its `unit`, as the limit `name`. The ceiling is `at_least` that.
+
+        Peers take lower limits than a sandbox can have, so those are raised to the least.
+        """
         least, most = BOUNDS[name]
         most = max(at_least, self.ceilings.get(name, most))
         if type(value) is not int and type(value) is not float:
             raise BadRequest(f"{field} is {quote(value)}; it must be a number")
-        if not least <= value * unit <= most:
-            span = f"{least / unit:.10g} to {most / unit:.10g}"
-            raise BadRequest(f"{field} is {quote(value)}; this server allows {span}")
-        return math.ceil(round(value * unit, 6))
+        if not 0 <= value * unit <= most:
+            hint = "" if self.settings.private else "; `sandbin serve --private` allows more"
+            allowed = f"this server allows 0 to {most / unit:.10g}{hint}"
+            raise BadRequest(f"{field} is {quote(value)}; {allowed}")
+        return max(least, math.ceil(round(value * unit, 6)))
+
+    def unlimited(self, limits: Limits) -> Limits:
+        """These defaults, for a caller who sets no limit on memory."""
+        least = self.default("memory_bytes", _PRIVATE_MEMORY_BYTES) if self.settings.private else 0
+        return limits._replace(memory_bytes=max(limits.memory_bytes, least))
 
     def default(self, name: str, value: int) -> int:
         """The peer's own default, as far as this server allows."""

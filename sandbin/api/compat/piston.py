@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from sandbin._errors import BadRequest
 from sandbin._units import quote
 from sandbin._wire import Json, encode
-from sandbin.api.compat.door import Door, program, until_hang_up
+from sandbin.api.compat.door import Door, compile_args_like, program, until_hang_up
 from sandbin.api.compat.versions import satisfies
 from sandbin.api.replies import reply
 from sandbin.engine.events import Chunk, Compilation, Event, Result
+from sandbin.engine.files import GuestFile
 from sandbin.engine.languages import Language
 from sandbin.engine.limits import Limits
-from sandbin.engine.request import GuestFile, RunRequest, check_text
+from sandbin.engine.request import RunRequest, check_text
 from sandbin.http.messages import Request, Response
 from sandbin.service.refusal import Refusal
 from sandbin.submission import values
@@ -21,10 +22,7 @@ from sandbin.submission.reader import own_files
 KEY_HEADER = "authorization"
 _NAMES = {"node": "javascript", "cpp": "c++"}
 _LIMITS = {"timeout": "wall_clock_ms", "cpu_time": "cpu_ms", "memory_limit": "memory_bytes"}
-_FIELDS = (
-    *("type", "language", "version", "files", "stdin", "args"),
-    *(f"{stage}_{limit}" for stage in ("compile", "run") for limit in _LIMITS),
-)
+_COMPILE_ARGS = {"c": ("-std=c11",), "cpp": ("-std=c++17",)}
 _RUN_TIMEOUT_MS = 3000
 
 
@@ -37,10 +35,9 @@ def runtime_of(language: Language) -> Json:
 def _file(index: int, given: object) -> tuple[GuestFile, bool]:
     """Also says whether it is source code, as each file in UTF-8 is."""
     name = f"files[{index}]"
-    fields = values.check_object(name, given, ("name", "content", "encoding"))
-    encoding = values.check_choice(
-        f"{name}.encoding", fields.get("encoding"), ("utf8", "base64", "hex")
-    )
+    fields = values.check_object(name, given)
+    said = str(fields.get("encoding")).lower()
+    encoding = said if said in ("base64", "hex") else "utf8"
     if not isinstance(fields.get("content"), str):
         raise BadRequest(f"{name}.content is required as a string")
     path = values.read_path(f"{name}.name", fields.get("name") or f"file{index}.code")
@@ -67,6 +64,15 @@ def _program(language: Language, given: object) -> RunRequest:
         source = values.read_path("files' first name", source + "".join(language.suffixes[:1]))
     values.check_layout("files", [main._replace(name=source), *others], own_files(language, "")[1:])
     return run._replace(source=source)
+
+
+def _arguments(given: object) -> object:
+    """Piston passes numbers on as text."""
+    if not isinstance(given, list):
+        return given
+    return [
+        str(word) if type(word) in (int, float) else word for word in given[: values.MAX_WORDS + 1]
+    ]
 
 
 def _status(result: Result) -> tuple[str | None, str | None]:
@@ -112,7 +118,7 @@ def compile_stage(compilation: Compilation, rejected: Result | None) -> Json:
     return {
         "stdout": compilation.stdout,
         "stderr": compilation.stderr,
-        "output": compilation.stdout + compilation.stderr,
+        "output": compilation.diagnostics,
         "code": code,
         "signal": "SIGKILL" if code is None else None,
         "message": rejected and (f"Exited with error status {code}" if code else rejected.message),
@@ -165,14 +171,14 @@ class Piston:
 
     def translate(self, fields: Json) -> RunRequest:
         """Needs the languages' versions to have been learned."""
-        values.check_object("the request", fields, _FIELDS)
         language, stdin = self._language(fields), fields.get("stdin")
         default_ms = self.door.default("wall_clock_ms", _RUN_TIMEOUT_MS)
         return _program(language, fields.get("files"))._replace(
             limits=self._limits(fields, "run", language.limits._replace(wall_clock_ms=default_ms)),
             compile_limits=self._limits(fields, "compile", language.compile_limits),
             stdin=b"" if stdin is None else values.read_bytes("stdin", stdin, "utf8"),
-            args=values.read_words("args", fields.get("args")),
+            args=values.read_words("args", _arguments(fields.get("args"))),
+            compile_args=compile_args_like(language, _COMPILE_ARGS),
         )
 
     def _language(self, fields: Json) -> Language:
@@ -193,6 +199,7 @@ class Piston:
         chosen = {}
         for suffix, name in _LIMITS.items():
             value = fields.get(field := f"{stage}_{suffix}")
-            if value and not (name == "memory_bytes" and value == -1):
+            is_negative = isinstance(value, int | float) and value < 0
+            if value and not (name == "memory_bytes" and is_negative):
                 chosen[name] = self.door.limit(field, value, name, 1, getattr(defaults, name) or 0)
-        return defaults.overridden(chosen)
+        return self.door.unlimited(defaults).overridden(chosen)

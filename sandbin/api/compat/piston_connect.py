@@ -58,7 +58,8 @@ class _Session:
         self._end(4002, "Notified Error")
 
     def _take(self, message: Json) -> None:
-        kind = values.check_choice("type", message.get("type", ""), ("init", "data", "signal"))
+        if (kind := str(message.get("type")).lower()) not in ("init", "data", "signal"):
+            return  # as Piston does; pages send their own pings
         if kind == "init" and self._run:
             self._end(4000, "Already Initialized")
         elif kind == "init":

@@ -17,7 +17,7 @@ JUDGE0_PREFIX = "/judge0"
 
 def peer_routes(door: Door) -> dict[str, Routes]:
     """By peer. Judge0's are also below a prefix, since its /languages differs from ours."""
-    piston, info = Piston(door), Info(door)
+    piston, info, fusion = Piston(door), Info(door), SandboxFusion(door)
     submissions = Submissions(door, info.by_id)
     judge0: Routes = {
         "/submissions": {"POST": submissions.create},
@@ -26,6 +26,9 @@ def peer_routes(door: Door) -> dict[str, Routes]:
         "/languages/*": {"GET": info.language},
         "/statuses": {"GET": info.statuses},
         "/about": {"GET": info.about},
+        "/version": {"GET": info.version},
+        "/authenticate": {"POST": info.authenticate},
+        "/authorize": {"POST": info.authenticate},
         "/config_info": {"GET": info.config},
     }
     prefixed: Routes = judge0 | {"/languages": {"GET": info.languages}}
@@ -36,5 +39,5 @@ def peer_routes(door: Door) -> dict[str, Routes]:
             "/api/v2/connect": {"GET": functools.partial(connect, piston)},
         },
         "Judge0": judge0 | {JUDGE0_PREFIX + path: methods for path, methods in prefixed.items()},
-        "SandboxFusion": {"/run_code": {"POST": SandboxFusion(door).run_code}},
+        "SandboxFusion": {"/run_code": {"POST": fusion.run_code}, "/v1/ping": {"GET": fusion.ping}},
     }

@@ -1,38 +1,62 @@
-"""SandboxFusion's POST /run_code."""
+"""SandboxFusion's POST /run_code and GET /v1/ping."""
 
 import asyncio
+import contextlib
 import glob
+import posixpath
+import re
 
 from sandbin._errors import BadRequest
-from sandbin._units import MIB
+from sandbin._units import MIB, quote
 from sandbin._wire import Json, encode
-from sandbin.api.compat.door import Door, program, until_hang_up
+from sandbin.api.compat.door import Door, compile_args_like, program, until_hang_up
 from sandbin.api.replies import reply
 from sandbin.engine.events import Result, to_text
-from sandbin.engine.request import GuestFile, RunRequest, check_text
+from sandbin.engine.files import SCRATCH_FOLDERS, GuestFile
+from sandbin.engine.languages import Language
+from sandbin.engine.limits import Limits
+from sandbin.engine.request import RunRequest, check_text
 from sandbin.engine.verdict import signal_number
 from sandbin.http.messages import Request, Response
 from sandbin.service.refusal import Refusal
 from sandbin.submission import values
 
-_FIELDS = (
-    *("language", "code", "stdin", "files", "fetch_files"),
-    *("compile_timeout", "run_timeout", "memory_limit_MB"),
-)
 _TIMEOUT_MS = 10_000
 _OPTIONS = {"java": ("-ea",)}  # its tests are written as assertions
+_COMPILE_ARGS = {"cpp": ("-std=c++17", "-Wl,--as-needed")}
+_LIBRARIES = {"cpp": ("crypto", "ssl")}
+_PYTEST = ("-m", "pytest")
+_NO_PYTEST = re.compile(r"/\S+: No module named pytest\n")
+_WORK = "/work/"
+
+
+def _path(label: str, given: object) -> str | None:
+    """Relative if it is in the working folder, and None if it is where no run can write."""
+    path = "/" + posixpath.normpath(posixpath.join(_WORK, check_text(label, given))).lstrip("/")
+    if not path.startswith(tuple(f"{folder}/" for folder in SCRATCH_FOLDERS)):
+        return None
+    values.read_path(label, path[1:])
+    return path.removeprefix(_WORK)
 
 
 def _files(given: object) -> list[GuestFile]:
-    contents = {} if given is None else values.check_object("files", given)
-    return [
-        GuestFile(
-            values.read_path("a name in files", path),
-            values.read_bytes(f"files[{path!r}]", contents[path], "base64"),
-        )
-        for path in values.check_list("files", list(contents), values.MAX_FILES)
-        if contents[path] is not None
-    ]
+    contents, files = {} if given is None else values.check_object("files", given), []
+    for name in values.check_list("files", list(contents), values.MAX_FILES):
+        if contents[name] is None or "IGNORE_THIS_FILE" in name:
+            continue
+        if not (path := _path("a name in files", name)):
+            folders = ", ".join(SCRATCH_FOLDERS)
+            raise BadRequest(f"files has {quote(name)}; a run can have files only below {folders}")
+        content = values.read_bytes(f"files[{quote(name)}]", contents[name], "base64")
+        files.append(GuestFile(path, content))
+    return files
+
+
+def _number(value: object) -> object:
+    """SandboxFusion takes a number in a string too."""
+    with contextlib.suppress(ValueError):
+        return float(value[:40]) if isinstance(value, str) else value
+    return value
 
 
 def _stage(timed_out: bool, ms: float, code: int | None, stdout: str, stderr: str) -> Json:
@@ -45,7 +69,7 @@ def _stage(timed_out: bool, ms: float, code: int | None, stdout: str, stderr: st
     }
 
 
-def _answer(result: Result, fetched: dict[str, str]) -> Json:
+def _answer(run: RunRequest, result: Result, fetched: dict[str, str]) -> Json:
     rejected, compiled, ran = result.verdict == "compile_error", None, None
     if stage := result.compile:
         timed_out = rejected and result.reason == "wall_clock"
@@ -57,6 +81,8 @@ def _answer(result: Result, fetched: dict[str, str]) -> Json:
     status, message = "Success" if result.verdict == "ok" else "Failed", ""
     if result.verdict in ("killed", "setup_failed", "spawn_failed"):
         status, message = "SandboxError", result.message
+    elif run.runtime_options == _PYTEST and _NO_PYTEST.fullmatch(result.stderr):
+        status, message = "SandboxError", "pytest is not installed for this server's Python."
     elif result.verdict in ("memory_limit", "output_limit"):
         message = result.message
     elif result.files_truncated:
@@ -76,6 +102,10 @@ class SandboxFusion:
     def __init__(self, door: Door) -> None:
         self._door = door
 
+    def ping(self, request: Request) -> Response:
+        """Its clients ask this to see that the server is up."""
+        return reply(200, "pong")
+
     def run_code(self, request: Request) -> asyncio.Future[Response]:
         return until_hang_up(self._run_code(request))
 
@@ -83,37 +113,57 @@ class SandboxFusion:
         door = self._door
         try:
             caller = await door.identify(request)
-            fields = values.read_object(request.body, "the body")
-            run, fetched = self._translate(values.check_object("the body", fields, _FIELDS))
-            return reply(200, _answer(await door.run(run, caller), fetched))
+            run, fetched = self._translate(values.read_object(request.body, "the body"))
+            return reply(200, _answer(run, await door.run(run, caller), fetched))
         except (BadRequest, Refusal) as error:
             detail = [{"loc": ["body"], "msg": str(error), "type": "value_error"}]
             return door.refuse(error, 422, encode({"detail": detail}))
 
+    def _language(self, name: str) -> tuple[Language, tuple[str, ...]]:
+        """Also gives its interpreter's options."""
+        catalog = self._door.catalog
+        try:
+            language = catalog.find(name)
+        except BadRequest:
+            python = catalog.available.get("python")
+            if name != "pytest" or not python or "{options}" not in python.entry.run:
+                raise
+            return python, _PYTEST
+        return language, _OPTIONS.get(language.name, ())
+
+    def _timeout_ms(self, fields: Json, field: str) -> int:
+        if fields.get(field) is None:
+            return self._door.default("wall_clock_ms", _TIMEOUT_MS)
+        return self._door.limit(field, _number(fields[field]), "wall_clock_ms", 1000)
+
+    def _limits(self, fields: Json, language: Language) -> Limits:
+        door, megabytes = self._door, _number(fields.get("memory_limit_MB"))
+        limits = language.limits._replace(wall_clock_ms=self._timeout_ms(fields, "run_timeout"))
+        if megabytes is None or (isinstance(megabytes, int | float) and megabytes <= 0):
+            return door.unlimited(limits)
+        memory_bytes = door.limit("memory_limit_MB", megabytes, "memory_bytes", MIB)
+        if "stack_bytes" not in language.entry.limits:  # there, the stack may take all of it
+            stack_bytes = max(limits.stack_bytes, door.default("stack_bytes", memory_bytes))
+            limits = limits._replace(stack_bytes=stack_bytes)
+        return limits._replace(memory_bytes=memory_bytes)
+
     def _translate(self, fields: Json) -> tuple[RunRequest, dict[str, str]]:
         """Also gives the path of each file to fetch, by the name that it was asked by."""
-        door, get = self._door, fields.get
-        language = door.catalog.find(check_text("language", get("language")))
+        get = fields.get
+        language, options = self._language(check_text("language", get("language")))
         run = program(language, check_text("code", get("code")), _files(get("files")), "files")
         asked = values.check_list("fetch_files", get("fetch_files"), values.MAX_GLOBS)
-        paths = [values.read_path("a name in fetch_files", name) for name in asked]
-
-        def timeout_ms(field: str) -> int:
-            if get(field) is None:
-                return door.default("wall_clock_ms", _TIMEOUT_MS)
-            return door.limit(field, fields[field], "wall_clock_ms", 1000)
-
-        limits = language.limits._replace(wall_clock_ms=timeout_ms("run_timeout"))
-        if (megabytes := get("memory_limit_MB")) not in (None, -1, 0):
-            memory_bytes = door.limit("memory_limit_MB", megabytes, "memory_bytes", MIB)
-            limits = limits._replace(memory_bytes=memory_bytes)
+        fetched = {name: path for name in asked if (path := _path("a name in fetch_files", name))}
+        compile_args = compile_args_like(language, _COMPILE_ARGS)
         run = run._replace(
-            limits=limits,
-            compile_limits=language.compile_limits._replace(
-                wall_clock_ms=timeout_ms("compile_timeout")
+            limits=self._limits(fields, language),
+            compile_limits=self._door.unlimited(language.compile_limits)._replace(
+                wall_clock_ms=self._timeout_ms(fields, "compile_timeout")
             ),
+            compile_args=compile_args,
+            optional_libraries=_LIBRARIES.get(language.name, ()) if compile_args else (),
             stdin=b"" if get("stdin") is None else values.read_bytes("stdin", get("stdin"), "utf8"),
-            collect=tuple(map(glob.escape, paths)),
-            runtime_options=_OPTIONS.get(language.name, ()),
+            collect=tuple(map(glob.escape, fetched.values())),
+            runtime_options=options,
         )
-        return run, dict(zip(asked, paths, strict=True))
+        return run, fetched

@@ -1,22 +1,81 @@
 // Runs in the guest's node as it starts, and holds it there until the program has been written.
-// Returning lets node load main.js by itself, as a script or as a module.
+// Returning lets node load main.js by itself, as a script or as a module, and end as it always does.
 'use strict';
 const fs = require('fs');
 const { Writable } = require('stream');
-const { performance } = require('perf_hooks');
+const perfHooks = require('perf_hooks');
+const threads = require('worker_threads');
 
-const GATE = 3;
+const { performance } = perfHooks;
+const [GATE, STDIN_FILE] = [3, 4];
+const [ARGUMENTS_FOLLOW, STDIN_IS_FILE] = [1, 2];
+const PARKED_KEY = 'sandbin.parkedMs';
 
-// Clocks that count from node's start leave out the wait here.
-function rebaseClocks() {
-  const clocks = { parkedMs: 0 };
-  const { uptime } = process;
-  const { now, timeOrigin } = performance;
-  const prototype = Object.getPrototypeOf(performance);
-  process.uptime = () => uptime() - clocks.parkedMs / 1000;
-  prototype.now = () => now.call(performance) - clocks.parkedMs;
-  Object.defineProperty(prototype, 'timeOrigin', { get: () => timeOrigin + clocks.parkedMs });
-  return clocks;
+// Puts `call(original, self, args)` in place of a method or a getter, if this node has it.
+function intercept(object, name, call) {
+  let property;
+  while (object && !(property = Object.getOwnPropertyDescriptor(object, name))) {
+    object = Object.getPrototypeOf(object);
+  }
+  const kind = property?.get ? 'get' : 'value';
+  if (typeof property?.[kind] !== 'function' || !property.configurable) return;
+  const proxy = new Proxy(property[kind], { apply: call });
+  Object.defineProperty(object, name, { ...property, [kind]: proxy });
+}
+
+// Node counts these from its own start. Each leaves out the wait here.
+function rebaseClocks(parked) {
+  const adjust = (object, name, change) =>
+    intercept(object, name, (original, self, args) => change(original.apply(self, args), self));
+  const earlier = (ms) => (ms < 0 ? ms : ms - parked.ms); // -1 stands for not yet
+  adjust(process, 'uptime', (seconds) => seconds - parked.ms / 1000);
+  adjust(performance, 'now', earlier);
+  adjust(performance, 'timeOrigin', (ms) => ms + parked.ms);
+  adjust(globalThis.Event?.prototype, 'timeStamp', earlier);
+  const laterSteps = threads.isMainThread ? [] : ['environment', 'bootstrapComplete'];
+  for (const name of ['duration', 'loopStart', 'loopExit', ...laterSteps]) {
+    adjust(performance.nodeTiming, name, earlier);
+  }
+  // Marks and measures are given the right time when they are made. Node makes the other entries.
+  const rebased = (ms, entry) => (/^(mark|measure)$/.test(entry.entryType) ? ms : earlier(ms));
+  adjust(perfHooks.PerformanceEntry?.prototype, 'startTime', rebased);
+  const inJson = (json, entry) => ({ ...json, startTime: entry.startTime });
+  adjust(ownEntryPrototype(), 'toJSON', inJson);
+  rebaseUserTiming();
+}
+
+// The class of node's own entries has no public name.
+function ownEntryPrototype() {
+  const observer = new perfHooks.PerformanceObserver(() => {});
+  observer.observe({ entryTypes: ['function'] });
+  performance.timerify(() => {})();
+  const [entry] = observer.takeRecords?.() ?? [];
+  observer.disconnect();
+  return entry && Object.getPrototypeOf(entry);
+}
+
+function rebaseUserTiming() {
+  if (!perfHooks.PerformanceMark) return; // before node 16, they take no time of their own
+  const now = performance.now.bind(performance);
+  const startingNow = (args) => {
+    const [name, options] = args;
+    if (!args.length || typeof (options ?? {}) !== 'object' || options?.startTime != null) return args;
+    return [name, { detail: options?.detail, startTime: now() }];
+  };
+  const endingNow = (args) => {
+    const [name, from, endMark] = args;
+    const options = typeof from === 'string' ? { start: from } : from ?? {};
+    const { start, end, duration, detail } = options;
+    const hasEnd = (endMark ?? end) !== undefined || (start !== undefined && duration !== undefined);
+    return hasEnd || !args.length ? args : [name, { start, detail, end: now() }];
+  };
+  intercept(performance, 'mark', (mark, self, args) => mark.apply(self, startingNow(args)));
+  intercept(performance, 'measure', (measure, self, args) => measure.apply(self, endingNow(args)));
+  const Mark = new Proxy(perfHooks.PerformanceMark, {
+    construct: (mark, args, target) => Reflect.construct(mark, startingNow(args), target),
+  });
+  Mark.prototype.constructor = perfHooks.PerformanceMark = Mark;
+  if ('PerformanceMark' in globalThis) globalThis.PerformanceMark = Mark;
 }
 
 // Node compiles each of its own functions on first use. This uses the usual ones before the run.
@@ -29,39 +88,43 @@ function rehearse() {
   }
 }
 
-// Freeing the heap takes longer than most programs, and only a native addon could tell. The
-// kernel frees it anyway, as it does after process.exit().
-function leaveQuickly(code) {
-  const last = process._exiting && process.listenerCount('exit') === 1;
-  const addon = Object.keys(require.cache).some((path) => path.endsWith('.node'));
-  if (code === 0 && last && process.mainModule && !addon) process.reallyExit(0);
+// Node has no dup2, but a new descriptor takes the lowest free number.
+function takeStdinFile() {
+  fs.closeSync(0);
+  if (fs.openSync(`/proc/self/fd/${STDIN_FILE}`, 'r') !== 0) throw new Error('stdin was lost');
 }
 
 function park() {
-  rehearse();
-  process.on('exit', leaveQuickly);
-
-  const clocks = rebaseClocks();
+  const parked = { ms: 0 };
   const go = Buffer.alloc(1);
+  rehearse();
+  rebaseClocks(parked);
   fs.writeSync(GATE, '.');
   const parkedAt = performance.now();
   if (fs.readSync(GATE, go) !== 1) process.exit(1);
-  clocks.parkedMs = performance.now() - parkedAt;
-  if (go[0]) process.argv.push(...fs.readFileSync(GATE, 'utf8').split('\0').slice(0, -1));
+  parked.ms = performance.now() - parkedAt;
+  threads.setEnvironmentData?.(PARKED_KEY, parked);
+  if (go[0] & ARGUMENTS_FOLLOW) {
+    process.argv.push(...fs.readFileSync(GATE, 'utf8').split('\0').slice(0, -1));
+  }
+  if (go[0] & STDIN_IS_FILE) takeStdinFile();
+  fs.closeSync(STDIN_FILE);
   fs.closeSync(GATE);
 }
 
 delete require.cache[__filename];
 
-// Workers load this file too.
-if (require('worker_threads').isMainThread) {
-  // Or forked children would inherit the flags, and wait here.
-  const own = process.execArgv.indexOf('--require');
-  const sized = Number(process.execArgv[own - 1]?.startsWith('--max-old-space-size') ?? 0);
-  process.execArgv.splice(own - sized, 2 + sized);
+// Or forked children would inherit the flags, and wait here.
+const own = process.execArgv.indexOf(__filename) - 1;
+const sized = Number(process.execArgv[own - 1]?.startsWith('--max-old-space-size') ?? 0);
+if (own >= 0) process.execArgv.splice(own - sized, 2 + sized);
+
+if (threads.isMainThread) {
   // Writes to a full pipe would otherwise queue in memory, and be lost at process.exit().
   for (const stream of [process.stdout, process.stderr]) stream._handle.setBlocking(true);
 
   if (process.env.SANDBIN_UNPARKED) delete process.env.SANDBIN_UNPARKED;
   else park();
+} else if (threads.getEnvironmentData?.(PARKED_KEY)) {
+  rebaseClocks(threads.getEnvironmentData(PARKED_KEY)); // workers load this file too
 }

@@ -10,7 +10,12 @@ import os
 import site
 import sys
 
-_GATE = 3
+TYPE_CHECKING = False  # importing `typing` would show
+if TYPE_CHECKING:
+    from typing import Any
+
+_GATE, _STDIN_FILE = 3, 4
+_ARGUMENTS_FOLLOW, _STDIN_IS_FILE = 1, 2
 _FOLDER = os.path.dirname(__file__)
 _REHEARSAL = """
 def f(a, b=1.5):
@@ -18,17 +23,54 @@ def f(a, b=1.5):
 print(*f(0), end=str(12)[:0])
 """
 
+# Extension modules whose objects, when freed, only give back memory, close a descriptor, or run a
+# finalizer that their type declares. A program that loads any other gets the whole teardown.
+_SAFE_MODULES = """
+_abc _ast _asyncio _bisect _blake2 _bz2 _codecs _collections _contextvars _csv _ctypes _datetime
+_decimal _functools _hashlib _heapq _imp _io _json _locale _lzma _math_integer _md5 _opcode
+_operator _pickle _posixsubprocess _queue _random _sha1 _sha2 _sha256 _sha3 _sha512 _signal _socket
+_sre _stat _statistics _string _struct _suggestions _sysconfig _thread _tokenize _types _typing
+_uuid _warnings _weakref _zoneinfo _zstd array atexit binascii builtins cmath decimal errno fcntl gc
+grp io itertools marshal math mmap posix pwd python_guest resource select sys termios time
+unicodedata zlib
+"""
+# Weak references' callbacks that only tidy a container.
+_SAFE_CALLBACKS = [
+    (None, "ReferenceType._destroy"),
+    (None, "weakref._destroy"),
+    ("_weakrefset", "WeakSet.__init__.<locals>._remove"),
+    ("weakref", "WeakKeyDictionary.__init__.<locals>.remove"),
+    ("weakref", "WeakValueDictionary.__init__.<locals>.remove"),
+    ("logging", "_removeHandlerRef"),
+]
 
-def _hide() -> None:
-    others = [path for path in os.environ.pop("PYTHONPATH").split(":") if path != _FOLDER]
-    if others:
-        os.environ["PYTHONPATH"] = ":".join(others)
+
+def _hide() -> bool:
+    """Returns whether this is the main interpreter. A subinterpreter inherits only the path."""
+    paths = os.environ.get("PYTHONPATH", "").split(":")
+    if _FOLDER in paths:
+        del os.environ["PYTHONPATH"]
+        if paths != [_FOLDER]:
+            os.environ["PYTHONPATH"] = ":".join(path for path in paths if path != _FOLDER)
     sys.path.remove(_FOLDER)
     sys.path_importer_cache.pop(_FOLDER, None)
     del sys.modules[__name__]
+    return _FOLDER in paths
 
 
-def _serve_as_template(script: str, preload: str) -> None:
+def _quick_exit_terms() -> "tuple[set[object], object, list[object]]":
+    """What is safe to leave unfreed, the one type that is not, and the streams' layers."""
+    safe: set[object] = {*_SAFE_MODULES.split(), *_SAFE_CALLBACKS}
+    unsafe_type = getattr(sys.modules.get("numpy"), "nditer", None)  # which warns if left open
+    if unsafe_type:
+        safe |= {"numpy", "pandas"}
+    streams = [sys.stdin, sys.stdout, sys.stderr]
+    buffers = [stream.buffer for stream in streams]
+    files = [_stdin_file, *(getattr(buffer, "raw", buffer) for buffer in buffers)]
+    return safe, unsafe_type, [*streams, *buffers, *files]
+
+
+def _serve_as_template(preload: str) -> None:
     """Returns in each forked guest."""
     import _imp
 
@@ -43,24 +85,35 @@ def _serve_as_template(script: str, preload: str) -> None:
         module_spec("python_guest", None, origin=_FOLDER + "/python_guest.so")
     )
     # Only if it is registered first does it run last, after every other handler.
-    may_leave_quickly = sys.version_info >= (3, 10) and not atexit._ncallbacks()
-    if may_leave_quickly:
-        atexit.register(native.leave_quickly, gc)
+    may_exit_quickly = sys.version_info >= (3, 10) and not atexit._ncallbacks()
+    if may_exit_quickly:
+        atexit.register(native.exit_quickly, native.thaw_when_freed(gc))
     for name in preload.split():
         __import__(name)
     exec(_REHEARSAL, {})  # the compiler makes some of its tables on first use
-    if may_leave_quickly:
+    if may_exit_quickly:
         gc.collect()
-        gc.freeze()  # from here on, the collector lists and touches the program's objects alone
-        native.note_start(script)
+        native.prepare_quick_exit(gc, *_quick_exit_terms())
 
     native.serve()
     if "numpy.random" in sys.modules:  # `random` reseeds itself after a fork
         sys.modules["numpy.random"].seed()
     # A fork faults on each page that it first touches. This takes the usual ones before the run.
     exec(_REHEARSAL, {})
-    if may_leave_quickly:
+    _reopen_stdin(_stdin_pipe)
+    if may_exit_quickly:
         native.rehearse(gc)
+
+
+def _reopen_stdin(file: "Any") -> None:
+    """Each layer remembers whether it can seek. The upper ones stay, since a module may hold one."""
+    text: Any = sys.stdin
+    write_through = getattr(text, "write_through", False)
+    sizes = [os.fstat(0).st_blksize] if sys.version_info < (3, 14) else []  # as `open` chooses
+    file.__init__(0, "rb", False)
+    file.name = "<stdin>"
+    text.buffer.__init__(file, *sizes)
+    text.__init__(text.buffer, text.encoding, text.errors, "\n", False, write_through)
 
 
 def _take_arguments() -> None:
@@ -78,13 +131,17 @@ def _wait_for_script(path: str) -> None:
         sys.path_hooks.remove(_wait_for_script)  # type: ignore[arg-type]
         preload = os.environ.pop("SANDBIN_TEMPLATE", None)
         if preload is not None:
-            _serve_as_template(path, preload)
+            _serve_as_template(preload)
         os.write(_GATE, b".")
         go = os.read(_GATE, 1)
         if not go:
             os._exit(1)
-        if go != b"\0":
+        if go[0] & _ARGUMENTS_FOLLOW:
             _take_arguments()
+        if go[0] & _STDIN_IS_FILE:
+            os.dup2(_STDIN_FILE, 0)
+            _reopen_stdin(_stdin_file)
+        os.close(_STDIN_FILE)
         os.close(_GATE)
     except BaseException as error:
         # Going on would run the script before it is there, with the gate open.
@@ -92,9 +149,12 @@ def _wait_for_script(path: str) -> None:
         os._exit(1)
 
 
-_hide()
+_is_main_interpreter = _hide()
 site.execsitecustomize()  # the one that this file shadows
-if not os.environ.pop("SANDBIN_UNPARKED", None):
+if _is_main_interpreter and not os.environ.pop("SANDBIN_UNPARKED", None):
+    # A file object cannot forget that it found a pipe, so a second one waits, unused.
+    _stdin_pipe = sys.stdin.buffer.raw  # type: ignore[attr-defined]
+    _stdin_file = type(_stdin_pipe)(0, "rb", False)
     sys.path_hooks.insert(0, _wait_for_script)  # type: ignore[arg-type]
 if __name__ not in sys.modules:
     raise ImportError(name=__name__)  # which `site` takes for the usual case: there is none

@@ -38,6 +38,8 @@ class Proxy:
         self._resolver = resolver
         self._trust = trusted
         try:
+            if rules.everything or rules.domains or rules.credentials:
+                trusted.require_bundle()
             inside.bind((loopback_of(inside), 0))
             self._listener = Listener(inside, self._serve)
         except BaseException:

@@ -10,11 +10,17 @@ import tempfile
 import time
 from pathlib import Path
 
-from sandbin._errors import SettingError, StoreError, needs_extra
+from sandbin._errors import HostError, SettingError, StoreError, needs_extra
+from sandbin.engine.files import GuestFile
 
 _BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 _ADDED = "/etc/ssl/sandbin.crt"  # node has the public ones already, and is slow to read more
-_HOSTS_BUNDLES = (_BUNDLE, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
+_HOSTS_BUNDLES = (
+    _BUNDLE,  # Debian, Ubuntu, Arch and Alpine
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  # Fedora and RHEL
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",  # SUSE
+)
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
 
 VARIABLES = {"NODE_EXTRA_CA_CERTS": _ADDED} | dict.fromkeys(
@@ -31,17 +37,14 @@ def _certificates(pem: bytes) -> bytes:
     return b"".join(found + b"\n" for found in _CERTIFICATE.findall(pem))
 
 
-def publish(path: Path, content: bytes, *, replace: bool) -> None:
+def publish(path: Path, content: bytes) -> None:
+    """Makes the file, whole or not at all, unless it exists."""
     with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
         draft.write(content)
         draft.flush()
         os.fsync(draft.fileno())
-        if replace:
-            os.link(draft.name, twin := f"{draft.name}.new")
-            os.replace(twin, path)
-        else:
-            with contextlib.suppress(FileExistsError):  # a racing process won
-                os.link(draft.name, path)
+        with contextlib.suppress(FileExistsError):  # a racing process won
+            os.link(draft.name, path)
 
 
 def require_authority() -> None:
@@ -77,17 +80,24 @@ class Trust:
         if not own.exists() and importlib.util.find_spec("cryptography"):
             from sandbin.workspace.egress.authority import make_authority
 
-            publish(own, make_authority(), replace=False)
+            publish(own, make_authority())
         self._authority = own.read_bytes() if own.exists() else b""
         if own.exists() and not _certificates(self._authority):
             raise StoreError(f"{own} is damaged; delete it, and sandbin makes another")
         added = self._operators + _certificates(self._authority)
         public = next((Path(p).read_bytes() for p in _HOSTS_BUNDLES if os.path.isfile(p)), b"")
-        self.files = {_BUNDLE: folder / "bundle.crt", _ADDED: folder / "added.crt"}
-        for path, content in zip(self.files.values(), (added + public, added), strict=True):
-            if not path.exists() or path.read_bytes() != content:
-                publish(path, content, replace=True)
+        public = _certificates(public)
+        self._has_authorities = bool(public or self._operators)
+        self.files = [GuestFile(_BUNDLE, added + public, 0o444), GuestFile(_ADDED, added, 0o444)]
         self._impersonate = functools.lru_cache(maxsize=256)(self._impersonate_today)
+
+    def require_bundle(self) -> None:
+        """Raises HostError if guests would trust no server."""
+        if not self._has_authorities:
+            raise HostError(
+                f"this host has no certificate authorities in {', '.join(_HOSTS_BUNDLES)}",
+                "sudo apt-get install ca-certificates  # or name a PEM file in egress_ca",
+            )
 
     def contexts(self, host: str) -> tuple[ssl.SSLContext, ssl.SSLContext]:
         """Towards the guest, and towards the host."""

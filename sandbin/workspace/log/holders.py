@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sandbin._errors import StoreError
+from sandbin._forks import close_on_fork, no_fork
 from sandbin.store.database import Database, Sql
 
 _HAS_LOCKS = sys.platform != "win32"  # without them, only the database tells
@@ -34,7 +35,8 @@ def try_lock(path: Path, flags: int = 0) -> int | None:
     if not _HAS_LOCKS:
         return None
     try:
-        fd = os.open(path, os.O_RDONLY | flags, 0o600)
+        with no_fork:
+            fd = close_on_fork(os.open(path, os.O_RDONLY | flags, 0o600))
     except FileNotFoundError:
         return None
     try:

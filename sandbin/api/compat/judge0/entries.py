@@ -7,9 +7,9 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from sandbin._units import KIB, MIB
+from sandbin._units import KIB
 from sandbin._wire import Json, encode, result_from_json
-from sandbin.api.compat.judge0.reader import ECHOED, FIXED, LIMITS, Submission
+from sandbin.api.compat.judge0.reader import ECHOED, LIMITS, NO_EFFECT, Submission
 from sandbin.engine.comparison import difference
 from sandbin.engine.events import Result, to_bytes, to_text
 from sandbin.engine.languages import Language
@@ -42,7 +42,8 @@ DEFAULT_FIELDS = (
 )
 # Its SDK fails on any field that came after version 1.13.1.
 ALL_FIELDS = (
-    *(*DEFAULT_FIELDS, *LIMITS, *FIXED, *ECHOED, "cpu_extra_time", "redirect_stderr_to_stdout"),
+    *(*DEFAULT_FIELDS, *LIMITS, *NO_EFFECT, *ECHOED, "cpu_extra_time", "redirect_stderr_to_stdout"),
+    "enable_network",
     *("source_code", "stdin", "expected_output", "language", "language_id", "status_id"),
     *("exit_code", "exit_signal", "wall_time", "created_at", "finished_at"),
 )
@@ -54,7 +55,6 @@ _TITLES = {
     "java": "Java (OpenJDK {})",
 }
 _LIFETIME_S = 3600
-_MAX_BYTES = 128 * MIB
 _ENTRY_BYTES = 4 * KIB
 
 
@@ -73,7 +73,7 @@ def _stamp(at_s: float) -> str:
 def _ending(result: Result) -> tuple[int, str | None]:
     match result.verdict:
         case "ok":
-            return 3, None
+            return 3, " ".join(result.warnings) or None
         case "timeout":
             return 5, "Time limit exceeded" + (
                 " (wall clock)" if result.reason == "wall_clock" else ""
@@ -101,7 +101,7 @@ def outcome_of(result: Result, expected: bytes | None, file_bytes: int) -> Json:
         status, message = 8, "The output passed max_file_size."
     if status == 3 and expected is not None and difference(stdout, expected, "trimmed", 0):
         status = 4
-    said = compiled.stdout + compiled.stderr if compiled else ""
+    said = compiled.diagnostics if compiled else ""
     if status == 6 and compiled and not compiled.exit_code:
         said += result.message
     fields: Json = {
@@ -126,17 +126,18 @@ class Entry:
     def __init__(self, token: str, submission: Submission) -> None:
         request = submission.request
         limits = {
-            field: getattr(request.limits, name) / unit for field, (name, unit) in LIMITS.items()
+            field: (getattr(request.limits, name) or 0) / unit
+            for field, (name, unit) in LIMITS.items()
         }
         self.token = token
         self._fields: Json = {
             **{k: str(v) if "time" in k else int(v) for k, v in limits.items()},
-            **FIXED,
+            "enable_network": False,
             **submission.echoed,
             "created_at": _stamp(time.time()),
             "token": token,
             "status_id": 1,
-            "source_code": request.code.encode(),
+            "source_code": request.code.encode(errors="surrogateescape"),
             "stdin": request.stdin or None,
             "expected_output": submission.expected,
             "language_id": submission.language_id,
@@ -193,7 +194,8 @@ class Entry:
 class Entries:
     """The queue bounds the live ones. Of the finished, the oldest go first."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
         self._live: dict[str, Entry] = {}
         self._finished: OrderedDict[str, tuple[float, Entry]] = OrderedDict()
         self._bytes = 0
@@ -205,7 +207,7 @@ class Entries:
         now, size = time.monotonic(), entry.size()
         while self._finished:
             token, (expires, _) = next(iter(self._finished.items()))
-            if expires > now and self._bytes + size <= _MAX_BYTES:
+            if expires > now and self._bytes + size <= self._max_bytes:
                 break
             self._drop(token)
         self._finished[entry.token] = now + _LIFETIME_S, entry

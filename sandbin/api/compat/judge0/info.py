@@ -9,11 +9,12 @@ from sandbin.api.compat.door import Door
 from sandbin.api.compat.judge0 import callbacks
 from sandbin.api.compat.judge0.archive import MAX_EXTRACTED_BYTES
 from sandbin.api.compat.judge0.entries import STATUSES, title_of
-from sandbin.api.compat.judge0.reader import FIXED, LIMITS, default_limits
+from sandbin.api.compat.judge0.reader import LIMITS, MAX_RUNS, NO_EFFECT, default_limits
 from sandbin.api.compat.judge0.submissions import KEY_HEADER, MAX_BATCH
-from sandbin.api.replies import reply
+from sandbin.api.replies import refusal_reply, reply
 from sandbin.engine.limits import Limits, read_limits
 from sandbin.http.messages import Request, Response
+from sandbin.service.refusal import Refusal
 
 _VERSION = "1.13.1"  # its SDK picks language ids by this
 
@@ -32,6 +33,18 @@ class Info:
     def about(self, request: Request) -> Response:
         links = dict.fromkeys(("homepage", "source_code"), "")
         return reply(200, {"version": _VERSION, **links, "maintainer": f"sandbin {VERSION}"})
+
+    def version(self, request: Request) -> Response:
+        """The version of Judge0 that these routes follow."""
+        return Response(200, _VERSION.encode(), content_type="text/plain")
+
+    async def authenticate(self, request: Request) -> Response:
+        """Answers 200 if this caller may submit."""
+        try:
+            await self._door.identify(request, KEY_HEADER)
+        except Refusal as refusal:
+            return refusal_reply(refusal)
+        return reply(200, {})
 
     def statuses(self, request: Request) -> Response:
         return reply(
@@ -63,15 +76,17 @@ class Info:
         defaults = default_limits(door, Limits().overridden(read_limits(settings.limits, "limits")))
         ceilings = {"cpu_ms": door.ceilings["wall_clock_ms"], **door.ceilings}
         body: Json = {
-            **FIXED,
-            "max_number_of_runs": 1,
+            **NO_EFFECT,
+            "enable_network": False,
+            "allow_enable_network": False,
+            "max_number_of_runs": MAX_RUNS,
             "cpu_extra_time": 0.0,
             "max_cpu_extra_time": 0.0,
         }
         for field, (name, unit) in LIMITS.items():
             for key, value in ((field, getattr(defaults, name)), (f"max_{field}", ceilings[name])):
                 body[key] = value / unit if "time" in field else value // unit
-        body |= {f"allow_{field}": False for field in FIXED if field.startswith("enable")}
+        body |= {f"allow_{field}": True for field in NO_EFFECT if field.startswith("enable")}
         body |= dict.fromkeys(
             ("maintenance_mode", "redirect_stderr_to_stdout", "use_docs_as_homepage"), False
         )

@@ -9,13 +9,14 @@ from urllib.parse import SplitResult
 from sandbin._errors import BadRequest
 from sandbin._units import KIB, quote
 from sandbin._wire import Json
-from sandbin.api.compat.door import Door, program
+from sandbin.api.compat.door import Door, compile_args_like, program
 from sandbin.api.compat.judge0.archive import unzip
 from sandbin.api.compat.judge0.callbacks import read_callback_url
 from sandbin.engine.languages import Language
 from sandbin.engine.limits import Limits
-from sandbin.engine.request import RunRequest, check_switch
+from sandbin.engine.request import RunRequest
 from sandbin.submission import values
+from sandbin.submission.reader import room_for_output
 
 # The limit that each field sets, and its unit.
 LIMITS = {
@@ -26,19 +27,16 @@ LIMITS = {
     "max_processes_and_or_threads": ("pids", 1),
     "max_file_size": ("file_size_bytes", KIB),
 }
-# What cannot be anything else here.
-FIXED = {
+# Taken and shown, with their defaults. A program runs once, within limits on all its processes.
+NO_EFFECT: Json = {
     "number_of_runs": 1,
     "enable_per_process_and_thread_time_limit": False,
     "enable_per_process_and_thread_memory_limit": False,
-    "enable_network": False,
 }
+MAX_RUNS = 20
 ECHOED = ("compiler_options", "command_line_arguments", "callback_url", "additional_files")
-_FIELDS = (
-    *("source_code", "language_id", "stdin", "expected_output", "redirect_stderr_to_stdout"),
-    *("cpu_extra_time", *LIMITS, *FIXED, *ECHOED),
-)
-_WORDS = {"true": True, "false": False, "": None}
+_FALSE = ("", "0", "f", "false", "off")
+_SHELL_CHARACTERS = str.maketrans("", "", "$&;<>|`")  # which Judge0 drops
 
 
 class Invalid(BadRequest):
@@ -63,56 +61,92 @@ def _about(field: str) -> Iterator[None]:
         raise Invalid(field, str(error).removeprefix(f"{field} ")) from None
 
 
-def _scalar(value: object) -> object:
-    """Judge0 takes numbers and switches as strings too, as a form sends them."""
+def _number(value: object) -> object:
+    """Judge0 takes numbers as strings too, as a form sends them."""
     if not isinstance(value, str):
         return value
     with contextlib.suppress(ValueError):
-        return _WORDS[value.lower()] if value.lower() in _WORDS else float(value[:40])
+        return float(value[:40]) if value.strip() else None
     return value
+
+
+def _switch(fields: Json, field: str) -> bool:
+    return bool(value := fields.get(field)) and str(value).lower() not in _FALSE
+
+
+def _text(value: object) -> object:
+    """Judge0 turns a number or a switch into text, as Rails does."""
+    if isinstance(value, bool):
+        return "t" if value else "f"
+    return str(value) if isinstance(value, int | float) else value
 
 
 def default_limits(door: Door, below: Limits) -> Limits:
     wall_clock_ms = door.default("wall_clock_ms", 10_000)
-    return below._replace(wall_clock_ms=wall_clock_ms, cpu_ms=door.default("cpu_ms", 5000))
+    limits = below._replace(wall_clock_ms=wall_clock_ms, cpu_ms=door.default("cpu_ms", 5000))
+    return door.unlimited(limits)
 
 
-def _limits(door: Door, fields: Json, language: Language) -> Limits:
-    chosen = {}
+def _limits(door: Door, fields: Json, language: Language, expected: bytes | None) -> Limits:
+    limits, chosen = default_limits(door, language.limits), {}
     for field, (name, unit) in LIMITS.items():
-        if (value := _scalar(fields.get(field))) is not None:
+        value = _number(fields.get(field))
+        if value == 0 and name == "cpu_ms":  # to Judge0, 0 is no limit
+            limits = limits._replace(cpu_ms=None)
+        elif value is not None and not (value == 0 and name in ("stack_bytes", "file_size_bytes")):
             with _about(field):
                 chosen[name] = door.limit(field, value, name, unit)
     if "file_size_bytes" in chosen:  # Judge0's output goes to two files
         chosen["output_bytes"] = door.default("output_bytes", 2 * chosen["file_size_bytes"])
-    return default_limits(door, language.limits).overridden(chosen)
+    elif expected:
+        limits = room_for_output(limits, expected, door.ceilings["output_bytes"])
+        limits = limits._replace(file_size_bytes=max(limits.file_size_bytes, limits.output_bytes))
+    limits = limits.overridden(chosen)
+    room_bytes = min(limits.file_size_bytes, limits.output_bytes)
+    if expected and len(expected.rstrip()) > room_bytes:
+        raise Invalid(
+            "expected_output", f"is larger than the {room_bytes} bytes that a run may write"
+        )
+    return limits
 
 
 def _words(fields: Json, field: str) -> tuple[str, ...]:
     with _about(field):
-        text = values.read_bytes(field, fields.get(field) or "", "utf8").decode()
+        text = values.read_bytes(field, _text(fields.get(field)) or "", "utf8").decode()
         try:
             if len(text) > 512:
                 raise ValueError("it has more than 512 characters")
-            return values.read_words(field, shlex.split(text))
+            return values.read_words(field, shlex.split(text.translate(_SHELL_CHARACTERS)))
         except ValueError as error:
             raise BadRequest(f"cannot be split into words: {error}") from None
+
+
+def _compile_args(fields: Json, language: Language) -> tuple[str, ...]:
+    own = _words(fields, field := "compiler_options")
+    if own and not language.entry.compile:
+        raise Invalid(field, "setting compiler options is only allowed for compiled languages")
+    usual = compile_args_like(language, {})
+    if any(word.startswith("--edition") for word in own):  # rustc takes only one
+        usual = tuple(word for word in usual if not word.startswith("--edition"))
+    return (*usual, *own)
 
 
 def _bytes(fields: Json, field: str, encoding: str) -> bytes | None:
     with _about(field):
         given = fields.get(field)
-        return None if given is None else values.read_bytes(field, given, encoding)
+        return None if given is None else values.read_bytes(field, _text(given), encoding)
 
 
-def _check_fixed(fields: Json) -> None:
-    if not isinstance(_scalar(fields.get("cpu_extra_time")), int | float | None):
+def _without_effect(fields: Json) -> Json:
+    """Checks the fields that change nothing here, and returns them as they are shown."""
+    if not isinstance(_number(fields.get("cpu_extra_time")), int | float | None):
         raise Invalid("cpu_extra_time", "is not a number")
-    for field, given in fields.items():
-        if field not in _FIELDS and given is not None:
-            raise Invalid(field[:80], "is not a field that sandbin takes")
-        if field in FIXED and _scalar(given) not in (None, FIXED[field]):
-            raise Invalid(field, f"can only be {quote(FIXED[field])} on sandbin")
+    if _switch(fields, "enable_network"):
+        raise Invalid("enable_network", "enabling network is not allowed")
+    runs = 1 if (given := _number(fields.get("number_of_runs"))) is None else given
+    if not isinstance(runs, int | float) or not 1 <= runs <= MAX_RUNS:
+        raise Invalid("number_of_runs", f"must be from 1 to {MAX_RUNS}")
+    return {field: _switch(fields, field) for field in NO_EFFECT} | {"number_of_runs": int(runs)}
 
 
 def read_submission(
@@ -120,8 +154,8 @@ def read_submission(
 ) -> Submission:
     with _about("submission"):
         fields = values.check_object("submission", given)
-    _check_fixed(fields)
-    number = _scalar(fields.get("language_id"))
+    echoed = _without_effect(fields)
+    number = _number(fields.get("language_id"))
     if number is None:
         raise Invalid("language_id", "can't be blank")
     if not isinstance(number, int | float) or number not in languages:
@@ -130,32 +164,23 @@ def read_submission(
     language = languages[int(number)]
     if not (source := _bytes(fields, "source_code", encoding)) or not source.strip():
         raise Invalid("source_code", "can't be blank")
-    try:
-        code = source.decode()
-    except UnicodeDecodeError:
-        raise Invalid("source_code", "is not UTF-8") from None
+    code = source.decode(errors="surrogateescape")  # a comment may be in any encoding
     archive = _bytes(fields, "additional_files", "base64")
     with _about("additional_files"):
         run = program(
             language, code, unzip(archive, room_bytes) if archive else [], "additional_files"
         )
-    if (compile_args := _words(fields, "compiler_options")) and not language.entry.compile:
-        raise Invalid(
-            "compiler_options", "setting compiler options is only allowed for compiled languages"
-        )
-    with _about(field := "redirect_stderr_to_stdout"):
-        merge_stderr = check_switch(field, _scalar(fields.get(field)))
     with _about("callback_url"):
         callback = read_callback_url(fields.get("callback_url"), door.settings.callback_hosts)
+    expected = _bytes(fields, "expected_output", encoding)
     run = run._replace(
-        limits=_limits(door, fields, language),
+        limits=_limits(door, fields, language, expected),
         stdin=_bytes(fields, "stdin", encoding) or b"",
         args=_words(fields, "command_line_arguments"),
-        compile_args=compile_args,
-        merge_stderr=merge_stderr,
+        compile_args=_compile_args(fields, language),
+        compile_limits=door.unlimited(language.compile_limits),
+        merge_stderr=_switch(fields, "redirect_stderr_to_stdout"),
         output_encoding="base64",
     )
-    echoed = {field: fields.get(field) or None for field in ECHOED}
-    return Submission(
-        run, int(number), _bytes(fields, "expected_output", encoding), echoed, callback
-    )
+    echoed |= {field: fields.get(field) or None for field in ECHOED}
+    return Submission(run, int(number), expected, echoed, callback)

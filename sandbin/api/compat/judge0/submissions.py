@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 from sandbin._errors import BadRequest
+from sandbin._units import MIB
 from sandbin._wire import Json, encode
 from sandbin.api.compat.door import Door
 from sandbin.api.compat.judge0.archive import MAX_EXTRACTED_BYTES
@@ -37,7 +38,6 @@ _NOT_TEXT = (
     "some attributes for this submission cannot be converted to UTF-8, "
     "use base64_encoded=true query parameter"
 )
-_QUERY_NAMES = ("wait", "base64_encoded", "fields")  # which Judge0 reads from a body too
 _NOT_FOUND = {"error": "Not Found"}
 
 
@@ -49,7 +49,7 @@ class _Options(NamedTuple):
 
 
 def _options(request: Request, body: Json | None = None) -> _Options:
-    given = (body or {}) | dict(parse_qsl(request.query))
+    given = (body or {}) | dict(parse_qsl(request.query))  # Judge0 reads both
     wait, base64 = (str(given.get(name)).lower() == "true" for name in ("wait", "base64_encoded"))
     names = [name for name in str(given.get("fields") or "").replace(" ", "").split(",") if name]
     if unknown := [name for name in names if name not in (*ALL_FIELDS, "*")]:
@@ -81,15 +81,16 @@ class Submissions:
     def __init__(self, door: Door, languages: dict[int, Language]) -> None:
         self._door = door
         self._languages = languages
-        self._entries = SharedEntries(door.service) if door.service.is_shared else Entries()
+        kept_bytes = (1024 if door.settings.private else 128) * MIB
+        shared = door.service.is_shared
+        self._entries = SharedEntries(door.service) if shared else Entries(kept_bytes)
         self._callbacks = Callbacks()
 
     async def create(self, request: Request) -> Response:
         try:
             caller = await self._identify(request)
             options = _options(request, body := _body(request))
-            own = {name: value for name, value in body.items() if name not in _QUERY_NAMES}
-            submission = self._read(own, options, MAX_EXTRACTED_BYTES)
+            submission = self._read(body, options, MAX_EXTRACTED_BYTES)
             [(entry, finished)] = await self._admit([submission], caller, follow=options.wait)
         except (BadRequest, Refusal) as error:
             return self._refuse(error)
@@ -145,9 +146,12 @@ class Submissions:
                 (request.headers.get("tokens") or options.tokens).replace(",", " ").lower().split()
             )
             _check_batch(len(tokens))
-            if len(set(tokens)) < len(tokens):  # or a short request could ask for a huge answer
-                raise BadRequest("tokens names a submission twice")
-            found = [await self._entries.find(token) for token in tokens]
+            by_token = {token: await self._entries.find(token) for token in set(tokens)}
+            for token, entry in by_token.items():
+                # Or a short request could ask for a huge answer.
+                if entry and entry.size() * (tokens.count(token) - 1) > MIB:
+                    raise BadRequest("tokens names a large submission twice")
+            found = [by_token[token] for token in tokens]
             shown = [
                 entry and entry.shown(options.fields, base64=options.base64) for entry in found
             ]

@@ -1,0 +1,250 @@
+/*
+ * Decides whether freeing a forked guest's objects is known to have no effect that anyone can see.
+ *
+ * Freeing an object can run native code or Python code. Native code is known to be harmless only
+ * if every extension module is on a list, and no file is open. Python code is run only by
+ * finalizers and callbacks, and the collector lists the objects that have one.
+ */
+#include "python_guest.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <sys/stat.h>
+
+/* Past these, looking at the program's objects costs memory, and saves little of its time. */
+enum { MAX_NEW_BLOCKS = 50000, MAX_REFERENCES = 500000, MAX_DEPTH = 32 };
+
+static const char *const stream_names[][2] = {
+    {"stdin", "__stdin__"}, {"stdout", "__stdout__"}, {"stderr", "__stderr__"}};
+
+/* What the template had. */
+static PyObject *safe_names;    /* a set, of extension modules and of weak references' callbacks */
+static PyObject *unsafe_type;   /* one from a safe module that is an exception, or None */
+static PyObject *stream_layers; /* a list: each standard stream, its buffer and its file */
+static PyObject *plain_classes; /* a list of those that could yet be given a finalizer */
+static PyObject *streams[COUNT(stream_names)];
+static PyObject *main_globals; /* only ever compared with, once the program runs */
+static PyObject *block_counter;
+static Py_ssize_t stream_attributes;
+static long template_blocks;
+static int (*is_tracked)(PyObject *object);
+
+static long count_blocks(void)
+{
+    OWNED PyObject *blocks = PyObject_CallObject(block_counter, NULL);
+    return blocks ? PyLong_AsLong(blocks) : LONG_MAX;
+}
+
+static bool has_finalizer(PyTypeObject *type)
+{
+    return PyType_GetSlot(type, Py_tp_finalize) || PyType_GetSlot(type, Py_tp_del);
+}
+
+/* A package's name stands for all the extension modules in it. */
+static bool is_safe_module(PyObject *module)
+{
+    if (!PyModule_GetDef(module))
+        return true;
+    const char *name = PyModule_GetName(module);
+    OWNED PyObject *package = name ? PyUnicode_FromStringAndSize(name, strcspn(name, ".")) : NULL;
+    return package && PySet_Contains(safe_names, package) == 1;
+}
+
+static bool has_safe_callback(PyObject *reference)
+{
+    OWNED PyObject *none = Py_BuildValue("");
+    OWNED PyObject *callback = PyObject_GetAttrString(reference, "__callback__");
+    if (callback == none)
+        return true;
+    /* Asking any other object for its name could run the program's code. */
+    PyTypeObject *type = callback ? Py_TYPE(callback) : NULL;
+    if (!type || PyType_GetFlags(type) & Py_TPFLAGS_HEAPTYPE)
+        return false;
+    OWNED PyObject *home = PyObject_GetAttrString(callback, "__module__");
+    OWNED PyObject *own = home ? PyObject_GetAttrString(callback, "__qualname__") : NULL;
+    OWNED PyObject *name = own ? PyTuple_Pack(2, home, own) : NULL;
+    return name && PySet_Contains(safe_names, name) == 1;
+}
+
+static bool is_safe_object(PyObject *object)
+{
+    if (has_finalizer(Py_TYPE(object)) || PyWeakref_CheckProxy(object))
+        return false;
+    if (PyModule_Check(object))
+        return is_safe_module(object);
+    return !PyWeakref_CheckRef(object) || has_safe_callback(object);
+}
+
+struct search {
+    long references;
+    int depth;
+};
+
+static int visit_references(PyObject *object, struct search *search);
+
+/* The collector does not list the unsafe type's objects, nor containers of such objects alone. */
+static int find_unsafe_type(PyObject *object, void *state)
+{
+    struct search *search = state;
+    if ((PyObject *)Py_TYPE(object) == unsafe_type || ++search->references > MAX_REFERENCES)
+        return 1;
+    bool is_container = PyTuple_CheckExact(object) || PyDict_CheckExact(object);
+    return is_container && !is_tracked(object) ? visit_references(object, search) : 0;
+}
+
+static int visit_references(PyObject *object, struct search *search)
+{
+    traverseproc traverse = (traverseproc)PyType_GetSlot(Py_TYPE(object), Py_tp_traverse);
+    int found = ++search->depth > MAX_DEPTH || traverse(object, find_unsafe_type, search);
+    search->depth--;
+    return found;
+}
+
+/* Those made since the template was frozen. */
+static bool new_objects_are_safe(PyObject *gc)
+{
+    if (count_blocks() - template_blocks > MAX_NEW_BLOCKS)
+        return false;
+    OWNED PyObject *objects = PyObject_CallMethod(gc, "get_objects", NULL);
+    struct search search = {0, 0};
+    bool all_are_listed = false; /* not if the program has frozen some too */
+    for (Py_ssize_t n = objects ? PyList_Size(objects) : 0; n-- > 0;) {
+        PyObject *object = PyList_GetItem(objects, n);
+        all_are_listed |= object == main_globals;
+        /* A class stands for those of its instances that the collector does not list. */
+        if (!is_safe_object(object) || (PyType_Check(object) && has_finalizer((PyTypeObject *)object)))
+            return false;
+        if (PyType_Check(unsafe_type) && visit_references(object, &search))
+            return false;
+    }
+    return all_are_listed;
+}
+
+static bool old_classes_are_unchanged(void)
+{
+    for (Py_ssize_t n = PyList_Size(plain_classes); n-- > 0;)
+        if (has_finalizer((PyTypeObject *)PyList_GetItem(plain_classes, n)))
+            return false;
+    return true;
+}
+
+static bool is_empty(PyObject *value)
+{
+    OWNED PyObject *owned = value;
+    return owned && PyObject_Not(owned) == 1;
+}
+
+static bool collector_is_quiet(PyObject *gc)
+{
+    return is_empty(PyObject_GetAttrString(gc, "callbacks")) &&
+           is_empty(PyObject_GetAttrString(gc, "garbage")) &&
+           is_empty(PyObject_CallMethod(gc, "get_debug", NULL));
+}
+
+static bool has_one_thread(void)
+{
+    struct stat tasks; /* a folder has a link for each folder in it, and two more */
+    return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == 3;
+}
+
+static bool has_only_standard_descriptors(void)
+{
+    DIR *folder = opendir("/proc/self/fd");
+    if (!folder)
+        return false;
+    bool found = false;
+    for (struct dirent *entry; !found && (entry = readdir(folder));) {
+        int fd = atoi(entry->d_name);
+        found = fd > STDERR_FILENO && fd != dirfd(folder);
+    }
+    closedir(folder);
+    return !found;
+}
+
+static Py_ssize_t count_stream_attributes(void)
+{
+    Py_ssize_t count = 0;
+    for (Py_ssize_t n = PyList_Size(stream_layers); n-- > 0;) {
+        OWNED PyObject *names = PyObject_GetAttrString(PyList_GetItem(stream_layers, n), "__dict__");
+        if (!names)
+            return -1;
+        count += PyDict_Size(names);
+    }
+    return count;
+}
+
+/* Whether they are the interpreter's own, with no method replaced. */
+bool streams_are_untouched(void)
+{
+    if (!stream_layers)
+        return false;
+    for (size_t n = 0; n < COUNT(streams); n++)
+        if (PySys_GetObject(stream_names[n][0]) != streams[n] ||
+            PySys_GetObject(stream_names[n][1]) != streams[n])
+            return false;
+    return count_stream_attributes() == stream_attributes;
+}
+
+/* A Python error may be left set, which also means no. */
+bool teardown_is_invisible(PyObject *gc)
+{
+    return streams_are_untouched() && has_one_thread() && has_only_standard_descriptors() &&
+           collector_is_quiet(gc) && old_classes_are_unchanged() && new_objects_are_safe(gc);
+}
+
+static bool is_stream_layer(PyObject *object)
+{
+    for (Py_ssize_t n = PyList_Size(stream_layers); n-- > 0;)
+        if (PyList_GetItem(stream_layers, n) == object)
+            return true;
+    return false;
+}
+
+/* Also lists the classes among them. */
+static bool template_objects_are_safe(PyObject *gc)
+{
+    OWNED PyObject *objects = PyObject_CallMethod(gc, "get_objects", NULL);
+    if (!objects || !(plain_classes = PyList_New(0)))
+        return false;
+    for (Py_ssize_t n = PyList_Size(objects); n-- > 0;) {
+        PyObject *object = PyList_GetItem(objects, n);
+        if (!is_safe_object(object) && !is_stream_layer(object))
+            return false;
+        if (PyType_Check(object) && !has_finalizer((PyTypeObject *)object) &&
+            PyList_Append(plain_classes, object) < 0)
+            return false;
+    }
+    return true;
+}
+
+/* Looks at the template, and freezes its objects if they are safe: from then on, the collector
+ * lists and touches the program's alone. */
+bool freeze_template(PyObject *gc, PyObject *names, PyObject *type, PyObject *layers)
+{
+    Py_IncRef(safe_names = names);
+    Py_IncRef(unsafe_type = type);
+    Py_IncRef(stream_layers = layers);
+    Py_IncRef(block_counter = PySys_GetObject("getallocatedblocks"));
+    main_globals = PyModule_GetDict(PyImport_AddModule("__main__"));
+    for (size_t n = 0; n < COUNT(streams); n++)
+        streams[n] = PySys_GetObject(stream_names[n][0]);
+    stream_attributes = count_stream_attributes();
+    is_tracked = dlsym(RTLD_DEFAULT, "PyObject_GC_IsTracked");
+    if (!is_tracked || stream_attributes < 0 || !template_objects_are_safe(gc))
+        return false;
+
+    OWNED PyObject *frozen = PyObject_CallMethod(gc, "freeze", NULL);
+    /* The program's globals are its own, so they thaw. */
+    PyObject_GC_UnTrack(main_globals);
+    PyObject_GC_Track(main_globals);
+    template_blocks = count_blocks();
+    return frozen != NULL;
+}
+
+/* Before a teardown, which these references would change. */
+void forget_template(void)
+{
+    Py_DecRef(stream_layers);
+    Py_DecRef(plain_classes);
+    stream_layers = plain_classes = NULL;
+}

@@ -1,0 +1,85 @@
+"""Keeps a stream's messages within the 1 MiB that the `websockets` library takes by default.
+
+Such a client drops the connection at a larger message, and never gets its result. It does not say
+what its limit is, so it is known by its handshake, and every other client's messages stay whole.
+"""
+
+import json
+from urllib.parse import parse_qsl
+
+from sandbin._units import MIB
+from sandbin._wire import Json, encode_exactly
+from sandbin.http.messages import Request
+from sandbin.http.websocket import Rewrite
+
+_MAX_BYTES = MIB
+_CHUNK_CHARACTERS = 128 << 10  # JSON takes up to six bytes for one
+_STREAMS = ("stdout", "stderr")
+_SHORTENED = (
+    "This result is shortened to fit a message of 1 MiB. The earlier messages have all its output, "
+    "and `?whole=true` on the stream's address gives it whole."
+)
+
+
+def _chunks(stream: str, text: str, t_ms: int) -> list[bytes]:
+    pieces = (text[n : n + _CHUNK_CHARACTERS] for n in range(0, len(text), _CHUNK_CHARACTERS))
+    return [
+        encode_exactly({"type": "chunk", "stream": stream, "text": p, "t": t_ms}) for p in pieces
+    ]
+
+
+def _shortened(kind: str, key: str, result: Json) -> bytes:
+    """Leaves out files and cases, and then halves the texts until the message fits."""
+    result = {**result, "shortened": True, "warnings": [*result.get("warnings", ()), _SHORTENED]}
+    result.pop("cases", None)
+    if result.get("files"):
+        result |= {"files": [], "filesTruncated": True}
+    kept = _MAX_BYTES
+    while len(frame := encode_exactly({"type": kind, key: result})) > _MAX_BYTES and kept:
+        kept //= 2
+        for holder in (result, result.get("compile", {})):
+            holder |= {name: holder[name][:kept] for name in _STREAMS if name in holder}
+    return frame
+
+
+class _Fitter:
+    def __init__(self, default_output_bytes: int | None) -> None:
+        self._default_output_bytes = default_output_bytes
+        self._is_first = True
+
+    def __call__(self, frame: bytes) -> list[bytes]:
+        is_first, self._is_first = self._is_first, False
+        if len(frame) <= _MAX_BYTES:
+            return [frame]
+        match json.loads(frame):
+            case {"type": "chunk", "stream": stream, "text": text, "t": t_ms}:
+                return _chunks(stream, text, t_ms)
+            case {"type": "case", "case": case}:
+                return [_shortened("case", "case", case)]
+            case {"type": "finished", "result": result} if self._is_within_defaults(result):
+                missed = self._replay(result) if is_first else []
+                return [*missed, _shortened("finished", "result", result)]
+        return [frame]
+
+    def _is_within_defaults(self, result: Json) -> bool:
+        """Whoever raised the cap on output has had to raise the client's limit too."""
+        size = sum(len(result[name]) for name in _STREAMS)
+        size = size * 3 // 4 - 4 if result.get("outputEncoding") == "base64" else size
+        return self._default_output_bytes is None or size <= self._default_output_bytes
+
+    def _replay(self, result: Json) -> list[bytes]:
+        """For a client that joined after the end, and would have got the result alone."""
+        t_ms = int(result["durationMs"])
+        chunks = [frame for name in _STREAMS for frame in _chunks(name, result[name], t_ms)]
+        cases = (encode_exactly({"type": "case", "case": c}) for c in result.get("cases", ()))
+        return [*chunks, *(fitted for frame in cases for fitted in self(frame))]
+
+
+def fit_frames(request: Request, default_output_bytes: int) -> Rewrite | None:
+    """What fits the messages to this client, or None if it takes them whole."""
+    if whole := dict(parse_qsl(request.query)).get("whole"):
+        return _Fitter(None) if whole.lower() == "false" else None
+    # sandbin's own client is built on the same library. It has no limit, and offers no extension.
+    is_library = "websockets/" in request.headers.get("user-agent", "")
+    has_defaults = is_library and "sec-websocket-extensions" in request.headers
+    return _Fitter(default_output_bytes) if has_defaults else None
