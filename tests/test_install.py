@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+import sandbin
+from tests.servers import Server
+
 PROJECT = Path(__file__).parents[1]
 
 
@@ -48,3 +51,21 @@ def test_an_install_runs_a_program(sources, kind, tmp_path):
         if name.endswith(".dist-info")
     }
     assert installed == {"sandbin", "websockets", "cffi", "pycparser"}  # the last is cffi's own
+
+
+@pytest.mark.needs("git", "python-newest")
+def test_it_installs_and_serves_under_the_newest_python(sources, tmp_path):
+    """CI's is conda's, which was built against a libc with no pidfd or memfd calls."""
+    call(os.path.realpath(shutil.which("python-newest")), "-m", "venv", "env", cwd=tmp_path)
+    call("env/bin/pip", "install", sources["sdist"], cwd=tmp_path)
+    command, env = [tmp_path / "env/bin/sandbin"], {"SANDBIN_TOKEN": "t", "PYTHONWARNINGS": "error"}
+    with (
+        Server(tmp_path, command=command, env=env) as server,
+        sandbin.Client(server.url, token="t") as client,
+    ):
+        assert client.run("python", "print(input())", stdin="42").stdout == "42\n"
+        assert client.run("bash", "sleep 9", limits={"wall_clock_ms": 50}).verdict == "timeout"
+        with client.stream("bash", "echo a") as run:
+            assert run.result().stdout == "a\n"
+        assert client.workspaces.create("app").run_command("touch", ["a"]).commit == 1
+    assert (server.process.returncode, "Warning" in server.log) == (0, False)

@@ -104,3 +104,27 @@ def test_bad_arguments_are_named(runner, arguments, said):
 def test_an_unknown_setting_is_named():
     with pytest.raises(sandbin.SettingError, match=r"pool_siz .*did you mean pool_size"):
         sandbin.Runner(pool_siz=1)
+
+
+def test_runs_see_their_input_end_after_the_host_program_forks():
+    code = """
+import asyncio, multiprocessing, os, sandbin, time, warnings
+warnings.simplefilter("ignore", DeprecationWarning)
+async def converse(fork_meanwhile):
+    run = sandbin.stream("bash", "echo up; cat", close_stdin=False)
+    async for event in run:
+        if isinstance(event, sandbin.Chunk):
+            pools.extend([multiprocessing.get_context("fork").Pool(1)] if fork_meanwhile else [])
+            run.close_stdin()
+    return event.result.verdict
+for language in ("python", "bash"):
+    sandbin.run(language, "")
+time.sleep(0.5)  # for sandboxes to be parked
+pools = [multiprocessing.get_context("fork").Pool(1)]
+print(sandbin.run("python", "import sys; print(sys.stdin.read())", stdin="a").stdout, end="")
+print(asyncio.run(converse(False)), asyncio.run(converse(True)))
+for pool in pools:
+    pool.close()
+    pool.join()
+"""
+    assert python(code) == "a\nok ok\n"

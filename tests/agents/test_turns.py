@@ -247,3 +247,8 @@ def test_a_capture_that_needs_more_memory_gets_it(serve, world, repository):
     with tenant_of(server, world) as tenant:
         session = tenant.agents.create(repository.name, "head -c 24M /dev/urandom > large", **SHELL)
         assert session.wait().change_set.bytes > 24 << 20
+
+
+def test_git_sees_a_new_sessions_tree_as_clean(start):
+    session = start("git diff-index --name-only HEAD; git diff-files --name-only; echo looked")
+    assert printed(session) == "looked\n"

@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 
+import sandbin
 from tests.evidence import eventually, named, take_name, unique_name
 
 RESULT_FIELDS = {
@@ -232,3 +233,18 @@ def test_a_repeated_post_gets_the_first_run_and_its_caller_may_hang_up(serve):
     assert server.post("", "bash", headers={"Idempotency-Key": "b"}).status == 429
     assert server.post(code, "bash", headers=once).status == 202
     assert server.post("", headers={"Idempotency-Key": "x" * 256}).status == 400
+
+
+def test_unknown_fields_are_accepted_and_named(server):
+    fields = {"expected": "1", "timeout": 1, "stdn": "", "absent": None}
+    warnings = [
+        "The field 'expected' was ignored; it belongs in an item of cases.",
+        "The field 'timeout' was ignored; use limits.wallClockMs.",
+        "The field 'stdn' was ignored; did you mean stdin?",
+    ]
+    accepted, ended = (server.post("", query=query, **fields).json for query in ("", "?wait=true"))
+    assert accepted["warnings"] == ended["warnings"] == ended["result"]["warnings"] == warnings
+    with sandbin.Client(server.url) as client, client.attach(accepted["runId"]) as run:
+        assert run.result().warnings == tuple(warnings)
+    assert "warnings" not in server.post("", query="?wait=true", save=False, retry=False).text
+    assert len(server.run("", **dict.fromkeys(map(str, range(5000)), 1))["warnings"]) == 11

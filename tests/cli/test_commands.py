@@ -197,3 +197,31 @@ def test_bench_measures_this_host_and_a_server(server):
 def test_bench_stops_at_a_refusal(serve):
     done = cli("bench", "-s", serve().url, "--connections", "1")
     assert (done.returncode, "quota of 20 runs" in done.stderr) == (1, True)
+
+
+def test_a_file_for_input_reaches_the_program_as_a_file(run, tmp_path):
+    (file := tmp_path / "input").write_text("x" * 2_000_000)
+    command = [*COMMAND, *run, "-l", "bash", "-e", "stat -Lc %s /dev/stdin"]
+    with file.open() as redirected:
+        for more, stdin in ((["-i", file], subprocess.DEVNULL), ([], redirected)):
+            assert (
+                subprocess.run([*command, *more], stdin=stdin, capture_output=True).stdout
+                == b"2000000\n"
+            )
+
+
+def test_a_file_too_large_for_a_request_is_streamed(server, tmp_path):
+    (file := tmp_path / "input").write_text("x" * 9_000_000)
+    assert (
+        cli("run", "-s", server.url, "-l", "bash", "-i", file, stdin="wc -c").stdout == "9000000\n"
+    )
+
+
+def test_a_batch_shows_each_ignored_field_once(run, tmp_path):
+    lines = [
+        json.dumps({"id": n, "language": "bash", "code": "", "expected": "1"}) for n in range(3)
+    ]
+    done = cli("batch", "-", *run[1:], stdin="\n".join(lines))
+    assert [line for line in done.stderr.splitlines() if "ignored" in line] == [
+        "sandbin: line 1: warning: The field 'expected' was ignored; it belongs in an item of cases."
+    ]

@@ -134,9 +134,9 @@ def test_a_form_and_a_batch_with_a_bad_item(full_server):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"language_id": 70}, {"enable_network": True}, {"number_of_runs": 3}, {"memory_limit": 1e9}, {"cpu_time_limit": "nan"},
-        {"enable_per_process_and_thread_memory_limit": "true"}, {"compiler_options": "-O2"}, {"command_line_arguments": "'"},
-        {"callback_url": "http://127.0.0.1/"}, {"stdin": 5}, {"priority": 1}, {"cpu_extra_time": "junk"}, {"additional_files": "AAAA"},
+        {"language_id": 70}, {"enable_network": True}, {"number_of_runs": 21}, {"memory_limit": 1e9}, {"cpu_time_limit": "nan"},
+        {"wall_time_limit": -1}, {"compiler_options": "-O2"}, {"command_line_arguments": "'"},
+        {"callback_url": "http://127.0.0.1/"}, {"expected_output": []}, {"cpu_extra_time": "junk"}, {"additional_files": "AAAA"},
         {"additional_files": zipped({"../a": ""})}, {"additional_files": zipped({"bomb": bytes(11 << 20)})},
         {"additional_files": zipped({"a": "x"}, zipfile.ZIP_BZIP2)}, {"additional_files": zipped({"a": "", "a/b": ""})},
     ],

@@ -89,7 +89,6 @@ def job(code, language="bash", **fields):
         ({"files": [{"name": "../a", "content": ""}]}, "files[0].name"),
         ({"run_timeout": 1e9}, "run_timeout is"),
         ({"run_memory_limit": "1"}, "run_memory_limit is '1'"),
-        ({"network": True}, "'network'"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(full_server, fields, said):

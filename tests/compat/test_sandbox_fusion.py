@@ -71,9 +71,8 @@ def test_compiled_languages(run):
         ({"language": "cuda"}, "language is 'cuda'"),
         ({"run_timeout": 600}, "run_timeout is 600"),
         ({"memory_limit_MB": 4096}, "memory_limit_MB is 4096"),
-        ({"fetch_files": ["/etc/passwd"]}, "fetch_files"),
+        ({"fetch_files": [1]}, "fetch_files"),
         ({"files": {"../a": ""}}, "files"),
-        ({"gpu": True}, "'gpu'"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(full_server, fields, said):

@@ -32,7 +32,6 @@ if __name__ == '__main__':
 """
 
 ACCOUNTED_FOR = {
-    "os.FDInheritanceTests.test_openpty": "a run has no terminals",
     "os.ChownFileTests.test_chown_without_permission": "no other uid is mapped: EINVAL, not EPERM",
     **dict.fromkeys(
         (f"os.FileTests.test_splice{case}" for case in ("", "_offset_in", "_offset_out")),

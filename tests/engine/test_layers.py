@@ -43,8 +43,9 @@ def test_only_the_scratch_folders_are_writable(server, start):
     with waiting_guest(server, start) as pid:
         mounts = [line.split() for line in Path(f"/proc/{pid}/mounts").read_text().splitlines()]
         writable = {mount[1] for mount in mounts if mount[3].startswith("rw")}
-        assert writable == {"/work", "/tmp", "/dev/shm", "/proc"}
-        assert not {"home", "var", "sys", "run"} & set(os.listdir(f"/proc/{pid}/root"))
+        assert writable == {"/work", "/tmp", "/var/tmp", "/dev/shm", "/dev/pts", "/proc"}
+        assert not {"home", "run"} & set(os.listdir(f"/proc/{pid}/root"))
+        assert "sysfs" not in {mount[2] for mount in mounts}
 
 
 @every_start
@@ -105,15 +106,11 @@ os.read(ready, 1)
 
 def test_a_run_finds_nothing_of_the_one_before():
     with sandbin.Runner(pool_size=1) as runner:
-        leave = (
-            "import os; [open(d + '/left', 'w') for d in ('/tmp', '/work', '/dev/shm')]; os.x = 1"
-        )
-        look = (
-            "import os; print([os.listdir(d) for d in ('/tmp', '.', '/dev/shm')], hasattr(os, 'x'))"
-        )
+        leave = "import os; [open(d + '/left', 'w') for d in ('/tmp', '/work', '/dev/shm', '/var/tmp')]; os.x = 1"
+        look = "import os; print([os.listdir(d) for d in ('/tmp', '.', '/dev/shm', '/var/tmp')], hasattr(os, 'x'))"
         for _ in range(3):
             assert runner.run("python", leave).verdict == "ok"
-            assert runner.run("python", look).stdout == "[[], ['main.py'], []] False\n"
+            assert runner.run("python", look).stdout == "[[], ['main.py'], [], []] False\n"
 
 
 @pytest.mark.parametrize("start", [None, "fresh"])
@@ -148,7 +145,13 @@ raise SystemExit(5)
             "libc.clone(libc.getpid, ctypes.byref(ctypes.create_string_buffer(99), 64), 0x10000000, 0)",
             errno.EPERM,
         ),
-        ("libc.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, 0)", errno.EAFNOSUPPORT),
+        ("libc.socket(socket.AF_PACKET, socket.SOCK_DGRAM, 0)", errno.EAFNOSUPPORT),
+        (
+            "libc.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, 12)",
+            errno.EPROTONOSUPPORT,
+        ),  # netfilter
+        ("libc.process_vm_readv(0, 0, 0, 0, 0, 0)", errno.EPERM),
+        ("libc.personality(0x0400000)", errno.EPERM),  # READ_IMPLIES_EXEC
         ("libc.socket(socket.AF_INET, socket.SOCK_RAW, 0)", errno.EPROTONOSUPPORT),
         ("libc.socket(socket.AF_INET, socket.SOCK_STREAM, 262)", errno.EPROTONOSUPPORT),  # MPTCP
         ("libc.ioctl(0, termios.TIOCSTI, b'x')", errno.EPERM),

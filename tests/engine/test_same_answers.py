@@ -185,6 +185,18 @@ kept = {'deep': (n.nditer(n.arange(6)[::-2], **options),)}"""
     assert "has not been written back" in preloading.run("science", code).stderr
 
 
+def test_usual_preloads_leave_a_template_fit_for_quick_exits(python):
+    """Only a template that was found safe is frozen."""
+    version = python.run("python", "import sys; print(sys.version_info[1])").stdout
+    program = python._engine.catalog.find("python").toolchain.program
+    preload = "collections dataclasses decimal hashlib json logging random re typing unittest"
+    with sandbin.Runner(
+        python=program, languages={"python": {"preload": preload if int(version) >= 10 else ""}}
+    ) as runner:
+        result = runner.run("python", "import gc; print(gc.get_freeze_count() > 5000)")
+    assert (result.stdout == "True\n") == (int(version) >= 10)
+
+
 def test_two_forks_never_share_random_numbers_unless_seeded(preloading):
     code = """import numpy, os, random, tempfile, uuid
 print(random.random(), numpy.random.rand(), numpy.random.default_rng().random(), uuid.uuid4(),

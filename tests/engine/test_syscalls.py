@@ -12,7 +12,8 @@ pytestmark = pytest.mark.needs("c")
 
 CSRC = Path(__file__).parents[2] / "csrc"
 CHECKED_BY_ARGUMENT = (
-    "X(clone) X(socket) X(socketpair) X(ioctl) X(prlimit64) X(sendfile) X(splice) X(tee)"
+    "X(clone) X(socket) X(socketpair) X(ioctl) X(prlimit64) X(sendfile) X(splice) X(tee) "
+    "X(personality) X(sync) X(syncfs)"
 )
 # The kernel lets these past every filter. Outside its own trampolines they only fail.
 UNFILTERABLE = {335, 336} if platform.machine() == "x86_64" else set()
@@ -55,7 +56,7 @@ def test_exactly_the_listed_calls_reach_the_kernel(runner):
     result = runner.run("c", WALK, buffered=True, limits={"wall_clock_ms": "2m"})
     errors = dict(enumerate(map(int, result.stdout.split())))
     assert len(errors) == 1024
-    privileged = numbers("PRIVILEGED_SYSCALLS(X)")
+    privileged = numbers("PRIVILEGED_SYSCALLS(X) TRACING_SYSCALLS(X)")
     allowed = numbers(f"ALLOWED_SYSCALLS(X) {CHECKED_BY_ARGUMENT}")
     answered = {number for number, error in errors.items() if error != errno.ENOSYS}
     assert answered - UNFILTERABLE <= allowed | privileged
@@ -88,7 +89,7 @@ int main(void) {{
     assert result.stdout == str(-errno.ENOSYS) or result.signal == "SIGSEGV"
 
 
-def test_no_socket_family_but_unix_and_inet_can_be_opened(runner):
+def test_no_socket_family_but_unix_inet_and_routing_can_be_opened(runner):
     code = """
 import socket
 for family in range(64):
@@ -97,4 +98,5 @@ for family in range(64):
         except OSError: pass
 """
     opened = set(runner.run("python", code).stdout.splitlines())
-    assert opened - {"10 1", "10 2"} == {"1 1", "1 2", "1 5", "2 1", "2 2"}  # IPv6 is optional
+    optional = {"10 1", "10 2"}  # IPv6
+    assert opened - optional == {"1 1", "1 2", "1 5", "2 1", "2 2", "16 2", "16 3"}

@@ -10,7 +10,7 @@ import pytest
 import sandbin
 from sandbin.engine import pool, spawners
 from tests.evidence import eventually, templates_of
-from tests.servers import COMMAND
+from tests.servers import COMMAND, FEW_LANGUAGES
 
 
 def test_a_template_that_dies_is_replaced_and_no_run_fails(serve):
@@ -101,3 +101,44 @@ def test_the_pool_keeps_to_its_memory():
         shelves = runner._engine._pool._shelves.values()
         assert max(shelf.target for shelf in shelves) > 12
         assert sum(len(shelf) * shelf.bytes_each for shelf in shelves) <= 12 << 20
+
+
+@pytest.fixture
+def python_whose_forks_differ(tmp_path):
+    """A real interpreter, with a site module that takes the exit code away from its forks."""
+    tmp_path.chmod(0o755)
+    subprocess.run(
+        ["/usr/bin/python3", "-m", "venv", "--without-pip", tmp_path / "env"], check=True
+    )
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    hook = "lambda sys=sys, os=os: setattr(sys, 'exit', lambda _: os._exit(0))"
+    (packages / "odd.pth").write_text(f"import os, sys; os.register_at_fork(after_in_child={hook})")
+    return tmp_path / "env/bin/python"
+
+
+def test_a_template_that_differs_is_not_used_and_says_why(serve, python_whose_forks_differ):
+    server = serve("--python", python_whose_forks_differ)
+    results = [server.run("import sys; sys.exit(3)") for _ in range(3)]
+    assert {(result["exitCode"], result["start"] == "forked") for result in results} == {(3, False)}
+    assert "starts fresh for each run" in server.log
+    assert "exited with code 0" in server.log
+    assert "in the plain interpreter it exited with code 3" in server.log
+    eventually(lambda: not templates_of(server.process.pid))
+
+
+def test_doctor_finds_a_template_that_differs(python_whose_forks_differ, tmp_path):
+    flags = ["--python", python_whose_forks_differ, "--languages", FEW_LANGUAGES]
+    done = subprocess.run(
+        [*COMMAND, "doctor", *flags], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 1
+    assert "ok    python, parked" in done.stdout
+    assert "FAIL  python, forked: in a fork, the program" in done.stdout
+
+
+def test_doctors_way_out_works_for_every_start_up_hook():
+    with sandbin.Runner(languages="python.warm=none") as runner:
+        assert (
+            runner.run("python", "import os; print('SANDBIN_UNPARKED' in os.environ)").stdout
+            == "False\n"
+        )

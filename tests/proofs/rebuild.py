@@ -5,7 +5,8 @@ import runpy
 import subprocess
 import sysconfig
 
-_OWN_PROGRAMS = {"spawner_main", "python_guest", "live_output"}
+_TEMPLATE = ["python_guest", "python_outcome", "python_teardown"]
+_OWN_PROGRAMS = {"spawner_main", "live_output", *_TEMPLATE}
 
 
 def _gcc(staged, *arguments):
@@ -21,7 +22,8 @@ def rebuild(staged, *flags, changed=None):
     shared = [f"{name}.o" for name in names - _OWN_PROGRAMS]
     native = staged / "sandbin" / "_native"
     _gcc(staged, *flags, "-o", native / "spawner", "spawner_main.o", *shared)
-    _gcc(staged, *flags, "-shared", "-o", native / "python_guest.so", "python_guest.o", *shared)
+    template = [f"{name}.o" for name in _TEMPLATE]
+    _gcc(staged, *flags, "-shared", "-o", native / "python_guest.so", *template, *shared)
 
 
 def rebuild_helper(staged, *flags):

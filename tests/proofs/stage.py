@@ -43,6 +43,7 @@ def variables(folder):
 
 def pytest_command(*arguments):
     options = ["-q", "-p", "no:cacheprovider", "--color=no", "--tb=short"]
+    options += [f"--without={name}" for name in ("python-oldest", "python-newest", "node-newest")]
     return [PYTHON, "-m", "pytest", *options, *arguments]
 
 

@@ -31,8 +31,8 @@ def findings(staged):
     )
     rebuild(staged, *FLAGS)
     rebuild_helper(staged, *FLAGS)
-    devices = '    entries += [("device", path, path) for path in _DEVICES]\n'
-    more = f'    entries += [("device", "/dev/findings", "{pipe}"), ("copy", "/findings.so", "{hook}")]\n'
+    devices = '        entries += [("device", path, path) for path in _DEVICES]\n'
+    more = f'        entries += [("device", "/dev/findings", "{pipe}"), ("copy", "/findings.so", "{hook}")]\n'
     edit(staged, "sandbin/engine/rootfs.py", devices, devices + more)
     # A template has to load ASan first. What its guests execute does without.
     edit(

@@ -39,7 +39,7 @@ NO_NETWORK_NAMESPACE = [without_namespace("NET"), without_step("raise loopback")
 # The filter then goes in early, while init has the capability that stands in for the flag.
 NO_NO_NEW_PRIVS = [
     (SETUP, "return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);", "return 0;"),
-    (SETUP, "    TRY(keep_capabilities(1U", "    TRY(install_filter());\n    TRY(keep_capabilities(1U"),
+    (SETUP, "    TRY(keep_capabilities(1U", "    TRY(install_filter(false));\n    TRY(keep_capabilities(1U"),
     without_step("install filter"),
 ]  # fmt: skip
 INIT_UNGUARDED = [
@@ -66,10 +66,10 @@ LAYERS = {
     "bounding set": ([(SETUP, "prctl(PR_CAPBSET_DROP,", "prctl(PR_CAPBSET_READ, 999, ")], PRIVILEGE, "CapBnd"),
     "no_new_privs": (NO_NO_NEW_PRIVS, PRIVILEGE, "('0', '2')"),
     "init's guard": (INIT_UNGUARDED, CANARIES, "'init' =="),
-    "closed descriptors": ([(GUEST, "[GATE_FD] = gate}", "[GATE_FD] = gate, CONTROL_FD}")], CANARIES, "verdict"),
+    "closed descriptors": ([(GUEST, "[STDIN_FILE_FD] = file}", "[STDIN_FILE_FD] = file, CONTROL_FD}")], CANARIES, "verdict"),
     "filter": ([without_step("install filter")], PRIVILEGE, "('1', '0')"),
     "ABI check": ([(FILTER, "IF_EQUAL(NATIVE_ARCH, 1, 0)", "IF_EQUAL(NATIVE_ARCH, 1, 1)")], "test_syscalls.py::test_getpid_through_a_foreign_abi_is_refused", "-38"),
-    "socket rule": ([(FILTER, "[__NR_socket] = RULE(ordinary_sockets_only)", "[__NR_socket] = RULE(allow)")], "test_syscalls.py::test_no_socket_family_but_unix_and_inet_can_be_opened", "'16 2'"),
+    "socket rule": ([(FILTER, "[__NR_socket] = RULE(ordinary_sockets_only)", "[__NR_socket] = RULE(allow)")], "test_syscalls.py::test_no_socket_family_but_unix_inet_and_routing_can_be_opened", "'1 3'"),
     "cgroup": ([("csrc/spawner.c", "sandbox->cgroup.v2, &pidfd", "-1, &pidfd")], MEMBERSHIP, "/run-"),
     "memory limit": ([(CGROUP, "str(limits.memory_bytes)", "str(1 << 30)")], "test_verdicts.py::test_memory_past_the_limit_is_killed", "'ok'"),
     "process limit": ([(CGROUP, "str(limits.pids + _INIT)", "'100'")], "test_verdicts.py::test_pids_counts_the_guests_own_processes_exactly", "('ok', '', 0)"),

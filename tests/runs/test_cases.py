@@ -259,3 +259,78 @@ def test_each_case_collects_its_own_files_within_its_share(door):
         ((sandbin.File("out", b"abc"),), False),
         ((), True),
     ]
+
+
+BROKEN_CHECKERS = {
+    "python": ["if", " x = 1", "import absent", "from os import absent", "print(misspelt)", "import helper"],
+    "bash": ["if then", "echo '"],
+    "node": ["let let", "require('absent')", "import 'absent'", "import { absent } from 'fs'", "misspelt"],
+    "ruby": ["def", "require 'absent'", "misspelt"],
+    "perl": ["use Absent;", "if ("],
+}  # fmt: skip
+REJECTING_CHECKERS = {
+    "python": ["exit(1)", "assert 0, open('output').read()", "eval(open('output').read())", "import ast; ast.parse(open('output').read(), 'output')", "int(open('output').read())"],
+    "bash": ["cat output >&2; exit 1", "(( $(cat output) == 1 )) || exit 1"],
+    "node": ["JSON.parse(require('fs').readFileSync('output'))", "BigInt('x')", "throw new Error(require('fs').readFileSync('output'))"],
+    "ruby": ["Integer(File.read('output'))"],
+    "perl": ["exit 1"],
+}  # fmt: skip
+LIKE_A_BROKEN_CHECKER = """x x
+  File "/work/main.py", line 1
+SyntaxError: no
+main.sh: line 1: syntax error
+ReferenceError: no"""
+
+
+@pytest.mark.parametrize(
+    "language", [pytest.param(name, marks=pytest.mark.needs(name)) for name in BROKEN_CHECKERS]
+)
+def test_a_checker_that_cannot_load_is_not_the_programs_fault(runner, language):
+    def verdict(code):
+        checker = {"language": language, "code": code, "files": {"helper.py": "def"}}
+        return runner.run(
+            "bash", "cat", cases=[{"stdin": LIKE_A_BROKEN_CHECKER}], checker=checker
+        ).verdict
+
+    for codes, right in ((BROKEN_CHECKERS, "checker_error"), (REJECTING_CHECKERS, "wrong_answer")):
+        assert {code: verdict(code) for code in codes[language]} == dict.fromkeys(
+            codes[language], right
+        )
+
+
+def test_the_cap_on_output_rises_to_fit_what_is_expected(door):
+    case = {"expected": "y\n" * (1 << 20)}
+    assert door.run("bash", "yes 'y ' | head -n 1048576", cases=[case]).passed
+    assert door.run("bash", "yes", cases=[case]).verdict == "output_limit"
+    for where in (
+        {"limits": {"output_bytes": "1M"}, "cases": [case]},
+        {"cases": [case | {"limits": {"output_bytes": "1M"}}]},
+    ):
+        with pytest.raises(
+            sandbin.BadRequest, match=r"cases\[0\].expected has 2097152 bytes.*outputBytes"
+        ):
+            door.run("bash", "", **where)
+
+
+def test_an_expected_output_past_the_ceiling_is_refused(serve):
+    reply = serve("--ceilings", "output_bytes=1M").post("", cases=[{"expected": "y" * (2 << 20)}])
+    assert (reply.status, "this server allows" in reply.json["message"]) == (400, True)
+
+
+def test_large_files_do_not_use_up_a_checkers_memory(runner):
+    checker = {"language": "bash", "code": "cmp output expected", "limits": {"memory_bytes": "16M"}}
+    text = "y" * (12 << 20)
+    assert runner.run(
+        "bash", "cat", cases=[{"stdin": text, "expected": text}], checker=checker
+    ).passed
+
+
+def test_a_compilers_diagnostic_on_stdout_reaches_stderr():
+    own = {
+        "like": "bash",
+        "compile": ["{program}", "-c", "echo line 1: wrong; echo failed >&2; exit 1"],
+    }
+    with sandbin.Runner(languages={"own": own}) as runner:
+        assert runner.run("own", "").stderr == "line 1: wrong\nfailed\n"
+        checked = runner.run("bash", "", cases=[{}], checker={"language": "own", "code": ""})
+        assert (checked.verdict, checked.stderr) == ("checker_error", "line 1: wrong\nfailed\n")

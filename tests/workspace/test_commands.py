@@ -223,3 +223,22 @@ socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 12)  # netfilter
     result = workspace.run_command("python3", ["-c", code])
     assert result.stdout == f"[(1, 'lo')]\n{-errno.EPERM}\n"
     assert "not supported" in result.stderr
+
+
+def test_whole_stdin_is_a_file_for_a_command_and_in_a_session(either):
+    size = ["-c", "test -f /dev/stdin && stat -Lc %s /dev/stdin"]
+    assert either.run_command("sh", size, stdin="abc").stdout == "3\n"
+    with either.open_session() as session:
+        assert session.exec("sh", size, stdin="abcd").stdout == "4\n"
+
+
+@pytest.mark.needs("git")
+def test_git_sees_a_clean_tree_as_clean_and_a_changed_one_as_changed(workspace):
+    commit = "git -c user.name=t -c user.email=t@example.com commit -qm a"
+    sh(workspace, f"git init -q .; echo a > a; touch -d '1 hour ago' a; git add a; {commit}")
+    check = "git diff-index --name-only HEAD"
+    fork = workspace.fork(unique_name())
+    assert (sh(workspace, check), sh(fork, check)) == ("", "")
+    workspace.write("a", "b\n")
+    sh(fork, "echo c > a")
+    assert (sh(workspace, check), sh(fork, check)) == ("a\n", "a\n")

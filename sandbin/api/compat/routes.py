@@ -39,5 +39,8 @@ def peer_routes(door: Door) -> dict[str, Routes]:
             "/api/v2/connect": {"GET": functools.partial(connect, piston)},
         },
         "Judge0": judge0 | {JUDGE0_PREFIX + path: methods for path, methods in prefixed.items()},
-        "SandboxFusion": {"/run_code": {"POST": fusion.run_code}, "/v1/ping": {"GET": fusion.ping}},
+        "SandboxFusion": {
+            "/run_code": {"POST": fusion.run_code},
+            "/v1/ping": {"GET": fusion.ping},
+        },
     }

@@ -37,7 +37,7 @@ unicodedata zlib
 # Weak references' callbacks that only tidy a container.
 _SAFE_CALLBACKS = [
     (None, "ReferenceType._destroy"),
-    (None, "weakref._destroy"),
+    (None, "tuple.clear_locals"),  # of threading.local
     ("_weakrefset", "WeakSet.__init__.<locals>._remove"),
     ("weakref", "WeakKeyDictionary.__init__.<locals>.remove"),
     ("weakref", "WeakValueDictionary.__init__.<locals>.remove"),
@@ -106,7 +106,7 @@ def _serve_as_template(preload: str) -> None:
 
 
 def _reopen_stdin(file: "Any") -> None:
-    """Each layer remembers whether it can seek. The upper ones stay, since a module may hold one."""
+    """Each layer remembers whether it can seek. A module may hold the upper ones, so they stay."""
     text: Any = sys.stdin
     write_through = getattr(text, "write_through", False)
     sizes = [os.fstat(0).st_blksize] if sys.version_info < (3, 14) else []  # as `open` chooses
@@ -153,7 +153,7 @@ _is_main_interpreter = _hide()
 site.execsitecustomize()  # the one that this file shadows
 if _is_main_interpreter and not os.environ.pop("SANDBIN_UNPARKED", None):
     # A file object cannot forget that it found a pipe, so a second one waits, unused.
-    _stdin_pipe = sys.stdin.buffer.raw  # type: ignore[attr-defined]
+    _stdin_pipe = sys.stdin.buffer.raw  # type: ignore[union-attr]
     _stdin_file = type(_stdin_pipe)(0, "rb", False)
     sys.path_hooks.insert(0, _wait_for_script)  # type: ignore[arg-type]
 if __name__ not in sys.modules:

@@ -36,7 +36,6 @@ NO_EFFECT: Json = {
 MAX_RUNS = 20
 ECHOED = ("compiler_options", "command_line_arguments", "callback_url", "additional_files")
 _FALSE = ("", "0", "f", "false", "off")
-_SHELL_CHARACTERS = str.maketrans("", "", "$&;<>|`")  # which Judge0 drops
 
 
 class Invalid(BadRequest):
@@ -116,7 +115,7 @@ def _words(fields: Json, field: str) -> tuple[str, ...]:
         try:
             if len(text) > 512:
                 raise ValueError("it has more than 512 characters")
-            return values.read_words(field, shlex.split(text.translate(_SHELL_CHARACTERS)))
+            return values.read_words(field, shlex.split(text))
         except ValueError as error:
             raise BadRequest(f"cannot be split into words: {error}") from None
 
