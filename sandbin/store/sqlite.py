@@ -24,7 +24,9 @@ def _insertion(table: str, columns: int) -> str:
 
 class _Connection:
     def __init__(self, name: str) -> None:
-        self.raw = sqlite3.connect(name, timeout=_BUSY_S, isolation_level=None, check_same_thread=False)
+        self.raw = sqlite3.connect(
+            name, timeout=_BUSY_S, isolation_level=None, check_same_thread=False
+        )
         try:
             for pragma in _PRAGMAS:
                 self.rows(f"PRAGMA {pragma}")

@@ -29,7 +29,7 @@ def needing(name):
 STDIN = "first\nsecond\n"
 CATALOG = Catalog(EngineSettings())
 # The host's own, and those that CI installs under these names.
-PYTHONS = ["python3", needing("python-oldest"), needing("python-newest")]
+PYTHONS = ["python3", *map(needing, ("python-oldest", "python-oldest-template", "python-newest"))]
 NODES = ["node", needing("node-newest")]
 
 
@@ -115,6 +115,7 @@ def test_node_answers_alike_parked_and_outside(node, what):
 
 
 CLOCKS = """
+const { PerformanceMark, PerformanceObserver } = require('perf_hooks');
 const wall = () => Date.now() - performance.timeOrigin;
 const readings = () => ({
   now: performance.now(), uptime: process.uptime() * 1000, wall: wall(),

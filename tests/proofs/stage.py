@@ -15,6 +15,7 @@ PROJECT = Path(__file__).parents[2]
 PYTHON = f"/usr/bin/python3.{sys.version_info.minor}"
 _PACKAGES = """cffi websockets pytest pytest-asyncio pytest-timeout pluggy iniconfig packaging pygments
 typing_extensions""".split()  # noqa: SIM905
+_OTHER_RUNTIMES = ("python-oldest", "python-oldest-template", "python-newest", "node-newest")
 WORKSPACES = [f"tests/workspace/test_{name}.py" for name in ("overlay", "sessions", "hosts")]
 
 
@@ -43,7 +44,7 @@ def variables(folder):
 
 def pytest_command(*arguments):
     options = ["-q", "-p", "no:cacheprovider", "--color=no", "--tb=short"]
-    options += [f"--without={name}" for name in ("python-oldest", "python-newest", "node-newest")]
+    options += [f"--without={name}" for name in _OTHER_RUNTIMES]
     return [PYTHON, "-m", "pytest", *options, *arguments]
 
 

@@ -70,23 +70,26 @@ def _quick_exit_terms() -> "tuple[set[object], object, list[object]]":
     return safe, unsafe_type, [*streams, *buffers, *files]
 
 
+def _import_unseen(name: str) -> "Any":
+    is_new = name not in sys.modules
+    module = __import__(name)
+    if is_new:
+        del sys.modules[name]
+    return module
+
+
 def _serve_as_template(preload: str) -> None:
     """Returns in each forked guest."""
-    import _imp
-
-    modules = set(sys.modules)
-    import atexit
-    import gc
-
-    for name in set(sys.modules) - modules:
-        del sys.modules[name]
     module_spec = sys.modules["_frozen_importlib"].ModuleSpec
-    native = _imp.create_dynamic(
+    native = sys.modules["_imp"].create_dynamic(
         module_spec("python_guest", None, origin=_FOLDER + "/python_guest.so")
     )
+    # Before 3.10, the interpreter would go on using `atexit` after that module was freed.
+    atexit = _import_unseen("atexit") if sys.version_info >= (3, 10) else None
+    gc = _import_unseen("gc")
     # Only if it is registered first does it run last, after every other handler.
-    may_exit_quickly = sys.version_info >= (3, 10) and not atexit._ncallbacks()
-    if may_exit_quickly:
+    may_exit_quickly = atexit and not atexit._ncallbacks()
+    if atexit and may_exit_quickly:
         atexit.register(native.exit_quickly, native.thaw_when_freed(gc))
     for name in preload.split():
         __import__(name)
