@@ -67,6 +67,16 @@ static PyObject *evaluate_and_watch(PyThreadState *thread, void *frame, int thro
     return result;
 }
 
+/* Before 3.14, an interrupt that leaves `exec` sets the status, even if the caller catches it. */
+static PyObject *evaluate_inner_code(PyThreadState *thread, void *frame, int throwing)
+{
+    set_evaluator(main_interpreter, usual_evaluator);
+    PyObject *result = usual_evaluator(thread, frame, throwing);
+    if (!result && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
+        in_doubt = true;
+    return result;
+}
+
 static int on_audit_event(const char *event, PyObject *arguments, void *unused)
 {
     (void)arguments, (void)unused;
@@ -75,6 +85,11 @@ static int on_audit_event(const char *event, PyObject *arguments, void *unused)
     } else if (script == OPENED && strcmp(event, "exec") == 0 && !PyEval_GetFrame()) {
         script = RUNNING;
         set_evaluator(main_interpreter, evaluate_and_watch);
+    } else if (script >= RUNNING && !in_doubt && strcmp(event, "exec") == 0) {
+        if (get_evaluator(main_interpreter) == usual_evaluator)
+            set_evaluator(main_interpreter, evaluate_inner_code);
+        else
+            in_doubt = true;
     } else if (*event == 'c' || *event == 's') {
         for (size_t n = 0; n < COUNT(doubtful_events); n++)
             if (strncmp(event, doubtful_events[n], strlen(doubtful_events[n])) == 0)

@@ -3,7 +3,7 @@
  * mount table, so it never sees the host's and never pivots.
  *
  * The words come in threes: operation, path in the new root, source. Small files
- * and links come in a bundle, by relative paths, and none lies below a link.
+ * and links come in a bundle, by relative paths.
  */
 #include <errno.h>
 #include <string.h>
@@ -122,11 +122,6 @@ int build_root(char **words, int word_count, const char **subject)
         close_scoped(&entries[n].opened);
     }
 
-    /* After the mounts: until the pivot, an absolute link would lead a later step to the host. */
-    *subject = "/etc";
-    TRY(unpack_files(ROOT_FILES_FD, 0));
-    close(ROOT_FILES_FD);
-
     /* While the host's is still in sight: a user namespace may mount proc only beside another. */
     *subject = "/proc";
     TRY(make_folder("proc"));
@@ -135,6 +130,12 @@ int build_root(char **words, int word_count, const char **subject)
     *subject = "(pivot_root)";
     TRY(syscall(SYS_pivot_root, ".", "."));
     TRY(umount2(".", MNT_DETACH));
+
+    /* After the pivot, so that no link among them can lead to the host. */
+    *subject = "/etc";
+    TRY(chdir("/"));
+    TRY(unpack_files(ROOT_FILES_FD, 0));
+    close(ROOT_FILES_FD);
     TRY(chdir(WORK_FOLDER));
     return restrict_mount(AT_FDCWD, "/", 0, READ_ONLY);
 }

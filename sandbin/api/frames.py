@@ -28,17 +28,23 @@ def _chunks(stream: str, text: str, t_ms: int) -> list[bytes]:
     ]
 
 
-def _shortened(kind: str, key: str, result: Json) -> bytes:
-    """Leaves out files and cases, and then halves the texts until the message fits."""
+def _cut(holder: Json, kept: int) -> Json:
+    cut = holder | {name: holder[name][:kept] for name in _STREAMS if holder.get(name)}
+    if holder.get("compile"):
+        cut["compile"] = _cut(holder["compile"], kept)
+    if holder.get("cases"):
+        cut["cases"] = [_cut(case, kept) for case in holder["cases"]]
+    return cut
+
+
+def _shortened(kind: str, key: str, result: Json) -> bytes | None:
+    """Halves the output until the message fits. None if the output is not what is too large."""
     result = {**result, "shortened": True, "warnings": [*result.get("warnings", ()), _SHORTENED]}
-    result.pop("cases", None)
-    if result.get("files"):
-        result |= {"files": [], "filesTruncated": True}
+    if len(encode_exactly({"type": kind, key: _cut(result, 0)})) > _MAX_BYTES:
+        return None
     kept = _MAX_BYTES
-    while len(frame := encode_exactly({"type": kind, key: result})) > _MAX_BYTES and kept:
+    while len(frame := encode_exactly({"type": kind, key: _cut(result, kept)})) > _MAX_BYTES:
         kept //= 2
-        for holder in (result, result.get("compile", {})):
-            holder |= {name: holder[name][:kept] for name in _STREAMS if name in holder}
     return frame
 
 
@@ -55,10 +61,10 @@ class _Fitter:
             case {"type": "chunk", "stream": stream, "text": text, "t": t_ms}:
                 return _chunks(stream, text, t_ms)
             case {"type": "case", "case": case}:
-                return [_shortened("case", "case", case)]
+                return [_shortened("case", "case", case) or frame]
             case {"type": "finished", "result": result} if self._is_within_defaults(result):
-                missed = self._replay(result) if is_first else []
-                return [*missed, _shortened("finished", "result", result)]
+                if fitted := _shortened("finished", "result", result):
+                    return [*(self._replay(result) if is_first else ()), fitted]
         return [frame]
 
     def _is_within_defaults(self, result: Json) -> bool:

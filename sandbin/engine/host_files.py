@@ -13,25 +13,33 @@ from collections.abc import Iterator, Sequence
 from sandbin.engine.files import GuestFile
 from sandbin.engine.packages import generated_digests, packaged_digests
 
-# Each is a start of paths.
-_PUBLIC_DATA = (
-    "/etc/ld.so.cache",
-    "/etc/os-release",
-    "/etc/protocols",
-    "/etc/services",
-    "/etc/mime.types",
+_PUBLIC_FOLDERS = (
     "/etc/fonts/",
     "/etc/texmf/",
     "/etc/crypto-policies/",
     "/etc/ca-certificates/extracted/",
     "/etc/pki/ca-trust/extracted/",
+)
+_PUBLIC_FILES = (
+    "/etc/ld.so.cache",
+    "/etc/os-release",
+    "/etc/protocols",
+    "/etc/services",
+    "/etc/mime.types",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/ssl/certs/java/cacerts",
 )
 # Hosts often edit these, and their programs fail without them.
 _SHOWN_WITHOUT_SECRETS = ("/etc/ssl/openssl.cnf", "/etc/pki/tls/openssl.cnf")
-_SECRET_LINE = re.compile(rb"(?im)^[^#;\n]*(?:pass|pw|pin|secret|token|key)[\w-]*[ \t]*[=:].*")
+_MAY_BE_SECRET = re.compile(
+    rb"""
+    ^[ \t]*[#;].* | [ \t]\#.*  # a comment
+    | ^.*://[^/\s]*@.*  # an address with a user in it
+    | ^[ \t]*[\w.-]*(?:pass|pw|pin|secret|token|key(?!identifier|usage))[\w-]*[ \t=:](?:.*\\\n)*.*
+    """,
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
 _PRIVATE_KEY = re.compile(rb"PRIVATE KEY(?: BLOCK)?-----")
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}
 _MAX_FILE_BYTES = 4 << 20
@@ -80,7 +88,8 @@ def _has_digest(file: GuestFile, digest: str) -> bool:
 def _files(paths: Sequence[str]) -> Iterator[GuestFile]:
     packaged, generated = packaged_digests(), generated_digests()
     for path in paths:
-        is_data, is_edited = path.startswith(_PUBLIC_DATA), path in _SHOWN_WITHOUT_SECRETS
+        is_data = path in _PUBLIC_FILES or path.startswith(_PUBLIC_FOLDERS)
+        is_edited = path in _SHOWN_WITHOUT_SECRETS
         if not (is_data or is_edited or path in packaged or path in generated):
             continue
         if not (file := _read_public(path)):
@@ -88,7 +97,7 @@ def _files(paths: Sequence[str]) -> Iterator[GuestFile]:
         if is_data or _has_digest(file, packaged.get(path, "")):
             yield file
         elif is_edited or _has_digest(file, generated.get(path, "")):
-            yield file._replace(content=_SECRET_LINE.sub(b"", file.content))
+            yield file._replace(content=_MAY_BE_SECRET.sub(b"", file.content))
 
 
 def read_etc(bound: Sequence[str], private: Sequence[str]) -> list[GuestFile]:

@@ -196,6 +196,8 @@ def _read_entry(name: str, table: object, built_in: Mapping[str, Mapping[str, An
         if not isinstance(like, str) or like not in built_in:
             raise SettingError(f"{label}.like is {quote(like)}; use one of {', '.join(built_in)}")
         base = {**built_in[like], "aliases": [], "extensions": [], "judge0_ids": []}
+    if base.get("program") == ["javac"] and "javac" not in str(changes.get("program", "javac")):
+        base["locate"] = []  # it names the JDK, where another JVM language's script is not
     values: dict[str, Any] = {}
     for key, value in [*base.items(), *changes.items()]:
         if key in _LIMIT_KEYS:

@@ -68,14 +68,16 @@ class Root:
     files: tuple[GuestFile, ...]  # by absolute paths; of two with one path, the later counts
 
     def all_files(self) -> list[GuestFile]:
-        """Those that no mount takes the place of."""
+        """Those that no mount, and no folder of other files, takes the place of."""
+        files = {file.name: file for file in self.files}
         taken = [path for kind, path, _ in self.mounts if kind != "folder"]
-        above = {str(folder) for path in taken for folder in Path(path).parents}
+        folders = {os.path.dirname(path) for path in (*taken, *files)}
+        folders |= {str(above) for folder in folders for above in Path(folder).parents}
         covered = tuple(f"{path}/" for path in taken)
         return [
             file
-            for path, file in {file.name: file for file in self.files}.items()
-            if path not in above and not f"{path}/".startswith(covered)
+            for path, file in files.items()
+            if path not in folders and not f"{path}/".startswith(covered)
         ]
 
     @functools.cached_property

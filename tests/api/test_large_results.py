@@ -43,18 +43,23 @@ def test_a_client_with_defaults_gets_its_result_and_all_the_output(server, buffe
         assert run.result().stdout == whole["stdout"]
 
 
-def test_it_gets_a_result_with_large_cases_or_files_too(server):
+def test_it_gets_a_result_with_large_cases_too(server):
     graded = messages(server, server.submit(FLOOD.replace("20", "18"), cases=[{"stdin": "\n"}]))
     assert (
         [m["case"]["passed"] for m in graded if m["type"] == "case"]
         == [graded[-1]["result"]["passed"]]
         == [True]
     )
-    collected = messages(server, server.submit("head -c 2M /dev/zero > f", "bash", collect=["f"]))
-    assert (collected[-1]["result"]["files"], collected[-1]["result"]["filesTruncated"]) == (
-        [],
-        True,
-    )
+    assert len(graded[-1]["result"]["cases"]) == 1
+    both = server.submit("echo kept > f; yes | head -c 1000000", "bash", collect=["f"])
+    assert [file["name"] for file in messages(server, both)[-1]["result"]["files"]] == ["f"]
+
+
+def test_large_files_reach_a_client_that_raised_its_limit(server):
+    run_id = server.submit("head -c 2M /dev/zero > f", "bash", collect=["f"])
+    result = messages(server, run_id, max_size=None)[-1]["result"]
+    assert result == server.get(f"/runs/{run_id}").json["result"]
+    assert len(result["files"]) == 1
 
 
 def test_a_run_that_raised_its_cap_is_whole_unless_its_client_says_otherwise(server):

@@ -249,3 +249,39 @@ def test_a_guest_is_found_through_a_binary_shim(runner, language, place, tmp_pat
     place(tmp_path / "manager", shim := tmp_path / "shims" / os.path.basename(real))
     with sandbin.Runner(languages={language: {"program": shim}}, limits=ROOMY) as shimmed:
         assert shimmed.run(language, found.entry.hello).stdout == "hello\n"
+
+
+@pytest.mark.needs("root")
+@pytest.mark.parametrize("target", ["/etc/pki/tls/certs", "/usr/share/ca-certificates"])
+def test_a_workspace_has_its_bundle_where_the_usual_folder_is_a_link(tmp_path, target):
+    set_up = f"""mkdir -p /etc/pki/tls/certs; cp /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt
+rm -r /etc/ssl/certs; ln -s {target} /etc/ssl/certs"""
+    code = """import os
+with sandbin.Workspaces("data") as workspaces:
+    print(workspaces.create("a").run_command("grep", ["-q", "BEGIN", "/etc/ssl/certs/ca-certificates.crt"]).verdict)
+print(os.path.lexists("/etc/ssl/certs/ca-certificates.crt"))"""
+    assert on_another_host(tmp_path, set_up, code) == "ok\nFalse\n"
+
+
+def test_a_bind_over_the_hosts_authorities_leaves_a_workspace_its_own(tmp_path):
+    with sandbin.Workspaces(tmp_path, languages={"python": {"binds": ["/etc/ssl"]}}) as workspaces:
+        check = "grep -q BEGIN $NODE_EXTRA_CA_CERTS && grep -q BEGIN $SSL_CERT_FILE"
+        assert workspaces.create("a", policy="npm").run_command("sh", ["-c", check]).verdict == "ok"
+
+
+@pytest.mark.needs("root")
+def test_secrets_in_like_names_comments_and_addresses_stay_out(tmp_path):
+    set_up = r"""mkdir /etc/services.d; echo CANARY | tee /etc/services.d/run > /etc/services.json
+printf '# old = CANARY\n[mine]\nsecret = \\\n CANARY\nproxy = http://u:CANARY@h\nbindpw CANARY\na = 1 # CANARY\n' >> /etc/ssl/openssl.cnf"""
+    code = """print(sandbin.run("bash", "grep -rs CANARY /etc; grep -m1 -o ^authorityKeyId /etc/ssl/openssl.cnf").stdout)"""
+    assert on_another_host(tmp_path, set_up, code).split() == ["authorityKeyId"]
+
+
+def test_another_jvm_languages_script_is_its_program(tmp_path):
+    script = tmp_path / "bin/tool"
+    script.parent.mkdir()
+    script.write_text('#!/bin/sh\n[ "$1" = Main.java ] && echo ran')
+    script.chmod(0o755)
+    entry = {"like": "java", "program": str(script), "prepare": [], "compile": [], "run": ["{program}", "{source}"]}  # fmt: skip
+    with sandbin.Runner(languages={"tool": entry}) as runner:
+        assert runner.run("tool", "x").stdout == "ran\n"

@@ -224,8 +224,8 @@ def test_no_secret_is_in_a_sandbox_a_commit_a_record_or_a_log(workspace, gate, s
 
 
 def test_the_authoritys_key_is_not_in_the_sandbox(workspace):
-    found = sh(workspace, "grep -rl -e 'PRIVATE KEY' -e 'BEGIN CERTIFICATE' /etc/ssl/sandbin.crt; grep -rls 'PRIVATE KEY' /etc || true")  # fmt: skip
-    assert found == "/etc/ssl/sandbin.crt\n"
+    found = sh(workspace, "grep -rl -e 'PRIVATE KEY' -e 'BEGIN CERTIFICATE' /.sandbin/added.crt; grep -rls 'PRIVATE KEY' /etc /.sandbin || true")  # fmt: skip
+    assert found == "/.sandbin/added.crt\n"
 
 
 def test_a_tenant_gets_only_what_it_was_granted(tenant, seen):

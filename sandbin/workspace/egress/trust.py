@@ -12,11 +12,15 @@ from pathlib import Path
 
 from sandbin._errors import HostError, SettingError, StoreError, needs_extra
 from sandbin.engine.files import GuestFile
+from sandbin.engine.host_files import link
+from sandbin.engine.languages import SUPPORT_FOLDER
 
-_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
-_ADDED = "/etc/ssl/sandbin.crt"  # node has the public ones already, and is slow to read more
+_USUAL_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+# Not under /etc, where an operator's bind could cover them.
+_BUNDLE = f"{SUPPORT_FOLDER}/authorities.crt"
+_ADDED = f"{SUPPORT_FOLDER}/added.crt"  # node has the public ones, and is slow to read more
 _HOSTS_BUNDLES = (
-    _BUNDLE,  # Debian, Ubuntu, Arch and Alpine
+    _USUAL_BUNDLE,  # Debian, Ubuntu, Arch and Alpine
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  # Fedora and RHEL
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",  # SUSE
@@ -88,7 +92,11 @@ class Trust:
         public = next((Path(p).read_bytes() for p in _HOSTS_BUNDLES if os.path.isfile(p)), b"")
         public = _certificates(public)
         self._has_authorities = bool(public or self._operators)
-        self.files = [GuestFile(_BUNDLE, added + public, 0o444), GuestFile(_ADDED, added, 0o444)]
+        self.files = [
+            GuestFile(_BUNDLE, added + public, 0o444),
+            GuestFile(_ADDED, added, 0o444),
+            link(_USUAL_BUNDLE, _BUNDLE),
+        ]
         self._impersonate = functools.lru_cache(maxsize=256)(self._impersonate_today)
 
     def require_bundle(self) -> None:
