@@ -249,6 +249,7 @@ _PRIVATE_DEFAULTS: Table = {
         "file_size_bytes": 256 * MIB,
         "tmpfs_bytes": 256 * MIB,
         "open_files": 1024,
+        "pids": 512,
     },
 }
 # With no quotas, a token has to keep strangers out, and not only lift its holder's limits.

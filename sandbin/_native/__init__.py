@@ -105,9 +105,14 @@ def _bundle_parts(files: Iterable[tuple[str, bytes, int]]) -> list[bytes]:
     return parts
 
 
+def make_memory_file(name: bytes) -> int:
+    """As `os.memfd_create`, which some builds of Python lack."""
+    return _checked(_lib.sb_make_memory_file(name))
+
+
 def _make_bundle(parts: Sequence[bytes]) -> int:
     """Returns a file in memory that holds the parts."""
-    bundle = _checked(_lib.sb_make_memory_file(b"files"))
+    bundle = make_memory_file(b"files")
     try:
         for first in range(0, len(parts), _IOV_MAX):
             os.writev(bundle, parts[first : first + _IOV_MAX])

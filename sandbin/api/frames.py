@@ -5,6 +5,7 @@ what its limit is, so it is known by its handshake, and every other client's mes
 """
 
 import json
+from collections.abc import Iterator
 from urllib.parse import parse_qsl
 
 from sandbin._units import MIB
@@ -21,11 +22,14 @@ _SHORTENED = (
 )
 
 
+def split_text(text: str) -> Iterator[str]:
+    """Into pieces that each fit a message."""
+    return (text[n : n + _CHUNK_CHARACTERS] for n in range(0, len(text), _CHUNK_CHARACTERS))
+
+
 def _chunks(stream: str, text: str, t_ms: int) -> list[bytes]:
-    pieces = (text[n : n + _CHUNK_CHARACTERS] for n in range(0, len(text), _CHUNK_CHARACTERS))
-    return [
-        encode_exactly({"type": "chunk", "stream": stream, "text": p, "t": t_ms}) for p in pieces
-    ]
+    head = {"type": "chunk", "stream": stream}
+    return [encode_exactly({**head, "text": piece, "t": t_ms}) for piece in split_text(text)]
 
 
 def _cut(holder: Json, kept: int) -> Json:

@@ -19,7 +19,7 @@ _NO_TEST = re.compile(
     r"(?i).*\.(md|desc|hint|ya?ml|json|toml|pdf|png|jpe?g|svg|c|cc|cpp|h|hpp|py|java|js|go|rs|rb|sh)"
 )
 _LIKE_A_TEST = re.compile(
-    r"(?i)\d|(?<![a-z])(in|inp|input|out|output|ans|answer|expected)(?![a-z])"
+    r"(?i)\d|\.a$|(?<![a-z])(in|inp|stdin|stdout|input|out|output|ans|answer|expected)(?![a-z])"
 )
 _MAX_NAMED = 10
 
@@ -50,7 +50,7 @@ def _walk(folder: Path, above: tuple[str, ...] = ()) -> Iterator[Path]:
     except OSError as error:
         raise BadRequest(f"cannot read {folder}: {error.strerror}") from None
     for path in paths:
-        if not path.name.startswith((".", "__MACOSX")):
+        if not path.name.startswith((".", "__MACOSX")) and not path.name.endswith("~"):
             yield from _walk(path, (*above, real)) if path.is_dir() else [path]
 
 
@@ -66,6 +66,7 @@ def _read_text(path: Path, *, is_answer: bool, keep_line_ends: bool) -> bytes:
     data = data.removeprefix(codecs.BOM_UTF8)
     if keep_line_ends or b"\0" in data:
         return data
+    data = data.removesuffix(b"\x1a") if is_answer else data  # DOS's end of file
     return data.replace(b"\r\n" if b"\n" in data else b"\r", b"\n")
 
 

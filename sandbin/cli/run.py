@@ -118,8 +118,10 @@ def _run_local(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
     settings = replace(read_settings(arguments), pool_size=0)
     language = arguments.language or pick_language(arguments.file, _extensions_here(settings))
     # Nothing here keeps chunks, so there is no reason to count them.
-    if "max_chunks" not in read_limits(settings.limits, "limits"):
+    if "max_chunks" not in (given := read_limits(settings.limits, "limits")):
         limits["max_chunks"] = 1 << 40
+    if arguments.cases and "output_bytes" in given:  # or it would rise to fit their answers
+        limits["output_bytes"] = given["output_bytes"]
     options, names = read_extras(arguments, _extensions_here(settings))
     options["limits"] = limits
     code, input_fd = read_code(arguments), _open_input(arguments)

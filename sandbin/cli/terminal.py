@@ -125,6 +125,8 @@ async def follow(
             )
             name = f" [{case_names[case.index]}]" if case_names else ""
             _write("stdout", f"case {case.index}: {how}{name}\n")
+            if case.verdict == "error" and encoding == "utf8":
+                _write("stderr", "".join(f"  {line}\n" for line in case.stderr.splitlines()[-5:]))
         elif isinstance(event, Chunk) and not as_json:
             try:
                 _write(event.stream, event.text, encoding)

@@ -11,7 +11,7 @@ from sandbin.engine.events import File
 from sandbin.engine.files import SCRATCH_FOLDERS
 
 MAX_FILES = 256
-_MAX_ENTRIES = 10_000  # looked at
+_MAX_ENTRIES = 10_000  # that match, or lead to a match
 _MAX_DEPTH = 32
 _MAX_SECONDS = 2
 
@@ -49,13 +49,15 @@ class _Collector:
 
     def walk(self, folder: int, prefix: str, places: set[_Place]) -> None:
         for entry in sorted(os.listdir(folder)):
-            self._entries_left -= 1
+            name = os.fsencode(entry).decode(errors="surrogateescape")
+            matched, deeper = self._after(name, places)
+            self._entries_left -= bool(matched or deeper)
             if self._entries_left < 0 or time.monotonic() > self._deadline:
                 self.truncated = True
                 return
-            name = os.fsencode(entry).decode(errors="surrogateescape")
             try:
-                self._visit(folder, entry, prefix + name, *self._after(name, places))
+                if matched or deeper:
+                    self._visit(folder, entry, prefix + name, matched, deeper)
             except (OSError, UnicodeError):
                 self.truncated = True
 

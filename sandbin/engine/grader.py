@@ -185,17 +185,15 @@ class Grader:
             return Graded(outcome._replace(judgement=failure.judgement))
         self._spent_ms += checked.duration_ms
         said = (checked.stdout.strip() or checked.stderr.strip())[-1000:]
-        if checked.judgement.verdict == "ok":
-            return Graded(_saying(outcome, said or "The checker accepted the output."), passed=True)
-        how = checked.judgement.message.replace("The program", "The checker")
-        if (
-            checked.judgement.verdict == "error"
-            and checked.exit
-            and checked.exit.code in _REJECTIONS
-        ):
-            if not _failed_to_load(request, checked, output):
-                return Graded(_saying(outcome, said or "The checker rejected the output."))
+        verdict, code = checked.judgement.verdict, checked.exit and checked.exit.code
+        if _failed_to_load(request, checked, output):
             how, said = "The checker itself is broken.", checked.stderr.strip()[-1000:]
+        elif verdict == "ok":
+            return Graded(_saying(outcome, said or "The checker accepted the output."), passed=True)
+        elif verdict == "error" and code in _REJECTIONS:
+            return Graded(_saying(outcome, said or "The checker rejected the output."))
+        else:
+            how = checked.judgement.message.replace("The program", "The checker")
         return Graded(
             outcome._replace(judgement=Judgement("checker_error", None, f"{how} {said}".strip()))
         )

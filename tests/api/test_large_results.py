@@ -52,7 +52,7 @@ def test_it_gets_a_result_with_large_cases_too(server):
     )
     assert len(graded[-1]["result"]["cases"]) == 1
     both = server.submit("echo kept > f; yes | head -c 1000000", "bash", collect=["f"])
-    assert [file["name"] for file in messages(server, both)[-1]["result"]["files"]] == ["f"]
+    assert [file["path"] for file in messages(server, both)[-1]["result"]["files"]] == ["f"]
 
 
 def test_large_files_reach_a_client_that_raised_its_limit(server):

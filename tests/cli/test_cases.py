@@ -27,7 +27,7 @@ def test_subfolders_and_any_letter_case_are_used_in_number_order(tmp_path):
         "secret/deep/1.in",
         "secret/deep/1.out",
     ]
-    beside = ["README.md", "secret/1.desc", ".DS_Store", "__MACOSX/._2.IN", "notes.txt"]
+    beside = ["README.md", "secret/1.desc", ".DS_Store", "__MACOSX/._2.IN", "notes.txt", "10.in~"]
     folder_of(tmp_path, dict.fromkeys(names + beside, b"a\nb\n") | {"secret/deep/1.out": b"wrong"})
     (tmp_path / "secret/circle").symlink_to(tmp_path)
     done = cli(*ECHO, tmp_path)
@@ -59,6 +59,8 @@ def test_a_test_works_however_it_was_saved(tmp_path, text):
         ({"sub/2.in": b""}, "sub/2.in"),
         ({"input2.txt": b"", "output2.txt": b""}, "output2.txt"),
         ({"02": b"", "02.a": b""}, "02.a"),
+        ({"edge/stdin": b"", "edge/stdout": b""}, "edge/stdin"),
+        ({"edge.txt": b"", "edge.a": b""}, "edge.a"),
         ({"1.ans": b"other"}, "1.ans"),
         ({"1.out": b"caf\xe9"}, "1.out"),
         ({"1.out": "a\nb\n".encode("utf-16-le")}, "1.out"),
@@ -77,3 +79,13 @@ def test_a_checker_gets_its_header_and_flags(tmp_path):
     assert (
         "1 of 1 cases passed" in cli(*command, "--checker-with", "judge/lib.h", cwd=tmp_path).stderr
     )
+
+
+def test_a_cap_on_output_that_was_given_stays(tmp_path):
+    folder_of(tmp_path, {"1.in": b"", "1.out": b"a" * 5000})
+    assert "1024" in cli(*ECHO, tmp_path, "--limits", "output_bytes=1K").stderr
+
+
+def test_a_case_that_crashes_shows_why(tmp_path):
+    folder_of(tmp_path, {"1.in": b"", "1.out": b""})
+    assert "EOFError" in cli(*ECHO, tmp_path).stderr

@@ -188,3 +188,26 @@ def test_a_preflight_from_an_allowed_origin_may_ask_for_any_header(serve):
         "x-rapidapi-key, x-rapidapi-host"
     )
     assert other.status == 403
+
+
+@pytest.mark.needs("cpp")
+def test_judge0s_older_ids_compile_older_cpp(full_server):
+    code = "#include <vector>\nusing namespace std; int size; int main() { return size; }"
+    statuses = [judge0(full_server, language_id=n, source_code=code).json["status_id"] for n in (54, 105)]  # fmt: skip
+    assert statuses == [3, 6]
+
+
+@pytest.mark.needs("java")
+def test_each_peer_runs_its_own_choice_of_class(full_server):
+    code = "".join(f'class {name} {{ public static void main(String[] a) {{ System.out.print("{name}"); }} }}' for name in ("First", "Main"))  # fmt: skip
+    assert judge0(full_server, language_id=62, source_code=code).json["stdout"] == "Main"
+    assert fusion(full_server, "java", code)["run_result"]["stdout"] == "Main"
+    assert piston(full_server, "java", code)["run"]["stdout"] == "First"
+
+
+@pytest.mark.needs("c")
+@pytest.mark.parametrize("names", [("", ""), ("main", "lib")])
+def test_piston_compiles_files_with_no_extension(full_server, names):
+    codes = "int g(void); int main(void) { return g(); }", "int g(void) { return 7; }"
+    files = [{"name": name, "content": code} for name, code in zip(names, codes, strict=True)]
+    assert piston(full_server, "c", "", files=files)["run"]["code"] == 7

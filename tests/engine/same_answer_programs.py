@@ -45,6 +45,7 @@ PYTHON = {
     "exit without __main__": "import sys; del sys.modules['__main__']; sys.exit(7)",
     "exit with another __main__": "import sys, types; m = sys.modules['__main__'] = types.ModuleType('__main__'); m.__builtins__ = __builtins__; raise SystemExit(3)",
     "exit without __file__, by a computed name": "[globals().pop(f'__{n}__', 0) for n in ('fi' 'le', 'cac' 'hed')]; raise SystemExit(3)",
+    "an interrupt caught outside exec": "try: exec('raise KeyboardInterrupt')\nexcept KeyboardInterrupt: print('caught')",
     "exit with 0": "import sys; print('a'); sys.exit(0)",
     "exit with False": "raise SystemExit(False)",
     "exit with 0.0": "raise SystemExit(0.0)",

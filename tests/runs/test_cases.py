@@ -262,17 +262,17 @@ def test_each_case_collects_its_own_files_within_its_share(door):
 
 
 BROKEN_CHECKERS = {
-    "python": ["if", " x = 1", "import absent", "from os import absent", "print(misspelt)", "import helper"],
-    "bash": ["if then", "echo '"],
+    "python": ["if", " x = 1", "import absent", "from os import absent", "print(misspelt)", "import helper", "import sys; sys.agrv"],
+    "bash": ["if then", "echo '", "dif $2 $3 || exit 1", "if dif $2 $3; then exit 1; fi"],
     "node": ["let let", "require('absent')", "import 'absent'", "import { absent } from 'fs'", "misspelt"],
-    "ruby": ["def", "require 'absent'", "misspelt"],
+    "ruby": ["def", "require 'absent'", "misspelt", "misspelt(1)", "File.reed('a')"],
     "perl": ["use Absent;", "if ("],
 }  # fmt: skip
 REJECTING_CHECKERS = {
     "python": ["exit(1)", "assert 0, open('output').read()", "eval(open('output').read())", "import ast; ast.parse(open('output').read(), 'output')", "int(open('output').read())"],
     "bash": ["cat output >&2; exit 1", "(( $(cat output) == 1 )) || exit 1"],
-    "node": ["JSON.parse(require('fs').readFileSync('output'))", "BigInt('x')", "throw new Error(require('fs').readFileSync('output'))"],
-    "ruby": ["Integer(File.read('output'))"],
+    "node": ["JSON.parse(require('fs').readFileSync('output'))", "BigInt('x')", "eval('abc')", "throw new Error(require('fs').readFileSync('output'))"],
+    "ruby": ["Integer(File.read('output'))", "File.read('output')[/42/].size"],
     "perl": ["exit 1"],
 }  # fmt: skip
 LIKE_A_BROKEN_CHECKER = """x x

@@ -202,3 +202,9 @@ def test_a_permalink_has_files_and_arguments_but_never_env(server):
         ["b"],
         "/w==",
     )
+
+
+def test_a_named_file_is_collected_from_among_very_many(runner):
+    code = "for name in [*range(10_100), 'z']: open(str(name), 'w')"
+    result = runner.run("python", code, collect=["z"], limits={"tmpfs_bytes": "256M"})
+    assert (result.verdict, [file.path for file in result.files]) == ("ok", ["z"])

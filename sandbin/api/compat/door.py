@@ -24,6 +24,7 @@ from sandbin.submission.values import check_layout
 # No peer optimises, and programs that work there may crash at -O2. Nor does any name an edition.
 _PLAIN_COMPILES = {"c": ("-O0",), "cpp": ("-O0",), "rust": ("-Copt-level=0", "--edition=2015")}
 _PRIVATE_MEMORY_BYTES = GIB
+RUN_MAIN: dict[str, tuple[str, ...]] = {"java": ("--prefer-class-Main",)}  # for Build.java
 
 
 def until_hang_up(work: Coroutine[None, None, Response]) -> asyncio.Future[Response]:

@@ -54,6 +54,14 @@ def _program(language: Language, given: object) -> RunRequest:
     first = next((index for index, (_, is_source) in enumerate(files) if is_source), None)
     if first is None:
         raise BadRequest("files must include at least one utf8 encoded file")
+    if language.name in _COMPILE_ARGS:
+        # Piston gives every file its extension. Here, one that may be data keeps its name.
+        all_bare = "." not in (listed[first].get("name") or ".")
+        for index, (file, is_source) in enumerate(files):
+            is_bare = not listed[index].get("name") or (all_bare and "." not in file.name)
+            if is_source and is_bare:
+                name = values.read_path(f"files[{index}].name", file.name + language.suffixes[0])
+                files[index] = file._replace(name=name), True
     main, _ = files.pop(first)
     others = [file for file, _ in files]
     run = program(language, main.content.decode(), others, "files")._replace(compile_alone=False)

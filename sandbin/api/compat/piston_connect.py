@@ -7,6 +7,7 @@ from collections import deque
 from sandbin._errors import BadRequest
 from sandbin._wire import Json, encode
 from sandbin.api.compat.piston import KEY_HEADER, Piston, compile_stage, run_stage, runtime_of
+from sandbin.api.frames import split_text
 from sandbin.api.typist import Typist
 from sandbin.engine.events import Chunk, Event, Finished, Result, Started
 from sandbin.http.messages import Request
@@ -112,7 +113,8 @@ class _Session:
             if self._run and self._early_signal:
                 self._run.signal(self._early_signal)
         elif isinstance(event, Chunk):
-            self._say("data", stream=event.stream, data=event.text)
+            for piece in split_text(event.text):
+                self._say("data", stream=event.stream, data=piece)
         elif isinstance(event, Finished):
             self._finish(event.result)
 

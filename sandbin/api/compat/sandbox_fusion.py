@@ -9,7 +9,7 @@ import re
 from sandbin._errors import BadRequest
 from sandbin._units import MIB, quote
 from sandbin._wire import Json, encode
-from sandbin.api.compat.door import Door, compile_args_like, program, until_hang_up
+from sandbin.api.compat.door import RUN_MAIN, Door, compile_args_like, program, until_hang_up
 from sandbin.api.replies import reply
 from sandbin.engine.events import Result, to_text
 from sandbin.engine.files import SCRATCH_FOLDERS, GuestFile
@@ -23,7 +23,7 @@ from sandbin.submission import values
 
 _TIMEOUT_MS = 10_000
 _OPTIONS = {"java": ("-ea",)}  # its tests are written as assertions
-_COMPILE_ARGS = {"cpp": ("-std=c++17", "-Wl,--as-needed")}
+_COMPILE_ARGS = {"cpp": ("-std=c++17", "-Wl,--as-needed"), **RUN_MAIN}
 _LIBRARIES = {"cpp": ("crypto", "ssl")}
 _PYTEST = ("-m", "pytest")
 _NO_PYTEST = re.compile(r"/\S+: No module named pytest\n")

@@ -28,6 +28,7 @@ public class Build implements TaskListener {
 
     private final JavacTask task;
     private final List<JavaFileObject> sources;
+    private boolean prefersMain;
     private String mainClass;
     private int mainRank = Integer.MAX_VALUE;
 
@@ -48,6 +49,7 @@ public class Build implements TaskListener {
     /** The first source goes before the others, an outer class before an inner, public before not. */
     private void lookForMain(TypeElement type, int rank) {
         int own = rank + (type.getModifiers().contains(Modifier.PUBLIC) ? 0 : 1);
+        if (prefersMain && type.getQualifiedName().contentEquals("Main")) own = -1;
         for (Element member : type.getEnclosedElements()) {
             if (member instanceof TypeElement) {
                 lookForMain((TypeElement) member, rank + 2);
@@ -96,6 +98,7 @@ public class Build implements TaskListener {
                 "-proc:none", "-d", Files.createDirectories(CLASSES).toString(),
                 "-cp", String.join(":", libraries)));
         options.addAll(words.subList(split + 1, words.size()));
+        boolean prefersMain = options.remove("--prefer-class-Main");
 
         Build build;
         try {
@@ -105,6 +108,7 @@ public class Build implements TaskListener {
             System.exit(2);
             return;
         }
+        build.prefersMain = prefersMain;
         build.task.addTaskListener(build);
         if (!build.task.call()) System.exit(1);
         if (build.mainClass == null) {

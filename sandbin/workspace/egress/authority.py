@@ -1,7 +1,6 @@
 """This installation's certificate authority, which only its guests trust. It blocks."""
 
 import ipaddress
-import os
 import secrets
 import ssl
 from datetime import UTC, datetime, timedelta
@@ -10,6 +9,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from sandbin._native import make_memory_file
 
 Key = ec.EllipticCurvePrivateKey
 
@@ -77,7 +78,7 @@ def impersonate(authority: bytes, host: str) -> ssl.SSLContext:
     context.options |= ssl.OP_NO_RENEGOTIATION
     context.set_alpn_protocols(["http/1.1"])
     context.sni_callback = check_name
-    with open(os.memfd_create("certificate"), "wb", buffering=0) as file:  # ssl reads only files
+    with open(make_memory_file(b"certificate"), "wb", buffering=0) as file:  # ssl reads only files
         file.write(_as_pem(key, draft.sign(signer, hashes.SHA256())))
         context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
     return context

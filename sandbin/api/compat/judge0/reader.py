@@ -9,7 +9,7 @@ from urllib.parse import SplitResult
 from sandbin._errors import BadRequest
 from sandbin._units import KIB, quote
 from sandbin._wire import Json
-from sandbin.api.compat.door import Door, compile_args_like, program
+from sandbin.api.compat.door import RUN_MAIN, Door, compile_args_like, program
 from sandbin.api.compat.judge0.archive import unzip
 from sandbin.api.compat.judge0.callbacks import read_callback_url
 from sandbin.engine.languages import Language
@@ -34,6 +34,8 @@ NO_EFFECT: Json = {
     "enable_per_process_and_thread_memory_limit": False,
 }
 MAX_RUNS = 20
+# These ids' compilers default to C++14, where a global may be named `size` or `data`.
+_OLDER_IDS, _OLDER_COMPILERS = (52, 53, 54, 76), {"cpp": ("-std=gnu++14",)}
 ECHOED = ("compiler_options", "command_line_arguments", "callback_url", "additional_files")
 _FALSE = ("", "0", "f", "false", "off")
 
@@ -120,11 +122,11 @@ def _words(fields: Json, field: str) -> tuple[str, ...]:
             raise BadRequest(f"cannot be split into words: {error}") from None
 
 
-def _compile_args(fields: Json, language: Language) -> tuple[str, ...]:
+def _compile_args(fields: Json, language: Language, number: int) -> tuple[str, ...]:
     own = _words(fields, field := "compiler_options")
     if own and not language.entry.compile:
         raise Invalid(field, "setting compiler options is only allowed for compiled languages")
-    usual = compile_args_like(language, {})
+    usual = compile_args_like(language, _OLDER_COMPILERS if number in _OLDER_IDS else RUN_MAIN)
     if any(word.startswith("--edition") for word in own):  # rustc takes only one
         usual = tuple(word for word in usual if not word.startswith("--edition"))
     return (*usual, *own)
@@ -176,7 +178,7 @@ def read_submission(
         limits=_limits(door, fields, language, expected),
         stdin=_bytes(fields, "stdin", encoding) or b"",
         args=_words(fields, "command_line_arguments"),
-        compile_args=_compile_args(fields, language),
+        compile_args=_compile_args(fields, language, int(number)),
         compile_limits=door.unlimited(language.compile_limits),
         merge_stderr=_switch(fields, "redirect_stderr_to_stdout"),
         output_encoding="base64",
