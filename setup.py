@@ -21,6 +21,7 @@ SANDBOX = [
     "filter",
     "guest",
     "init",
+    "clock",
     "session",
     "setup",
     "spawner",

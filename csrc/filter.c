@@ -14,6 +14,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
+#include "filter_lists.h"
 #include "sandbin.h"
 #include "syscalls.h"
 
@@ -85,14 +86,24 @@ static const struct sock_filter fixed_addresses_only[] = {
 /* All that a guest writes is in memory, so the real call could only flush the host's disks. */
 static const struct sock_filter nothing_to_sync[] = {BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO)};
 
-/* A line discipline would open up a protocol driver in the kernel. */
-static const struct sock_filter plain_terminals_only[] = {
+/* These three load a value, which must then be on a list. */
+static const struct sock_filter prctl_option[] = {LOAD(args[0])};
+
+static const struct sock_filter ioctl_request[] = {
     LOAD(args[1]),
-    IF_EQUAL(TIOCSETD, 2, 0),
-    IF_EQUAL(TIOCSTI, 1, 0),
-    IF_EQUAL(TIOCLINUX, 0, 1),
-    REFUSE(EPERM),
-    ALLOW,
+    IF_EQUAL(SIOCETHTOOL, 0, 1),
+    REFUSE(EOPNOTSUPP), /* as loopback does; those who list interfaces expect no other error */
+};
+
+static const struct sock_filter socket_option[] = {
+    LOAD(args[2]),
+    IF_ANY_BIT(0xffff0000, 3, 0),
+    BPF_STMT(BPF_MISC | BPF_TAX, 0),
+    LOAD(args[1]),
+    IF_ANY_BIT(0xffff0000, 0, 1),
+    REFUSE(ENOPROTOOPT),
+    BPF_STMT(BPF_ALU | BPF_LSH | BPF_K, 16),
+    BPF_STMT(BPF_ALU | BPF_OR | BPF_X, 0),
 };
 
 /* Init has the guest's uid, and a lowered limit could end or blind it. */
@@ -118,8 +129,12 @@ static const struct sock_filter from_files_only[] = {
 struct rule {
     const struct sock_filter *code;
     size_t length;
+    const uint32_t *listed;
+    size_t listed_count;
+    int unlisted_error; /* the one that the kernel has for a value that it does not know */
 };
-#define RULE(code) {code, COUNT(code)}
+#define RULE(code) {code, COUNT(code), NULL, 0, 0}
+#define LIST_RULE(code, list, error) {code, COUNT(code), list, COUNT(list), error}
 #define ALLOWED(name) [__NR_##name] = RULE(allow),
 #define DENIED(name) [__NR_##name] = RULE(deny),
 
@@ -132,7 +147,9 @@ static const struct rule rules[NUMBERS] = {
     [__NR_clone] = RULE(no_new_namespaces),
     [__NR_socket] = RULE(ordinary_sockets_only),
     [__NR_socketpair] = RULE(ordinary_sockets_only),
-    [__NR_ioctl] = RULE(plain_terminals_only),
+    [__NR_ioctl] = LIST_RULE(ioctl_request, allowed_ioctls, ENOTTY),
+    [__NR_prctl] = LIST_RULE(prctl_option, allowed_prctls, EINVAL),
+    [__NR_setsockopt] = LIST_RULE(socket_option, allowed_socket_options, ENOPROTOOPT),
     [__NR_splice] = RULE(no_splicing),
     [__NR_tee] = RULE(no_splicing),
     [__NR_sendfile] = RULE(from_files_only),
@@ -147,7 +164,8 @@ static const struct rule tracing_rules[NUMBERS] = {TRACING_SYSCALLS(ALLOWED)};
 struct filter {
     bool tracing;
     unsigned short length;
-    struct sock_filter instructions[512];
+    struct sock_filter instructions[768];
+    unsigned short jump_to_list[NUMBERS]; /* where the search ends, for a rule with a list */
 };
 static struct filter filters[] = {{.tracing = false}, {.tracing = true}};
 
@@ -167,9 +185,29 @@ static int emit(struct filter *filter, struct rule rule)
     return 0;
 }
 
+/* Lists come after the search, whose own jumps could not reach across them. */
+static int emit_list(struct filter *filter, unsigned number)
+{
+    const struct rule rule = rules[number];
+    const struct sock_filter ends[] = {REFUSE(rule.unlisted_error), ALLOW};
+    size_t jump = filter->jump_to_list[number];
+    filter->instructions[jump].k = filter->length - jump - 1;
+    TRY(emit(filter, rule));
+    for (size_t n = 0; n < rule.listed_count; n++) {
+        const struct sock_filter test[] = {IF_EQUAL(rule.listed[n], rule.listed_count - n, 0)};
+        TRY(rule.listed_count > UINT8_MAX ? -1 : emit(filter, (struct rule)RULE(test)));
+    }
+    return emit(filter, (struct rule)RULE(ends));
+}
+
 /* `starts` holds the first number of each run. */
 static int emit_search(struct filter *filter, const unsigned *starts, size_t count)
 {
+    if (count == 1 && rules[*starts].listed) {
+        const struct sock_filter jump[] = {BPF_STMT(BPF_JMP | BPF_JA, 0)};
+        filter->jump_to_list[*starts] = filter->length;
+        return emit(filter, (struct rule)RULE(jump));
+    }
     if (count == 1)
         return emit(filter, rule_for(filter, *starts));
     size_t half = count / 2, branch = filter->length;
@@ -192,7 +230,11 @@ static int compile_filter(struct filter *filter)
             starts[count++] = number;
     errno = E2BIG; /* the only way to fail */
     TRY(emit(filter, (struct rule)RULE(native_abi_only)));
-    return emit_search(filter, starts, count);
+    TRY(emit_search(filter, starts, count));
+    for (unsigned number = 0; number < NUMBERS; number++)
+        if (rules[number].listed)
+            TRY(emit_list(filter, number));
+    return 0;
 }
 
 int compile_filters(void)

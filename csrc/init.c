@@ -21,21 +21,21 @@ static _Noreturn void fail(enum sb_report_kind kind, const char *step, const cha
     _exit(1);
 }
 
-uint64_t read_clock_ns(clockid_t clock)
-{
-    struct timespec now = {0, 0};
-    clock_gettime(clock, &now);
-    return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
-}
+enum wakeup { READABLE, SUPERVISOR, TIMEOUT };
 
-/* Waits until `fd` can be read, and returns false if the supervisor speaks or leaves first. */
-static bool wait_readable(int fd)
+/* Waits until `fd` can be read, the supervisor speaks or leaves, or the deadline passes. */
+static enum wakeup wait_for(int fd, uint64_t deadline)
 {
     struct pollfd watched[] = {{fd, POLLIN, 0}, {CONTROL_FD, POLLIN, 0}};
-    while (poll(watched, COUNT(watched), -1) < 0)
-        if (errno != EINTR)
+    /* The clock is read first, so a guest cannot put it off by keeping `fd` readable. */
+    for (int timeout_ms; (timeout_ms = ms_until(deadline)) != 0;) {
+        int ready = poll(watched, COUNT(watched), timeout_ms);
+        if (ready > 0)
+            return watched[1].revents ? SUPERVISOR : READABLE;
+        if (ready < 0 && errno != EINTR)
             _exit(1);
-    return !watched[1].revents;
+    }
+    return TIMEOUT;
 }
 
 static void receive_command(struct sb_command *command, struct sb_descriptors *received)
@@ -81,7 +81,7 @@ static void park_guest(struct sandbox *sandbox)
 static bool guest_gets_warm(const struct sandbox *sandbox)
 {
     char byte;
-    if (!wait_readable(sandbox->gate)) {
+    if (wait_for(sandbox->gate, NO_DEADLINE) != READABLE) {
         await_order();
         kill(-1, SIGKILL);
         return false;
@@ -106,6 +106,7 @@ static void hand_over(const struct sandbox *sandbox, enum sb_report_kind kind)
 struct start {
     uint64_t wall_ns;
     uint64_t guest_cpu_ns;
+    uint64_t deadline;
 };
 
 /* A byte comes first, not just the close: a guest must not take init's death for its start. */
@@ -140,10 +141,10 @@ static struct start start_guest(struct sandbox *sandbox)
 {
     struct sb_command command;
     struct sb_descriptors received;
-    struct start start = {0, 0};
+    struct start start = {0, 0, 0};
     clockid_t guest_clock;
     /* A parked guest says no more, so the gate stirs only if it died; then the sandbox is useless. */
-    if (sandbox->gate >= 0 && wait_readable(sandbox->gate))
+    if (sandbox->gate >= 0 && wait_for(sandbox->gate, NO_DEADLINE) == READABLE)
         _exit(0);
     receive_command(&command, &received);
     for (; command.kind == SB_SOCKET && received.count == 1; receive_command(&command, &received))
@@ -158,6 +159,7 @@ static struct start start_guest(struct sandbox *sandbox)
 
     choose_stdin(sandbox, &command);
     start.wall_ns = read_clock_ns(CLOCK_MONOTONIC);
+    start.deadline = deadline_after(command.wall_clock_ms);
     if (*sandbox->request->checkout) {
         if ((sandbox->guest = start_command(sandbox, &command.rlimits)) < 0)
             fail(SB_SPAWN_FAILED, "fork", NULL);
@@ -192,16 +194,19 @@ static bool reap(pid_t guest, int *wait_status)
     return false;
 }
 
-static void await_guest(pid_t guest, int child_signals, struct sb_report *report)
+static void await_guest(pid_t guest, int child_signals, uint64_t deadline, struct sb_report *report)
 {
     while (!reap(guest, &report->wait_status)) {
-        if (wait_readable(child_signals)) {
+        enum wakeup wakeup = wait_for(child_signals, deadline);
+        if (wakeup == READABLE) {
             struct signalfd_siginfo ignored;
             if (read(child_signals, &ignored, sizeof ignored) < 0)
                 _exit(1);
             continue;
         }
-        int signal = await_order();
+        int signal = wakeup == SUPERVISOR ? await_order() : 0;
+        if (!signal)
+            deadline = NO_DEADLINE;
         if (reap(guest, &report->wait_status))
             return;
         report->was_stopped |= !signal;
@@ -244,13 +249,13 @@ static _Noreturn void supervise(struct sandbox *sandbox)
     hand_over(sandbox, usable ? SB_READY : SB_DIED_WARMING);
     if (sandbox->request->launch == SB_LAUNCH_SESSION)
         host_session(sandbox, child_signals);
-    struct start start =
-        usable ? start_guest(sandbox) : (struct start){read_clock_ns(CLOCK_MONOTONIC), 0};
+    struct start start = usable ? start_guest(sandbox)
+                                : (struct start){read_clock_ns(CLOCK_MONOTONIC), 0, NO_DEADLINE};
     /* The output pipes stay open here, so their closing does not wake the supervisor early. */
     close_stdin(sandbox);
 
     struct sb_report report = {.kind = SB_EXITED};
-    await_guest(sandbox->guest, child_signals, &report);
+    await_guest(sandbox->guest, child_signals, start.deadline, &report);
     report.duration_ns = read_clock_ns(CLOCK_MONOTONIC) - start.wall_ns;
     end_the_rest();
     add_rusage(&report, start);

@@ -6,6 +6,11 @@ static PyObject *serve(PyObject *module, PyObject *unused)
     (void)module, (void)unused;
     if (compile_filters() < 0)
         return PyErr_SetFromErrno(PyExc_OSError);
+    /* A fork has no other thread, and would wait for ever on what one of them held. */
+    if (!has_one_thread()) {
+        report_failure(REQUESTS_FD, SB_HAS_THREADS, "fork", NULL);
+        _exit(1);
+    }
     /* Once for all forks: the template runs no Python after this. */
     PyOS_BeforeFork();
     if (!serve_requests(-1))

@@ -19,5 +19,6 @@ bool script_succeeded(void);
 /* python_teardown.c */
 bool freeze_template(PyObject *gc, PyObject *names, PyObject *type, PyObject *layers);
 void forget_template(void);
+bool has_one_thread(void);
 bool streams_are_untouched(void);
 bool teardown_is_invisible(PyObject *gc);

@@ -141,7 +141,7 @@ static bool collector_is_quiet(PyObject *gc)
            is_empty(PyObject_CallMethod(gc, "get_debug", NULL));
 }
 
-static bool has_one_thread(void)
+bool has_one_thread(void)
 {
     struct stat tasks; /* a folder has a link for each folder in it, and two more */
     return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == 3;

@@ -100,9 +100,14 @@ int keep_capabilities(uint32_t permitted);
 int mount_workspace(struct sandbox *sandbox);
 void send_socket(int channel);
 
+/* clock.c: a deadline is a reading of CLOCK_MONOTONIC. */
+#define NO_DEADLINE UINT64_MAX
+uint64_t read_clock_ns(clockid_t clock);
+uint64_t deadline_after(uint64_t limit_ms);
+int ms_until(uint64_t deadline);
+
 /* init.c: run_init returns only in a forked guest. */
 void run_init(struct sandbox *sandbox);
-uint64_t read_clock_ns(clockid_t clock);
 int read_strings(int bundle, const struct sb_command *command);
 int take_command_line(struct sandbox *sandbox, const struct sb_command *command);
 

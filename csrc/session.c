@@ -21,8 +21,11 @@ enum { MAX_PROCESSES = 64 };
 static struct process {
     struct sandbox own; /* the session's, with this guest's control socket, streams and pid */
     uint64_t began_ns;
+    uint64_t deadline;
     bool was_stopped;
 } processes[MAX_PROCESSES];
+
+static uint64_t session_deadline = NO_DEADLINE;
 
 static int make_terminal(struct sandbox *own)
 {
@@ -45,6 +48,13 @@ static void kill_guest(const struct process *process)
         kill(process->own.guest, SIGKILL); /* first: it may not have made its group yet */
         kill(-process->own.guest, SIGKILL);
     }
+}
+
+static void stop_guest(struct process *process)
+{
+    process->was_stopped = true;
+    process->deadline = NO_DEADLINE;
+    kill_guest(process);
 }
 
 static void close_process(struct process *process)
@@ -86,6 +96,7 @@ static void start_process(struct process *process, const struct sb_command *comm
 {
     struct sandbox *own = &process->own;
     process->began_ns = read_clock_ns(CLOCK_MONOTONIC);
+    process->deadline = deadline_after(command->wall_clock_ms);
     choose_stdin(own, command);
     if (read_strings(bundle, command) < 0 || take_command_line(own, command) < 0) {
         fail(process, "read the command line");
@@ -108,8 +119,7 @@ static void obey(struct process *process)
         if (kill(-process->own.guest, order.signal) < 0) /* it has not made its group yet */
             kill(process->own.guest, order.signal);
     } else if (order.kind == SB_STOP) {
-        process->was_stopped = true;
-        kill_guest(process);
+        stop_guest(process);
     }
     while (received.count > 0)
         close(received.fds[--received.count]);
@@ -153,8 +163,25 @@ static void obey_supervisor(void)
         send_socket(received.fds[0]);
     else if (order.kind == SB_PROCESS && received.count == 1)
         open_process(received.fds[0], order.terminal);
+    else if (order.kind == SB_DEADLINE)
+        session_deadline = deadline_after(order.wall_clock_ms);
     else
         _exit(0);
+}
+
+/* Ends what is past its deadline, and returns the next one. */
+static uint64_t keep_deadlines(void)
+{
+    uint64_t now = read_clock_ns(CLOCK_MONOTONIC), next = session_deadline;
+    if (now >= session_deadline)
+        _exit(0);
+    for (struct process *process = processes; process < processes + MAX_PROCESSES; process++) {
+        if (process->own.guest > 0 && now >= process->deadline)
+            stop_guest(process);
+        if (process->own.guest > 0 && process->deadline < next)
+            next = process->deadline;
+    }
+    return next;
 }
 
 _Noreturn void host_session(struct sandbox *sandbox, int child_signals)
@@ -170,7 +197,7 @@ _Noreturn void host_session(struct sandbox *sandbox, int child_signals)
         struct pollfd watched[2 + MAX_PROCESSES] = {{CONTROL_FD, POLLIN, 0}, {child_signals, POLLIN, 0}};
         for (size_t n = 0; n < MAX_PROCESSES; n++)
             watched[2 + n] = (struct pollfd){processes[n].own.control, POLLIN, 0};
-        if (poll(watched, COUNT(watched), -1) < 0 && errno != EINTR)
+        if (poll(watched, COUNT(watched), ms_until(keep_deadlines())) < 0 && errno != EINTR)
             _exit(1);
         /* Before the orders, so that a guest which ended by itself is not counted as stopped. */
         if (watched[1].revents)

@@ -57,6 +57,19 @@ static int mount_proc(struct sandbox *sandbox)
     for (size_t n = 0; n < COUNT(covered); n++)
         if (mount("/dev/null", covered[n], NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
             return -1;
+    /* The kernel lets the host's root write some of these, with no capability. No guest is that
+     * user, and this is the second wall. */
+    static const char *const settings[] = {
+        "/proc/sys",  "/proc/sysrq-trigger", "/proc/irq",    "/proc/bus",    "/proc/fs",
+        "/proc/acpi", "/proc/asound",        "/proc/scsi",   "/proc/driver", "/proc/mtrr",
+        "/proc/dynamic_debug",               "/proc/latency_stats",
+    };
+    for (size_t n = 0; n < COUNT(settings); n++) {
+        if (mount(settings[n], settings[n], NULL, MS_BIND, NULL) == 0)
+            TRY(restrict_mount(AT_FDCWD, settings[n], 0, READ_ONLY));
+        else if (errno != ENOENT)
+            return -1;
+    }
     /* If the whole host runs out of memory, guests go first. */
     return write_text(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
 }
@@ -135,6 +148,16 @@ static int enter_user_namespace(struct sandbox *sandbox)
     return prctl(PR_SET_DUMPABLE, 0); /* shuts init's memory and descriptors to the guest */
 }
 
+/* The host's root owns /proc in every namespace, so this holds however deeply they are nested. */
+static int refuse_host_root(struct sandbox *sandbox)
+{
+    struct stat proc;
+    (void)sandbox;
+    TRY(stat("/proc", &proc));
+    errno = EPERM;
+    return proc.st_uid == getuid() ? -1 : 0;
+}
+
 /* The supervisor fills and seals it, so its pages do not count as the guest's memory. */
 static int make_stdin_file(struct sandbox *sandbox)
 {
@@ -200,6 +223,7 @@ static const struct step {
     {"raise loopback", raise_loopback},
     {"take host uid", take_host_uid},               /* after the last mount */
     {"enter user namespace", enter_user_namespace}, /* after the uid, which becomes its owner */
+    {"leave the host's root", refuse_host_root},    /* after the map, which shows who that is */
     {"make pipes", make_stdio},
     {"drop privileges", drop_privileges},
     {"install filter", filter_syscalls}, /* last: it forbids the steps above */

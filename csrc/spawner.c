@@ -9,6 +9,8 @@
 
 #include "sandbin.h"
 
+enum { HIGH_PID = 32000 };
+
 static struct sb_spawn request;
 static char *words[SB_MAX_STRINGS + 3];
 
@@ -28,12 +30,15 @@ static int read_lists(struct sandbox *sandbox, long length)
     return next && sandbox->argv[0] ? 0 : -1;
 }
 
-static pid_t clone_with_pidfd(uint64_t flags, int cgroup, int *pidfd)
+/* With 0 for `pid`, the kernel chooses. */
+static pid_t clone_with_pidfd(uint64_t flags, int cgroup, pid_t pid, int *pidfd)
 {
     struct clone_args arguments = {
         .flags = flags | CLONE_PIDFD | (cgroup >= 0 ? CLONE_INTO_CGROUP : 0),
         .pidfd = (uintptr_t)pidfd,
         .exit_signal = SIGCHLD,
+        .set_tid = pid ? (uintptr_t)&pid : 0,
+        .set_tid_size = pid != 0,
         .cgroup = cgroup >= 0 ? cgroup : 0,
     };
     return syscall(SYS_clone3, &arguments, sizeof arguments);
@@ -59,7 +64,7 @@ static bool spawn_sandbox(struct sandbox *sandbox)
         report_failure(sandbox->control, SB_SETUP_FAILED, "make cgroup", subject);
     } else {
         /* Init makes the other namespaces: it is charged for them, and this loop moves on. */
-        pid_t init = clone_with_pidfd(CLONE_NEWPID, sandbox->cgroup.v2, &pidfd);
+        pid_t init = clone_with_pidfd(CLONE_NEWPID, sandbox->cgroup.v2, 0, &pidfd);
         if (init == 0) {
             run_init(sandbox);
             return true;
@@ -73,7 +78,8 @@ static bool spawn_sandbox(struct sandbox *sandbox)
     return false;
 }
 
-static int execute_template(const struct sandbox *template, int output)
+/* `control` follows the template's socket as that moves. */
+static int execute_template(const struct sandbox *template, int output, int *control)
 {
     /* Pipes, as a guest has: the interpreter remembers what kind its streams are. */
     int input[2];
@@ -83,18 +89,26 @@ static int execute_template(const struct sandbox *template, int output)
         descriptors[fd] = fd;
     signal(SIGCHLD, SIG_DFL);
     TRY(set_stack_limit(request.stack_bytes));
+    *control = -1; /* a move that fails may leave any socket in either place */
     TRY(arrange_descriptors(descriptors, COUNT(descriptors)));
+    *control = REQUESTS_FD;
     return execve(template->argv[0], template->argv, template->envp);
 }
 
 /* The control socket becomes the template's own socket for requests. */
 static void spawn_template(const struct sandbox *template, int output)
 {
+    /* Libraries notice a fork by a new pid, and a guest's processes count up from 2. */
     int pidfd;
-    pid_t pid = clone_with_pidfd(0, -1, &pidfd);
+    pid_t pid, wanted = HIGH_PID;
+    while ((pid = clone_with_pidfd(0, -1, wanted, &pidfd)) < 0 && errno == EEXIST)
+        wanted--;
+    if (pid < 0 && errno == EINVAL) /* the host's pid_max is lower */
+        pid = clone_with_pidfd(0, -1, 0, &pidfd);
     if (pid == 0) {
-        execute_template(template, output);
-        report_failure(REQUESTS_FD, SB_SPAWN_FAILED, "execute", template->argv[0]);
+        int control = template->control;
+        execute_template(template, output, &control);
+        report_failure(control, SB_SPAWN_FAILED, "execute", template->argv[0]);
         _exit(127);
     }
     if (pid < 0)

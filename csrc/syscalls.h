@@ -49,7 +49,7 @@
 #define PROCESS_SYSCALLS(X)                                                                       \
     X(execve) X(execveat) X(exit) X(exit_group) X(futex) X(getcpu) X(getpgid) X(getpid)           \
     X(getppid) X(getpriority) X(getrandom) X(getrlimit) X(getrusage) X(getsid) X(gettid)          \
-    X(pidfd_open) X(prctl) X(restart_syscall) X(rseq) X(sched_get_priority_max)                   \
+    X(pidfd_open) X(restart_syscall) X(rseq) X(sched_get_priority_max)                            \
     X(sched_get_priority_min) X(sched_getaffinity) X(sched_getattr) X(sched_getparam)             \
     X(sched_getscheduler) X(sched_rr_get_interval) X(sched_setaffinity) X(sched_setparam)         \
     X(sched_setscheduler) X(sched_yield) X(set_robust_list) X(set_tid_address) X(setpgid)         \
@@ -78,7 +78,7 @@
 #define SOCKET_SYSCALLS(X)                                                                        \
     X(accept) X(accept4) X(bind) X(connect) X(getpeername) X(getsockname) X(getsockopt)           \
     X(listen) X(recvfrom) X(recvmmsg) X(recvmsg) X(sendmmsg) X(sendmsg) X(sendto)                 \
-    X(setsockopt) X(shutdown)
+    X(shutdown)
 
 #define IPC_SYSCALLS(X)                                                                           \
     X(msgctl) X(msgget) X(msgrcv) X(msgsnd) X(semctl) X(semget) X(semop) X(semtimedop)            \

@@ -68,6 +68,7 @@ enum sb_command_kind {
     SB_START, /* with a file that holds the strings, and then sb_file records */
     SB_STOP,
     SB_SIGNAL,
+    SB_DEADLINE, /* for a session as a whole, which init ends after wall_clock_ms */
     /* These come with a channel of their own, and are answered there with SB_READY. */
     SB_SOCKET, /* for a TCP socket in the sandbox's network; before the start, or in a session */
     SB_PROCESS /* for a session's next guest; its channel then works as a control socket */
@@ -88,6 +89,7 @@ struct sb_rlimits {
 struct sb_command {
     uint32_t kind;
     struct sb_rlimits rlimits;
+    uint64_t wall_clock_ms; /* init keeps it too, in case the supervisor is stopped */
     uint32_t argument_count;
     uint32_t variable_count;
     uint32_t strings_bytes;
@@ -111,6 +113,7 @@ enum sb_report_kind {
                         written files */
     SB_DIED_WARMING, /* in place of SB_READY, with the same descriptors */
     SB_EXITED,       /* every process but init is gone */
+    SB_HAS_THREADS,  /* from a template, in place of SB_READY */
     SB_SETUP_FAILED,
     SB_SPAWN_FAILED
 };

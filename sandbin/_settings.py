@@ -151,6 +151,7 @@ class EngineSettings:
     memory_budget_bytes: int | None = _setting(None, parse_bytes, "memory for all sandboxes together")
     cache_dir: Path = _derived(_default_cache_dir, _path, "folder for compiled programs")
     cache_bytes: int = _setting(512 * MIB, parse_bytes, "size of the compile cache; 0 turns it off")
+    cache_per_key: bool = _setting(False, parse_switch, "keep each caller's compiled programs apart")
     cgroup: str | None = _setting(None, parse_text, "a delegated cgroup to nest in")
     guest_uids: range | None = _setting(None, _id_range, "host user ids for guests, when root")
     tracing: bool = _setting(False, parse_switch, "let a run trace its own processes, as debuggers and leak checks do")
@@ -292,6 +293,8 @@ def _from_file(path: str) -> dict[str, Any]:
         raise SettingError(f"cannot read the config file {path}: {error.strerror}") from None
     except ValueError as error:
         raise SettingError(f"{path} is not TOML in UTF-8: {error}") from None
+    except RecursionError:
+        raise SettingError(f"{path} is nested too deeply") from None
     named = {name.lower().replace("-", "_"): value for name, value in table.items()}
     return _parse_layer(named, lambda name: f"{name} in {path}")
 

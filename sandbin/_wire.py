@@ -1,12 +1,13 @@
 """Events and results as the contract's JSON, and back. camelCase goes no further than here."""
 
 import functools
-import json
 import re
 from dataclasses import asdict, fields
 from operator import attrgetter
 from typing import Any
 
+from sandbin._lazy_json import encode as encode
+from sandbin._lazy_json import encode_exactly as encode_exactly
 from sandbin.engine.events import (
     CaseFinished,
     CaseResult,
@@ -26,17 +27,6 @@ from sandbin.engine.events import (
 )
 
 Json = dict[str, Any]
-
-_encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
-
-
-def encode(value: object) -> bytes:
-    return _encoder.encode(value).encode(errors="replace")
-
-
-def encode_exactly(value: object) -> bytes:
-    """A lone surrogate, as in a name that is not UTF-8, goes as its JSON escape."""
-    return _encoder.encode(value).encode(errors="backslashreplace")
 
 
 @functools.lru_cache(maxsize=256)

@@ -43,6 +43,7 @@ class ReportKind(IntEnum):
     READY = _lib.SB_READY
     DIED_WARMING = _lib.SB_DIED_WARMING
     EXITED = _lib.SB_EXITED
+    HAS_THREADS = _lib.SB_HAS_THREADS
     SETUP_FAILED = _lib.SB_SETUP_FAILED
     SPAWN_FAILED = _lib.SB_SPAWN_FAILED
 
@@ -95,6 +96,11 @@ def _checked(result: int) -> int:
 
 def _c_strings(words: Sequence[str]) -> list[object]:
     return [_ffi.new("char[]", os.fsencode(word)) for word in words]
+
+
+def _guest_strings(words: Sequence[str]) -> bytes:
+    """UTF-8 is the guest's encoding, whatever the supervisor's is."""
+    return "\0".join([*words, ""]).encode(errors="surrogateescape")
 
 
 def _bundle_parts(files: Iterable[tuple[str, bytes, int]]) -> list[bytes]:
@@ -186,7 +192,7 @@ class SpawnRequest:
         counters: Sequence[CgroupFile] = (),
     ) -> None:
         words = [*argv, *(f"{name}={value}" for name, value in environment.items()), *carried]
-        strings = b"".join(os.fsencode(word) + b"\0" for word in words)
+        strings = _guest_strings(words)
         if len(strings) > _lib.SB_STRINGS_BYTES or len(words) > _lib.SB_MAX_STRINGS:
             raise OSError(errno.E2BIG, os.strerror(errno.E2BIG))
         self._size = _STRINGS_OFFSET + len(strings)
@@ -254,15 +260,15 @@ def send_start(
     files: Sequence[tuple[str, bytes, int]],
     line: CommandLine | None,
     *,
+    wall_clock_ms: int,
     stdin_is_file: bool,
 ) -> None:
-    command = _ffi.new("struct sb_command *", (_lib.SB_START, rlimits))
+    command = _ffi.new("struct sb_command *", (_lib.SB_START, rlimits, wall_clock_ms))
     command.stdin_is_file = stdin_is_file
     parts = []
     if line:
         words = [*line.argv, *(f"{name}={value}" for name, value in line.environment.items())]
-        # UTF-8 is the guest's encoding, whatever the supervisor's is.
-        parts.append(strings := "\0".join([*words, ""]).encode(errors="surrogateescape"))
+        parts.append(strings := _guest_strings(words))
         command.argument_count, command.variable_count = len(line.argv), len(line.environment)
         command.strings_bytes, command.stack_bytes = len(strings), line.stack_bytes
         command.merge_stderr = line.merge_stderr
@@ -280,6 +286,11 @@ def send_stop(control: int) -> None:
 
 def send_signal(control: int, number: int) -> None:
     command = _ffi.new("struct sb_command *", {"kind": _lib.SB_SIGNAL, "signal": number})
+    _checked(_lib.sb_send(control, command, _COMMAND_BYTES, _ffi.NULL, 0))
+
+
+def send_deadline(control: int, after_ms: int) -> None:
+    command = _ffi.new("struct sb_command *", {"kind": _lib.SB_DEADLINE, "wall_clock_ms": after_ms})
     _checked(_lib.sb_send(control, command, _COMMAND_BYTES, _ffi.NULL, 0))
 
 

@@ -42,7 +42,7 @@ class Api:
         runs = self._runs = RunRoutes(settings, service, ceilings)
         keys = KeyRoutes(settings, service)
         peers = peer_routes(Door(settings, service, ceilings))
-        status = StatusRoutes(service, ceilings, peers)
+        status = StatusRoutes(service, ceilings, peers, own.unready_because)
         judge0_languages = peers["Judge0"][f"{JUDGE0_PREFIX}/languages"]["GET"]
 
         def languages(request: Request) -> Answer:

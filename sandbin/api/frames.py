@@ -4,10 +4,11 @@ Such a client drops the connection at a larger message, and never gets its resul
 what its limit is, so it is known by its handshake, and every other client's messages stay whole.
 """
 
-import json
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from urllib.parse import parse_qsl
 
+from sandbin._lazy_json import Encoded, LazyJson, decode
 from sandbin._units import MIB
 from sandbin._wire import Json, encode_exactly
 from sandbin.http.messages import Request
@@ -27,9 +28,9 @@ def split_text(text: str) -> Iterator[str]:
     return (text[n : n + _CHUNK_CHARACTERS] for n in range(0, len(text), _CHUNK_CHARACTERS))
 
 
-def _chunks(stream: str, text: str, t_ms: int) -> list[bytes]:
+def _chunks(stream: str, text: str, t_ms: int) -> Iterator[bytes]:
     head = {"type": "chunk", "stream": stream}
-    return [encode_exactly({**head, "text": piece, "t": t_ms}) for piece in split_text(text)]
+    return (encode_exactly({**head, "text": piece, "t": t_ms}) for piece in split_text(text))
 
 
 def _cut(holder: Json, kept: int) -> Json:
@@ -57,18 +58,20 @@ class _Fitter:
         self._default_output_bytes = default_output_bytes
         self._is_first = True
 
-    def __call__(self, frame: bytes) -> list[bytes]:
+    def __call__(self, frame: Encoded) -> Iterable[Encoded]:
         is_first, self._is_first = self._is_first, False
+        if isinstance(frame, LazyJson) and len(frame) <= _MAX_BYTES:
+            frame = bytes(frame)
         if len(frame) <= _MAX_BYTES:
             return [frame]
-        match json.loads(frame):
+        match decode(frame):
             case {"type": "chunk", "stream": stream, "text": text, "t": t_ms}:
                 return _chunks(stream, text, t_ms)
             case {"type": "case", "case": case}:
                 return [_shortened("case", "case", case) or frame]
             case {"type": "finished", "result": result} if self._is_within_defaults(result):
                 if fitted := _shortened("finished", "result", result):
-                    return [*(self._replay(result) if is_first else ()), fitted]
+                    return itertools.chain(self._replay(result) if is_first else (), [fitted])
         return [frame]
 
     def _is_within_defaults(self, result: Json) -> bool:
@@ -77,12 +80,12 @@ class _Fitter:
         size = size * 3 // 4 - 4 if result.get("outputEncoding") == "base64" else size
         return self._default_output_bytes is None or size <= self._default_output_bytes
 
-    def _replay(self, result: Json) -> list[bytes]:
+    def _replay(self, result: Json) -> Iterator[Encoded]:
         """For a client that joined after the end, and would have got the result alone."""
-        t_ms = int(result["durationMs"])
-        chunks = [frame for name in _STREAMS for frame in _chunks(name, result[name], t_ms)]
-        cases = (encode_exactly({"type": "case", "case": c}) for c in result.get("cases", ()))
-        return [*chunks, *(fitted for frame in cases for fitted in self(frame))]
+        for name in _STREAMS:
+            yield from _chunks(name, result[name], int(result["durationMs"]))
+        for case in result.get("cases", ()):
+            yield from self(encode_exactly({"type": "case", "case": case}))
 
 
 def fit_frames(request: Request, default_output_bytes: int) -> Rewrite | None:

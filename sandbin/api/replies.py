@@ -1,8 +1,10 @@
 """The shapes that every route shares."""
 
+import asyncio
 import functools
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 
+from sandbin._lazy_json import Encoded, LazyJson, encode_lazily
 from sandbin._wire import Json, encode
 from sandbin.http.messages import Response
 from sandbin.service.refusal import Refusal
@@ -12,6 +14,23 @@ _REFUSAL_STATUS = {"unauthorized": 401, "unavailable": 503}
 
 def reply(status: int, body: object, headers: Sequence[tuple[str, str]] = ()) -> Response:
     return Response(status, encode(body), headers)
+
+
+async def _pieces(lazy: LazyJson) -> AsyncGenerator[bytes, None]:
+    for piece in lazy.pieces():
+        yield piece
+        await asyncio.sleep(0)  # a quick reader must not keep the others waiting
+
+
+def json_reply(status: int, encoded: Encoded) -> Response:
+    if isinstance(encoded, bytes):
+        return Response(status, encoded)
+    return Response(status, b"", rest=_pieces(encoded), held_bytes=len(encoded))
+
+
+def output_reply(status: int, body: object) -> Response:
+    """For a body with a guest's output in it, which may be large."""
+    return json_reply(status, encode_lazily(body))
 
 
 def refusal_reply(refusal: Refusal) -> Response:

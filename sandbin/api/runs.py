@@ -3,12 +3,13 @@
 import asyncio
 
 from sandbin._errors import BadRequest, KeyReused
+from sandbin._lazy_json import Encoded, with_result
 from sandbin._settings import Settings
 from sandbin._wire import encode
 from sandbin.api.callers import address_of, bearer_token
 from sandbin.api.eager import eagerly, flattened
 from sandbin.api.frames import fit_frames
-from sandbin.api.replies import refusal_reply, reply
+from sandbin.api.replies import json_reply, refusal_reply, reply
 from sandbin.api.stream import LateStream, LiveStream
 from sandbin.api.submission import read_order, read_wait
 from sandbin.engine.limits import Limits, read_limits
@@ -21,8 +22,8 @@ from sandbin.service.repeats import read_attempt
 from sandbin.submission.reader import Bounds
 
 
-def _with_result(prefix: bytes, result_json: bytes) -> Response:
-    return Response(200, b'%b"result":%b}' % (prefix, result_json))
+def _with_result(prefix: bytes, result_json: Encoded) -> Response:
+    return json_reply(200, with_result(prefix, result_json))
 
 
 def _when_finished(live: LiveRun, prefix: bytes, *, owns_run: bool) -> asyncio.Future[Response]:
@@ -123,5 +124,5 @@ class RunRoutes:
 
     async def permalink(self, request: Request, run_id: str) -> Response:
         if permalink := await self._service.archive.permalink(run_id.lower()):
-            return Response(200, permalink.document)
+            return json_reply(200, permalink.document)
         raise HttpError(404, "unknown or expired run id")

@@ -1,7 +1,7 @@
 """The routes that describe the server: languages, health and its OpenAPI document."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from sandbin._wire import Json
 from sandbin.api.compat.routes import Routes
@@ -14,9 +14,14 @@ from sandbin.service.orders import Runs
 
 class StatusRoutes:
     def __init__(
-        self, service: Runs, ceilings: dict[str, int], peers: Mapping[str, Routes]
+        self,
+        service: Runs,
+        ceilings: dict[str, int],
+        peers: Mapping[str, Routes],
+        stores_trouble: Callable[[], str | None],
     ) -> None:
         self._peers = peers
+        self._stores_trouble = stores_trouble
         self._service = service
         self._ceilings = ceilings
 
@@ -32,7 +37,7 @@ class StatusRoutes:
         return Response(200, b'{"status":"ok"}')
 
     async def readiness(self, request: Request) -> Response:
-        if why := await self._service.unready_because():
+        if why := self._stores_trouble() or await self._service.unready_because():
             raise HttpError(503, why, [("Retry-After", "1")])
         return reply(200, {"status": "ready"})
 

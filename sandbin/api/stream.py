@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from sandbin._errors import BadRequest
+from sandbin._lazy_json import Encoded
 from sandbin._wire import encode
 from sandbin.api.typist import Typist
 from sandbin.http.websocket import WebSocket
@@ -37,7 +38,7 @@ class LiveStream:
     def on_writable(self) -> None:
         record = self._record
         while self._socket.writable:
-            frames = []
+            frames: list[Encoded] = []
             position = record.position
             if position is not None and (self._position is None or position < self._position):
                 self._position = position
@@ -63,7 +64,7 @@ class LiveStream:
 
 
 class EndedStream:
-    def __init__(self, result_json: bytes, socket: WebSocket) -> None:
+    def __init__(self, result_json: Encoded, socket: WebSocket) -> None:
         socket.send(finished_frame(result_json), then_close=True)
 
     def on_message(self, data: bytes) -> None:

@@ -18,6 +18,7 @@ from sandbin._errors import (
     StoreError,
     StoreUnreachable,
 )
+from sandbin._lazy_json import encode_lazily
 from sandbin._operations import AGENT_OPERATIONS, JOURNAL_PATH, OPERATIONS, STREAM_PATH, Operation
 from sandbin._wire import Json, encode_exactly
 from sandbin.agents.operations import AgentOperations
@@ -26,7 +27,7 @@ from sandbin.api.compat.routes import Routes
 from sandbin.api.frames import fit_frames
 from sandbin.api.journal_stream import JournalStream
 from sandbin.api.relayed_stream import RelayedStream
-from sandbin.api.replies import refusal_reply
+from sandbin.api.replies import json_reply, refusal_reply
 from sandbin.api.stream import EndedStream, LiveStream
 from sandbin.http.messages import HttpError, Request, Response
 from sandbin.http.server import Prompt
@@ -96,7 +97,7 @@ async def _answer(
     perform: Callable[[Call], Awaitable[Reply]], asked: Operation, call: Call
 ) -> Prompt:
     if isinstance(reply := await perform(call), dict | bytes):
-        return Response(asked.status, reply if isinstance(reply, bytes) else encode_exactly(reply))
+        return json_reply(asked.status, reply if isinstance(reply, bytes) else encode_lazily(reply))
     return await _download(reply)
 
 
@@ -113,6 +114,7 @@ class WorkspaceRoutes:
         self._operations = operations
         self._agents = agents
         self._service = operations.service
+        self.unready_because = operations.service.unready_because
         self._shell = shell
         self._access = access
         self._no_token = _NO_TOKEN + (
@@ -185,7 +187,7 @@ class WorkspaceRoutes:
             return Upgrade(functools.partial(RelayedStream, ask))
         found = await self._operations.commands.control(call)
         if isinstance(found, dict):
-            return Upgrade(functools.partial(EndedStream, encode_exactly(found["result"])))
+            return Upgrade(functools.partial(EndedStream, encode_lazily(found["result"])))
         return Upgrade(lambda socket: LiveStream(socket, found.transcript, found))
 
     async def _journal(self, call: Call) -> Prompt:

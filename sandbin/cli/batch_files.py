@@ -81,7 +81,7 @@ class Results:
             try:
                 done, line = json.loads(row), next(lines, None)
                 known, verdict = (done["version"], done["line"], done["digest"]), done["verdict"]
-            except (ValueError, KeyError, TypeError):
+            except (ValueError, KeyError, TypeError, RecursionError):
                 raise BadRequest(f"line {number} of {self._path} is not a batch's result") from None
             if not line or known != (VERSION, line.number, line.digest):
                 raise BadRequest(

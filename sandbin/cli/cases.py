@@ -109,6 +109,10 @@ def read_cases(name: str, *, binary: bool, exact: bool) -> Cases:
             return Cases(json.loads(decode(read_file(name), name)) or [])
         except json.JSONDecodeError as error:
             raise BadRequest(f"{name} is not JSON: {error}") from None
+        except ValueError:
+            raise BadRequest(f"{name} has a number with too many digits") from None
+        except RecursionError:
+            raise BadRequest(f"{name} is nested too deeply") from None
 
     def read(path: Path, *, is_answer: bool) -> bytes:
         if binary:

@@ -6,7 +6,7 @@ import dataclasses
 
 from sandbin._errors import SettingError
 from sandbin.agents.sealing import KEY_FILE
-from sandbin.cli.options import add_settings, read_settings
+from sandbin.cli.options import STORE_NAMES, add_settings, read_settings
 from sandbin.store.choice import is_on_postgres, open_blobs, open_database, sqlite_file
 from sandbin.store.keys import KeyFile
 from sandbin.store.moving import copy_agents, copy_permalinks, copy_workspaces
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "Stop the server first. The folder stays as it is, and a second run does no harm."
     )
-    add_settings(parser, ("data_dir", "database", "blobs", "permalink_lifetime_ms"))
+    add_settings(parser, (*STORE_NAMES, "permalink_lifetime_ms"))
 
 
 def execute(arguments: argparse.Namespace) -> int:

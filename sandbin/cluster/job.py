@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sandbin._wire import encode, result_to_json
+from sandbin._wire import encode, encode_exactly, result_to_json
 from sandbin.cluster import counters
 from sandbin.cluster.mirror import COMPILED
 from sandbin.cluster.node import Node
@@ -14,6 +14,7 @@ from sandbin.cluster.requests import Parcel
 from sandbin.engine.events import Event, Finished, Queued, Result, Started
 from sandbin.service.orders import Order
 from sandbin.service.record import RunRecord
+from sandbin.service.transcript import encode_frame
 from sandbin.service.turns import QueueTurns
 
 _FIRST_BATCH_S = 0.01  # most runs end within it, and then need only the one
@@ -94,10 +95,10 @@ class Job:
                 latency_ms = (time.monotonic() - record.accepted_at) * 1000
                 counted = counters.of_one_run(self.parcel.request.language.name, result, latency_ms)
                 ending = (
-                    record.encode_result(result_to_json(result) | {"saved": record.save}),
+                    encode_exactly(result_to_json(result) | {"saved": record.save}),
                     counted,
                 )
-            frames = b"\n".join(record.frames[self._sent_frames :])
+            frames = b"\n".join(bytes(encode_frame(f)) for f in record.frames[self._sent_frames :])
             self._sent_frames, self._batches = len(record.frames), self._batches + 1
             batch = record.run.id, self.ticket.id, self._batches, frames
             is_heard = await link.insist("publish", *batch, *ending)

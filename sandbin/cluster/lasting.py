@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from sandbin._errors import StoreError
+from sandbin._lazy_json import Encoded
 from sandbin._settings import Settings
 from sandbin.cluster.endings import Record
 from sandbin.cluster.link import Link, Unavailable
@@ -18,7 +19,8 @@ from sandbin.service.access import used_up
 from sandbin.service.permalink import permalink_of
 from sandbin.service.quota import Quota
 from sandbin.store.database import Database
-from sandbin.store.permalinks import RUN_ID, Permalink, split_whole
+from sandbin.store.permalink_format import Permalink, read
+from sandbin.store.permalinks import RUN_ID
 from sandbin.store.shared import KeyTable, PermalinkTable
 
 _log = logging.getLogger("sandbin")
@@ -98,10 +100,11 @@ class SharedLedger:
             raise used_up(quota, wait_ms)
 
 
-def _document(record: Record) -> bytes:
-    request = unpack(record.request or b"", just_named).request
-    parts = record.created_at_ms, request, record.frames, record.result_json or b""
-    return permalink_of(record.id.decode(), *parts)
+def _document(record: Record) -> tuple[bytes, str]:
+    """With its caller."""
+    parcel = unpack(record.request or b"", just_named)
+    parts = record.created_at_ms, parcel.request, record.frames, record.result_json or b""
+    return permalink_of(record.id.decode(), *parts), parcel.caller_label
 
 
 class SharedArchive:
@@ -121,7 +124,7 @@ class SharedArchive:
     def recent_result(self, run_id: str) -> bytes | None:
         return None
 
-    async def result(self, run_id: str) -> bytes | None:
+    async def result(self, run_id: str) -> Encoded | None:
         if not RUN_ID.fullmatch(run_id):
             return None
         if result_json := await self._link.call("result", run_id):
@@ -134,7 +137,8 @@ class SharedArchive:
             return None
         async with self._reading:
             if unsaved := await self._link.call("unsaved_one", run_id):
-                return split_whole(await asyncio.to_thread(_document, Record(*unsaved)))
+                stored, _ = await asyncio.to_thread(_document, Record(*unsaved))
+                return await asyncio.to_thread(read, stored, trusted=True)
             return await self._postgres(self._table.load, run_id)
 
     async def has_permalink(self, run_id: str) -> bool:

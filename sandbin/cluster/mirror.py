@@ -149,7 +149,7 @@ class Mirror(LiveRun):
         while True:
             with contextlib.suppress(Unavailable):
                 saved = await self._past.result(self._id)
-                return saved or encode(result_to_json(endings.forgotten(self._id)))
+                return bytes(saved or encode(result_to_json(endings.forgotten(self._id))))
             await asyncio.sleep(PAUSE_S)
 
     def move_to(self, position: int | None) -> None:

@@ -154,7 +154,12 @@ class Worker:
         job = Job(self._node, Ticket(kind, ticket), parcel, turns, self._on_end)
         job.record.accepted_at -= waited_ms / 1000
         job.record.run = self._engine.create(
-            parcel.request, functools.partial(self._on_event, job), turns, run_id, waited_ms / 1000
+            parcel.request,
+            functools.partial(self._on_event, job),
+            turns,
+            run_id,
+            waited_ms / 1000,
+            lane.decode(),
         )
         turns.run_id = run_id
         if earlier := self._by_id.get(run_id):  # which was taken from it while it stalled

@@ -1,14 +1,16 @@
 """Gathers the files that a run asked to have back, from its hostile working folder. It blocks."""
 
+import contextlib
 import fnmatch
 import os
 import re
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from sandbin.engine.events import File
 from sandbin.engine.files import SCRATCH_FOLDERS
+from sandbin.engine.guest_files import open_file, open_folder
 
 MAX_FILES = 256
 _MAX_ENTRIES = 10_000  # that match, or lead to a match
@@ -24,18 +26,6 @@ def _parse(glob: str) -> list[_Segment]:
     if parts[-1] == "**":
         parts.append("*")
     return [None if part == "**" else re.compile(fnmatch.translate(part)) for part in parts]
-
-
-def _open(folder: int, name: str, mode: int, flags: int) -> int:
-    """A guest may have taken its own permissions away, which binds a rootless supervisor too."""
-    place = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
-    try:
-        if stat.S_IFMT(os.fstat(place).st_mode) != stat.S_IFMT(mode):
-            raise OSError("it has changed")
-        os.chmod(f"/proc/self/fd/{place}", 0o700)
-        return os.open(f"/proc/self/fd/{place}", os.O_RDONLY | flags)
-    finally:
-        os.close(place)
 
 
 class _Collector:
@@ -83,28 +73,27 @@ class _Collector:
         if stat.S_ISDIR(status.st_mode) and deeper:
             if path.count("/") >= _MAX_DEPTH:
                 raise OSError("it is too deep")
-            below = _open(folder, entry, status.st_mode, os.O_DIRECTORY)
-            try:
+            with open_folder(folder, entry) as below:
                 self.walk(below, f"{path}/", deeper)
-            finally:
-                os.close(below)
         elif stat.S_ISREG(status.st_mode) and matched:
             path.encode()
             if status.st_size > self._bytes_left or len(self.files) >= MAX_FILES:
                 raise OSError("there is no room for it")
-            with open(_open(folder, entry, status.st_mode, 0), "rb") as file:
+            with open_file(folder, entry) as file:
                 self.files.append(File(path, file.read(status.st_size)))
             self._bytes_left -= status.st_size
 
 
-def _open_scratch(work: int, path: str) -> int:
+@contextlib.contextmanager
+def _open_scratch(work: int, path: str) -> Iterator[int]:
     """Another of the sandbox's writable folders, by way of its read-only root."""
     root = os.open("..", os.O_PATH, dir_fd=work)
     try:
         # Once the sandbox's mounts are gone, `..` stays among the guest's own files and links.
         if os.fstat(root).st_dev == os.fstat(work).st_dev:
             raise OSError("the sandbox is gone")
-        return _open(root, path[1:], stat.S_IFDIR, os.O_DIRECTORY)
+        with open_folder(root, path[1:]) as scratch:
+            yield scratch
     finally:
         os.close(root)
 
@@ -124,11 +113,8 @@ def collect(folder: int, globs: Sequence[str], max_bytes: int) -> tuple[tuple[Fi
         for path in SCRATCH_FOLDERS:
             numbers = [n for n, glob in enumerate(globs) if glob.startswith(f"{path}/")]
             if places := {(number, path.count("/") + 1) for number in numbers}:
-                scratch = _open_scratch(folder, path)
-                try:
+                with _open_scratch(folder, path) as scratch:
                     collector.walk(scratch, f"{path}/", places)
-                finally:
-                    os.close(scratch)
     except OSError:
         collector.truncated = True
     finally:

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import logging
 import math
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -12,13 +13,15 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from sandbin._native import CommandLine, Launch
+from sandbin._paths import identify
 from sandbin._units import GIB, MIB
+from sandbin.engine import prepared
 from sandbin.engine.blueprint import Blueprint
 from sandbin.engine.compile_cache import CompileCache, Compiled
 from sandbin.engine.events import Compilation
 from sandbin.engine.execution import Execution, Outcome
 from sandbin.engine.files import GuestFile
-from sandbin.engine.harvest import publish_files, read_file
+from sandbin.engine.guest_files import open_file
 from sandbin.engine.languages import COMPILED_FILE, PREPARED_FOLDER, Language
 from sandbin.engine.launcher import Launcher
 from sandbin.engine.limits import Limits
@@ -61,28 +64,52 @@ class Compiler:
         roots: Roots,
         budget_bytes: int,
     ) -> None:
-        entry = language.entry
         self._language = language
         self._launcher = launcher
         self._cache = cache
-        recipe = (language.toolchain.fingerprint(), entry.prepare, entry.compile, entry.compile_env)
+        self._cache_dir = cache_dir
+        self._roots = roots
+        self._find_library = functools.cache(language.toolchain.has_library)
+        self._preparing: asyncio.Task[None] | None = None
+        self._retry_at = math.inf
+        self._use(language.toolchain.fingerprint())
+        # Half the budget at most, so that runs in other languages go on meanwhile.
+        memory_bytes = min(_PREPARE_LIMITS.memory_bytes, budget_bytes // 2)
+        limits = _PREPARE_LIMITS._replace(memory_bytes=memory_bytes)
+        blueprint = self._draw(language.entry.prepare, limits, {})
+        self._prepare_blueprint = replace(blueprint, background=True)
+
+    def _use(self, fingerprint: str) -> None:
+        """Finds what was prepared for the toolchain as it is now."""
+        entry, self._fingerprint = self._language.entry, fingerprint
+        recipe = (fingerprint, entry.prepare, entry.compile, entry.compile_env)
         self._recipe = hashlib.sha256(repr(recipe).encode())
         for file in GUEST_FILES:
             if any(word.endswith(f"/{file.name}") for word in (*entry.prepare, *entry.compile)):
                 self._recipe.update(file.read_bytes())
-        self._prepared = cache_dir / "prepared-v1" / self._recipe.hexdigest()[:32]
-        self._preparing: asyncio.Task[None] | None = None
-        self._retry_at = math.inf
-        self.is_prepared = not entry.prepare or self._prepared.is_dir()
+        self._prepared = self._cache_dir / prepared.FOLDER / self._recipe.hexdigest()[:32]
+        self._prepared_id = identify(self._prepared)
+        self.is_prepared = not entry.prepare or prepared.is_whole(self._prepared)
+        binds = {PREPARED_FOLDER: self._prepared} if entry.prepare else {}
+        self.blueprint = self._draw(entry.compile, self._language.compile_limits, binds)
 
-        self._roots = roots
-        self._find_library = functools.cache(language.toolchain.has_library)
-        prepared = {PREPARED_FOLDER: self._prepared} if entry.prepare else {}
-        self.blueprint = self._draw(entry.compile, language.compile_limits, prepared)
-        # Half the budget at most, so that runs in other languages go on meanwhile.
-        memory_bytes = min(_PREPARE_LIMITS.memory_bytes, budget_bytes // 2)
-        limits = _PREPARE_LIMITS._replace(memory_bytes=memory_bytes)
-        self._prepare_blueprint = replace(self._draw(entry.prepare, limits, {}), background=True)
+    async def _start_over(self, stale: Blueprint) -> None:
+        """Drops the sandboxes that wait with the old files, and prepares again if need be."""
+        if self.blueprint is stale:  # or another compile has seen to that
+            self._launcher.discard(stale)
+            self._use(self._language.toolchain.fingerprint())
+            if self._preparing and self._preparing.done():
+                self._preparing = None
+        if not self.is_prepared:
+            await asyncio.shield(self.preparation())
+
+    async def _is_stale(self, used: Blueprint) -> bool:
+        """Whether a compile in such a sandbox may have failed for want of prepared files."""
+        return bool(self._language.entry.prepare) and (
+            used is not self.blueprint
+            or identify(self._prepared) != self._prepared_id
+            or not await asyncio.to_thread(prepared.is_whole, self._prepared)
+        )
 
     def _draw(self, command: Sequence[str], limits: Limits, binds: Mapping[str, Path]) -> Blueprint:
         language = self._language
@@ -116,14 +143,14 @@ class Compiler:
         _log.info("building what %s needs, once for this host; it can take a minute", name)
         try:
             outcome, _, _ = await self._execute(
-                self._prepare_blueprint, [], lambda folder: publish_files(folder, self._prepared)
+                self._prepare_blueprint, [], lambda folder: prepared.publish(folder, self._prepared)
             )
         except OSError as error:
             raise Failure("setup_failed", f"keep {name}'s build in cache_dir: {error}") from None
         if outcome.judgement.verdict != "ok":
             cause = f"{outcome.judgement.message} {outcome.stderr[-500:]}".strip()
             raise Failure("setup_failed", f"build what {name} needs: {cause}")
-        self.is_prepared = True
+        self.is_prepared, self._prepared_id = True, identify(self._prepared)
 
     async def _command_line(self, request: RunRequest, limits: Limits) -> CommandLine:
         language, sources = self._language, [request.source_name]
@@ -139,12 +166,37 @@ class Compiler:
         environment = expand_environment(language, language.entry.compile_env, limits)
         return CommandLine(argv, environment, limits.stack_bytes)
 
-    async def compile(self, request: RunRequest, files: Sequence[GuestFile]) -> CompileResult:
+    async def compile(
+        self, request: RunRequest, files: Sequence[GuestFile], cache_scope: str
+    ) -> CompileResult:
+        """Only compiles with the same `cache_scope` share their programs."""
+        if self._language.toolchain.fingerprint() != self._fingerprint:
+            await self._start_over(self.blueprint)
+        elif not self.is_prepared:
+            await asyncio.shield(self.preparation())
+        blueprint = self.blueprint
+        try:
+            result = await self._compile(request, files, cache_scope)
+            if not result.rejection or not await self._is_stale(blueprint):
+                return result
+        except Failure:
+            if not await self._is_stale(blueprint):
+                raise
+        await self._start_over(blueprint)
+        return await self._compile(request, files, cache_scope)
+
+    async def _compile(
+        self, request: RunRequest, files: Sequence[GuestFile], cache_scope: str
+    ) -> CompileResult:
         limits = request.compile_limits or self.blueprint.limits
         line = await self._command_line(request, limits)
         digest = self._recipe.copy()
         listing = [(file.name, file.mode, len(file.content)) for file in files]
-        digest.update(repr((line.argv, listing)).encode())
+        digest.update(
+            repr(
+                (cache_scope, self._language.toolchain.last_changes(), line.argv, listing)
+            ).encode()
+        )
         for file in files:
             digest.update(file.content)
         if compiled := await self._cache.get(digest.hexdigest()):
@@ -199,10 +251,14 @@ class Compiler:
 
 
 def _read_program(folder: int) -> bytes | None:
+    """Closes `folder`. The guest's limit on file size bounds what is read."""
     try:
-        return read_file(folder, COMPILED_FILE)
+        with open_file(folder, COMPILED_FILE) as file:
+            return file.read()
     except OSError:
         return None
+    finally:
+        os.close(folder)
 
 
 def _rejection(judgement: Judgement) -> Judgement:

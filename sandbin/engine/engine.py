@@ -112,6 +112,7 @@ class Engine:
         turns: Turns | None = None,
         run_id: str | None = None,
         waited_s: float = 0,
+        caller: str = "",
     ) -> Run:
         """The run takes input from now on, and waits for its `start`."""
 
@@ -123,7 +124,16 @@ class Engine:
             emit(event)
 
         limited_by: Literal["cgroup", "rlimit"] = "cgroup" if self.host.cgroups else "rlimit"
-        run = Run(request, self._runtime, turns or self._turns, relay, limited_by, run_id, waited_s)
+        run = Run(
+            request,
+            self._runtime,
+            turns or self._turns,
+            relay,
+            limited_by,
+            run_id,
+            waited_s,
+            caller if self._settings.cache_per_key else "",
+        )
         self._runs.add(run)
         if self._closed:
             asyncio.get_running_loop().call_soon(run.cancel, "shutdown")

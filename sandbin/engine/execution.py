@@ -241,8 +241,9 @@ class Execution:
                 left -= size if output.rolling else 0
         for chunk in output.finish(self._now_ms()):
             self._emit(chunk)
+        stdin_open = self._stdin_was_open if self._stop else self._stdin.open
         judgement = judge(
-            self._stop, output.exceeded, usage, ended, self._limits, stdin_open=self._stdin_was_open
+            self._stop, output.exceeded, usage, ended, self._limits, stdin_open=stdin_open
         )
         return Outcome(
             judgement,

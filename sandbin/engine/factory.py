@@ -117,6 +117,7 @@ class Factory:
         try:
             try:
                 uid = blueprint.host_uid or self._lend_uid(sandbox)
+                sandbox.on_first_report = spawner.expect_answer(sandbox.give_up)
                 await spawner.send(request, [theirs], name, uid)
             finally:
                 os.close(theirs)
@@ -134,6 +135,7 @@ class Factory:
             if isinstance(error, TimeoutError):
                 raise Failure("setup_failed", f"not ready after {_WARM_UP_TIMEOUT_S} s") from None
             raise
+        sandbox.on_gone.append(spawner.hold())
         if launch is Launch.FORKED:
             sandbox.start_kind = "forked"
         return sandbox

@@ -47,6 +47,10 @@ class Launcher:
             else:
                 sandbox.dispose()
 
+    def discard(self, blueprint: Blueprint) -> None:
+        """Ends the sandboxes of this kind that wait, and parks no more."""
+        self._pool.discard(blueprint)
+
     def _tear_down(self) -> None:
         used, self._used = self._used, []
         self._pool.refill()

@@ -147,8 +147,11 @@ class Pool:
         for timer in (self._refill_timer, self._review_timer):
             if timer:
                 timer.cancel()
-        for shelf in self._shelves.values():
-            shelf.floor = shelf.target = 0
+        for blueprint in list(self._shelves):
+            self.discard(blueprint)
+
+    def discard(self, blueprint: Blueprint) -> None:
+        if (shelf := self._shelves.pop(blueprint, None)) is not None:
             while shelf.building:
                 _abandon(shelf.building.pop())
             while shelf.parked:

@@ -27,11 +27,13 @@ class Program:
         if (compiler := self._runtime.compiler) and not compiler.is_prepared:
             await asyncio.shield(compiler.preparation())
 
-    async def build(self) -> Judgement | None:
+    async def build(self, cache_scope: str) -> Judgement | None:
         """Returns why it cannot run, if it cannot."""
         if not (compiler := self._runtime.compiler):
             return None
-        compiled = await compiler.compile(self.request, (self._main, *self.request.files))
+        compiled = await compiler.compile(
+            self.request, (self._main, *self.request.files), cache_scope
+        )
         self.compilation, program, rejection, self.waited_s = compiled
         self._main = GuestFile(COMPILED_FILE, program, 0o755)
         return rejection

@@ -33,6 +33,11 @@ sudo apparmor_parser -r /etc/apparmor.d/sandbin"""
 
 def explain(failure: Failure) -> HostError:
     problem = f"a sandbox cannot be set up here ({failure})"
+    if str(failure).startswith("leave the host's root"):
+        return HostError(
+            f"{problem}: this user namespace would make guests the host's root",
+            "sudo sandbin ...  # with no user namespace around it; or as an ordinary user",
+        )
     rootless = os.geteuid() != 0
     release = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
     if release < _OLDEST_KERNEL:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandbin._native import GUEST_LIBRARIES
+from sandbin._paths import identify
 from sandbin.engine.files import SCRATCH_FOLDERS, GuestFile
 from sandbin.engine.host_files import link, read_etc
 from sandbin.engine.languages import SUPPORT_FOLDER
@@ -79,6 +80,14 @@ class Root:
             for path, file in files.items()
             if path not in folders and not f"{path}/".startswith(covered)
         ]
+
+    def identify_binds(self) -> list[object]:
+        """Changes when a folder of sandbin's own that is bound here is deleted, or made again."""
+        return [identify(source) for source in self._own_folders]
+
+    @functools.cached_property
+    def _own_folders(self) -> list[str]:
+        return [source for kind, path, source in self.mounts if kind == "bind" and source != path]
 
     @functools.cached_property
     def binds_under_scratch(self) -> list[str]:

@@ -39,7 +39,9 @@ class Run:
         limited_by: Literal["cgroup", "rlimit"],
         run_id: str | None,
         waited_s: float,
+        cache_scope: str,
     ) -> None:
+        self._cache_scope = cache_scope
         self.id = run_id or str(uuid.uuid4())
         self.request = request
         self.stdin = Stdin(request.stdin, closed=request.close_stdin)
@@ -91,7 +93,7 @@ class Run:
         program = Program(self._runtime_of(request.language), request)
         await program.await_toolchain()
         self._queued_s = time.monotonic() - self._created
-        rejection = await program.build()
+        rejection = await program.build(self._cache_scope)
         self.compilation = compilation = program.compilation
         self._queued_s += program.waited_s
         if rejection and compilation:
@@ -107,7 +109,7 @@ class Run:
         if checking := self.request.grading and self.request.grading.checker:
             checker = Program(self._runtime_of(checking.language), checking)
             await checker.await_toolchain()
-            if (rejection := await checker.build()) and checker.compilation:
+            if (rejection := await checker.build(self._cache_scope)) and checker.compilation:
                 message = f"The checker did not compile. {rejection.message}"
                 judgement = Judgement("checker_error", None, message)
                 return self._never_ran(judgement, checker.compilation.diagnostics)

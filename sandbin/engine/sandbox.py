@@ -12,6 +12,7 @@ from sandbin._native import (
     ReportReader,
     Rlimits,
     resize_scratch,
+    send_deadline,
     send_signal,
     send_start,
     send_stop,
@@ -78,6 +79,7 @@ class Sandbox:
         self._on_output: Callable[[StreamName], None] = self.unwatch_output
         self._watched: set[StreamName] = set()
         self.on_end: Callable[[], None] = _ignore
+        self.on_first_report: Callable[[], None] = _ignore
         self.on_gone: list[Callable[[], None]] = []
         self._loop.add_reader(control, self._on_control)
 
@@ -108,7 +110,14 @@ class Sandbox:
         except OSError as error:
             raise Failure("setup_failed", f"set the run's limits: {error.strerror}") from None
         try:
-            send_start(self._control, rlimits, files, line, stdin_is_file=stdin_is_file)
+            send_start(
+                self._control,
+                rlimits,
+                files,
+                line,
+                wall_clock_ms=limits.wall_clock_ms,
+                stdin_is_file=stdin_is_file,
+            )
         except ConnectionError:
             pass  # init has just died, and that news is on its way
         except OSError as error:
@@ -159,6 +168,12 @@ class Sandbox:
         if self._control >= 0:
             with contextlib.suppress(OSError):
                 send_signal(self._control, number)
+
+    def set_deadline(self, after_ms: int) -> None:
+        """Tells a session's init when to end it, should the supervisor fail to."""
+        if self._control >= 0:
+            with contextlib.suppress(OSError):
+                send_deadline(self._control, after_ms)
 
     def attend(self, on_output: Callable[[StreamName], None]) -> None:
         """Until this is called, what the guest writes waits in its pipes."""
@@ -226,6 +241,8 @@ class Sandbox:
         except OSError as error:
             self.failure = Failure("spawn_failed", f"receive descriptors: {error.strerror}")
             report = None
+        on_first_report, self.on_first_report = self.on_first_report, _ignore
+        on_first_report()
         if report is None:
             self._end_processes()
         elif report.kind is ReportKind.EXITED:
@@ -268,6 +285,11 @@ class Sandbox:
     def _take_descriptors(self, fds: Sequence[int]) -> None:
         self.stdin, stdout, stderr, self._stdin_file, self._scratch, self.work_folder = fds
         self.outputs = {"stdout": stdout, "stderr": stderr}
+
+    def give_up(self, why: Failure) -> None:
+        """Stops the wait for it to be ready."""
+        self.failure, self.ended = why, True
+        self._settle()
 
     def _settle(self) -> None:
         if not self.settled.done():

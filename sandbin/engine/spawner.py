@@ -1,13 +1,19 @@
 """The supervisor's end of a process that makes sandboxes: the spawner program, or a template."""
 
 import asyncio
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sandbin._native import ReportKind, ReportReader, SpawnRequest, launch_spawner
 from sandbin.engine.processes import failure_of, kill_and_watch, make_channel
 from sandbin.engine.rootfs import Root
 from sandbin.engine.verdict import Failure
+
+_log = logging.getLogger("sandbin")
+
+_TICK_S = 1
+_STUCK_TICKS = 3  # counted one by one, so that a pause of the supervisor's own is only one
 
 
 class SpawnerLost(Failure):
@@ -15,6 +21,13 @@ class SpawnerLost(Failure):
 
     def __init__(self) -> None:
         super().__init__("setup_failed", "the sandbox ended without a word")
+
+
+class HasThreads(Failure):
+    """A template cannot fork."""
+
+    def __init__(self) -> None:
+        super().__init__("spawn_failed", "a module started a thread as it was imported")
 
 
 class Spawner:
@@ -28,6 +41,14 @@ class Spawner:
         self._failure: Failure | None = None
         self.gone = asyncio.Event()
         self.sent = 0
+        self.parent: Spawner | None = None  # a template's, whose namespace holds its sandboxes
+        self.on_first_report: Callable[[], None] = lambda: None
+        self.on_close: Callable[[], None] = lambda: None
+        self._unanswered: set[Callable[[Failure], None]] = set()
+        self._watchdog: asyncio.TimerHandle | None = None
+        self._silent_ticks = 0
+        self._holders = 0
+        self._retired = False
         self._loop.add_reader(requests, self._on_report)
 
     @classmethod
@@ -46,7 +67,48 @@ class Spawner:
 
     @property
     def alive(self) -> bool:
-        return self._failure is None
+        """Whether it takes requests."""
+        return self._failure is None and not self._retired
+
+    def expect_answer(self, give_up: Callable[[Failure], None]) -> Callable[[], None]:
+        """Returns what to call at the answer. If the process is stuck, `give_up` is called."""
+        self._unanswered.add(give_up)
+        self._watchdog = self._watchdog or self._loop.call_later(_TICK_S, self._tick)
+
+        def answered() -> None:
+            self._unanswered.discard(give_up)
+            self._silent_ticks = 0
+
+        return answered
+
+    def _tick(self) -> None:
+        self._watchdog = None
+        self._silent_ticks = self._silent_ticks + 1 if self._unanswered else 0
+        if self._silent_ticks > _STUCK_TICKS:
+            _log.warning("a %s is stuck, and is replaced", "template" if self.parent else "spawner")
+            while self._unanswered:
+                self._unanswered.pop()(SpawnerLost())
+            self.retire()
+        elif self._unanswered:
+            self._watchdog = self._loop.call_later(_TICK_S, self._tick)
+
+    def hold(self) -> Callable[[], None]:
+        """For what would end with the spawner program. Returns what lets go."""
+        if self.parent:
+            return self.parent.hold()
+        self._holders += 1
+        return self._let_go
+
+    def _let_go(self) -> None:
+        self._holders -= 1
+        if self._retired:
+            self.retire()
+
+    def retire(self) -> None:
+        """Takes no more requests, and closes once nothing holds it."""
+        self._retired = True
+        if not self._holders:
+            self.close()
 
     async def ready(self) -> None:
         await self._settled.wait()
@@ -76,21 +138,28 @@ class Spawner:
         except OSError as error:
             self.close(Failure("spawn_failed", f"hear from the spawner: {error.strerror}"))
             return
+        on_first_report, self.on_first_report = self.on_first_report, lambda: None
+        on_first_report()
         if report is None:
             self.close()
         elif report.kind is ReportKind.SPAWNED:
             self._pidfd = report.fds[0]
         elif report.kind is ReportKind.READY:
             self._settled.set()
+        elif report.kind is ReportKind.HAS_THREADS:
+            self.close(HasThreads())
         else:
             self.close(failure_of(report))
 
     def close(self, failure: Failure | None = None) -> None:
         """Closing the spawner program ends its sandboxes. A template's live on."""
-        if not self.alive:
+        if self._failure:
             return
         self._failure = failure or SpawnerLost()
         self._settled.set()
+        if self._watchdog:
+            self._watchdog.cancel()
+        self.on_close()
         self._loop.remove_reader(self._requests)
         os.close(self._requests)
         if self._pidfd is None:

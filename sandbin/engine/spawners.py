@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 
@@ -10,13 +11,16 @@ from sandbin.engine.blueprint import Blueprint
 from sandbin.engine.host import Host
 from sandbin.engine.processes import make_channel
 from sandbin.engine.rootfs import Root
-from sandbin.engine.spawner import Spawner, SpawnerLost
+from sandbin.engine.spawner import HasThreads, Spawner, SpawnerLost
 from sandbin.engine.verdict import Failure
+
+_log = logging.getLogger("sandbin")
 
 # Forks share their template's hash seed and address layout, so a template is renewed often.
 _TEMPLATE_FORKS = 1000
 _TEMPLATE_LIFETIME_S = 60
 _TEMPLATE_START_TIMEOUT_S = 120
+_RETRY_S = 10  # after a renewal has failed
 _RETIREMENT_S = 5  # for a retired template to serve the requests that it already has
 
 
@@ -39,18 +43,24 @@ class Spawners:
         self._current: dict[Hashable, tuple[Spawner, float]] = {}
         self._starting: dict[Hashable, asyncio.Task[Spawner]] = {}
         self._all: set[Spawner] = set()
+        self._retry_at: dict[Hashable, float] = {}
+        self._bound: dict[Root, object] = {}
         self._closed = False
 
     async def for_root(self, root: Root) -> Spawner:
         spawner, _ = self._current.get(root, (None, 0))
         if spawner and spawner.alive:
-            return spawner
+            if self._bound[root] == root.identify_binds():
+                return spawner
+            spawner.retire()  # its root shows a folder that has been deleted
         return await asyncio.shield(self._start(root, lambda: self._launch(root)))
 
     async def template(self, blueprint: Blueprint) -> Spawner:
         template, born = self._current.get(blueprint, (None, 0))
         if template and template.alive:
-            if template.sent > _TEMPLATE_FORKS or self._loop.time() > born + _TEMPLATE_LIFETIME_S:
+            now = self._loop.time()
+            is_old = template.sent > _TEMPLATE_FORKS or now > born + _TEMPLATE_LIFETIME_S
+            if is_old and now >= self._retry_at.get(blueprint, 0):
                 self._start(blueprint, lambda: self._launch_template(blueprint))
             return template
         return await asyncio.shield(
@@ -76,9 +86,14 @@ class Spawners:
             if key in self._current:  # the next run then learns why, and does without
                 self._loop.call_later(_RETIREMENT_S, self._current.pop(key)[0].close)
             raise
+        except Exception as error:
+            if key in self._current and self._current[key][0].alive and not self._closed:
+                _log.warning("a template could not be renewed, so the old one goes on: %s", error)
+                self._retry_at[key] = self._loop.time() + _RETRY_S
+            raise
         finally:
             del self._starting[key]
-        if key in self._current:
+        if key in self._current and self._current[key][0].alive:
             self._loop.call_later(_RETIREMENT_S, self._current[key][0].close)
         self._current[key] = spawner, self._loop.time()
         return spawner
@@ -91,6 +106,7 @@ class Spawners:
 
     async def _launch(self, root: Root) -> Spawner:
         hierarchies = self._host.cgroups.fds if self._host.cgroups else []
+        self._bound[root] = root.identify_binds()
         spawner = self._keep(await Spawner.launch(root, hierarchies, not self._host.identities))
         await spawner.ready()
         return spawner
@@ -109,14 +125,19 @@ class Spawners:
                 ours, theirs = make_channel()
                 sending.callback(os.close, theirs)
                 template = self._keep(Spawner(ours))
+                template.parent, template.on_close = parent, parent.hold()
+                template.on_first_report = parent.expect_answer(template.close)
                 try:
                     await parent.send(request, [theirs, output_end])
                 except BaseException:
+                    template.on_first_report()
                     template.close()
                     raise
             try:
                 async with asyncio.timeout(_TEMPLATE_START_TIMEOUT_S):
                     await template.ready()
+            except HasThreads as why:
+                raise TemplateDiffers(str(why)) from None
             except (Failure, TimeoutError) as failure:
                 template.close()
                 said = ""

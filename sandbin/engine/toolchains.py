@@ -1,5 +1,6 @@
 """Finds a language's program on the host, and the folders that a guest needs to run it."""
 
+import contextlib
 import functools
 import os
 import re
@@ -14,6 +15,7 @@ from sandbin._errors import SettingError
 # Ahead of PATH, where a version manager's build may start twice as slowly.
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin"
 _MAX_LINKS = 40
+_PACKAGE_RECORDS = ("/var/lib/dpkg/status", "/var/lib/rpm/rpmdb.sqlite", "/var/lib/pacman/local")
 _LOCATION = re.compile(r"(?m)^(?: *java\.home = )?(/.*)$")
 
 
@@ -24,8 +26,19 @@ class Toolchain:
 
     def fingerprint(self) -> str:
         """Changes when the program is upgraded."""
-        status = os.stat(self.program)
+        try:
+            status = os.stat(self.program)
+        except OSError:
+            return ""  # as in the middle of an upgrade
         return f"{os.path.realpath(self.program)} {status.st_size} {status.st_mtime_ns}"
+
+    def last_changes(self) -> list[int]:
+        """Also changes with its libraries and headers, and with a copy of it that kept its date."""
+        times = []
+        for path in (self.program, *_PACKAGE_RECORDS, *(f"{f}/conda-meta" for f in self.folders)):
+            with contextlib.suppress(OSError):
+                times.append(os.stat(path).st_ctime_ns)
+        return times
 
     @functools.cached_property
     def bin_folder(self) -> str:

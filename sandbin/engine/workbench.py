@@ -5,9 +5,11 @@ import contextlib
 import functools
 import os
 import socket
+import time
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
+from sandbin._errors import Conflict
 from sandbin._native import Launch, ReportReader, ask_for_process, ask_for_socket
 from sandbin.engine.blueprint import Blueprint
 from sandbin.engine.budget import MemoryBudget
@@ -79,16 +81,18 @@ class Workbench:
 
     @contextlib.asynccontextmanager
     async def frozen(self) -> AsyncIterator[None]:
-        """Holds every process still, if the host has cgroups."""
+        """Holds every process still, if the host has cgroups. Raises Conflict if it cannot."""
         if not (cgroup := self.sandbox.cgroup):
             yield
             return
         cgroup.freeze(True)
         try:
-            with contextlib.suppress(TimeoutError):  # what is left sleeps in the kernel
-                async with asyncio.timeout(_FREEZE_S):
-                    while not cgroup.is_frozen():
-                        await asyncio.sleep(0.001)
+            deadline = time.monotonic() + _FREEZE_S
+            while not cgroup.is_frozen():
+                if time.monotonic() > deadline:
+                    cause = f"the session's processes did not hold still within {_FREEZE_S} s"
+                    raise Conflict(f"{cause}, so nothing was committed; try again", "failed")
+                await asyncio.sleep(0.001)
             yield
         finally:
             cgroup.freeze(False)

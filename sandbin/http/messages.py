@@ -41,6 +41,7 @@ class Response(NamedTuple):
     content_type: str = "application/json; charset=utf-8"
     caching: str = "no-store"
     rest: AsyncGenerator[bytes, None] | None = None  # of a body whose length is not known
+    held_bytes: int = 0  # what `rest` keeps in memory until it ends
 
 
 class HttpError(Exception):

@@ -110,6 +110,7 @@ class _Connection(asyncio.Protocol):
         self._pending: asyncio.Future[Any] | None = None
         self._drained: asyncio.Event | None = None
         self._only_reads = False
+        self._unsent_bytes = 0
         self._timing_request = False
         self._stalled = False
         self._peer_done = False
@@ -165,7 +166,9 @@ class _Connection(asyncio.Protocol):
 
     def _count_holdings(self) -> None:
         if self in self._server.connections:
-            self._server.holdings.update(self.transport, self._parser.held_bytes)
+            self._server.holdings.update(
+                self.transport, self._parser.held_bytes + self._unsent_bytes
+            )
 
     def _cancel_if_abandoned(self) -> None:
         if self._pending and not isinstance(self._pending, asyncio.Task):
@@ -226,15 +229,23 @@ class _Connection(asyncio.Protocol):
             self._respond(request, answer)
         else:
             self._await(request, self._stream(request, answer, answer.rest))
+            self._only_reads = True  # nothing is left to do but to send it
 
     async def _stream(
         self, request: Request, response: Response, rest: AsyncGenerator[bytes, None]
     ) -> None:
-        """The connection ends with it. A body that fails lacks its last chunk."""
+        """A body that fails lacks its last chunk."""
+        keep_alive = (
+            bool(response.held_bytes)
+            and request.version != "1.0"
+            and request.keep_alive
+            and not self._last
+        )
+        self._unsent_bytes = response.held_bytes
         frame = bytes if request.version == "1.0" else as_chunk
         headers = [*response.headers, *self._server.application.common_headers(request)]
         headers += [("Transfer-Encoding", "chunked")] if frame is as_chunk else []
-        head = serialize(response._replace(headers=headers), with_body=False, keep_alive=False)
+        head = serialize(response._replace(headers=headers), with_body=False, keep_alive=keep_alive)
         self._drained = asyncio.Event()
         self.transport.write(head)
         try:
@@ -243,6 +254,7 @@ class _Connection(asyncio.Protocol):
                 while piece is not None and request.method != "HEAD":
                     self.transport.write(piece and frame(piece))
                     self._count_holdings()
+                    self._server.holdings.note_progress(self.transport)
                     self._deadline.set(_IDLE_S)
                     if self._stalled:
                         self._drained.clear()
@@ -252,7 +264,11 @@ class _Connection(asyncio.Protocol):
         except Exception as error:
             self._describe(error, request)
             self.transport.abort()
-        self._hang_up()
+        self._unsent_bytes = 0
+        self._count_holdings()
+        self._deadline.set(_IDLE_S)
+        if not keep_alive or self._last:
+            self._hang_up()
 
     def _await(self, request: Request, answer: Awaitable[Prompt | None]) -> None:
         self._deadline.clear()
@@ -271,7 +287,8 @@ class _Connection(asyncio.Protocol):
         error = done.exception()
         response = self._describe(error, request) if error else done.result()
         if not self._over:
-            self._deliver(request, response)
+            if response is not None:  # or it was a stream, which has been sent
+                self._deliver(request, response)
             self._advance()
 
     def _describe(self, error: BaseException, request: Request) -> Response:

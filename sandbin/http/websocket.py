@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from websockets.datastructures import Headers
@@ -11,6 +12,7 @@ from websockets.http11 import Request as Handshake
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
+from sandbin._lazy_json import Encoded
 from sandbin.http.deadline import Deadline
 from sandbin.http.holdings import Holdings
 from sandbin.http.messages import HttpError, Request
@@ -18,8 +20,9 @@ from sandbin.http.messages import HttpError, Request
 _PING_S = 20  # keeps proxies from dropping a quiet socket, and finds a dead peer
 _STALL_S = 60
 _CLOSE_S = 5
+_TURN_BYTES = 256 << 10
 
-Rewrite = Callable[[bytes], Sequence[bytes]]  # gives the messages to send in place of one
+Rewrite = Callable[[Encoded], Iterable[Encoded]]  # gives the messages to send in place of one
 
 
 class Session(Protocol):
@@ -61,6 +64,8 @@ class WebSocket(asyncio.Protocol):
         self._partial_bytes = 0  # received since the last whole frame
         self._on_lost = on_lost
         self._message = bytearray()
+        self._outbox: deque[tuple[Iterator[int], int]] = deque()  # with the bytes that each holds
+        self._next_turn: asyncio.Handle | None = None
         self._stalled = False
         self._held = False
         self._deadline = Deadline(self._on_deadline)
@@ -69,25 +74,62 @@ class WebSocket(asyncio.Protocol):
         self._session = upgrade.open_session(self)
 
     @property
+    def _is_open(self) -> bool:
+        return self._protocol.state is State.OPEN and not self._transport.is_closing()
+
+    @property
     def writable(self) -> bool:
         """While this is false, a session sends nothing and waits for `on_writable`."""
-        is_open = self._protocol.state is State.OPEN and not self._transport.is_closing()
-        return is_open and not self._stalled
+        return self._is_open and not self._stalled and not self._outbox
 
-    def send(self, *texts: bytes, then_close: bool = False) -> None:
-        if self._protocol.state is not State.OPEN:
-            return
+    def send(self, *texts: Encoded, then_close: bool = False) -> None:
+        if self._protocol.state is State.OPEN:
+            self._outbox.append((self._frames(texts, then_close), sum(map(len, texts))))
+            self._send_some()
+
+    def _frames(self, texts: Iterable[Encoded], then_close: bool) -> Iterator[int]:
+        """Each step hands the protocol a frame, and gives its size."""
         for text in texts:
             for message in self._rewrite(text) if self._rewrite else (text,):
-                self._protocol.send_text(message)
+                if isinstance(message, bytes):
+                    self._protocol.send_text(message)
+                    yield len(message)
+                    continue
+                self._protocol.send_text(b"", fin=False)
+                for piece in message.pieces():
+                    self._protocol.send_continuation(piece, fin=False)
+                    yield len(piece)
+                self._protocol.send_continuation(b"", fin=True)
         if then_close:
             self._protocol.send_close(CloseCode.NORMAL_CLOSURE)
+
+    def _send_some(self) -> None:
+        sent_bytes = 0
+        while self._outbox and self._is_open and not self._stalled and sent_bytes < _TURN_BYTES:
+            if (size := next(self._outbox[0][0], None)) is None:
+                self._outbox.popleft()
+            sent_bytes += size or 0
+        if not self._is_open:
+            self._outbox.clear()
         self._flush()
+        if sent_bytes:
+            self._holdings.note_progress(self._transport)
+        if self._outbox and not self._stalled and not self._next_turn:
+            self._next_turn = asyncio.get_running_loop().call_soon(self._go_on)
+
+    def _go_on(self) -> None:
+        self._next_turn = None
+        self._send_some()
+        if self.writable:
+            self._session.on_writable()
 
     def close(self, code: int, reason: str) -> None:
-        if self._protocol.state is State.OPEN:
+        def after_the_rest() -> Iterator[int]:
             self._protocol.send_close(code, reason)
-            self._flush()
+            yield from ()
+
+        self._outbox.append((after_the_rest(), 0))
+        self._send_some()
 
     def hold_input(self, held: bool) -> None:
         self._held = held
@@ -118,13 +160,13 @@ class WebSocket(asyncio.Protocol):
         self._stalled = False
         self._deadline.set(_PING_S)
         self._throttle()
-        self._session.on_writable()
-        self._flush()
+        self._go_on()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._deadline.close()
         # Now, and not whenever the collector finds this connection.
         self._message.clear()
+        self._outbox.clear()
         self._protocol.reader.discard()
         self._session.on_close()
         self._on_lost()
@@ -149,10 +191,11 @@ class WebSocket(asyncio.Protocol):
                     self._transport.write_eof()
             if self._protocol.state is not State.OPEN and not self._stalled:
                 self._deadline.set(_CLOSE_S)
-        self._holdings.update(self._transport, self._partial_bytes + len(self._message))
+        held_bytes = self._partial_bytes + len(self._message) + sum(n for _, n in self._outbox)
+        self._holdings.update(self._transport, held_bytes)
 
     def _on_deadline(self) -> None:
-        if not self.writable:
+        if self._stalled or not self._is_open:
             self._transport.abort()
             return
         self._deadline.set(_PING_S)

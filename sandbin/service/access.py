@@ -1,6 +1,7 @@
 """Who is calling, and how much they may still run."""
 
 import asyncio
+import contextlib
 import hashlib
 import hmac
 import logging
@@ -77,6 +78,9 @@ class OwnLedger:
         self._hashes = self._file.load()
 
     async def has_key(self, digest: str) -> bool:
+        if digest not in self._hashes and self._file.has_news():
+            with contextlib.suppress(OSError):  # another server on this folder may have issued it
+                self._hashes |= self._file.load()
         return digest in self._hashes
 
     async def add_key(self, digest: str) -> None:

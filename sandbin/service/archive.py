@@ -10,9 +10,11 @@ from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from sandbin._lazy_json import Encoded
 from sandbin._settings import Settings
 from sandbin._units import MIB
-from sandbin.store.permalinks import Permalink, Permalinks
+from sandbin.store.permalink_format import Permalink
+from sandbin.store.permalinks import Permalinks
 
 _log = logging.getLogger("sandbin")
 
@@ -24,7 +26,7 @@ _UNWRITTEN_BYTES = 128 * MIB
 _WRITE_S = 5
 _SWEEP_S = 3600
 
-_Write = tuple[str, bytes, Callable[[OSError | None], None]]
+_Write = tuple[str, str, Callable[[], bytes], Callable[[OSError | None], None]]
 
 
 class Archive:
@@ -34,7 +36,7 @@ class Archive:
             settings.data_dir / "runs", settings.permalink_lifetime_ms, settings.permalink_bytes
         )
         self._recent_s = min(_RECENT_S, settings.permalink_lifetime_ms / 1000)
-        self._recent: OrderedDict[str, tuple[float, bytes]] = OrderedDict()
+        self._recent: OrderedDict[str, tuple[float, Encoded]] = OrderedDict()
         self._recent_bytes = 0
         self._writes: queue.SimpleQueue[_Write] = queue.SimpleQueue()
         self._unwritten_bytes = 0
@@ -46,12 +48,22 @@ class Archive:
         self._sweep_now = asyncio.Event()
         self._sweeper = asyncio.create_task(self._sweep_forever())
 
-    def save(self, run_id: str, document: bytes, then: Callable[[bool], None]) -> None:
-        """Calls `then` once, with whether the permalink can be read. A slow disk means no."""
+    def save(
+        self,
+        run_id: str,
+        owner: str,
+        compose: Callable[[], bytes],
+        size: int,
+        then: Callable[[bool], None],
+    ) -> None:
+        """Calls `then` once, with whether the permalink can be read. A slow disk means no.
+
+        `compose` runs in another thread, and holds about `size` bytes until then.
+        """
         if self._unwritten_bytes > _UNWRITTEN_BYTES:
             self._report(OSError("the disk is too far behind"), then)
             return
-        size = len(document) + _ENTRY_BYTES
+        size += _ENTRY_BYTES
         self._unwritten_bytes += size
         patience = self._loop.call_later(_WRITE_S, lambda: settle(OSError("the disk is too slow")))
 
@@ -64,19 +76,19 @@ class Archive:
             self._unwritten_bytes -= size
             settle(failure)
 
-        self._writes.put((run_id, document, written))
+        self._writes.put((run_id, owner, compose, written))
 
     def _write_forever(self) -> None:
         while True:
-            run_id, document, written = self._writes.get()
+            run_id, owner, compose, written = self._writes.get()
             failure = None
             try:
-                self._permalinks.save(run_id, document)
+                self._permalinks.save(run_id, compose(), owner)
             except OSError as error:
                 failure = error
             with contextlib.suppress(RuntimeError):  # the server stopped while the disk hung
                 self._loop.call_soon_threadsafe(written, failure)
-            del document, written
+            del compose, written
 
     def _report(self, failure: OSError | None, then: Callable[[bool], None]) -> None:
         if failure and not self._failing:
@@ -86,7 +98,7 @@ class Archive:
             self._sweep_now.set()
         then(failure is None)
 
-    def remember(self, run_id: str, result_json: bytes, *, saved: bool) -> None:
+    def remember(self, run_id: str, result_json: Encoded, *, saved: bool) -> None:
         """A large result must not push out the small ones that have nowhere else to be."""
         if len(result_json) > (_RECENT_BYTES // 512 if saved else _RECENT_BYTES // 4):
             return
@@ -100,11 +112,11 @@ class Archive:
         self._recent[run_id] = now + self._recent_s, result_json
         self._recent_bytes += len(result_json) + _ENTRY_BYTES
 
-    def recent_result(self, run_id: str) -> bytes | None:
+    def recent_result(self, run_id: str) -> Encoded | None:
         expires, result_json = self._recent.get(run_id, (0, None))
         return result_json if expires > time.monotonic() else None
 
-    async def result(self, run_id: str) -> bytes | None:
+    async def result(self, run_id: str) -> Encoded | None:
         if recent := self.recent_result(run_id):
             return recent
         permalink = await self.permalink(run_id)

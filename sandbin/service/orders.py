@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from sandbin._lazy_json import Encoded
 from sandbin._wire import Json
 from sandbin.engine.events import Compilation, Event
 from sandbin.engine.languages import Catalog
@@ -16,7 +17,7 @@ from sandbin.service.messages import Controls
 from sandbin.service.metrics import Metrics
 from sandbin.service.repeats import Attempt
 from sandbin.service.transcript import Transcript
-from sandbin.store.permalinks import Permalink
+from sandbin.store.permalink_format import Permalink
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +44,7 @@ class LiveRun(Transcript):
         self.listener = listener
         self.awaiters: list[Callable[[], None]] = []  # of the result alone
 
-    def conclude(self, result_json: bytes) -> None:
+    def conclude(self, result_json: Encoded) -> None:
         self.result_json, self.position, self.listener = result_json, None, None
         self.notify()
         self.watchers.clear()
@@ -87,8 +88,8 @@ class Figures(NamedTuple):
 class Past(Protocol):
     """Where runs are once they have ended."""
 
-    def recent_result(self, run_id: str) -> bytes | None: ...
-    async def result(self, run_id: str) -> bytes | None: ...
+    def recent_result(self, run_id: str) -> Encoded | None: ...
+    async def result(self, run_id: str) -> Encoded | None: ...
     async def permalink(self, run_id: str) -> Permalink | None: ...
     async def has_permalink(self, run_id: str) -> bool: ...
 

@@ -3,10 +3,13 @@
 import json
 from collections.abc import Sequence
 
-from sandbin._wire import content_to_json, encode
+from sandbin._lazy_json import Encoded, decode, encode, encode_lazily
+from sandbin._wire import content_to_json
 from sandbin.engine.request import RunRequest
-from sandbin.store.permalinks import compose
+from sandbin.service.transcript import Frame, encode_frame
+from sandbin.store.permalink_format import compose, pack
 
+_PLAIN_RESULT_BYTES = 4096  # past this, it is worth keeping the output only once
 _UNSAID = {"message": "What a checker says is not saved."}
 
 
@@ -18,14 +21,15 @@ def permalink_of(
     run_id: str,
     created_at_ms: int,
     request: RunRequest,
-    frames: Sequence[bytes],
-    result_json: bytes,
+    frames: Sequence[Frame],
+    result_json: Encoded,
 ) -> bytes:
+    """As it is stored. It blocks."""
     if request.grading and request.grading.checker:  # whose words may quote the expected output
-        result = json.loads(result_json)
+        result = decode(result_json)
         cases = [case | _UNSAID for case in result["cases"]]
         silent = {"stderr": ""} if result["verdict"] == "checker_error" else {}
-        result_json = encode(result | _UNSAID | silent | {"cases": cases})
+        result_json = encode_lazily(result | _UNSAID | silent | {"cases": cases})
     stdin = content_to_json(request.stdin)
     program = {
         "language": request.language.name,
@@ -40,6 +44,16 @@ def permalink_of(
         "compileArgs": request.compile_args,
     }
     program |= {name: value for name, value in optional.items() if value}
-    chunks = _without_type(frames, b'{"type":"chunk",')
-    stats = _without_type(frames, b'{"type":"stats",')
-    return compose(run_id, created_at_ms, encode(program), chunks, stats, result_json)
+    if isinstance(result_json, bytes) and len(result_json) <= _PLAIN_RESULT_BYTES:
+        encoded = [bytes(encode_frame(frame)) for frame in frames]
+        chunks = _without_type(encoded, b'{"type":"chunk",')
+        stats = _without_type(encoded, b'{"type":"stats",')
+        return compose(run_id, created_at_ms, encode(program), chunks, stats, result_json)
+    lists: dict[str, list[object]] = {"chunk": [], "stats": []}
+    for frame in frames:
+        if not isinstance(frame, bytes):
+            lists["chunk"].append({"stream": frame.stream, "text": frame.text, "t": frame.t_ms})
+        elif frame.startswith((b'{"type":"chunk",', b'{"type":"stats",')):
+            lists[(fields := json.loads(frame)).pop("type")].append(fields)
+    rest = {"chunks": lists["chunk"], "stats": lists["stats"], "result": decode(result_json)}
+    return pack(run_id, created_at_ms, program | rest)

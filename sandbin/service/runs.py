@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
+from sandbin._lazy_json import Encoded, encode_lazily
 from sandbin._settings import Settings
 from sandbin._wire import Json, result_to_json
 from sandbin.engine.engine import Engine
@@ -124,7 +125,7 @@ class RunService(Runs):
         request, turns = order.request, QueueTurns(self.queue, caller.lane, self._dispatch)
         record = RunRecord(order, caller.label, turns)
         emit = functools.partial(self._on_event, record)
-        record.run = run = self.engine.create(request, emit, turns, order.id)
+        record.run = run = self.engine.create(request, emit, turns, order.id, caller=caller.lane)
         turns.run_id = run.id
         self.live[run.id] = record
         # A run that waits for its language's one-time build must not hold a slot meanwhile.
@@ -184,7 +185,7 @@ class RunService(Runs):
     def _on_finished(self, record: RunRecord, result: Result) -> None:
         shaped = result_to_json(result)
         shaped["saved"] = record.save
-        result_json = record.encode_result(shaped)
+        result_json = encode_lazily(shaped)
         language = record.run.request.language.name
         latency_ms = (time.monotonic() - record.accepted_at) * 1000
         self.metrics.count_finished(language, result, latency_ms)
@@ -196,18 +197,20 @@ class RunService(Runs):
         if record.save:
             on_saved = functools.partial(self._on_saved, record, shaped, result_json)
             parts = record.created_at_ms, record.run.request, record.frames, result_json
-            self.archive.save(result.id, permalink_of(result.id, *parts), on_saved)
+            compose = functools.partial(permalink_of, result.id, *parts)
+            size = len(result_json) + record.run.request.size_bytes()
+            self.archive.save(result.id, record.caller_label, compose, size, on_saved)
         else:
             self._publish(record, result_json, saved=False)
         self._dispatch()
 
-    def _on_saved(self, record: RunRecord, shaped: Json, result_json: bytes, saved: bool) -> None:
+    def _on_saved(self, record: RunRecord, shaped: Json, result_json: Encoded, saved: bool) -> None:
         if not saved:
             message = f"{shaped['message']} Its permalink could not be saved."
-            result_json = record.encode_result(shaped | {"saved": False, "message": message})
+            result_json = encode_lazily(shaped | {"saved": False, "message": message})
         self._publish(record, result_json, saved=saved)
 
-    def _publish(self, record: RunRecord, result_json: bytes, *, saved: bool) -> None:
+    def _publish(self, record: RunRecord, result_json: Encoded, *, saved: bool) -> None:
         record.conclude(result_json)
         self.archive.remember(record.run.id, result_json, saved=saved)
         del self.live[record.run.id]

@@ -2,29 +2,42 @@
 
 from collections.abc import Callable
 
-from sandbin._wire import encode, encode_exactly, result_to_json
-from sandbin.engine.events import CaseFinished, Chunk, Started, Stats, StreamName
+from sandbin._lazy_json import Encoded, encode, encode_lazily, with_result
+from sandbin._wire import result_to_json
+from sandbin.engine.events import CaseFinished, Chunk, Started, Stats
 
-_FRAME_BYTES = 64  # what Python needs to hold one
+_FRAME_BYTES = 128  # what Python needs to hold one
+
+Frame = bytes | Chunk
+
+
+def encode_frame(frame: Frame) -> Encoded:
+    if isinstance(frame, bytes):
+        return frame
+    return encode_lazily(
+        {"type": "chunk", "stream": frame.stream, "text": frame.text, "t": frame.t_ms}
+    )
+
+
+def _size(frame: Frame) -> int:
+    return _FRAME_BYTES + len(frame if isinstance(frame, bytes) else frame.text)
 
 
 class Transcript:
     def __init__(self, window_bytes: int | None = None) -> None:
         """With a window, the oldest frames make way."""
         self.position: int | None = None  # while it waits
-        self.frames: list[bytes] = []
+        self.frames: list[Frame] = []
         self.dropped = 0
         self.held_bytes = 0
-        self.result_json: bytes | None = None
+        self.result_json: Encoded | None = None
         self.watchers: set[Callable[[], None]] = set()  # of every change
         self._window_bytes = window_bytes
 
     def add(self, event: Started | Stats | Chunk | CaseFinished) -> None:
+        frame: Frame
         if isinstance(event, Chunk):
-            start = b'{"type":"chunk","stream":"%b","text":' % event.stream.encode()
-            end = b',"t":%d}' % event.t_ms
-            frame = b"".join((start, encode_exactly(event.text), end))
-            self._on_text(event.stream, memoryview(frame)[len(start) + 1 : -len(end) - 1])
+            frame = event  # whose text the result shares
         elif isinstance(event, Stats):
             figures = event.t_ms, event.mem_bytes, event.cpu_ms
             frame = b'{"type":"stats","t":%d,"memBytes":%d,"cpuMs":%a}' % figures
@@ -33,34 +46,35 @@ class Transcript:
         else:
             frame = b'{"type":"started"}'
         self.frames.append(frame)
-        self.held_bytes += len(frame) + _FRAME_BYTES
+        self.held_bytes += _size(frame)
         self.notify()
         if self._window_bytes is not None and self.held_bytes > 2 * self._window_bytes:
             self._drop_down_to(self._window_bytes)
 
-    def _on_text(self, stream: StreamName, text: memoryview) -> None:
-        """A chunk's text, as JSON has it between the quotes."""
-
     def _drop_down_to(self, size: int) -> None:
         count = 0
         while self.held_bytes > size and count < len(self.frames) - 1:
-            self.held_bytes -= len(self.frames[count]) + _FRAME_BYTES
+            self.held_bytes -= _size(self.frames[count])
             count += 1
         del self.frames[:count]
         self.dropped += count
 
-    def read(self, place: int, enough_bytes: int) -> tuple[list[bytes], int, bool]:
+    def read(self, place: int, enough_bytes: int) -> tuple[list[Encoded], int, bool]:
         """Some frames from that place on, the next place, and whether that is the end for now."""
         first = last = max(0, place - self.dropped)
         while last < len(self.frames) and enough_bytes > 0:
-            enough_bytes -= len(self.frames[last])
+            enough_bytes -= _size(self.frames[last])
             last += 1
-        return self.frames[first:last], self.dropped + last, last >= len(self.frames)
+        return (
+            [*map(encode_frame, self.frames[first:last])],
+            self.dropped + last,
+            last >= len(self.frames),
+        )
 
     def notify(self) -> None:
         for watcher in list(self.watchers):
             watcher()
 
 
-def finished_frame(result_json: bytes) -> bytes:
-    return b'{"type":"finished","result":%b}' % result_json
+def finished_frame(result_json: Encoded) -> Encoded:
+    return with_result(b'{"type":"finished",', result_json)

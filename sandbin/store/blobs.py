@@ -1,14 +1,16 @@
 """Large contents, under `<tenant>/<sha256>`. Every method blocks."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import IO, Protocol
 
+INLINE_BYTES = 100 << 10  # content up to this size is in the database instead
 PIECE_BYTES = 1 << 20
 _ABANDONED_S = 3600
 
@@ -28,6 +30,28 @@ class Blobs(Protocol):
         """An address that needs no credential for that long, if this store has any."""
 
 
+def _has_hash(key: str, pieces: Iterable[bytes]) -> bool:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return key.endswith(f"/{digest.hexdigest()}")
+
+
+def is_sound(blobs: Blobs, key: str, size: int) -> bool:
+    """Whether it is there, and has the hash in its key."""
+    return blobs.size(key) == size and _has_hash(key, blobs.pieces(key))
+
+
+def copy_blob(source: Blobs, target: Blobs, key: str) -> bool:
+    """Returns False, and copies nothing, if it is missing or damaged."""
+    with tempfile.TemporaryFile() as file:
+        if not _has_hash(key, (p for p in source.pieces(key) if file.write(p))):
+            return False
+        file.seek(0)
+        target.put(key, file)
+    return True
+
+
 def sync_folder(folder: Path) -> None:
     if os.name == "posix":
         fd = os.open(folder, os.O_RDONLY)
@@ -45,9 +69,11 @@ def make_lasting_folder(folder: Path) -> None:
 
 
 class FolderBlobs:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, read_only: bool = False) -> None:
         self._folder = folder
         self._incoming = folder / ".incoming"
+        if read_only:
+            return
         make_lasting_folder(self._incoming)
         for path in self._incoming.iterdir():
             with contextlib.suppress(FileNotFoundError):

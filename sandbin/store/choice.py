@@ -1,12 +1,15 @@
 """Opens the database and the blob store that the settings name."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from sandbin._errors import SettingError, needs_extra
 from sandbin._settings import WorkspaceSettings
 from sandbin.store.blobs import Blobs, FolderBlobs, MemoryBlobs, make_lasting_folder, sync_folder
-from sandbin.store.database import Database
+from sandbin.store.database import Database, check_known
+from sandbin.store.schema import STEPS
 
 
 def sqlite_file(settings: WorkspaceSettings) -> Path:
@@ -27,7 +30,10 @@ def blob_folder(settings: WorkspaceSettings) -> Path | None:
     return None if "://" in settings.blobs else Path(os.path.expanduser(settings.blobs)).absolute()
 
 
-def open_database(settings: WorkspaceSettings, pool: object = None) -> Database:
+def connect(
+    settings: WorkspaceSettings, pool: object = None, *, read_only: bool = False
+) -> Database:
+    """With its schema as it is."""
     database: Database
     scheme, _, rest = (settings.database or "").partition("://")
     if pool is not None:
@@ -45,10 +51,32 @@ def open_database(settings: WorkspaceSettings, pool: object = None) -> Database:
             database = Sqlite(None)
         elif settings.database:  # not shown, since it may hold a password
             raise SettingError("database must be a postgresql:// URL, or memory, or left out")
+        elif read_only:
+            database = Sqlite(sqlite_file(settings), read_only=True)
         else:
             make_lasting_folder(settings.data_dir)
             database = Sqlite(sqlite_file(settings))
             sync_folder(settings.data_dir)
+    return database
+
+
+@contextlib.contextmanager
+def reading(settings: WorkspaceSettings) -> Iterator[Database | None]:
+    """Changes nothing, and gives None if there is no database yet."""
+    if is_in_memory(settings):
+        raise SettingError("database is memory, which only its own process can see")
+    if not settings.database and not settings.data_dir.is_dir():
+        raise SettingError(f"data_dir is {settings.data_dir}, which is no folder")
+    if not settings.database and not sqlite_file(settings).exists():
+        yield None
+        return
+    with contextlib.closing(connect(settings, read_only=True)) as database:
+        check_known(database.version, STEPS)
+        yield database if database.version else None
+
+
+def open_database(settings: WorkspaceSettings, pool: object = None) -> Database:
+    database = connect(settings, pool)
     try:
         database.migrate()
     except BaseException:
@@ -57,9 +85,9 @@ def open_database(settings: WorkspaceSettings, pool: object = None) -> Database:
     return database
 
 
-def open_blobs(settings: WorkspaceSettings) -> Blobs:
+def open_blobs(settings: WorkspaceSettings, *, read_only: bool = False) -> Blobs:
     if folder := blob_folder(settings):
-        return FolderBlobs(folder)
+        return FolderBlobs(folder, read_only=read_only)
     if not settings.blobs:
         return MemoryBlobs()
     if not settings.blobs.lower().startswith("s3://"):

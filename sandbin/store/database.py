@@ -3,13 +3,14 @@
 import abc
 import contextlib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
 from sandbin._errors import StoreError
 from sandbin.store.schema import STEPS
 
 Row = tuple[Any, ...]
+DUMPED_ROWS = 50  # at a time; one may hold megabytes
 
 
 class Frequent(str):
@@ -53,7 +54,18 @@ class Database(abc.ABC):
         inserts: Sequence[tuple[str, Row]],
     ) -> bool:
         """A small transaction in one step. It takes the locks (True is shared) and, if the update
-        finds a row, adds each row to its table unless it is there."""
+        finds a row, adds each row to its table, as `on_conflict` says."""
+
+    @abc.abstractmethod
+    def dump(self, tables: Sequence[str]) -> Generator[tuple[str, list[Row]], None, None]:
+        """Every row of these tables, in batches, as they all were at one moment."""
+
+    def find_damage(self) -> list[str]:
+        """What the database's own check of its files says, if it has one."""
+        return []
+
+    def check_in_place(self) -> None:  # noqa: B027
+        """Raises StoreError if what is written now would not be there after a restart."""
 
     @abc.abstractmethod
     def scrub(self) -> None:
@@ -65,17 +77,18 @@ class Database(abc.ABC):
     @abc.abstractmethod
     def _schema_version(self, sql: Sql) -> int: ...
 
+    @property
+    def version(self) -> int:
+        """Of its schema; 0 if it has none yet."""
+        return self._schema_version(self)
+
     def migrate(self, steps: Sequence[str] = STEPS) -> None:
         if self._schema_version(self) == len(steps):
             return
         with self.transaction() as sql:
             sql.lock("schema")
             version = self._schema_version(sql)
-            if version > len(steps):
-                raise StoreError(
-                    f"the database has schema {version}, and this sandbin knows up to "
-                    f"{len(steps)}; upgrade sandbin"
-                )
+            check_known(version, steps)
             if not version:
                 self._begin_schema(sql)
             for step in steps[version:]:
@@ -88,6 +101,22 @@ class Database(abc.ABC):
     def _begin_schema(self, sql: Sql) -> None:
         sql.rows("CREATE TABLE schema_version (version BIGINT NOT NULL)")
         sql.rows("INSERT INTO schema_version VALUES (0)")
+
+
+def check_known(version: int, steps: Sequence[str]) -> None:
+    if version > len(steps):
+        raise StoreError(
+            f"the database has schema {version}, and this sandbin knows up to {len(steps)}; "
+            "upgrade sandbin"
+        )
+
+
+def on_conflict(table: str) -> str:
+    """A row that is there stays, but content that differs is damaged, and so is replaced."""
+    if table != "contents":
+        return "ON CONFLICT DO NOTHING"
+    return """ON CONFLICT (tenant, sha256) DO UPDATE SET data = excluded.data
+        WHERE contents.data != excluded.data"""
 
 
 def in_batches(items: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:

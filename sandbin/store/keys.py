@@ -12,16 +12,35 @@ VERSION = 1
 class KeyFile:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._read_bytes = 0
+        self._identity: tuple[int, int] | None = None
+        self.damaged_lines = 0
+
+    def has_news(self) -> bool:
+        """Whether anyone has added to it since `load`."""
+        try:
+            status = self._path.stat()
+        except OSError:
+            return False
+        return (status.st_ino, status.st_size) != self._identity
 
     def load(self) -> set[str]:
-        """A damaged line costs its own key and no other."""
+        """Those that are new since the last call. A damaged line costs its own key and no other."""
         hashes = set()
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as lines:
+            status, before = os.fstat(lines.fileno()), self._identity
+            if not before or before[0] != status.st_ino or before[1] > status.st_size:
+                self._read_bytes = 0
+            lines.seek(self._read_bytes)
             for line in lines:
-                with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
-                    entry = json.loads(line)
-                    if entry["version"] == VERSION:
+                if line.endswith(b"\n"):  # or it may still be on its way
+                    self._read_bytes += len(line)
+                try:
+                    if (entry := json.loads(line))["version"] == VERSION:
                         hashes.add(entry["sha256"])
+                except (ValueError, KeyError, TypeError, RecursionError):
+                    self.damaged_lines += bool(line.strip())
+            self._identity = status.st_ino, status.st_size
         return hashes
 
     def add(self, sha256: str) -> None:

@@ -1,25 +1,24 @@
 """Copies a single machine's data into a cluster's stores. Doing so again brings nothing back."""
 
-import json
-import tempfile
 from collections.abc import Iterator
 
 from sandbin._errors import Conflict, StoreError
+from sandbin._lazy_json import decode
 from sandbin._settings import Settings
-from sandbin._units import KIB
-from sandbin.store.blobs import Blobs
+from sandbin.store.blobs import INLINE_BYTES, Blobs, copy_blob, is_sound
 from sandbin.store.database import Database, Row, Transaction, in_batches, marks
+from sandbin.store.permalink_format import Permalink, pack
 from sandbin.store.permalinks import Permalinks
 from sandbin.store.shared import PermalinkTable
 
-_INLINE_BYTES = 100 * KIB
 _KEYS = {"commits": "number", "versions": "folder, name, number", "commands": "id"}
 
 
-def _as_composed(document: bytes) -> bytes:
+def _as_stored(permalink: Permalink) -> bytes:
     """Without a file's checksum, and however the file was spaced."""
-    fields = {name: value for name, value in json.loads(document).items() if name != "crc32"}
-    return json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode() + b"\n"
+    fields = decode(permalink.document)
+    rest = {n: v for n, v in fields.items() if n not in ("version", "id", "createdAt", "crc32")}
+    return pack(fields["id"], int(fields["createdAt"]), {"chunks": []} | rest)
 
 
 def copy_permalinks(settings: Settings, target: Database) -> tuple[int, int]:
@@ -28,7 +27,7 @@ def copy_permalinks(settings: Settings, target: Database) -> tuple[int, int]:
     files, table = Permalinks(folder, *bounds), PermalinkTable(target, *bounds)
     ids, saved = [path.stem for path in folder.glob("*.json")], 0
     for batch in in_batches(ids, 20):
-        found = [_as_composed(each.document) for each in map(files.load, batch) if each]
+        found = [(_as_stored(each), "") for each in map(files.load, batch) if each]
         table.save(found)
         saved += len(found)
     return saved, len(ids) - saved
@@ -53,14 +52,10 @@ def _is_new(sql: Transaction, item: str) -> bool:
 
 def _copy_blobs(source: Database, old: Blobs, new: Blobs, workspace: int, tenant: str) -> None:
     large = "SELECT DISTINCT sha256, size FROM versions WHERE workspace = ? AND size > ?"
-    for sha256, size in source.rows(large, workspace, _INLINE_BYTES):
-        if new.size(key := f"{tenant}/{sha256.hex()}") != size:
-            if old.size(key) != size:
-                raise StoreError(f"the blob {key} is neither in the data folder nor in `blobs`")
-            with tempfile.TemporaryFile() as file:
-                file.writelines(old.pieces(key))
-                file.seek(0)
-                new.put(key, file)
+    for sha256, size in source.rows(large, workspace, INLINE_BYTES):
+        key = f"{tenant}/{sha256.hex()}"
+        if not is_sound(new, key, size) and not copy_blob(old, new, key):
+            raise StoreError(f"the blob {key} is neither in the data folder nor in `blobs`")
 
 
 def _copy_workspace(source: Database, sql: Transaction, row: Row) -> None:

@@ -1,76 +1,27 @@
-"""One JSON file for each finished run. Every method blocks, and any thread may call it."""
+"""One file for each finished run. Every method blocks, and any thread may call it."""
 
 import contextlib
-import json
 import os
 import re
 import threading
 import time
-import zlib
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-VERSION = 1
+from sandbin.store.eviction import NO_OWNER, Stored, choose_evicted, owner_number
+from sandbin.store.permalink_format import START, Permalink, read, with_checksum
+
 RUN_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
-_START = re.compile(rb'\{"version":%d,"id":"[^"]*","createdAt":(\d{1,16}),' % VERSION)
-_END = re.compile(rb',"crc32":(\d{1,10})\}\n\Z')
-_BEFORE_RESULT = b'],"result":'  # inside a string, the quotes would be escaped
-_PARSED_BYTES = 256 << 10
+_OWNER = "user.sandbin.owner"  # where a file system has no such attributes, the oldest go first
 _BLOCK_BYTES = 4096
 _AFTER_SWEEP = 0.9  # of the cap, so that the next save does not set off another sweep
 
 
-class Permalink(NamedTuple):
-    document: bytes
-    result_json: bytes
-    created_at_ms: float
-
-
-def compose(
-    run_id: str,
-    created_at_ms: int,
-    program: bytes,
-    chunks: Sequence[bytes],
-    stats: Sequence[bytes],
-    result_json: bytes,
-) -> bytes:
-    """Joins parts that are already JSON, in the order that `_split` relies on."""
-    start = b'{"version":%d,"id":"%b","createdAt":%d,' % (VERSION, run_id.encode(), created_at_ms)
-    lists = b',"chunks":[', b",".join(chunks), b'],"stats":[', b",".join(stats)
-    return b"".join((start, program[1:-1], *lists, _BEFORE_RESULT, result_json, b"}\n"))
-
-
-def split_whole(document: bytes) -> Permalink:
-    """One that is known to be as `compose` made it."""
-    start, result_at = _START.match(document), document.rfind(_BEFORE_RESULT) + len(_BEFORE_RESULT)
-    return Permalink(document, document[result_at:-2], int(start[1]) if start else 0)
-
-
-def _split(document: bytes) -> Permalink | None:
-    """Parsing a large one would hold up every other thread, so it has a checksum instead."""
-    if (start := _START.match(document)) and (end := _END.search(document, len(document) - 32)):
-        if zlib.crc32(memoryview(document)[: end.start()]) != int(end[1]):
-            return None
-        result_at = document.rfind(_BEFORE_RESULT) + len(_BEFORE_RESULT)
-        return Permalink(document, document[result_at : end.start()], int(start[1]))
+def _owner_of(path: str) -> int:
     try:
-        fields = json.loads(document)
-        if fields["version"] != VERSION or not isinstance(fields["result"], dict):
-            return None
-        return Permalink(
-            document, json.dumps(fields["result"]).encode(), float(fields["createdAt"])
-        )
-    except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
-        return None
-
-
-def _with_checksum(document: bytes) -> list[memoryview]:
-    if len(document) <= _PARSED_BYTES:
-        return [memoryview(document)]
-    unclosed = memoryview(document)[: document.rindex(b"}")]
-    return [unclosed, memoryview(b',"crc32":%d}\n' % zlib.crc32(unclosed))]
+        return int(os.getxattr(path, _OWNER))
+    except (OSError, ValueError):
+        return NO_OWNER
 
 
 def _on_disk(size: int) -> int:
@@ -89,7 +40,7 @@ class Permalinks:
     def over_cap(self) -> bool:
         return self._used_bytes > self._max_bytes
 
-    def save(self, run_id: str, document: bytes) -> None:
+    def save(self, run_id: str, document: bytes, caller: str = "") -> None:
         """A crash can leave half a file, which reads as no file; no one was told of it yet."""
         if _on_disk(len(document)) > self._max_bytes * _AFTER_SWEEP:
             raise OSError("it is larger than permalink_bytes allows")
@@ -101,9 +52,11 @@ class Permalinks:
             os.makedirs(self._folder, 0o700, exist_ok=True)
             fd = os.open(path, flags, 0o600)
         try:
-            for rest in _with_checksum(document):
+            for rest in with_checksum(document):
                 while rest:
                     rest = rest[os.write(fd, rest) :]
+            with contextlib.suppress(OSError):
+                os.setxattr(fd, _OWNER, b"%d" % owner_number(caller))
         except OSError:
             os.unlink(path)
             raise
@@ -117,7 +70,7 @@ class Permalinks:
         if not RUN_ID.fullmatch(run_id):
             return None
         try:
-            permalink = _split(Path(self._folder, f"{run_id}.json").read_bytes())
+            permalink = read(Path(self._folder, f"{run_id}.json").read_bytes())
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
         return permalink if permalink and self._is_alive(permalink.created_at_ms) else None
@@ -127,14 +80,14 @@ class Permalinks:
         start = None
         if RUN_ID.fullmatch(run_id):
             with contextlib.suppress(OSError), open(f"{self._folder}/{run_id}.json", "rb") as file:
-                start = _START.match(file.read(128))
-        return self._is_alive(int(start[1])) if start else self.load(run_id) is not None
+                start = START.match(file.read(128))
+        return self._is_alive(int(start["at"])) if start else self.load(run_id) is not None
 
     def _is_alive(self, created_at_ms: float) -> bool:
         return time.time() * 1000 - created_at_ms < self._lifetime_ms
 
     def sweep(self) -> None:
-        """Removes the expired, and then the oldest while the folder is past its cap."""
+        """Removes the expired, and then others while the folder is past its cap."""
         counted_before = self._used_bytes
         files = []
         with contextlib.suppress(FileNotFoundError), os.scandir(self._folder) as entries:
@@ -142,15 +95,18 @@ class Permalinks:
                 if entry.name.endswith(".json") and RUN_ID.fullmatch(entry.name[:-5]):
                     with contextlib.suppress(FileNotFoundError):
                         status = entry.stat()
-                        files.append((status.st_mtime, entry.name, _on_disk(status.st_size)))
-        total = sum(size for _, _, size in files)
-        goal = self._max_bytes * _AFTER_SWEEP if total > self._max_bytes else total
+                        files.append(
+                            Stored(status.st_mtime, entry.path, _on_disk(status.st_size), NO_OWNER)
+                        )
         expired_before = time.time() - self._lifetime_ms / 1000
-        for modified, name, size in sorted(files):
-            if modified >= expired_before and total <= goal:
-                break
+        doomed = [file for file in files if file.created_at < expired_before]
+        files = [file for file in files if file.created_at >= expired_before]
+        if (total := sum(file.size for file in files)) > self._max_bytes:
+            owned = (file._replace(owner=_owner_of(file.name)) for file in files)
+            doomed += (evicted := choose_evicted(owned, self._max_bytes * _AFTER_SWEEP))
+            total -= sum(file.size for file in evicted)
+        for file in doomed:
             with contextlib.suppress(OSError):
-                os.unlink(f"{self._folder}/{name}")
-            total -= size
+                os.unlink(file.name)
         with self._counting:
             self._used_bytes += total - counted_before

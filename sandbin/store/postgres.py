@@ -6,7 +6,7 @@ import functools
 import hashlib
 import inspect
 import select
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import psycopg
@@ -17,7 +17,16 @@ from psycopg.pq.abc import PGresult
 from psycopg.rows import tuple_row
 
 from sandbin._errors import SettingError, StoreError, StoreUnreachable
-from sandbin.store.database import Database, Frequent, Row, Sql, Transaction, marks
+from sandbin.store.database import (
+    DUMPED_ROWS,
+    Database,
+    Frequent,
+    Row,
+    Sql,
+    Transaction,
+    marks,
+    on_conflict,
+)
 
 _SESSION = {
     "search_path": "sandbin",
@@ -66,7 +75,7 @@ def _as_one(locks: tuple[bool, ...], update: str, tables: tuple[tuple[str, int],
         f"locked AS MATERIALIZED (SELECT {', '.join(map(_locking, locks))})",
         f"found AS ({update} AND (SELECT true FROM locked) RETURNING 1)",
         *(
-            f"r{n} AS (INSERT INTO {table} SELECT {marks(size)} FROM found ON CONFLICT DO NOTHING)"
+            f"r{n} AS (INSERT INTO {table} SELECT {marks(size)} FROM found {on_conflict(table)})"
             for n, (table, size) in enumerate(tables)
         ),
     ]
@@ -148,6 +157,14 @@ class _Postgres(Database, abc.ABC):
         values = (value for _, row in inserts for value in row)
         statement = _as_one(tuple(locks.values()), update, tables)
         return bool(self.rows(statement, *map(_lock_key, locks), *parameters, *values))
+
+    def dump(self, tables: Sequence[str]) -> Generator[tuple[str, list[Row]], None, None]:
+        with self.transaction() as sql:
+            sql.rows("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            for table in tables:
+                sql.rows(f"DECLARE all_{table} NO SCROLL CURSOR FOR SELECT * FROM {table}")
+                while rows := sql.rows(f"FETCH {DUMPED_ROWS} FROM all_{table}"):
+                    yield table, rows
 
     def scrub(self) -> None:
         """The server's own vacuum does that."""

@@ -14,8 +14,8 @@ from sandbin._errors import StoreError
 from sandbin.store.blobs import PIECE_BYTES
 
 
-class _Missing(StoreError):
-    pass
+class _NotGiven(StoreError):
+    """The object is missing or forbidden. Only a caller who may list the bucket is told which."""
 
 
 class _KeptOpen(io.RawIOBase):
@@ -44,7 +44,7 @@ class S3Blobs:
         )
         with self._errors():
             self._client = boto3.Session().client("s3", config=config)
-            self._client.head_bucket(Bucket=self._bucket)
+            self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
@@ -52,14 +52,14 @@ class S3Blobs:
             yield
         except (ClientError, BotoCoreError, Boto3Error, ValueError) as error:
             code = error.response["Error"]["Code"] if isinstance(error, ClientError) else None
-            kind = _Missing if code in ("404", "NoSuchKey") else StoreError
+            kind = _NotGiven if code in ("NoSuchKey", "AccessDenied") else StoreError
             raise kind(f"the blob store {self._url} failed: {error}") from None
 
     def size(self, key: str) -> int | None:
-        with contextlib.suppress(_Missing), self._errors():
-            found = self._client.head_object(Bucket=self._bucket, Key=self._prefix + key)
-            return found["ContentLength"]
-        return None
+        name = self._prefix + key
+        with self._errors():
+            found = self._client.list_objects_v2(Bucket=self._bucket, Prefix=name, MaxKeys=1)
+        return next((o["Size"] for o in found.get("Contents", ()) if o["Key"] == name), None)
 
     def put(self, key: str, source: IO[bytes]) -> None:
         with self._errors():
@@ -67,10 +67,14 @@ class S3Blobs:
             self._client.upload_fileobj(kept, self._bucket, self._prefix + key)
 
     def pieces(self, key: str) -> Generator[bytes, None, None]:
-        with contextlib.suppress(_Missing), self._errors():
-            body = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)["Body"]
-            with contextlib.closing(body):
-                yield from body.iter_chunks(PIECE_BYTES)
+        try:
+            with self._errors():
+                body = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)["Body"]
+                with contextlib.closing(body):
+                    yield from body.iter_chunks(PIECE_BYTES)
+        except _NotGiven:
+            if self.size(key) is not None:
+                raise
 
     def delete(self, key: str) -> None:
         with self._errors():

@@ -118,4 +118,8 @@ STEPS = [
         PRIMARY KEY (tenant, name)
     )
     """,
+    """
+    -- A short hash of the caller, whose own permalinks make room first. 0 is for one not known.
+    ALTER TABLE permalinks ADD COLUMN owner BIGINT NOT NULL DEFAULT 0
+    """,
 ]

@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterable
 
 from sandbin.store.database import Database
-from sandbin.store.permalinks import Permalink, split_whole
+from sandbin.store.eviction import Stored, choose_evicted, owner_number
+from sandbin.store.permalink_format import START, Permalink, read
 
 
 def _now_ms() -> int:
@@ -30,15 +31,16 @@ class PermalinkTable:
         self._lifetime_ms = lifetime_ms
         self._max_bytes = max_bytes
 
-    def save(self, documents: Iterable[bytes]) -> None:
-        """As `compose` makes them. One that is there already stays."""
+    def save(self, documents: Iterable[tuple[bytes, str]]) -> None:
+        """Each as it is stored, with its caller. One that is there already stays."""
         rows = [
-            (d.split(b'"', 6)[5].decode(), split_whole(d).created_at_ms, len(d), d)
-            for d in documents
+            (start["id"].decode(), int(start["at"]), len(stored), stored, owner_number(caller))
+            for stored, caller in documents
+            if (start := START.match(stored))
         ]
         with self._database.transaction() as sql:
             sql.many(
-                "INSERT INTO permalinks VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", sorted(rows)
+                "INSERT INTO permalinks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", sorted(rows)
             )
 
     def _alive(self, column: str, run_id: str) -> list[tuple[bytes]]:
@@ -47,21 +49,17 @@ class PermalinkTable:
 
     def load(self, run_id: str) -> Permalink | None:
         rows = self._alive("document", run_id)
-        return split_whole(rows[0][0]) if rows else None
+        return read(rows[0][0], trusted=True) if rows else None
 
     def has(self, run_id: str) -> bool:
         return bool(self._alive("1", run_id))
 
     def sweep(self) -> None:
-        """Removes the expired, and the oldest that are past the cap."""
+        """Removes the expired, and then others while the table is past its cap."""
         with self._database.transaction() as sql:
             sql.lock("permalinks")
-            [(past_cap,)] = sql.rows(
-                """SELECT max(created_at) FROM (
-                    SELECT created_at, sum(size) OVER (ORDER BY created_at DESC) AS so_far
-                    FROM permalinks
-                ) AS newest WHERE so_far > ?""",
-                self._max_bytes,
-            )
-            last = max(past_cap or 0, _now_ms() - self._lifetime_ms)
-            sql.rows("DELETE FROM permalinks WHERE created_at <= ?", last)
+            sql.rows("DELETE FROM permalinks WHERE created_at <= ?", _now_ms() - self._lifetime_ms)
+            if (sql.rows("SELECT sum(size) FROM permalinks")[0][0] or 0) > self._max_bytes:
+                rows = sql.rows("SELECT created_at, id, size, owner FROM permalinks")
+                evicted = choose_evicted(map(Stored._make, rows), self._max_bytes)
+                sql.many("DELETE FROM permalinks WHERE id = ?", [(e.name,) for e in evicted])

@@ -6,12 +6,13 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 from sandbin._errors import StoreError
-from sandbin.store.database import Database, Row, Sql, Transaction, marks
+from sandbin._paths import identify
+from sandbin.store.database import DUMPED_ROWS, Database, Row, Sql, Transaction, marks, on_conflict
 
 _BUSY_S = 120  # another process may be committing a million files
 _PRAGMAS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON", "temp_store = MEMORY")
@@ -19,13 +20,17 @@ _PRAGMAS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON", "temp_
 
 @functools.cache
 def _insertion(table: str, columns: int) -> str:
-    return f"INSERT INTO {table} VALUES ({marks(columns)}) ON CONFLICT DO NOTHING"
+    return f"INSERT INTO {table} VALUES ({marks(columns)}) {on_conflict(table)}"
 
 
 class _Connection:
     def __init__(self, name: str) -> None:
         self.raw = sqlite3.connect(
-            name, timeout=_BUSY_S, isolation_level=None, check_same_thread=False
+            name,
+            uri=name.startswith("file:"),
+            timeout=_BUSY_S,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             for pragma in _PRAGMAS:
@@ -49,16 +54,29 @@ class Sqlite(Database):
     holds = "instr(data, ?) > 0"
     holds_in_any_case = "instr(CAST(lower(data) AS BLOB), ?) > 0"
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, *, read_only: bool = False) -> None:
         self._path = path
+        self._name = (
+            f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rw'}" if path else ":memory:"
+        )
+        self._files: dict[str, object] = {}
         self._writing = threading.RLock()  # SQLite's own waiting is by sleeps
         self._readers: list[_Connection] = []
         with self._errors():
-            if path and not path.exists():  # closing a descriptor would drop SQLite's locks
+            if (
+                path and not read_only and not path.exists()
+            ):  # closing a descriptor would drop SQLite's locks
                 os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-            self._writer = _Connection(str(path or ":memory:"))
+            self._writer = _Connection(self._name)
             try:
-                self._choose_journal()
+                if not read_only:
+                    self._choose_journal()
+                    self._writer.rows("SELECT 1 FROM sqlite_master")  # which opens the log
+                    self._files = {
+                        name: identify(name)
+                        for name in (f"{path and path.absolute()}{end}" for end in ("", "-wal"))
+                        if path
+                    }
             except BaseException:
                 self.close()
                 raise
@@ -96,7 +114,7 @@ class Sqlite(Database):
             try:
                 reader = self._readers.pop()
             except IndexError:
-                reader = _Connection(str(self._path))
+                reader = _Connection(self._name)
             try:
                 return reader.rows(statement, *parameters)
             finally:
@@ -118,6 +136,7 @@ class Sqlite(Database):
                     return False
                 for table, row in inserts:
                     raw.execute(_insertion(table, len(row)), row)
+                self.check_in_place()
             return True
         except sqlite3.Error as error:
             raise self._failure(error) from None
@@ -128,9 +147,36 @@ class Sqlite(Database):
             self._writer.rows("BEGIN IMMEDIATE")
             try:
                 yield self._writer
+                self.check_in_place()
                 self._writer.rows("COMMIT")
             finally:
                 self._writer.raw.rollback()
+
+    def check_in_place(self) -> None:
+        for name, identity in self._files.items():
+            if identify(name) != identity:
+                raise StoreError(
+                    f"{name} was deleted or replaced while sandbin had it open, so nothing more "
+                    "can be stored; stop sandbin, restore the data folder, and start it again"
+                )
+
+    def dump(self, tables: Sequence[str]) -> Generator[tuple[str, list[Row]], None, None]:
+        with self._errors(), contextlib.closing(_Connection(self._name).raw) as raw:
+            raw.execute("BEGIN")
+            for table in tables:
+                cursor = raw.execute(f"SELECT * FROM {table}")
+                while rows := cursor.fetchmany(DUMPED_ROWS):
+                    yield table, rows
+
+    def find_damage(self) -> list[str]:
+        return [said for (said,) in self.rows("PRAGMA integrity_check(10)") if said != "ok"]
+
+    def make_one_file(self) -> None:
+        """Folds its log in for good, so that it can be read where nothing can be written."""
+        with self._errors():
+            while self._readers:
+                self._readers.pop().raw.close()
+            self._writer.rows("PRAGMA journal_mode = DELETE")
 
     def scrub(self) -> None:
         with self._writing, self._errors():

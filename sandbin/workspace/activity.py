@@ -87,6 +87,7 @@ class Activity:
         *,
         is_setup: bool = False,
         command_id: str | None = None,
+        fingerprint: str | None = None,
     ) -> Command:
         """Returns once it has a record. A durable one may still have to wait for its turn."""
         self._check_open()
@@ -109,6 +110,7 @@ class Activity:
             self.rules(tenant, policy)  # so that its caller learns now what is wrong
             rules_at = functools.partial(self._rules_at_its_turn, tenant, command)
             work = self._durable.run(command, rules_at, is_setup=is_setup)
+        command.fingerprint = fingerprint
         recorded = asyncio.ensure_future(self._workshop.threads(self._record, command, not session))
         self.commands[command.id] = command
         self._unfinished[tenant.name] += 1
@@ -121,7 +123,7 @@ class Activity:
         policy = self._policy(held, command.request.policy)
         if policy.shown != command.record["policy"]:
             command.record["policy"] = policy.shown
-            await self._workshop.threads(self._stores.records.amend, held, command.record)
+            await self._workshop.threads(self._stores.records.amend, held, command.stored)
         return self.rules(tenant, policy)
 
     def _record(self, command: Command, durable: bool) -> None:
@@ -131,7 +133,7 @@ class Activity:
             lease = stores.leases.current(sql, scope)
             if durable and lease and lease["kind"] == "session":
                 raise busy(scope, lease)
-            stores.records.begin(sql, scope, command.record)
+            stores.records.begin(sql, scope, command.stored)
 
     async def _carry_out(
         self,

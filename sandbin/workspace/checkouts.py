@@ -5,6 +5,7 @@ No guest ever writes here, and nothing is synced: a checkout from before a boot 
 
 import contextlib
 import functools
+import hashlib
 import itertools
 import json
 import os
@@ -16,12 +17,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sandbin.engine.identities import Identities
+from sandbin.store.database import Sql
 from sandbin.workspace.log.entries import Entry
 from sandbin.workspace.log.holders import try_lock
 from sandbin.workspace.log.scope import Scope
 from sandbin.workspace.log.stores import Stores
 
 _CACHE = "checkouts-v1"
+_UNSEEN = object()
 _REVIEW_S = 60
 _LET_GO_S = 10  # a command still holds its checkout for a moment after its lease
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -168,6 +171,7 @@ class Checkouts:
 
     def take(self, scope: Scope, identities: Identities | None) -> Checkout:
         """At the scope's head. A stalled process may still hold one, so there can be several."""
+        self.folder.mkdir(0o700, exist_ok=True)
         for serial in itertools.count():
             (folder := self.folder / f"{scope.id:016x}-{serial}").mkdir(0o700, exist_ok=True)
             if lock := try_lock(folder):
@@ -214,6 +218,45 @@ def forget_deleted(stores: Stores) -> None:
         alive = "SELECT 1 FROM workspaces WHERE id = ? AND name IS NOT NULL"
         if not stores.database.rows(alive, int(name, 16)):
             forget_checkouts(stores, int(name, 16))
+
+
+def _entries_on_disk(folder: bytes, prefix: bytes = b"") -> Iterator[tuple[bytes, object]]:
+    for found in os.scandir(folder):
+        path, mode = prefix + found.name, found.stat(follow_symlinks=False).st_mode
+        try:
+            if stat.S_ISDIR(mode):
+                yield path, None
+                yield from _entries_on_disk(found.path, path + b"/")
+            elif stat.S_ISLNK(mode):
+                yield path, hashlib.sha256(os.readlink(found.path)).digest()
+            elif stat.S_ISREG(mode):
+                with open(found.path, "rb") as file:
+                    yield path, hashlib.file_digest(file, "sha256").digest()
+            else:
+                yield path, b""
+        except PermissionError:  # a guest locked it, and this user is not root
+            yield path, _UNSEEN
+
+
+def altered_checkouts(data_dir: Path, sql: Sql, scope: Scope) -> Iterator[tuple[Path, bytes]]:
+    """Each one whose files are not its commit's, with a path that differs. It takes no lock."""
+    for folder in (data_dir / _CACHE).glob(f"{scope.id:016x}-*"):
+        state = _read_state(folder)
+        if not scope.oldest <= state.get("commit", -1) <= scope.head:
+            continue
+        entries = scope.tree(sql, state["commit"]).below(b"")
+        wanted = {path: entry.sha256 for path, entry in entries.items()}
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            found = dict(_entries_on_disk(os.fsencode(folder / "files")))
+            unseen = tuple(path + b"/" for path in found if found[path] is _UNSEEN)
+            differing = [
+                path
+                for path in wanted.keys() | found.keys()
+                if wanted.get(path, 0) != found.get(path, 0)
+                and not (path + b"/").startswith(unseen)
+            ]
+            if differing and _read_state(folder) == state:  # or it was catching up meanwhile
+                yield folder, min(differing)
 
 
 def _drop(folder: Path) -> bool:

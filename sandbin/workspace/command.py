@@ -8,9 +8,10 @@ import uuid
 from collections.abc import Iterator, Mapping
 
 from sandbin._errors import BadRequest
+from sandbin._lazy_json import encode_lazily
 from sandbin._native import CommandLine
 from sandbin._units import format_bytes, quote
-from sandbin._wire import Json, encode_exactly, result_to_json
+from sandbin._wire import Json, result_to_json
 from sandbin.engine.events import Chunk, Event, Result, Started, Stats
 from sandbin.engine.execution import Execution, Outcome
 from sandbin.engine.limits import Limits
@@ -66,6 +67,7 @@ class Command:
             "session": session,
             "createdAt": now_ms(),
         }
+        self.fingerprint: str | None = None  # of its request, if that had an idempotency key
         self.transcript = Transcript(limits.output_bytes if session else None)
         self.lost_its_workspace = False  # while it waited for its turn
         self.denied: list[Json] = []
@@ -79,6 +81,10 @@ class Command:
         self._waiting: asyncio.Task[object] | None = None
         self._sandbox: Sandbox | None = None
         self._execution: Execution | None = None
+
+    @property
+    def stored(self) -> Json:
+        return self.record | ({"fingerprint": self.fingerprint} if self.fingerprint else {})
 
     @property
     def shown(self) -> Json:
@@ -188,6 +194,6 @@ class Command:
         self._interruption = self._interruption or "cancelled"
         self.request = self.request._replace(env={}, stdin=b"", policy=None)
         self.stdin.detach()
-        self.transcript.result_json = encode_exactly(result)
+        self.transcript.result_json = encode_lazily(result)
         self.transcript.notify()
         self.finished.set()

@@ -1,14 +1,13 @@
 """Turns an overlay's upper layer into changes. It blocks.
 
 A guest made the layer, so no link is followed and nothing but a plain file or a folder is opened.
-Its processes are gone or frozen, so nothing changes between a look and an open.
+Its processes are gone or frozen, so it is read as it was at one moment.
 """
 
-import contextlib
 import os
 import stat
-from collections.abc import Iterator
 
+from sandbin.engine.guest_files import open_file, open_folder
 from sandbin.workspace.log.contents import Staging
 from sandbin.workspace.log.entries import (
     Entry,
@@ -20,21 +19,6 @@ from sandbin.workspace.log.entries import (
 )
 from sandbin.workspace.log.scope import Scope
 from sandbin.workspace.log.tree import Tree
-
-
-@contextlib.contextmanager
-def _opened(folder: int, name: bytes, mode: int) -> Iterator[int]:
-    """A guest may have taken its own permissions away, which binds a rootless supervisor too."""
-    needed = 0o500 if stat.S_ISDIR(mode) else 0o400
-    if locked := mode & needed != needed:
-        os.chmod(name, needed, dir_fd=folder)
-    fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    try:
-        yield fd
-    finally:
-        if locked:
-            os.fchmod(fd, stat.S_IMODE(mode))
-        os.close(fd)
 
 
 def _mark(fd: int, name: str) -> bytes | None:
@@ -70,7 +54,7 @@ class Layer:
                 self.skipped.append(path)
             elif stat.S_ISDIR(status.st_mode):
                 self._entries[path] = Entry("folder", status.st_mode & 0o1777)
-                with _opened(folder, name, status.st_mode) as below:
+                with open_folder(folder, name) as below:
                     self._walk(below, path, self._source_of(below, path, name, source))
             else:
                 self._entries[path] = self._read(folder, name, path, status)
@@ -102,7 +86,7 @@ class Layer:
             return None
         self._bytes += status.st_size
         self._scope.check_quota(self._bytes)  # before reading: it may be a terabyte of hole
-        with _opened(folder, name, mode) as fd, open(fd, "rb", closefd=False) as file:
+        with open_file(folder, name) as file:
             return Entry("file", mode & 0o777, *self._staging.add(file), modified_ns)
 
     def changes(self, lower: Tree) -> dict[bytes, Entry | None]:

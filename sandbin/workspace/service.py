@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from sandbin._errors import Conflict
+from sandbin._errors import Conflict, StoreError
 from sandbin._settings import WorkspaceSettings
 from sandbin._wire import Json
 from sandbin.store.choice import blob_folder, sqlite_file
@@ -71,6 +71,15 @@ class Service:
         return bool(
             self.stores.made or self.settings.database or sqlite_file(self.settings).exists()
         )
+
+    def unready_because(self) -> str | None:
+        """None unless its stores are open and can keep nothing more."""
+        try:
+            if stores := self.stores.made:
+                stores.database.check_in_place()
+        except StoreError:
+            return "the data folder was deleted or replaced; restore it, and start sandbin again"
+        return None
 
     def _check_open(self) -> None:
         if self._closed:

@@ -29,6 +29,7 @@ _log = logging.getLogger("sandbin")
 Ending = Literal["commit", "discard"]
 _MEMORY_WAIT_S = 10
 _LOGS_SHARE = 16
+_GRACE_MS = 2000  # for an extension that is on its way, and for an orderly end
 
 
 class Session:
@@ -126,6 +127,7 @@ class Session:
         if self._timer:
             self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(ms / 1000, self._lapse_soon)
+        self._bench.sandbox.set_deadline(max(0, ms) + _GRACE_MS)
 
     async def extend(self, timeout_ms: int) -> None:
         async with self._changing:

@@ -208,7 +208,7 @@ def test_a_large_result_is_whole_everywhere_and_pushes_out_no_small_one(server):
     assert server.result_of(small["id"]) == small
 
     file = server.data / "runs" / f"{large['id']}.json"
-    file.write_bytes(file.read_bytes()[:300_000])
+    file.write_bytes(file.read_bytes()[:-10])
     assert server.get(f"/r/{large['id']}/data").status == 404
 
 

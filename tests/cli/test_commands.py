@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import select
 import signal
 import socket
@@ -16,7 +17,8 @@ def cli(*arguments, stdin="", cwd=None):
     done = subprocess.run(
         [*COMMAND, *arguments], input=stdin, cwd=cwd, capture_output=True, text=True
     )
-    assert "Traceback" not in done.stderr or "main.py" in done.stderr
+    frames = re.findall(r'File "(.*)", line', done.stderr)  # a guest's own may show, but not ours
+    assert not [name for name in frames if "/sandbin/" in name], done.stderr
     return done
 
 

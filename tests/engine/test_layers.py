@@ -154,8 +154,8 @@ raise SystemExit(5)
         ("libc.personality(0x0400000)", errno.EPERM),  # READ_IMPLIES_EXEC
         ("libc.socket(socket.AF_INET, socket.SOCK_RAW, 0)", errno.EPROTONOSUPPORT),
         ("libc.socket(socket.AF_INET, socket.SOCK_STREAM, 262)", errno.EPROTONOSUPPORT),  # MPTCP
-        ("libc.ioctl(0, termios.TIOCSTI, b'x')", errno.EPERM),
-        ("libc.ioctl(0, termios.TIOCSETD, b'\\0' * 4)", errno.EPERM),
+        ("libc.ioctl(0, termios.TIOCSTI, b'x')", errno.ENOTTY),
+        ("libc.ioctl(0, termios.TIOCSETD, b'\\0' * 4)", errno.ENOTTY),
     ],
 )
 def test_the_filter_refuses_with_an_errno(runner, call, refusal):

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.needs("c")
 
 CSRC = Path(__file__).parents[2] / "csrc"
 CHECKED_BY_ARGUMENT = (
-    "X(clone) X(socket) X(socketpair) X(ioctl) X(prlimit64) X(sendfile) X(splice) X(tee) "
+    "X(clone) X(socket) X(socketpair) X(prctl) X(setsockopt) X(ioctl) X(prlimit64) X(sendfile) X(splice) X(tee) "
     "X(personality) X(sync) X(syncfs)"
 )
 # The kernel lets these past every filter. Outside its own trampolines they only fail.

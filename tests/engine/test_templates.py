@@ -9,7 +9,7 @@ import pytest
 
 import sandbin
 from sandbin.engine import pool, spawners
-from tests.evidence import eventually, templates_of
+from tests.evidence import engine_cgroups, eventually, templates_of
 from tests.servers import COMMAND, FEW_LANGUAGES
 
 
@@ -94,13 +94,22 @@ def test_the_pool_grows_with_demand_and_shrinks_when_idle(monkeypatch):
 
 
 def test_the_pool_keeps_to_its_memory():
-    with sandbin.Runner(pool_memory_bytes="9M") as runner:
-        for _ in range(4):
-            burst(runner)
-        eventually(lambda: parked(runner))
-        shelves = runner._engine._pool._shelves.values()
-        assert max(shelf.target for shelf in shelves) > 12
-        assert sum(len(shelf) * shelf.bytes_each for shelf in shelves) <= 12 << 20
+    def held_bytes(pool_memory):
+        others = engine_cgroups()
+        with sandbin.Runner(pool_memory_bytes=pool_memory) as runner:
+            for _ in range(4):
+                burst(runner)
+            shelves = runner._engine._pool._shelves.values()
+            eventually(lambda: parked(runner) and not any(shelf.building for shelf in shelves))
+            eventually(lambda: len(counters(others)) == parked(runner))
+            return sum(int(path.read_text()) for path in counters(others))
+
+    def counters(others):
+        names = ("memory.current", "memory.usage_in_bytes")
+        own = engine_cgroups() - others
+        return [path for folder in own for name in names for path in folder.glob(f"run-*/{name}")]
+
+    assert held_bytes("9M") <= 10 << 20 < held_bytes("256M")
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import time
 import uuid
 
 from sandbin.store.keys import KeyFile
-from sandbin.store.permalinks import Permalinks, compose
+from sandbin.store.permalink_format import compose
+from sandbin.store.permalinks import Permalinks
 
 DAY_S = 86_400
 

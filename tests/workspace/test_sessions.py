@@ -127,6 +127,18 @@ def test_a_refused_commit_leaves_the_session_open(workspace):
     assert session.commit() == 1
 
 
+def test_a_commit_fails_if_the_session_does_not_hold_still(workspace, monkeypatch):
+    session = workspace.open_session()
+    sh(session, "echo work > f")
+    with monkeypatch.context() as patch:
+        patch.setattr("sandbin.engine.workbench._FREEZE_S", 0.05)
+        patch.setattr("sandbin.engine.cgroup.Cgroup.freeze", lambda *_: None)
+        with pytest.raises(sandbin.Conflict, match="did not hold still"):
+            session.commit()
+    assert workspace.info().head == 0
+    assert session.commit() == 1
+
+
 def test_one_process_ends_without_its_neighbours(workspace):
     name, session = unique_name(), workspace.open_session(limits={"memory_bytes": "100M"})
     neighbour = session.start_process("sh", ["-c", "trap 'exit 7' USR1; echo; while :; do sleep 0.02; done"])  # fmt: skip
@@ -141,8 +153,12 @@ def test_one_process_ends_without_its_neighbours(workspace):
 
 def test_a_guest_that_kills_all_it_can_leaves_the_session_usable(workspace):
     with workspace.open_session(limits={"pids": 20}) as session:
+        victim = session.start_process("sh", ["-c", "echo; exec sleep 60"])
+        next(victim.logs())
         session.exec("sh", ["-c", "touch before; kill -9 1; kill -STOP 1; kill -9 -1"])
-        session.exec("sh", ["-c", "for n in $(seq 50); do sleep 0.1 & done 2>/dev/null; wait"])
+        assert victim.wait().signal == "SIGKILL"
+        flood = session.exec("sh", ["-c", "for n in $(seq 50); do sleep 1 & done; wait"])
+        assert "fork" in flood.stderr
         eventually(lambda: session.exec("ls").stdout == "before\n")
 
 

@@ -32,7 +32,7 @@ class Transcriber:
     def _take(self) -> None:
         """At once, since the command itself keeps only its latest output."""
         frames, self._place, _ = self._command.transcript.read(self._place, MAX_TURN_BYTES)
-        for frame in frames:
+        for frame in map(bytes, frames):
             if frame.startswith(b'{"type":"chunk"') and not self.overflowed:
                 self._taken_bytes += len(frame)
                 self._frames.append(frame)

@@ -8,7 +8,7 @@ from sandbin._units import quote
 from sandbin._wire import Json, encode
 from sandbin.api.compat.door import Door, compile_args_like, program, until_hang_up
 from sandbin.api.compat.versions import satisfies
-from sandbin.api.replies import reply
+from sandbin.api.replies import output_reply, reply
 from sandbin.engine.events import Chunk, Compilation, Event, Result
 from sandbin.engine.files import GuestFile
 from sandbin.engine.languages import Language
@@ -175,7 +175,7 @@ class Piston:
             body["compile"] = compile_stage(result.compile, rejected)
             if rejected:
                 body["run"] = body["compile"]
-        return reply(200, body)
+        return output_reply(200, body)
 
     def translate(self, fields: Json) -> RunRequest:
         """Needs the languages' versions to have been learned."""

@@ -10,7 +10,7 @@ from sandbin._errors import BadRequest
 from sandbin._units import MIB, quote
 from sandbin._wire import Json, encode
 from sandbin.api.compat.door import RUN_MAIN, Door, compile_args_like, program, until_hang_up
-from sandbin.api.replies import reply
+from sandbin.api.replies import output_reply, reply
 from sandbin.engine.events import Result, to_text
 from sandbin.engine.files import SCRATCH_FOLDERS, GuestFile
 from sandbin.engine.languages import Language
@@ -114,7 +114,7 @@ class SandboxFusion:
         try:
             caller = await door.identify(request)
             run, fetched = self._translate(values.read_object(request.body, "the body"))
-            return reply(200, _answer(run, await door.run(run, caller), fetched))
+            return output_reply(200, _answer(run, await door.run(run, caller), fetched))
         except (BadRequest, Refusal) as error:
             detail = [{"loc": ["body"], "msg": str(error), "type": "value_error"}]
             return door.refuse(error, 422, encode({"detail": detail}))

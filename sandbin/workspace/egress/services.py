@@ -86,7 +86,7 @@ def _keyed(credential: str, host: str, *how: str) -> Service:
 
 
 _PRESETS = {
-    "npm": Service(_domains("registry.npmjs.org", "registry.yarnpkg.com")),
+    "npm": Service(_domains("registry.npmjs.org", "registry.yarnpkg.com", "repo.yarnpkg.com")),
     "pypi": Service(_domains("pypi.org", "files.pythonhosted.org")),
     "bun": Service(_domains("registry.npmjs.org", "bun.sh", "bun.com")),
     "github": Service(

@@ -8,13 +8,13 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import IO
 
 from sandbin._errors import Conflict, StoreError
-from sandbin._units import KIB, MIB
-from sandbin.store.blobs import PIECE_BYTES, Blobs
-from sandbin.store.database import Database, Transaction, in_batches, marks
+from sandbin._units import MIB
+from sandbin.store.blobs import INLINE_BYTES as INLINE_BYTES
+from sandbin.store.blobs import PIECE_BYTES, Blobs, is_sound
+from sandbin.store.database import Database, Transaction, in_batches, marks, on_conflict
 from sandbin.workspace.log.entries import Entry, shown
 from sandbin.workspace.log.holders import Holder
 
-INLINE_BYTES = 100 * KIB
 _BATCH = 100
 _UNWRITTEN_BYTES = 8 * MIB  # a smaller commit writes its contents in its own transaction
 
@@ -150,7 +150,7 @@ class Staging:
             return size, sha256
         if size > INLINE_BYTES:
             self._write_and_pin({sha256: size})  # first, or a sweep could take the blob
-            if self._contents.blobs.size(key := _key(self._tenant, sha256)) != size:
+            if not is_sound(self._contents.blobs, key := _key(self._tenant, sha256), size):
                 source.seek(0)
                 self._contents.blobs.put(key, source)
         else:
@@ -163,7 +163,7 @@ class Staging:
     def _write(self, sql: Transaction) -> None:
         sql.lock(f"contents {self._tenant}", shared=True)
         sql.many(  # in order, so that two such transactions cannot wait for each other
-            "INSERT INTO contents VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            f"INSERT INTO contents VALUES (?, ?, ?) {on_conflict('contents')}",
             [(self._tenant, *item) for item in sorted(self._unwritten.items())],
         )
 

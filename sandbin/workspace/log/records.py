@@ -59,6 +59,7 @@ class Records:
     def _shape(self, row: Row) -> Json:
         holder, request, summary, output = row
         record: Json = json.loads(request)
+        record.pop("fingerprint", None)
         if summary:
             result = json.loads(summary) | json.loads(output or "{}")
         elif self._holder.is_alive(self._database, holder):
@@ -76,6 +77,11 @@ class Records:
         if not rows:
             raise NotFound(f"{scope.name} has no command {quote(command_id)}")
         return self._shape(rows[0])
+
+    def fingerprint(self, scope: Scope, command_id: str) -> str | None:
+        wanted = "SELECT request FROM commands WHERE workspace = ? AND id = ?"
+        rows = self._database.rows(wanted, scope.id, command_id)
+        return json.loads(rows[0][0]).get("fingerprint") if rows else None
 
     def holder_of(self, scope: Scope, command_id: str) -> str | None:
         wanted = "SELECT holder FROM commands WHERE workspace = ? AND id = ?"

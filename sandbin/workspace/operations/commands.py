@@ -2,10 +2,14 @@
 
 import asyncio
 import contextlib
+import hashlib
+import hmac
+import json
 import uuid
 from typing import TYPE_CHECKING
 
 from sandbin._errors import Conflict, KeyReused, NotFound
+from sandbin._lazy_json import Encoded
 from sandbin._units import MIB
 from sandbin._wire import Json, encode_exactly
 from sandbin.engine.request import check_text
@@ -27,6 +31,17 @@ _QUIET_S = 20  # then an answer with no events, before a proxy gives the request
 _POLL_S = 0.1
 
 
+def _fingerprint(key: str, request: CommandRequest, session: object) -> str:
+    """Keyed by what is never stored, so that the values of variables cannot be guessed from it."""
+    policy, stdin = (
+        request.policy and request.policy.shown,
+        hashlib.sha256(request.stdin).hexdigest(),
+    )
+    fields = request._asdict() | {"policy": policy, "stdin": stdin, "session": session}
+    text = json.dumps(fields, sort_keys=True, default=dict)
+    return hmac.digest(key.encode(errors="replace"), text.encode(), "sha256").hex()
+
+
 class CommandOperations:
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -37,29 +52,46 @@ class CommandOperations:
         request = self._reader.command(call.tenant, call.fields)
         wait = read_flag("wait", call.fields.get("wait"))
         stores, scope = await self._service.find(call)
-        command_id = None
+        command_id = fingerprint = None
         if call.idempotency_key is not None:
             command_id = str(uuid.uuid5(uuid.UUID(int=scope.id), read_key(call.idempotency_key)))
-            if await self._is_repeat(stores, scope, command_id, request):
+            fingerprint = _fingerprint(call.idempotency_key, request, call.fields.get("session"))
+            if await self._is_repeat(stores, scope, command_id, request, fingerprint):
                 first = {"name": call.fields["name"], "id": command_id, "wait": wait}
                 return await self.command(call._replace(fields=first))
         session = await self._live(call) if call.fields.get("session") is not None else None
         activity = await self._service.activity()
-        command = await activity.start(call.tenant, scope, request, session, command_id=command_id)
+        command = await activity.start(
+            call.tenant, scope, request, session, command_id=command_id, fingerprint=fingerprint
+        )
+        if command.fingerprint != fingerprint:  # the first came while this one was looked up
+            raise KeyReused
         if wait:
             await command.finished.wait()
         return command.shown
 
     async def _is_repeat(
-        self, stores: Stores, scope: Scope, command_id: str, request: CommandRequest
+        self,
+        stores: Stores,
+        scope: Scope,
+        command_id: str,
+        request: CommandRequest,
+        fingerprint: str,
     ) -> bool:
         try:
             found = await self._look_in(stores, scope, command_id)
         except NotFound:
             return False
-        first = found if isinstance(found, dict) else found.record
+        if isinstance(found, dict):
+            first, known = found, await self._threads(stores.records.fingerprint, scope, command_id)
+        else:
+            first, known = found.record, found.fingerprint
+        # A record from before there were fingerprints has only these to go by.
         recorded = (first["command"], *first["args"]), first["cwd"], first["envNames"]
-        if recorded != (request.argv, request.cwd, sorted(request.env)):
+        if recorded != (request.argv, request.cwd, sorted(request.env)) or known not in (
+            None,
+            fingerprint,
+        ):
             raise KeyReused
         return True
 
@@ -108,7 +140,7 @@ class CommandOperations:
 
     async def events(self, call: Call) -> bytes:
         place = read_number("after", call.fields.get("after")) or 0
-        frames: list[bytes] = []
+        frames: list[Encoded] = []
         whole = not isinstance(found := await self.look_up(call), dict)
         if isinstance(found, dict):
             if found["result"]:
@@ -128,7 +160,7 @@ class CommandOperations:
             if caught_up and said.result_json:
                 frames.append(finished_frame(said.result_json))
         shape = b'{"events":[%b],"next":%d,"whole":%b}'
-        return shape % (b",".join(frames), place, encode_exactly(whole))
+        return shape % (b",".join(map(bytes, frames)), place, encode_exactly(whole))
 
     async def tell(self, call: Call) -> Json:
         message = check_object("message", call.fields.get("message"))

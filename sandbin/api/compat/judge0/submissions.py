@@ -22,7 +22,7 @@ from sandbin.api.compat.judge0.entries import (
     outcome_of,
 )
 from sandbin.api.compat.judge0.reader import Invalid, Submission, read_submission
-from sandbin.api.replies import reply
+from sandbin.api.replies import output_reply, reply
 from sandbin.engine.events import Event, Finished, Result, Started
 from sandbin.engine.languages import Language
 from sandbin.http.messages import Request, Response
@@ -98,7 +98,7 @@ class Submissions:
             return reply(201, {"token": entry.token})
         await finished.wait()
         try:
-            return reply(201, entry.shown(options.fields, base64=options.base64))
+            return output_reply(201, entry.shown(options.fields, base64=options.base64))
         except UnicodeDecodeError:
             return reply(201, {"error": _NOT_TEXT, "token": entry.token})
 
@@ -132,7 +132,7 @@ class Submissions:
         try:
             options, entry = _options(request), await self._entries.find(token.lower())
             return (
-                reply(200, entry.shown(options.fields, base64=options.base64))
+                output_reply(200, entry.shown(options.fields, base64=options.base64))
                 if entry
                 else reply(404, _NOT_FOUND)
             )
@@ -157,7 +157,7 @@ class Submissions:
             ]
         except (BadRequest, UnicodeDecodeError) as error:
             return reply(400, {"error": str(error) if isinstance(error, BadRequest) else _NOT_TEXT})
-        return reply(200, {"submissions": shown})
+        return output_reply(200, {"submissions": shown})
 
     async def delete(self, request: Request, token: str) -> Response:
         if not (entry := await self._entries.find(token.lower())):
@@ -171,7 +171,7 @@ class Submissions:
         except BadRequest as error:
             return reply(400, {"error": str(error)})
         await self._entries.delete(entry.token)
-        return reply(200, shown)
+        return output_reply(200, shown)
 
     async def _identify(self, request: Request) -> Caller:
         caller = await self._door.identify(request, KEY_HEADER)

@@ -1,0 +1,96 @@
+"""JSON that is encoded a piece at a time as it is sent.
+
+A guest chooses its output, and JSON takes six bytes for a control character. So large output is
+kept as text, and is never in memory as JSON all at once.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+_LAZY_CHARACTERS = 256 << 10
+_PIECE_CHARACTERS = 64 << 10
+
+_encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
+
+
+def encode(value: object) -> bytes:
+    return _encoder.encode(value).encode(errors="replace")
+
+
+def encode_exactly(value: object) -> bytes:
+    """A lone surrogate, as in a name that is not UTF-8, goes as its JSON escape."""
+    return _encoder.encode(value).encode(errors="backslashreplace")
+
+
+def count_characters(value: object) -> int:
+    """Of the strings in it, apart from keys."""
+    if isinstance(value, str):
+        return len(value)
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return sum(count_characters(item) for item in items if isinstance(item, str | dict | list))
+
+
+def _parts(value: Any) -> Iterator[bytes]:
+    if count_characters(value) <= _PIECE_CHARACTERS:
+        yield encode_exactly(value)
+    elif isinstance(value, str):
+        yield b'"'
+        for start in range(0, len(value), _PIECE_CHARACTERS):
+            yield encode_exactly(value[start : start + _PIECE_CHARACTERS])[1:-1]
+        yield b'"'
+    elif isinstance(value, dict):
+        for index, (key, item) in enumerate(value.items()):
+            yield b"%b%b:" % (b"," if index else b"{", encode_exactly(key))
+            yield from _parts(item)
+        yield b"}"
+    else:
+        for index, item in enumerate(value):
+            yield b"," if index else b"["
+            yield from _parts(item)
+        yield b"]"
+
+
+class LazyJson:
+    """Its length is that of the text which it holds. Its value must not change."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._characters = count_characters(value)
+
+    def __len__(self) -> int:
+        return self._characters
+
+    def __bytes__(self) -> bytes:
+        return encode_exactly(self.value)
+
+    def pieces(self) -> Iterator[bytes]:
+        """Each has some hundreds of KiB at most, and none is empty."""
+        piece = bytearray()
+        for part in _parts(self.value):
+            piece += part
+            if len(piece) >= _PIECE_CHARACTERS:
+                yield bytes(piece)
+                piece.clear()
+        if piece:
+            yield bytes(piece)
+
+
+Encoded = bytes | LazyJson
+
+
+def encode_lazily(value: object) -> Encoded:
+    """What is small is encoded now."""
+    lazy = LazyJson(value)
+    return lazy if len(lazy) > _LAZY_CHARACTERS else bytes(lazy)
+
+
+def decode(encoded: Encoded) -> Any:
+    return encoded.value if isinstance(encoded, LazyJson) else json.loads(encoded)
+
+
+def with_result(start: bytes, result: Encoded) -> Encoded:
+    """`start` is an object's JSON up to its last field, which is to be `result`."""
+    if isinstance(result, LazyJson):
+        return LazyJson(json.loads(start + b'"result":0}') | {"result": result.value})
+    return b'%b"result":%b}' % (start, result)

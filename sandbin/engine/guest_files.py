@@ -1,0 +1,38 @@
+"""The one way to open what a guest has made. It blocks."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO
+
+
+@contextlib.contextmanager
+def _opened(folder: int, name: str | bytes, kind: int, needed: int) -> Iterator[int]:
+    # The name is looked up once, without opening anything, so a guest that is still running
+    # cannot put a link, a device or a pipe in its place between the steps.
+    place = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, place)
+        path, mode = f"/proc/self/fd/{place}", os.fstat(place).st_mode
+        if stat.S_IFMT(mode) != kind:
+            raise OSError(errno.EINVAL, "it is another kind of file")
+        # A guest may have taken its own permissions away, which binds a rootless supervisor too.
+        if mode & needed != needed:
+            os.chmod(path, needed)
+            stack.callback(os.chmod, path, stat.S_IMODE(mode))
+        stack.callback(os.close, fd := os.open(path, os.O_RDONLY))
+        yield fd
+
+
+def open_folder(folder: int, name: str | bytes) -> contextlib.AbstractContextManager[int]:
+    """Raises OSError if `name` is anything else, such as a link to one."""
+    return _opened(folder, name, stat.S_IFDIR, 0o500)
+
+
+@contextlib.contextmanager
+def open_file(folder: int, name: str | bytes) -> Iterator[BinaryIO]:
+    """Raises OSError if `name` is anything but a regular file."""
+    with _opened(folder, name, stat.S_IFREG, 0o400) as fd, open(fd, "rb", closefd=False) as file:
+        yield file

@@ -1,0 +1,46 @@
+"""Chooses the permalinks that make room, so that one caller's many cost others nothing."""
+
+import heapq
+import zlib
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+NO_OWNER = 0
+_SHARE = 0.1  # of the cap; no caller below it is singled out
+
+
+class Stored(NamedTuple):
+    created_at: float
+    name: str
+    size: int
+    owner: int
+
+
+def owner_number(caller: str) -> int:
+    """It is too short to tell an address by."""
+    return zlib.crc32(caller.encode(errors="replace")) % 65_535 + 1 if caller else NO_OWNER
+
+
+def choose_evicted(stored: Iterable[Stored], goal_bytes: float) -> list[Stored]:
+    """The oldest of whoever has most, while that is a large share, and then the oldest of all."""
+    ordered, evicted = sorted(stored), []
+    owned: defaultdict[int, deque[Stored]] = defaultdict(deque)
+    used = Counter[int]()
+    for each in ordered:
+        owned[each.owner].append(each)
+        used[each.owner] += each.size
+    excess = used.total() - goal_bytes
+    heaviest = [(-size, owner) for owner, size in used.items() if owner != NO_OWNER]
+    heapq.heapify(heaviest)
+    while excess > 0 and heaviest and -heaviest[0][0] > goal_bytes * _SHARE:
+        less_size, owner = heaviest[0]
+        evicted.append(oldest := owned[owner].popleft())
+        excess -= oldest.size
+        heapq.heapreplace(heaviest, (less_size + oldest.size, owner))
+    gone = set(evicted)
+    for each in ordered:
+        if excess > 0 and each not in gone:
+            evicted.append(each)
+            excess -= each.size
+    return evicted
