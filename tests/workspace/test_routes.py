@@ -208,3 +208,15 @@ def test_a_command_sent_again_with_its_key_runs_once(guarded, remote):
     assert (first["id"], first["result"]) == (again["id"], again["result"])
     assert workspace.read("log") == b"x\n"
     assert guarded.call("POST", path, {"command": "true"}, once).status == 422
+
+
+@pytest.mark.parametrize("change", [{"stdin": "b"}, {"env": {"A": "2"}}, {"limits": {"pids": 9}}, {"policy": "npm"}])  # fmt: skip
+def test_a_changed_command_never_gets_the_first_ones_result(serve, change):
+    env, path = {"SANDBIN_TOKEN": TOKEN}, "/workspaces/a/commands"
+    once = bearer(TOKEN) | {"Idempotency-Key": "once"}
+    body = {"command": "cat", "stdin": "a", "env": {"A": "1"}, "wait": True}
+    (server := serve(env=env)).call("POST", "/workspaces", {"name": "a"}, bearer(TOKEN))
+    first = server.call("POST", path, body, once).json
+    for each in (server, serve(env=env)):  # from its memory, and from the record
+        assert each.call("POST", path, body | change, once).status == 422
+        assert each.call("POST", path, body, once).json == first

@@ -1,0 +1,32 @@
+"""Each release, built from this repository's own history."""
+
+import io
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.agents.conftest import world  # noqa: F401
+
+RELEASES = ["bd599ab"]
+PROJECT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="session", params=RELEASES)
+def release(request, tmp_path_factory):
+    """The variables under which `python -m sandbin` is that release."""
+    folder = tmp_path_factory.mktemp(request.param)
+    archive = subprocess.run(["git", "archive", request.param], cwd=PROJECT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"the commit {request.param} is not in this copy's history")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder / "source", filter="data")
+    install = ["install", "--quiet", "--no-deps", "--target", folder / "site", folder / "source"]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    variables = {"PYTHONPATH": str(folder / "site"), "PYTHONSAFEPATH": "1"}
+    where = "import sandbin; print(sandbin.__file__)"
+    found = subprocess.check_output([sys.executable, "-c", where], env=variables, text=True)
+    assert found.startswith(variables["PYTHONPATH"])
+    return variables
