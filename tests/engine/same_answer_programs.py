@@ -145,7 +145,7 @@ PYTHON = {
 NODE = {
     "require": "console.log(require('path').basename(__filename), require.main === module, module.id)",
     "require.cache": "console.log(Object.keys(require.cache), module.children)",
-    "argv": "console.log(process.argv, process.execArgv, process.env)",
+    "argv": "console.log(...process.argv, process.execArgv, process.env)",
     "globals": "console.log(Object.keys(globalThis), typeof GATE)",
     "module with top-level await": "import fs from 'node:fs'; console.log(await Promise.resolve(typeof fs.open), import.meta.url)",
     "exitCode": "process.exitCode = 4; process.on('exit', (code) => console.log('exit', code))",

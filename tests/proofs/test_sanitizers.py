@@ -44,8 +44,8 @@ def findings(staged):
     edit(
         staged,
         "sandbin/engine/guest/sitecustomize.py",
-        "    import _imp\n",
-        "    import _imp\n    del os.environ['LD_PRELOAD']\n",
+        "    module_spec = ",
+        "    del os.environ['LD_PRELOAD']\n    module_spec = ",
     )
     fd = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
 

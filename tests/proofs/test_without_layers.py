@@ -61,7 +61,7 @@ LAYERS = {
     "read-only toolchains": ([(ROOT, "READ_ONLY | NO_SUID | NO_DEVICES", "NO_SUID")], MOUNTS, "'/usr'"),
     "toolchains alone": ([("sandbin/engine/toolchains.py", "normpath(bind)", "dirname(bind)")], CANARIES, "hostfile"),
     "covers": ([("sandbin/engine/rootfs.py", "hidden.append(seen_at)", "pass")], CANARIES, "cache, data"),
-    "own environment": ([("sandbin/engine/placeholders.py", "**_ENVIRONMENT,", "**os.environ,")], CANARIES, "environment"),
+    "own environment": ([("sandbin/engine/placeholders.py", "**_ENVIRONMENT,", "**__import__('os').environ,")], CANARIES, "environment"),
     "host uid": ([("sandbin/engine/host.py", " if is_root() else None", " and None"), without_step("leave the host's root")], PRIVILEGE, "'0' not in"),
     "capabilities": ([(GUEST, "    TRY(keep_capabilities(0));\n", "")], PRIVILEGE, "CapPrm"),
     "bounding set": ([(SETUP, "prctl(PR_CAPBSET_DROP,", "prctl(PR_CAPBSET_READ, 999, ")], PRIVILEGE, "CapBnd"),
