@@ -172,9 +172,12 @@ static void obey_supervisor(void)
 /* Ends what is past its deadline, and returns the next one. */
 static uint64_t keep_deadlines(void)
 {
-    uint64_t now = read_clock_ns(CLOCK_MONOTONIC), next = session_deadline;
-    if (now >= session_deadline)
-        _exit(0);
+    uint64_t now = read_clock_ns(CLOCK_MONOTONIC);
+    if (now >= session_deadline) {
+        kill(-1, SIGKILL); /* init stays, since the supervisor decides what becomes of the files */
+        session_deadline = NO_DEADLINE;
+    }
+    uint64_t next = session_deadline;
     for (struct process *process = processes; process < processes + MAX_PROCESSES; process++) {
         if (process->own.guest > 0 && now >= process->deadline)
             stop_guest(process);

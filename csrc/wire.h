@@ -68,7 +68,7 @@ enum sb_command_kind {
     SB_START, /* with a file that holds the strings, and then sb_file records */
     SB_STOP,
     SB_SIGNAL,
-    SB_DEADLINE, /* for a session as a whole, which init ends after wall_clock_ms */
+    SB_DEADLINE, /* for a session as a whole, whose processes init kills after wall_clock_ms */
     /* These come with a channel of their own, and are answered there with SB_READY. */
     SB_SOCKET, /* for a TCP socket in the sandbox's network; before the start, or in a session */
     SB_PROCESS /* for a session's next guest; its channel then works as a control socket */

@@ -5,7 +5,8 @@ kept as text, and is never in memory as JSON all at once.
 """
 
 import json
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _LAZY_CHARACTERS = 256 << 10
@@ -23,16 +24,16 @@ def encode_exactly(value: object) -> bytes:
     return _encoder.encode(value).encode(errors="backslashreplace")
 
 
-def count_characters(value: object) -> int:
+def _text_size(value: object, measure: Callable[[str], int] = len) -> int:
     """Of the strings in it, apart from keys."""
     if isinstance(value, str):
-        return len(value)
+        return measure(value)
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return sum(count_characters(item) for item in items if isinstance(item, str | dict | list))
+    return sum(_text_size(item, measure) for item in items if isinstance(item, str | dict | list))
 
 
 def _parts(value: Any) -> Iterator[bytes]:
-    if count_characters(value) <= _PIECE_CHARACTERS:
+    if _text_size(value) <= _PIECE_CHARACTERS:
         yield encode_exactly(value)
     elif isinstance(value, str):
         yield b'"'
@@ -56,7 +57,7 @@ class LazyJson:
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        self._characters = count_characters(value)
+        self._characters = _text_size(value)
 
     def __len__(self) -> int:
         return self._characters
@@ -83,6 +84,11 @@ def encode_lazily(value: object) -> Encoded:
     """What is small is encoded now."""
     lazy = LazyJson(value)
     return lazy if len(lazy) > _LAZY_CHARACTERS else bytes(lazy)
+
+
+def memory_bytes(encoded: Encoded) -> int:
+    """One emoji makes Python keep four bytes for each character of a string."""
+    return len(encoded) if isinstance(encoded, bytes) else _text_size(encoded.value, sys.getsizeof)
 
 
 def decode(encoded: Encoded) -> Any:

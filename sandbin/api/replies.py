@@ -4,7 +4,7 @@ import asyncio
 import functools
 from collections.abc import AsyncGenerator, Sequence
 
-from sandbin._lazy_json import Encoded, LazyJson, encode_lazily
+from sandbin._lazy_json import Encoded, LazyJson, encode_lazily, memory_bytes
 from sandbin._wire import Json, encode
 from sandbin.http.messages import Response
 from sandbin.service.refusal import Refusal
@@ -25,7 +25,7 @@ async def _pieces(lazy: LazyJson) -> AsyncGenerator[bytes, None]:
 def json_reply(status: int, encoded: Encoded) -> Response:
     if isinstance(encoded, bytes):
         return Response(status, encoded)
-    return Response(status, b"", rest=_pieces(encoded), held_bytes=len(encoded))
+    return Response(status, b"", rest=_pieces(encoded), held_bytes=memory_bytes(encoded))
 
 
 def output_reply(status: int, body: object) -> Response:

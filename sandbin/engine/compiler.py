@@ -89,19 +89,25 @@ class Compiler:
                 self._recipe.update(file.read_bytes())
         self._prepared = self._cache_dir / prepared.FOLDER / self._recipe.hexdigest()[:32]
         self._prepared_id = identify(self._prepared)
-        self.is_prepared = not entry.prepare or prepared.is_whole(self._prepared)
+        self._is_prepared = not entry.prepare or prepared.is_whole(self._prepared)
         binds = {PREPARED_FOLDER: self._prepared} if entry.prepare else {}
         self.blueprint = self._draw(entry.compile, self._language.compile_limits, binds)
 
-    async def _start_over(self, stale: Blueprint) -> None:
-        """Drops the sandboxes that wait with the old files, and prepares again if need be."""
-        if self.blueprint is stale:  # or another compile has seen to that
-            self._launcher.discard(stale)
-            self._use(self._language.toolchain.fingerprint())
-            if self._preparing and self._preparing.done():
-                self._preparing = None
-        if not self.is_prepared:
-            await asyncio.shield(self.preparation())
+    def _start_over(self) -> None:
+        """Drops the sandboxes that wait with the old files, and looks at the toolchain again."""
+        self._launcher.discard(self.blueprint)
+        self._use(self._language.toolchain.fingerprint())
+        if self._preparing and self._preparing.done():
+            self._preparing = None
+
+    def needs_preparation(self) -> bool:
+        """Also notices that the toolchain was upgraded, or that what was prepared is gone."""
+        if self._is_prepared and (
+            self._language.toolchain.fingerprint() != self._fingerprint
+            or (self._language.entry.prepare and identify(self._prepared) != self._prepared_id)
+        ):
+            self._start_over()
+        return not self._is_prepared
 
     async def _is_stale(self, used: Blueprint) -> bool:
         """Whether a compile in such a sandbox may have failed for want of prepared files."""
@@ -137,20 +143,23 @@ class Compiler:
             self._retry_at = time.monotonic() + _RETRY_S
 
     async def _prepare(self) -> None:
-        if self.is_prepared:
+        if self._is_prepared:
             return
-        name = self._language.name
+        name, destination = self._language.name, self._prepared
         _log.info("building what %s needs, once for this host; it can take a minute", name)
         try:
             outcome, _, _ = await self._execute(
-                self._prepare_blueprint, [], lambda folder: prepared.publish(folder, self._prepared)
+                self._prepare_blueprint, [], lambda folder: prepared.publish(folder, destination)
             )
         except OSError as error:
             raise Failure("setup_failed", f"keep {name}'s build in cache_dir: {error}") from None
         if outcome.judgement.verdict != "ok":
             cause = f"{outcome.judgement.message} {outcome.stderr[-500:]}".strip()
             raise Failure("setup_failed", f"build what {name} needs: {cause}")
-        self.is_prepared, self._prepared_id = True, identify(self._prepared)
+        if destination == self._prepared:
+            self._is_prepared, self._prepared_id = True, identify(destination)
+        else:  # the toolchain changed meanwhile
+            await self._prepare()
 
     async def _command_line(self, request: RunRequest, limits: Limits) -> CommandLine:
         language, sources = self._language, [request.source_name]
@@ -170,10 +179,6 @@ class Compiler:
         self, request: RunRequest, files: Sequence[GuestFile], cache_scope: str
     ) -> CompileResult:
         """Only compiles with the same `cache_scope` share their programs."""
-        if self._language.toolchain.fingerprint() != self._fingerprint:
-            await self._start_over(self.blueprint)
-        elif not self.is_prepared:
-            await asyncio.shield(self.preparation())
         blueprint = self.blueprint
         try:
             result = await self._compile(request, files, cache_scope)
@@ -182,7 +187,10 @@ class Compiler:
         except Failure:
             if not await self._is_stale(blueprint):
                 raise
-        await self._start_over(blueprint)
+        if self.blueprint is blueprint:  # or another compile has seen to that
+            self._start_over()
+        if self.needs_preparation():
+            await asyncio.shield(self.preparation())
         return await self._compile(request, files, cache_scope)
 
     async def _compile(

@@ -156,7 +156,7 @@ class Engine:
     def preparation(self, language: Language) -> asyncio.Task[None] | None:
         """The one-time build that this language's runs have to wait for, if there is one."""
         compiler = self._runtime(language).compiler
-        return compiler.preparation() if compiler and not compiler.is_prepared else None
+        return compiler.preparation() if compiler and compiler.needs_preparation() else None
 
     async def warm_differences(self, language: Language) -> dict[Launch, str | None]:
         """For each way in which its interpreter can wait: how that changes an answer, or None."""

@@ -24,7 +24,7 @@ class Program:
         self.waited_s = 0.0
 
     async def await_toolchain(self) -> None:
-        if (compiler := self._runtime.compiler) and not compiler.is_prepared:
+        if (compiler := self._runtime.compiler) and compiler.needs_preparation():
             await asyncio.shield(compiler.preparation())
 
     async def build(self, cache_scope: str) -> Judgement | None:

@@ -170,7 +170,7 @@ class Sandbox:
                 send_signal(self._control, number)
 
     def set_deadline(self, after_ms: int) -> None:
-        """Tells a session's init when to end it, should the supervisor fail to."""
+        """Tells a session's init when to kill its processes, should the supervisor fail to."""
         if self._control >= 0:
             with contextlib.suppress(OSError):
                 send_deadline(self._control, after_ms)

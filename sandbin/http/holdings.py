@@ -14,6 +14,7 @@ class Holdings:
         self._total_bytes = 0
         self._held: dict[asyncio.Transport, int] = {}  # the longest-standing first
         self._last_read: dict[asyncio.Transport, float] = {}
+        self._review: asyncio.TimerHandle | None = None
 
     def update(self, transport: asyncio.Transport, other_bytes: int = 0) -> None:
         """Past the bound, those that have held on longest are dropped; honest peers are quick."""
@@ -27,7 +28,7 @@ class Holdings:
             self._make_room()
 
     def note_progress(self, transport: asyncio.Transport) -> None:
-        """Its peer has read another piece of a large answer."""
+        """Its peer has made room for another piece of a large answer."""
         if transport in self._held:
             self._held[transport] = self._held.pop(transport)
             self._last_read[transport] = time.monotonic()
@@ -39,6 +40,13 @@ class Holdings:
             if self._total_bytes > self._max_bytes * (_HARD_BOUND if is_prompt else 1):
                 self.forget(transport)
                 transport.abort()
+        # Those that were spared may never read again, and then nothing else would call this.
+        if self._total_bytes > self._max_bytes and len(self._held) > 1 and not self._review:
+            self._review = asyncio.get_running_loop().call_later(_PROMPT_S, self._look_again)
+
+    def _look_again(self) -> None:
+        self._review = None
+        self._make_room()
 
     def forget(self, transport: asyncio.Transport) -> None:
         self._total_bytes -= self._held.pop(transport, 0)

@@ -12,7 +12,7 @@ from websockets.http11 import Request as Handshake
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
-from sandbin._lazy_json import Encoded
+from sandbin._lazy_json import Encoded, memory_bytes
 from sandbin.http.deadline import Deadline
 from sandbin.http.holdings import Holdings
 from sandbin.http.messages import HttpError, Request
@@ -84,7 +84,7 @@ class WebSocket(asyncio.Protocol):
 
     def send(self, *texts: Encoded, then_close: bool = False) -> None:
         if self._protocol.state is State.OPEN:
-            self._outbox.append((self._frames(texts, then_close), sum(map(len, texts))))
+            self._outbox.append((self._frames(texts, then_close), sum(map(memory_bytes, texts))))
             self._send_some()
 
     def _frames(self, texts: Iterable[Encoded], then_close: bool) -> Iterator[int]:

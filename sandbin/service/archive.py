@@ -10,7 +10,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from sandbin._lazy_json import Encoded
+from sandbin._lazy_json import Encoded, memory_bytes
 from sandbin._settings import Settings
 from sandbin._units import MIB
 from sandbin.store.permalink_format import Permalink
@@ -86,6 +86,9 @@ class Archive:
                 self._permalinks.save(run_id, compose(), owner)
             except OSError as error:
                 failure = error
+            except Exception as error:  # this thread is the only writer, and must go on
+                _log.exception("a permalink could not be composed")
+                failure = OSError(str(error))
             with contextlib.suppress(RuntimeError):  # the server stopped while the disk hung
                 self._loop.call_soon_threadsafe(written, failure)
             del compose, written
@@ -100,17 +103,17 @@ class Archive:
 
     def remember(self, run_id: str, result_json: Encoded, *, saved: bool) -> None:
         """A large result must not push out the small ones that have nowhere else to be."""
-        if len(result_json) > (_RECENT_BYTES // 512 if saved else _RECENT_BYTES // 4):
+        if memory_bytes(result_json) > (_RECENT_BYTES // 512 if saved else _RECENT_BYTES // 4):
             return
         now = time.monotonic()
         while self._recent:
             expires, oldest = next(iter(self._recent.values()))
-            if expires > now and self._recent_bytes + len(result_json) <= _RECENT_BYTES:
+            if expires > now and self._recent_bytes + memory_bytes(result_json) <= _RECENT_BYTES:
                 break
             self._recent.popitem(last=False)
-            self._recent_bytes -= len(oldest) + _ENTRY_BYTES
+            self._recent_bytes -= memory_bytes(oldest) + _ENTRY_BYTES
         self._recent[run_id] = now + self._recent_s, result_json
-        self._recent_bytes += len(result_json) + _ENTRY_BYTES
+        self._recent_bytes += memory_bytes(result_json) + _ENTRY_BYTES
 
     def recent_result(self, run_id: str) -> Encoded | None:
         expires, result_json = self._recent.get(run_id, (0, None))

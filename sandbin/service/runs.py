@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
-from sandbin._lazy_json import Encoded, encode_lazily
+from sandbin._lazy_json import Encoded, encode_lazily, memory_bytes
 from sandbin._settings import Settings
 from sandbin._wire import Json, result_to_json
 from sandbin.engine.engine import Engine
@@ -198,7 +198,7 @@ class RunService(Runs):
             on_saved = functools.partial(self._on_saved, record, shaped, result_json)
             parts = record.created_at_ms, record.run.request, record.frames, result_json
             compose = functools.partial(permalink_of, result.id, *parts)
-            size = len(result_json) + record.run.request.size_bytes()
+            size = memory_bytes(result_json) + record.run.request.size_bytes()
             self.archive.save(result.id, record.caller_label, compose, size, on_saved)
         else:
             self._publish(record, result_json, saved=False)

@@ -35,6 +35,9 @@ def choose_evicted(stored: Iterable[Stored], goal_bytes: float) -> list[Stored]:
     heapq.heapify(heaviest)
     while excess > 0 and heaviest and -heaviest[0][0] > goal_bytes * _SHARE:
         less_size, owner = heaviest[0]
+        if len(owned[owner]) == 1:  # a caller's latest waits for its turn among all
+            heapq.heappop(heaviest)
+            continue
         evicted.append(oldest := owned[owner].popleft())
         excess -= oldest.size
         heapq.heapreplace(heaviest, (less_size + oldest.size, owner))

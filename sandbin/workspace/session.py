@@ -130,13 +130,18 @@ class Session:
         self._bench.sandbox.set_deadline(max(0, ms) + _GRACE_MS)
 
     async def extend(self, timeout_ms: int) -> None:
-        async with self._changing:
-            self.check_open()
-            details = {"expiresAt": now_ms() + timeout_ms}
-            await self._workshop.threads(self._stores.leases.amend, self._held, details)
-            self.check_open()
-            self._expires_at = details["expiresAt"]
-            self._set_timer(timeout_ms)
+        # First, or init would kill the processes while this waits for its turn or the database.
+        self._bench.sandbox.set_deadline(max(timeout_ms, self._expires_at - now_ms()) + _GRACE_MS)
+        try:
+            async with self._changing:
+                self.check_open()
+                details = {"expiresAt": now_ms() + timeout_ms}
+                await self._workshop.threads(self._stores.leases.amend, self._held, details)
+                self.check_open()
+                self._expires_at = details["expiresAt"]
+                self._set_timer(timeout_ms)
+        finally:
+            self._bench.sandbox.set_deadline(max(0, self._expires_at - now_ms()) + _GRACE_MS)
 
     def follow(self, policy: Policy, rules: Rules) -> None:
         self.check_open()

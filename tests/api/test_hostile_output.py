@@ -1,10 +1,12 @@
 """Output that swells as JSON costs about what was printed."""
 
+import contextlib
 import http.client
 import json
 import random
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from websockets.sync.client import connect
@@ -58,16 +60,16 @@ def test_a_prompt_reader_is_spared_and_a_stalled_one_is_not(serve):
         )
     assert [len(answer) for answer in answers] == [SIZE] * 3
 
-    stalled = [server.connect() for _ in range(8)]
-    for connection in stalled:
-        connection.sendall(f"GET /runs/{run_id} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
-        connection.recv(1)
-    with pytest.raises(ConnectionError):
-        while stalled[0].recv(1 << 20):
-            pass
-        raise ConnectionError  # it was closed, where a whole answer would have left it open
-    for connection in stalled:
-        connection.close()
+    def is_connected(connection):
+        port = f":{connection.getsockname()[1]:04X} 01 "  # the server's end, while established
+        return port in Path("/proc/net/tcp").read_text()
+
+    with contextlib.ExitStack() as stack:
+        stalled = [stack.enter_context(server.connect()) for _ in range(3)]
+        for connection in stalled:
+            connection.sendall(f"GET /runs/{run_id} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+            connection.recv(1)
+        eventually(lambda: sum(map(is_connected, stalled)) == 1)
 
 
 def test_a_connection_goes_on_after_a_large_answer(server):

@@ -3,6 +3,7 @@ import os
 import time
 import uuid
 
+from sandbin.store.eviction import Stored, choose_evicted
 from sandbin.store.keys import KeyFile
 from sandbin.store.permalink_format import compose
 from sandbin.store.permalinks import Permalinks
@@ -68,3 +69,9 @@ def test_damage_anywhere_in_a_large_permalink_is_seen(tmp_path):
     for at in (0, 100, 300_000, len(whole) - 5):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
         assert permalinks.load(run_id) is None
+
+
+def test_a_callers_latest_link_is_not_the_first_to_go():
+    small = [Stored(n, f"small {n}", 1, n + 2) for n in range(60)]
+    large = [Stored(100 + n, f"large {n}", 20, 1) for n in range(3)]
+    assert choose_evicted([*small, *large], 78) == [*large[:2], *small[:2]]

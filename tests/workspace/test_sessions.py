@@ -8,6 +8,7 @@ import pytest
 from websockets.sync.client import connect
 
 import sandbin
+from sandbin.workspace.log.leases import Leases
 from tests.evidence import eventually, named, take_name, unique_name
 from tests.servers import free_ports, read_until
 from tests.workspace.conftest import TOKEN
@@ -230,3 +231,20 @@ def test_what_sessions_leave_no_memory_for_is_refused_at_once(open_workspaces):
         session.start_process("sleep", ["60"], limits={"output_bytes": "6M"})
     session.discard()
     assert other.run_command("true").verdict == "ok"
+
+
+def test_an_extension_that_waits_past_the_expiry_loses_nothing(workspace, monkeypatch):
+    monkeypatch.setattr("sandbin.workspace.session._GRACE_MS", 0)
+    amend = Leases.amend
+    session = workspace.open_session(timeout=3, on_expiry="discard")
+    process = session.start_process("sh", ["-c", "read line; echo $line"], close_stdin=False)
+    expires_s = session.info().expires_at / 1000
+
+    def slowly(*arguments):
+        eventually(lambda: time.time() > expires_s + 0.5)
+        return amend(*arguments)
+
+    monkeypatch.setattr(Leases, "amend", slowly)
+    session.extend(60)
+    process.send("alive\n")
+    assert process.wait().stdout == "alive\n"
