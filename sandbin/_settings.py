@@ -44,7 +44,11 @@ def parse_words(value: object) -> tuple[str, ...]:
 
 
 def _path(value: object) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(parse_text(value))))
+    try:
+        os.fsencode(text := parse_text(value))
+    except UnicodeEncodeError:
+        raise ValueError("a path that this locale can spell; try LC_ALL=C.UTF-8") from None
+    return Path(os.path.abspath(os.path.expanduser(text)))
 
 
 def _folders(value: object) -> tuple[Path, ...]:
@@ -291,8 +295,10 @@ def _from_file(path: str) -> dict[str, Any]:
         table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise SettingError(f"cannot read the config file {path}: {error.strerror}") from None
-    except ValueError as error:
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise SettingError(f"{path} is not TOML in UTF-8: {error}") from None
+    except ValueError:
+        raise SettingError(f"{path} has a number with too many digits") from None
     except RecursionError:
         raise SettingError(f"{path} is nested too deeply") from None
     named = {name.lower().replace("-", "_"): value for name, value in table.items()}

@@ -15,10 +15,15 @@ _BYTES = {"": 1, "b": 1} | {
     for suffix in ("", "b", "i", "ib")
 }
 _MILLISECONDS = {"": 1, "ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_HUGE = "a huge number"
 
 
 def _parse(value: object, units: Mapping[str, int], wanted: str) -> int:
-    if isinstance(value, int | float | str) and not isinstance(value, bool):
+    if (
+        isinstance(value, int | float | str)
+        and not isinstance(value, bool)
+        and quote(value) != _HUGE
+    ):
         match = _QUANTITY.fullmatch(str(value).lower())
         if match and match[2] in units:
             amount = Fraction(match[1]) * units[match[2]]
@@ -57,6 +62,6 @@ def quote(value: object) -> str:
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     if isinstance(value, int) and value.bit_length() > 128:
-        return "a huge number"
+        return _HUGE
     text = repr(value[:81] if isinstance(value, str) else value)
     return text if len(text) <= 80 else text[:77] + "..."

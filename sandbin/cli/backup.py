@@ -4,9 +4,10 @@ import argparse
 from pathlib import Path
 
 from sandbin._errors import StoreError
+from sandbin._settings import WorkspaceSettings
 from sandbin.cli.options import STORE_NAMES, add_settings, read_settings
 from sandbin.cli.progress import progress
-from sandbin.store.backup import back_up
+from sandbin.store.backup import back_up, summarize
 from sandbin.workspace.threads import with_clear_errors
 
 
@@ -26,8 +27,8 @@ def execute(arguments: argparse.Namespace) -> int:
         )
     if lacking:
         raise StoreError(
-            f"{folder} has all but {len(lacking)} large files, which are missing or damaged in "
-            "the store; `sandbin check` names them"
+            f"{folder} has all but {len(lacking)} files' contents, which are missing or damaged "
+            "in the store; `sandbin check` names them"
         )
-    print(f"backed up to {folder}")
+    print(f"backed up to {folder} ({summarize(WorkspaceSettings(data_dir=folder))})")
     return 0

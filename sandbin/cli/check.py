@@ -4,6 +4,7 @@ import argparse
 
 from sandbin.cli.options import STORE_NAMES, add_settings, read_settings
 from sandbin.cli.progress import progress
+from sandbin.store.backup import summarize
 from sandbin.workspace.checking import Damage, find_damage
 from sandbin.workspace.threads import with_clear_errors
 
@@ -21,5 +22,7 @@ def execute(arguments: argparse.Namespace) -> int:
     finally:  # damage can be what stops it
         for damage in found:
             print(f"{damage.what}\n  to mend it: {damage.remedy}")
-    print(f"damaged items: {len(found)}" if found else "nothing is damaged")
+    print(
+        f"damaged items: {len(found)}" if found else f"nothing is damaged ({summarize(settings)})"
+    )
     return 1 if found else 0

@@ -6,7 +6,7 @@ from pathlib import Path
 from sandbin._errors import StoreError
 from sandbin.cli.options import STORE_NAMES, add_settings, read_settings
 from sandbin.cli.progress import progress
-from sandbin.store.backup import restore
+from sandbin.store.backup import restore, summarize
 from sandbin.workspace.threads import with_clear_errors
 
 
@@ -22,8 +22,8 @@ def execute(arguments: argparse.Namespace) -> int:
         lacking = with_clear_errors(lambda: restore(folder, settings, show))
     if lacking:
         raise StoreError(
-            f"all is restored but {len(lacking)} large files, which are missing or damaged in "
-            "the backup; `sandbin check` names them"
+            f"all is restored but {len(lacking)} files' contents, which are missing or damaged "
+            "in the backup; `sandbin check` names them"
         )
-    print(f"restored from {folder}")
+    print(f"restored from {folder} ({summarize(settings)})")
     return 0

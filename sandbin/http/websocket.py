@@ -169,6 +169,7 @@ class WebSocket(asyncio.Protocol):
         self._outbox.clear()
         self._protocol.reader.discard()
         self._session.on_close()
+        del self._session  # which refers back to this, and may hold a large result
         self._on_lost()
 
     def _throttle(self) -> None:

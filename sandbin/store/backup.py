@@ -5,6 +5,7 @@ A backup is a data folder with SQLite, whatever the stores were. Its manifest is
 
 import contextlib
 import filecmp
+import hashlib
 import json
 import os
 import re
@@ -43,12 +44,17 @@ def _tables(version: int) -> list[str]:
     return [name for name in names if name != "holders"]
 
 
-def _copy_rows(source: Database, target: Database, show: Show) -> None:
-    tables = _tables(source.version)
+def _copy_rows(source: Database, target: Database, show: Show) -> set[str]:
+    """Returns the contents among them that are damaged."""
+    tables, damaged = _tables(source.version), set()
     with target.transaction() as sql, contextlib.closing(source.dump(tables)) as batches:
         for table, rows in batches:
             show(tables.index(table) / len(tables), table)
             sql.many(f"INSERT INTO {table} VALUES ({marks(len(rows[0]))})", rows)
+            for tenant, sha256, data in rows if table == "contents" else ():
+                if hashlib.sha256(data).digest() != sha256:
+                    damaged.add(f"{tenant}/{sha256.hex()}")
+    return damaged
 
 
 def _named_blobs(database: Database) -> dict[str, int]:
@@ -96,7 +102,7 @@ def _snapshot(source: Database, blobs: Blobs, copy: WorkspaceSettings, show: Sho
         sqlite_file(copy).unlink(missing_ok=True)
         with contextlib.closing(Sqlite(sqlite_file(copy))) as target:
             target.migrate(STEPS[: source.version])
-            _copy_rows(source, target, show)
+            damaged = _copy_rows(source, target, show)
             named = _named_blobs(target)
             target.make_one_file()
         failed = _copy_blobs({key: named[key] for key in named.keys() - copied}, blobs, kept, show)
@@ -106,17 +112,20 @@ def _snapshot(source: Database, blobs: Blobs, copy: WorkspaceSettings, show: Sho
             failed = _copy_blobs({key: named[key] for key in failed}, blobs, kept, show)
             for key in copied - named.keys():
                 kept.delete(key)
-            return failed
+            return failed | damaged
     raise Conflict("large files kept being erased as they were copied; try again", "busy")
 
 
 def back_up(settings: WorkspaceSettings, folder: Path, show: Show, *, with_key: bool) -> set[str]:
-    """Returns the blobs that it lacks, since they are missing or damaged in the store."""
+    """Returns the contents that are missing or damaged in the store."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Conflict(f"{folder} is there already; name a new or an empty folder", "exists")
     lacking: set[str] = set()
     with reading(settings) as source:
-        make_lasting_folder(folder)
+        try:
+            make_lasting_folder(folder)
+        except OSError as error:
+            raise SettingError(f"cannot make {folder}: {error.strerror}") from None
         if source:
             blobs = open_blobs(settings, read_only=True)
             lacking = _snapshot(source, blobs, WorkspaceSettings(data_dir=folder), show)
@@ -125,23 +134,45 @@ def back_up(settings: WorkspaceSettings, folder: Path, show: Show, *, with_key: 
     _copy_files(settings.data_dir, folder, names, show)
     manifest = {"version": _VERSION, "createdAt": time.time_ns() // 1_000_000}
     with (folder / _MANIFEST).open("w") as file:
-        json.dump(manifest | {"hasDatabase": bool(source)}, file)
+        json.dump(
+            manifest | {"hasDatabase": bool(source), "files": len(_files(folder, _FILES))}, file
+        )
         file.flush()
         os.fsync(file.fileno())
     sync_folder(folder)
     return lacking
 
 
+def summarize(settings: WorkspaceSettings) -> str:
+    """What is stored, so that an operator can see that it is the right store."""
+    counts = {"permalinks": len(_files(settings.data_dir, ["runs/*.json"]))}
+    with reading(settings) as database:
+        if database:
+            named = "SELECT count(*) FROM workspaces WHERE substr(name, 1, 1) NOT IN ('=', '+')"
+            counts["workspaces"] = database.rows(named)[0][0]
+            for table in {"commits", "permalinks", "agent_sessions"} & {*_tables(database.version)}:
+                [(count,)] = database.rows(f"SELECT count(*) FROM {table}")
+                counts[table] = counts.get(table, 0) + count
+    return ", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in sorted(counts.items()))
+
+
 def _check_whole(copy: WorkspaceSettings) -> None:
     try:
         manifest = json.loads((copy.data_dir / _MANIFEST).read_bytes())
-        version, has_database = manifest["version"], manifest["hasDatabase"]
+        version, has_database, count = (
+            manifest[key] for key in ("version", "hasDatabase", "files")
+        )
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         raise StoreError(f"{copy.data_dir} is no backup, or one that was never finished") from None
     if version != _VERSION:
         raise StoreError(f"{copy.data_dir} is a backup of version {version}; upgrade sandbin")
-    if has_database and not sqlite_file(copy).exists():
+    if has_database and not (sqlite_file(copy).exists() and sqlite_file(copy).stat().st_size):
         raise StoreError(f"the backup has lost {sqlite_file(copy)}")
+    if (found := len(_files(copy.data_dir, _FILES))) < count:
+        raise StoreError(
+            f"the backup has {found} of its {count} files of permalinks and keys; to restore the "
+            f"rest, set `files` in its {_MANIFEST} to {found}"
+        )
 
 
 def _check_empty(target: Database, version: int) -> None:
@@ -155,7 +186,7 @@ def _check_empty(target: Database, version: int) -> None:
 def restore(folder: Path, settings: WorkspaceSettings, show: Show) -> set[str]:
     """Replaces nothing. The rows go last and at once, so one that was cut short can be repeated.
 
-    Returns the blobs that the backup lacks.
+    Returns the contents that are missing or damaged in the backup.
     """
     _check_whole(copy := WorkspaceSettings(data_dir=folder))
     if is_in_memory(settings):
@@ -176,6 +207,6 @@ def restore(folder: Path, settings: WorkspaceSettings, show: Show) -> set[str]:
         blobs = open_blobs(copy, read_only=True), open_blobs(settings)
         lacking = _copy_blobs(_named_blobs(source), *blobs, show)
         target.migrate(STEPS[: source.version])
-        _copy_rows(source, target, show)
+        lacking |= _copy_rows(source, target, show)
         target.migrate()
     return lacking

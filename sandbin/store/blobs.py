@@ -88,7 +88,8 @@ class FolderBlobs:
 
     def put(self, key: str, source: IO[bytes]) -> None:
         path = self._folder / key
-        make_lasting_folder(path.parent)
+        for folder in (path.parent, self._incoming):
+            make_lasting_folder(folder)
         fd, name = tempfile.mkstemp(dir=self._incoming)
         try:
             with open(fd, "wb") as target:

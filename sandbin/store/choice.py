@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from sandbin._errors import SettingError, needs_extra
+from sandbin._errors import SettingError, StoreError, needs_extra
 from sandbin._settings import WorkspaceSettings
 from sandbin.store.blobs import Blobs, FolderBlobs, MemoryBlobs, make_lasting_folder, sync_folder
 from sandbin.store.database import Database, check_known
@@ -67,12 +67,21 @@ def reading(settings: WorkspaceSettings) -> Iterator[Database | None]:
         raise SettingError("database is memory, which only its own process can see")
     if not settings.database and not settings.data_dir.is_dir():
         raise SettingError(f"data_dir is {settings.data_dir}, which is no folder")
-    if not settings.database and not sqlite_file(settings).exists():
+    with contextlib.ExitStack() as stack:
+        if settings.database or sqlite_file(settings).exists():
+            database = stack.enter_context(contextlib.closing(connect(settings, read_only=True)))
+            check_known(database.version, STEPS)
+            if database.version:
+                yield database
+                return
+        if any(settings.data_dir.glob("blobs/*/*")):
+            raise StoreError(
+                f"{settings.data_dir} has large files, but the database is missing or empty; "
+                "give the right --database, or restore a backup"
+            )
+        if not any(any(settings.data_dir.glob(name)) for name in ("keys.jsonl", "runs/*.json")):
+            raise SettingError(f"sandbin has stored nothing in {settings.data_dir} or its database")
         yield None
-        return
-    with contextlib.closing(connect(settings, read_only=True)) as database:
-        check_known(database.version, STEPS)
-        yield database if database.version else None
 
 
 def open_database(settings: WorkspaceSettings, pool: object = None) -> Database:

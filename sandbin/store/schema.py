@@ -119,6 +119,7 @@ STEPS = [
     )
     """,
     """
+    -- From this version on, a command's `output` and a permalink's `document` may be deflated.
     -- A short hash of the caller, whose own permalinks make room first. 0 is for one not known.
     ALTER TABLE permalinks ADD COLUMN owner BIGINT NOT NULL DEFAULT 0
     """,

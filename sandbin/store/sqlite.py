@@ -97,7 +97,9 @@ class Sqlite(Database):
                 time.sleep(0.01)
 
     def _failure(self, error: sqlite3.Error) -> StoreError:
-        return StoreError(f"the database {self._path or 'in memory'} failed: {error}")
+        is_damaged = getattr(error, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+        remedy = "; restore a backup" if is_damaged else ""
+        return StoreError(f"the database {self._path or 'in memory'} failed: {error}{remedy}")
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:

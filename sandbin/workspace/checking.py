@@ -123,7 +123,5 @@ def find_damage(settings: WorkspaceSettings, show: Show) -> Iterator[Damage]:
                 yield Damage(f"the database is damaged: {said}", _RESTORE)
             yield from _contents(database, open_blobs(settings, read_only=True), show)
             yield from _workspaces(database, settings.data_dir, show)
-        elif any(settings.data_dir.glob("blobs/*/*")):
-            yield Damage("there are large files, but no database that names them", _RESTORE)
         yield from _permalinks(database, settings.data_dir, show)
     yield from _keys(settings.data_dir)

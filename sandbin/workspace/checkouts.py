@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from sandbin._errors import Conflict
 from sandbin.engine.identities import Identities
 from sandbin.store.database import Sql
 from sandbin.workspace.log.entries import Entry
@@ -146,6 +147,11 @@ class Checkout:
         finally:
             cursor.enter([])
             os.close(root)
+
+    def check_in_place(self) -> None:
+        """A guest that lost sight of its files may have written over them as if they were empty."""
+        if not (self._folder / "state").exists() or not os.fstat(self._lock).st_nlink:
+            raise Conflict("the workspace's checkout was deleted while it was in use", "failed")
 
     def close(self) -> None:
         if self._claim:

@@ -18,7 +18,7 @@ from sandbin.engine.sandbox import Sandbox
 from sandbin.engine.verdict import Failure, Judgement
 from sandbin.engine.workbench import Workbench, Workbenches
 from sandbin.store.database import Transaction
-from sandbin.workspace.checkouts import Checkouts
+from sandbin.workspace.checkouts import Checkout, Checkouts
 from sandbin.workspace.command import Command
 from sandbin.workspace.egress.addresses import Resolver
 from sandbin.workspace.egress.policy import Rules
@@ -75,6 +75,7 @@ class Workshop:
         self._identities = engine.host.identities
         self._resolver = resolver
         self._sessions_bytes = 0
+        self._in_use: dict[Workbench, Checkout] = {}
         self._checkouts = Checkouts(stores, settings.checkout_bytes)
         self._checkouts.folder.mkdir(0o700, exist_ok=True)
         self._trust = Trust(stores.folder / "egress-v1", settings.egress_ca)
@@ -114,7 +115,11 @@ class Workshop:
             async with self.benches.open(
                 checkout.name, checkout.uid, limits, session=session
             ) as bench:
-                yield bench
+                self._in_use[bench] = checkout
+                try:
+                    yield bench
+                finally:
+                    del self._in_use[bench]
 
     @contextlib.asynccontextmanager
     async def proxy(self, bench: Workbench, rules: Rules) -> AsyncIterator[Proxy]:
@@ -139,6 +144,8 @@ class Workshop:
     ) -> Committed:
         """Blocks. `earlier` is a commit of the same layer, and `also` shares the transaction."""
         stores, lease = self.stores, held.lease or {}
+        stores.database.check_in_place()
+        self._in_use[bench].check_in_place()
         with Staging(stores.contents, held.tenant) as staging:
             quota_bytes = stores.registry.find(held.tenant, held.name).quota_bytes  # as it is now
             layer = Layer(bench.changes, held._replace(quota_bytes=quota_bytes), staging)

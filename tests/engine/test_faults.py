@@ -128,6 +128,8 @@ def test_commands_run_after_the_checkouts_are_deleted(tmp_path):
         shutil.rmtree(tmp_path / "checkouts-v1")
         assert workspace.run_command("cat", ["f"]).stdout == "kept\n"
         assert session.exec("echo", ["alive"]).stdout == "alive\n"
+        with pytest.raises(sandbin.Conflict, match="checkout was deleted"):
+            session.commit()
         session.discard()
 
 

@@ -86,7 +86,12 @@ def test_the_sanitizers_find_nothing(staged, findings):
 def test_they_would_find_a_fault_in_init(staged, findings, start, fault, said):
     original = (init := staged / "csrc" / "init.c").read_text()
     try:
-        edit(staged, "csrc/init.c", "    end_the_rest();\n", f"    end_the_rest();\n{fault}\n")
+        edit(
+            staged,
+            "csrc/init.c",
+            "    end_the_rest();\n",
+            f"    end_the_rest();\nif (report.was_stopped) {fault}\n",
+        )
         rebuild(staged, *FLAGS, "-w", "-includestring.h", changed=["init.c"])
         run_sanitized(
             staged,

@@ -84,7 +84,7 @@ def test_damaged_content_is_named_and_any_write_mends_it(new_place, kind, conten
                 )
             write()
             assert workspace.read("notes/a", commit=1) == content
-        assert cli("check", *place.flags).stdout == "nothing is damaged\n"
+        assert cli("check", *place.flags).stdout.startswith("nothing is damaged (")
 
 
 def test_the_shell_mends_what_it_writes_again(new_place):
@@ -188,7 +188,7 @@ def test_a_backup_made_among_writes_and_compactions_is_whole(new_place, tmp_path
         trees = {name: tree_of(workspaces.get(name)) for name in ("still", "fork")}
     assert made.returncode == 0, made.stderr
     assert cli("restore", tmp_path / "backup", *new.flags).returncode == 0
-    assert cli("check", *new.flags).stdout == "nothing is damaged\n"
+    assert cli("check", *new.flags).stdout.startswith("nothing is damaged (")
     with new.open() as workspaces:
         assert {name: tree_of(workspaces.get(name)) for name in trees} == trees
         assert workspaces.get("busy").read("large").startswith(LARGE)
@@ -226,7 +226,7 @@ def test_a_backup_of_a_damaged_store_keeps_the_rest_and_fails(new_place, tmp_pat
     old.damage(LARGE)
     for command, place in (("backup", old), ("restore", new)):
         done = cli(command, tmp_path / "backup", *place.flags)
-        assert (done.returncode, "1 large files" in done.stderr) == (1, True)
+        assert (done.returncode, "but 1 files" in done.stderr) == (1, True)
     with new.open() as workspaces:
         assert workspaces.get("a").read("small") == SMALL
 
@@ -254,3 +254,29 @@ def test_a_policy_for_the_prefix_alone_is_enough(bucket, tmp_path, monkeypatch):
         bucket.delete_object(Bucket="blobs", Key=stored["Key"])
         with pytest.raises(sandbin.StoreError, match="missing or damaged"):
             workspace.read("f")
+
+
+def test_a_store_that_is_empty_or_has_lost_its_database_never_passes(new_place, tmp_path):
+    place, backup = new_place("sqlite"), tmp_path / "backup"
+    place.folder.mkdir()
+    for command in (["check"], ["backup", backup]):
+        assert "has stored nothing" in cli(*command, *place.flags).stderr
+    with place.open() as workspaces:
+        (workspace := workspaces.create("a")).write("large", LARGE)
+        workspace.write("small", SMALL)
+    assert "workspaces: 1" in cli("backup", backup, *place.flags).stdout
+    place.damage(SMALL)
+    assert "but 1 files" in cli("backup", tmp_path / "damaged", *place.flags).stderr
+
+    (backup / "workspaces.sqlite3").write_bytes(b"")
+    assert "has lost" in cli("restore", backup, *new_place("sqlite").flags).stderr
+    for command in (["check"], ["backup", tmp_path / "other"]):
+        assert "missing or empty" in cli(*command, "--data-dir", backup).stderr
+
+
+def test_a_record_holds_long_output_in_about_its_size(new_place):
+    with (place := new_place("sqlite")).open() as workspaces:
+        result = workspaces.create("a").run_command("head", ["-c", "1000000", "/dev/zero"])
+    assert (place.folder / "workspaces.sqlite3").stat().st_size < 1_500_000
+    with place.open() as workspaces:
+        assert workspaces.get("a").command(result.id).wait().stdout == "\0" * 1_000_000

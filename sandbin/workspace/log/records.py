@@ -1,10 +1,12 @@
 """What each command leaves: its request, the policy that it ran under, and its result."""
 
 import json
+import zlib
 
 from sandbin._errors import NotFound
+from sandbin._lazy_json import encode_lazily
 from sandbin._units import KIB, MIB, quote
-from sandbin._wire import Json, encode_exactly, result_to_json
+from sandbin._wire import Json, result_to_json
 from sandbin.engine.events import Result
 from sandbin.store.database import Database, Row, Sql, Transaction
 from sandbin.workspace.log.holders import Holder
@@ -15,6 +17,20 @@ _KEPT_BYTES = 256 * MIB
 _LEAST_BYTES = 64 * KIB
 _LISTED_BYTES = 16 * MIB
 _LOST = "The process that ran the command ended first; nothing of it was committed."
+
+
+def _pack(streams: Json) -> bytes:
+    """JSON, which is deflated if it is long: it may be six times the output."""
+    if isinstance(encoded := encode_lazily(streams), bytes):
+        return encoded
+    packer = zlib.compressobj(1)
+    return b"".join([*map(packer.compress, encoded.pieces()), packer.flush()])
+
+
+def _unpack(output: bytes | None) -> Json:
+    is_deflated = output and not output.startswith(b"{")
+    streams: Json = json.loads(zlib.decompress(output or b"") if is_deflated else output or b"{}")
+    return streams
 
 
 class Records:
@@ -43,7 +59,7 @@ class Records:
 
     def finish(self, sql: Transaction, scope: Scope, result: Json) -> None:
         streams = {name: result[name] for name in ("stdout", "stderr")}
-        output = encode_exactly(streams)
+        output = _pack(streams)
         end = self._end(sql, scope) + len(output) + 1
         sql.rows(
             """UPDATE commands SET position = ?, summary = ?, output = ?
@@ -61,7 +77,7 @@ class Records:
         record: Json = json.loads(request)
         record.pop("fingerprint", None)
         if summary:
-            result = json.loads(summary) | json.loads(output or "{}")
+            result = json.loads(summary) | _unpack(output)
         elif self._holder.is_alive(self._database, holder):
             return record | {"status": "running", "result": None}
         else:
