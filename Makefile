@@ -1,8 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := pyproject.toml setup.py sandbin/_native/build.py $(wildcard csrc/*)
-C_CHECK := -std=gnu11 -D_GNU_SOURCE=1 -O2 -Wall -Wextra -Werror
+NATIVE := pyproject.toml setup.py sandbin/_native/build.py $(wildcard csrc/*/*)
+C_CHECK := -std=gnu11 -D_GNU_SOURCE=1 -O2 -Wall -Wextra -Werror -Icsrc/include
 
 .PHONY: run install test proofs fuzz lint cross binary bench clean
 
@@ -26,7 +26,7 @@ lint: $(VENV)/.extra-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	for file in csrc/*.c; do \
+	for file in csrc/*/*.c; do \
 	    $(CC) $(C_CHECK) -I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
 	        -c $$file -o /dev/null || exit 1; \
 	done
@@ -34,7 +34,7 @@ lint: $(VENV)/.extra-lint
 # All but the files that need the Python headers of the target.
 cross:
 	mkdir -p build
-	aarch64-linux-gnu-gcc $(C_CHECK) -o build/spawner-aarch64 $(filter-out csrc/python_%.c,$(wildcard csrc/*.c))
+	aarch64-linux-gnu-gcc $(C_CHECK) -o build/spawner-aarch64 $(filter-out csrc/guest/python_%.c,$(wildcard csrc/*/*.c))
 
 binary: $(VENV)/.extra-binary
 	$(BIN)/python deploy/binary/build.py

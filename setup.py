@@ -9,32 +9,25 @@ from setuptools.command.build_ext import build_ext
 
 C_FLAGS = [
     *("-std=gnu11", "-D_GNU_SOURCE=1", "-O2", "-g0", "-Wall", "-Wextra"),
-    *("-fstack-protector-strong", "-fvisibility=hidden"),
+    *("-fstack-protector-strong", "-fvisibility=hidden", "-Icsrc/include"),
 ]
 # Binding at load spares every fork the work of binding, and a write to a shared page.
 LINK_FLAGS = ["-Wl,-z,now", "-Wl,-z,relro"]
-SANDBOX = [
-    "cgroup",
-    "channel",
-    "descriptors",
-    "files",
-    "filter",
-    "guest",
-    "init",
-    "clock",
-    "session",
-    "setup",
-    "spawner",
-    "strings",
-    "system_calls",
-    "workspace",
-]
+
+
+def sources(*patterns: str) -> list[str]:
+    """The C files that match these patterns below `csrc`."""
+    return sorted(str(path) for pattern in patterns for path in Path("csrc").glob(pattern))
+
+
+# A Python template spawns sandboxes too, so it shares these with the spawner program.
+SPAWNING = sources("common/*.c", "init/*.c", "spawner/cgroup.c", "spawner/requests.c")
 
 # These run outside this interpreter, so they carry no interpreter's tag in their names.
 PROGRAMS = {
-    "spawner": [*SANDBOX, "root", "spawner_main"],
-    "python_guest.so": [*SANDBOX, "python_guest", "python_outcome", "python_teardown"],
-    "live_output.so": ["live_output"],
+    "spawner": SPAWNING + sources("spawner/main.c", "spawner/root.c"),
+    "python_guest.so": SPAWNING + sources("guest/python_*.c"),
+    "live_output.so": sources("guest/live_output.c"),
 }
 FILE_NAMES = {Path(name).stem: name for name in PROGRAMS}
 
@@ -63,8 +56,7 @@ class BuildPrograms(build_ext):
 native: dict[str, Any] = {
     "cffi_modules": ["sandbin/_native/build.py:builder"],
     "ext_modules": [
-        Extension(f"sandbin._native.{Path(name).stem}", [f"csrc/{part}.c" for part in parts])
-        for name, parts in PROGRAMS.items()
+        Extension(f"sandbin._native.{Path(name).stem}", parts) for name, parts in PROGRAMS.items()
     ],
     "cmdclass": {"build_ext": BuildPrograms},
 }

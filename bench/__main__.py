@@ -5,7 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
-from bench import (
+from bench.suites import (
     binary,
     cluster,
     grading,
@@ -18,10 +18,10 @@ from bench import (
     soak,
     workspaces,
 )
-from bench.chart import draw
-from bench.session import FLAGS, Session, show
-from sandbin._wire import Json
-from sandbin.cli.own_server import own_server
+from bench.support.chart import draw
+from bench.support.session import FLAGS, Session, show
+from sandbin.cli.support.own_server import own_server
+from sandbin.model.wire import Json
 
 MEASURES = {
     measure.__name__: measure

@@ -21,7 +21,7 @@ from sandbin._errors import (
 )
 from sandbin._library import Runner, RunStream, run, stream
 from sandbin._version import VERSION as __version__
-from sandbin.engine.events import (
+from sandbin.model.events import (
     CaseFinished,
     CaseResult,
     Chunk,

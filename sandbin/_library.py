@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 from sandbin._errors import SandbinError, SettingError
 from sandbin._settings import ENGINE_NAMES, Settings, load_settings, suggest
-from sandbin._wire import Json
-from sandbin.engine.events import Event, Finished, Result
 from sandbin.engine.request import RunRequest, check_switch, check_text
+from sandbin.model.events import Event, Finished, Result
+from sandbin.model.wire import Json
 from sandbin.submission.options import RunOptions, to_fields
-from sandbin.submission.reader import Bounds, read_request
+from sandbin.submission.reader import RequestLimits, read_request
 
 if TYPE_CHECKING:
     from sandbin.engine.run import Run
@@ -96,7 +96,7 @@ class Runner:
         self.close()
 
     def _request(self, fields: Json, *, wait: bool) -> RunRequest:
-        return read_request(fields, self._engine.catalog, Bounds(), wait=wait)
+        return read_request(fields, self._engine.catalog, RequestLimits(), wait=wait)
 
     def _post(self, callback: Callable[[], object]) -> bool:
         if self._pid != os.getpid():

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import sandbin
-from sandbin.engine.delegation import take_cgroups
-from tests.servers import Server
+from sandbin.engine.host.delegation import take_cgroups
+from tests.support.servers import Server
 
 # Debian keeps the server's programs off the PATH.
 os.environ["PATH"] += "".join(f":{folder}" for folder in glob.glob("/usr/lib/postgresql/*/bin"))
@@ -93,8 +93,8 @@ def servers_are_clusters(request):
     if not request.config.getoption("cluster"):
         yield
         return
-    from bench.postgres import postgres_server
     from tests.cluster.clusters import ClusterServer
+    from tests.support.postgres import postgres_server
 
     with postgres_server() as new_database:
         ClusterServer.new_database = staticmethod(new_database)
@@ -131,7 +131,7 @@ def serve(tmp_path):
 
 @pytest.fixture(scope="module")
 def new_database():
-    from bench.postgres import postgres_server
+    from tests.support.postgres import postgres_server
 
     with postgres_server() as make:
         yield make

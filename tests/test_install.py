@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import sandbin
-from tests.servers import Server
+from tests.support.servers import Server
 
 PROJECT = Path(__file__).parents[1]
 
@@ -25,7 +25,7 @@ def call(*command, cwd):
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("install")
-    ignored = shutil.ignore_patterns(".*", "build", "data", "dist", "*.so", "spawner", "*.egg-info")
+    ignored = shutil.ignore_patterns(".*", "build", "data", "dist", "*.so", "*.egg-info")
     shutil.copytree(PROJECT, clone := folder / "clone", ignore=ignored)
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "test"]):

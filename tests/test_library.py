@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import sandbin
-from tests.evidence import engine_cgroups, eventually, named, take_name, unique_name
+from tests.support.evidence import engine_cgroups, eventually, named, take_name, unique_name
 
 
 def python(code):

@@ -6,7 +6,7 @@ import pytest
 from sandbin import SettingError
 from sandbin._settings import FIELDS, load_settings
 from sandbin._units import parse_bytes, parse_milliseconds
-from sandbin.engine.languages import Catalog
+from sandbin.engine.languages.catalog import Catalog
 
 
 def test_flags_beat_variables_which_beat_the_file(tmp_path):

@@ -15,7 +15,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 PROJECT = HERE.parents[1]
 _DATA = (
-    *("web/*", "engine/*.toml", "engine/guest/[!_]*"),
+    *("web/*", "engine/languages/*.toml", "engine/languages/guest/[!_]*"),
     *("_native/spawner", "_native/live_output.so", "_native/python_guest.so"),
 )
 _NEEDED = {"sandbin", "websockets", "_cffi_backend", "PyInstaller"}

@@ -1,4 +1,4 @@
-"""The typed face of the C helper. `csrc/wire.h` describes the processes and their messages."""
+"""The typed face of the C helper. `csrc/include/wire.h` describes the processes and their messages."""
 
 import errno
 import importlib

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from sandbin._settings import Settings
-from sandbin._wire import Json
-from sandbin.agents.connections import Connections
-from sandbin.agents.journal import Entry, read_state
-from sandbin.agents.outside import Outside
+from sandbin.agents.credentials.connections import Connections
+from sandbin.agents.delivery.upstream import UpstreamClient
+from sandbin.agents.session.journal import LockedJournal, read_state
+from sandbin.model.wire import Json
 from sandbin.store.database import Transaction
-from sandbin.workspace.service import Service
+from sandbin.workspace.service import WorkspaceService
 
 T = TypeVar("T")
 POLL_S = 0.25  # for what other processes write
@@ -24,12 +24,12 @@ async def wait_briefly(event: asyncio.Event, seconds: float = POLL_S) -> None:
             await event.wait()
 
 
-class Agents:
-    def __init__(self, settings: Settings, workspaces: Service) -> None:
+class AgentService:
+    def __init__(self, settings: Settings, workspaces: WorkspaceService) -> None:
         self.settings = settings
         self.workspaces = workspaces
         self.threads = workspaces.threads
-        self.outside = Outside(workspaces.resolver, settings.egress_ca)
+        self.outside = UpstreamClient(workspaces.resolver, settings.egress_ca)
         self.work_arrived = asyncio.Event()
         self._connections: Connections | None = None
         self._followed = weakref.WeakValueDictionary[str, asyncio.Event]()
@@ -58,8 +58,8 @@ class Agents:
             news.set()
         return outcome
 
-    async def write(self, tenant: str, session: str, change: Callable[[Entry], T]) -> T:
-        return await self.transact(session, lambda sql: change(Entry(sql, tenant, session)))
+    async def write(self, tenant: str, session: str, change: Callable[[LockedJournal], T]) -> T:
+        return await self.transact(session, lambda sql: change(LockedJournal(sql, tenant, session)))
 
     def news(self, session: str) -> asyncio.Event:
         """Take it before reading, so that nothing slips between."""

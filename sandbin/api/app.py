@@ -4,28 +4,28 @@ import re
 from collections.abc import Sequence
 
 from sandbin._settings import Settings
-from sandbin.api.browsers import BrowserGuard
-from sandbin.api.callers import account_of_peer
-from sandbin.api.compat.door import Door
+from sandbin.api.compat.context import CompatContext
 from sandbin.api.compat.judge0.info import is_judge0_client
 from sandbin.api.compat.routes import JUDGE0_PREFIX, Routes, peer_routes
-from sandbin.api.keys import KeyRoutes
-from sandbin.api.metrics import MetricsRoutes
-from sandbin.api.pages import Pages
+from sandbin.api.middleware.browsers import BrowserGuard
+from sandbin.api.middleware.callers import account_of_peer
 from sandbin.api.replies import reply
-from sandbin.api.runs import RunRoutes
-from sandbin.api.status import StatusRoutes
-from sandbin.api.workspaces import WorkspaceRoutes
+from sandbin.api.routes.keys import KeyRoutes
+from sandbin.api.routes.metrics import MetricsRoutes
+from sandbin.api.routes.pages import Pages
+from sandbin.api.routes.runs import RunRoutes
+from sandbin.api.routes.status import StatusRoutes
+from sandbin.api.routes.workspaces import WorkspaceRoutes
 from sandbin.http.messages import HttpError, Request, Response
-from sandbin.http.server import Answer
-from sandbin.service.orders import Runs
+from sandbin.http.server import HandlerResult
+from sandbin.service.backend import RunBackend
 
 
 class Api:
     def __init__(
         self,
         settings: Settings,
-        service: Runs,
+        service: RunBackend,
         workspaces: WorkspaceRoutes,
         ceilings: dict[str, int],
     ) -> None:
@@ -41,11 +41,11 @@ class Api:
         settings, service, own = self._settings, self._service, self._workspaces
         runs = self._runs = RunRoutes(settings, service, ceilings)
         keys = KeyRoutes(settings, service)
-        peers = peer_routes(Door(settings, service, ceilings))
+        peers = peer_routes(CompatContext(settings, service, ceilings))
         status = StatusRoutes(service, ceilings, peers, own.unready_because)
         judge0_languages = peers["Judge0"][f"{JUDGE0_PREFIX}/languages"]["GET"]
 
-        def languages(request: Request) -> Answer:
+        def languages(request: Request) -> HandlerResult:
             return (
                 judge0_languages(request)
                 if is_judge0_client(request)
@@ -89,7 +89,7 @@ class Api:
             for path, methods in routes.items()
         ]
 
-    def handle(self, request: Request) -> Answer:
+    def handle(self, request: Request) -> HandlerResult:
         if preflight := self._browsers.check(request):
             return preflight
         for pattern, methods in self._routes:

@@ -4,9 +4,9 @@ import asyncio
 import functools
 from collections.abc import AsyncGenerator, Sequence
 
-from sandbin._lazy_json import Encoded, LazyJson, encode_lazily, memory_bytes
-from sandbin._wire import Json, encode
 from sandbin.http.messages import Response
+from sandbin.model.lazy_json import Encoded, LazyJson, encode_lazily, memory_bytes
+from sandbin.model.wire import Json, encode
 from sandbin.service.refusal import Refusal
 
 _REFUSAL_STATUS = {"unauthorized": 401, "unavailable": 503}

@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, purpose in _COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         if argv[:1] == [name]:  # only the chosen command is ever loaded
-            module = importlib.import_module(f"sandbin.cli.{name}")
+            module = importlib.import_module(f"sandbin.cli.commands.{name}")
             module.add_arguments(command)
             command.set_defaults(execute=module.execute)
     # What follows a `--` is the program's, unless no file came before it.

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sandbin._wire import Json
-from sandbin.engine.limits import JSON_NAMES
+from sandbin.model.limits import JSON_NAMES
+from sandbin.model.wire import Json
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

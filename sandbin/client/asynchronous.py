@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Self, Unpack
 
 from sandbin._errors import BadRequest, SandbinError, SettingError
 from sandbin._units import quote
-from sandbin._wire import Json, result_from_json
 from sandbin.client.answers import LanguageInfo, Quota, read_languages, read_quota
-from sandbin.client.calls import Caller
+from sandbin.client.calls import RetryingCaller
 from sandbin.client.remote import Remote
 from sandbin.client.transport import let_sockets_close
 from sandbin.client.watch import AsyncRemoteRun
-from sandbin.engine.events import Result
 from sandbin.engine.request import check_text
+from sandbin.model.events import Result
+from sandbin.model.wire import Json, result_from_json
 from sandbin.submission.options import RunOptions, to_fields
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class AsyncClient:
             os.environ.get("SANDBIN_TOKEN") if token is None else token,
             ssl_context,
         )
-        self._caller = Caller(remote, max_wait_s)
+        self._caller = RetryingCaller(remote, max_wait_s)
         self._runs: set[AsyncRemoteRun] = set()
 
     async def run(

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 from sandbin._errors import SandbinError
 from sandbin.client.answers import LanguageInfo, Quota
 from sandbin.client.asynchronous import AsyncClient
+from sandbin.client.loop_thread import Worker
 from sandbin.client.watch import AsyncRemoteRun
-from sandbin.client.worker import Worker
-from sandbin.engine.events import Event, Result
+from sandbin.model.events import Event, Result
 from sandbin.submission.options import RunOptions
 
 if TYPE_CHECKING:

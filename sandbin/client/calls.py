@@ -18,9 +18,9 @@ from sandbin._errors import (
     ServerError,
     StoreError,
 )
-from sandbin._wire import Json
 from sandbin.client.remote import Remote
-from sandbin.client.transport import CONNECT_S, Answer, Sink, Transport
+from sandbin.client.transport import CONNECT_S, HttpResponse, Sink, Transport
+from sandbin.model.wire import Json
 
 T = TypeVar("T")
 _PASSING = ("queue_full", "key_limit", "rate_limited", "unavailable")
@@ -42,7 +42,7 @@ def encode_body(body: Json) -> bytes:
         raise BadRequest(f"the request cannot be sent as JSON: {error}") from None
 
 
-def _retry_after_ms(answer: Answer, fields: Json) -> int | None:
+def _retry_after_ms(answer: HttpResponse, fields: Json) -> int | None:
     if isinstance(exact := fields.get("retryAfterMs"), int):
         return exact
     header = answer.headers.get("retry-after", "")
@@ -53,7 +53,7 @@ def _retry_after_ms(answer: Answer, fields: Json) -> int | None:
     return None
 
 
-def _error(url: str, answer: Answer, fields: Json) -> SandbinError:
+def _error(url: str, answer: HttpResponse, fields: Json) -> SandbinError:
     """A proxy's own refusals have no JSON."""
     status, message = answer.status, fields.get("message")
     said = str(message or f"{url} answered {status}")
@@ -72,7 +72,7 @@ def _error(url: str, answer: Answer, fields: Json) -> SandbinError:
     return ServerError(f"{said} ({status})" if message else f"{said}, and not as sandbin does")
 
 
-class Caller:
+class RetryingCaller:
     def __init__(self, remote: Remote, max_wait_s: float) -> None:
         self.remote = remote
         self.max_wait_s = max_wait_s

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from sandbin.client.worker import Worker
+from sandbin.client.loop_thread import Worker
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -27,7 +27,7 @@ class Handle(Generic[Inner]):
         return repr(self._inner)
 
 
-def waiting(
+def sync_method(
     method: Callable[Concatenate[Inner, P], Awaitable[T]],
 ) -> Callable[Concatenate[Handle[Inner], P], T]:
     @functools.wraps(method)
@@ -37,7 +37,7 @@ def waiting(
     return call
 
 
-def giving(
+def sync_factory(
     kind: Callable[[], type[Outer]], method: Callable[Concatenate[Inner, P], Awaitable[Any]]
 ) -> Callable[Concatenate[Handle[Inner], P], Outer]:
     @functools.wraps(method)

@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from sandbin._errors import SandbinError
-from sandbin._wire import Json
 from sandbin.client.remote import Remote
+from sandbin.model.wire import Json
 
 _TIMEOUT_S = 120
 _LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
 
 
-class Job(NamedTuple):
+class LoadJob(NamedTuple):
     language: str
     code: str
     expected: str
@@ -38,9 +38,9 @@ class Sample(NamedTuple):
 _serials = itertools.count(1)
 
 
-def printing(language: str, template: str) -> Iterator[Job]:
+def printing(language: str, template: str) -> Iterator[LoadJob]:
     """Programs that each print a number of their own, so that no two have the same text."""
-    return (Job(language, template % n, f"{n}\n") for n in _serials)
+    return (LoadJob(language, template % n, f"{n}\n") for n in _serials)
 
 
 def percentile(values: Sequence[float], fraction: float) -> float:
@@ -57,7 +57,7 @@ def summarize(samples: Sequence[Sample]) -> Json:
     }
 
 
-class Connection:
+class LoadConnection:
     """One keep-alive connection, with one request on it at a time."""
 
     def __init__(self, remote: Remote) -> None:
@@ -67,7 +67,7 @@ class Connection:
         if remote.tls:
             self.socket = remote.tls.wrap_socket(self.socket, server_hostname=remote.address[0])
         self._prefix = remote.target()
-        self._job = Job("", "", "")
+        self._job = LoadJob("", "", "")
         self.sent_at = self.answered_at = 0.0
 
     def fileno(self) -> int:
@@ -100,7 +100,7 @@ class Connection:
             raise SandbinError(f"the server refused: {answer.get('message')}")
         return answer
 
-    def submit(self, job: Job, **fields: object) -> None:
+    def submit(self, job: LoadJob, **fields: object) -> None:
         self._job = job
         body = {"language": job.language, "code": job.code, "stdin": job.stdin, **fields}
         self.send("POST", "/runs?wait=true", body)
@@ -113,19 +113,19 @@ class Connection:
 
 
 def call(remote: Remote, method: str, path: str, body: Json | None = None) -> Json:
-    with contextlib.closing(Connection(remote)) as connection:
+    with contextlib.closing(LoadConnection(remote)) as connection:
         connection.send(method, path, body)
         return connection.receive()
 
 
 def on_schedule(
-    remote: Remote, jobs: Iterator[Job], per_second: float, count: int, **fields: object
+    remote: Remote, jobs: Iterator[LoadJob], per_second: float, count: int, **fields: object
 ) -> list[Sample]:
     """Sends at fixed times, on a new connection if need be, so a slow answer hides no other."""
     samples: list[Sample] = []
     with contextlib.ExitStack() as stack:
-        idle = [stack.enter_context(contextlib.closing(Connection(remote)))]
-        busy: list[Connection] = []
+        idle = [stack.enter_context(contextlib.closing(LoadConnection(remote)))]
+        busy: list[LoadConnection] = []
         began = time.perf_counter()
         while len(samples) < count:
             sent = len(samples) + len(busy)
@@ -135,7 +135,7 @@ def on_schedule(
                 busy.remove(connection)
                 idle.append(connection)
             if sent < count and time.perf_counter() >= began + sent / per_second:
-                idle = idle or [stack.enter_context(contextlib.closing(Connection(remote)))]
+                idle = idle or [stack.enter_context(contextlib.closing(LoadConnection(remote)))]
                 busy.append(idle.pop())
                 busy[-1].submit(next(jobs), **fields)
     return samples
@@ -143,7 +143,7 @@ def on_schedule(
 
 def saturate(
     remote: Remote,
-    jobs: Iterator[Job],
+    jobs: Iterator[LoadJob],
     connections: int,
     seconds: float,
     on_progress: Callable[[float], None] = lambda _: None,
@@ -152,7 +152,8 @@ def saturate(
     samples = []
     with contextlib.ExitStack() as stack:
         busy = [
-            stack.enter_context(contextlib.closing(Connection(remote))) for _ in range(connections)
+            stack.enter_context(contextlib.closing(LoadConnection(remote)))
+            for _ in range(connections)
         ]
         began = time.perf_counter()
         for connection in busy:

@@ -1,6 +1,6 @@
 """Makes one stream of events out of any number of connections, each of which replays. No I/O."""
 
-from sandbin.engine.events import (
+from sandbin.model.events import (
     CaseFinished,
     Chunk,
     Event,

@@ -23,7 +23,7 @@ class Unreachable(ServerError):
     """No connection was made, so nothing was sent."""
 
 
-class Answer(NamedTuple):
+class HttpResponse(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes
@@ -62,7 +62,7 @@ async def _read_chunks(reader: asyncio.StreamReader, sink: Sink | None) -> bytes
     return b"".join(chunks)
 
 
-async def _read_answer(reader: asyncio.StreamReader, sink: Sink | None) -> Answer:
+async def _read_answer(reader: asyncio.StreamReader, sink: Sink | None) -> HttpResponse:
     first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")
     status = int(first.partition(" ")[2][:3])
     if status < 200:
@@ -70,10 +70,14 @@ async def _read_answer(reader: asyncio.StreamReader, sink: Sink | None) -> Answe
     pairs = (line.partition(":") for line in lines)
     headers = {name.lower(): value.strip() for name, _, value in pairs}
     if "chunked" in headers.get("transfer-encoding", "").lower():
-        return Answer(status, headers, await _read_chunks(reader, sink if status == 200 else None))
+        return HttpResponse(
+            status, headers, await _read_chunks(reader, sink if status == 200 else None)
+        )
     if "content-length" in headers:
-        return Answer(status, headers, await reader.readexactly(int(headers["content-length"])))
-    return Answer(status, headers, await reader.read())
+        return HttpResponse(
+            status, headers, await reader.readexactly(int(headers["content-length"]))
+        )
+    return HttpResponse(status, headers, await reader.read())
 
 
 class Transport:
@@ -92,7 +96,7 @@ class Transport:
         timeout_s: float | None,
         sink: Sink | None = None,
         headers: bytes = b"",
-    ) -> Answer:
+    ) -> HttpResponse:
         """A request is never sent twice, since the first may have started a run."""
         if self._closed:
             raise SandbinError("this client is closed")

@@ -14,13 +14,13 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.frames import CloseCode
 
 from sandbin._errors import BadRequest, NotFound, SandbinError, ServerError
-from sandbin._wire import Json, content_to_json, event_from_json
-from sandbin.client.calls import Caller, pauses
+from sandbin.client.calls import RetryingCaller, pauses
 from sandbin.client.remote import Remote
 from sandbin.client.replay import Deduplicator
 from sandbin.client.transport import CONNECT_S, keep_alive
-from sandbin.engine.events import Event, Finished, Result
 from sandbin.engine.request import check_text
+from sandbin.model.events import Event, Finished, Result
+from sandbin.model.wire import Json, content_to_json, event_from_json
 
 _PIECE_BYTES = 65536
 
@@ -52,7 +52,7 @@ class AsyncRemoteRun:
     Leaving its `async with` block cancels it, unless it was only attached to.
     """
 
-    def __init__(self, caller: Caller, run: str | Callable[[], Awaitable[str]]) -> None:
+    def __init__(self, caller: RetryingCaller, run: str | Callable[[], Awaitable[str]]) -> None:
         """`run` is an id, or starts one and gives its id."""
         self._caller = caller
         self._id = run if isinstance(run, str) else None

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from sandbin.engine.events import Result
+from sandbin.model.events import Result
 from sandbin.service.metrics import BOUNDS_MS, STEP_MS, Histogram, Metrics, Step
 
 _COUNTERS = ("rejected", "by_verdict", "by_language", "by_start")

@@ -4,13 +4,13 @@ import json
 import time
 from typing import Any, NamedTuple
 
-from sandbin._wire import encode, event_from_json, result_to_json
 from sandbin.cluster import counters
-from sandbin.cluster.link import Link
+from sandbin.cluster.link import RedisLink
 from sandbin.cluster.offers import just_named
 from sandbin.cluster.requests import unpack
-from sandbin.engine.events import CaseFinished, CaseResult, Chunk, Reason, Result
-from sandbin.engine.verdict import INTERRUPTED, SKIPPED
+from sandbin.model.events import CaseFinished, CaseResult, Chunk, Reason, Result
+from sandbin.model.verdict import INTERRUPTED, SKIPPED
+from sandbin.model.wire import encode, event_from_json, result_to_json
 
 _WHY: dict[bytes, tuple[Reason, str]] = {
     b"cancelled": ("cancelled", INTERRUPTED["cancelled"].message),
@@ -19,7 +19,7 @@ _WHY: dict[bytes, tuple[Reason, str]] = {
 }
 
 
-class Record(NamedTuple):
+class StoredRun(NamedTuple):
     """All that Redis has of a run."""
 
     id: bytes
@@ -40,11 +40,11 @@ def forgotten(run_id: str) -> Result:
     return Result(id=run_id, verdict="killed", reason="worker_lost", message=message)
 
 
-async def conclude(link: Link, run_id: str) -> None:
+async def conclude(link: RedisLink, run_id: str) -> None:
     """With the output and the cases that were heard of. Of nodes that race here, one counts."""
     if not (found := await link.call("doomed", run_id)):
         return
-    record = Record(*found)
+    record = StoredRun(*found)
     request = unpack(record.request or b"", just_named).request
     events = [event_from_json(json.loads(frame)) for frame in record.frames]
     common: dict[str, Any] = {"id": run_id, "output_encoding": request.output_encoding}

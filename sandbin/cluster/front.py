@@ -10,21 +10,29 @@ from collections.abc import Callable, Sequence
 
 from sandbin._errors import KeyReused, SettingError
 from sandbin._settings import Settings
-from sandbin._wire import Json
 from sandbin.cluster import counters
-from sandbin.cluster.lasting import Postgres, SharedArchive, SharedLedger, account_name
 from sandbin.cluster.link import Unavailable
 from sandbin.cluster.mirror import Mirror
 from sandbin.cluster.node import Node
 from sandbin.cluster.offers import Offered
-from sandbin.cluster.requests import Parcel, kind_of, pack
-from sandbin.engine.events import Event
+from sandbin.cluster.postgres import PostgresExecutor, SharedArchive, SharedKeyStore, account_name
+from sandbin.cluster.requests import QueuedRun, kind_of, pack
+from sandbin.model.events import Event
+from sandbin.model.wire import Json
 from sandbin.service.access import Access, Caller, used_up
+from sandbin.service.backend import (
+    Accepted,
+    MetricsSnapshot,
+    QueueMetrics,
+    RunBackend,
+    RunMetadata,
+    RunStatus,
+    Submission,
+)
+from sandbin.service.idempotency import IdempotencyKey
 from sandbin.service.metrics import Metrics
-from sandbin.service.orders import Accepted, Figures, Noted, Order, QueueFigures, Runs, Standing
 from sandbin.service.queue import lane_full, queue_full
 from sandbin.service.refusal import Refusal
-from sandbin.service.repeats import Attempt
 from sandbin.store.database import Database
 from sandbin.store.permalinks import RUN_ID
 
@@ -38,7 +46,7 @@ _LIVE = (b"waiting", b"running", b"doomed")
 _WORKER_FIELDS = ("id", "host", "pid", "languages", "slots", "running", "commands")
 
 
-class FrontEnd(Runs):
+class FrontEnd(RunBackend):
     is_shared = True
     catalog: Offered
     archive: SharedArchive
@@ -47,9 +55,9 @@ class FrontEnd(Runs):
         self._settings = settings
         self._node = node
         self._link = node.link
-        self._postgres = Postgres(database)
+        self._postgres = PostgresExecutor(database)
         self.catalog = Offered(settings, [])
-        self.access = Access(settings, SharedLedger(node.link, self._postgres))
+        self.access = Access(settings, SharedKeyStore(node.link, self._postgres))
         self.archive = SharedArchive(settings, node.link, self._postgres)
         self.metrics = Metrics()  # of what Redis has not been told yet
         self.on_new_catalog: Callable[[], None] = lambda: None
@@ -108,7 +116,9 @@ class FrontEnd(Runs):
         self._mirrors[run_id] = mirror
         return mirror
 
-    def _terms(self, orders: Sequence[Order], caller: Caller, attempt: Attempt | None) -> Json:
+    def _terms(
+        self, orders: Sequence[Submission], caller: Caller, attempt: IdempotencyKey | None
+    ) -> Json:
         terms: Json = {
             "lane": caller.lane,
             "maxLength": self._settings.max_queue_length,
@@ -121,11 +131,11 @@ class FrontEnd(Runs):
 
     async def submit(
         self,
-        orders: Sequence[Order],
+        orders: Sequence[Submission],
         caller: Caller,
         *,
         follow: bool = True,
-        attempt: Attempt | None = None,
+        attempt: IdempotencyKey | None = None,
     ) -> list[Accepted]:
         self.check_open()
         terms = self._terms(orders, caller, attempt) | {"follower": self._node.id * follow}
@@ -133,7 +143,7 @@ class FrontEnd(Runs):
             blob
             for order in orders
             for blob in (
-                pack(Parcel(order.request, caller.label, order.save, order.retry)),
+                pack(QueuedRun(order.request, caller.label, order.save, order.retry)),
                 order.note,
             )
         ]
@@ -159,11 +169,11 @@ class FrontEnd(Runs):
                 mirror.move_to(position)
         return list(map(Accepted, (order.id for order in orders), details, mirrors))
 
-    async def standing(self, run_id: str) -> Standing | None:
+    async def standing(self, run_id: str) -> RunStatus | None:
         if not RUN_ID.fullmatch(run_id):
             return None
         [(state, position)] = await self._link.call("standings", run_id)
-        return Standing(position) if state in _LIVE else None
+        return RunStatus(position) if state in _LIVE else None
 
     async def find(self, run_id: str) -> Mirror | None:
         if not (standing := await self.standing(run_id)):
@@ -198,16 +208,20 @@ class FrontEnd(Runs):
                     if not state and self._mirrors.get(run_id) is mirror:
                         mirror.catch_up()
 
-    async def noted(self, run_id: str) -> Noted | None:
+    async def noted(self, run_id: str) -> RunMetadata | None:
         if not RUN_ID.fullmatch(run_id):
             return None
         note, batches, result_json, finished_at_ms = await self._link.call("noted", run_id)
-        return Noted(note, bool(batches), result_json, int(finished_at_ms or 0)) if note else None
+        return (
+            RunMetadata(note, bool(batches), result_json, int(finished_at_ms or 0))
+            if note
+            else None
+        )
 
     async def drop_note(self, run_id: str) -> None:
         await self._link.call("drop_note", run_id)
 
-    async def figures(self) -> Figures:
+    async def figures(self) -> MetricsSnapshot:
         told = await self._link.call("figures", json.dumps(self._take_counts()))
         totals, steps, about, uptime_ms, running, capacity, waiting, lanes = told
         workers = sorted(map(json.loads, about), key=lambda worker: (worker["host"], worker["pid"]))
@@ -216,9 +230,9 @@ class FrontEnd(Runs):
         starting = min(waiting, max(0, capacity - running))
         bounds = capacity, self._settings.max_queue_length, self._settings.max_per_key
         parked = {n: sum(w["parked"].get(n, 0) for w in workers) for n in self.catalog.available}
-        return Figures(
+        return MetricsSnapshot(
             counters.Summed(totals, steps, max(1, uptime_ms)),
-            QueueFigures(running + starting, waiting - starting, lanes, *bounds),
+            QueueMetrics(running + starting, waiting - starting, lanes, *bounds),
             parked,
             [{name: worker[name] for name in _WORKER_FIELDS} for worker in workers],
         )

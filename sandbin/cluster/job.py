@@ -6,16 +6,16 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sandbin._wire import encode, encode_exactly, result_to_json
 from sandbin.cluster import counters
 from sandbin.cluster.mirror import COMPILED
 from sandbin.cluster.node import Node
-from sandbin.cluster.requests import Parcel
-from sandbin.engine.events import Event, Finished, Queued, Result, Started
-from sandbin.service.orders import Order
+from sandbin.cluster.requests import QueuedRun
+from sandbin.model.events import Event, Finished, Queued, Result, Started
+from sandbin.model.wire import encode, encode_exactly, result_to_json
+from sandbin.service.backend import Submission
 from sandbin.service.record import RunRecord
+from sandbin.service.slots import QueueSlots
 from sandbin.service.transcript import encode_frame
-from sandbin.service.turns import QueueTurns
 
 _FIRST_BATCH_S = 0.01  # most runs end within it, and then need only the one
 _INPUTS_AT_ONCE = 4
@@ -26,19 +26,19 @@ class Ticket(NamedTuple):
     id: bytes
 
 
-class Job:
+class WorkerRun:
     def __init__(
         self,
         node: Node,
         ticket: Ticket,
-        parcel: Parcel,
-        turns: QueueTurns,
-        on_end: Callable[["Job", Result | None], None],
+        queued: QueuedRun,
+        slots: QueueSlots,
+        on_end: Callable[["WorkerRun", Result | None], None],
     ) -> None:
         """`on_end` gets the result once Redis has it, or None if the run went to another."""
         self.ticket = ticket
-        self.parcel = parcel
-        self.record = RunRecord(Order(parcel.request, parcel.save), parcel.caller_label, turns)
+        self.queued = queued
+        self.record = RunRecord(Submission(queued.request, queued.save), queued.caller_label, slots)
         self._node = node
         self._on_end = on_end
         self._result: Result | None = None
@@ -54,13 +54,13 @@ class Job:
     @property
     def holds_a_slot(self) -> bool:
         """One with cases takes turns case by case. One that went well only waits for Redis."""
-        return not (self.parcel.request.grading or (self._result and self._result.verdict == "ok"))
+        return not (self.queued.request.grading or (self._result and self._result.verdict == "ok"))
 
     def on_event(self, event: Event) -> None:
         record = self.record
         if isinstance(event, Finished):
             self._result = event.result
-            record.turns.leave()
+            record.slots.leave()
             self._send()
         elif not isinstance(event, Queued):
             if isinstance(event, Started):
@@ -74,7 +74,7 @@ class Job:
             shaped = encode(dataclasses.asdict(compilation))
             self.record.frames.append(b'%b"compilation":%b}' % (COMPILED, shaped))
         # Until a run is heard from it can go to another worker, so a retry needs only silence.
-        if not self.parcel.retry:
+        if not self.queued.retry:
             self._first_batch = asyncio.get_running_loop().call_later(_FIRST_BATCH_S, self._send)
         asyncio.get_running_loop().call_soon(self._pass_signals_on)
 
@@ -93,7 +93,7 @@ class Job:
                 return
             if result:
                 latency_ms = (time.monotonic() - record.accepted_at) * 1000
-                counted = counters.of_one_run(self.parcel.request.language.name, result, latency_ms)
+                counted = counters.of_one_run(self.queued.request.language.name, result, latency_ms)
                 ending = (
                     encode_exactly(result_to_json(result) | {"saved": record.save}),
                     counted,

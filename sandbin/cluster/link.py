@@ -58,7 +58,7 @@ def _unreachable(error: Exception) -> Unavailable:
     return Unavailable(f"Redis is unavailable: {str(error) or 'it did not answer in time'}")
 
 
-class Link:
+class RedisLink:
     def __init__(self, url: str) -> None:
         self._connection = _connection(url)
         self._unsent: list[tuple[tuple[Argument, ...], asyncio.Future[Any]]] = []

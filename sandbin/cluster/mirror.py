@@ -7,13 +7,13 @@ import secrets
 from collections import deque
 from collections.abc import Callable
 
-from sandbin._wire import encode, event_from_json, result_from_json, result_to_json
 from sandbin.cluster import endings
 from sandbin.cluster.link import PAUSE_S, Unavailable
 from sandbin.cluster.node import Node
-from sandbin.engine.events import Compilation, Event, Finished
-from sandbin.engine.stdin import HIGH_WATER_BYTES, MAX_UNREAD_BYTES, too_much_unread
-from sandbin.service.orders import LiveRun, Past
+from sandbin.engine.execution.stdin import HIGH_WATER_BYTES, MAX_UNREAD_BYTES, too_much_unread
+from sandbin.model.events import Compilation, Event, Finished
+from sandbin.model.wire import encode, event_from_json, result_from_json, result_to_json
+from sandbin.service.backend import LiveRun, ResultStore
 
 COMPILED = b'{"type":"compiled",'  # a frame for front ends alone
 _FULL_PAUSE_S = 0.02
@@ -110,7 +110,7 @@ class Mirror(LiveRun):
         run_id: str,
         listener: Callable[[Event], None] | None,
         on_end: Callable[[str], object],
-        past: Past,
+        past: ResultStore,
     ) -> None:
         super().__init__(listener)
         self.run = _RemoteRun(node, run_id)

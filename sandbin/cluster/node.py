@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from sandbin._errors import SettingError
 from sandbin._settings import Settings
-from sandbin._wire import Json
 from sandbin.cluster import endings
-from sandbin.cluster.link import PAUSE_S, Link, Unavailable, listen
+from sandbin.cluster.link import PAUSE_S, RedisLink, Unavailable, listen
+from sandbin.model.wire import Json
 
 _log = logging.getLogger("sandbin")
 
@@ -39,7 +39,7 @@ class Node:
         self.id = node_id
         self._url = settings.redis or ""
         self._timeout_ms = settings.worker_timeout_ms
-        self.link = Link(self._url)
+        self.link = RedisLink(self._url)
         self.survey = Survey([], [], False, b"", [])
         self.trouble: str | None = None  # with Redis
         self.handlers: dict[bytes, Callable[[bytes], None]] = {b"A": self._on_answer}

@@ -5,10 +5,10 @@ import json
 from collections.abc import Iterable, Sequence
 
 from sandbin._settings import EngineSettings
-from sandbin._wire import Json
-from sandbin.engine.languages import Catalog, Entry, Language
-from sandbin.engine.limits import Limits
-from sandbin.engine.toolchains import Toolchain
+from sandbin.engine.languages.catalog import Catalog, Language, LanguageConfig
+from sandbin.engine.languages.toolchains import Toolchain
+from sandbin.model.limits import Limits
+from sandbin.model.wire import Json
 
 # Not its variables or folders, which are the worker's own business.
 _TOLD = (
@@ -35,14 +35,14 @@ def describe(catalog: Catalog, budget_bytes: int) -> bytes:
     return json.dumps(offer).encode()
 
 
-def _entry(told: Json) -> Entry:
+def _entry(told: Json) -> LanguageConfig:
     values: Json = {k: tuple(told[k]) if isinstance(told[k], list) else told[k] for k in _TOLD}
-    return Entry(program=(), **values)
+    return LanguageConfig(program=(), **values)
 
 
 def just_named(name: str) -> Language:
     """For a request that is only read, and never run."""
-    entry = Entry(source="", program=(), run=())
+    entry = LanguageConfig(source="", program=(), run=())
     return Language(name, entry, _Elsewhere("", ()), Limits(), Limits())
 
 
@@ -61,7 +61,7 @@ class Offered(Catalog):
         absent = {name: just_named(name).entry for name in self._missing if name not in self._told}
         super().__init__(settings, entries={k: _entry(v) for k, v in self._told.items()} | absent)
 
-    def _search(self, name: str, entry: Entry) -> Language | str:
+    def _search(self, name: str, entry: LanguageConfig) -> Language | str:
         if name not in self._told:
             return f"no worker has it ({self._missing[name]})"
         return self._with_limits(name, entry, _Elsewhere("", (), self._told[name]["version"]))

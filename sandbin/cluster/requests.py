@@ -5,11 +5,11 @@ import json
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sandbin._wire import Json
-from sandbin.engine.files import GuestFile
-from sandbin.engine.languages import Language
-from sandbin.engine.limits import Limits
+from sandbin.engine.languages.catalog import Language
 from sandbin.engine.request import Case, Grading, RunRequest
+from sandbin.model.files import GuestFile
+from sandbin.model.limits import Limits
+from sandbin.model.wire import Json
 
 _PLAIN = (
     *("code", "close_stdin", "fresh", "buffered", "merge_chunks", "env", "output_encoding"),
@@ -19,7 +19,7 @@ _WORDS = ("args", "compile_args", "collect", "runtime_options", "optional_librar
 _DEFAULTS = RunRequest._field_defaults
 
 
-class Parcel(NamedTuple):
+class QueuedRun(NamedTuple):
     request: RunRequest
     caller_label: str
     save: bool
@@ -76,10 +76,10 @@ def _read(shaped: Json, language_of: Callable[[str], Language]) -> RunRequest:
     return RunRequest(**values)
 
 
-def pack(parcel: Parcel) -> bytes:
-    return json.dumps([_shape(parcel.request), *parcel[1:]], separators=(",", ":")).encode()
+def pack(queued: QueuedRun) -> bytes:
+    return json.dumps([_shape(queued.request), *queued[1:]], separators=(",", ":")).encode()
 
 
-def unpack(data: bytes, language_of: Callable[[str], Language]) -> Parcel:
+def unpack(data: bytes, language_of: Callable[[str], Language]) -> QueuedRun:
     shaped, *rest = json.loads(data)
-    return Parcel(_read(shaped, language_of), *rest)
+    return QueuedRun(_read(shaped, language_of), *rest)

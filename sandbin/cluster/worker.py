@@ -11,18 +11,18 @@ from collections.abc import Callable
 from typing import Any
 
 from sandbin._settings import Settings
-from sandbin._wire import Json
 from sandbin.cluster import offers
-from sandbin.cluster.job import Job, Ticket
-from sandbin.cluster.link import PAUSE_S, PREFIX, Link, Unavailable
+from sandbin.cluster.job import Ticket, WorkerRun
+from sandbin.cluster.link import PAUSE_S, PREFIX, RedisLink, Unavailable
 from sandbin.cluster.node import Node
 from sandbin.cluster.requests import unpack
 from sandbin.engine.engine import Engine
-from sandbin.engine.events import Event, Finished, Result
-from sandbin.engine.verdict import Failure
+from sandbin.model.events import Event, Finished, Result
+from sandbin.model.verdict import Failure
+from sandbin.model.wire import Json
 from sandbin.service.log import ServerLog
 from sandbin.service.queue import FairQueue
-from sandbin.service.turns import QueueTurns
+from sandbin.service.slots import QueueSlots
 
 _log = logging.getLogger("sandbin")
 
@@ -36,11 +36,11 @@ class Worker:
         self._node = node
         self._engine = engine
         self._log = log
-        self._reader = Link(settings.redis or "")  # its own, since it blocks
+        self._reader = RedisLink(settings.redis or "")  # its own, since it blocks
         self._slots = settings.max_concurrency
-        self._queue: FairQueue[QueueTurns] = FairQueue(self._slots, 0, 0)  # for cases' turns
-        self._jobs: dict[Ticket, Job] = {}
-        self._by_id: dict[str, Job] = {}
+        self._queue: FairQueue[QueueSlots] = FairQueue(self._slots, 0, 0)  # for cases' turns
+        self._jobs: dict[Ticket, WorkerRun] = {}
+        self._by_id: dict[str, WorkerRun] = {}
         self._tickets_in_hand: list[Ticket] = []
         self._early: set[str] = set()
         self._streams: list[str] = []
@@ -149,19 +149,19 @@ class Worker:
         self, id_: bytes, kind: bytes, ticket: bytes, blob: bytes, lane: bytes, *rest: Any
     ) -> None:
         waited_ms, was_told = rest
-        run_id, parcel = id_.decode(), unpack(blob, self._engine.catalog.available.__getitem__)
-        turns = QueueTurns(self._queue, lane.decode(), self._dispatch)
-        job = Job(self._node, Ticket(kind, ticket), parcel, turns, self._on_end)
+        run_id, queued = id_.decode(), unpack(blob, self._engine.catalog.available.__getitem__)
+        slots = QueueSlots(self._queue, lane.decode(), self._dispatch)
+        job = WorkerRun(self._node, Ticket(kind, ticket), queued, slots, self._on_end)
         job.record.accepted_at -= waited_ms / 1000
         job.record.run = self._engine.create(
-            parcel.request,
+            queued.request,
             functools.partial(self._on_event, job),
-            turns,
+            slots,
             run_id,
             waited_ms / 1000,
             lane.decode(),
         )
-        turns.run_id = run_id
+        slots.run_id = run_id
         if earlier := self._by_id.get(run_id):  # which was taken from it while it stalled
             earlier.lose()
         self._jobs[job.ticket] = self._by_id[run_id] = job
@@ -169,22 +169,22 @@ class Worker:
             job.listen()
         self._dispatch()
 
-    def _on_event(self, job: Job, event: Event) -> None:
+    def _on_event(self, job: WorkerRun, event: Event) -> None:
         job.on_event(event)
         if isinstance(event, Finished):  # so the next is fetched while this result is synced
             self._changed.set()
 
     def _dispatch(self) -> None:
-        while turns := self._queue.take_next():
-            if turns.grant():
-                self._by_id[turns.run_id].record.run.start()
+        while slots := self._queue.take_next():
+            if slots.grant():
+                self._by_id[slots.run_id].record.run.start()
 
-    def _on_end(self, job: Job, result: Result | None) -> None:
+    def _on_end(self, job: WorkerRun, result: Result | None) -> None:
         del self._jobs[job.ticket]
         if self._by_id.get(job.record.run.id) is job:
             del self._by_id[job.record.run.id]
         if result:
-            self._log.add_run(job.parcel.caller_label, job.parcel.request.language.name, result)
+            self._log.add_run(job.queued.caller_label, job.queued.request.language.name, result)
             # Or it would fail every run at once, and so take most of them.
             self._is_sick |= result.verdict in ("spawn_failed", "setup_failed")
         self._changed.set()

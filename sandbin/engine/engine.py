@@ -11,23 +11,24 @@ from typing import Literal
 from sandbin._errors import SettingError
 from sandbin._native import Launch
 from sandbin._settings import EngineSettings
-from sandbin.engine.budget import MemoryBudget
-from sandbin.engine.compile_cache import CompileCache
-from sandbin.engine.events import Event, Finished, Result
-from sandbin.engine.factory import Factory
-from sandbin.engine.grader import SharedTurns, Turns
-from sandbin.engine.host import Host
-from sandbin.engine.languages import Catalog, Language
-from sandbin.engine.launcher import Launcher
-from sandbin.engine.limits import read_limits
-from sandbin.engine.pool import Pool
-from sandbin.engine.remedies import explain
+from sandbin.engine.compile.cache import CompileCache
+from sandbin.engine.execution.self_test import SelfTest
+from sandbin.engine.grading.grader import SharedSlots, Slots
+from sandbin.engine.host.budget import MemoryBudget
+from sandbin.engine.host.diagnostics import explain
+from sandbin.engine.host.host import Host
+from sandbin.engine.languages.catalog import Catalog, Language
 from sandbin.engine.request import RunRequest
-from sandbin.engine.rootfs import Roots
 from sandbin.engine.run import Run
 from sandbin.engine.runtime import Runtime
-from sandbin.engine.spawners import TemplateDiffers, TemplateUnavailable
-from sandbin.engine.verdict import Failure
+from sandbin.engine.sandbox.factory import SandboxFactory
+from sandbin.engine.sandbox.launcher import Launcher
+from sandbin.engine.sandbox.pool import Pool
+from sandbin.engine.sandbox.rootfs import Roots
+from sandbin.engine.sandbox.spawners import TemplateDiffers, TemplateUnavailable
+from sandbin.model.events import Event, Finished, Result
+from sandbin.model.limits import read_limits
+from sandbin.model.verdict import Failure
 
 
 class Engine:
@@ -39,13 +40,13 @@ class Engine:
         self.host = host
         pool_bytes = min(settings.pool_memory_bytes, host.budget_bytes // 4)
         self.budget = MemoryBudget(host.budget_bytes - (pool_bytes if settings.pool_size else 0))
-        self.factory = Factory(host)
+        self.factory = SandboxFactory(host, SelfTest)
         self._pool = Pool(self.factory, settings.pool_size, pool_bytes)
         self._launcher = Launcher(self._pool, self.budget)
         self._cache = CompileCache(settings.cache_dir, settings.cache_bytes)
         self._settings = settings
         self._runtimes: dict[Language, Runtime] = {}
-        self._turns = SharedTurns(len(os.sched_getaffinity(0)))
+        self._slots = SharedSlots(len(os.sched_getaffinity(0)))
         for language in catalog.found_so_far:
             self._runtime(language)
         self._runs: set[Run] = set()
@@ -94,10 +95,10 @@ class Engine:
 
     async def _try_preloads(self) -> None:
         for language, runtime in list(self._runtimes.items()):
-            blueprint = runtime.blueprint()
-            if blueprint.preload and blueprint.launch is Launch.FORKED:
+            spec = runtime.spec()
+            if spec.preload and spec.launch is Launch.FORKED:
                 try:
-                    await self.factory.start_template(blueprint)
+                    await self.factory.start_template(spec)
                 except TemplateDiffers:
                     pass  # no wrong setting: its first run says why, and starts fresh
                 except TemplateUnavailable as why:
@@ -109,7 +110,7 @@ class Engine:
         self,
         request: RunRequest,
         emit: Callable[[Event], None],
-        turns: Turns | None = None,
+        slots: Slots | None = None,
         run_id: str | None = None,
         waited_s: float = 0,
         caller: str = "",
@@ -127,7 +128,7 @@ class Engine:
         run = Run(
             request,
             self._runtime,
-            turns or self._turns,
+            slots or self._slots,
             relay,
             limited_by,
             run_id,
@@ -161,22 +162,22 @@ class Engine:
     async def warm_differences(self, language: Language) -> dict[Launch, str | None]:
         """For each way in which its interpreter can wait: how that changes an answer, or None."""
         differences = {}
-        for blueprint in self._runtime(language).warm_blueprints():
+        for spec in self._runtime(language).warm_specs():
             with contextlib.suppress(TemplateUnavailable):  # and so never forked
-                differences[blueprint.launch] = await self.factory.difference(blueprint)
+                differences[spec.launch] = await self.factory.difference(spec)
         return differences
 
     def parked(self, language: Language) -> int:
-        return self._pool.parked(self._runtime(language).blueprint())
+        return self._pool.parked(self._runtime(language).spec())
 
     async def warm(self) -> None:
         """Parks sandboxes for every language. One-time builds go on in the background."""
         await self.check()
-        blueprints = [runtime.blueprint() for runtime in self._runtimes.values()]
+        specs = [runtime.spec() for runtime in self._runtimes.values()]
         for language, runtime in self._runtimes.items():
             if runtime.compiler and not self.preparation(language):
-                blueprints.append(runtime.compiler.blueprint)
-        await asyncio.gather(*map(self._pool.stock, blueprints))
+                specs.append(runtime.compiler.spec)
+        await asyncio.gather(*map(self._pool.stock, specs))
 
     async def check(self) -> None:
         """Raises HostError, with the fix, if this host cannot make a sandbox."""
@@ -187,11 +188,11 @@ class Engine:
 
     async def probe(self) -> None:
         """Builds a sandbox and throws it away. Raises Failure if this host cannot."""
-        blueprints = [runtime.blueprint() for runtime in self._runtimes.values()]
-        if not blueprints:
+        specs = [runtime.spec() for runtime in self._runtimes.values()]
+        if not specs:
             raise Failure("spawn_failed", "no language is installed")
-        blueprint = min(blueprints, key=lambda blueprint: blueprint.launch)
-        (await self.factory.build(blueprint, blueprint.limits)).dispose()
+        spec = min(specs, key=lambda spec: spec.launch)
+        (await self.factory.build(spec, spec.limits)).dispose()
 
     async def close(self) -> None:
         """Ends what still runs as `killed`, and leaves nothing on the host."""

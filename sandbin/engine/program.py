@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Callable
 
-from sandbin.engine.collection import collect
-from sandbin.engine.events import Compilation, Event
-from sandbin.engine.execution import Execution, Outcome
-from sandbin.engine.files import GuestFile
-from sandbin.engine.languages import COMPILED_FILE
+from sandbin.engine.execution.collection import collect
+from sandbin.engine.execution.monitor import Execution, Outcome
+from sandbin.engine.execution.stdin import Stdin
+from sandbin.engine.languages.catalog import COMPILED_FILE
+from sandbin.engine.languages.sanitizers import unchecked_leaks
 from sandbin.engine.request import RunRequest
 from sandbin.engine.runtime import Runtime
-from sandbin.engine.sanitizers import unchecked_leaks
-from sandbin.engine.stdin import Stdin
-from sandbin.engine.verdict import Judgement
+from sandbin.model.events import Compilation, Event
+from sandbin.model.files import GuestFile
+from sandbin.model.verdict import Judgement
 
 
 class Program:
@@ -53,8 +53,8 @@ class Program:
         on_execution: Callable[[Execution], None] = lambda _: None,
     ) -> Outcome:
         """`request` is the one that it was built from, or that with a case's own values."""
-        blueprint, line = self._runtime.plan(request)
-        async with self._runtime.launcher.sandbox(blueprint, request.limits) as (sandbox, waited_s):
+        spec, line = self._runtime.plan(request)
+        async with self._runtime.launcher.sandbox(spec, request.limits) as (sandbox, waited_s):
             if request.language.entry.warm != "none" and line and line.environment:
                 sandbox.start_kind = "cold"  # its interpreter is yet to start
             execution = Execution(

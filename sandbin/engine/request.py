@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 from sandbin._errors import BadRequest
 from sandbin._units import quote
-from sandbin.engine.events import Encoding
-from sandbin.engine.files import GuestFile
-from sandbin.engine.languages import Language
-from sandbin.engine.limits import Limits
+from sandbin.engine.languages.catalog import Language
+from sandbin.model.events import Encoding
+from sandbin.model.files import GuestFile
+from sandbin.model.limits import Limits
 
 CHECKER_FILES = ("input", "output", "expected")
 Comparison = Literal["trimmed", "exact", "tokens", "floats"]

@@ -7,7 +7,14 @@ import uuid
 from collections.abc import Callable
 from typing import Any, Literal
 
-from sandbin.engine.events import (
+from sandbin.engine.execution.monitor import Execution, Outcome
+from sandbin.engine.execution.stdin import Stdin
+from sandbin.engine.grading.grader import Graded, Grader, Slots
+from sandbin.engine.languages.catalog import Language
+from sandbin.engine.program import Program
+from sandbin.engine.request import RunRequest
+from sandbin.engine.runtime import Runtime
+from sandbin.model.events import (
     CaseFinished,
     CaseResult,
     Compilation,
@@ -17,14 +24,7 @@ from sandbin.engine.events import (
     Started,
     to_text,
 )
-from sandbin.engine.execution import Execution, Outcome
-from sandbin.engine.grader import Graded, Grader, Turns
-from sandbin.engine.languages import Language
-from sandbin.engine.program import Program
-from sandbin.engine.request import RunRequest
-from sandbin.engine.runtime import Runtime
-from sandbin.engine.stdin import Stdin
-from sandbin.engine.verdict import INTERRUPTED, Failure, Interruption, Judgement
+from sandbin.model.verdict import INTERRUPTED, Failure, Interruption, Judgement
 
 _log = logging.getLogger("sandbin")
 
@@ -34,7 +34,7 @@ class Run:
         self,
         request: RunRequest,
         runtime_of: Callable[[Language], Runtime],
-        turns: Turns,
+        slots: Slots,
         emit: Callable[[Event], None],
         limited_by: Literal["cgroup", "rlimit"],
         run_id: str | None,
@@ -56,7 +56,7 @@ class Run:
         self._execution: Execution | None = None
         self._interruption: Interruption | None = None
         self._cases: list[CaseResult] = []
-        self._grader = request.grading and Grader(request, request.grading, turns, self._on_case)
+        self._grader = request.grading and Grader(request, request.grading, slots, self._on_case)
 
     def start(self) -> None:
         """Until now the run only waited, which counts against no limit."""

@@ -6,18 +6,18 @@ from collections.abc import Mapping
 
 from sandbin._native import CommandLine, Launch
 from sandbin._settings import EngineSettings
-from sandbin.engine.blueprint import UNPARKED, Blueprint, has_own_hook
-from sandbin.engine.compile_cache import CompileCache
-from sandbin.engine.compiler import Compiler
-from sandbin.engine.files import GuestFile
-from sandbin.engine.languages import Language
-from sandbin.engine.launcher import Launcher
-from sandbin.engine.limits import Limits
-from sandbin.engine.placeholders import expand_command, expand_environment
-from sandbin.engine.processors import count_processors
+from sandbin.engine.compile.cache import CompileCache
+from sandbin.engine.compile.compiler import Compiler
+from sandbin.engine.host.processors import count_processors
+from sandbin.engine.languages.catalog import Language
+from sandbin.engine.languages.placeholders import expand_command, expand_environment
+from sandbin.engine.languages.sanitizers import with_sanitizer_options
 from sandbin.engine.request import RunRequest
-from sandbin.engine.rootfs import Roots
-from sandbin.engine.sanitizers import with_sanitizer_options
+from sandbin.engine.sandbox.launcher import Launcher
+from sandbin.engine.sandbox.rootfs import Roots
+from sandbin.engine.sandbox.spec import UNPARKED, SandboxSpec, has_own_hook
+from sandbin.model.files import GuestFile
+from sandbin.model.limits import Limits
 
 _LAUNCHES = {"none": Launch.ON_START, "park": Launch.PARKED, "fork": Launch.FORKED}
 # An interpreter sizes itself by these as it starts, so each set of them needs a pool of its own.
@@ -50,34 +50,34 @@ class Runtime:
         modules = [*preloads, *(sys.stdlib_module_names if preloads else ())]
         shadows = (name + end for name in modules for end in (".py", "/"))
         self._read_at_start = (*language.entry.read_at_start, *shadows)
-        self._blueprints: dict[tuple[object, ...], Blueprint] = {}
+        self._specs: dict[tuple[object, ...], SandboxSpec] = {}
         self._expand = functools.lru_cache(maxsize=64)(self._expand_run)
         self._size_of = functools.lru_cache(maxsize=64)(self._find_size)
         self._sizes = {self._size_of(language.limits): language.limits}
 
-    def blueprint(
+    def spec(
         self, *, fresh: bool = False, buffered: bool = False, limits: Limits | None = None
-    ) -> Blueprint:
+    ) -> SandboxSpec:
         """The sandbox that waits for a run, by default for one with the language's own limits."""
         launch = _LAUNCHES[self.language.entry.warm]
         if launch is Launch.FORKED and (fresh or not self._has_pool):
             launch = Launch.PARKED
-        return self._blueprint(launch, buffered, limits or self.language.limits)
+        return self._spec(launch, buffered, limits or self.language.limits)
 
-    def warm_blueprints(self) -> list[Blueprint]:
+    def warm_specs(self) -> list[SandboxSpec]:
         """One for each way in which an interpreter can wait, whether or not the pool is on."""
         warm = self.language.entry.warm
         launches = {"none": [], "park": [Launch.PARKED], "fork": [Launch.PARKED, Launch.FORKED]}
-        return [self._blueprint(launch, False, self.language.limits) for launch in launches[warm]]
+        return [self._spec(launch, False, self.language.limits) for launch in launches[warm]]
 
-    def plan(self, request: RunRequest) -> tuple[Blueprint, CommandLine | None]:
+    def plan(self, request: RunRequest) -> tuple[SandboxSpec, CommandLine | None]:
         """A run is executed at its start if it wants what a waiting interpreter has fixed."""
         limits, buffered = request.limits, request.buffered
         argv, environment = self._expand(
             limits, buffered, request.source_name, request.runtime_options
         )
         if not (request.env or request.merge_stderr) and (sized := self._pooled_size(limits)):
-            warm = self.blueprint(fresh=request.fresh, buffered=buffered, limits=sized)
+            warm = self.spec(fresh=request.fresh, buffered=buffered, limits=sized)
             if argv == warm.argv and not any(
                 file.name.startswith(self._read_at_start) for file in request.files
             ):
@@ -91,7 +91,7 @@ class Runtime:
         )
         # The command line says the rest, so only the root has to suit.
         processors = count_processors(limits)
-        return self._blueprint(Launch.ON_START, buffered, self.language.limits, processors), line
+        return self._spec(Launch.ON_START, buffered, self.language.limits, processors), line
 
     def _find_size(self, limits: Limits) -> tuple[object, ...]:
         """What a process that is started ahead takes from these limits."""
@@ -130,15 +130,15 @@ class Runtime:
             completed |= UNPARKED
         return completed
 
-    def _blueprint(
+    def _spec(
         self, launch: Launch, buffered: bool, limits: Limits, processors: int | None = None
-    ) -> Blueprint:
+    ) -> SandboxSpec:
         language, entry = self.language, self.language.entry
         processors = processors or count_processors(limits)
         key = launch, buffered and bool(entry.live_env), limits, processors
-        if key not in self._blueprints:
+        if key not in self._specs:
             argv, environment = self._expand(limits, buffered, entry.source, ())
-            self._blueprints[key] = Blueprint(
+            self._specs[key] = SandboxSpec(
                 self._roots.plan(language.folders, processors, files=language.search_path.scripts),
                 launch,
                 argv,
@@ -148,4 +148,4 @@ class Runtime:
                 preload=entry.preload,
                 self_test=tuple(GuestFile(entry.source, code.encode()) for code in entry.self_test),
             )
-        return self._blueprints[key]
+        return self._specs[key]

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any, cast
 
 
-class Layer(asyncio.Transport, asyncio.BaseProtocol):
+class ProtocolLayer(asyncio.Transport, asyncio.BaseProtocol):
     """The protocol of what is below it, and the transport of what is above."""
 
     def __init__(self, above: asyncio.Protocol) -> None:

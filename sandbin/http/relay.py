@@ -27,7 +27,7 @@ _CHUNK_LINE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\r\n]*)?\r\n")
 _BROKEN = (OSError, EOFError, ValueError, asyncio.LimitOverrunError)
 
 
-class Link(NamedTuple):
+class RelayConnection(NamedTuple):
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 
@@ -40,15 +40,16 @@ class Link(NamedTuple):
         self.writer.transport.abort()
 
 
-class Censor(Protocol):
+class Redactor(Protocol):
     def feed(self, data: bytes, *, last: bool) -> bytes:
         """Keeps the length, but may hold bytes back until the last."""
 
 
-async def _accept_link(connection: socket.socket, tls: ssl.SSLContext | None) -> Link:
-    made: asyncio.Future[Link] = asyncio.get_running_loop().create_future()
+async def _accept_link(connection: socket.socket, tls: ssl.SSLContext | None) -> RelayConnection:
+    made: asyncio.Future[RelayConnection] = asyncio.get_running_loop().create_future()
     protocol = asyncio.StreamReaderProtocol(
-        asyncio.StreamReader(), lambda reader, writer: made.set_result(Link(reader, writer))
+        asyncio.StreamReader(),
+        lambda reader, writer: made.set_result(RelayConnection(reader, writer)),
     )
     await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, connection, ssl=tls)
     return await made
@@ -62,7 +63,7 @@ class Listener:
     def __init__(
         self,
         listening: socket.socket,
-        handle: Callable[[Link], Awaitable[None]],
+        handle: Callable[[RelayConnection], Awaitable[None]],
         tls: Callable[[], ssl.SSLContext] | None = None,
         most: int = _MAX_CONNECTIONS,
     ) -> None:
@@ -130,7 +131,7 @@ class Listener:
             await asyncio.wait(self._connections)
 
 
-async def _finish(link: Link) -> None:
+async def _finish(link: RelayConnection) -> None:
     """Closing on unread input resets the connection, and the peer may lose the answer."""
     async with asyncio.timeout(_HEAD_S):
         if link.writer.can_write_eof():
@@ -153,7 +154,7 @@ def _refusal(error: HttpError) -> bytes:
     )
 
 
-async def read_request(link: Link) -> tuple[Request, str]:
+async def read_request(link: RelayConnection) -> tuple[Request, str]:
     """The head alone, and the target as it was sent."""
     async with asyncio.timeout(_HEAD_S):
         head = (await link.reader.readuntil(b"\r\n\r\n"))[:-4].decode("latin-1")
@@ -196,7 +197,10 @@ async def _pieces(reader: asyncio.StreamReader, headers: Mapping[str, str]) -> A
 
 
 async def _copy(
-    source: Link, sink: Link, headers: Mapping[str, str], censor: Censor | None = None
+    source: RelayConnection,
+    sink: RelayConnection,
+    headers: Mapping[str, str],
+    censor: Redactor | None = None,
 ) -> None:
     frame = as_chunk if "transfer-encoding" in headers else bytes
     async for piece in _pieces(source.reader, headers):
@@ -206,7 +210,9 @@ async def _copy(
     await sink.send((held and frame(held)) + frame(b""))
 
 
-async def tunnel(near: Link, far: Link, censor: Censor | None = None) -> None:
+async def tunnel(
+    near: RelayConnection, far: RelayConnection, censor: Redactor | None = None
+) -> None:
     """Until the far end is done. The near one may stop sending before that."""
 
     async def upward() -> None:
@@ -228,7 +234,7 @@ async def tunnel(near: Link, far: Link, censor: Censor | None = None) -> None:
         await asyncio.wait([sending])
 
 
-async def _send_body(request: Request, near: Link, far: Link) -> None:
+async def _send_body(request: Request, near: RelayConnection, far: RelayConnection) -> None:
     with contextlib.suppress(*_BROKEN):
         if {"content-length", "transfer-encoding"} & request.headers.keys():
             try:
@@ -240,7 +246,7 @@ async def _send_body(request: Request, near: Link, far: Link) -> None:
     far.drop()  # its caller has hung up
 
 
-async def _read_answer(far: Link, censor: Censor | None) -> tuple[int, list[str]]:
+async def _read_answer(far: RelayConnection, censor: Redactor | None) -> tuple[int, list[str]]:
     try:
         head = await far.reader.readuntil(b"\r\n\r\n")
         lines = (censor.feed(head, last=True) if censor else head).decode("latin-1").split("\r\n")
@@ -252,7 +258,11 @@ async def _read_answer(far: Link, censor: Censor | None) -> tuple[int, list[str]
 
 
 async def exchange(
-    request: Request, near: Link, far: Link, censor: Censor | None = None, extra: str = ""
+    request: Request,
+    near: RelayConnection,
+    far: RelayConnection,
+    censor: Redactor | None = None,
+    extra: str = "",
 ) -> None:
     """`extra` is a header line for the answer."""
     upgrading = request.lists("connection", "upgrade") and request.lists("upgrade", "websocket")

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Coroutine, Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
+from sandbin.http.buffer_budget import BufferBudget
 from sandbin.http.deadline import Deadline
-from sandbin.http.holdings import Holdings
 from sandbin.http.messages import HttpError, Request, Response, as_chunk, serialize
 from sandbin.http.parser import MAX_HEAD_BYTES, RequestParser
+from sandbin.http.read_scheduler import ReadScheduler, ThrottledProtocol
 from sandbin.http.tls import Certificate, TlsLayer
-from sandbin.http.turns import Turns, TurnTaker
 from sandbin.http.websocket import Upgrade, WebSocket, accept
 
 _log = logging.getLogger("sandbin")
@@ -25,19 +25,24 @@ _REQUESTS_A_TURN = 32  # then a pipelining client lets the others go
 
 # A future is cancelled as soon as its caller stops sending. A coroutine is left to finish,
 # unless it only reads and its connection is gone.
-Prompt = Response | Upgrade
-Answer = Prompt | asyncio.Future[Response] | asyncio.Task[Upgrade] | Coroutine[None, None, Prompt]
+ImmediateResponse = Response | Upgrade
+HandlerResult = (
+    ImmediateResponse
+    | asyncio.Future[Response]
+    | asyncio.Task[Upgrade]
+    | Coroutine[None, None, ImmediateResponse]
+)
 
 
 class Application(Protocol):
-    def handle(self, request: Request) -> Answer: ...
+    def handle(self, request: Request) -> HandlerResult: ...
     def describe(self, error: HttpError, request: Request | None) -> Response: ...
     def common_headers(self, request: Request) -> Sequence[tuple[str, str]]: ...
     def account_of(self, peer: str) -> str | None:
         """What a peer's connections count against; None for a proxy, which speaks for many."""
 
 
-class Bounds(NamedTuple):
+class ServerLimits(NamedTuple):
     body_bytes: int
     request_timeout_s: float
     connections: int
@@ -46,11 +51,11 @@ class Bounds(NamedTuple):
 
 
 class Server:
-    def __init__(self, application: Application, bounds: Bounds) -> None:
+    def __init__(self, application: Application, bounds: ServerLimits) -> None:
         self.application = application
         self.bounds = bounds
-        self.holdings = Holdings(bounds.buffered_bytes)
-        self.turns = Turns()
+        self.buffer_budget = BufferBudget(bounds.buffered_bytes)
+        self.scheduler = ReadScheduler()
         self.connections: dict[_Connection, str | None] = {}  # and the address that each counts for
         self._per_address: Counter[str | None] = Counter()
         self._listener: asyncio.Server | None = None
@@ -65,7 +70,7 @@ class Server:
         self._per_address[address] += 1
 
     def release(self, connection: "_Connection") -> None:
-        self.holdings.forget(connection.transport)
+        self.buffer_budget.forget(connection.transport)
         if connection in self.connections:
             self._per_address[address := self.connections.pop(connection)] -= 1
             if not self._per_address[address]:
@@ -74,11 +79,11 @@ class Server:
     async def listen(self, host: str, port: int, certificate: Certificate | None = None) -> int:
         """Returns the port."""
 
-        def connect() -> TurnTaker:
+        def connect() -> ThrottledProtocol:
             connection = _Connection(self)
             secured = TlsLayer(certificate.context, connection) if certificate else connection
-            connection.turn_taker = TurnTaker(self.turns, secured)
-            return connection.turn_taker
+            connection.throttled = ThrottledProtocol(self.scheduler, secured)
+            return connection.throttled
 
         self._listener = await asyncio.get_running_loop().create_server(
             connect, host, port, backlog=socket.SOMAXCONN
@@ -101,7 +106,7 @@ class Server:
 
 
 class _Connection(asyncio.Protocol):
-    turn_taker: TurnTaker
+    throttled: ThrottledProtocol
 
     def __init__(self, server: Server) -> None:
         self._server = server
@@ -141,7 +146,7 @@ class _Connection(asyncio.Protocol):
         if not self._over:
             self._parser.feed(data)
             self._advance()
-            self._count_holdings()
+            self._count_buffers()
 
     def eof_received(self) -> bool:
         self._peer_done = True
@@ -157,16 +162,16 @@ class _Connection(asyncio.Protocol):
         if self._drained:
             self._drained.set()
         self._advance()
-        self._count_holdings()
+        self._count_buffers()
 
     def close_when_idle(self) -> None:
         self._last = True
         if not self._pending and not self._over:
             self.transport.close()
 
-    def _count_holdings(self) -> None:
+    def _count_buffers(self) -> None:
         if self in self._server.connections:
-            self._server.holdings.update(
+            self._server.buffer_budget.update(
                 self.transport, self._parser.held_bytes + self._unsent_bytes
             )
 
@@ -195,7 +200,7 @@ class _Connection(asyncio.Protocol):
             request.peer = self._peer
             self._dispatch(request)
         self.transport.pause_reading()
-        self._server.turns.defer(self._advance)
+        self._server.scheduler.defer(self._advance)
 
     def _await_more(self) -> None:
         if self._peer_done:
@@ -219,7 +224,7 @@ class _Connection(asyncio.Protocol):
         else:
             self._await(request, answer)
 
-    def _deliver(self, request: Request, answer: Prompt) -> None:
+    def _deliver(self, request: Request, answer: ImmediateResponse) -> None:
         if isinstance(answer, Upgrade):
             try:
                 self._upgrade(request, answer)
@@ -253,8 +258,8 @@ class _Connection(asyncio.Protocol):
                 piece: bytes | None = response.body
                 while piece is not None and request.method != "HEAD":
                     self.transport.write(piece and frame(piece))
-                    self._count_holdings()
-                    self._server.holdings.note_progress(self.transport)
+                    self._count_buffers()
+                    self._server.buffer_budget.note_progress(self.transport)
                     self._deadline.set(_IDLE_S)
                     if self._stalled:
                         self._drained.clear()
@@ -265,12 +270,12 @@ class _Connection(asyncio.Protocol):
             self._describe(error, request)
             self.transport.abort()
         self._unsent_bytes = 0
-        self._count_holdings()
+        self._count_buffers()
         self._deadline.set(_IDLE_S)
         if not keep_alive or self._last:
             self._hang_up()
 
-    def _await(self, request: Request, answer: Awaitable[Prompt | None]) -> None:
+    def _await(self, request: Request, answer: Awaitable[ImmediateResponse | None]) -> None:
         self._deadline.clear()
         self._only_reads = request.method in ("GET", "HEAD")
         self._pending = asyncio.ensure_future(answer)
@@ -303,8 +308,8 @@ class _Connection(asyncio.Protocol):
         if request and (common := self._server.application.common_headers(request)):
             response = response._replace(headers=[*response.headers, *common])
         self.transport.write(serialize(response, with_body=with_body, keep_alive=keep_alive))
-        self.turn_taker.was_refused = response.status == 429
-        self._count_holdings()
+        self.throttled.was_refused = response.status == 429
+        self._count_buffers()
         self._deadline.set(_IDLE_S)
         if not keep_alive:
             self._hang_up()
@@ -336,7 +341,7 @@ class _Connection(asyncio.Protocol):
             self.transport,
             upgrade,
             self._server.bounds.body_bytes,
-            self._server.holdings,
+            self._server.buffer_budget,
             lambda: self._server.release(self),
         )
         if self._stalled:

@@ -10,7 +10,7 @@ import ssl
 from pathlib import Path
 from typing import NoReturn
 
-from sandbin.http.layer import Layer
+from sandbin.http.layer import ProtocolLayer
 
 _RECORD_BYTES = 16384
 _HANDSHAKE = b"\x16"
@@ -39,7 +39,7 @@ class Certificate:
         self.context = context
 
 
-class TlsLayer(Layer, asyncio.Protocol):
+class TlsLayer(ProtocolLayer, asyncio.Protocol):
     def __init__(self, context: ssl.SSLContext, above: asyncio.Protocol) -> None:
         super().__init__(above)
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()

@@ -12,10 +12,10 @@ from websockets.http11 import Request as Handshake
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
-from sandbin._lazy_json import Encoded, memory_bytes
+from sandbin.http.buffer_budget import BufferBudget
 from sandbin.http.deadline import Deadline
-from sandbin.http.holdings import Holdings
 from sandbin.http.messages import HttpError, Request
+from sandbin.model.lazy_json import Encoded, memory_bytes
 
 _PING_S = 20  # keeps proxies from dropping a quiet socket, and finds a dead peer
 _STALL_S = 60
@@ -25,7 +25,7 @@ _TURN_BYTES = 256 << 10
 Rewrite = Callable[[Encoded], Iterable[Encoded]]  # gives the messages to send in place of one
 
 
-class Session(Protocol):
+class WebSocketHandler(Protocol):
     def on_message(self, data: bytes) -> None: ...
     def on_writable(self) -> None: ...
     def on_close(self) -> None: ...
@@ -34,7 +34,7 @@ class Session(Protocol):
 class Upgrade(NamedTuple):
     """A handler's answer that turns the connection into a WebSocket."""
 
-    open_session: Callable[["WebSocket"], Session]
+    open_session: Callable[["WebSocket"], WebSocketHandler]
     rewrite: Rewrite | None = None
 
 
@@ -54,13 +54,13 @@ class WebSocket(asyncio.Protocol):
         transport: asyncio.Transport,
         upgrade: Upgrade,
         max_message_bytes: int,
-        holdings: Holdings,
+        buffer_budget: BufferBudget,
         on_lost: Callable[[], None],
     ) -> None:
         self._transport = transport
         self._protocol = ServerProtocol(state=State.OPEN, max_size=max_message_bytes)
         self._rewrite = upgrade.rewrite
-        self._holdings = holdings
+        self._buffer_budget = buffer_budget
         self._partial_bytes = 0  # received since the last whole frame
         self._on_lost = on_lost
         self._message = bytearray()
@@ -113,7 +113,7 @@ class WebSocket(asyncio.Protocol):
             self._outbox.clear()
         self._flush()
         if sent_bytes:
-            self._holdings.note_progress(self._transport)
+            self._buffer_budget.note_progress(self._transport)
         if self._outbox and not self._stalled and not self._next_turn:
             self._next_turn = asyncio.get_running_loop().call_soon(self._go_on)
 
@@ -193,7 +193,7 @@ class WebSocket(asyncio.Protocol):
             if self._protocol.state is not State.OPEN and not self._stalled:
                 self._deadline.set(_CLOSE_S)
         held_bytes = self._partial_bytes + len(self._message) + sum(n for _, n in self._outbox)
-        self._holdings.update(self._transport, held_bytes)
+        self._buffer_budget.update(self._transport, held_bytes)
 
     def _on_deadline(self) -> None:
         if self._stalled or not self._is_open:

@@ -29,13 +29,13 @@ class Caller(NamedTuple):
     label: str = "operator"  # for the log
 
 
-class KeyStanding(NamedTuple):
+class QuotaUsage(NamedTuple):
     per_hour: int
     used: int
     resets_in_ms: int
 
 
-class Secret:
+class HashedSecret:
     """Compared by digest, so the time taken tells neither its text nor its length."""
 
     def __init__(self, text: str) -> None:
@@ -63,7 +63,7 @@ def used_up(quota: Quota, wait_ms: int, count: int = 1) -> Refusal:
     )
 
 
-class Ledger(Protocol):
+class KeyStore(Protocol):
     """Where keys are kept, by their hashes, and where quotas are counted."""
 
     async def has_key(self, digest: str) -> bool: ...
@@ -72,7 +72,7 @@ class Ledger(Protocol):
     async def spend(self, quota: Quota, account: str) -> None: ...
 
 
-class OwnLedger:
+class LocalKeyStore:
     def __init__(self, settings: Settings) -> None:
         self._file = KeyFile(settings.data_dir / "keys.jsonl")
         self._hashes = self._file.load()
@@ -106,10 +106,10 @@ class OwnLedger:
 
 
 class Access:
-    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+    def __init__(self, settings: Settings, key_store: KeyStore) -> None:
         self._settings = settings
-        self._token = Secret(settings.token) if settings.token else None
-        self._ledger = ledger
+        self._token = HashedSecret(settings.token) if settings.token else None
+        self._key_store = key_store
         self._anonymous = Quota(settings.anonymous_per_hour, "anonymous")
         self._keyed = Quota(settings.key_per_hour, "keyed")
         self._new_keys = Quota(settings.new_keys_per_hour, "new keys")
@@ -127,7 +127,7 @@ class Access:
         return True
 
     async def _is_issued(self, key: str) -> bool:
-        return key.startswith(_KEY_PREFIX) and await self._ledger.has_key(_digest(key))
+        return key.startswith(_KEY_PREFIX) and await self._key_store.has_key(_digest(key))
 
     async def identify(self, address: str, key: str | None, token: str | None) -> Caller:
         if self.is_operator(token):
@@ -141,23 +141,23 @@ class Access:
 
     async def issue_key(self, address: str, *, for_operator: bool) -> str:
         if not for_operator:
-            await self._ledger.spend(self._new_keys, address)
-        await self._ledger.add_key(_digest(key := _KEY_PREFIX + secrets.token_hex(24)))
+            await self._key_store.spend(self._new_keys, address)
+        await self._key_store.add_key(_digest(key := _KEY_PREFIX + secrets.token_hex(24)))
         return key
 
-    async def _standing(self, quota: Quota, account: str) -> KeyStanding:
-        return KeyStanding(quota.per_hour, *await self._ledger.standing(quota, account))
+    async def _standing(self, quota: Quota, account: str) -> QuotaUsage:
+        return QuotaUsage(quota.per_hour, *await self._key_store.standing(quota, account))
 
-    async def standing(self, key: str) -> KeyStanding | None:
+    async def standing(self, key: str) -> QuotaUsage | None:
         return (
             await self._standing(self._keyed, _digest(key)) if await self._is_issued(key) else None
         )
 
     async def own_standing(
         self, address: str, key: str | None, token: str | None
-    ) -> tuple[Literal["operator", "key", "address"], KeyStanding]:
+    ) -> tuple[Literal["operator", "key", "address"], QuotaUsage]:
         if self.is_operator(token):
-            return "operator", KeyStanding(0, 0, 0)
+            return "operator", QuotaUsage(0, 0, 0)
         if key and (standing := await self.standing(key)):
             return "key", standing
         return "address", await self._standing(self._anonymous, address)

@@ -10,9 +10,9 @@ from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from sandbin._lazy_json import Encoded, memory_bytes
 from sandbin._settings import Settings
 from sandbin._units import MIB
+from sandbin.model.lazy_json import Encoded, memory_bytes
 from sandbin.store.permalink_format import Permalink
 from sandbin.store.permalinks import Permalinks
 

@@ -9,7 +9,7 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from sandbin.engine.events import Result
+from sandbin.model.events import Result
 
 _MAX_WAITING = 20_000
 _GATHER_S = 0.2  # lines share a write, and the event loop is not asked for the GIL for each

@@ -5,12 +5,12 @@ from typing import Protocol, runtime_checkable
 
 from sandbin._errors import BadRequest
 from sandbin._units import quote
-from sandbin._wire import Json
+from sandbin.model.wire import Json
 from sandbin.submission.reader import ENCODINGS
 from sandbin.submission.values import check_choice, read_bytes
 
 
-class Input(Protocol):
+class StdinWriter(Protocol):
     @property
     def full(self) -> bool: ...
     def offer(self, data: bytes, input_id: str | None = None) -> None: ...
@@ -21,16 +21,18 @@ class Input(Protocol):
 
 class Controls(Protocol):
     @property
-    def stdin(self) -> Input: ...
+    def stdin(self) -> StdinWriter: ...
     def cancel(self) -> None: ...
 
 
 @runtime_checkable
-class MoreControls(Protocol):
-    def obey(self, message: Json) -> None: ...
+class CommandControls(Protocol):
+    def handle_message(self, message: Json) -> None: ...
 
 
-def obey(message: Json, run: Controls, write: Callable[[bytes, str | None], None]) -> None:
+def handle_message(
+    message: Json, run: Controls, write: Callable[[bytes, str | None], None]
+) -> None:
     match message.get("type"):
         case "stdin":
             encoding = check_choice("encoding", message.get("encoding"), ENCODINGS)
@@ -43,7 +45,7 @@ def obey(message: Json, run: Controls, write: Callable[[bytes, str | None], None
             run.stdin.close()
         case "cancel":
             run.cancel()
-        case _ if isinstance(run, MoreControls):
-            run.obey(message)
+        case _ if isinstance(run, CommandControls):
+            run.handle_message(message)
         case other:
             raise BadRequest(f"type is {quote(other)}; use stdin, stdin_close or cancel")

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 
-from sandbin._lazy_json import Encoded, decode, encode, encode_lazily
-from sandbin._wire import content_to_json
 from sandbin.engine.request import RunRequest
+from sandbin.model.lazy_json import Encoded, decode, encode, encode_lazily
+from sandbin.model.wire import content_to_json
 from sandbin.service.transcript import Frame, encode_frame
 from sandbin.store.permalink_format import compose, pack
 

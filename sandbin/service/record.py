@@ -3,8 +3,8 @@
 import time
 from typing import TYPE_CHECKING
 
-from sandbin.service.orders import LiveRun, Order
-from sandbin.service.turns import QueueTurns
+from sandbin.service.backend import LiveRun, Submission
+from sandbin.service.slots import QueueSlots
 
 if TYPE_CHECKING:
     from sandbin.engine.run import Run
@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 class RunRecord(LiveRun):
     run: "Run"
 
-    def __init__(self, order: Order, caller_label: str, turns: QueueTurns) -> None:
+    def __init__(self, order: Submission, caller_label: str, slots: QueueSlots) -> None:
         super().__init__(order.listener)
         self.caller_label = caller_label
-        self.turns = turns
+        self.slots = slots
         self.accepted_at = time.monotonic()
         self.save = order.save
         self.created_at_ms = int(time.time() * 1000)

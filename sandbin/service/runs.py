@@ -9,41 +9,48 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
-from sandbin._lazy_json import Encoded, encode_lazily, memory_bytes
 from sandbin._settings import Settings
-from sandbin._wire import Json, result_to_json
 from sandbin.engine.engine import Engine
-from sandbin.engine.events import Event, Finished, Queued, Result
-from sandbin.engine.verdict import Failure
-from sandbin.service.access import Access, Caller, OwnLedger
+from sandbin.model.events import Event, Finished, Queued, Result
+from sandbin.model.lazy_json import Encoded, encode_lazily, memory_bytes
+from sandbin.model.verdict import Failure
+from sandbin.model.wire import Json, result_to_json
+from sandbin.service.access import Access, Caller, LocalKeyStore
 from sandbin.service.archive import Archive
+from sandbin.service.backend import (
+    Accepted,
+    MetricsSnapshot,
+    QueueMetrics,
+    RunBackend,
+    RunStatus,
+    Submission,
+)
+from sandbin.service.idempotency import IdempotencyCache, IdempotencyKey
 from sandbin.service.log import ServerLog
 from sandbin.service.metrics import Metrics
-from sandbin.service.orders import Accepted, Figures, Order, QueueFigures, Runs, Standing
 from sandbin.service.permalink import permalink_of
 from sandbin.service.queue import FairQueue, queue_full
 from sandbin.service.record import RunRecord
 from sandbin.service.refusal import Refusal
-from sandbin.service.repeats import Attempt, Repeats
-from sandbin.service.turns import QueueTurns
+from sandbin.service.slots import QueueSlots
 
 _PROBE_INTERVAL_S = 1
 _READ_WHILE_FULL = 50  # requests a second
 
 
-class RunService(Runs):
+class RunService(RunBackend):
     archive: Archive
 
     def __init__(self, settings: Settings, engine: Engine, log: ServerLog) -> None:
         self._log = log
         self.engine = engine
         self.catalog = engine.catalog
-        self._ledger = OwnLedger(settings)
-        self._repeats = Repeats()
-        self.access = Access(settings, self._ledger)
+        self._key_store = LocalKeyStore(settings)
+        self._repeats = IdempotencyCache()
+        self.access = Access(settings, self._key_store)
         self.archive = Archive(settings)
         self.metrics = Metrics()
-        self.queue: FairQueue[QueueTurns] = FairQueue(
+        self.queue: FairQueue[QueueSlots] = FairQueue(
             settings.max_concurrency, settings.max_queue_length, settings.max_per_key
         )
         self.live: dict[str, RunRecord] = {}
@@ -72,7 +79,7 @@ class RunService(Runs):
     def _check_room(self, caller: Caller, *, can_start: bool = True, count: int = 1) -> None:
         self.check_open()
         if caller.quota:
-            self._ledger.check(caller.quota, caller.account, count)
+            self._key_store.check(caller.quota, caller.account, count)
         if self._waiting_bytes > self._max_waiting_bytes:
             raise queue_full(self.queue.waiting)
         unlimited = not caller.quota
@@ -80,11 +87,11 @@ class RunService(Runs):
 
     async def submit(
         self,
-        orders: Sequence[Order],
+        orders: Sequence[Submission],
         caller: Caller,
         *,
         follow: bool = True,
-        attempt: Attempt | None = None,
+        attempt: IdempotencyKey | None = None,
     ) -> list[Accepted]:
         now_ms = time.monotonic() * 1000
         if attempt and (first := self._repeats.first_run(attempt, now_ms)):
@@ -97,7 +104,7 @@ class RunService(Runs):
         accepted = []
         for order in orders:
             if caller.quota:
-                await self._ledger.spend(caller.quota, caller.account)
+                await self._key_store.spend(caller.quota, caller.account)
             record = self._admit(order, caller)
             accepted.append(Accepted(order.id, record.position, record))
         return accepted
@@ -108,25 +115,25 @@ class RunService(Runs):
             self._renumber()
         return record
 
-    async def standing(self, run_id: str) -> Standing | None:
+    async def standing(self, run_id: str) -> RunStatus | None:
         if (record := self.live.get(run_id)) and record.position is not None:
             self._renumber()
-        return Standing(record.position) if record else None
+        return RunStatus(record.position) if record else None
 
-    async def figures(self) -> Figures:
-        queue = QueueFigures(*(getattr(self.queue, name) for name in QueueFigures._fields))
+    async def figures(self) -> MetricsSnapshot:
+        queue = QueueMetrics(*(getattr(self.queue, name) for name in QueueMetrics._fields))
         available = self.catalog.available.items()
-        return Figures(
+        return MetricsSnapshot(
             self.metrics, queue, {name: self.engine.parked(it) for name, it in available}
         )
 
-    def _admit(self, order: Order, caller: Caller) -> RunRecord:
+    def _admit(self, order: Submission, caller: Caller) -> RunRecord:
         self.metrics.accepted += 1
-        request, turns = order.request, QueueTurns(self.queue, caller.lane, self._dispatch)
-        record = RunRecord(order, caller.label, turns)
+        request, slots = order.request, QueueSlots(self.queue, caller.lane, self._dispatch)
+        record = RunRecord(order, caller.label, slots)
         emit = functools.partial(self._on_event, record)
-        record.run = run = self.engine.create(request, emit, turns, order.id, caller=caller.lane)
-        turns.run_id = run.id
+        record.run = run = self.engine.create(request, emit, slots, order.id, caller=caller.lane)
+        slots.run_id = run.id
         self.live[run.id] = record
         # A run that waits for its language's one-time build must not hold a slot meanwhile.
         if preparation := self.engine.preparation(request.language):
@@ -136,25 +143,25 @@ class RunService(Runs):
         self._waiting_bytes += request.size_bytes()
         self._dispatch()
         if record.position is not None:
-            record.position = self.queue.order().index(turns)
+            record.position = self.queue.order().index(slots)
         return record
 
     def _on_prepared(self, run_id: str, _: object) -> None:
         self._unprepared.discard(run_id)
         self._dispatch()
 
-    def _can_start(self, turns: QueueTurns) -> bool:
-        return turns.run_id not in self._unprepared
+    def _can_start(self, slots: QueueSlots) -> bool:
+        return slots.run_id not in self._unprepared
 
     def _waiting(self) -> list[RunRecord]:
         return (
-            [self.live[turns.run_id] for turns in self.queue.order()] if self.queue.waiting else []
+            [self.live[slots.run_id] for slots in self.queue.order()] if self.queue.waiting else []
         )
 
     def _dispatch(self) -> None:
-        while turns := self.queue.take_next(self._can_start):
-            if turns.grant():
-                record = self.live[turns.run_id]
+        while slots := self.queue.take_next(self._can_start):
+            if slots.grant():
+                record = self.live[slots.run_id]
                 self._stop_waiting(record)
                 record.run.start()
         if self._watched:
@@ -192,7 +199,7 @@ class RunService(Runs):
         self._log.add_run(record.caller_label, language, result)
         self._unprepared.discard(result.id)
         self._stop_waiting(record)
-        record.turns.leave()
+        record.slots.leave()
         record.listener = None
         if record.save:
             on_saved = functools.partial(self._on_saved, record, shaped, result_json)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from sandbin._lazy_json import Encoded, encode, encode_lazily, with_result
-from sandbin._wire import result_to_json
-from sandbin.engine.events import CaseFinished, Chunk, Started, Stats
+from sandbin.model.events import CaseFinished, Chunk, Started, Stats
+from sandbin.model.lazy_json import Encoded, encode, encode_lazily, with_result
+from sandbin.model.wire import result_to_json
 
 _FRAME_BYTES = 128  # what Python needs to hold one
 

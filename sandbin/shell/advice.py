@@ -2,7 +2,7 @@
 
 import re
 
-from sandbin.shell.refusals import Refusal, short
+from sandbin.shell.refusals import ShellError, short
 
 _WRITE = "write a file with cat > /path/file <<'EOF', and change one with sed -i"
 _PLAIN = "type each command out, and join them with ;, && or ||"
@@ -33,10 +33,12 @@ _BY_NAMES = {
 _ADVICE = {name: advice for names, advice in _BY_NAMES.items() for name in names.split()}
 
 
-def unknown_command(name: str) -> Refusal:
+def unknown_command(name: str) -> ShellError:
     if re.match(r"\w+=", name):
-        return Refusal(f"{short(name)}: there are no variables", _ADVICE["export"])
+        return ShellError(f"{short(name)}: there are no variables", _ADVICE["export"])
     if name.startswith(("(", "$", "`")) or name.endswith("()"):
-        return Refusal(f"{short(name)}: there are no subshells, variables or functions", _PLAIN)
+        return ShellError(f"{short(name)}: there are no subshells, variables or functions", _PLAIN)
     instead = _ADVICE.get(name, "type help for the commands, which only read and write files")
-    return Refusal(f"{short(name)}: command not found; this shell runs no programs", instead, 127)
+    return ShellError(
+        f"{short(name)}: command not found; this shell runs no programs", instead, 127
+    )

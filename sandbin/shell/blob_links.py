@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from sandbin._errors import NotFound
 from sandbin.shell.inspection import URL_SECONDS
-from sandbin.workspace.log.entries import Entry
+from sandbin.workspace.versions.entries import TreeEntry
 
 _TOKEN = re.compile(
     r"(([a-z0-9_-]+)\.([0-9a-f]{64})\.([0-9]{1,18})\.([0-9]{1,18}))\.([0-9a-f]{64})"
@@ -27,7 +27,7 @@ class BlobLinks:
         claim = f"{tenant}.{sha256}.{size}.{int(time.time()) + URL_SECONDS}"
         return f"/blobs/{claim}.{self._signature(claim)}"
 
-    def open(self, token: str) -> tuple[str, Entry]:
+    def open(self, token: str) -> tuple[str, TreeEntry]:
         """Its tenant, and an entry for its content."""
         found = _TOKEN.fullmatch(token)
         is_ours = found and hmac.compare_digest(found[6], self._signature(found[1]))
@@ -35,4 +35,4 @@ class BlobLinks:
             raise NotFound(
                 "this address is wrong, or has expired; read the file again for a new one"
             )
-        return found[2], Entry("file", 0o644, int(found[4]), bytes.fromhex(found[3]))
+        return found[2], TreeEntry("file", 0o644, int(found[4]), bytes.fromhex(found[3]))

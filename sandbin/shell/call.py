@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from sandbin.shell.disk import Disk, is_a_folder, shown
-from sandbin.shell.refusals import Refusal, short, teaching
+from sandbin.shell.disk import Disk, display_path, is_a_folder
+from sandbin.shell.refusals import ShellError, short, teaching
 from sandbin.shell.streams import Pieces
 
 NULL = "/dev/null"
@@ -33,7 +33,7 @@ class Options(dict[str, list[str]]):
 
 def count(text: str, what: str, status: int = 1) -> int:
     if not (found := re.fullmatch("([0-9]{1,18})([kKM]?)", text)):
-        raise Refusal(f"{what} is {short(text)}, which is no count", None, status)
+        raise ShellError(f"{what} is {short(text)}, which is no count", None, status)
     return int(found[1]) * _UNITS[found[2]]
 
 
@@ -59,7 +59,7 @@ class Call:
         (call := Call(name, usage, args, self.disk, self._notify)).errors = self.errors
         return call
 
-    def complain(self, refusal: Refusal, status: int | None = None) -> None:
+    def complain(self, refusal: ShellError, status: int | None = None) -> None:
         self.status, self.has_failed = status or refusal.status, True
         self.remark(refusal.problem, refusal.instead or f"type {self._usage}")
 
@@ -78,7 +78,7 @@ class Call:
             earlier = earlier.fed_by
         if earlier:
             self.complain(
-                Refusal(f"nothing was written, since {earlier.name} failed", "mend that", 1)
+                ShellError(f"nothing was written, since {earlier.name} failed", "mend that", 1)
             )
         return bool(earlier)
 
@@ -92,7 +92,7 @@ class Call:
 
         def value_of(flag: str) -> str:
             if (value := next(rest, None)) is None:
-                raise Refusal(f"{flag} needs a value", None, status)
+                raise ShellError(f"{flag} needs a value", None, status)
             return value
 
         for arg in rest:
@@ -103,14 +103,14 @@ class Call:
             elif arg[1] == "-":
                 name, equals, value = arg[2:].partition("=")
                 if not (key := (long or {}).get(name)):
-                    raise Refusal(f"there is no option {short(arg)}", None, status)
+                    raise ShellError(f"there is no option {short(arg)}", None, status)
                 if not equals and (key.endswith(":") or f"{key}:" in letters):
                     value = value_of(arg)
                 options.setdefault(key.rstrip(":"), []).append(value)
             else:
                 for after, letter in enumerate(arg[1:], 2):
                     if letter == ":" or letter not in letters:
-                        raise Refusal(f"there is no option -{short(letter)}", None, status)
+                        raise ShellError(f"there is no option -{short(letter)}", None, status)
                     if f"{letter}:" in letters:
                         # At the end, so that of two that exclude each other the last can win.
                         options[letter] = values = options.pop(letter, [])
@@ -122,7 +122,7 @@ class Call:
     def open(self, name: str) -> Input:
         if name in ("-", "/dev/stdin"):
             if not self.stdin:
-                raise Refusal("there is no file to read", None, 1)
+                raise ShellError("there is no file to read", None, 1)
             return self.stdin._replace(name=name)
         if name == NULL:
             return Input(name, (), None)
@@ -136,7 +136,7 @@ class Call:
         for name in names or "-":
             try:
                 opened = self.open(name)
-            except Refusal as refusal:
+            except ShellError as refusal:
                 self.complain(refusal, status)
             else:
                 yield opened
@@ -152,10 +152,12 @@ class Call:
             for name in names:
                 try:
                     written.append(plan(name))
-                except Refusal as refusal:
+                except ShellError as refusal:
                     self.complain(refusal)
 
         versions = self.disk.change(plan_all)
         for path in written:
             if path and path in versions and (entry := (version := versions[path]).entry):
-                self._notify(f"wrote {entry.size} bytes to {shown(path)} (v{version.number})\n")
+                self._notify(
+                    f"wrote {entry.size} bytes to {display_path(path)} (v{version.number})\n"
+                )

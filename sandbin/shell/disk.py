@@ -11,18 +11,18 @@ from sandbin._errors import BadRequest
 from sandbin._units import format_bytes
 from sandbin.shell.refusals import (
     MAX_HELD_BYTES,
-    Deadline,
-    Refusal,
+    ShellError,
+    TimeBudget,
     quoted,
     short,
     to_bytes,
     to_text,
 )
-from sandbin.workspace.log import versions
-from sandbin.workspace.log.draft import Draft, Stale
-from sandbin.workspace.log.entries import FOLDER, Entry, check_path, is_folder, parents
-from sandbin.workspace.log.stores import Stores
-from sandbin.workspace.log.tree import Overtaken, Version
+from sandbin.workspace.editing.draft import Draft, Stale
+from sandbin.workspace.registry.stores import Stores
+from sandbin.workspace.versions import log as versions
+from sandbin.workspace.versions.entries import FOLDER, TreeEntry, check_path, is_folder, parents
+from sandbin.workspace.versions.tree import SnapshotExpired, Version
 
 _PLAIN_PATH = re.compile(r"(?:/(?!\.\.?(?:/|\Z))[^/\0]{1,60}){1,8}")
 _DEVICES = (b"dev/null", b"dev/stdin", b"dev/stdout", b"dev/stderr")
@@ -31,10 +31,10 @@ _VERSIONED = re.compile(r"(.+)@v?([0-9]{1,15})", re.S)
 
 class Found(NamedTuple):
     path: bytes
-    entry: Entry
+    entry: TreeEntry
 
 
-def shown(path: bytes) -> str:
+def display_path(path: bytes) -> str:
     return f"/{to_text(path)}"
 
 
@@ -47,20 +47,20 @@ def split_version(typed: str) -> tuple[str, int | None]:
     return (found[1], int(found[2])) if found else (typed, None)
 
 
-def _not_a_folder(typed: str, path: bytes) -> Refusal:
-    instead = f"choose another path, since {short(shown(path))} is a file"
-    return Refusal(f"{short(typed)}: Not a directory", instead, 1)
+def _not_a_folder(typed: str, path: bytes) -> ShellError:
+    instead = f"choose another path, since {short(display_path(path))} is a file"
+    return ShellError(f"{short(typed)}: Not a directory", instead, 1)
 
 
-def is_a_folder(typed: str) -> Refusal:
-    return Refusal(
+def is_a_folder(typed: str) -> ShellError:
+    return ShellError(
         f"{short(typed)}: Is a directory", f"name a file in it; see ls {quoted(typed)}", 1
     )
 
 
 class Disk:
     def __init__(
-        self, stores: Stores, tenant: str, name: str, cwd: str, last_cwd: str, deadline: Deadline
+        self, stores: Stores, tenant: str, name: str, cwd: str, last_cwd: str, deadline: TimeBudget
     ) -> None:
         self.stores = stores
         self._tenant = tenant
@@ -88,15 +88,15 @@ class Disk:
         if _PLAIN_PATH.fullmatch(typed):
             return to_bytes(typed[1:])
         if not typed:
-            raise Refusal("'': No such file or directory", "name a path", 1)
+            raise ShellError("'': No such file or directory", "name a path", 1)
         if len(typed) > 4096:
-            raise Refusal(f"{short(typed)}: File name too long", "use a shorter path", 1)
+            raise ShellError(f"{short(typed)}: File name too long", "use a shorter path", 1)
         try:
             return check_path("path", to_bytes(posixpath.normpath(posixpath.join(self.cwd, typed))))
         except BadRequest as error:
-            raise Refusal(str(error), "use a shorter name, of plain characters", 1) from None
+            raise ShellError(str(error), "use a shorter name, of plain characters", 1) from None
 
-    def find(self, typed: str, *, follow: bool = True) -> tuple[bytes, Entry | None]:
+    def find(self, typed: str, *, follow: bool = True) -> tuple[bytes, TreeEntry | None]:
         self.deadline.check()
         path = self.absolute(typed)
         draft, as_folder = self.draft(path), typed.endswith(("/", "/."))
@@ -105,7 +105,7 @@ class Disk:
             try:
                 path, entry = self.stores.files.resolve(draft.scope, draft, path, to_the_end=follow)
             except BadRequest as error:
-                raise Refusal(str(error), "name a file here; ls -l shows links", 1) from None
+                raise ShellError(str(error), "name a file here; ls -l shows links", 1) from None
         if as_folder and entry and entry.kind != "folder":
             raise _not_a_folder(typed, path)
         return path, entry
@@ -118,16 +118,16 @@ class Disk:
         name, number = split_version(typed)
         if versioned and number is not None:
             return self.old_version(name, number)
-        raise Refusal(f"{short(typed)}: No such file or directory", self._advice(path), 1)
+        raise ShellError(f"{short(typed)}: No such file or directory", self._advice(path), 1)
 
     def _advice(self, missing: bytes) -> str:
         draft = self.draft()
         if (removal := draft.version(missing)) and removal.commit > draft.scope.base:
-            return f"bring it back with restore {quoted(shown(missing))}"
+            return f"bring it back with restore {quoted(display_path(missing))}"
         if missing.startswith(b"work/") and draft.entry(missing[5:]):
-            return f"type {quoted(shown(missing[5:]))}, since a command's /work is / here"
+            return f"type {quoted(display_path(missing[5:]))}, since a command's /work is / here"
         nearest = next((path for path in parents(missing) if is_folder(draft.entry(path))), b"")
-        return f"see what there is with ls {quoted(shown(nearest))}"
+        return f"see what there is with ls {quoted(display_path(nearest))}"
 
     def old_version(self, typed: str, number: int) -> Found:
         path = self.find(typed)[0]
@@ -139,14 +139,14 @@ class Disk:
                 "is its deletion" if found else "is no longer kept" if is_past else "does not exist"
             )
             instead = f"pick one from history {quoted(typed)}"
-            raise Refusal(f"{short(typed)}: version {number} {problem}", instead, 1)
+            raise ShellError(f"{short(typed)}: version {number} {problem}", instead, 1)
         return Found(path, found.version.entry)
 
-    def children(self, folder: bytes) -> dict[bytes, Entry]:
+    def children(self, folder: bytes) -> dict[bytes, TreeEntry]:
         self.deadline.check()
         return self.draft().listing(folder, recursive=False)
 
-    def below(self, folder: bytes) -> dict[bytes, Entry]:
+    def below(self, folder: bytes) -> dict[bytes, TreeEntry]:
         """Each folder comes just before what is in it."""
         self.deadline.check()
         found = self.draft().listing(folder, recursive=True)
@@ -157,7 +157,7 @@ class Disk:
 
     def read(self, found: Found) -> bytes:
         if found.entry.size > MAX_HELD_BYTES:
-            raise too_large(shown(found.path))
+            raise too_large(display_path(found.path))
         return b"".join(self.pieces(found))
 
     def change(self, plan: Callable[[], object]) -> Mapping[bytes, Version]:
@@ -169,33 +169,37 @@ class Disk:
             try:
                 plan()
                 return self.draft().commit("shell")
-            except (Stale, Overtaken):
+            except (Stale, SnapshotExpired):
                 time.sleep(random.uniform(0, pause_s := min(2 * pause_s, 0.02)))
                 self.deadline.check()
             finally:
                 self.refresh()
 
-    def put(self, path: bytes, entry: Entry | None) -> None:
+    def put(self, path: bytes, entry: TreeEntry | None) -> None:
         """With the folders that it needs."""
         draft = self.draft()
         if entry and not draft.entry(path):
             self._check_name(path)
             nearest, kind = draft.nearest_parent(path)
             if kind != "folder":
-                raise _not_a_folder(shown(path), nearest)
+                raise _not_a_folder(display_path(path), nearest)
             draft.changes |= {new: FOLDER for new in parents(path) if len(new) > len(nearest)}
         draft.changes[path] = entry
 
     def _check_name(self, new: bytes) -> None:
         if new in _DEVICES:
-            raise Refusal(f"{shown(new)} is no file", f"send output there with > {shown(new)}", 1)
+            raise ShellError(
+                f"{display_path(new)} is no file",
+                f"send output there with > {display_path(new)}",
+                1,
+            )
         if b"@" in new and (found := _VERSIONED.fullmatch(to_text(new))):
             is_version = found[0].endswith(f"@v{found[2]}") and self.draft().entry(
                 to_bytes(found[1])
             )
             if is_version:
-                problem = f"{short(shown(new))} is a version, which never changes"
-                raise Refusal(problem, f"write to {quoted('/' + found[1])}", 1)
+                problem = f"{short(display_path(new))} is a version, which never changes"
+                raise ShellError(problem, f"write to {quoted('/' + found[1])}", 1)
 
     def write(self, typed: str, data: bytes, *, append: bool = False) -> bytes:
         """In a plan. Returns the path."""
@@ -208,18 +212,18 @@ class Disk:
         if len(data) + draft.added_bytes > MAX_HELD_BYTES:
             raise too_large(typed)
         mode, sha256 = old.mode if old else 0o644, draft.add_content(data)
-        self.put(path, Entry("file", mode, len(data), sha256, later_than(old)))
+        self.put(path, TreeEntry("file", mode, len(data), sha256, later_than(old)))
         return path
 
 
-def later_than(old: Entry | None) -> int:
+def later_than(old: TreeEntry | None) -> int:
     """So that a write is a new version, however coarse the clock."""
     now = time.time_ns()
     return now + 1 if old and old.modified_ns == now else now
 
 
-def too_large(what: str) -> Refusal:
-    return Refusal(
+def too_large(what: str) -> ShellError:
+    return ShellError(
         f"{short(what)}: one command can hold only {format_bytes(MAX_HELD_BYTES)}",
         "work on a part, with head, grep or fewer files; cp and mv take any size",
         1,

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from sandbin.shell.disk import Disk
 from sandbin.shell.patterns.matching import glob
-from sandbin.shell.refusals import MAX_WORDS, Refusal, short, to_text
+from sandbin.shell.refusals import MAX_WORDS, ShellError, short, to_text
 from sandbin.shell.tokens import Word
-from sandbin.workspace.log.entries import is_folder, split
+from sandbin.workspace.versions.entries import is_folder, split
 
 _MAX_EXPANDED = 16 << 20  # characters
 _BRACE_PART = re.compile(r"\\.|[{},]", re.S)
@@ -16,8 +16,8 @@ _SEQUENCE = re.compile(r"(-?[0-9]{1,9})\.\.(-?[0-9]{1,9})")
 _WILDCARD = re.compile(r"\\.|([*?\[])", re.S)
 
 
-def _too_many(word: str) -> Refusal:
-    return Refusal(
+def _too_many(word: str) -> ShellError:
+    return ShellError(
         f"{short(word)} stands for too many words", "name fewer, or name their folder", 1
     )
 
@@ -96,7 +96,7 @@ def _matches(pattern: str, disk: Disk) -> list[str]:
 def _children(typed: str, disk: Disk) -> list[bytes]:
     try:
         path, entry = disk.find(typed)
-    except Refusal:
+    except ShellError:
         return []
     return list(disk.children(path)) if is_folder(entry) else []
 
@@ -104,7 +104,7 @@ def _children(typed: str, disk: Disk) -> list[bytes]:
 def _exists(typed: str, disk: Disk) -> bool:
     try:
         return bool(disk.find(typed, follow=False)[1])
-    except Refusal:
+    except ShellError:
         return False
 
 

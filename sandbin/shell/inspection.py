@@ -6,14 +6,14 @@ from typing import Literal
 
 from sandbin._errors import BadRequest, NotFound
 from sandbin._units import quote
-from sandbin.workspace.log import versions
-from sandbin.workspace.log.contents import INLINE_BYTES
-from sandbin.workspace.log.entries import Entry, is_folder, shown, to_text
-from sandbin.workspace.log.patches import Patcher
-from sandbin.workspace.log.scope import Scope
-from sandbin.workspace.log.stores import Stores
-from sandbin.workspace.log.versions import Dated
+from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.requests import read_number, read_path
+from sandbin.workspace.versions import log as versions
+from sandbin.workspace.versions.contents import INLINE_BYTES
+from sandbin.workspace.versions.entries import TreeEntry, is_folder, quote_path, to_text
+from sandbin.workspace.versions.log import Dated
+from sandbin.workspace.versions.patches import Patcher
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 URL_SECONDS = 900
 _MAX_LIMIT = 10_000
@@ -75,7 +75,7 @@ def _limit(value: object) -> int:
 class Inspection:
     """With no workspace, it is that of a scope that has no files yet."""
 
-    def __init__(self, stores: Stores, scope: Scope | None) -> None:
+    def __init__(self, stores: Stores, scope: WorkspaceRow | None) -> None:
         self._stores = stores
         self._database = stores.database
         self._scope = scope
@@ -101,22 +101,26 @@ class Inspection:
             map(_describe, versions.of_path(self._database, self._scope, wanted, most, up_to))
         )
 
-    def _file(self, path: object, version: object, label: str) -> tuple[Scope, Dated, Entry | None]:
+    def _file(
+        self, path: object, version: object, label: str
+    ) -> tuple[WorkspaceRow, Dated, TreeEntry | None]:
         wanted, number = _path(path), read_number(label, version, 1)
         if scope := self._scope:
             for found in versions.of_path(self._database, scope, wanted, 1, number or 1 << 62):
                 if is_folder(found.version.entry):
-                    raise BadRequest(f"{shown(wanted)} is a folder; see its tree")
+                    raise BadRequest(f"{quote_path(wanted)} is a folder; see its tree")
                 if number in (None, found.version.number):
                     return scope, found, found.version.entry
         raise NotFound(
-            f"there is no {f'version {number} of ' if number else 'file '}{shown(wanted)}"
+            f"there is no {f'version {number} of ' if number else 'file '}{quote_path(wanted)}"
         )
 
     def read(self, path: object, version: object) -> FileContent:
         scope, found, entry = self._file(path, version, "version")
         if not entry:
-            raise NotFound(f"{shown(found.path)} was deleted in version {found.version.number}")
+            raise NotFound(
+                f"{quote_path(found.path)} was deleted in version {found.version.number}"
+            )
         contents = self._stores.contents
         url = contents.url(scope.tenant, entry, URL_SECONDS) if entry.size > INLINE_BYTES else None
         content = None if url else contents.read(scope.tenant, found.path, entry)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from sandbin.shell.inspection import ChangeFeed, FileContent, FileVersion, Inspection
 from sandbin.shell.store import Scope, Store, check_pair
-from sandbin.workspace.log.stores import Stores
+from sandbin.workspace.registry.stores import Stores
 
 T = TypeVar("T")
 

@@ -17,7 +17,7 @@ from sandbin.shell.refusals import (
     SECONDS,
     TRY_AGAIN,
     OutOfTime,
-    Refusal,
+    ShellError,
     short,
     teaching,
     to_bytes,
@@ -25,7 +25,7 @@ from sandbin.shell.refusals import (
 from sandbin.shell.result import ShellResult
 from sandbin.shell.screen import Screen
 from sandbin.shell.streams import Pieces
-from sandbin.shell.syntax import Command, Step, parse
+from sandbin.shell.syntax import ParsedCommand, Step, parse
 from sandbin.shell.tokens import Word, tokenize
 
 _log = logging.getLogger("sandbin")
@@ -51,25 +51,29 @@ _Sink = str | _File
 _DEVICES = {"/dev/stdout": "output", "/dev/stderr": "errors", NULL: "nowhere"}
 
 
-def _failure(error: SandbinError | OSError) -> Refusal:
+def _failure(error: SandbinError | OSError) -> ShellError:
     reason = error.reason if isinstance(error, Conflict) else ""
     instead = _WAYS_OUT.get(reason, TRY_AGAIN)
-    return Refusal(str(error), instead, 1)
+    return ShellError(str(error), instead, 1)
 
 
 def _read(text: object) -> tuple[list[Step], bool]:
     """Also tells whether anything in it looks like a substitution."""
     if not isinstance(text, str):
-        raise Refusal(f"the command is a {type(text).__name__}", "send it as a string")
+        raise ShellError(f"the command is a {type(text).__name__}", "send it as a string")
     if len(text) > MAX_TEXT:
-        raise Refusal(f"the text has over {format_bytes(MAX_TEXT)}", "write it in parts, with >>")
+        raise ShellError(
+            f"the text has over {format_bytes(MAX_TEXT)}", "write it in parts, with >>"
+        )
     if not text.isascii():
         try:
             to_bytes(text := text.removeprefix("\ufeff"))
         except UnicodeEncodeError:
-            raise Refusal("the text holds half a character", "send it as valid Unicode") from None
+            raise ShellError(
+                "the text holds half a character", "send it as valid Unicode"
+            ) from None
     if "\0" in text:
-        raise Refusal("the text holds a NUL", "leave it out, or write one with printf '\\0'")
+        raise ShellError("the text holds a NUL", "leave it out, or write one with printf '\\0'")
     tokens = tokenize(text)
     looks_expanded = ("$" in text or "`" in text) and any(
         isinstance(token, Word) and token.looks_expanded for token in tokens
@@ -87,7 +91,7 @@ def interpret(text: object, disk: Disk) -> ShellResult:
                 status = _run_pipeline(pipeline, disk, screen)
                 status = int(not status) if negated else status
         return screen.result(status, _LITERAL * looks_expanded)
-    except Refusal as refusal:
+    except ShellError as refusal:
         said = teaching("shell", refusal.problem, refusal.instead or "type help")
         return screen.result(refusal.status, said)
     except OutOfTime:
@@ -101,7 +105,7 @@ def interpret(text: object, disk: Disk) -> ShellResult:
         return screen.result(125, teaching("shell", problem, "put the command another way"))
 
 
-def _run_pipeline(pipeline: list[Command], disk: Disk, screen: Screen) -> int:
+def _run_pipeline(pipeline: list[ParsedCommand], disk: Disk, screen: Screen) -> int:
     disk.deadline.check()
     disk.refresh()
     cwd = disk.cwd
@@ -127,39 +131,39 @@ def _run_pipeline(pipeline: list[Command], disk: Disk, screen: Screen) -> int:
     return call.status
 
 
-def _start(command: Command, call: Call, screen: Screen) -> Pieces:
+def _start(command: ParsedCommand, call: Call, screen: Screen) -> Pieces:
     output: Pieces = ()
     sinks: list[_Sink] = ["output", "errors"]
     try:
         files = _redirect(command, call, sinks) if command.redirects else []
-    except (Refusal, SandbinError, OSError) as error:
+    except (ShellError, SandbinError, OSError) as error:
         _report(call, error)
         return ()
     try:
         call.args = expand(command.words, call.disk)
         output = _guarded(call, COMMANDS[command.name].run(call))
-    except (Refusal, SandbinError, OSError) as error:
+    except (ShellError, SandbinError, OSError) as error:
         _report(call, error)
     if not command.redirects:
         return output
     return _routed(call, output, sinks, files, screen)
 
 
-def _report(call: Call, error: Refusal | SandbinError | OSError) -> None:
+def _report(call: Call, error: ShellError | SandbinError | OSError) -> None:
     if isinstance(error, NotFound):
         raise error
-    call.complain(error if isinstance(error, Refusal) else _failure(error))
+    call.complain(error if isinstance(error, ShellError) else _failure(error))
     call.was_cut_short = True
 
 
 def _guarded(call: Call, output: Pieces) -> Iterator[bytes]:
     try:
         yield from output
-    except (Refusal, SandbinError, OSError) as error:
+    except (ShellError, SandbinError, OSError) as error:
         _report(call, error)
 
 
-def _redirect(command: Command, call: Call, sinks: list[_Sink]) -> list[_File]:
+def _redirect(command: ParsedCommand, call: Call, sinks: list[_Sink]) -> list[_File]:
     """Returns every file that is named for writing, since each is made even if it gets nothing."""
     files = []
     for operator, target in command.redirects:
@@ -171,12 +175,12 @@ def _redirect(command: Command, call: Call, sinks: list[_Sink]) -> list[_File]:
             sinks[stream] = sinks[int(operator[-1]) - 1]
         else:
             if target.looks_expanded:
-                raise Refusal(
+                raise ShellError(
                     f"{short(target.text)}: there are no variables", "type the path out", 1
                 )
             name, *others = expand([target], call.disk) or [""]
             if others:
-                raise Refusal(f"{short(target.text)} names several files", "name one", 1)
+                raise ShellError(f"{short(target.text)} names several files", "name one", 1)
             if operator == "<":
                 call.stdin = call.open(name)
                 continue
@@ -211,7 +215,7 @@ def _routed(
                 streams.hold(held.setdefault(sink, bytearray()), piece)
         if files:
             _write(call, {file: bytes(held[file]) for file in files}, sinks[1])
-    except (Refusal, SandbinError, OSError) as error:
+    except (ShellError, SandbinError, OSError) as error:
         _report(call, error)
     return [bytes(held.get("output", b""))]
 

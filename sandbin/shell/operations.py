@@ -5,15 +5,15 @@ import dataclasses
 from collections.abc import AsyncGenerator, Callable
 
 from sandbin._errors import BadRequest
-from sandbin._wire import Json, camel_case, encode_exactly
+from sandbin.model.wire import Json, camel_case, encode_exactly
 from sandbin.shell.blob_links import BlobLinks
-from sandbin.shell.disk import Disk, shown
+from sandbin.shell.disk import Disk, display_path
 from sandbin.shell.inspection import FileVersion, Inspection
 from sandbin.shell.interpreter import interpret
-from sandbin.shell.refusals import Deadline
-from sandbin.workspace.log.contents import INLINE_BYTES
+from sandbin.shell.refusals import TimeBudget
 from sandbin.workspace.requests import read_flag, read_path
-from sandbin.workspace.service import Call, Service
+from sandbin.workspace.service import OperationCall, WorkspaceService
+from sandbin.workspace.versions.contents import INLINE_BYTES
 
 _FIELDS = {field.name: camel_case(field.name) for field in dataclasses.fields(FileVersion)}
 
@@ -30,20 +30,22 @@ def _inline(content: bytes) -> Json:
 
 
 class ShellOperations:
-    def __init__(self, service: Service, link_key: Callable[[], bytes] | None = None) -> None:
+    def __init__(
+        self, service: WorkspaceService, link_key: Callable[[], bytes] | None = None
+    ) -> None:
         self._service = service
         self._links = BlobLinks(link_key)
 
-    async def shell(self, call: Call) -> Json:
+    async def shell(self, call: OperationCall) -> Json:
         text, cwd = call.fields.get("text"), call.fields.get("cwd")
         if not isinstance(text, str):
             raise BadRequest("text must be a string, such as ls /")
-        cwd = shown(read_path(cwd.lstrip("/") if isinstance(cwd, str) else cwd or "", "cwd"))
+        cwd = display_path(read_path(cwd.lstrip("/") if isinstance(cwd, str) else cwd or "", "cwd"))
         stores, scope = await self._service.find(call)
 
         def work() -> Json:
             result = interpret(
-                text, disk := Disk(stores, scope.tenant, scope.name, cwd, cwd, Deadline())
+                text, disk := Disk(stores, scope.tenant, scope.name, cwd, cwd, TimeBudget())
             )
             return {camel_case(name): value for name, value in result._asdict().items()} | {
                 "cwd": disk.cwd
@@ -51,13 +53,13 @@ class ShellOperations:
 
         return await self._service.bulk(scope.tenant, work)
 
-    async def _look(self, call: Call, look: Callable[[Inspection, Json], Json]) -> bytes:
+    async def _look(self, call: OperationCall, look: Callable[[Inspection, Json], Json]) -> bytes:
         stores, scope = await self._service.find(call)
         return await self._service.bulk(
             scope.tenant, lambda: encode_exactly(look(Inspection(stores, scope), call.fields))
         )
 
-    async def inspect_tree(self, call: Call) -> bytes:
+    async def inspect_tree(self, call: OperationCall) -> bytes:
         def look(inspection: Inspection, fields: Json) -> Json:
             found = inspection.tree(
                 fields.get("path", "/"),
@@ -68,7 +70,7 @@ class ShellOperations:
 
         return await self._look(call, look)
 
-    async def inspect_read(self, call: Call) -> bytes:
+    async def inspect_read(self, call: OperationCall) -> bytes:
         def look(inspection: Inspection, fields: Json) -> Json:
             found = inspection.read(fields.get("path"), fields.get("version"))
             if found.size <= INLINE_BYTES:
@@ -80,19 +82,19 @@ class ShellOperations:
 
         return await self._look(call, look)
 
-    async def inspect_history(self, call: Call) -> bytes:
+    async def inspect_history(self, call: OperationCall) -> bytes:
         def look(inspection: Inspection, fields: Json) -> Json:
             found = inspection.history(*map(fields.get, ("path", "limit", "before")))
             return {"versions": list(map(_shape, found))}
 
         return await self._look(call, look)
 
-    async def inspect_diff(self, call: Call) -> bytes:
+    async def inspect_diff(self, call: OperationCall) -> bytes:
         return await self._look(
             call, lambda it, fields: {"patch": it.diff(*map(fields.get, ("path", "from", "to")))}
         )
 
-    async def inspect_changes(self, call: Call) -> bytes:
+    async def inspect_changes(self, call: OperationCall) -> bytes:
         def look(inspection: Inspection, fields: Json) -> Json:
             feed = inspection.changes(fields.get("cursor") or None, fields.get("limit"))
             events = list(map(_shape, feed.events))

@@ -13,7 +13,7 @@ MAX_WORDS = 100_000
 TRY_AGAIN = "try again, and tell whoever runs this if it lasts"
 
 
-class Refusal(Exception):
+class ShellError(Exception):
     """Ends one command. With no `instead`, the command's usage is shown."""
 
     def __init__(self, problem: str, instead: str | None = None, status: int = 2) -> None:
@@ -22,7 +22,7 @@ class Refusal(Exception):
         self.status = status
 
 
-class Unfinished(Refusal):
+class Unfinished(ShellError):
     """More lines could complete the text."""
 
 
@@ -30,7 +30,7 @@ class OutOfTime(Exception):
     """Ends the whole text."""
 
 
-class Deadline:
+class TimeBudget:
     __slots__ = ("_end",)
 
     def __init__(self, seconds: float = SECONDS) -> None:

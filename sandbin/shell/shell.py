@@ -3,10 +3,10 @@
 from sandbin._errors import NotFound, SandbinError
 from sandbin.shell.disk import Disk
 from sandbin.shell.interpreter import interpret
-from sandbin.shell.refusals import TRY_AGAIN, Deadline, teaching
+from sandbin.shell.refusals import TRY_AGAIN, TimeBudget, teaching
 from sandbin.shell.result import ShellResult
 from sandbin.shell.store import Scope, Store, check_pair
-from sandbin.workspace.log.stores import Stores
+from sandbin.workspace.registry.stores import Stores
 
 
 class Shell:
@@ -28,7 +28,7 @@ class Shell:
 
     def _run(self, stores: Stores, text: str, *, may_create: bool = True) -> ShellResult:
         before = self._folders
-        disk = Disk(stores, *self._names, *before, Deadline())
+        disk = Disk(stores, *self._names, *before, TimeBudget())
         try:
             result = interpret(text, disk)
         except NotFound:

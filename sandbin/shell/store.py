@@ -14,9 +14,9 @@ from sandbin._settings import load_settings
 from sandbin._units import quote
 from sandbin.engine.request import check_text
 from sandbin.store.choice import is_in_memory
-from sandbin.workspace.log import retention
-from sandbin.workspace.log.registry import PLAIN_TRAITS
-from sandbin.workspace.log.stores import Stores
+from sandbin.workspace.editing import retention
+from sandbin.workspace.registry.stores import Stores
+from sandbin.workspace.registry.workspaces import PLAIN_TRAITS
 from sandbin.workspace.requests import NAME, TENANT, need_number
 from sandbin.workspace.threads import Threads, with_clear_errors
 

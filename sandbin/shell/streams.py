@@ -4,19 +4,19 @@ from collections.abc import Iterable, Iterator
 
 from sandbin._units import KIB, format_bytes
 from sandbin.shell.disk import too_large
-from sandbin.shell.refusals import MAX_HELD_BYTES, MAX_LINE_BYTES, Deadline, Refusal
+from sandbin.shell.refusals import MAX_HELD_BYTES, MAX_LINE_BYTES, ShellError, TimeBudget
 
 Pieces = Iterable[bytes]
 _BLOCK_BYTES = 128 * KIB
 _BYTES_FOR_A_LINE = 48  # what Python takes to hold one
 
 
-def too_long() -> Refusal:
+def too_long() -> ShellError:
     problem = f"a line has over {format_bytes(MAX_LINE_BYTES)}"
-    return Refusal(problem, "read a part with head -c 1000 or tail -c 1000")
+    return ShellError(problem, "read a part with head -c 1000 or tail -c 1000")
 
 
-def blocks(pieces: Pieces, deadline: Deadline) -> Iterator[bytes]:
+def blocks(pieces: Pieces, deadline: TimeBudget) -> Iterator[bytes]:
     """Of whole lines. Only the last may lack its newline."""
     unended: list[bytes] = []
     size = 0
@@ -35,7 +35,7 @@ def blocks(pieces: Pieces, deadline: Deadline) -> Iterator[bytes]:
         yield b"".join(unended)
 
 
-def lines(pieces: Pieces, deadline: Deadline) -> Iterator[bytes]:
+def lines(pieces: Pieces, deadline: TimeBudget) -> Iterator[bytes]:
     """With their newlines."""
     for block in blocks(pieces, deadline):
         *whole, last = block.split(b"\n")
@@ -44,12 +44,12 @@ def lines(pieces: Pieces, deadline: Deadline) -> Iterator[bytes]:
             yield last
 
 
-def bare_lines(pieces: Pieces, deadline: Deadline) -> Iterator[bytes]:
+def bare_lines(pieces: Pieces, deadline: TimeBudget) -> Iterator[bytes]:
     for block in blocks(pieces, deadline):
         yield from block.removesuffix(b"\n").split(b"\n")
 
 
-def gather(pieces: Pieces, deadline: Deadline) -> list[bytes]:
+def gather(pieces: Pieces, deadline: TimeBudget) -> list[bytes]:
     gathered, size = [], 0
     for piece in pieces:
         gathered.append(piece)
@@ -65,7 +65,7 @@ def hold(data: bytearray, piece: bytes) -> None:
         raise too_large("the text")
 
 
-def whole(pieces: Pieces, deadline: Deadline) -> bytes:
+def whole(pieces: Pieces, deadline: TimeBudget) -> bytes:
     data = bytearray()
     for piece in pieces:
         deadline.check()

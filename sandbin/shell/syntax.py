@@ -5,7 +5,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from sandbin.shell.advice import unknown_command
-from sandbin.shell.refusals import Refusal, short
+from sandbin.shell.refusals import ShellError, short
 from sandbin.shell.tokens import Token, Word
 
 _MAX_STAGES = 32
@@ -19,7 +19,7 @@ class Redirect(NamedTuple):
     target: Word
 
 
-class Command(NamedTuple):
+class ParsedCommand(NamedTuple):
     name: str
     words: list[Word]
     redirects: list[Redirect]
@@ -28,25 +28,25 @@ class Command(NamedTuple):
 class Step(NamedTuple):
     after: str  # &&, || or ;
     negated: bool
-    pipeline: list[Command]
+    pipeline: list[ParsedCommand]
 
 
-def _command(words: list[Word], redirects: list[Redirect], names: Container[str]) -> Command:
+def _command(words: list[Word], redirects: list[Redirect], names: Container[str]) -> ParsedCommand:
     if not words:
-        return Command(":", words, redirects)
+        return ParsedCommand(":", words, redirects)
     name = words[0].text
     if name not in names and (name := re.sub("^(/usr)?/bin/", "", name)) not in names:
         raise unknown_command(words[0].text)
-    return Command(name, words[1:], redirects)
+    return ParsedCommand(name, words[1:], redirects)
 
 
-def _stray(operator: str) -> Refusal:
+def _stray(operator: str) -> ShellError:
     if operator == "&":
-        return Refusal(
+        return ShellError(
             "nothing runs in the background", "join commands with && or ;, or quote the &"
         )
     shown = "the end" if operator in ("\n", "") else operator
-    return Refusal(
+    return ShellError(
         f"a command is missing before {shown}",
         "put a command on each side of |, && and ||, or quote the character",
     )
@@ -54,7 +54,7 @@ def _stray(operator: str) -> Refusal:
 
 def parse(tokens: list[Token], names: Container[str]) -> list[Step]:
     steps: list[Step] = []
-    pipeline: list[Command] = []
+    pipeline: list[ParsedCommand] = []
     words: list[Word] = []
     redirects: list[Redirect] = []
     after, negated = ";", False
@@ -69,7 +69,7 @@ def parse(tokens: list[Token], names: Container[str]) -> list[Step]:
             redirects.append(Redirect(token, _NO_WORD))
         elif token not in _SEPARATORS:
             if not isinstance(target := next(rest), Word):
-                raise Refusal(
+                raise ShellError(
                     f"{token} has no file after it",
                     f"type {short(token)} /path/file, or quote the character",
                 )
@@ -86,7 +86,7 @@ def parse(tokens: list[Token], names: Container[str]) -> list[Step]:
                 steps.append(Step(after, negated, pipeline))
                 pipeline, after, negated = [], ";" if token == "\n" else token, False
             elif len(pipeline) == _MAX_STAGES:
-                raise Refusal(f"a pipe may join {_MAX_STAGES} commands", "go by way of a file")
+                raise ShellError(f"a pipe may join {_MAX_STAGES} commands", "go by way of a file")
     if pipeline or after != ";" or negated:
         raise _stray("")
     return steps

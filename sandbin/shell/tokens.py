@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from sandbin.shell.escapes import PRINTF, unescape
-from sandbin.shell.refusals import MAX_WORDS, Refusal, Unfinished, short, to_text
+from sandbin.shell.refusals import MAX_WORDS, ShellError, Unfinished, short, to_text
 
 
 class Word(NamedTuple):
@@ -73,7 +73,7 @@ class _Document(NamedTuple):
     is_quoted: bool
 
 
-def _unended(delimiter: str) -> Refusal:
+def _unended(delimiter: str) -> ShellError:
     return Unfinished(
         f"the here-document has no last line {short(delimiter)}",
         f"start its text on the next line, and end it with a line that is just {short(delimiter)}",
@@ -103,7 +103,9 @@ def tokenize(text: str) -> list[Token]:
         typed = found[kind]
         if kind == "operator":
             if typed[-1] == "(":
-                raise Refusal(f"there is no {typed}…)", "write that output to a file, and name it")
+                raise ShellError(
+                    f"there is no {typed}…)", "write that output to a file, and name it"
+                )
             tokens.append(typed)
             while typed == "\n" and documents:
                 document = documents.pop(0)
@@ -119,15 +121,17 @@ def tokenize(text: str) -> list[Token]:
         elif kind != "skipped":
             parts = _PART.findall(typed) if kind == "word" else []
             if (parts_so_far := parts_so_far + len(parts)) >= _MAX_PARTS:
-                raise Refusal("the text has too many quotes and escapes", "use a here-document")
+                raise ShellError("the text has too many quotes and escapes", "use a here-document")
             word = _word(parts) if parts else Word(typed if kind == "plain" else typed[1:-1])
             if tokens and tokens[-1] in ("<<", "<<-"):
                 if len(word.text) > 100 or not word.text.isprintable():
-                    raise Refusal("that is no delimiter for a here-document", "type <<'EOF'")
+                    raise ShellError("that is no delimiter for a here-document", "type <<'EOF'")
                 documents.append(_Document(len(tokens), tokens[-1] == "<<-", word.text != typed))
             tokens.append(word)
         if len(tokens) > MAX_WORDS:
-            raise Refusal(f"the text has over {MAX_WORDS} words", "quote it, or send it in parts")
+            raise ShellError(
+                f"the text has over {MAX_WORDS} words", "quote it, or send it in parts"
+            )
     if documents:
         raise _unended(tokens[documents[0].place][0])
     return tokens

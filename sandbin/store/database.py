@@ -13,7 +13,7 @@ Row = tuple[Any, ...]
 DUMPED_ROWS = 50  # at a time; one may hold megabytes
 
 
-class Frequent(str):
+class PreparedStatement(str):
     """A statement that is worth preparing, since its plan is the same at any table's size."""
 
 

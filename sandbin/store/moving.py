@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from sandbin._errors import Conflict, StoreError
-from sandbin._lazy_json import decode
 from sandbin._settings import Settings
+from sandbin.model.lazy_json import decode
 from sandbin.store.blobs import INLINE_BYTES, Blobs, copy_blob, is_sound
 from sandbin.store.database import Database, Row, Transaction, in_batches, marks
 from sandbin.store.permalink_format import Permalink, pack

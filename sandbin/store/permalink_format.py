@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sandbin._lazy_json import Encoded, encode_exactly, encode_lazily
+from sandbin.model.lazy_json import Encoded, encode_exactly, encode_lazily
 
 START = re.compile(
     rb'\{"version":(?P<version>[12]),"id":"(?P<id>[^"]*)","createdAt":(?P<at>\d{1,16}),'

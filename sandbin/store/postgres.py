@@ -20,7 +20,7 @@ from sandbin._errors import SettingError, StoreError, StoreUnreachable
 from sandbin.store.database import (
     DUMPED_ROWS,
     Database,
-    Frequent,
+    PreparedStatement,
     Row,
     Sql,
     Transaction,
@@ -69,7 +69,9 @@ def _locking(shared: bool) -> str:
 
 
 @functools.lru_cache(64)
-def _as_one(locks: tuple[bool, ...], update: str, tables: tuple[tuple[str, int], ...]) -> Frequent:
+def _as_one(
+    locks: tuple[bool, ...], update: str, tables: tuple[tuple[str, int], ...]
+) -> PreparedStatement:
     """Each part reads the one before, which orders them. An update that waited looks again."""
     parts = [
         f"locked AS MATERIALIZED (SELECT {', '.join(map(_locking, locks))})",
@@ -79,7 +81,7 @@ def _as_one(locks: tuple[bool, ...], update: str, tables: tuple[tuple[str, int],
             for n, (table, size) in enumerate(tables)
         ),
     ]
-    return Frequent(f"WITH {', '.join(parts)} SELECT 1 FROM found")
+    return PreparedStatement(f"WITH {', '.join(parts)} SELECT 1 FROM found")
 
 
 class _Prepared:
@@ -113,7 +115,7 @@ class _Connection:
         return psycopg.Cursor(self.raw, row_factory=tuple_row)  # whatever a host has chosen
 
     def rows(self, statement: str, *parameters: object) -> list[Row]:
-        if isinstance(statement, Frequent) and (prepared := self._prepared) is not None:
+        if isinstance(statement, PreparedStatement) and (prepared := self._prepared) is not None:
             if statement not in prepared:
                 prepared[statement] = _Prepared(self.raw, b"sandbin%d" % len(prepared), statement)
             return prepared[statement].rows(parameters)
@@ -126,7 +128,7 @@ class _Connection:
         self._cursor().executemany(statement.replace("?", "%s"), rows)
 
     def lock(self, name: str, *, shared: bool = False) -> None:
-        self.rows(Frequent(f"SELECT {_locking(shared)}"), _lock_key(name))
+        self.rows(PreparedStatement(f"SELECT {_locking(shared)}"), _lock_key(name))
 
     def is_sound(self) -> bool:
         """An idle connection has nothing to read, unless the server has ended it."""

@@ -5,10 +5,10 @@ from typing import Any, Literal, TypedDict
 
 from sandbin._errors import BadRequest
 from sandbin._settings import suggest
-from sandbin._wire import Json, camel_case, content_to_json
-from sandbin.engine.events import Encoding, to_text
-from sandbin.engine.limits import JSON_NAMES, LimitValues, read_overrides
 from sandbin.engine.request import Comparison, check_text
+from sandbin.model.events import Encoding, to_text
+from sandbin.model.limits import JSON_NAMES, LimitValues, read_overrides
+from sandbin.model.wire import Json, camel_case, content_to_json
 
 Files = Mapping[str, str | bytes] | Sequence[Mapping[str, Any]]
 

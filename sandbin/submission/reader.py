@@ -6,10 +6,7 @@ from typing import Any, NamedTuple, get_args
 from sandbin._errors import BadRequest
 from sandbin._settings import suggest
 from sandbin._units import quote
-from sandbin.engine.events import Encoding
-from sandbin.engine.files import GuestFile
-from sandbin.engine.languages import COMPILED_FILE, Catalog, Language
-from sandbin.engine.limits import JSON_NAMES, Limits, read_json_limits
+from sandbin.engine.languages.catalog import COMPILED_FILE, Catalog, Language
 from sandbin.engine.request import (
     CHECKER_FILES,
     Case,
@@ -20,6 +17,9 @@ from sandbin.engine.request import (
     check_switch,
     check_text,
 )
+from sandbin.model.events import Encoding
+from sandbin.model.files import GuestFile
+from sandbin.model.limits import JSON_NAMES, Limits, read_json_limits
 from sandbin.submission.values import (
     MAX_FILES,
     MAX_GLOBS,
@@ -58,7 +58,7 @@ _ADVICE = {
 _MAX_WARNINGS = 10
 
 
-class Bounds(NamedTuple):
+class RequestLimits(NamedTuple):
     """A server's. A local run has none."""
 
     ceilings: Mapping[str, int] = {}
@@ -70,7 +70,7 @@ def own_files(language: Language, source: str) -> tuple[str, ...]:
     return (source, COMPILED_FILE) if language.entry.compile else (source,)
 
 
-def _limits(below: Limits, fields: Fields, bounds: Bounds, prefix: str) -> Limits:
+def _limits(below: Limits, fields: Fields, bounds: RequestLimits, prefix: str) -> Limits:
     if fields.get("limits") is None:
         return below
     return below.overridden(read_json_limits(fields["limits"], bounds.ceilings, f"{prefix}limits"))
@@ -87,7 +87,11 @@ def _file(name: str, value: object) -> GuestFile:
 
 
 def _program(
-    fields: Fields, catalog: Catalog, bounds: Bounds, prefix: str = "", given: Sequence[str] = ()
+    fields: Fields,
+    catalog: Catalog,
+    bounds: RequestLimits,
+    prefix: str = "",
+    given: Sequence[str] = (),
 ) -> RunRequest:
     if fields.get("language") is None:
         raise BadRequest(f"{prefix}language is missing; use {', '.join(catalog.available)}")
@@ -140,7 +144,9 @@ def _sets_output_cap(fields: Fields) -> bool:
     return (fields.get("limits") or {}).get("outputBytes") is not None
 
 
-def _fit_output(name: str, case: Case, fields: Fields, is_chosen: bool, bounds: Bounds) -> Case:
+def _fit_output(
+    name: str, case: Case, fields: Fields, is_chosen: bool, bounds: RequestLimits
+) -> Case:
     """Or the right output would be cut off, and the program blamed for it."""
     limits, expected = case.limits, case.expected or b""
     if not is_chosen:
@@ -154,7 +160,9 @@ def _fit_output(name: str, case: Case, fields: Fields, is_chosen: bool, bounds: 
     return case._replace(limits=limits)
 
 
-def _case(name: str, value: object, run: RunRequest, stdin_encoding: str, bounds: Bounds) -> Case:
+def _case(
+    name: str, value: object, run: RunRequest, stdin_encoding: str, bounds: RequestLimits
+) -> Case:
     fields = check_object(name, value, ("stdin", "expected", "args", "limits"))
     stdin, expected, args = fields.get("stdin"), fields.get("expected"), fields.get("args")
     return Case(
@@ -166,7 +174,7 @@ def _case(name: str, value: object, run: RunRequest, stdin_encoding: str, bounds
 
 
 def _grading(
-    fields: Fields, run: RunRequest, stdin_encoding: str, catalog: Catalog, bounds: Bounds
+    fields: Fields, run: RunRequest, stdin_encoding: str, catalog: Catalog, bounds: RequestLimits
 ) -> Grading:
     if not (listed := check_list("cases", fields["cases"], bounds.cases)):
         raise BadRequest("cases is empty; give at least one, or leave it out")
@@ -200,7 +208,9 @@ def _grading(
     return grading if tolerance is None else grading._replace(tolerance=tolerance)
 
 
-def read_request(fields: Fields, catalog: Catalog, bounds: Bounds, *, wait: bool) -> RunRequest:
+def read_request(
+    fields: Fields, catalog: Catalog, bounds: RequestLimits, *, wait: bool
+) -> RunRequest:
     """With `wait`, no one watches the run or types into it."""
     get, has_cases = fields.get, fields.get("cases") is not None
     run = _program(fields, catalog, bounds)

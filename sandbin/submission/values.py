@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from sandbin._errors import BadRequest
 from sandbin._settings import suggest
 from sandbin._units import quote
-from sandbin.engine.files import GuestFile
 from sandbin.engine.request import check_text
+from sandbin.model.files import GuestFile
 
 T = TypeVar("T", bound=str)
 

@@ -12,11 +12,11 @@ from sandbin.store.choice import open_blobs, reading
 from sandbin.store.database import Database, in_batches, marks
 from sandbin.store.keys import KeyFile
 from sandbin.store.permalink_format import read
-from sandbin.workspace.checkouts import altered_checkouts
-from sandbin.workspace.log.entries import shown
-from sandbin.workspace.log.scope import COLUMNS, Scope, read_scope
+from sandbin.workspace.execution.checkouts import altered_checkouts
+from sandbin.workspace.versions.entries import quote_path
+from sandbin.workspace.versions.workspace_row import COLUMNS, WorkspaceRow, read_scope
 
-Show = Callable[[float, str], None]
+ShowProgress = Callable[[float, str], None]
 
 _RESTORE = "restore a backup"
 _PLACES_SHOWN = 3
@@ -35,12 +35,12 @@ def _places(database: Database, tenant: str, sha256: bytes) -> list[str]:
         *(sha256, tenant, _PLACES_SHOWN),
     )
     return [
-        f"{shown(folder + name)} in {workspace or 'the parent of a fork'} at commit {number}"
+        f"{quote_path(folder + name)} in {workspace or 'the parent of a fork'} at commit {number}"
         for workspace, folder, name, number in rows
     ]
 
 
-def _contents(database: Database, blobs: Blobs, show: Show) -> Iterator[Damage]:
+def _contents(database: Database, blobs: Blobs, show: ShowProgress) -> Iterator[Damage]:
     named = database.rows(
         """SELECT DISTINCT w.tenant, v.sha256, v.size FROM versions v
         JOIN workspaces w ON w.id = v.workspace WHERE v.sha256 IS NOT NULL"""
@@ -69,12 +69,12 @@ def _contents(database: Database, blobs: Blobs, show: Show) -> Iterator[Damage]:
                 )
 
 
-def _scope(database: Database, workspace: int) -> Scope | None:
+def _scope(database: Database, workspace: int) -> WorkspaceRow | None:
     wanted = f"SELECT {COLUMNS} FROM workspaces WHERE id = ? AND name IS NOT NULL"
     return next(map(read_scope, database.rows(wanted, workspace)), None)
 
 
-def _workspaces(database: Database, data_dir: Path, show: Show) -> Iterator[Damage]:
+def _workspaces(database: Database, data_dir: Path, show: ShowProgress) -> Iterator[Damage]:
     ids = database.rows("SELECT id FROM workspaces")
     for done, (workspace,) in enumerate(ids):
         show(done / len(ids), "workspaces")
@@ -87,12 +87,12 @@ def _workspaces(database: Database, data_dir: Path, show: Show) -> Iterator[Dama
             yield Damage(f"{what}, but has {found[0]} of {found[1]}", _RESTORE)
         for folder, path in altered_checkouts(data_dir, database, scope):
             yield Damage(
-                f"the checkout of {scope.name} differs from its commit at {shown(path)}",
+                f"the checkout of {scope.name} differs from its commit at {quote_path(path)}",
                 f"delete {folder}, and look over the commits made since it changed",
             )
 
 
-def _permalinks(database: Database | None, data_dir: Path, show: Show) -> Iterator[Damage]:
+def _permalinks(database: Database | None, data_dir: Path, show: ShowProgress) -> Iterator[Damage]:
     paths = list(data_dir.glob("runs/*-*.json"))
     for done, path in enumerate(paths):
         show(done / len(paths), "permalinks")
@@ -115,7 +115,7 @@ def _keys(data_dir: Path) -> Iterator[Damage]:
         yield Damage(what, "delete those lines, and issue their keys again")
 
 
-def find_damage(settings: WorkspaceSettings, show: Show) -> Iterator[Damage]:
+def find_damage(settings: WorkspaceSettings, show: ShowProgress) -> Iterator[Damage]:
     with reading(settings) as database:
         if database:
             show(0, "the database")

@@ -9,10 +9,10 @@ from typing import NamedTuple, get_args
 from sandbin._errors import BadRequest, SettingError
 from sandbin._settings import WorkspaceSettings
 from sandbin._units import GIB, KIB, MIB, parse_bytes, parse_milliseconds, quote
-from sandbin._wire import Json
-from sandbin.engine.events import OutputEncoding
-from sandbin.engine.limits import Limits, read_json_limits, read_limits
 from sandbin.engine.request import check_switch, check_text
+from sandbin.model.events import OutputEncoding
+from sandbin.model.limits import Limits, read_json_limits, read_limits
+from sandbin.model.wire import Json
 from sandbin.submission.reader import ENCODINGS
 from sandbin.submission.values import (
     check_choice,
@@ -24,8 +24,8 @@ from sandbin.submission.values import (
 )
 from sandbin.workspace.egress.policy import Policy, read_narrowing
 from sandbin.workspace.egress.services import read_services
-from sandbin.workspace.log.entries import check_path
-from sandbin.workspace.log.tenants import OPERATOR, Tenant
+from sandbin.workspace.registry.tenants import OPERATOR, Tenant
+from sandbin.workspace.versions.entries import check_path
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 TENANT = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
@@ -147,7 +147,7 @@ def _read_unit(label: str, value: object, most: int | None) -> int:
     return number
 
 
-class Reader:
+class RequestReader:
     def __init__(self, settings: WorkspaceSettings, environment: Mapping[str, str]) -> None:
         self.settings = settings
         self.services = read_services(settings.services, environment)

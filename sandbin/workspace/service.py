@@ -9,24 +9,24 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 
 from sandbin._errors import Conflict, StoreError
 from sandbin._settings import WorkspaceSettings
-from sandbin._wire import Json
+from sandbin.model.wire import Json
 from sandbin.store.choice import blob_folder, sqlite_file
 from sandbin.workspace.egress.addresses import Resolver
-from sandbin.workspace.log.scope import Scope
-from sandbin.workspace.log.stores import Stores
-from sandbin.workspace.log.tenants import Tenant
-from sandbin.workspace.previews import Previews
-from sandbin.workspace.requests import Reader, read_name
-from sandbin.workspace.setups import Setups
+from sandbin.workspace.execution.previews import Previews
+from sandbin.workspace.execution.setups import Setups
+from sandbin.workspace.registry.stores import Stores
+from sandbin.workspace.registry.tenants import Tenant
+from sandbin.workspace.requests import RequestReader, read_name
 from sandbin.workspace.threads import Bulk, Once, Threads
 from sandbin.workspace.uploads import Uploads
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 if TYPE_CHECKING:
     from sandbin.engine.engine import Engine
-    from sandbin.workspace.activity import Activity
+    from sandbin.workspace.execution.commands import CommandRegistry
 
 
-class Call(NamedTuple):
+class OperationCall(NamedTuple):
     tenant: Tenant
     fields: Json
     content: bytes | IO[bytes] = b""
@@ -44,7 +44,7 @@ def private_folders(settings: WorkspaceSettings) -> list[Path]:
     return [folder for folder in (settings.data_dir, blob_folder(settings)) if folder]
 
 
-class Service:
+class WorkspaceService:
     setups: Setups
     uploads: Uploads
 
@@ -56,7 +56,7 @@ class Service:
         tls: Callable[[], ssl.SSLContext] | None = None,
     ) -> None:
         self.settings = settings
-        self.reader = Reader(settings, os.environ)
+        self.reader = RequestReader(settings, os.environ)
         self._previews = Previews(host, settings.preview_url, settings.preview_port, tls)
         self.resolver = Resolver(settings.egress_private, settings.egress_routes)
         self._open_engine = open_engine
@@ -64,7 +64,9 @@ class Service:
         self.threads = Threads()
         self.bulk = Bulk()
         self.stores = Once(lambda: asyncio.create_task(self._open_stores()))
-        self.activity: Once[Activity] = Once(lambda: asyncio.create_task(self._open_activity()))
+        self.command_registry: Once[CommandRegistry] = Once(
+            lambda: asyncio.create_task(self._open_command_registry())
+        )
 
     @property
     def has_stores(self) -> bool:
@@ -88,21 +90,23 @@ class Service:
     async def _open_stores(self) -> Stores:
         self._check_open()
         stores = await self.threads(Stores, self.settings)
-        self.setups = Setups(stores, self.threads, self.reader, self.activity)
+        self.setups = Setups(stores, self.threads, self.reader, self.command_registry)
         self.uploads = Uploads(stores.folder, self.threads)
         return stores
 
-    async def _open_activity(self) -> "Activity":
+    async def _open_command_registry(self) -> "CommandRegistry":
         self._check_open()
         engine, stores = await self._open_engine(), await self.stores()
         # Here, since they need the native helper.
-        from sandbin.workspace.activity import Activity
-        from sandbin.workspace.workshop import Workshop
+        from sandbin.workspace.execution.commands import CommandRegistry
+        from sandbin.workspace.execution.executor import WorkspaceExecutor
 
         parts = self.settings, engine, stores, self.threads, self.resolver
-        return Activity(await self.threads(Workshop, *parts), self.reader, self._previews)
+        return CommandRegistry(
+            await self.threads(WorkspaceExecutor, *parts), self.reader, self._previews
+        )
 
-    async def find(self, call: Call) -> tuple[Stores, Scope]:
+    async def find(self, call: OperationCall) -> tuple[Stores, WorkspaceRow]:
         stores = await self.stores()
         name = call.fields["name"] if call.hidden else read_name(call.fields.get("name"))
         return stores, await self.threads(stores.registry.find, call.tenant.name, name)
@@ -110,8 +114,8 @@ class Service:
     async def drain(self, grace_s: float) -> None:
         """Starts nothing more, and ends what runs."""
         self._closed = True
-        if activity := await self.activity.settled():
-            await activity.close(grace_s)
+        if command_registry := await self.command_registry.settled():
+            await command_registry.close(grace_s)
 
     async def close(self) -> None:
         await self.drain(0)

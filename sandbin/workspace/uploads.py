@@ -8,8 +8,8 @@ from typing import IO, NamedTuple
 
 from sandbin._errors import Conflict, NotFound
 from sandbin._units import MIB, format_bytes, quote
-from sandbin.workspace.log.scope import Scope
 from sandbin.workspace.threads import Threads, with_clear_errors
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 _IDLE_S = 120
 _MAX_OPEN = 32  # for a tenant
@@ -17,7 +17,7 @@ _TAR_OVERHEAD_BYTES = 2048  # for each entry
 
 
 class _Upload(NamedTuple):
-    scope: Scope
+    scope: WorkspaceRow
     file: IO[bytes]
     timer: asyncio.TimerHandle
 
@@ -29,7 +29,7 @@ class Uploads:
         self._open: dict[str, _Upload] = {}  # those that wait for a piece
         self._files: list[tuple[str, IO[bytes]]] = []
 
-    def _take(self, scope: Scope, upload_id: object) -> IO[bytes]:
+    def _take(self, scope: WorkspaceRow, upload_id: object) -> IO[bytes]:
         upload = self._open.get(str(upload_id))
         if not upload or upload.scope.id != scope.id:
             raise NotFound(f"there is no upload {quote(upload_id)}; one lapses after {_IDLE_S} s")
@@ -44,7 +44,7 @@ class Uploads:
         self._files.append((tenant, file))
         return file
 
-    async def append(self, scope: Scope, upload_id: object, piece: bytes) -> IO[bytes]:
+    async def append(self, scope: WorkspaceRow, upload_id: object, piece: bytes) -> IO[bytes]:
         """The file is then the caller's."""
         file = self._take(scope, upload_id) if upload_id is not None else self._begin(scope.tenant)
         try:
@@ -58,7 +58,7 @@ class Uploads:
             raise
         return file
 
-    def keep(self, scope: Scope, file: IO[bytes]) -> str:
+    def keep(self, scope: WorkspaceRow, file: IO[bytes]) -> str:
         """Each piece gets a new id, so none can be added twice or out of turn."""
         upload_id = secrets.token_hex(16)
         loop = asyncio.get_running_loop()
@@ -66,7 +66,7 @@ class Uploads:
         self._open[upload_id] = _Upload(scope, file, timer)
         return upload_id
 
-    def close(self, scope: Scope | None = None) -> None:
+    def close(self, scope: WorkspaceRow | None = None) -> None:
         for upload_id, upload in list(self._open.items()):
             if not scope or upload.scope.id == scope.id:
                 self._take(upload.scope, upload_id).close()

@@ -7,8 +7,8 @@ import pytest
 
 import sandbin
 from tests.agents.world import World
-from tests.evidence import unique_name
-from tests.servers import FEW_LANGUAGES, Server
+from tests.support.evidence import unique_name
+from tests.support.servers import FEW_LANGUAGES, Server
 
 TOKEN = "the-operators-token"
 # The message is a script, which makes any behaviour of an agent easy to ask for.

@@ -8,7 +8,7 @@ import threading
 import time
 from urllib.parse import parse_qsl, urlencode
 
-from tests.evidence import unique_name
+from tests.support.evidence import unique_name
 
 _PERSON = {f"GIT_{role}_{part}": value for role in ("AUTHOR", "COMMITTER") for part, value in (("NAME", "upstream"), ("EMAIL", "upstream@example.test"))}  # fmt: skip
 _PAGE = 2  # the docs promise no page of any size

@@ -5,7 +5,7 @@ import pytest
 import sandbin
 from tests.agents.conftest import SHELL, of_type, printed
 from tests.agents.github import git
-from tests.evidence import unique_name
+from tests.support.evidence import unique_name
 
 EVERY_KIND = r"""
 printf 'changed\r\nno newline' > text; rm gone; chmod +x tool; head -c 200000 /dev/urandom > image

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import sandbin
-from sandbin.agents.contracts import Invalid, read_result
+from sandbin.agents.session.contracts import InvalidResult, read_result
 from tests.agents.conftest import APPROVING, SHELL, answering, printed
 
 GOOD = {"commit": "abc", "verdict": "approve", "summary": "Sound.", "findings": []}
@@ -110,5 +110,5 @@ def test_a_result_is_read_as_models_write_it(wrap):
     ids=lambda answer: answer[-40:],
 )
 def test_a_doubtful_result_is_invalid(answer):
-    with pytest.raises(Invalid):
+    with pytest.raises(InvalidResult):
         read_result("review", "abc", answer)

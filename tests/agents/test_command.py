@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.agents.conftest import APPROVING
-from tests.servers import COMMAND
+from tests.support.servers import COMMAND
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 import sandbin
 from tests.agents.conftest import SHELL, TOKEN, environment, printed, tenant_of, until_printed
-from tests.evidence import eventually, named, take_name, unique_name
+from tests.support.evidence import eventually, named, take_name, unique_name
 
 ASK = "curl -s -o /dev/null -w '%{http_code}\\n' https://api.anthropic.com/v1/models"
 

@@ -8,7 +8,6 @@ import threading
 import pytest
 
 import sandbin
-from bench.nodes import Cluster
 from tests.agents.conftest import (
     APPROVING,
     SHELL,
@@ -19,8 +18,9 @@ from tests.agents.conftest import (
     tenant_of,
     until_printed,
 )
-from tests.evidence import eventually, named, take_name, unique_name
-from tests.servers import COMMAND, Server, free_ports
+from tests.support.evidence import eventually, named, take_name, unique_name
+from tests.support.nodes import Cluster
+from tests.support.servers import COMMAND, Server, free_ports
 
 pytestmark = pytest.mark.one_machine
 

@@ -5,7 +5,7 @@ import jsonschema_rs
 import pytest
 
 import sandbin
-from sandbin._operations import AGENT_OPERATIONS
+from sandbin.model.operations import AGENT_OPERATIONS
 from tests.agents.conftest import APPROVING, SHELL, environment, tenant_of
 
 ODD = [None, "", " ", "\0", "\ud800", "-x", "../..", "é" * 300, -1, 1.5, 1 << 70, True, [], [None], [[]], ["\0"], {}, {"a": {}}]  # fmt: skip

@@ -17,7 +17,7 @@ from tests.agents.conftest import (
     until_printed,
 )
 from tests.agents.github import git
-from tests.evidence import eventually, named, take_name, unique_name
+from tests.support.evidence import eventually, named, take_name, unique_name
 
 
 def test_turns_run_in_order_each_in_a_new_sandbox(agents, repository):

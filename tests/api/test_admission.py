@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.servers import output_of
+from tests.support.servers import output_of
 
 
 def key(name):

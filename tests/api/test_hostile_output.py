@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from websockets.sync.client import connect
 
-from sandbin._lazy_json import LazyJson, decode
+from sandbin.model.lazy_json import LazyJson, decode
 from sandbin.store.permalink_format import pack, read
-from tests.evidence import eventually, status
+from tests.support.evidence import eventually, status
 
 SIZE = 15 << 20
 NULS = f"head -c {SIZE} /dev/zero"

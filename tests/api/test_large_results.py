@@ -6,7 +6,7 @@ import pytest
 from websockets.sync.client import connect
 
 import sandbin
-from tests.servers import output_of
+from tests.support.servers import output_of
 
 FLOOD = "import sys; input(); sys.stdout.write('\\1é' * (1 << 20))"  # six bytes of JSON, and two
 

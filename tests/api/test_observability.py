@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from sandbin import Result
 from sandbin.service.log import ServerLog
 from sandbin.service.metrics import Metrics
-from tests.evidence import eventually
+from tests.support.evidence import eventually
 
 
 def test_prometheus_has_the_same_counters_and_histograms(serve):

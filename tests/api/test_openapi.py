@@ -7,7 +7,7 @@ import jsonschema_rs
 import pytest
 
 import sandbin.api.app
-from sandbin._operations import AGENT_OPERATIONS, JOURNAL_PATH, OPERATIONS, STREAM_PATH
+from sandbin.model.operations import AGENT_OPERATIONS, JOURNAL_PATH, OPERATIONS, STREAM_PATH
 
 
 def test_every_route_is_described(server):

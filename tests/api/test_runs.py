@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 import sandbin
-from tests.evidence import eventually, named, take_name, unique_name
+from tests.support.evidence import eventually, named, take_name, unique_name
 
 RESULT_FIELDS = {
     *("id", "verdict", "exitCode", "signal", "stdout", "stderr", "truncated", "durationMs"),

@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from tests.servers import output_of
+from tests.support.servers import output_of
 
 COUNTING = (
     "import time\nfor n in range(40): print(n); time.sleep(0.005)\nprint('ask'); print(input())"

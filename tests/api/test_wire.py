@@ -14,10 +14,10 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from sandbin._settings import Settings
-from sandbin.api.browsers import BrowserGuard
+from sandbin.api.middleware.browsers import BrowserGuard
 from sandbin.http.messages import HttpError, Request
-from sandbin.service.access import Secret
-from tests.evidence import eventually, status
+from sandbin.service.access import HashedSecret
+from tests.support.evidence import eventually, status
 
 ELSEWHERE = "https://elsewhere.example"
 
@@ -240,7 +240,7 @@ def test_a_secret_is_compared_in_constant_time_whatever_its_length(monkeypatch):
     monkeypatch.setattr(
         hmac, "compare_digest", lambda a, b: compared.append((len(a), len(b))) or real(a, b)
     )
-    assert [Secret("right").matches(given) for given in ("", "wrong" * 99, "right")] == [
+    assert [HashedSecret("right").matches(given) for given in ("", "wrong" * 99, "right")] == [
         False,
         False,
         True,

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from sandbin.cli import batch_files
-from tests.evidence import eventually
-from tests.servers import COMMAND
+from sandbin.cli.support import batch_files
+from tests.support.evidence import eventually
+from tests.support.servers import COMMAND
 
 
 def line(code, **fields):

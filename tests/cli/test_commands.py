@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 import sandbin
-from tests.servers import COMMAND
+from tests.support.servers import COMMAND
 
 
 def cli(*arguments, stdin="", cwd=None):

@@ -8,8 +8,8 @@ import resource
 
 import pytest
 
-from tests.evidence import engine_cgroups
-from tests.servers import COMMAND
+from tests.support.evidence import engine_cgroups
+from tests.support.servers import COMMAND
 
 BODY = b'{"language":"bash","code":"echo hi"}'
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.evidence import descendants, engine_cgroups, eventually, statuses
-from tests.servers import COMMAND
+from tests.support.evidence import descendants, engine_cgroups, eventually, statuses
+from tests.support.servers import COMMAND
 
 
 def test_sigterm_stops_admission_gives_grace_and_then_kills(serve):

@@ -14,8 +14,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import sandbin
-from tests.evidence import eventually
-from tests.servers import Relay
+from tests.support.evidence import eventually
+from tests.support.servers import Relay
 
 ECHO = "import sys\nfor line in sys.stdin: print(line.strip().upper())"
 PATIENT = {"wall_clock_ms": "1m"}

@@ -4,9 +4,9 @@ import itertools
 import os
 from typing import ClassVar
 
-from bench.nodes import Cluster
-from tests.evidence import eventually
-from tests.servers import FEW_LANGUAGES, Server
+from tests.support.evidence import eventually
+from tests.support.nodes import Cluster
+from tests.support.servers import FEW_LANGUAGES, Server
 
 
 class FrontEnd(Server):

@@ -2,9 +2,9 @@ import contextlib
 
 import pytest
 
-from bench.nodes import Cluster
 from tests.cluster.clusters import FrontEnd
-from tests.servers import FEW_LANGUAGES
+from tests.support.nodes import Cluster
+from tests.support.servers import FEW_LANGUAGES
 
 TOKEN = "the-operators-token"
 LANGUAGES = f"{FEW_LANGUAGES},node.enabled=no,c.enabled=no"

@@ -12,8 +12,8 @@ import pytest
 import sandbin
 from tests.cluster.clusters import FrontEnd
 from tests.cluster.conftest import LANGUAGES, add_worker, two_front_ends
-from tests.evidence import descendants, eventually, named, take_name, unique_name
-from tests.servers import COMMAND, output_of
+from tests.support.evidence import descendants, eventually, named, take_name, unique_name
+from tests.support.servers import COMMAND, output_of
 
 pytestmark = pytest.mark.needs("redis-server", "initdb")
 LONG = {"limits": {"wallClockMs": 60_000}}

@@ -6,8 +6,8 @@ import pytest
 
 import sandbin
 from tests.cluster.conftest import TOKEN, add_worker
-from tests.evidence import eventually, named, take_name, unique_name
-from tests.servers import read_until
+from tests.support.evidence import eventually, named, take_name, unique_name
+from tests.support.servers import read_until
 from tests.workspace.looks import sh
 
 pytestmark = pytest.mark.needs("redis-server", "initdb")

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.servers import Server
+from tests.support.servers import Server
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ import judge0
 import pytest
 from judge0 import Status
 
-from tests.evidence import eventually
+from tests.support.evidence import eventually
 
 BASH = {"language_id": 46, "source_code": "true"}
 

@@ -8,8 +8,8 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from sandbin.api.compat.versions import satisfies
-from tests.evidence import eventually
+from sandbin.api.compat.piston.versions import satisfies
+from tests.support.evidence import eventually
 
 SCRIPT = """
 import piston from 'piston-client';

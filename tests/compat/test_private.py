@@ -10,8 +10,8 @@ import sys
 import pytest
 
 from tests.compat.test_defaults import fusion, judge0, piston
-from tests.evidence import eventually
-from tests.servers import Server
+from tests.support.evidence import eventually
+from tests.support.servers import Server
 
 pytestmark = pytest.mark.one_machine
 

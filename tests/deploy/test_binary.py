@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.servers import Server
+from tests.support.servers import Server
 
 PROJECT = Path(__file__).parents[2]
 pytestmark = pytest.mark.needs("root", "unshare", "strip")

@@ -11,9 +11,9 @@ import pytest
 from websockets.sync.client import connect
 
 import sandbin
-from tests.evidence import eventually
 from tests.http.test_tls import certify
-from tests.servers import read_until
+from tests.support.evidence import eventually
+from tests.support.servers import read_until
 
 pytestmark = pytest.mark.needs("nginx")
 CONFIG = (Path(__file__).parents[2] / "deploy" / "nginx.conf").read_text()

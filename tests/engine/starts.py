@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from tests.evidence import descriptors, eventually, named, status, unique_name
-from tests.servers import Server
+from tests.support.evidence import descriptors, eventually, named, status, unique_name
+from tests.support.servers import Server
 
 STARTS = {
     "forked": ("python", {}),

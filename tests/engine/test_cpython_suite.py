@@ -8,7 +8,7 @@ import tempfile
 import pytest
 
 from sandbin._settings import EngineSettings
-from sandbin.engine.languages import Catalog
+from sandbin.engine.languages.catalog import Catalog
 
 PYTHON = Catalog(EngineSettings()).find("python").toolchain.program
 MODULES = """atexit epoll exceptions fcntl fileio fork1 gc mmap os pathlib posix pwd random

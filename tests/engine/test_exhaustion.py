@@ -7,7 +7,7 @@ import pytest
 
 import sandbin
 from tests.engine.starts import STARTS, every_start
-from tests.evidence import eventually, named, take_name, unique_name
+from tests.support.evidence import eventually, named, take_name, unique_name
 
 MIB = 1 << 20
 LIMITS = {"memory_bytes": 64 * MIB, "wall_clock_ms": 1500, "pids": 24}

@@ -8,10 +8,10 @@ import subprocess
 import pytest
 
 import sandbin
-from sandbin.engine import spawners
-from sandbin.engine.verdict import Failure
-from tests.evidence import descendants, eventually, status, statuses, templates_of
-from tests.servers import FEW_LANGUAGES
+from sandbin.engine.sandbox import spawners
+from sandbin.model.verdict import Failure
+from tests.support.evidence import descendants, eventually, status, statuses, templates_of
+from tests.support.servers import FEW_LANGUAGES
 
 
 def spawners_of(pid):

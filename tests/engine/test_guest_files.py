@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from sandbin.engine.guest_files import open_file, open_folder
+from sandbin.engine.execution.guest_files import open_file, open_folder
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ import _cffi_backend
 import pytest
 
 import sandbin
-from sandbin.engine.cgroup_mounts import Hierarchy, parse_hierarchies
-from tests.places import USER, as_ordinary_user, inside, own_cgroups
-from tests.servers import COMMAND
+from sandbin.engine.host.cgroup_mounts import Hierarchy, parse_hierarchies
+from tests.support.cgroups import USER, as_ordinary_user, inside, own_cgroups
+from tests.support.servers import COMMAND
 
 WITHOUT_GO = ["--languages", "go.enabled=no"]
 

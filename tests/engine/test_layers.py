@@ -9,7 +9,7 @@ import pytest
 
 import sandbin
 from tests.engine.starts import STARTS, every_start, serve_every_start, waiting_guest
-from tests.evidence import descendants, descriptors, named, status, take_name, unique_name
+from tests.support.evidence import descendants, descriptors, named, status, take_name, unique_name
 
 
 @pytest.fixture(scope="module")

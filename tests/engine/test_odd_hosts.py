@@ -13,8 +13,8 @@ import pytest
 
 import sandbin
 from tests.engine.starts import STARTS, every_start, serve_every_start, waiting_guest
-from tests.evidence import eventually, named, take_name, unique_name
-from tests.servers import COMMAND
+from tests.support.evidence import eventually, named, take_name, unique_name
+from tests.support.servers import COMMAND
 from tests.workspace.looks import tree_of
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import sandbin
-from sandbin.engine import processors
+from sandbin.engine.host import processors
 from tests.engine.starts import STARTS, launch, serve_every_start
-from tests.evidence import eventually
+from tests.support.evidence import eventually
 
 QUEUE = """
 #include <mqueue.h>

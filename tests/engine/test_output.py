@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from sandbin.engine.events import Chunk
-from sandbin.engine.output import Output
+from sandbin.engine.execution.output import Output
+from sandbin.model.events import Chunk
 
 
 def test_the_first_chunk_goes_at_once_and_the_next_waits_its_turn():

@@ -10,8 +10,8 @@ import pytest
 
 import sandbin
 from sandbin._settings import EngineSettings
-from sandbin.engine.languages import read_entries
-from tests.evidence import descendants, engine_cgroups, eventually, status
+from sandbin.engine.languages.catalog import read_entries
+from tests.support.evidence import descendants, engine_cgroups, eventually, status
 
 
 async def finish(stream):

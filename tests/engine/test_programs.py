@@ -9,8 +9,8 @@ import pytest
 
 import sandbin
 from sandbin._settings import EngineSettings
-from sandbin.engine.languages import read_entries
-from tests.servers import FEW_LANGUAGES
+from sandbin.engine.languages.catalog import read_entries
+from tests.support.servers import FEW_LANGUAGES
 
 MIB = 1 << 20
 needs = pytest.mark.needs

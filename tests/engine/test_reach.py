@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.engine.starts import every_start, launch, serve_every_start, waiting_guest
-from tests.evidence import descriptors, eventually, status, templates_of
+from tests.support.evidence import descriptors, eventually, status, templates_of
 
 PROWLER = Path(__file__).with_name("prowler.py").read_text()
 SEGMENT_KEY = 0x5B5B

@@ -16,10 +16,10 @@ import pytest
 
 import sandbin
 from sandbin._settings import EngineSettings
-from sandbin.engine.languages import Catalog
-from sandbin.engine.processors import processor_variables
+from sandbin.engine.host.processors import processor_variables
+from sandbin.engine.languages.catalog import Catalog
 from tests.engine.same_answer_programs import NODE, PYTHON
-from tests.evidence import descendants, eventually, status, unique_name
+from tests.support.evidence import descendants, eventually, status, unique_name
 
 
 def needing(name):

@@ -10,7 +10,7 @@ import pytest
 
 pytestmark = pytest.mark.needs("c")
 
-CSRC = Path(__file__).parents[2] / "csrc"
+CSRC = Path(__file__).parents[2] / "csrc" / "init"
 CHECKED_BY_ARGUMENT = (
     "X(clone) X(socket) X(socketpair) X(prctl) X(setsockopt) X(ioctl) X(prlimit64) X(sendfile) X(splice) X(tee) "
     "X(personality) X(sync) X(syncfs)"

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import sandbin
-from sandbin.engine import pool, spawners
-from tests.evidence import engine_cgroups, eventually, templates_of
-from tests.servers import COMMAND, FEW_LANGUAGES
+from sandbin.engine.sandbox import pool, spawners
+from tests.support.evidence import engine_cgroups, eventually, templates_of
+from tests.support.servers import COMMAND, FEW_LANGUAGES
 
 
 def test_a_template_that_dies_is_replaced_and_no_run_fails(serve):
@@ -99,8 +99,8 @@ def test_the_pool_keeps_to_its_memory():
         with sandbin.Runner(pool_memory_bytes=pool_memory) as runner:
             for _ in range(4):
                 burst(runner)
-            shelves = runner._engine._pool._shelves.values()
-            eventually(lambda: parked(runner) and not any(shelf.building for shelf in shelves))
+            buckets = runner._engine._pool._buckets.values()
+            eventually(lambda: parked(runner) and not any(bucket.building for bucket in buckets))
             eventually(lambda: len(counters(others)) == parked(runner))
             return sum(int(path.read_text()) for path in counters(others))
 

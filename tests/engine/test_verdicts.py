@@ -7,8 +7,8 @@ import signal
 import pytest
 
 import sandbin
-from sandbin.engine.execution import Execution
-from tests.evidence import eventually, named, status, take_name, unique_name
+from sandbin.engine.execution.monitor import Execution
+from tests.support.evidence import eventually, named, status, take_name, unique_name
 
 MIB = 1 << 20
 SPIN = "while True: pass"

@@ -5,11 +5,11 @@ import json
 
 from sandbin._errors import BadRequest
 from sandbin._settings import EngineSettings
-from sandbin._wire import encode
-from sandbin.api.submission import read_order, read_wait
-from sandbin.engine.languages import Catalog
-from sandbin.engine.limits import SERVER_CEILINGS
-from sandbin.submission.reader import Bounds
+from sandbin.api.routes.run_body import read_order, read_wait
+from sandbin.engine.languages.catalog import Catalog
+from sandbin.model.limits import SERVER_CEILINGS
+from sandbin.model.wire import encode
+from sandbin.submission.reader import RequestLimits
 from tests.http.test_against_h11 import h11s, ours, without_case
 
 _BODY = {
@@ -77,7 +77,7 @@ def submission(data):
     query, _, body = data.partition(b"\n")
     try:
         wait = read_wait(query.decode("latin-1"))
-        order = read_order(body, _catalog(), Bounds(SERVER_CEILINGS, 9), wait=wait)
+        order = read_order(body, _catalog(), RequestLimits(SERVER_CEILINGS, 9), wait=wait)
     except BadRequest as error:
         assert len(json.loads(encode(str(error)))) < 1000
         return False

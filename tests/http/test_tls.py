@@ -9,8 +9,8 @@ import pytest
 import trustme
 
 import sandbin
-from tests.evidence import eventually, status
-from tests.servers import COMMAND
+from tests.support.evidence import eventually, status
+from tests.support.servers import COMMAND
 
 
 def certify(folder):

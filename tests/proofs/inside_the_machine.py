@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import sandbin
-from tests.evidence import eventually
-from tests.places import USER, as_ordinary_user, inside, own_cgroups
-from tests.servers import COMMAND
+from tests.support.cgroups import USER, as_ordinary_user, inside, own_cgroups
+from tests.support.evidence import eventually
+from tests.support.servers import COMMAND
 
 assert Path("/script").exists(), "this is not the virtual machine"
 

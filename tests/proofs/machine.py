@@ -7,8 +7,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.places import USER
 from tests.proofs.stage import PROJECT
+from tests.support.cgroups import USER
 
 _MODULES = """virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci netfs fscache
 9pnet 9pnet_virtio 9p overlay""".split()  # noqa: SIM905

@@ -5,32 +5,34 @@ import runpy
 import subprocess
 import sysconfig
 
-_TEMPLATE = ["python_guest", "python_outcome", "python_teardown"]
-_OWN_PROGRAMS = {"spawner_main", "live_output", *_TEMPLATE}
-
 
 def _gcc(staged, *arguments):
     include = sysconfig.get_path("include")
-    command = ["gcc", "-std=gnu11", "-D_GNU_SOURCE=1", "-fPIC", f"-I{include}", "-I.", *arguments]
-    subprocess.run(command, cwd=staged / "csrc", check=True)
+    flags = ["-std=gnu11", "-D_GNU_SOURCE=1", "-fPIC", f"-I{include}", "-Icsrc/include"]
+    subprocess.run(["gcc", *flags, *arguments], cwd=staged, check=True)
+
+
+def _objects(staged, *patterns):
+    return [path for pattern in patterns for path in staged.glob(f"csrc/{pattern}.o")]
 
 
 def rebuild(staged, *flags, changed=None):
     """Compiles the `changed` files, or all, and links the spawner and the template's module."""
-    names = {path.stem for path in (staged / "csrc").glob("*.c")}
-    _gcc(staged, *flags, "-c", *(changed or [f"{name}.c" for name in names]))
-    shared = [f"{name}.o" for name in names - _OWN_PROGRAMS]
+    for path in map(staged.joinpath, changed) if changed else staged.glob("csrc/*/*.c"):
+        _gcc(staged, *flags, "-c", path, "-o", path.with_suffix(".o"))
+    shared = _objects(staged, "common/*", "init/*", "spawner/cgroup", "spawner/requests")
     native = staged / "sandbin" / "_native"
-    _gcc(staged, *flags, "-o", native / "spawner", "spawner_main.o", *shared)
-    template = [f"{name}.o" for name in _TEMPLATE]
+    program = _objects(staged, "spawner/main", "spawner/root")
+    _gcc(staged, *flags, "-o", native / "spawner", *program, *shared)
+    template = _objects(staged, "guest/python_*")
     _gcc(staged, *flags, "-shared", "-o", native / "python_guest.so", *template, *shared)
 
 
 def rebuild_helper(staged, *flags):
     """The part that the supervisor loads. Call it after `rebuild`."""
     with contextlib.chdir(staged):
-        runpy.run_path("sandbin/_native/build.py")["builder"].emit_c_code("csrc/helper.gen")
-    shared = [path.name for path in (staged / "csrc").glob("*.o") if path.stem not in _OWN_PROGRAMS]
+        runpy.run_path("sandbin/_native/build.py")["builder"].emit_c_code("helper.gen")
+    shared = _objects(staged, "common/*", "supervisor/*")
     (helper,) = (staged / "sandbin" / "_native").glob("_helper*.so")
     _gcc(staged, *flags, "-shared", "-o", helper, *shared, "-x", "c", "helper.gen")
 
@@ -45,7 +47,7 @@ def edit(staged, path, old, new):
 def edited(staged, edits):
     """For a copy that `rebuild` has been through."""
     originals = {path: (staged / path).read_text() for path, _, _ in edits}
-    changed = [path.removeprefix("csrc/") for path in originals if path.endswith(".c")]
+    changed = [path for path in originals if path.endswith(".c")]
     try:
         for change in edits:
             edit(staged, *change)

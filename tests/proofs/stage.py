@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.places import USER, as_ordinary_user, inside, own_cgroups
+from tests.support.cgroups import USER, as_ordinary_user, inside, own_cgroups
 
 PROJECT = Path(__file__).parents[2]
 # The tests' own Python may live in a home folder that no other user can read.

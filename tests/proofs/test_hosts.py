@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
-from tests.places import USER
 from tests.proofs.machine import STAGED_AT, boot
 from tests.proofs.stage import WORKSPACES, pytest_command, run_tests, variables
+from tests.support.cgroups import USER
 
 # Emulation is some twenty times slower, so the machine runs what depends on the kind of host.
 EVERYTHING = bool(os.environ.get("ALL_TESTS"))

@@ -25,25 +25,25 @@ def findings(staged):
     pipe.chmod(0o666)
     hook = staged / "sandbin" / "_native" / "findings.so"
     source = Path(__file__).with_name("findings.c")
-    (staged / "csrc" / source.name).write_text(f'#define FINDINGS "{pipe}"\n{source.read_text()}')
-    subprocess.run(
-        ["gcc", "-shared", "-fPIC", "-o", hook, staged / "csrc" / source.name], check=True
+    (copy := staged / "csrc" / "common" / source.name).write_text(
+        f'#define FINDINGS "{pipe}"\n{source.read_text()}'
     )
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", hook, copy], check=True)
     rebuild(staged, *FLAGS)
     rebuild_helper(staged, *FLAGS)
     devices = '        entries += [("device", path, path) for path in _DEVICES]\n'
     more = f'        entries += [("device", "/dev/findings", "{pipe}"), ("copy", "/findings.so", "{hook}")]\n'
-    edit(staged, "sandbin/engine/rootfs.py", devices, devices + more)
+    edit(staged, "sandbin/engine/sandbox/rootfs.py", devices, devices + more)
     # A template has to load ASan first. What its guests execute does without.
     edit(
         staged,
-        "sandbin/engine/spawners.py",
+        "sandbin/engine/sandbox/spawners.py",
         '"SANDBIN_TEMPLATE":',
         '"LD_PRELOAD": "/findings.so libasan.so.8", "SANDBIN_TEMPLATE":',
     )
     edit(
         staged,
-        "sandbin/engine/guest/sitecustomize.py",
+        "sandbin/engine/languages/guest/sitecustomize.py",
         "    module_spec = ",
         "    del os.environ['LD_PRELOAD']\n    module_spec = ",
     )
@@ -84,20 +84,20 @@ def test_the_sanitizers_find_nothing(staged, findings):
     ids=["ASan", "UBSan"],
 )
 def test_they_would_find_a_fault_in_init(staged, findings, start, fault, said):
-    original = (init := staged / "csrc" / "init.c").read_text()
+    original = (init := staged / "csrc/init/main.c").read_text()
     try:
         edit(
             staged,
-            "csrc/init.c",
+            "csrc/init/main.c",
             "    end_the_rest();\n",
             f"    end_the_rest();\nif (report.was_stopped) {fault}\n",
         )
-        rebuild(staged, *FLAGS, "-w", "-includestring.h", changed=["init.c"])
+        rebuild(staged, *FLAGS, "-w", "-includestring.h", changed=[init])
         run_sanitized(
             staged,
             f"tests/engine/test_layers.py::test_only_the_scratch_folders_are_writable[{start}]",
         )
     finally:
         init.write_text(original)
-        rebuild(staged, *FLAGS, changed=["init.c"])
+        rebuild(staged, *FLAGS, changed=[init])
     assert said in findings()

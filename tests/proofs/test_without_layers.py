@@ -5,14 +5,15 @@ The spawner's own namespaces always stay, and no guest here is a bomb.
 
 import pytest
 
-from sandbin.engine.cgroup_mounts import find_hierarchies
+from sandbin.engine.host.cgroup_mounts import find_hierarchies
 from tests.proofs.rebuild import edited, rebuild
 from tests.proofs.stage import run_tests
 
 pytestmark = pytest.mark.needs("root", "c")
 
-SETUP, GUEST, ROOT, FILTER = (f"csrc/{name}.c" for name in ("setup", "guest", "root", "filter"))
-CGROUP = "sandbin/engine/cgroup.py"
+SETUP, GUEST, FILTER = (f"csrc/init/{name}.c" for name in ("setup", "exec", "seccomp"))
+ROOT = "csrc/spawner/root.c"
+CGROUP = "sandbin/engine/sandbox/cgroup.py"
 
 NAMESPACES = "test_layers.py::test_the_guest_has_its_own_namespaces[forked]"
 PRIVILEGE = "test_layers.py::test_the_guest_has_no_privilege_and_only_its_three_streams[forked]"
@@ -50,7 +51,7 @@ INIT_UNGUARDED = [
 # The edits, the test that must fail, and what its failure must say.
 LAYERS = {
     "user namespace": ([without_step("enter user namespace")], NAMESPACES, "user:["),
-    "PID namespace": ([("csrc/spawner.c", "(CLONE_NEWPID,", "(0,")], NAMESPACES, "pid:["),
+    "PID namespace": ([("csrc/spawner/requests.c", "(CLONE_NEWPID,", "(0,")], NAMESPACES, "pid:["),
     "mount namespace": (NO_MOUNT_NAMESPACE, NAMESPACES, "mnt:["),
     "network namespace": (NO_NETWORK_NAMESPACE, CANARIES, "listener, neighbour"),
     "IPC namespace": ([without_namespace("IPC")], NAMESPACES, "ipc:["),
@@ -59,10 +60,10 @@ LAYERS = {
     "read-only root": ([(ROOT, '"/", 0, READ_ONLY)', '"/", 0, NO_SUID)')], MOUNTS, "'/'"),
     "read-only settings": ([(SETUP, "settings[n], 0, READ_ONLY", "settings[n], 0, NO_SUID")], "test_odd_hosts.py::test_the_kernels_settings_are_read_only[forked]", "/proc/sys"),
     "read-only toolchains": ([(ROOT, "READ_ONLY | NO_SUID | NO_DEVICES", "NO_SUID")], MOUNTS, "'/usr'"),
-    "toolchains alone": ([("sandbin/engine/toolchains.py", "normpath(bind)", "dirname(bind)")], CANARIES, "hostfile"),
-    "covers": ([("sandbin/engine/rootfs.py", "hidden.append(seen_at)", "pass")], CANARIES, "cache, data"),
-    "own environment": ([("sandbin/engine/placeholders.py", "**_ENVIRONMENT,", "**__import__('os').environ,")], CANARIES, "environment"),
-    "host uid": ([("sandbin/engine/host.py", " if is_root() else None", " and None"), without_step("leave the host's root")], PRIVILEGE, "'0' not in"),
+    "toolchains alone": ([("sandbin/engine/languages/toolchains.py", "normpath(bind)", "dirname(bind)")], CANARIES, "hostfile"),
+    "covers": ([("sandbin/engine/sandbox/rootfs.py", "hidden.append(seen_at)", "pass")], CANARIES, "cache, data"),
+    "own environment": ([("sandbin/engine/languages/placeholders.py", "**_ENVIRONMENT,", "**__import__('os').environ,")], CANARIES, "environment"),
+    "host uid": ([("sandbin/engine/host/host.py", " if is_root() else None", " and None"), without_step("leave the host's root")], PRIVILEGE, "'0' not in"),
     "capabilities": ([(GUEST, "    TRY(keep_capabilities(0));\n", "")], PRIVILEGE, "CapPrm"),
     "bounding set": ([(SETUP, "prctl(PR_CAPBSET_DROP,", "prctl(PR_CAPBSET_READ, 999, ")], PRIVILEGE, "CapBnd"),
     "no_new_privs": (NO_NO_NEW_PRIVS, PRIVILEGE, "('0', '2')"),
@@ -71,12 +72,12 @@ LAYERS = {
     "filter": ([without_step("install filter")], PRIVILEGE, "('1', '0')"),
     "ABI check": ([(FILTER, "IF_EQUAL(NATIVE_ARCH, 1, 0)", "IF_EQUAL(NATIVE_ARCH, 1, 1)")], "test_syscalls.py::test_getpid_through_a_foreign_abi_is_refused", "-38"),
     "socket rule": ([(FILTER, "[__NR_socket] = RULE(ordinary_sockets_only)", "[__NR_socket] = RULE(allow)")], "test_syscalls.py::test_no_socket_family_but_unix_inet_and_routing_can_be_opened", "'1 3'"),
-    "cgroup": ([("csrc/spawner.c", "sandbox->cgroup.v2, 0, &pidfd", "-1, 0, &pidfd")], MEMBERSHIP, "/run-"),
+    "cgroup": ([("csrc/spawner/requests.c", "sandbox->cgroup.v2, 0, &pidfd", "-1, 0, &pidfd")], MEMBERSHIP, "/run-"),
     "memory limit": ([(CGROUP, "str(limits.memory_bytes)", "str(1 << 30)")], "test_verdicts.py::test_memory_past_the_limit_is_killed", "'ok'"),
     "process limit": ([(CGROUP, "str(limits.pids + _INIT)", "'100'")], "test_verdicts.py::test_pids_counts_the_guests_own_processes_exactly", "('ok', '', 0)"),
     "CPU limit": ([(CGROUP, "unlimited if percent is None", "unlimited if True")], "test_verdicts.py::test_cpu_percent_throttles", "cpu_ms"),
-    "rlimits": ([(GUEST, "if (limits[n].value)", "if (0)")], MEMBERSHIP, "'256'"),
-    "scratch size": ([(SETUP, "request->scratch_bytes,", "64 << 20,"), ("sandbin/engine/sandbox.py", "if size != self._scratch_size", "if False")], "test_verdicts.py::test_tmpfs_is_one_size_for_all_folders_beside_the_program[0]", "No space"),
+    "rlimits": ([("csrc/common/limits.c", "if (limits[n].value)", "if (0)")], MEMBERSHIP, "'256'"),
+    "scratch size": ([(SETUP, "request->scratch_bytes,", "64 << 20,"), ("sandbin/engine/sandbox/sandbox.py", "if size != self._scratch_size", "if False")], "test_verdicts.py::test_tmpfs_is_one_size_for_all_folders_beside_the_program[0]", "No space"),
 }  # fmt: skip
 if len(find_hierarchies()) > 1:  # on v2, sockets are under the memory limit itself
     LAYERS["socket memory"] = ([(CGROUP, "if _V1_SOCKET_BYTES not in", "if _V1_SOCKET_BYTES in")], "test_exhaustion.py::test_socket_buffers_are_bounded_on_the_host", "queued_tcp_bytes")  # fmt: skip

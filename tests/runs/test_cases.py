@@ -4,9 +4,9 @@ import time
 import pytest
 
 import sandbin
-from sandbin.engine.comparison import difference
+from sandbin.engine.grading.comparison import difference
 from tests.engine.test_same_answers import holders_of, settle
-from tests.evidence import descendants, eventually
+from tests.support.evidence import descendants, eventually
 
 DOUBLE = "print(int(input()) * 2)"
 

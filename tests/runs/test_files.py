@@ -7,7 +7,7 @@ import os
 import pytest
 
 import sandbin
-from tests.evidence import eventually
+from tests.support.evidence import eventually
 
 EVERY_BYTE = bytes(range(256))
 WORDS = ["", "two words", "-x", "$(id)", "é\n"]

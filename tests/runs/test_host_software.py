@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import sandbin
-from tests.evidence import unique_name
-from tests.servers import FEW_LANGUAGES
+from tests.support.evidence import unique_name
+from tests.support.servers import FEW_LANGUAGES
 
 ROOMY = {
     "wall_clock_ms": "2m",

@@ -4,7 +4,7 @@ import pytest
 
 import sandbin
 from sandbin._settings import EngineSettings
-from sandbin.engine.languages import read_entries
+from sandbin.engine.languages.catalog import read_entries
 
 # Each prompts without flushing, reads a line, prints its argument and a second file's value, and exits 3.
 PROGRAMS = {

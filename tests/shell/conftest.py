@@ -1,7 +1,7 @@
 import pytest
 
 import sandbin
-from tests.evidence import unique_name
+from tests.support.evidence import unique_name
 
 
 @pytest.fixture(scope="session")

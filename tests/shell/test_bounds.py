@@ -8,10 +8,10 @@ import sys
 import pytest
 
 import sandbin
-from bench.mangling import faults
 from sandbin.shell import refusals
 from sandbin.shell.screen import OUTPUT_BYTES
 from tests.shell.conftest import say
+from tests.support.mangling import faults
 
 
 @pytest.mark.parametrize("pattern", ["(a+)+[bc]", "(a|aa)*[bc]", "(.*)*(.*)*(.*)*[bc]", "(a?){40}a{40}[bc]", "^(\\w+ ?)*[bc]$"])  # fmt: skip
@@ -35,7 +35,7 @@ async def test_a_pattern_that_would_backtrack_for_ever_gets_its_answer(shell, pa
 )
 async def test_slow_work_stops_at_the_deadline(shell, monkeypatch, text):
     await say(shell, f"echo {'a' * 90_000} > f")
-    monkeypatch.setattr(refusals.Deadline.__init__, "__defaults__", (0.02,))
+    monkeypatch.setattr(refusals.TimeBudget.__init__, "__defaults__", (0.02,))
     result = await shell.exec(text)
     assert result.exit_code == 124 and "Instead" in result.stderr
 
@@ -64,7 +64,7 @@ async def test_slow_work_stops_at_the_deadline(shell, monkeypatch, text):
     ids=lambda value: value[:20],
 )
 async def test_too_much_is_refused(shell, monkeypatch, text, words):
-    monkeypatch.setattr(refusals.Deadline.__init__, "__defaults__", (120,))
+    monkeypatch.setattr(refusals.TimeBudget.__init__, "__defaults__", (120,))
     result = await shell.exec(text)
     assert not result.ok and words in result.stderr and "Instead" in result.stderr
 
@@ -148,9 +148,9 @@ for name in "fcntl resource pwd grp termios cffi _cffi_backend websockets sandbi
     sys.modules[name] = None
 import sandbin
 platform, sys.platform = sys.platform, "win32"
-import sandbin.workspace.log.holders
+import sandbin.workspace.versions.holders
 sys.platform = platform
-from bench.mangling import faults
+from tests.support.mangling import faults
 store, events = sandbin.Store(sys.argv[1]), set()
 sys.addaudithook(lambda event, _: events.add(event))
 assert loop.run_until_complete(faults(store, 300, seed=3))[0] == []

@@ -10,10 +10,10 @@ import pytest
 
 import sandbin
 from sandbin.shell.commands import grep_files
-from sandbin.workspace.log.entries import FOLDER
-from sandbin.workspace.log.scope import commit
-from tests.evidence import unique_name
+from sandbin.workspace.versions.entries import FOLDER
+from sandbin.workspace.versions.workspace_row import commit
 from tests.shell.conftest import say
+from tests.support.evidence import unique_name
 
 ON_POSTGRES = pytest.mark.needs("initdb")
 KINDS = [
@@ -87,7 +87,7 @@ async def test_concurrent_writers_lose_nothing(open_store, scope, shell, inspect
 
 
 async def test_a_file_is_never_left_in_a_folder_that_another_writer_removed(scope, shell, store, inspector, monkeypatch):  # fmt: skip
-    from sandbin.workspace.log.draft import Draft
+    from sandbin.workspace.editing.draft import Draft
 
     await say(shell, "touch d/old")
     committing, other = Draft.commit, sandbin.create_shell(store, scope)
@@ -172,8 +172,8 @@ async def test_compaction_keeps_the_latest_and_frees_what_nothing_uses(shell, st
 
 
 async def test_a_restore_never_names_what_a_compaction_erased_meanwhile(shell, store, scope, monkeypatch):  # fmt: skip
-    from sandbin.workspace.log import retention
-    from sandbin.workspace.log.draft import Draft
+    from sandbin.workspace.editing import retention
+    from sandbin.workspace.editing.draft import Draft
 
     await say(shell, "echo old > f; echo new > f")
     committing = Draft.commit
@@ -279,8 +279,8 @@ async def test_a_hosts_pool_and_tables_are_left_as_they_were(new_database, tmp_p
     "text", ["ls d", "grep -r text d", "cat d/other d/f", "cat d/other d/f > copy"]
 )
 async def test_a_read_that_a_compaction_overtakes_says_so(shell, store, scope, monkeypatch, text):
-    from sandbin.workspace.log import retention
-    from sandbin.workspace.log.draft import Draft
+    from sandbin.workspace.editing import retention
+    from sandbin.workspace.editing.draft import Draft
 
     await say(shell, "echo text | tee d/f d/other")
     opening = Draft.__init__

@@ -15,7 +15,7 @@ from sandbin.store.choice import open_database
 from sandbin.store.shared import KeyTable, PermalinkTable
 from tests.agents.conftest import SHELL, TOKEN, environment, printed
 from tests.cli.test_commands import cli
-from tests.servers import COMMAND, Server
+from tests.support.servers import COMMAND, Server
 from tests.workspace.looks import sh, tree_of
 
 LARGE = random.Random(3).randbytes(300_000)

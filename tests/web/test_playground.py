@@ -3,8 +3,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.evidence import eventually
-from tests.servers import Relay
+from tests.support.evidence import eventually
+from tests.support.servers import Relay
 
 HOSTILE = "</textarea></pre><img src=x onerror=alert(1)><script>alert(1)</script>&amp;"
 

@@ -11,8 +11,8 @@ import boto3
 import botocore.config
 import botocore.exceptions
 
-from tests.evidence import eventually, unique_name
-from tests.servers import free_ports
+from tests.support.evidence import eventually, unique_name
+from tests.support.servers import free_ports
 
 
 @contextlib.contextmanager

@@ -4,8 +4,8 @@ import os
 import pytest
 
 import sandbin
-from tests.evidence import unique_name
-from tests.servers import FEW_LANGUAGES, Server
+from tests.support.evidence import unique_name
+from tests.support.servers import FEW_LANGUAGES, Server
 
 TOKEN = "the-operators-token"
 

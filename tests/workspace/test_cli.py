@@ -9,8 +9,8 @@ import termios
 
 import pytest
 
-from tests.evidence import eventually, unique_name
-from tests.servers import COMMAND
+from tests.support.evidence import eventually, unique_name
+from tests.support.servers import COMMAND
 
 
 def cli(env, *words, stdin=b"", status=0):

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import sandbin
-from tests.evidence import eventually, named, status, take_name, unique_name
-from tests.servers import FEW_LANGUAGES, Relay, read_until
+from tests.support.evidence import eventually, named, status, take_name, unique_name
+from tests.support.servers import FEW_LANGUAGES, Relay, read_until
 from tests.workspace.conftest import TOKEN
 from tests.workspace.looks import sh, tree_of
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import sandbin
-from tests.evidence import eventually, named, take_name, unique_name
+from tests.support.evidence import eventually, named, take_name, unique_name
 from tests.workspace.conftest import TOKEN
 from tests.workspace.looks import sh, tree_of
 

@@ -17,8 +17,8 @@ import sandbin
 from sandbin._settings import load_settings
 from sandbin.store.choice import open_database
 from tests.cli.test_commands import cli
-from tests.evidence import eventually, unique_name
-from tests.servers import COMMAND, FEW_LANGUAGES
+from tests.support.evidence import eventually, unique_name
+from tests.support.servers import COMMAND, FEW_LANGUAGES
 from tests.workspace.conftest import TOKEN
 from tests.workspace.looks import sh, tree_of
 

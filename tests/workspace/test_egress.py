@@ -11,10 +11,10 @@ import pytest
 
 import sandbin
 from sandbin.workspace.egress.addresses import is_public
-from sandbin.workspace.egress.censor import Censor
 from sandbin.workspace.egress.policy import Narrowing
-from tests.evidence import descendants, unique_name
-from tests.servers import Server
+from sandbin.workspace.egress.redaction import SecretRedactor
+from tests.support.evidence import descendants, unique_name
+from tests.support.servers import Server
 from tests.workspace.conftest import TOKEN
 from tests.workspace.internet import GITHUB_TOKEN, IMPOSTOR, Internet
 from tests.workspace.looks import files_holding, sh
@@ -285,7 +285,7 @@ def test_a_credential_does_not_follow_a_redirect(workspace, seen):
 def test_a_secret_is_masked_wherever_the_pieces_are_cut():
     text = b"sec said: secret-word, secret-wor"
     for cut in range(len(text)):
-        censor = Censor(["secret-word"])
+        censor = SecretRedactor(["secret-word"])
         said = censor.feed(text[:cut], last=False) + censor.feed(text[cut:], last=True)
         assert said == b"sec said: ***********, secret-wor"
 

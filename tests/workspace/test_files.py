@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 import sandbin
-from tests.evidence import unique_name
+from tests.support.evidence import unique_name
 from tests.workspace.looks import sh, tree_of, tree_on_disk
 
 ODD_NAMES = ["a b", "new\nline", "-rf", "é́☃", "%41+?#&=", "'\"\\", ".wh.gone", "x" * 255, os.fsdecode(b"\xff\xfe")]  # fmt: skip

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import sandbin
-from tests.evidence import eventually, named, status, take_name, unique_name
+from tests.support.evidence import eventually, named, status, take_name, unique_name
 
 
 def test_a_host_either_commits_or_says_what_it_lacks(workspace):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.evidence import unique_name
+from tests.support.evidence import unique_name
 from tests.workspace.looks import sh, tree_of, tree_on_disk
 
 SHUFFLE = """

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from sandbin.workspace.log.patches import Patcher
+from sandbin.workspace.versions.patches import Patcher
 
 
 def applied(folder, old, patch):

@@ -10,9 +10,9 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 import sandbin
-from sandbin._operations import OPERATIONS, STREAM_PATH
-from tests.evidence import unique_name
-from tests.servers import Watcher, output_of
+from sandbin.model.operations import OPERATIONS, STREAM_PATH
+from tests.support.evidence import unique_name
+from tests.support.servers import Watcher, output_of
 from tests.workspace.conftest import TOKEN
 from tests.workspace.looks import sh
 

@@ -8,9 +8,9 @@ import pytest
 from websockets.sync.client import connect
 
 import sandbin
-from sandbin.workspace.log.leases import Leases
-from tests.evidence import eventually, named, take_name, unique_name
-from tests.servers import free_ports, read_until
+from sandbin.workspace.versions.leases import Leases
+from tests.support.evidence import eventually, named, take_name, unique_name
+from tests.support.servers import free_ports, read_until
 from tests.workspace.conftest import TOKEN
 from tests.workspace.looks import sh, tree_of
 
@@ -132,8 +132,8 @@ def test_a_commit_fails_if_the_session_does_not_hold_still(workspace, monkeypatc
     session = workspace.open_session()
     sh(session, "echo work > f")
     with monkeypatch.context() as patch:
-        patch.setattr("sandbin.engine.workbench._FREEZE_S", 0.05)
-        patch.setattr("sandbin.engine.cgroup.Cgroup.freeze", lambda *_: None)
+        patch.setattr("sandbin.engine.overlay._FREEZE_S", 0.05)
+        patch.setattr("sandbin.engine.sandbox.cgroup.Cgroup.freeze", lambda *_: None)
         with pytest.raises(sandbin.Conflict, match="did not hold still"):
             session.commit()
     assert workspace.info().head == 0
@@ -234,7 +234,7 @@ def test_what_sessions_leave_no_memory_for_is_refused_at_once(open_workspaces):
 
 
 def test_an_extension_that_waits_past_the_expiry_loses_nothing(workspace, monkeypatch):
-    monkeypatch.setattr("sandbin.workspace.session._GRACE_MS", 0)
+    monkeypatch.setattr("sandbin.workspace.execution.session._GRACE_MS", 0)
     amend = Leases.amend
     session = workspace.open_session(timeout=3, on_expiry="discard")
     process = session.start_process("sh", ["-c", "read line; echo $line"], close_stdin=False)

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 import sandbin
-from tests.evidence import unique_name
+from tests.support.evidence import unique_name
 
 
 def random_setup(size=16):

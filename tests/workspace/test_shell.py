@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 import sandbin
-from tests.evidence import eventually, unique_name
-from tests.servers import COMMAND
+from tests.support.evidence import eventually, unique_name
+from tests.support.servers import COMMAND
 from tests.workspace.conftest import TOKEN
 from tests.workspace.looks import sh
 

@@ -11,8 +11,8 @@ import sandbin
 from sandbin._settings import load_settings
 from sandbin.store.choice import open_database
 from sandbin.store.schema import STEPS
-from tests.evidence import unique_name
-from tests.servers import FEW_LANGUAGES
+from tests.support.evidence import unique_name
+from tests.support.servers import FEW_LANGUAGES
 from tests.workspace.looks import files_holding, sh, tree_of
 
 LARGE = random.Random(1).randbytes(300_000)

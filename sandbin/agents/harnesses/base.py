@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar, NamedTuple
 
 from sandbin._units import KIB, MIB
-from sandbin._wire import Json
+from sandbin.model.wire import Json
 
 STATE = "/work/state"  # checkpointed beside the work tree, and never in a change set
 _MAX_LINE = 4 * MIB
@@ -15,7 +15,7 @@ _PIECE = 64 * KIB
 _CONVERSATION = re.compile(r"[0-9a-f]{8}[0-9a-f-]{0,56}")
 
 
-class Launch(NamedTuple):
+class HarnessLaunch(NamedTuple):
     argv: list[str]
     env: Mapping[str, str]
 
@@ -64,7 +64,7 @@ class Harness(abc.ABC):
         self._line = ""
 
     @abc.abstractmethod
-    def launch(self, session: Json, conversation: str | None) -> Launch: ...
+    def launch(self, session: Json, conversation: str | None) -> HarnessLaunch: ...
 
     @abc.abstractmethod
     def _translate(self, line: Json) -> Iterator[Json]:

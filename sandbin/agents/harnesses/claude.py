@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from sandbin._wire import Json
 from sandbin.agents.harnesses.base import (
     STATE,
     Harness,
-    Launch,
+    HarnessLaunch,
     as_text,
     said,
     tool_call,
     tool_result,
     usage,
 )
+from sandbin.model.wire import Json
 
 _OPTIONS = (
     *("--print", "--verbose", "--output-format=stream-json", "--dangerously-skip-permissions"),
@@ -42,11 +42,11 @@ def _block(role: str, block: Json) -> Json:
 class ClaudeCode(Harness):
     program, package, service = "claude", "@anthropic-ai/claude-code", "anthropic"
 
-    def launch(self, session: Json, conversation: str | None) -> Launch:
+    def launch(self, session: Json, conversation: str | None) -> HarnessLaunch:
         model = [f"--model={session['model']}"] if session["model"] else []
         resume = ["--resume", conversation] if conversation else []
         wary = _OF_A_CHILD if session["parent"] else ()
-        return Launch(["claude", *_OPTIONS, *wary, *model, *resume], _ENVIRONMENT)
+        return HarnessLaunch(["claude", *_OPTIONS, *wary, *model, *resume], _ENVIRONMENT)
 
     def _translate(self, line: Json) -> Iterator[Json]:
         match line["type"]:

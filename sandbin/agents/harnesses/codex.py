@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from sandbin._wire import Json
 from sandbin.agents.harnesses.base import (
     STATE,
     Harness,
-    Launch,
+    HarnessLaunch,
     as_text,
     said,
     tool_call,
     tool_result,
     usage,
 )
+from sandbin.model.wire import Json
 
 _OPTIONS = (
     *("--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"),
@@ -38,10 +38,12 @@ class Codex(Harness):
         super().__init__()
         self._running: set[str] = set()
 
-    def launch(self, session: Json, conversation: str | None) -> Launch:
+    def launch(self, session: Json, conversation: str | None) -> HarnessLaunch:
         model = [f"--model={session['model']}"] if session["model"] else []
         resume = ["resume", conversation] if conversation else []
-        return Launch(["codex", "exec", *_OPTIONS, *model, *resume, "-"], {"CODEX_HOME": STATE})
+        return HarnessLaunch(
+            ["codex", "exec", *_OPTIONS, *model, *resume, "-"], {"CODEX_HOME": STATE}
+        )
 
     def _item(self, item: Json, *, completed: bool) -> Iterator[Json]:
         if (kind := item["type"]) == "agent_message" and completed:

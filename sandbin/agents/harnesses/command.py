@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from sandbin._wire import Json
-from sandbin.agents.contracts import MAX_ANSWER_CHARACTERS
-from sandbin.agents.harnesses.base import STATE, Harness, Launch, output
+from sandbin.agents.harnesses.base import STATE, Harness, HarnessLaunch, output
+from sandbin.agents.session.contracts import MAX_ANSWER_CHARACTERS
+from sandbin.model.wire import Json
 
 
 class AnyCommand(Harness):
-    def launch(self, session: Json, conversation: str | None) -> Launch:
+    def launch(self, session: Json, conversation: str | None) -> HarnessLaunch:
         variables = {"AGENT_STATE": STATE, "AGENT_MODEL": session["model"] or ""}
-        return Launch(session["command"], variables)
+        return HarnessLaunch(session["command"], variables)
 
     def _translate(self, line: Json) -> Iterator[Json]:
         raise LookupError

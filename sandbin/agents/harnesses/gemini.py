@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from sandbin._wire import Json
 from sandbin.agents.harnesses.base import (
     STATE,
     Harness,
-    Launch,
+    HarnessLaunch,
     as_text,
     said,
     tool_call,
     tool_result,
     usage,
 )
+from sandbin.model.wire import Json
 
 _OPTIONS = ("--output-format=stream-json", "--approval-mode=yolo", "--skip-trust")
 _ENVIRONMENT = {"GEMINI_CLI_HOME": STATE, "GEMINI_SANDBOX": "false"}
@@ -26,10 +26,10 @@ class Gemini(Harness):
         self._pieces: list[str] = []  # a message comes a few words at a time
         self._named: str | None = None
 
-    def launch(self, session: Json, conversation: str | None) -> Launch:
+    def launch(self, session: Json, conversation: str | None) -> HarnessLaunch:
         model = [f"--model={session['model']}"] if session["model"] else []
         resume = ["--resume", conversation] if conversation else []
-        return Launch(["gemini", *_OPTIONS, *model, *resume], _ENVIRONMENT)
+        return HarnessLaunch(["gemini", *_OPTIONS, *model, *resume], _ENVIRONMENT)
 
     def holds(self, path: bytes, conversation: str) -> bool:
         return super().holds(path, conversation[:8])

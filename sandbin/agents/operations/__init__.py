@@ -2,36 +2,36 @@
 
 from collections.abc import Awaitable, Callable
 
-from sandbin._operations import AGENT_OPERATIONS
-from sandbin.agents.operations.base import Request
+from sandbin.agents.operations.base import AgentRequest
 from sandbin.agents.operations.changes import ChangeOperations
 from sandbin.agents.operations.connections import ConnectionOperations
 from sandbin.agents.operations.sessions import SessionOperations
 from sandbin.agents.operations.turns import TurnOperations
-from sandbin.agents.repeats import Repeat
-from sandbin.agents.service import Agents
+from sandbin.agents.service import AgentService
+from sandbin.agents.session.idempotency import Repeat
+from sandbin.model.operations import AGENT_OPERATIONS
 from sandbin.submission.values import check_object
 from sandbin.workspace.operations import Operations
-from sandbin.workspace.service import Call, Reply
+from sandbin.workspace.service import OperationCall, Reply
 
 
 class AgentOperations:
-    def __init__(self, agents: Agents, workspaces: Operations) -> None:
+    def __init__(self, agents: AgentService, workspaces: Operations) -> None:
         groups = (
             *(SessionOperations(agents, workspaces), TurnOperations(agents, workspaces)),
             *(ChangeOperations(agents, workspaces), ConnectionOperations(agents, workspaces)),
         )
-        self._handlers: dict[str, Callable[[Request], Awaitable[Reply]]] = {
+        self._handlers: dict[str, Callable[[AgentRequest], Awaitable[Reply]]] = {
             name: getattr(group, name)
             for name in AGENT_OPERATIONS
             for group in groups
             if hasattr(group, name)
         }
 
-    async def perform(self, name: str, call: Call) -> Reply:
+    async def perform(self, name: str, call: OperationCall) -> Reply:
         operation, key = AGENT_OPERATIONS[name], call.idempotency_key
         known = (*operation.fields, *operation.places, "")
         advice = f"; it takes {', '.join(operation.fields) or 'none'}"
         check_object("the request", call.fields, known, advice=advice)
         repeat = None if key is None else Repeat(call.tenant.name, key, name, call.fields)
-        return await self._handlers[name](Request(call.tenant, call.fields, repeat))
+        return await self._handlers[name](AgentRequest(call.tenant, call.fields, repeat))

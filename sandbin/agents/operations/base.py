@@ -4,20 +4,20 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-from sandbin._wire import Json
-from sandbin.agents.journal import Entry
-from sandbin.agents.repeats import Repeat, Written
-from sandbin.agents.requests import read_id
-from sandbin.agents.service import Agents, wait_briefly
+from sandbin.agents.service import AgentService, wait_briefly
+from sandbin.agents.session.idempotency import Repeat, Written
+from sandbin.agents.session.journal import LockedJournal
+from sandbin.agents.session.requests import read_id
+from sandbin.model.wire import Json
 from sandbin.store.database import Transaction
-from sandbin.workspace.log.tenants import Tenant
 from sandbin.workspace.operations import Operations
+from sandbin.workspace.registry.tenants import Tenant
 
 T = TypeVar("T")
 _QUIET_S = 20  # then an answer with no news, before a proxy gives the request up
 
 
-class Request(NamedTuple):
+class AgentRequest(NamedTuple):
     tenant: Tenant
     fields: Json
     repeat: Repeat | None
@@ -27,22 +27,22 @@ class Request(NamedTuple):
         return read_id(self.fields["id"])
 
 
-class Group:
-    def __init__(self, agents: Agents, workspaces: Operations) -> None:
+class OperationGroup:
+    def __init__(self, agents: AgentService, workspaces: Operations) -> None:
         self._agents = agents
         self._workspaces = workspaces
         self._service = agents.workspaces
         self._threads = agents.threads
 
-    async def _state(self, request: Request) -> Json:
+    async def _state(self, request: AgentRequest) -> Json:
         return await self._agents.state(request.tenant.name, request.session)
 
-    async def _earlier(self, request: Request) -> Written | None:
+    async def _earlier(self, request: AgentRequest) -> Written | None:
         database = (await self._service.stores()).database
         return await self._threads(request.repeat.earlier, database) if request.repeat else None
 
     async def _once(
-        self, request: Request, session: str, work: Callable[[Transaction], Written]
+        self, request: AgentRequest, session: str, work: Callable[[Transaction], Written]
     ) -> Written:
         def unless_done(sql: Transaction) -> Written:
             if not (repeat := request.repeat):
@@ -56,17 +56,19 @@ class Group:
         self._agents.work_arrived.set()
         return written
 
-    async def _change(self, request: Request, change: Callable[[Entry], object]) -> Written:
+    async def _change(
+        self, request: AgentRequest, change: Callable[[LockedJournal], object]
+    ) -> Written:
         """Returns where the journal then stood."""
 
         def work(sql: Transaction) -> Written:
-            change(entry := Entry(sql, request.tenant.name, request.session))
+            change(entry := LockedJournal(sql, request.tenant.name, request.session))
             return Written(entry.id, entry.cursor)
 
         return await self._once(request, request.session, work)
 
     async def _await(
-        self, request: Request, look: Callable[[], Awaitable[T]], enough: Callable[[T], object]
+        self, request: AgentRequest, look: Callable[[], Awaitable[T]], enough: Callable[[T], object]
     ) -> T:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + _QUIET_S

@@ -3,16 +3,16 @@
 from collections.abc import AsyncGenerator, Callable
 
 from sandbin._errors import BadRequest, Conflict
-from sandbin._wire import Json
-from sandbin.agents import jobs
-from sandbin.agents.journal import Entry
-from sandbin.agents.operations.base import Group, Request
-from sandbin.agents.places import FILES, PATCH, read_files, vault
-from sandbin.agents.reach import GITHUB
-from sandbin.agents.requests import read_change_set, read_line, read_prose
-from sandbin.agents.state import is_merged, is_pending, obstacles, show, show_change_set
-from sandbin.agents.turns import check_usable
+from sandbin.agents.credentials.egress_policy import GITHUB
+from sandbin.agents.jobs import queue as jobs
+from sandbin.agents.operations.base import AgentRequest, OperationGroup
+from sandbin.agents.session.journal import LockedJournal
+from sandbin.agents.session.requests import read_change_set, read_line, read_prose
+from sandbin.agents.session.state import is_merged, is_pending, obstacles, show, show_change_set
+from sandbin.agents.session.turns import check_usable
+from sandbin.agents.session.workspaces import FILES, PATCH, read_files, trusted_clone
 from sandbin.engine.request import check_switch
+from sandbin.model.wire import Json
 from sandbin.submission.values import check_choice
 
 _MAX_BODY_CHARACTERS = 60_000  # GitHub takes 65,536
@@ -32,52 +32,52 @@ def _check_at_rest(state: Json) -> None:
             raise Conflict(f"this session's {step} is under way; wait for it", "busy")
 
 
-class ChangeOperations(Group):
+class ChangeOperations(OperationGroup):
     async def _kept(
-        self, request: Request, path: bytes
+        self, request: AgentRequest, path: bytes
     ) -> tuple[Json, AsyncGenerator[bytes, None]]:
         found = read_change_set(await self._state(request), request.fields["changeSet"])
         stores, tenant = await self._service.stores(), request.tenant.name
-        scope = await self._threads(stores.registry.find, tenant, vault(request.session))
+        scope = await self._threads(stores.registry.find, tenant, trusted_clone(request.session))
         pieces = await self._threads(stores.files.read, scope, path, found["kept"])
         return found, self._service.bulk.stream(tenant, pieces)
 
-    async def change_set(self, request: Request) -> Json:
+    async def change_set(self, request: AgentRequest) -> Json:
         found, pieces = await self._kept(request, FILES)
         listing = b"".join([piece async for piece in pieces])
         return show_change_set(found) | {"files": await self._threads(read_files, listing)}
 
-    async def patch(self, request: Request) -> AsyncGenerator[bytes, None]:
+    async def patch(self, request: AgentRequest) -> AsyncGenerator[bytes, None]:
         return (await self._kept(request, PATCH))[1]
 
-    async def _step(self, request: Request, change: Callable[[Entry], None]) -> Json:
+    async def _step(self, request: AgentRequest, change: Callable[[LockedJournal], None]) -> Json:
         await self._change(request, change)
         return show(await self._state(request))
 
-    async def approve(self, request: Request) -> Json:
-        def change(entry: Entry) -> None:
+    async def approve(self, request: AgentRequest) -> Json:
+        def change(entry: LockedJournal) -> None:
             _check_may_ship(entry.state)
             found = read_change_set(entry.state, request.fields.get("commit"), "commit")
             entry.add("approved", commit=found["commit"], changeSet=found["id"])
 
         return await self._step(request, change)
 
-    async def withdraw(self, request: Request) -> Json:
-        def change(entry: Entry) -> None:
+    async def withdraw(self, request: AgentRequest) -> Json:
+        def change(entry: LockedJournal) -> None:
             _check_may_ship(entry.state)
             if entry.state["approval"]:
                 entry.add("gate_closed", message="The approval was withdrawn.")
 
         return await self._step(request, change)
 
-    async def deliver(self, request: Request) -> Json:
+    async def deliver(self, request: AgentRequest) -> Json:
         fields = request.fields
         title, force = read_line("title", fields.get("title")), fields.get("force")
         force = check_switch("force", force)
         has_body = fields.get("body") not in (None, "")
         body = read_prose("body", fields["body"], _MAX_BODY_CHARACTERS) if has_body else ""
 
-        def change(entry: Entry) -> None:
+        def change(entry: LockedJournal) -> None:
             _check_may_ship(state := entry.state)
             _check_at_rest(state)
             found = read_change_set(state, fields.get("changeSet"))
@@ -98,10 +98,10 @@ class ChangeOperations(Group):
 
         return await self._step(request, change)
 
-    async def merge(self, request: Request) -> Json:
+    async def merge(self, request: AgentRequest) -> Json:
         method = check_choice("method", request.fields.get("method"), ("merge", "squash", "rebase"))
 
-        def change(entry: Entry) -> None:
+        def change(entry: LockedJournal) -> None:
             _check_may_ship(state := entry.state)
             _check_at_rest(state)
             if reasons := obstacles(state):

@@ -4,14 +4,15 @@ import asyncio
 import uuid
 
 from sandbin._errors import BadRequest, Conflict
-from sandbin._wire import Json
-from sandbin.agents import erasure, jobs
-from sandbin.agents.contracts import CONTRACTS, brief
 from sandbin.agents.harnesses import HARNESSES
-from sandbin.agents.journal import Entry, last_cursor, read_events, state_from
-from sandbin.agents.operations.base import Group, Request
-from sandbin.agents.repeats import Written
-from sandbin.agents.requests import (
+from sandbin.agents.jobs import queue as jobs
+from sandbin.agents.operations.base import AgentRequest, OperationGroup
+from sandbin.agents.service import POLL_S
+from sandbin.agents.session import erasure
+from sandbin.agents.session.contracts import CONTRACTS, brief
+from sandbin.agents.session.idempotency import Written
+from sandbin.agents.session.journal import LockedJournal, last_cursor, read_events, state_from
+from sandbin.agents.session.requests import (
     inherited,
     read_agent,
     read_change_set,
@@ -19,9 +20,9 @@ from sandbin.agents.requests import (
     read_prose,
     read_source,
 )
-from sandbin.agents.service import POLL_S
-from sandbin.agents.state import show, show_in_a_list
-from sandbin.agents.turns import check_usable, close, queue_turn
+from sandbin.agents.session.state import show, show_in_a_list
+from sandbin.agents.session.turns import check_usable, close, queue_turn
+from sandbin.model.wire import Json
 from sandbin.store.database import Transaction
 from sandbin.submission.values import check_choice
 from sandbin.workspace.requests import read_flag, read_number
@@ -35,14 +36,17 @@ def _read_message(fields: Json) -> str | None:
     return None if fields.get("message") is None else read_prose("message", fields["message"])
 
 
-class SessionOperations(Group):
-    async def _read_agent(self, request: Request, fields: Json) -> Json:
+class SessionOperations(OperationGroup):
+    async def _read_agent(self, request: AgentRequest, fields: Json) -> Json:
         connections = await self._agents.connections()
         await self._threads(connections.check_ready)
         held = await self._threads(connections.all, request.tenant.name)
         agent = read_agent(self._service.reader, request.tenant, fields, held)
         if not self._workspaces.runs_elsewhere:
-            has, harness = (await self._service.activity()).has_program, HARNESSES[agent["harness"]]
+            has, harness = (
+                (await self._service.command_registry()).has_program,
+                HARNESSES[agent["harness"]],
+            )
             if not await self._threads(has, "git"):
                 raise BadRequest("agent sessions need git, which this server lacks; install it")
             if harness.program and not await self._threads(has, harness.program):
@@ -52,21 +56,23 @@ class SessionOperations(Group):
                 )
         return agent
 
-    def _begin(self, sql: Transaction, request: Request, root: str, facts: Json) -> Entry:
+    def _begin(
+        self, sql: Transaction, request: AgentRequest, root: str, facts: Json
+    ) -> LockedJournal:
         tenant, most = request.tenant, self._agents.settings.max_workspaces
         count = "SELECT count(*) FROM agent_sessions WHERE tenant = ?"
         if tenant.grants is not None:
             sql.lock(f"sessions {tenant.name}")
             if sql.rows(count, tenant.name)[0][0] >= most:
                 raise Conflict(f"this tenant has all the {most} sessions that it may have", "quota")
-        entry = Entry.begin(sql, tenant.name, root, facts)
+        entry = LockedJournal.begin(sql, tenant.name, root, facts)
         jobs.add(entry, "provision", entry.cursor)
         return entry
 
-    async def _shown(self, request: Request, written: Written) -> Json:
+    async def _shown(self, request: AgentRequest, written: Written) -> Json:
         return show(await self._agents.state(request.tenant.name, written.session))
 
-    async def create(self, request: Request) -> Json:
+    async def create(self, request: AgentRequest) -> Json:
         if earlier := await self._earlier(request):
             return await self._shown(request, earlier)
         fields, session = request.fields, str(uuid.uuid4())
@@ -82,7 +88,7 @@ class SessionOperations(Group):
 
         return await self._shown(request, await self._once(request, session, work))
 
-    async def delegate(self, request: Request) -> Json:
+    async def delegate(self, request: AgentRequest) -> Json:
         if earlier := await self._earlier(request):
             return await self._shown(request, earlier)
         fields, parent, session = request.fields, await self._state(request), str(uuid.uuid4())
@@ -111,7 +117,7 @@ class SessionOperations(Group):
         facts["title"] = facts["title"] or f"{kind.capitalize()} of {found['commit'][:12]}"
 
         def work(sql: Transaction) -> Written:
-            above = Entry(sql, request.tenant.name, parent["id"])
+            above = LockedJournal(sql, request.tenant.name, parent["id"])
             check_usable(above.state)
             if len(above.state["children"]) >= _MAX_CHILDREN:
                 raise Conflict(f"a session may have {_MAX_CHILDREN} children", "quota")
@@ -123,7 +129,7 @@ class SessionOperations(Group):
 
         return await self._shown(request, await self._once(request, parent["id"], work))
 
-    async def sessions(self, request: Request) -> Json:
+    async def sessions(self, request: AgentRequest) -> Json:
         limit = read_number("limit", request.fields.get("limit"), 1, 1000) or 100
         database, tenant = (await self._service.stores()).database, request.tenant.name
         place = 1 << 62, ""
@@ -141,13 +147,13 @@ class SessionOperations(Group):
 
         return {"sessions": await self._service.bulk(tenant, read)}
 
-    async def session(self, request: Request) -> Json:
+    async def session(self, request: AgentRequest) -> Json:
         return show(await self._state(request))
 
-    async def close(self, request: Request) -> Json:
+    async def close(self, request: AgentRequest) -> Json:
         return await self._shown(request, await self._change(request, close))
 
-    async def delete(self, request: Request) -> Json:
+    async def delete(self, request: AgentRequest) -> Json:
         tenant, stores = request.tenant.name, await self._service.stores()
         family = await self._agents.write(tenant, request.session, erasure.stop_family)
         for tries_left in reversed(range(_LET_GO_TRIES)):
@@ -160,7 +166,7 @@ class SessionOperations(Group):
             await asyncio.sleep(POLL_S)
         return {"deleted": family}
 
-    async def events(self, request: Request) -> bytes:
+    async def events(self, request: AgentRequest) -> bytes:
         after = read_number("after", request.fields.get("after"), 0, 1 << 53) or 0
         wait = read_flag("wait", request.fields.get("wait"))
         database, session = (await self._service.stores()).database, request.session

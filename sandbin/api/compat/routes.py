@@ -3,22 +3,22 @@
 import functools
 from collections.abc import Callable
 
-from sandbin.api.compat.door import Door
+from sandbin.api.compat.context import CompatContext
 from sandbin.api.compat.judge0.info import Info
 from sandbin.api.compat.judge0.submissions import Submissions
-from sandbin.api.compat.piston import Piston
-from sandbin.api.compat.piston_connect import connect
+from sandbin.api.compat.piston.connect import connect
+from sandbin.api.compat.piston.execute import Piston
 from sandbin.api.compat.sandbox_fusion import SandboxFusion
-from sandbin.http.server import Answer
+from sandbin.http.server import HandlerResult
 
-Routes = dict[str, dict[str, Callable[..., Answer]]]
+Routes = dict[str, dict[str, Callable[..., HandlerResult]]]
 JUDGE0_PREFIX = "/judge0"
 
 
-def peer_routes(door: Door) -> dict[str, Routes]:
+def peer_routes(context: CompatContext) -> dict[str, Routes]:
     """By peer. Judge0's are also below a prefix, since its /languages differs from ours."""
-    piston, info, fusion = Piston(door), Info(door), SandboxFusion(door)
-    submissions = Submissions(door, info.by_id)
+    piston, info, fusion = Piston(context), Info(context), SandboxFusion(context)
+    submissions = Submissions(context, info.by_id)
     judge0: Routes = {
         "/submissions": {"POST": submissions.create},
         "/submissions/batch": {"POST": submissions.create_batch, "GET": submissions.show_batch},

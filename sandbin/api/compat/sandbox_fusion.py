@@ -8,16 +8,22 @@ import re
 
 from sandbin._errors import BadRequest
 from sandbin._units import MIB, quote
-from sandbin._wire import Json, encode
-from sandbin.api.compat.door import RUN_MAIN, Door, compile_args_like, program, until_hang_up
+from sandbin.api.compat.context import (
+    RUN_MAIN,
+    CompatContext,
+    compile_args_like,
+    program,
+    until_hang_up,
+)
 from sandbin.api.replies import output_reply, reply
-from sandbin.engine.events import Result, to_text
-from sandbin.engine.files import SCRATCH_FOLDERS, GuestFile
-from sandbin.engine.languages import Language
-from sandbin.engine.limits import Limits
+from sandbin.engine.languages.catalog import Language
 from sandbin.engine.request import RunRequest, check_text
-from sandbin.engine.verdict import signal_number
 from sandbin.http.messages import Request, Response
+from sandbin.model.events import Result, to_text
+from sandbin.model.files import SCRATCH_FOLDERS, GuestFile
+from sandbin.model.limits import Limits
+from sandbin.model.verdict import signal_number
+from sandbin.model.wire import Json, encode
 from sandbin.service.refusal import Refusal
 from sandbin.submission import values
 
@@ -99,8 +105,8 @@ def _answer(run: RunRequest, result: Result, fetched: dict[str, str]) -> Json:
 
 
 class SandboxFusion:
-    def __init__(self, door: Door) -> None:
-        self._door = door
+    def __init__(self, context: CompatContext) -> None:
+        self._context = context
 
     def ping(self, request: Request) -> Response:
         """Its clients ask this to see that the server is up."""
@@ -110,18 +116,18 @@ class SandboxFusion:
         return until_hang_up(self._run_code(request))
 
     async def _run_code(self, request: Request) -> Response:
-        door = self._door
+        context = self._context
         try:
-            caller = await door.identify(request)
+            caller = await context.identify(request)
             run, fetched = self._translate(values.read_object(request.body, "the body"))
-            return output_reply(200, _answer(run, await door.run(run, caller), fetched))
+            return output_reply(200, _answer(run, await context.run(run, caller), fetched))
         except (BadRequest, Refusal) as error:
             detail = [{"loc": ["body"], "msg": str(error), "type": "value_error"}]
-            return door.refuse(error, 422, encode({"detail": detail}))
+            return context.refuse(error, 422, encode({"detail": detail}))
 
     def _language(self, name: str) -> tuple[Language, tuple[str, ...]]:
         """Also gives its interpreter's options."""
-        catalog = self._door.catalog
+        catalog = self._context.catalog
         try:
             language = catalog.find(name)
         except BadRequest:
@@ -133,17 +139,17 @@ class SandboxFusion:
 
     def _timeout_ms(self, fields: Json, field: str) -> int:
         if fields.get(field) is None:
-            return self._door.default("wall_clock_ms", _TIMEOUT_MS)
-        return self._door.limit(field, _number(fields[field]), "wall_clock_ms", 1000)
+            return self._context.default("wall_clock_ms", _TIMEOUT_MS)
+        return self._context.limit(field, _number(fields[field]), "wall_clock_ms", 1000)
 
     def _limits(self, fields: Json, language: Language) -> Limits:
-        door, megabytes = self._door, _number(fields.get("memory_limit_MB"))
+        context, megabytes = self._context, _number(fields.get("memory_limit_MB"))
         limits = language.limits._replace(wall_clock_ms=self._timeout_ms(fields, "run_timeout"))
         if megabytes is None or (isinstance(megabytes, int | float) and megabytes <= 0):
-            return door.unlimited(limits)
-        memory_bytes = door.limit("memory_limit_MB", megabytes, "memory_bytes", MIB)
+            return context.unlimited(limits)
+        memory_bytes = context.limit("memory_limit_MB", megabytes, "memory_bytes", MIB)
         if "stack_bytes" not in language.entry.limits:  # there, the stack may take all of it
-            stack_bytes = max(limits.stack_bytes, door.default("stack_bytes", memory_bytes))
+            stack_bytes = max(limits.stack_bytes, context.default("stack_bytes", memory_bytes))
             limits = limits._replace(stack_bytes=stack_bytes)
         return limits._replace(memory_bytes=memory_bytes)
 
@@ -157,7 +163,7 @@ class SandboxFusion:
         compile_args = compile_args_like(language, _COMPILE_ARGS)
         run = run._replace(
             limits=self._limits(fields, language),
-            compile_limits=self._door.unlimited(language.compile_limits)._replace(
+            compile_limits=self._context.unlimited(language.compile_limits)._replace(
                 wall_clock_ms=self._timeout_ms(fields, "compile_timeout")
             ),
             compile_args=compile_args,

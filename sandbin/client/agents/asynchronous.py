@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
 from sandbin._errors import Conflict
-from sandbin._wire import Json
 from sandbin.client.agents.values import (
     AgentSessionInfo,
     AgentSessionSummary,
@@ -16,9 +15,10 @@ from sandbin.client.agents.values import (
 )
 from sandbin.client.workspaces.arguments import Seconds, limit_fields, milliseconds, named_fields
 from sandbin.client.workspaces.channel import Channel
-from sandbin.client.workspaces.command import Place
+from sandbin.client.workspaces.command import ResourceRef
 from sandbin.client.workspaces.values import Policy
-from sandbin.engine.limits import LimitValues
+from sandbin.model.limits import LimitValues
+from sandbin.model.wire import Json
 
 _BUSY = ("provisioning", "working")
 
@@ -50,7 +50,7 @@ class AsyncAgentSession:
 
     def __init__(self, channel: Channel, session_id: str) -> None:
         self.id = session_id
-        self._place = Place(channel, {"id": session_id})
+        self._place = ResourceRef(channel, {"id": session_id})
 
     def __repr__(self) -> str:
         return f"<agent session {self.id}>"
@@ -155,7 +155,7 @@ class AsyncAgents:
     """One tenant's agent sessions and connections. A client's `agents` is one."""
 
     def __init__(self, channel: Channel) -> None:
-        self._root = Place(channel, {})
+        self._root = ResourceRef(channel, {})
 
     async def create(
         self,

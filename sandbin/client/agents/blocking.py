@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from sandbin._wire import Json
 from sandbin.client.agents.asynchronous import AsyncAgents, AsyncAgentSession
-from sandbin.client.handles import Handle, giving, waiting
+from sandbin.client.handles import Handle, sync_factory, sync_method
+from sandbin.model.wire import Json
 
 
 class AgentSession(Handle[AsyncAgentSession]):
@@ -20,18 +20,18 @@ class AgentSession(Handle[AsyncAgentSession]):
         while (page := self._worker.wait(lambda: anext(pages, None))) is not None:
             yield from page
 
-    info = waiting(AsyncAgentSession.info)
-    send = waiting(AsyncAgentSession.send)
-    cancel = waiting(AsyncAgentSession.cancel)
-    wait = waiting(AsyncAgentSession.wait)
-    files = waiting(AsyncAgentSession.files)
-    patch = waiting(AsyncAgentSession.patch)
-    delegate = giving(lambda: _session_class(), AsyncAgentSession.delegate)
-    approve = waiting(AsyncAgentSession.approve)
-    withdraw = waiting(AsyncAgentSession.withdraw)
-    deliver = waiting(AsyncAgentSession.deliver)
-    merge = waiting(AsyncAgentSession.merge)
-    close = waiting(AsyncAgentSession.close)
+    info = sync_method(AsyncAgentSession.info)
+    send = sync_method(AsyncAgentSession.send)
+    cancel = sync_method(AsyncAgentSession.cancel)
+    wait = sync_method(AsyncAgentSession.wait)
+    files = sync_method(AsyncAgentSession.files)
+    patch = sync_method(AsyncAgentSession.patch)
+    delegate = sync_factory(lambda: _session_class(), AsyncAgentSession.delegate)
+    approve = sync_method(AsyncAgentSession.approve)
+    withdraw = sync_method(AsyncAgentSession.withdraw)
+    deliver = sync_method(AsyncAgentSession.deliver)
+    merge = sync_method(AsyncAgentSession.merge)
+    close = sync_method(AsyncAgentSession.close)
 
 
 def _session_class() -> type[AgentSession]:
@@ -41,12 +41,12 @@ def _session_class() -> type[AgentSession]:
 class Agents(Handle[AsyncAgents]):
     __doc__ = AsyncAgents.__doc__
 
-    create = giving(_session_class, AsyncAgents.create)
-    get = giving(_session_class, AsyncAgents.get)
-    list = waiting(AsyncAgents.list)
-    delete = waiting(AsyncAgents.delete)
-    connect = waiting(AsyncAgents.connect)
-    connections = waiting(AsyncAgents.connections)
-    rotate = waiting(AsyncAgents.rotate)
-    validate = waiting(AsyncAgents.validate)
-    revoke = waiting(AsyncAgents.revoke)
+    create = sync_factory(_session_class, AsyncAgents.create)
+    get = sync_factory(_session_class, AsyncAgents.get)
+    list = sync_method(AsyncAgents.list)
+    delete = sync_method(AsyncAgents.delete)
+    connect = sync_method(AsyncAgents.connect)
+    connections = sync_method(AsyncAgents.connections)
+    rotate = sync_method(AsyncAgents.rotate)
+    validate = sync_method(AsyncAgents.validate)
+    revoke = sync_method(AsyncAgents.revoke)

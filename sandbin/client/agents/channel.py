@@ -4,11 +4,11 @@ import uuid
 from typing import IO
 
 from sandbin._errors import BadRequest, ServerError
-from sandbin._operations import AGENT_OPERATIONS
 from sandbin._units import quote
-from sandbin._wire import Json
 from sandbin.client.transport import Sink, Unreachable
 from sandbin.client.workspaces.channel import RemoteChannel
+from sandbin.model.operations import AGENT_OPERATIONS
+from sandbin.model.wire import Json
 
 _KEYED = ("create", "delegate", "send", "open_terminal", "deliver", "merge", "approve")
 _HARMLESS = ("session", "events", "turn", "screen", "change_set", "cancel", "close")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import TypeVar
 
-from sandbin._wire import Json, camel_case
+from sandbin.model.wire import Json, camel_case
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

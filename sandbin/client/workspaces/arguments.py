@@ -8,17 +8,17 @@ from typing import Any, Literal, TypedDict
 from sandbin._errors import BadRequest
 from sandbin._settings import suggest
 from sandbin._units import parse_milliseconds, quote
-from sandbin._wire import Json, camel_case, content_to_json
 from sandbin.client.workspaces.values import Policy
-from sandbin.engine.events import OutputEncoding
-from sandbin.engine.limits import JSON_NAMES, LimitValues, read_overrides
+from sandbin.model.events import OutputEncoding
+from sandbin.model.limits import JSON_NAMES, LimitValues, read_overrides
+from sandbin.model.wire import Json, camel_case, content_to_json
 
 PathLike = str | os.PathLike[str]
 Seconds = float | str  # or with a unit, as in "10m"
 Setup = Mapping[str, Any] | Literal[False] | None
 
 
-class Traits(TypedDict, total=False):
+class WorkspaceOptions(TypedDict, total=False):
     metadata: Mapping[str, Any] | None
     policy: Policy | None
     ports: Sequence[int] | None

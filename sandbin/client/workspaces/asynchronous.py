@@ -5,12 +5,12 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, Unpack
 
-from sandbin._wire import Json
-from sandbin.client.workspaces.arguments import Setup, Traits, named_fields, setup_fields
+from sandbin.client.workspaces.arguments import Setup, WorkspaceOptions, named_fields, setup_fields
 from sandbin.client.workspaces.channel import Channel
-from sandbin.client.workspaces.command import Place
+from sandbin.client.workspaces.command import ResourceRef
 from sandbin.client.workspaces.values import WorkspaceInfo, read
 from sandbin.client.workspaces.workspace import AsyncWorkspace
+from sandbin.model.wire import Json
 
 
 class AsyncWorkspaces:
@@ -29,21 +29,21 @@ class AsyncWorkspaces:
     ) -> None:
         from sandbin.client.workspaces.embedded import EmbeddedChannel  # a client does without
 
-        self._root = Place(
+        self._root = ResourceRef(
             EmbeddedChannel.open({"data_dir": data_dir, **settings}, config, tenant), {}
         )
 
     @classmethod
     def _over(cls, channel: Channel) -> Self:
         workspaces = cls.__new__(cls)
-        workspaces._root = Place(channel, {})
+        workspaces._root = ResourceRef(channel, {})
         return workspaces
 
     async def create(
-        self, name: str, *, setup: Setup = None, **traits: Unpack[Traits]
+        self, name: str, *, setup: Setup = None, **traits: Unpack[WorkspaceOptions]
     ) -> AsyncWorkspace:
         """It starts from `setup`, or else from the operator's. With False, it starts empty."""
-        fields = named_fields(traits, Traits.__optional_keys__)
+        fields = named_fields(traits, WorkspaceOptions.__optional_keys__)
         await self._root.ask("create", name=name, setup=setup_fields(setup), **fields)
         return AsyncWorkspace(self._root, name)
 

@@ -5,14 +5,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, Unpack, overload
 
-from sandbin.client.handles import Handle, giving, waiting
+from sandbin.client.handles import Handle, sync_factory, sync_method
 from sandbin.client.workspaces.arguments import CommandOptions, PathLike, Seconds
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.command import AsyncCommand
 from sandbin.client.workspaces.session import AsyncSession
 from sandbin.client.workspaces.values import Policy
 from sandbin.client.workspaces.workspace import AsyncWorkspace
-from sandbin.engine.events import Chunk, CommandResult
+from sandbin.model.events import Chunk, CommandResult
 
 
 class Command(Handle[AsyncCommand]):
@@ -28,13 +28,13 @@ class Command(Handle[AsyncCommand]):
         while (batch := self._worker.wait(lambda: anext(batches, None))) is not None:
             yield from (event for event in batch if isinstance(event, Chunk))
 
-    wait = waiting(AsyncCommand.wait)
-    record = waiting(AsyncCommand.record)
-    cancel = waiting(AsyncCommand.cancel)
-    send = waiting(AsyncCommand.send)
-    close_stdin = waiting(AsyncCommand.close_stdin)
-    signal = waiting(AsyncCommand.signal)
-    resize = waiting(AsyncCommand.resize)
+    wait = sync_method(AsyncCommand.wait)
+    record = sync_method(AsyncCommand.record)
+    cancel = sync_method(AsyncCommand.cancel)
+    send = sync_method(AsyncCommand.send)
+    close_stdin = sync_method(AsyncCommand.close_stdin)
+    signal = sync_method(AsyncCommand.signal)
+    resize = sync_method(AsyncCommand.resize)
 
 
 class Session(Handle[AsyncSession]):
@@ -44,14 +44,14 @@ class Session(Handle[AsyncSession]):
     def id(self) -> str:
         return self._inner.id
 
-    info = waiting(AsyncSession.info)
-    exec = waiting(AsyncSession.exec)
-    start_process = giving(lambda: Command, AsyncSession.start_process)
-    extend = waiting(AsyncSession.extend)
-    set_policy = waiting(AsyncSession.set_policy)
-    url = waiting(AsyncSession.url)
-    commit = waiting(AsyncSession.commit)
-    discard = waiting(AsyncSession.discard)
+    info = sync_method(AsyncSession.info)
+    exec = sync_method(AsyncSession.exec)
+    start_process = sync_factory(lambda: Command, AsyncSession.start_process)
+    extend = sync_method(AsyncSession.extend)
+    set_policy = sync_method(AsyncSession.set_policy)
+    url = sync_method(AsyncSession.url)
+    commit = sync_method(AsyncSession.commit)
+    discard = sync_method(AsyncSession.discard)
 
     def __enter__(self) -> Self:
         return self
@@ -67,25 +67,25 @@ class Workspace(Handle[AsyncWorkspace]):
     def name(self) -> str:
         return self._inner.name
 
-    info = waiting(AsyncWorkspace.info)
-    update = waiting(AsyncWorkspace.update)
-    delete = waiting(AsyncWorkspace.delete)
-    fork = giving(lambda: Workspace, AsyncWorkspace.fork)
-    entries = waiting(AsyncWorkspace.entries)
-    read = waiting(AsyncWorkspace.read)
-    write = waiting(AsyncWorkspace.write)
-    remove = waiting(AsyncWorkspace.remove)
-    upload = waiting(AsyncWorkspace.upload)
-    download = waiting(AsyncWorkspace.download)
-    history = waiting(AsyncWorkspace.history)
-    diff = waiting(AsyncWorkspace.diff)
-    restore = waiting(AsyncWorkspace.restore)
-    compact = waiting(AsyncWorkspace.compact)
-    shell = waiting(AsyncWorkspace.shell)
-    commands = waiting(AsyncWorkspace.commands)
-    command = giving(lambda: Command, AsyncWorkspace.command)
-    open_session = giving(lambda: Session, AsyncWorkspace.open_session)
-    attach_session = giving(lambda: Session, AsyncWorkspace.attach_session)
+    info = sync_method(AsyncWorkspace.info)
+    update = sync_method(AsyncWorkspace.update)
+    delete = sync_method(AsyncWorkspace.delete)
+    fork = sync_factory(lambda: Workspace, AsyncWorkspace.fork)
+    entries = sync_method(AsyncWorkspace.entries)
+    read = sync_method(AsyncWorkspace.read)
+    write = sync_method(AsyncWorkspace.write)
+    remove = sync_method(AsyncWorkspace.remove)
+    upload = sync_method(AsyncWorkspace.upload)
+    download = sync_method(AsyncWorkspace.download)
+    history = sync_method(AsyncWorkspace.history)
+    diff = sync_method(AsyncWorkspace.diff)
+    restore = sync_method(AsyncWorkspace.restore)
+    compact = sync_method(AsyncWorkspace.compact)
+    shell = sync_method(AsyncWorkspace.shell)
+    commands = sync_method(AsyncWorkspace.commands)
+    command = sync_factory(lambda: Command, AsyncWorkspace.command)
+    open_session = sync_factory(lambda: Session, AsyncWorkspace.open_session)
+    attach_session = sync_factory(lambda: Session, AsyncWorkspace.attach_session)
 
     # fmt: off
     @overload
@@ -129,15 +129,15 @@ class Workspaces(Handle[AsyncWorkspaces]):
         self._inner, self._worker = AsyncWorkspaces._over(channel), channel.worker
         self._owner, self._stop = None, channel.stop
 
-    create = giving(lambda: Workspace, AsyncWorkspaces.create)
-    get = giving(lambda: Workspace, AsyncWorkspaces.get)
-    list = waiting(AsyncWorkspaces.list)
-    delete = waiting(AsyncWorkspaces.delete)
-    bootstrap = waiting(AsyncWorkspaces.bootstrap)
-    delete_setup = waiting(AsyncWorkspaces.delete_setup)
-    issue_token = waiting(AsyncWorkspaces.issue_token)
-    tenants = waiting(AsyncWorkspaces.tenants)
-    revoke = waiting(AsyncWorkspaces.revoke)
+    create = sync_factory(lambda: Workspace, AsyncWorkspaces.create)
+    get = sync_factory(lambda: Workspace, AsyncWorkspaces.get)
+    list = sync_method(AsyncWorkspaces.list)
+    delete = sync_method(AsyncWorkspaces.delete)
+    bootstrap = sync_method(AsyncWorkspaces.bootstrap)
+    delete_setup = sync_method(AsyncWorkspaces.delete_setup)
+    issue_token = sync_method(AsyncWorkspaces.issue_token)
+    tenants = sync_method(AsyncWorkspaces.tenants)
+    revoke = sync_method(AsyncWorkspaces.revoke)
 
     def close(self) -> None:
         """With no server, this ends and commits what still runs."""

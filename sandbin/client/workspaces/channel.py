@@ -8,11 +8,11 @@ from typing import IO, Protocol
 from urllib.parse import quote, urlencode
 
 from sandbin._errors import BadRequest, ServerError
-from sandbin._operations import OPERATIONS
-from sandbin._wire import Json
-from sandbin.client.calls import Caller, encode_body, pauses
+from sandbin.client.calls import RetryingCaller, encode_body, pauses
 from sandbin.client.transport import Sink
 from sandbin.engine.request import check_text
+from sandbin.model.operations import OPERATIONS
+from sandbin.model.wire import Json
 
 _PIECE_BYTES = 1 << 20  # as much as nginx takes by default
 _FOLLOWING = ("command", "events")
@@ -36,7 +36,7 @@ def _segment(label: str, value: object) -> str:
 class RemoteChannel:
     _operations = OPERATIONS
 
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: RetryingCaller) -> None:
         self._caller = caller
 
     async def ask(

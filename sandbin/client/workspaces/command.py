@@ -7,28 +7,28 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import IO, Any, NamedTuple, TypeVar
 
 from sandbin._errors import SandbinError
-from sandbin._wire import Json, command_result_from_json, content_to_json, event_from_json
 from sandbin.client.replay import Deduplicator
 from sandbin.client.transport import Sink
 from sandbin.client.workspaces.arguments import plain
 from sandbin.client.workspaces.channel import Channel
 from sandbin.client.workspaces.values import CommandRecord, read
-from sandbin.engine.events import Chunk, CommandResult, Event, Finished
 from sandbin.engine.request import check_text
+from sandbin.model.events import Chunk, CommandResult, Event, Finished
+from sandbin.model.wire import Json, command_result_from_json, content_to_json, event_from_json
 
 T = TypeVar("T")
 _PIECE_BYTES = 256 << 10
 _UNDO_S = 15
 
 
-class Place(NamedTuple):
+class ResourceRef(NamedTuple):
     """A channel, and the fields that name one thing behind it."""
 
     channel: Channel
     fields: Json
 
-    def within(self, **fields: object) -> "Place":
-        return Place(self.channel, self.fields | fields)
+    def within(self, **fields: object) -> "ResourceRef":
+        return ResourceRef(self.channel, self.fields | fields)
 
     async def ask(
         self,
@@ -45,9 +45,11 @@ class Place(NamedTuple):
 class AsyncCommand:
     """A command that was started. It goes on whether or not anyone follows it."""
 
-    def __init__(self, workspace: Place, command_id: str) -> None:
+    def __init__(self, workspace: ResourceRef, command_id: str) -> None:
         self.id = command_id
-        self._place = Place(workspace.channel, {"name": workspace.fields["name"], "id": command_id})
+        self._place = ResourceRef(
+            workspace.channel, {"name": workspace.fields["name"], "id": command_id}
+        )
 
     def __repr__(self) -> str:
         return f"<command {self.id}>"
@@ -100,7 +102,7 @@ class AsyncCommand:
             yield events if answer["whole"] else news
 
 
-async def start(place: Place, fields: Json) -> AsyncCommand:
+async def start(place: ResourceRef, fields: Json) -> AsyncCommand:
     return AsyncCommand(place, (await place.ask("start", **fields))["id"])
 
 
@@ -119,6 +121,6 @@ async def undone_if_cancelled(
         raise
 
 
-async def run(place: Place, fields: Json) -> CommandResult:
+async def run(place: ResourceRef, fields: Json) -> CommandResult:
     async with undone_if_cancelled(start(place, fields), AsyncCommand.cancel) as command:
         return await command.wait()

@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Unpack
 
 from sandbin._errors import SettingError
-from sandbin._operations import OPERATIONS
 from sandbin._settings import WORKSPACE_NAMES, Settings, load_settings, suggest
-from sandbin._wire import Json, encode_exactly
 from sandbin.client.calls import encode_body
+from sandbin.client.loop_thread import Worker
 from sandbin.client.transport import Sink
-from sandbin.client.worker import Worker
-from sandbin.engine.events import Result
+from sandbin.model.events import Result
+from sandbin.model.operations import OPERATIONS
+from sandbin.model.wire import Json, encode_exactly
 from sandbin.shell.operations import ShellOperations
 from sandbin.submission.options import RunOptions, to_fields
-from sandbin.submission.reader import Bounds, read_request
-from sandbin.workspace.log.tenants import OPERATOR, Tenant
+from sandbin.submission.reader import RequestLimits, read_request
 from sandbin.workspace.operations import Operations
+from sandbin.workspace.registry.tenants import OPERATOR, Tenant
 from sandbin.workspace.requests import read_tenant
-from sandbin.workspace.service import Call, Service, private_folders
+from sandbin.workspace.service import OperationCall, WorkspaceService, private_folders
 from sandbin.workspace.threads import Once
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class EmbeddedChannel:
         self._engine: Once[Engine] = Once(lambda: asyncio.create_task(self._open_engine()))
         self._changes: set[asyncio.Task[Json]] = set()
         self._operations = Operations(
-            service := Service(settings, self._engine), ShellOperations(service)
+            service := WorkspaceService(settings, self._engine), ShellOperations(service)
         )
         self.worker = Worker("Workspaces", self._wind_up)
         atexit.register(self.stop)
@@ -71,7 +71,9 @@ class EmbeddedChannel:
 
         async def run() -> Result:
             engine, fields = await self._engine(), to_fields(language, code, options)
-            return await engine.run(read_request(fields, engine.catalog, Bounds(), wait=True))
+            return await engine.run(
+                read_request(fields, engine.catalog, RequestLimits(), wait=True)
+            )
 
         return await asyncio.wrap_future(self.worker.submit(run))
 
@@ -99,7 +101,7 @@ class EmbeddedChannel:
     async def _perform(
         self, name: str, fields: Json, content: IO[bytes] | None, sink: Sink | None
     ) -> Json:
-        call = Call(await self._identify(), fields, content or b"")
+        call = OperationCall(await self._identify(), fields, content or b"")
         reply = await self._operations.perform(name, call)
         if isinstance(reply, dict | bytes):
             return dict(json.loads(reply if isinstance(reply, bytes) else encode_exactly(reply)))

@@ -12,9 +12,9 @@ from sandbin.client.workspaces.arguments import (
     command_fields,
     milliseconds,
 )
-from sandbin.client.workspaces.command import AsyncCommand, Place, run, start
+from sandbin.client.workspaces.command import AsyncCommand, ResourceRef, run, start
 from sandbin.client.workspaces.values import Policy, SessionInfo, read
-from sandbin.engine.events import CommandResult
+from sandbin.model.events import CommandResult
 
 
 class AsyncSession:
@@ -24,7 +24,7 @@ class AsyncSession:
     was only attached to stays open.
     """
 
-    def __init__(self, workspace: Place, opened: SessionInfo, *, owned: bool) -> None:
+    def __init__(self, workspace: ResourceRef, opened: SessionInfo, *, owned: bool) -> None:
         self.id = opened.id
         self._place = workspace.within(session=opened.id)
         self._on_expiry = opened.on_expiry

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeVar
 
-from sandbin._wire import Json, camel_case, command_result_from_json
-from sandbin.engine.events import CommandResult, OutputEncoding
+from sandbin.model.events import CommandResult, OutputEncoding
+from sandbin.model.wire import Json, camel_case, command_result_from_json
 
 Policy = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 

@@ -15,13 +15,19 @@ from sandbin.client.workspaces.arguments import (
     CommandOptions,
     PathLike,
     Seconds,
-    Traits,
+    WorkspaceOptions,
     command_fields,
     limit_fields,
     milliseconds,
     named_fields,
 )
-from sandbin.client.workspaces.command import AsyncCommand, Place, run, start, undone_if_cancelled
+from sandbin.client.workspaces.command import (
+    AsyncCommand,
+    ResourceRef,
+    run,
+    start,
+    undone_if_cancelled,
+)
 from sandbin.client.workspaces.session import AsyncSession
 from sandbin.client.workspaces.values import (
     Change,
@@ -33,16 +39,16 @@ from sandbin.client.workspaces.values import (
     WorkspaceInfo,
     read,
 )
-from sandbin.engine.events import CommandResult
-from sandbin.engine.limits import LimitValues
 from sandbin.engine.request import check_text
+from sandbin.model.events import CommandResult
+from sandbin.model.limits import LimitValues
 from sandbin.shell.result import ShellResult
 
 
 class AsyncWorkspace:
     """Files that last, and commands over them. Each change returns its commit's number."""
 
-    def __init__(self, root: Place, name: str) -> None:
+    def __init__(self, root: ResourceRef, name: str) -> None:
         self.name = name
         self._place = root.within(name=name)
 
@@ -52,19 +58,19 @@ class AsyncWorkspace:
     async def info(self) -> WorkspaceInfo:
         return read(WorkspaceInfo, await self._place.ask("get"))
 
-    async def update(self, **traits: Unpack[Traits]) -> WorkspaceInfo:
+    async def update(self, **traits: Unpack[WorkspaceOptions]) -> WorkspaceInfo:
         """Replaces those that are given."""
-        fields = named_fields(traits, Traits.__optional_keys__)
+        fields = named_fields(traits, WorkspaceOptions.__optional_keys__)
         return read(WorkspaceInfo, await self._place.ask("update", **fields))
 
     async def delete(self) -> None:
         await self._place.ask("delete")
 
     async def fork(
-        self, name: str, commit: int | None = None, **traits: Unpack[Traits]
+        self, name: str, commit: int | None = None, **traits: Unpack[WorkspaceOptions]
     ) -> "AsyncWorkspace":
         """No content is copied. What is not given is as in this one."""
-        fields = named_fields(traits, Traits.__optional_keys__)
+        fields = named_fields(traits, WorkspaceOptions.__optional_keys__)
         await self._place.ask("fork", to=name, commit=commit, **fields)
         return AsyncWorkspace(self._place, name)
 

@@ -2,9 +2,9 @@
 
 from sandbin.shell.call import NULL, Call
 from sandbin.shell.disk import Disk, Found, later_than
-from sandbin.shell.refusals import Refusal, quoted, short
+from sandbin.shell.refusals import ShellError, quoted, short
 from sandbin.shell.streams import Pieces, whole
-from sandbin.workspace.log.entries import FOLDER, Entry, fits, is_folder, split
+from sandbin.workspace.versions.entries import FOLDER, TreeEntry, fits, is_folder, split
 
 _LONG = {"recursive": "r", "force": "f", "parents": "p", "no-clobber": "n", "append": "a"}
 
@@ -12,12 +12,12 @@ _LONG = {"recursive": "r", "force": "f", "parents": "p", "no-clobber": "n", "app
 def _operands(call: Call, letters: str, least: int = 1) -> tuple[set[str], list[str]]:
     options, names = call.options(letters, {k: v for k, v in _LONG.items() if v in letters})
     if len(names) < least and not (call.name == "rm" and "f" in options):
-        raise Refusal("missing operand", None, 1)
+        raise ShellError("missing operand", None, 1)
     return set(options), names
 
 
-def _failed(name: str, problem: str, instead: str) -> Refusal:
-    return Refusal(f"{short(name)}: {problem}", instead, 1)
+def _failed(name: str, problem: str, instead: str) -> ShellError:
+    return ShellError(f"{short(name)}: {problem}", instead, 1)
 
 
 def tee(call: Call) -> Pieces:
@@ -58,7 +58,7 @@ def mkdir(call: Call) -> Pieces:
     return ()
 
 
-def _with_all_in_it(disk: Disk, found: Found) -> dict[bytes, Entry]:
+def _with_all_in_it(disk: Disk, found: Found) -> dict[bytes, TreeEntry]:
     return {found.path: found.entry} | (disk.below(found.path) if is_folder(found.entry) else {})
 
 
@@ -112,7 +112,7 @@ def _destination(disk: Disk, name: str, source: Found, target: str, *, of_many: 
     return target
 
 
-def _place(disk: Disk, name: str, source: Found, target: bytes) -> dict[bytes, Entry]:
+def _place(disk: Disk, name: str, source: Found, target: bytes) -> dict[bytes, TreeEntry]:
     """What would stand where, once it is known to fit."""
     if is_folder(source.entry) and (not source.path or target.startswith(source.path + b"/")):
         raise _failed(name, "a folder cannot go into itself", "choose a place outside it")

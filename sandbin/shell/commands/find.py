@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from sandbin.shell.call import Call, count
 from sandbin.shell.disk import Found
 from sandbin.shell.patterns.matching import glob
-from sandbin.shell.refusals import Refusal, short, to_bytes, to_text
+from sandbin.shell.refusals import ShellError, short, to_bytes, to_text
 from sandbin.shell.streams import Pieces, gather
-from sandbin.workspace.log.entries import is_folder
+from sandbin.workspace.versions.entries import is_folder
 
 _MAX_WORDS = 200
 _KINDS = {"f": "file", "d": "folder", "l": "link"}
@@ -31,7 +31,7 @@ _Test = Callable[[_Visit], bool]
 
 def _comparison(flag: str, written: str, units: str = "") -> tuple[Callable[[int], bool], str]:
     if not (found := re.fullmatch(f"([-+]?)([0-9]{{1,15}})({units})", written)):
-        raise Refusal(f"{flag} is {short(written)}, which is no count", None, 1)
+        raise ShellError(f"{flag} is {short(written)}, which is no count", None, 1)
     sign, bound = {"+": 1, "-": -1, "": 0}[found[1]], int(found[2])
     return lambda number: (number > bound) - (number < bound) == sign, found[3]
 
@@ -43,17 +43,17 @@ class _Expression:
         self.least_depth, self.most_depth = 0, 1000
         self.has_action = self.deletes = False
         if len(words) > _MAX_WORDS:
-            raise Refusal(f"it takes {_MAX_WORDS} words", "put quotes around each glob", 1)
+            raise ShellError(f"it takes {_MAX_WORDS} words", "put quotes around each glob", 1)
         self.test = self._either(0) if words else bool
         if self._words:
-            raise Refusal("a ) was never opened", None, 1)
+            raise ShellError("a ) was never opened", None, 1)
 
     def _takes(self, *words: str) -> bool:
         return bool(self._words and self._words[0] in words and self._words.popleft())
 
     def _next(self, after: str) -> str:
         if not self._words:
-            raise Refusal(f"something is missing after {after}", None, 1)
+            raise ShellError(f"something is missing after {after}", None, 1)
         return self._words.popleft()
 
     def _either(self, depth: int) -> _Test:
@@ -71,14 +71,14 @@ class _Expression:
 
     def _one(self, depth: int) -> _Test:
         if depth > 20:
-            raise Refusal("the expression is too deep", None, 1)
+            raise ShellError("the expression is too deep", None, 1)
         if (word := self._next("an operator")) in ("!", "-not"):
             negated = self._one(depth + 1)
             return lambda visit: not negated(visit)
         if word == "(":
             inner = self._either(depth + 1)
             if not self._takes(")"):
-                raise Refusal("a ( is never closed", "end the group with \\)", 1)
+                raise ShellError("a ( is never closed", "end the group with \\)", 1)
             return inner
         if word in ("-print", "-print0", "-prune", "-delete"):
             self.has_action |= word != "-prune"
@@ -87,11 +87,11 @@ class _Expression:
         if word == "-empty":
             return self._is_empty
         if word in ("-exec", "-execdir", "-ok"):
-            raise Refusal(
+            raise ShellError(
                 f"there is no {word}", "pipe to xargs: find . -type f -print0 | xargs -0 wc -l", 1
             )
         if not word.startswith("-"):
-            raise Refusal(
+            raise ShellError(
                 f"{short(word)} is no test", "put paths first, and quotes around globs", 1
             )
         return self._with_value(word)
@@ -104,7 +104,7 @@ class _Expression:
             return lambda visit: wanted.is_in(visit.typed.rstrip("/").rpartition("/")[2] or "/")
         if flag == "-type":
             if None in (kinds := {_KINDS.get(letter) for letter in self._next(flag).split(",")}):
-                raise Refusal("there is no such type", "type -type f or -type d", 1)
+                raise ShellError("there is no such type", "type -type f or -type d", 1)
             return lambda visit: visit.found.entry.kind in kinds
         if flag in ("-maxdepth", "-mindepth"):
             depth = count(self._next(flag), flag)
@@ -120,7 +120,7 @@ class _Expression:
         if flag == "-newer":
             since = self._call.disk.need(self._next(flag)).entry.modified_ns
             return lambda visit: visit.found.entry.modified_ns > since
-        raise Refusal(f"there is no test {short(flag)}", None, 1)
+        raise ShellError(f"there is no test {short(flag)}", None, 1)
 
     def _is_empty(self, visit: _Visit) -> bool:
         path, entry = visit.found
@@ -137,7 +137,7 @@ class _Expression:
             disk = self._call.disk
             if is_folder(visit.found.entry) and disk.children(visit.found.path):
                 problem = f"{short(visit.typed)}: Directory not empty"
-                self._call.complain(Refusal(problem, f"type rm -r {short(visit.typed)}", 1))
+                self._call.complain(ShellError(problem, f"type rm -r {short(visit.typed)}", 1))
                 return False
             disk.put(visit.found.path, None)
         return True
@@ -164,7 +164,7 @@ def _walk_all(call: Call, starts: list[str], expression: _Expression) -> Iterato
     for start in starts:
         try:
             yield from _walk(call, start, expression)
-        except Refusal as refusal:
+        except ShellError as refusal:
             call.complain(refusal, 1)
 
 

@@ -11,7 +11,7 @@ from sandbin.shell.disk import too_large
 from sandbin.shell.patterns import nodes
 from sandbin.shell.patterns.matching import Pattern
 from sandbin.shell.patterns.reading import MAX_LENGTH, read_expression, too_complex
-from sandbin.shell.refusals import MAX_HELD_BYTES, Refusal, short, to_bytes, to_text
+from sandbin.shell.refusals import MAX_HELD_BYTES, ShellError, short, to_bytes, to_text
 
 _LETTERS = "rRinlLcvwxoqshHaIEFGPe:A:B:C:m:"
 _LONG = {
@@ -47,7 +47,7 @@ _LONG = {
 
 def _pattern(call: Call, options: Options, texts: list[str]) -> Pattern:
     if "P" in options:
-        raise Refusal("there is no -P", "use -E, with [0-9] for \\d")
+        raise ShellError("there is no -P", "use -E, with [0-9] for \\d")
     if sum(map(len, texts)) + len(texts) > MAX_LENGTH:
         raise too_complex()
     is_fixed, extended = (
@@ -185,7 +185,7 @@ def _is_text(line: bytes) -> bool:
 def grep(call: Call) -> Iterator[bytes]:
     options, names = call.options(_LETTERS, _LONG, 2)
     if "e" not in options and not names:
-        raise Refusal("the pattern is missing")
+        raise ShellError("the pattern is missing")
     texts = options.get("e") or [names.pop(0)]
     scanner = _Scanner(call, options, _pattern(call, options, texts))
     files = Files(call, options, names, scanner.needles)
@@ -194,8 +194,8 @@ def grep(call: Call) -> Iterator[bytes]:
         labelled = "H" in options or (is_among_others and "h" not in options)
         try:
             yield from scanner.scan(source, labelled=labelled)
-        except Refusal as refusal:
-            call.complain(Refusal(f"{short(source.name)}: {refusal.problem}", refusal.instead))
+        except ShellError as refusal:
+            call.complain(ShellError(f"{short(source.name)}: {refusal.problem}", refusal.instead))
         if scanner.has_matched and "q" in options:
             return
     call.status = 2 if call.has_failed else int(not scanner.has_matched)

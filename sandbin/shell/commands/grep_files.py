@@ -6,11 +6,11 @@ from sandbin._units import MIB, format_bytes
 from sandbin.shell.call import Call, Input, Options
 from sandbin.shell.disk import Found, depth_first, is_a_folder
 from sandbin.shell.patterns.matching import glob
-from sandbin.shell.refusals import Refusal, short, to_text
+from sandbin.shell.refusals import ShellError, short, to_text
 from sandbin.store.database import in_batches
-from sandbin.workspace.log.contents import INLINE_BYTES
-from sandbin.workspace.log.entries import is_folder
-from sandbin.workspace.log.search import Search
+from sandbin.workspace.editing.search import Search
+from sandbin.workspace.versions.contents import INLINE_BYTES
+from sandbin.workspace.versions.entries import is_folder
 
 SCANNED_BYTES = 64 * MIB  # of large files that were not named
 _BATCH = 200
@@ -29,7 +29,7 @@ class Files:
         self._bytes_left = SCANNED_BYTES
         self._skipped: list[str] = []
         if sum(map(len, options.values())) > _MAX_GLOBS:
-            raise Refusal(f"it takes {_MAX_GLOBS} options", "use wider globs")
+            raise ShellError(f"it takes {_MAX_GLOBS} options", "use wider globs")
         self._include, self._exclude, self._exclude_folders = (
             [glob(text.rstrip("/"), call.deadline) for text in options.get(key, [])]
             for key in ("include", "exclude", "exclude-dir")
@@ -45,7 +45,7 @@ class Files:
             for name in names or "-":
                 try:
                     yield from self._named(name, recursive or len(names) == 1)
-                except Refusal as refusal:
+                except ShellError as refusal:
                     errors = len(call.errors)
                     call.complain(refusal, 2)
                     del call.errors[errors if "s" in self._options else len(call.errors) :]
@@ -65,7 +65,7 @@ class Files:
             yield from self._below(path, name.rstrip("/") + "/")
         else:
             yield Input(name, (), None), True  # GNU counts it, as a file with no lines
-            raise Refusal(is_a_folder(name).problem, "add -r to search in it")
+            raise ShellError(is_a_folder(name).problem, "add -r to search in it")
 
     def _is_wanted(self, names: list[str]) -> bool:
         *folders, name = names

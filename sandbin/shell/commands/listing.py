@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from sandbin._units import format_bytes
 from sandbin.shell.call import Call, Options, count
 from sandbin.shell.disk import Found
-from sandbin.shell.refusals import Refusal, to_bytes
+from sandbin.shell.refusals import ShellError, to_bytes
 from sandbin.shell.streams import Pieces
-from sandbin.workspace.log.entries import FOLDER, Entry, split
+from sandbin.workspace.versions.entries import FOLDER, TreeEntry, split
 
 _LS_OPTIONS = {
     "all": "a",
@@ -31,7 +31,7 @@ def when(ms: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(max(0, ms) // 1000))
 
 
-def _suffix(entry: Entry, options: Options) -> bytes:
+def _suffix(entry: TreeEntry, options: Options) -> bytes:
     if entry.kind == "folder":
         return b"/" * bool(options.keys() & "Fp")
     if "F" not in options or (entry.kind == "link" and "l" in options):
@@ -92,7 +92,7 @@ def _listing(call: Call, options: Options, names: list[str]) -> Iterator[bytes]:
             if found.entry.kind == "link" and not options.keys() & "ldF":
                 path, entry = call.disk.find(name)
                 found = Found(path, entry) if entry else found
-        except Refusal as refusal:
+        except ShellError as refusal:
             call.complain(refusal, 2)
             continue
         is_opened = found.entry.kind == "folder" and "d" not in options
@@ -135,7 +135,7 @@ def tree(call: Call) -> Iterator[bytes]:
     for name in names or ".":
         try:
             found = call.disk.need(name)
-        except Refusal as refusal:
+        except ShellError as refusal:
             call.complain(refusal, 2)
             continue
         yield to_bytes(f"{name}\n")

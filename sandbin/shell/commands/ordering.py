@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sandbin.shell import streams
 from sandbin.shell.call import Call, Options
-from sandbin.shell.refusals import Refusal, short, to_bytes
+from sandbin.shell.refusals import ShellError, short, to_bytes
 
 _SORT_OPTIONS = {
     "reverse": "r",
@@ -35,7 +35,7 @@ def _separator(options: Options, letter: str, status: int) -> bytes | None:
     if letter not in options:
         return None
     if len(separator := to_bytes(options.last(letter))) != 1:
-        raise Refusal(
+        raise ShellError(
             f"-{letter} takes one character", f"type -{letter} , or -{letter} $'\\t'", status
         )
     return separator
@@ -45,7 +45,9 @@ def _key(call: Call, written: str | None, options: Options) -> _Key:
     first, last, flags, separator = 1, None, "".join(options), _separator(options, "t", 2)
     if written is not None:
         if not (found := _KEY.fullmatch(written)):
-            raise Refusal(f"the key {short(written)} is no field", "type -k 2, -k 2,2 or -k 2,2nr")
+            raise ShellError(
+                f"the key {short(written)} is no field", "type -k 2, -k 2,2 or -k 2,2nr"
+            )
         first, last = int(found[1]), int(found[3]) if found[3] else None
         flags = found[2] + (found[4] or "") or flags
 
@@ -66,7 +68,7 @@ def _key(call: Call, written: str | None, options: Options) -> _Key:
 def sort(call: Call) -> Iterator[bytes]:
     options, names = call.options("rnufsbk:t:", _SORT_OPTIONS, 2)
     if len(options.get("k", ())) > _MAX_KEYS:
-        raise Refusal(f"it takes {_MAX_KEYS} keys")
+        raise ShellError(f"it takes {_MAX_KEYS} keys")
     keys = [_key(call, written, options) for written in options.get("k", [])]
     keys = keys or [_key(call, None, options)]
     each = (streams.bare_lines(source.pieces, call.deadline) for source in call.inputs(names, 2))
@@ -87,7 +89,7 @@ def uniq(call: Call) -> Iterator[bytes]:
     long = {"count": "c", "repeated": "d", "unique": "u", "ignore-case": "i"}
     options, names = call.options("cdui", long)
     if len(names) > 1:
-        raise Refusal("it reads one file", "join several with cat, and write with >", 1)
+        raise ShellError("it reads one file", "join several with cat, and write with >", 1)
     for source in call.inputs(names):
         lines = streams.bare_lines(source.pieces, call.deadline)
         for _, group in itertools.groupby(lines, bytes.lower if "i" in options else None):
@@ -102,7 +104,9 @@ def _slices(written: str) -> list[slice]:
     for part in written.split(",", _MAX_RANGES):
         found = re.fullmatch("([1-9][0-9]{0,8})?(-)?([1-9][0-9]{0,8})?", part)
         if not found or part in ("", "-") or int(found[1] or 1) > int(found[3] or 1 << 40):
-            raise Refusal(f"{short(part)} is no position", "type a list like 1,3 or 2-4 or 2-", 1)
+            raise ShellError(
+                f"{short(part)} is no position", "type a list like 1,3 or 2-4 or 2-", 1
+            )
         ranges.append(
             (int(found[1] or 1) - 1, int(found[3] or (1 << 40 if found[2] else found[1])))
         )
@@ -117,7 +121,7 @@ def cut(call: Call) -> Iterator[bytes]:
     long = {"delimiter": "d", "fields": "f", "characters": "c", "only-delimited": "s"}
     options, names = call.options("d:f:c:b:s", long)
     if len(kinds := options.keys() & "fcb") != 1 or (options.keys() & "ds" and "f" not in kinds):
-        raise Refusal("it needs -f, or else -c alone", None, 1)
+        raise ShellError("it needs -f, or else -c alone", None, 1)
     slices, separator = _slices(options.last(kinds.pop())), _separator(options, "d", 1) or b"\t"
     for source in call.inputs(names):
         for line in streams.bare_lines(source.pieces, call.deadline):

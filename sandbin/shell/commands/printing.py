@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from sandbin.shell.call import Call
 from sandbin.shell.escapes import ECHO, PRINTF, ends_early, unescape
-from sandbin.shell.refusals import Refusal, short, to_bytes
+from sandbin.shell.refusals import ShellError, short, to_bytes
 from sandbin.shell.streams import Pieces
 
 _DIRECTIVE = re.compile(r"(%[-+ 0#]{0,9}[0-9]*(?:\.[0-9]*)?.?)", re.S)
@@ -30,7 +30,7 @@ def _number(call: Call, text: str, *, whole: bool) -> float:
         return ord(text[1:2] or "\0")
     found = (_WHOLE if whole else _REAL).match(text)
     if text and not (found and found.end() == len(text)):
-        call.complain(Refusal(f"{short(text)}: invalid number", "print it with %s", 1))
+        call.complain(ShellError(f"{short(text)}: invalid number", "print it with %s", 1))
     if not found or not whole:
         return float(found[0]) if found else 0
     sign, hexadecimal, octal, decimal = found.groups()
@@ -40,7 +40,7 @@ def _number(call: Call, text: str, *, whole: bool) -> float:
 def _convert(call: Call, directive: str, value: str) -> bytes:
     if not (found := _KNOWN.fullmatch(directive)):
         instead = "use %s, %d or %f, or type %% for a percent sign"
-        raise Refusal(f"the format has {short(directive)}", instead, 1)
+        raise ShellError(f"the format has {short(directive)}", instead, 1)
     shape, letter = found.groups()
     if letter in "sbc":
         data = unescape(value, ECHO) if letter == "b" else to_bytes(value)
@@ -52,7 +52,7 @@ def _convert(call: Call, directive: str, value: str) -> bytes:
 def printf(call: Call) -> Iterator[bytes]:
     values = deque(call.args[call.args[:1] == ["--"] :])
     if not values:
-        raise Refusal("the format is missing")
+        raise ShellError("the format is missing")
     parts = _DIRECTIVE.split(values.popleft())
     while True:
         unused = len(values)

@@ -9,7 +9,14 @@ from sandbin.shell.call import Call
 from sandbin.shell.commands.sed_script import Address, Edit, Script, Substitution
 from sandbin.shell.disk import too_large
 from sandbin.shell.patterns.matching import Pattern
-from sandbin.shell.refusals import MAX_HELD_BYTES, MAX_LINE_BYTES, Refusal, short, to_bytes, to_text
+from sandbin.shell.refusals import (
+    MAX_HELD_BYTES,
+    MAX_LINE_BYTES,
+    ShellError,
+    short,
+    to_bytes,
+    to_text,
+)
 from sandbin.shell.streams import Pieces
 
 _LONG = {"quiet": "n", "silent": "n", "regexp-extended": "E", "expression": "e", "in-place": "i"}
@@ -133,7 +140,7 @@ def sed(call: Call) -> Pieces:
             call.args[place], suffix = found.groups()
     options, names = call.options("nErie:s", _LONG)
     if "e" not in options and not names:
-        raise Refusal("the script is missing", None, 1)
+        raise ShellError("the script is missing", None, 1)
     text = "\n".join(options.get("e") or [names.pop(0)])
     edits = Script(text, call.deadline, extended=bool(options.keys() & "Er")).edits
 
@@ -147,8 +154,8 @@ def sed(call: Call) -> Pieces:
             if found.entry.size > MAX_HELD_BYTES:
                 raise too_large(name)
             old = b"".join(call.open(name).pieces)
-        except Refusal as refusal:
-            raise Refusal(refusal.problem, refusal.instead, 2) from None
+        except ShellError as refusal:
+            raise ShellError(refusal.problem, refusal.instead, 2) from None
         new = streams.whole(edited([name]), call.deadline)
         if suffix:
             call.disk.write(name + suffix, old)
@@ -161,6 +168,6 @@ def sed(call: Call) -> Pieces:
         groups = [[name] for name in names] if "s" in options and names else [names]
         return (piece for group in groups for piece in edited(group))
     if not names:
-        raise Refusal("-i needs a file", None, 1)
+        raise ShellError("-i needs a file", None, 1)
     call.change_each(names, plan)
     return ()

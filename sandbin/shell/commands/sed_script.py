@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from sandbin.shell.patterns.matching import Pattern
 from sandbin.shell.patterns.reading import read_expression
-from sandbin.shell.refusals import Deadline, Refusal, short
+from sandbin.shell.refusals import ShellError, TimeBudget, short
 
 _MAX_EDITS = 100
 _CONTROLS = {"n": "\n", "t": "\t", "r": "\r"}
@@ -47,7 +47,7 @@ def _unescaped(text: str) -> str:
 
 
 class Script:
-    def __init__(self, text: str, deadline: Deadline, *, extended: bool) -> None:
+    def __init__(self, text: str, deadline: TimeBudget, *, extended: bool) -> None:
         self._text = text
         self._at = self._count = 0
         self._deadline = deadline
@@ -57,8 +57,8 @@ class Script:
             raise self._wrong(f"the escape {found[1]}", "type the character itself")
         self.edits = self._block(is_nested=False)
 
-    def _wrong(self, problem: str, instead: str | None = None) -> Refusal:
-        return Refusal(f"the script {short(self._text)} has {problem}", instead, 1)
+    def _wrong(self, problem: str, instead: str | None = None) -> ShellError:
+        return ShellError(f"the script {short(self._text)} has {problem}", instead, 1)
 
     def _take(self, wanted: re.Pattern[str] | str) -> str:
         found = re.compile(wanted).match(self._text, self._at)
@@ -141,8 +141,8 @@ class Script:
         try:
             node, groups = read_expression(text, extended=self._extended)
             return Pattern(node, self._deadline, any_case=any_case), groups
-        except Refusal as refusal:
-            raise Refusal(refusal.problem, refusal.instead, 1) from None
+        except ShellError as refusal:
+            raise ShellError(refusal.problem, refusal.instead, 1) from None
 
     def _substitution(self) -> Substitution:
         if not (delimiter := self._take(r"[^\n\\]")):

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable
 
 from sandbin.shell.call import Call
-from sandbin.shell.disk import shown
-from sandbin.shell.refusals import Refusal, short, to_bytes
+from sandbin.shell.disk import display_path
+from sandbin.shell.refusals import ShellError, short, to_bytes
 from sandbin.shell.streams import Pieces
-from sandbin.workspace.log.entries import Entry
+from sandbin.workspace.versions.entries import TreeEntry
 
-_TESTS: dict[str, Callable[[Entry], bool]] = {
+_TESTS: dict[str, Callable[[TreeEntry], bool]] = {
     "-e": bool,
     "-r": bool,
     "-w": bool,
@@ -33,7 +33,7 @@ def date(call: Call) -> Pieces:
     options, given = call.options("uI", {"utc": "u"})
     usual = "+%F" if "I" in options else "+%a %b %e %H:%M:%S UTC %Y"
     if given[1:] or not (shape := given[0] if given else usual).startswith("+"):
-        raise Refusal("it only tells the time", None, 1)
+        raise ShellError("it only tells the time", None, 1)
     now = time.time()
 
     def filled(field: re.Match[str]) -> str:
@@ -47,24 +47,24 @@ def date(call: Call) -> Pieces:
 def cd(call: Call) -> Pieces:
     disk, (typed, *others) = call.disk, call.options("LP")[1] or ["/"]
     if others:
-        raise Refusal("too many arguments", "put quotes around a name with spaces", 1)
+        raise ShellError("too many arguments", "put quotes around a name with spaces", 1)
     wanted = disk.last_cwd if typed == "-" else typed or "."
     if disk.need(wanted).entry.kind != "folder":
-        raise Refusal(f"{short(typed)}: Not a directory", f"read it with cat {short(typed)}", 1)
-    disk.cwd, disk.last_cwd = shown(disk.absolute(wanted)), disk.cwd
+        raise ShellError(f"{short(typed)}: Not a directory", f"read it with cat {short(typed)}", 1)
+    disk.cwd, disk.last_cwd = display_path(disk.absolute(wanted)), disk.cwd
     return pwd(call) if typed == "-" else ()
 
 
 def test(call: Call) -> Pieces:
     args = list(call.args)
     if call.name == "[" and (not args or args.pop() != "]"):
-        raise Refusal("the last word must be ]")
+        raise ShellError("the last word must be ]")
     negated = args[:1] == ["!"]
     if len(args := args[negated:]) != 2 or args[0] not in _TESTS:
-        raise Refusal("only files can be tested")
+        raise ShellError("only files can be tested")
     try:
         holds = _TESTS[args[0]](call.disk.need(args[1], versioned=True).entry)
-    except Refusal:
+    except ShellError:
         holds = False
     call.status = int(holds == negated)
     return ()

@@ -8,13 +8,13 @@ from sandbin._units import MIB, format_bytes
 from sandbin.shell import streams
 from sandbin.shell.call import NULL, Call, count
 from sandbin.shell.commands.listing import when
-from sandbin.shell.disk import Disk, Found, is_a_folder, later_than, shown, split_version
-from sandbin.shell.refusals import Refusal, quoted, short, to_bytes
+from sandbin.shell.disk import Disk, Found, display_path, is_a_folder, later_than, split_version
+from sandbin.shell.refusals import ShellError, quoted, short, to_bytes
 from sandbin.shell.streams import Pieces
-from sandbin.workspace.log import versions
-from sandbin.workspace.log.entries import Entry, differ, is_folder
-from sandbin.workspace.log.patches import Patcher, text_lines
-from sandbin.workspace.log.versions import Dated
+from sandbin.workspace.versions import log as versions
+from sandbin.workspace.versions.entries import TreeEntry, differ, is_folder
+from sandbin.workspace.versions.log import Dated
+from sandbin.workspace.versions.patches import Patcher, text_lines
 
 _MAX_ROWS = 10_000
 _MAX_COMPARED_BYTES = 4 * MIB
@@ -39,7 +39,7 @@ def history(call: Call) -> Iterator[bytes]:
             what = (
                 "deleted" if not entry else "folder" if is_folder(entry) else f"{entry.size} bytes"
             )
-            yield to_bytes(f"{f'v{number}':<5} {when(at)} {what:>14}  {shown(path)}\n")
+            yield to_bytes(f"{f'v{number}':<5} {when(at)} {what:>14}  {display_path(path)}\n")
         if len(found) > limit and "n" not in options:
             yield f"[for older ones, type: history -n 1000 {short(name)}]\n".encode()
 
@@ -69,18 +69,18 @@ def _side(call: Call, name: str) -> bytes:
         len(data := streams.whole(source.pieces, call.deadline)) > _MAX_COMPARED_BYTES
     ):
         problem = f"{short(name)} has over {format_bytes(_MAX_COMPARED_BYTES)}"
-        raise Refusal(problem, "write a part of each with head or grep, and compare those")
+        raise ShellError(problem, "write a part of each with head or grep, and compare those")
     return data
 
 
 def diff(call: Call) -> Iterator[bytes]:
     options, names = call.options("uU:q", {"unified": "u", "brief": "q", "color": "color"}, 2)
     if len(names) not in (1, 2):
-        raise Refusal("it compares two files")
+        raise ShellError("it compares two files")
     try:
         sides = names if names[1:] else _last_change(call, names[0])
         old, new = (_side(call, name) for name in sides)
-    except Refusal as refusal:
+    except ShellError as refusal:
         call.complain(refusal, 2)
         return
     if old == new:
@@ -108,10 +108,10 @@ def _earlier(disk: Disk, name: str) -> Found:
         if entry and differ(entry, found[0].version.entry):
             return Found(path, entry)
     instead = f"see history {quoted(name)}, and restore a file or a version from that"
-    raise Refusal(f"{short(name)} has no change to undo", instead, 1)
+    raise ShellError(f"{short(name)} has no change to undo", instead, 1)
 
 
-def _as_it_was(disk: Disk, name: str, folder: bytes) -> dict[bytes, Entry]:
+def _as_it_was(disk: Disk, name: str, folder: bytes) -> dict[bytes, TreeEntry]:
     """What a folder held just before it was removed."""
     draft = disk.draft()
     if draft.entry(folder) or not (removal := draft.version(folder)):
@@ -120,7 +120,7 @@ def _as_it_was(disk: Disk, name: str, folder: bytes) -> dict[bytes, Entry]:
         return draft.scope.tree(disk.stores.database, removal.commit - 1).below(folder)
     except NotFound:
         problem = f"{short(name)}: its history was compacted"
-        raise Refusal(problem, f"restore single files from history {short(name)}", 1) from None
+        raise ShellError(problem, f"restore single files from history {short(name)}", 1) from None
 
 
 def restore(call: Call) -> Pieces:
@@ -128,13 +128,13 @@ def restore(call: Call) -> Pieces:
     if len(names) == 2 and re.fullmatch("v?[0-9]+", names[1]):
         names = ["@".join(names)]
     if not names:
-        raise Refusal("missing operand", None, 1)
+        raise ShellError("missing operand", None, 1)
 
     def plan(name: str) -> bytes | None:
         path, entry = _earlier(disk, name)
         there = disk.draft().entry(path)
         if is_folder(there):
-            raise is_a_folder(shown(path))
+            raise is_a_folder(display_path(path))
         held = _as_it_was(disk, name, path) if is_folder(entry) else {}
         for each, old in {path: entry, **held}.items():
             disk.put(each, old if is_folder(old) else old._replace(modified_ns=later_than(there)))

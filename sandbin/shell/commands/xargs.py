@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 
 from sandbin.shell import streams
 from sandbin.shell.call import Call, Definition, Input, count
-from sandbin.shell.refusals import MAX_TEXT, MAX_WORDS, Refusal, short, to_text
+from sandbin.shell.refusals import MAX_TEXT, MAX_WORDS, ShellError, short, to_text
 from sandbin.shell.streams import Pieces
 
 _PART = re.compile(r"""'([^'\n]*)'|"([^"\n]*)"|\\(.)|([^ \t\n'"\\]+)|([ \t\n]+)|.""", re.S)
 
 
-def _too_much() -> Refusal:
-    return Refusal("its input is too long", "give it fewer names, with head", 1)
+def _too_much() -> ShellError:
+    return ShellError("its input is too long", "give it fewer names, with head", 1)
 
 
 def _words(call: Call, text: str) -> Iterator[str]:
@@ -20,7 +20,7 @@ def _words(call: Call, text: str) -> Iterator[str]:
     for part in _PART.finditer(f"{text}\n"):
         call.deadline.check()
         if not part.lastindex:
-            raise Refusal(f"a name holds a {part[0]}", "use find -print0 | xargs -0", 1)
+            raise ShellError(f"a name holds a {part[0]}", "use find -print0 | xargs -0", 1)
         if not part[5]:
             parts.append(part[part.lastindex])
         elif parts:
@@ -34,7 +34,7 @@ def _own_options(call: Call) -> tuple[dict[str, str], list[str]]:
     rest = call.args[::-1]
     while rest and rest[-1].startswith("-"):
         if not (found := re.fullmatch("-(0?r?0?)(?:([nI])(.*))?", flag := rest.pop())):
-            raise Refusal(f"there is no option {short(flag)}", None, 1)
+            raise ShellError(f"there is no option {short(flag)}", None, 1)
         options |= dict.fromkeys(found[1], "")
         if found[2]:
             options[found[2]] = found[3] or (rest.pop() if rest else "")
@@ -66,7 +66,7 @@ def _lines_of_arguments(
 def xargs(call: Call, commands: Mapping[str, Definition]) -> Pieces:
     options, (name, *given) = _own_options(call)
     if name not in commands or name in ("xargs", "cd"):
-        raise Refusal(f"it cannot take {short(name)}", "name another command from help", 127)
+        raise ShellError(f"it cannot take {short(name)}", "name another command from help", 127)
     output = bytearray()
     for args in _lines_of_arguments(call, options, given):
         call.deadline.check()
@@ -74,7 +74,7 @@ def xargs(call: Call, commands: Mapping[str, Definition]) -> Pieces:
         inner.stdin = Input("-", (), None)
         try:
             streams.hold(output, streams.whole(commands[name].run(inner), call.deadline))
-        except Refusal as refusal:
+        except ShellError as refusal:
             inner.complain(refusal)
         if inner.status:
             call.status, call.has_failed = 123, call.has_failed or inner.has_failed

@@ -9,7 +9,7 @@ from sandbin.shell.patterns import nodes
 from sandbin.shell.patterns.nodes import Between, Node, kind_of
 from sandbin.shell.patterns.program import Fork, Mark, Program, Take, compile_program
 from sandbin.shell.patterns.reading import read_glob
-from sandbin.shell.refusals import Deadline, Refusal
+from sandbin.shell.refusals import ShellError, TimeBudget
 
 _MAX_REMEMBERED = 200_000  # steps, in all of an automaton's states
 _MAX_TRIED = 1_000_000
@@ -33,7 +33,7 @@ class _State(dict[str, "_State"]):
 
 
 class _Automaton:
-    def __init__(self, program: Program, deadline: Deadline, *, searches: bool) -> None:
+    def __init__(self, program: Program, deadline: TimeBudget, *, searches: bool) -> None:
         """One that searches tries every start, and stays where it is after its first match."""
         self._program = program
         self._deadline = deadline
@@ -77,7 +77,7 @@ class _Automaton:
 
 
 class Pattern:
-    def __init__(self, node: Node, deadline: Deadline, *, any_case: bool = False) -> None:
+    def __init__(self, node: Node, deadline: TimeBudget, *, any_case: bool = False) -> None:
         self._deadline = deadline
         self._plain = None if any_case else nodes.plain_text(node)
         self.needles = nodes.needles(node)
@@ -135,7 +135,7 @@ class Pattern:
             elif (index, at) not in tried:
                 tried.add((index, at))
                 if len(tried) > _MAX_TRIED:
-                    raise Refusal(
+                    raise ShellError(
                         "the match is too long to take groups from", "use & or less of it"
                     )
                 self._deadline.check()
@@ -153,5 +153,5 @@ class Pattern:
         return {}
 
 
-def glob(text: str, deadline: Deadline, *, any_case: bool = False) -> Pattern:
+def glob(text: str, deadline: TimeBudget, *, any_case: bool = False) -> Pattern:
     return Pattern(read_glob(text), deadline, any_case=any_case)

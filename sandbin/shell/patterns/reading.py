@@ -19,7 +19,7 @@ from sandbin.shell.patterns.nodes import (
     is_word,
     whole,
 )
-from sandbin.shell.refusals import Refusal, short
+from sandbin.shell.refusals import ShellError, short
 
 MAX_LENGTH = 5000
 _MAX_DEPTH = 40
@@ -55,13 +55,13 @@ _MISSPELT_CLASS = re.compile(r":[a-z]+:\]|\^?\[([=.]).\1\]")
 _COUNTS = r"([0-9]{0,9})(,?)([0-9]{0,9})"
 
 
-def too_complex() -> Refusal:
-    return Refusal("the pattern is too large", "use a shorter one, with smaller counts")
+def too_complex() -> ShellError:
+    return ShellError("the pattern is too large", "use a shorter one, with smaller counts")
 
 
-def _wrong(pattern: str, problem: str) -> Refusal:
+def _wrong(pattern: str, problem: str) -> ShellError:
     instead = "put \\ before a character that stands for itself, or use grep -F for plain text"
-    return Refusal(f"the pattern {short(pattern)} has {problem}", instead)
+    return ShellError(f"the pattern {short(pattern)} has {problem}", instead)
 
 
 def _bracket(text: str, at: int, *, in_glob: bool) -> tuple[OneOf, int] | None:
@@ -72,7 +72,9 @@ def _bracket(text: str, at: int, *, in_glob: bool) -> tuple[OneOf, int] | None:
     while at < len(text) and (text[at] != "]" or at == first):
         if text.startswith("[:", at) and (end := text.find(":]", at + 2, at + 20)) > 0:
             if text[at + 2 : end] not in _CLASSES:
-                raise Refusal(f"there is no class {text[at : end + 2]}", "use one like [[:digit:]]")
+                raise ShellError(
+                    f"there is no class {text[at : end + 2]}", "use one like [[:digit:]]"
+                )
             classes.append(_CLASSES[text[at + 2 : end]])
             at = end + 2
             continue
@@ -173,7 +175,7 @@ class _Reader:
             return self._escape()
         if character == "[":
             if _MISSPELT_CLASS.match(self._text, self._at):
-                raise Refusal("that is no class of characters", "write one like [[:space:]]")
+                raise ShellError("that is no class of characters", "write one like [[:space:]]")
             if not (found := _bracket(self._text, self._at, in_glob=False)):
                 raise _wrong(self._text, "a [ that is never closed")
             node, self._at = found
@@ -188,7 +190,7 @@ class _Reader:
         if not (character := self._text[self._at : self._at + 1]):
             raise _wrong(self._text, "a \\ at its end")
         if character in "123456789":
-            raise Refusal("a pattern cannot refer back to a group", "spell the text out twice")
+            raise ShellError("a pattern cannot refer back to a group", "spell the text out twice")
         self._at += 1
         return _ESCAPES.get(character) or Literal(character)
 

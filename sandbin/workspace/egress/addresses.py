@@ -30,7 +30,7 @@ _NOT_PUBLIC = tuple(
 _CARRY_IPV4 = tuple(map(ipaddress.ip_network, ("::ffff:0:0/96", "64:ff9b::/96")))
 
 
-class Private(Exception):
+class PrivateAddress(Exception):
     pass
 
 
@@ -86,7 +86,7 @@ class Resolver:
         answers = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
         found = dict.fromkeys(ipaddress.ip_address(answer[4][0]) for answer in answers)
         if not (usable := [str(a) for a in found if trusted or self._may_reach(plain(a))]):
-            raise Private
+            raise PrivateAddress
         return usable
 
     def _may_reach(self, address: Address) -> bool:

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 from sandbin._errors import BadRequest
 from sandbin._settings import suggest
 from sandbin._units import quote
-from sandbin._wire import Json
 from sandbin.engine.request import check_text
+from sandbin.model.wire import Json
 from sandbin.submission.values import check_list, check_object
 from sandbin.workspace.egress.services import (
     GATEWAY_URL,

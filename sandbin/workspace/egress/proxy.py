@@ -5,13 +5,13 @@ import socket
 import ssl
 from dataclasses import replace
 
-from sandbin._wire import Json
 from sandbin.http.messages import HttpError, Request
-from sandbin.http.relay import Link, Listener, exchange, read_request, tunnel
+from sandbin.http.relay import Listener, RelayConnection, exchange, read_request, tunnel
+from sandbin.model.wire import Json
 from sandbin.workspace.egress import trust
-from sandbin.workspace.egress.addresses import Private, Resolver
-from sandbin.workspace.egress.censor import Censor
+from sandbin.workspace.egress.addresses import PrivateAddress, Resolver
 from sandbin.workspace.egress.policy import Credential, Narrowing, Rules
+from sandbin.workspace.egress.redaction import SecretRedactor
 from sandbin.workspace.egress.services import split_place
 
 _CONNECT_S = 10
@@ -31,7 +31,7 @@ def loopback_of(inside: socket.socket) -> str:
 
 class Proxy:
     def __init__(
-        self, inside: socket.socket, rules: Rules, resolver: Resolver, trusted: trust.Trust
+        self, inside: socket.socket, rules: Rules, resolver: Resolver, trusted: trust.TrustStore
     ) -> None:
         self.witnesses: dict[str, list[Json]] = {}  # each is told of every refusal
         self._rules = rules
@@ -77,7 +77,7 @@ class Proxy:
                 denials.append(denial)
         return HttpError(403, f"{host}:{port} was denied: {why}")
 
-    async def _serve(self, guest: Link) -> None:
+    async def _serve(self, guest: RelayConnection) -> None:
         request, target = await read_request(guest)
         connecting = request.method == "CONNECT"
         if not connecting and not target.lower().startswith("http://"):
@@ -100,23 +100,28 @@ class Proxy:
         finally:
             far.drop()
 
-    async def _connect(self, host: str, port: int) -> Link:
+    async def _connect(self, host: str, port: int) -> RelayConnection:
         try:
             places = await self._resolver.find(host, port)
-        except Private:
+        except PrivateAddress:
             raise self._deny(host, port, "address", "its address is not public") from None
         except (OSError, UnicodeError):
             raise HttpError(502, f"{host} cannot be found") from None
         for place in places[:_MAX_ADDRESSES]:
             try:
                 async with asyncio.timeout(_CONNECT_S):
-                    return Link(*await asyncio.open_connection(*place))
+                    return RelayConnection(*await asyncio.open_connection(*place))
             except OSError:
                 continue
         raise HttpError(502, f"{host}:{port} cannot be reached")
 
     async def _intercept(
-        self, guest: Link, far: Link, host: str, port: int, credentials: list[Credential]
+        self,
+        guest: RelayConnection,
+        far: RelayConnection,
+        host: str,
+        port: int,
+        credentials: list[Credential],
     ) -> None:
         near_context, far_context = await asyncio.to_thread(self._trust.contexts, host)
         try:
@@ -138,7 +143,7 @@ class Proxy:
         if not admitted:
             self._deny(host, port, "credential", "")  # for the result; it goes on without
         secrets = (form for c in credentials for form in (c.secret, c.use.encoded(c.secret)))
-        await exchange(_with(admitted, request), guest, far, Censor(secrets))
+        await exchange(_with(admitted, request), guest, far, SecretRedactor(secrets))
 
 
 def _with(credentials: list[Credential], request: Request) -> Request:

@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 from sandbin._errors import HostError, SettingError, StoreError, needs_extra
-from sandbin.engine.files import GuestFile
-from sandbin.engine.host_files import link
-from sandbin.engine.languages import SUPPORT_FOLDER
+from sandbin.engine.host.etc import link
+from sandbin.engine.languages.catalog import SUPPORT_FOLDER
+from sandbin.model.files import GuestFile
 
 _USUAL_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 # Not under /etc, where an operator's bind could cover them.
@@ -76,7 +76,7 @@ def upstream_context(authorities: bytes) -> ssl.SSLContext:
     return context
 
 
-class Trust:
+class TrustStore:
     def __init__(self, folder: Path, operators: Path | None) -> None:
         folder.mkdir(0o700, exist_ok=True)
         self._operators = read_authorities(operators)

@@ -9,22 +9,22 @@ import uuid
 from typing import TYPE_CHECKING
 
 from sandbin._errors import Conflict, KeyReused, NotFound
-from sandbin._lazy_json import Encoded
 from sandbin._units import MIB
-from sandbin._wire import Json, encode_exactly
 from sandbin.engine.request import check_text
-from sandbin.service.messages import obey
-from sandbin.service.repeats import read_key
+from sandbin.model.lazy_json import Encoded
+from sandbin.model.wire import Json, encode_exactly
+from sandbin.service.idempotency import read_key
+from sandbin.service.messages import handle_message
 from sandbin.service.transcript import finished_frame
 from sandbin.submission.values import check_choice, check_object
-from sandbin.workspace.log.scope import Scope
-from sandbin.workspace.log.stores import Stores
+from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.requests import CommandRequest, need_number, read_flag, read_number
-from sandbin.workspace.service import Call, Service
+from sandbin.workspace.service import OperationCall, WorkspaceService
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 if TYPE_CHECKING:
-    from sandbin.workspace.command import Command
-    from sandbin.workspace.session import Ending, Session
+    from sandbin.workspace.execution.command import RunningCommand
+    from sandbin.workspace.execution.session import Ending, LiveSession
 
 _ENDINGS: "tuple[Ending, ...]" = ("commit", "discard")
 _QUIET_S = 20  # then an answer with no events, before a proxy gives the request up
@@ -43,12 +43,12 @@ def _fingerprint(key: str, request: CommandRequest, session: object) -> str:
 
 
 class CommandOperations:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: WorkspaceService) -> None:
         self._service = service
         self._reader = service.reader
         self._threads = service.threads
 
-    async def start(self, call: Call) -> Json:
+    async def start(self, call: OperationCall) -> Json:
         request = self._reader.command(call.tenant, call.fields)
         wait = read_flag("wait", call.fields.get("wait"))
         stores, scope = await self._service.find(call)
@@ -60,8 +60,8 @@ class CommandOperations:
                 first = {"name": call.fields["name"], "id": command_id, "wait": wait}
                 return await self.command(call._replace(fields=first))
         session = await self._live(call) if call.fields.get("session") is not None else None
-        activity = await self._service.activity()
-        command = await activity.start(
+        command_registry = await self._service.command_registry()
+        command = await command_registry.start(
             call.tenant, scope, request, session, command_id=command_id, fingerprint=fingerprint
         )
         if command.fingerprint != fingerprint:  # the first came while this one was looked up
@@ -73,7 +73,7 @@ class CommandOperations:
     async def _is_repeat(
         self,
         stores: Stores,
-        scope: Scope,
+        scope: WorkspaceRow,
         command_id: str,
         request: CommandRequest,
         fingerprint: str,
@@ -95,24 +95,26 @@ class CommandOperations:
             raise KeyReused
         return True
 
-    async def commands(self, call: Call) -> Json:
+    async def commands(self, call: OperationCall) -> Json:
         limit = read_number("limit", call.fields.get("limit"), 1, 10_000) or 100
         stores, scope = await self._service.find(call)
         return {"commands": await self._threads(stores.records.latest, scope, limit)}
 
-    async def look_up(self, call: Call) -> "Command | Json":
+    async def look_up(self, call: OperationCall) -> "RunningCommand | Json":
         """The command if this process has it, and otherwise its record."""
         command_id = check_text("id", call.fields.get("id")).lower().replace("\0", "")
         return await self._look_in(*await self._service.find(call), command_id)
 
-    async def _look_in(self, stores: Stores, scope: Scope, command_id: str) -> "Command | Json":
-        activity = self._service.activity.made
-        command = activity.commands.get(command_id) if activity else None
+    async def _look_in(
+        self, stores: Stores, scope: WorkspaceRow, command_id: str
+    ) -> "RunningCommand | Json":
+        command_registry = self._service.command_registry.made
+        command = command_registry.commands.get(command_id) if command_registry else None
         if command and command.scope.id == scope.id:
             return command
         return await self._threads(stores.records.find, scope, command_id)
 
-    async def control(self, call: Call) -> "Command | Json":
+    async def control(self, call: OperationCall) -> "RunningCommand | Json":
         """A record only if it has finished."""
         found = await self.look_up(call)
         if isinstance(found, dict) and not found["result"]:
@@ -121,7 +123,7 @@ class CommandOperations:
             )
         return found
 
-    async def command(self, call: Call) -> Json:
+    async def command(self, call: OperationCall) -> Json:
         wait = read_flag("wait", call.fields.get("wait"))
         while isinstance(found := await self.look_up(call), dict):
             if found["result"] or not wait:
@@ -131,14 +133,14 @@ class CommandOperations:
             await found.finished.wait()
         return found.shown
 
-    async def cancel(self, call: Call) -> Json:
+    async def cancel(self, call: OperationCall) -> Json:
         if isinstance(found := await self.control(call), dict):
             return found
         found.cancel()
         await found.finished.wait()
         return found.shown
 
-    async def events(self, call: Call) -> bytes:
+    async def events(self, call: OperationCall) -> bytes:
         place = read_number("after", call.fields.get("after")) or 0
         frames: list[Encoded] = []
         whole = not isinstance(found := await self.look_up(call), dict)
@@ -162,20 +164,20 @@ class CommandOperations:
         shape = b'{"events":[%b],"next":%d,"whole":%b}'
         return shape % (b",".join(map(bytes, frames)), place, encode_exactly(whole))
 
-    async def tell(self, call: Call) -> Json:
+    async def tell(self, call: OperationCall) -> Json:
         message = check_object("message", call.fields.get("message"))
         if not isinstance(found := await self.control(call), dict):
-            obey(message, found, found.stdin.offer)
+            handle_message(message, found, found.stdin.offer)
             if message["type"] == "stdin":
                 found.stdin.when_room((room := asyncio.Event()).set)
                 await room.wait()
         return {}
 
-    async def _live(self, call: Call) -> "Session":
+    async def _live(self, call: OperationCall) -> "LiveSession":
         stores, scope = await self._service.find(call)
-        activity, wanted = self._service.activity.made, call.fields.get("session")
+        command_registry, wanted = self._service.command_registry.made, call.fields.get("session")
         wanted = None if wanted is None else check_text("session", wanted).lower()
-        if session := activity and activity.session(scope, wanted):
+        if session := command_registry and command_registry.session(scope, wanted):
             session.check_open()
             return session
         lease = await self._threads(stores.leases.current, stores.database, scope)
@@ -186,7 +188,7 @@ class CommandOperations:
             f"that session of {scope.name} has ended" if wanted else f"{scope.name} has no session"
         )
 
-    async def open_session(self, call: Call) -> Json:
+    async def open_session(self, call: OperationCall) -> Json:
         reader, fields = self._reader, call.fields
         timeout_ms, policy = (
             reader.session_ms(fields.get("timeoutMs")),
@@ -195,34 +197,36 @@ class CommandOperations:
         limits = reader.asked_limits(call.tenant, fields.get("limits"))
         on_expiry = check_choice("onExpiry", fields.get("onExpiry"), _ENDINGS)
         _, scope = await self._service.find(call)
-        activity = await self._service.activity()
-        session = await activity.open_session(
+        command_registry = await self._service.command_registry()
+        session = await command_registry.open_session(
             call.tenant, scope, timeout_ms, policy, limits, on_expiry
         )
         return session.shown
 
-    async def session(self, call: Call) -> Json:
+    async def session(self, call: OperationCall) -> Json:
         return (await self._live(call)).shown
 
-    async def change_session(self, call: Call) -> Json:
+    async def change_session(self, call: OperationCall) -> Json:
         timeout = call.fields.get("timeoutMs")
         timeout_ms = None if timeout is None else self._reader.session_ms(timeout)
         policy, session = self._reader.policy(call.fields.get("policy")), await self._live(call)
         if policy:
-            session.follow(policy, (await self._service.activity()).rules(call.tenant, policy))
+            session.follow(
+                policy, (await self._service.command_registry()).rules(call.tenant, policy)
+            )
         if timeout_ms:
             await session.extend(timeout_ms)
         return session.shown
 
-    async def commit(self, call: Call) -> Json:
+    async def commit(self, call: OperationCall) -> Json:
         keep_open = read_flag("keepOpen", call.fields.get("keepOpen"))
         return (await (await self._live(call)).commit(keep_open=keep_open)).shown
 
-    async def discard(self, call: Call) -> Json:
+    async def discard(self, call: OperationCall) -> Json:
         await (session := await self._live(call)).discard()
         return {"discarded": session.id}
 
-    async def url(self, call: Call) -> Json:
+    async def url(self, call: OperationCall) -> Json:
         port = need_number("port", call.fields.get("port"), 1, 65535)
         _, scope = await self._service.find(call)
         return {"url": (await self._live(call)).url(port, scope.settings["ports"], call.known_as)}

@@ -8,15 +8,15 @@ import random
 
 from sandbin import _errors
 from sandbin._errors import Conflict, SandbinError, SettingError
-from sandbin._wire import Json, encode_exactly
 from sandbin.cluster.link import Unavailable
 from sandbin.cluster.node import Gone, Node
-from sandbin.workspace.checkouts import forget_checkouts
-from sandbin.workspace.log.scope import Scope
-from sandbin.workspace.log.tenants import OPERATOR, Tenant
+from sandbin.model.wire import Json, encode_exactly
+from sandbin.workspace.execution.checkouts import forget_checkouts
 from sandbin.workspace.operations import Operations
+from sandbin.workspace.registry.tenants import OPERATOR, Tenant
 from sandbin.workspace.requests import read_flag
-from sandbin.workspace.service import Call, Reply, Service
+from sandbin.workspace.service import OperationCall, Reply, WorkspaceService
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 _log = logging.getLogger("sandbin")
 
@@ -27,7 +27,7 @@ _LOST = "the worker that had this stopped answering; see what the workspace now 
 _NO_BLOBS = "workspaces in a cluster need `blobs` set, to S3 or to a folder that all machines share"
 
 
-def _pack(name: str, call: Call) -> bytes:
+def _pack(name: str, call: OperationCall) -> bytes:
     content = call.content if isinstance(call.content, bytes) else b""
     return (
         encode_exactly([name, call.tenant, call.fields, call.hidden, call.idempotency_key])
@@ -56,7 +56,7 @@ class Answering:
         name, tenant, fields, *rest = json.loads(heading)
         try:
             reply = await self._perform(
-                name, Call(Tenant(*tenant), fields, content, self._known_as, *rest)
+                name, OperationCall(Tenant(*tenant), fields, content, self._known_as, *rest)
             )
             return reply if isinstance(reply, bytes) else encode_exactly(reply)
         except SandbinError as error:
@@ -73,23 +73,23 @@ class Answering:
         service = self._service
         while True:
             await asyncio.sleep(_HEED_S)
-            if not (activity := service.activity.made):
+            if not (command_registry := service.command_registry.made):
                 continue
             with contextlib.suppress(SandbinError):
                 tenants = (await service.stores()).tenants
-                for name in activity.tenants - {OPERATOR.name}:
+                for name in command_registry.tenants - {OPERATOR.name}:
                     if not await service.threads(tenants.has, name):
-                        await activity.end_all_of(name)
+                        await command_registry.end_all_of(name)
 
-    async def _perform(self, name: str, call: Call) -> Reply:
-        service, activity = self._service, self._service.activity.made
+    async def _perform(self, name: str, call: OperationCall) -> Reply:
+        service, command_registry = self._service, self._service.command_registry.made
         if name == "deleted":
-            if activity:
-                activity.forget(call.fields["id"])
+            if command_registry:
+                command_registry.forget(call.fields["id"])
             await service.threads(forget_checkouts, await service.stores(), call.fields["id"])
         elif name == "revoked":
-            if activity:
-                await activity.end_all_of(call.fields["name"])
+            if command_registry:
+                await command_registry.end_all_of(call.fields["name"])
         elif not service.settings.blobs:
             raise SettingError(f"on a worker too, {_NO_BLOBS}")
         else:
@@ -100,12 +100,12 @@ class Answering:
 class Forwarding(Operations):
     runs_elsewhere = True
 
-    def __init__(self, service: Service, node: Node, *from_above: object) -> None:
+    def __init__(self, service: WorkspaceService, node: Node, *from_above: object) -> None:
         super().__init__(service, *from_above)
         self._node = node
         node.answer_with(Answering(self))
 
-    async def perform(self, name: str, call: Call) -> Reply:
+    async def perform(self, name: str, call: OperationCall) -> Reply:
         if not self.service.settings.blobs:
             raise SettingError(_NO_BLOBS)
         if name == "start":
@@ -120,16 +120,16 @@ class Forwarding(Operations):
             return await self._ask_any(name, call, None)
         return await self._ask_holder(name, call) or await super().perform(name, call)
 
-    def _has_setup(self, call: Call) -> bool:
+    def _has_setup(self, call: OperationCall) -> bool:
         given = call.fields.get("setup")
         return bool(self.service.reader.default_setup) if given is None else given is not False
 
-    async def _ask(self, node: str | None, name: str, call: Call) -> bytes | None:
+    async def _ask(self, node: str | None, name: str, call: OperationCall) -> bytes | None:
         """None if that node is not there."""
         answer = await self._node.ask(node, _pack(name, call)) if node else None
         return answer and _unpack_answer(answer)
 
-    async def _ask_holder(self, name: str, call: Call) -> bytes | None:
+    async def _ask_holder(self, name: str, call: OperationCall) -> bytes | None:
         """Where the command or the session is. Without that node, its record has the answer."""
         if name not in (*_OF_A_COMMAND, *_OF_A_SESSION, "start"):
             return None
@@ -145,7 +145,7 @@ class Forwarding(Operations):
                 return None
             raise Conflict(_LOST, "lease_lost") from None
 
-    async def _ask_any(self, name: str, call: Call, scope: Scope | None) -> bytes:
+    async def _ask_any(self, name: str, call: OperationCall, scope: WorkspaceRow | None) -> bytes:
         """The one that holds the workspace, or else one that has its checkout and is not busy."""
         link, enough = self._node.link, self.service.settings.workspace_concurrency
         last = ((scope and await link.call("checkout", scope.id)) or b"").decode()
@@ -171,7 +171,7 @@ class Forwarding(Operations):
                 raise Conflict(_LOST, "lease_lost") from None
         raise Unavailable(self._node.trouble or "there is no worker; start one with sandbin worker")
 
-    async def _start(self, call: Call) -> Reply:
+    async def _start(self, call: OperationCall) -> Reply:
         """It waits apart, so that a worker's death gives the command's record."""
         wait = read_flag("wait", call.fields.get("wait"))
         call = call._replace(fields=call.fields | {"wait": False})
@@ -187,7 +187,7 @@ class Forwarding(Operations):
                 return await self.perform("command", call._replace(fields=fields))
             await asyncio.sleep(1)
 
-    async def _receive(self, name: str, call: Call) -> Reply:
+    async def _receive(self, name: str, call: OperationCall) -> Reply:
         """An upload's pieces gather on the front end that got the first."""
         owner, _, upload = str(call.fields.get("upload", "")).partition(".")
         if upload and owner != self._node.id:
@@ -201,7 +201,7 @@ class Forwarding(Operations):
             return {"upload": f"{self._node.id}.{reply['upload']}"}
         return reply
 
-    async def _tell_all_after(self, name: str, call: Call) -> Reply:
+    async def _tell_all_after(self, name: str, call: OperationCall) -> Reply:
         about: Json = {"id": (await self.service.find(call))[1].id} if name == "delete" else {}
         reply = await super().perform(name, call)
         news = call._replace(fields=about | {"name": str(call.fields["name"]).lower()})

@@ -7,7 +7,7 @@ import zlib
 
 from sandbin._errors import BadRequest
 from sandbin._units import MIB
-from sandbin.engine.files import GuestFile
+from sandbin.model.files import GuestFile
 from sandbin.submission.values import MAX_FILES, read_path
 
 MAX_EXTRACTED_BYTES = 10 * MIB

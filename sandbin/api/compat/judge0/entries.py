@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from sandbin._units import KIB
-from sandbin._wire import Json, encode, result_from_json
-from sandbin.api.compat.judge0.reader import ECHOED, LIMITS, NO_EFFECT, Submission
-from sandbin.engine.comparison import difference
-from sandbin.engine.events import Result, to_bytes, to_text
-from sandbin.engine.languages import Language
-from sandbin.engine.verdict import signal_number
-from sandbin.service.orders import Noted, Runs
+from sandbin.api.compat.judge0.reader import ECHOED, LIMITS, NO_EFFECT, Judge0Submission
+from sandbin.engine.grading.comparison import difference
+from sandbin.engine.languages.catalog import Language
+from sandbin.model.events import Result, to_bytes, to_text
+from sandbin.model.verdict import signal_number
+from sandbin.model.wire import Json, encode, result_from_json
+from sandbin.service.backend import RunBackend, RunMetadata
 
 STATUSES = dict(
     enumerate(
@@ -122,8 +122,8 @@ def outcome_of(result: Result, expected: bytes | None, file_bytes: int) -> Json:
     return fields
 
 
-class Entry:
-    def __init__(self, token: str, submission: Submission) -> None:
+class Judge0Record:
+    def __init__(self, token: str, submission: Judge0Submission) -> None:
         request = submission.request
         limits = {
             field: (getattr(request.limits, name) or 0) / unit
@@ -168,7 +168,7 @@ class Entry:
         return encode([{name: fields[name] for name in fields.keys() - binary}, binary])
 
     @classmethod
-    def from_note(cls, noted: Noted) -> "Entry":
+    def from_note(cls, noted: RunMetadata) -> "Judge0Record":
         """It may take long, as `outcome_of` does."""
         entry, (plain, binary) = cls.__new__(cls), json.loads(noted.note)
         fields = plain | {name: to_bytes(text, "base64") for name, text in binary.items()}
@@ -191,19 +191,19 @@ class Entry:
         return chosen
 
 
-class Entries:
+class Judge0Records:
     """The queue bounds the live ones. Of the finished, the oldest go first."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._live: dict[str, Entry] = {}
-        self._finished: OrderedDict[str, tuple[float, Entry]] = OrderedDict()
+        self._live: dict[str, Judge0Record] = {}
+        self._finished: OrderedDict[str, tuple[float, Judge0Record]] = OrderedDict()
         self._bytes = 0
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: Judge0Record) -> None:
         self._live[entry.token] = entry
 
-    def retire(self, entry: Entry) -> None:
+    def retire(self, entry: Judge0Record) -> None:
         now, size = time.monotonic(), entry.size()
         while self._finished:
             token, (expires, _) = next(iter(self._finished.items()))
@@ -220,26 +220,26 @@ class Entries:
     async def delete(self, token: str) -> None:
         self._drop(token)
 
-    async def find(self, token: str) -> Entry | None:
+    async def find(self, token: str) -> Judge0Record | None:
         expires, entry = self._finished.get(token, (0, None))
         return entry if expires > time.monotonic() else self._live.get(token)
 
 
-class SharedEntries(Entries):
+class SharedJudge0Records(Judge0Records):
     """A cluster keeps each as its run's note, so that any front end can show it."""
 
-    def __init__(self, service: Runs) -> None:
+    def __init__(self, service: RunBackend) -> None:
         self._service = service
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: Judge0Record) -> None:
         """It came with its run."""
 
-    def retire(self, entry: Entry) -> None:
+    def retire(self, entry: Judge0Record) -> None:
         """Its run's result says so."""
 
     async def delete(self, token: str) -> None:
         await self._service.drop_note(token)
 
-    async def find(self, token: str) -> Entry | None:
+    async def find(self, token: str) -> Judge0Record | None:
         noted = await self._service.noted(token)
-        return await asyncio.to_thread(Entry.from_note, noted) if noted else None
+        return await asyncio.to_thread(Judge0Record.from_note, noted) if noted else None

@@ -4,16 +4,16 @@ import shlex
 
 from sandbin._units import KIB
 from sandbin._version import VERSION
-from sandbin._wire import Json
-from sandbin.api.compat.door import Door
+from sandbin.api.compat.context import CompatContext
 from sandbin.api.compat.judge0 import callbacks
 from sandbin.api.compat.judge0.archive import MAX_EXTRACTED_BYTES
 from sandbin.api.compat.judge0.entries import STATUSES, title_of
 from sandbin.api.compat.judge0.reader import LIMITS, MAX_RUNS, NO_EFFECT, default_limits
 from sandbin.api.compat.judge0.submissions import KEY_HEADER, MAX_BATCH
 from sandbin.api.replies import refusal_reply, reply
-from sandbin.engine.limits import Limits, read_limits
 from sandbin.http.messages import Request, Response
+from sandbin.model.limits import Limits, read_limits
+from sandbin.model.wire import Json
 from sandbin.service.refusal import Refusal
 
 _VERSION = "1.13.1"  # its SDK picks language ids by this
@@ -24,9 +24,9 @@ def is_judge0_client(request: Request) -> bool:
 
 
 class Info:
-    def __init__(self, door: Door) -> None:
-        self._door = door
-        available = door.catalog.available.values()
+    def __init__(self, context: CompatContext) -> None:
+        self._context = context
+        available = context.catalog.available.values()
         # An operator's own language comes later, and so may take over an id.
         self.by_id = {number: found for found in available for number in found.entry.judge0_ids}
 
@@ -41,7 +41,7 @@ class Info:
     async def authenticate(self, request: Request) -> Response:
         """Answers 200 if this caller may submit."""
         try:
-            await self._door.identify(request, KEY_HEADER)
+            await self._context.identify(request, KEY_HEADER)
         except Refusal as refusal:
             return refusal_reply(refusal)
         return reply(200, {})
@@ -52,7 +52,7 @@ class Info:
         )
 
     async def languages(self, request: Request) -> Response:
-        await self._door.service.learn_versions()
+        await self._context.service.learn_versions()
         extra = {"is_archived": False} if request.path.rstrip("/").endswith("/all") else {}
         return reply(
             200, [{"id": n, "name": title_of(found), **extra} for n, found in self.by_id.items()]
@@ -63,7 +63,7 @@ class Info:
             return await self.languages(request)
         if not (found := self.by_id.get(int(number[:9]) if number.isdecimal() else -1)):
             return reply(404, {"error": "Not Found"})
-        await self._door.service.learn_versions()
+        await self._context.service.learn_versions()
         body = {"id": int(number[:9]), "name": title_of(found), "is_archived": False}
         commands = {
             "compile_cmd": shlex.join(found.entry.compile) or None,
@@ -72,9 +72,11 @@ class Info:
         return reply(200, {**body, "source_file": found.entry.source, **commands})
 
     def config(self, request: Request) -> Response:
-        door, settings = self._door, self._door.settings
-        defaults = default_limits(door, Limits().overridden(read_limits(settings.limits, "limits")))
-        ceilings = {"cpu_ms": door.ceilings["wall_clock_ms"], **door.ceilings}
+        context, settings = self._context, self._context.settings
+        defaults = default_limits(
+            context, Limits().overridden(read_limits(settings.limits, "limits"))
+        )
+        ceilings = {"cpu_ms": context.ceilings["wall_clock_ms"], **context.ceilings}
         body: Json = {
             **NO_EFFECT,
             "enable_network": False,

@@ -8,13 +8,13 @@ from urllib.parse import SplitResult
 
 from sandbin._errors import BadRequest
 from sandbin._units import KIB, quote
-from sandbin._wire import Json
-from sandbin.api.compat.door import RUN_MAIN, Door, compile_args_like, program
+from sandbin.api.compat.context import RUN_MAIN, CompatContext, compile_args_like, program
 from sandbin.api.compat.judge0.archive import unzip
 from sandbin.api.compat.judge0.callbacks import read_callback_url
-from sandbin.engine.languages import Language
-from sandbin.engine.limits import Limits
+from sandbin.engine.languages.catalog import Language
 from sandbin.engine.request import RunRequest
+from sandbin.model.limits import Limits
+from sandbin.model.wire import Json
 from sandbin.submission import values
 from sandbin.submission.reader import room_for_output
 
@@ -40,13 +40,13 @@ ECHOED = ("compiler_options", "command_line_arguments", "callback_url", "additio
 _FALSE = ("", "0", "f", "false", "off")
 
 
-class Invalid(BadRequest):
+class InvalidField(BadRequest):
     def __init__(self, field: str, complaint: str) -> None:
         super().__init__(f"{field} {complaint}")
         self.body = {field: [complaint]}
 
 
-class Submission(NamedTuple):
+class Judge0Submission(NamedTuple):
     request: RunRequest
     language_id: int
     expected: bytes | None
@@ -59,7 +59,7 @@ def _about(field: str) -> Iterator[None]:
     try:
         yield
     except BadRequest as error:
-        raise Invalid(field, str(error).removeprefix(f"{field} ")) from None
+        raise InvalidField(field, str(error).removeprefix(f"{field} ")) from None
 
 
 def _number(value: object) -> object:
@@ -82,30 +82,32 @@ def _text(value: object) -> object:
     return str(value) if isinstance(value, int | float) else value
 
 
-def default_limits(door: Door, below: Limits) -> Limits:
-    wall_clock_ms = door.default("wall_clock_ms", 10_000)
-    limits = below._replace(wall_clock_ms=wall_clock_ms, cpu_ms=door.default("cpu_ms", 5000))
-    return door.unlimited(limits)
+def default_limits(context: CompatContext, below: Limits) -> Limits:
+    wall_clock_ms = context.default("wall_clock_ms", 10_000)
+    limits = below._replace(wall_clock_ms=wall_clock_ms, cpu_ms=context.default("cpu_ms", 5000))
+    return context.unlimited(limits)
 
 
-def _limits(door: Door, fields: Json, language: Language, expected: bytes | None) -> Limits:
-    limits, chosen = default_limits(door, language.limits), {}
+def _limits(
+    context: CompatContext, fields: Json, language: Language, expected: bytes | None
+) -> Limits:
+    limits, chosen = default_limits(context, language.limits), {}
     for field, (name, unit) in LIMITS.items():
         value = _number(fields.get(field))
         if value == 0 and name == "cpu_ms":  # to Judge0, 0 is no limit
             limits = limits._replace(cpu_ms=None)
         elif value is not None and not (value == 0 and name in ("stack_bytes", "file_size_bytes")):
             with _about(field):
-                chosen[name] = door.limit(field, value, name, unit)
+                chosen[name] = context.limit(field, value, name, unit)
     if "file_size_bytes" in chosen:  # Judge0's output goes to two files
-        chosen["output_bytes"] = door.default("output_bytes", 2 * chosen["file_size_bytes"])
+        chosen["output_bytes"] = context.default("output_bytes", 2 * chosen["file_size_bytes"])
     elif expected:
-        limits = room_for_output(limits, expected, door.ceilings["output_bytes"])
+        limits = room_for_output(limits, expected, context.ceilings["output_bytes"])
         limits = limits._replace(file_size_bytes=max(limits.file_size_bytes, limits.output_bytes))
     limits = limits.overridden(chosen)
     room_bytes = min(limits.file_size_bytes, limits.output_bytes)
     if expected and len(expected.rstrip()) > room_bytes:
-        raise Invalid(
+        raise InvalidField(
             "expected_output", f"is larger than the {room_bytes} bytes that a run may write"
         )
     return limits
@@ -125,7 +127,7 @@ def _words(fields: Json, field: str) -> tuple[str, ...]:
 def _compile_args(fields: Json, language: Language, number: int) -> tuple[str, ...]:
     own = _words(fields, field := "compiler_options")
     if own and not language.entry.compile:
-        raise Invalid(field, "setting compiler options is only allowed for compiled languages")
+        raise InvalidField(field, "setting compiler options is only allowed for compiled languages")
     usual = compile_args_like(language, _OLDER_COMPILERS if number in _OLDER_IDS else RUN_MAIN)
     if any(word.startswith("--edition") for word in own):  # rustc takes only one
         usual = tuple(word for word in usual if not word.startswith("--edition"))
@@ -141,30 +143,34 @@ def _bytes(fields: Json, field: str, encoding: str) -> bytes | None:
 def _without_effect(fields: Json) -> Json:
     """Checks the fields that change nothing here, and returns them as they are shown."""
     if not isinstance(_number(fields.get("cpu_extra_time")), int | float | None):
-        raise Invalid("cpu_extra_time", "is not a number")
+        raise InvalidField("cpu_extra_time", "is not a number")
     if _switch(fields, "enable_network"):
-        raise Invalid("enable_network", "enabling network is not allowed")
+        raise InvalidField("enable_network", "enabling network is not allowed")
     runs = 1 if (given := _number(fields.get("number_of_runs"))) is None else given
     if not isinstance(runs, int | float) or not 1 <= runs <= MAX_RUNS:
-        raise Invalid("number_of_runs", f"must be from 1 to {MAX_RUNS}")
+        raise InvalidField("number_of_runs", f"must be from 1 to {MAX_RUNS}")
     return {field: _switch(fields, field) for field in NO_EFFECT} | {"number_of_runs": int(runs)}
 
 
 def read_submission(
-    door: Door, languages: dict[int, Language], given: object, encoding: str, room_bytes: int
-) -> Submission:
+    context: CompatContext,
+    languages: dict[int, Language],
+    given: object,
+    encoding: str,
+    room_bytes: int,
+) -> Judge0Submission:
     with _about("submission"):
         fields = values.check_object("submission", given)
     echoed = _without_effect(fields)
     number = _number(fields.get("language_id"))
     if number is None:
-        raise Invalid("language_id", "can't be blank")
+        raise InvalidField("language_id", "can't be blank")
     if not isinstance(number, int | float) or number not in languages:
         shown = f"{number:g}" if isinstance(number, float) else quote(number)
-        raise Invalid("language_id", f"language with id {shown} doesn't exist")
+        raise InvalidField("language_id", f"language with id {shown} doesn't exist")
     language = languages[int(number)]
     if not (source := _bytes(fields, "source_code", encoding)) or not source.strip():
-        raise Invalid("source_code", "can't be blank")
+        raise InvalidField("source_code", "can't be blank")
     code = source.decode(errors="surrogateescape")  # a comment may be in any encoding
     archive = _bytes(fields, "additional_files", "base64")
     with _about("additional_files"):
@@ -172,16 +178,16 @@ def read_submission(
             language, code, unzip(archive, room_bytes) if archive else [], "additional_files"
         )
     with _about("callback_url"):
-        callback = read_callback_url(fields.get("callback_url"), door.settings.callback_hosts)
+        callback = read_callback_url(fields.get("callback_url"), context.settings.callback_hosts)
     expected = _bytes(fields, "expected_output", encoding)
     run = run._replace(
-        limits=_limits(door, fields, language, expected),
+        limits=_limits(context, fields, language, expected),
         stdin=_bytes(fields, "stdin", encoding) or b"",
         args=_words(fields, "command_line_arguments"),
         compile_args=_compile_args(fields, language, int(number)),
-        compile_limits=door.unlimited(language.compile_limits),
+        compile_limits=context.unlimited(language.compile_limits),
         merge_stderr=_switch(fields, "redirect_stderr_to_stdout"),
         output_encoding="base64",
     )
     echoed |= {field: fields.get(field) or None for field in ECHOED}
-    return Submission(run, int(number), expected, echoed, callback)
+    return Judge0Submission(run, int(number), expected, echoed, callback)

@@ -9,25 +9,25 @@ from urllib.parse import parse_qsl
 
 from sandbin._errors import BadRequest
 from sandbin._units import MIB
-from sandbin._wire import Json, encode
-from sandbin.api.compat.door import Door
+from sandbin.api.compat.context import CompatContext
 from sandbin.api.compat.judge0.archive import MAX_EXTRACTED_BYTES
 from sandbin.api.compat.judge0.callbacks import Callbacks
 from sandbin.api.compat.judge0.entries import (
     ALL_FIELDS,
     DEFAULT_FIELDS,
-    Entries,
-    Entry,
-    SharedEntries,
+    Judge0Record,
+    Judge0Records,
+    SharedJudge0Records,
     outcome_of,
 )
-from sandbin.api.compat.judge0.reader import Invalid, Submission, read_submission
+from sandbin.api.compat.judge0.reader import InvalidField, Judge0Submission, read_submission
 from sandbin.api.replies import output_reply, reply
-from sandbin.engine.events import Event, Finished, Result, Started
-from sandbin.engine.languages import Language
+from sandbin.engine.languages.catalog import Language
 from sandbin.http.messages import Request, Response
+from sandbin.model.events import Event, Finished, Result, Started
+from sandbin.model.wire import Json, encode
 from sandbin.service.access import Caller
-from sandbin.service.orders import Order
+from sandbin.service.backend import Submission
 from sandbin.service.refusal import Refusal
 from sandbin.submission import values
 
@@ -78,12 +78,14 @@ def _check_batch(count: int) -> None:
 
 
 class Submissions:
-    def __init__(self, door: Door, languages: dict[int, Language]) -> None:
-        self._door = door
+    def __init__(self, context: CompatContext, languages: dict[int, Language]) -> None:
+        self._context = context
         self._languages = languages
-        kept_bytes = (1024 if door.settings.private else 128) * MIB
-        shared = door.service.is_shared
-        self._entries = SharedEntries(door.service) if shared else Entries(kept_bytes)
+        kept_bytes = (1024 if context.settings.private else 128) * MIB
+        shared = context.service.is_shared
+        self._entries = (
+            SharedJudge0Records(context.service) if shared else Judge0Records(kept_bytes)
+        )
         self._callbacks = Callbacks()
 
     async def create(self, request: Request) -> Response:
@@ -103,7 +105,7 @@ class Submissions:
             return reply(201, {"error": _NOT_TEXT, "token": entry.token})
 
     async def create_batch(self, request: Request) -> Response:
-        read: list[Submission | Invalid] = []
+        read: list[Judge0Submission | InvalidField] = []
         try:
             caller = await self._identify(request)
             options = _options(request, body := _body(request))
@@ -115,15 +117,15 @@ class Submissions:
                 try:
                     read.append(submission := self._read(fields, options, room_bytes))
                     room_bytes -= sum(len(file.content) for file in submission.request.files)
-                except Invalid as error:
-                    self._door.service.metrics.count_refusal("bad_request")
+                except InvalidField as error:
+                    self._context.service.metrics.count_refusal("bad_request")
                     read.append(error)
-            valid = [item for item in read if isinstance(item, Submission)]
+            valid = [item for item in read if isinstance(item, Judge0Submission)]
             admitted = iter(await self._admit(valid, caller, follow=False) if valid else ())
         except (BadRequest, Refusal) as error:
             return self._refuse(error)
         answers = [
-            item.body if isinstance(item, Invalid) else {"token": next(admitted)[0].token}
+            item.body if isinstance(item, InvalidField) else {"token": next(admitted)[0].token}
             for item in read
         ]
         return reply(201 if valid else 422, answers)
@@ -174,35 +176,37 @@ class Submissions:
         return output_reply(200, shown)
 
     async def _identify(self, request: Request) -> Caller:
-        caller = await self._door.identify(request, KEY_HEADER)
-        await self._door.service.learn_versions()
+        caller = await self._context.identify(request, KEY_HEADER)
+        await self._context.service.learn_versions()
         return caller
 
-    def _read(self, fields: object, options: _Options, room_bytes: int) -> Submission:
+    def _read(self, fields: object, options: _Options, room_bytes: int) -> Judge0Submission:
         encoding = "base64" if options.base64 else "utf8"
-        return read_submission(self._door, self._languages, fields, encoding, room_bytes)
+        return read_submission(self._context, self._languages, fields, encoding, room_bytes)
 
     def _refuse(self, error: BadRequest | Refusal) -> Response:
-        if isinstance(error, Invalid):
-            return self._door.refuse(error, 422, encode(error.body))
+        if isinstance(error, InvalidField):
+            return self._context.refuse(error, 422, encode(error.body))
         if isinstance(error, Refusal) and error.verdict == "queue_full":
-            return self._door.refuse(error, 0, encode({"error": "queue is full"}))._replace(
+            return self._context.refuse(error, 0, encode({"error": "queue is full"}))._replace(
                 status=503
             )
-        return self._door.refuse(error, 400, encode({"error": str(error)}))
+        return self._context.refuse(error, 400, encode({"error": str(error)}))
 
     async def _admit(
-        self, submissions: Sequence[Submission], caller: Caller, *, follow: bool
-    ) -> list[tuple[Entry, asyncio.Event]]:
+        self, submissions: Sequence[Judge0Submission], caller: Caller, *, follow: bool
+    ) -> list[tuple[Judge0Record, asyncio.Event]]:
         orders, entries, endings = zip(*map(self._order, submissions), strict=True)
         follow = follow or any(submission.callback for submission in submissions)
-        await self._door.service.submit(orders, caller, follow=follow)
+        await self._context.service.submit(orders, caller, follow=follow)
         for entry in entries:
             self._entries.add(entry)
         return list(zip(entries, endings, strict=True))
 
-    def _order(self, submission: Submission) -> tuple[Order, Entry, asyncio.Event]:
-        entry, finished = Entry(str(uuid.uuid4()), submission), asyncio.Event()
+    def _order(
+        self, submission: Judge0Submission
+    ) -> tuple[Submission, Judge0Record, asyncio.Event]:
+        entry, finished = Judge0Record(str(uuid.uuid4()), submission), asyncio.Event()
         expected, callback = submission.expected, submission.callback
         file_bytes = submission.request.limits.file_size_bytes
 
@@ -228,9 +232,9 @@ class Submissions:
             elif isinstance(event, Finished):
                 judge(event.result)
 
-        note = entry.as_note() if self._door.service.is_shared else b""
+        note = entry.as_note() if self._context.service.is_shared else b""
         return (
-            Order(submission.request, listener=listen, note=note, id=entry.token),
+            Submission(submission.request, listener=listen, note=note, id=entry.token),
             entry,
             finished,
         )

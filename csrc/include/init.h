@@ -1,0 +1,66 @@
+/* A sandbox's init, in `init/`. Each file calls only those that are listed before it. */
+#pragma once
+#include "common.h"
+
+struct cgroup {
+    int v2;                        /* the folder, for CLONE_INTO_CGROUP; -1 without cgroups */
+    int tasks[SB_MAX_HIERARCHIES]; /* the v1 groups that init joins by itself */
+    size_t task_count;
+    int counters[SB_MAX_CGROUP_FILES];
+    size_t counter_count;
+};
+
+struct sandbox {
+    const struct sb_spawn *request;
+    char **argv;
+    char **envp;
+    char **carried;
+    struct cgroup cgroup;
+    int control;
+    int scratch_settings; /* lets the supervisor resize the scratch file system */
+    int written;          /* the working folder, or the layer that takes a workspace's changes */
+    int guest_stdio[STDIO_COUNT];
+    int supervisor_stdio[STDIO_COUNT];
+    int gate;
+    pid_t guest;
+};
+
+/* clock.c: a deadline is a reading of CLOCK_MONOTONIC. */
+#define NO_DEADLINE UINT64_MAX
+uint64_t read_clock_ns(clockid_t clock);
+uint64_t deadline_after(uint64_t limit_ms);
+int ms_until(uint64_t deadline);
+
+/* seccomp.c */
+int compile_filters(void);
+int install_filter(bool tracing);
+
+/* stdio.c */
+int make_stdio(struct sandbox *sandbox);
+void choose_stdin(struct sandbox *sandbox, const struct sb_command *command);
+void close_stdin(struct sandbox *sandbox);
+
+/* command_line.c */
+extern char go_and_strings[1 + SB_START_STRINGS_BYTES];
+int read_strings(int bundle, const struct sb_command *command);
+int take_command_line(struct sandbox *sandbox, const struct sb_command *command);
+
+/* overlay.c */
+int mount_workspace(struct sandbox *sandbox);
+void send_socket(int channel);
+
+/* setup.c: reports and exits on failure. */
+void set_up(struct sandbox *sandbox);
+
+/* exec.c */
+pid_t execute_guest(const struct sandbox *sandbox, int gate, const struct sb_rlimits *rlimits,
+                    const char **failed_step);
+pid_t fork_guest(const struct sandbox *sandbox, int gate);
+pid_t reap_child(int *wait_status, struct rusage *usage);
+pid_t start_command(const struct sandbox *sandbox, const struct sb_rlimits *rlimits);
+
+/* session.c */
+_Noreturn void host_session(struct sandbox *sandbox, int child_signals);
+
+/* main.c: returns only in a forked guest. */
+void run_init(struct sandbox *sandbox);

@@ -1,0 +1,102 @@
+/* Makes the guest's main process, from an init that is already set up. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "init.h"
+
+/* Returns a child that has ended, or 0 or less if none has. A child that asked to be traced has
+ * made init its tracer, and its stop is no end: it is let go, with the signal that stopped it. */
+pid_t reap_child(int *wait_status, struct rusage *usage)
+{
+    pid_t child;
+    while ((child = wait4(-1, wait_status, WNOHANG | __WALL, usage)) > 0 && WIFSTOPPED(*wait_status)) {
+        long signal = WSTOPSIG(*wait_status);
+        ptrace(PTRACE_DETACH, child, NULL, signal == SIGTRAP ? 0 : signal); /* as execve sends it */
+    }
+    return child;
+}
+
+/* Sheds what is init's alone. No execve follows a template's fork, so nothing is left to one. */
+static int become_guest(const struct sandbox *sandbox, int gate)
+{
+    const int *stdio = sandbox->guest_stdio;
+    int file = gate >= 0 && sandbox->request->takes_stdin_file ? stdio[STDIN_FILE] : -1;
+    int descriptors[] = {stdio[0], stdio[1], stdio[2], [GATE_FD] = gate, [STDIN_FILE_FD] = file};
+    sigset_t none;
+    sigemptyset(&none);
+    TRY(arrange_descriptors(descriptors, COUNT(descriptors)));
+    TRY(keep_capabilities(0));
+    if (*sandbox->request->checkout) { /* which may have a terminal, and jobs of its own */
+        TRY(setsid());
+        if (isatty(STDIN_FILENO))
+            TRY(ioctl(STDIN_FILENO, TIOCSCTTY, 0));
+    } else {
+        TRY(setpgid(0, 0));
+    }
+    return sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+/* On failure, `failed_step` is NULL if the program could not be launched, or names a protection. */
+pid_t execute_guest(const struct sandbox *sandbox, int gate, const struct sb_rlimits *rlimits,
+                    const char **failed_step)
+{
+    /* The child writes these through the memory that vfork shares. */
+    volatile int error = 0;
+    const char *volatile step = NULL;
+    pid_t guest = vfork();
+    if (guest == 0) {
+        if (become_guest(sandbox, gate) < 0)
+            step = "become guest";
+        else if (rlimits && set_rlimits(0, rlimits) < 0)
+            step = "set rlimits";
+        else
+            execve(sandbox->argv[0], sandbox->argv, sandbox->envp);
+        error = errno;
+        _exit(127);
+    }
+    *failed_step = step;
+    if (guest < 0 || !error)
+        return guest;
+    errno = error;
+    return -1;
+}
+
+/* libc's own fork, so that the guest's allocator and thread state are in order. */
+pid_t fork_guest(const struct sandbox *sandbox, int gate)
+{
+    pid_t guest = fork();
+    if (guest == 0 && (become_guest(sandbox, gate) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0))
+        _exit(127);
+    return guest;
+}
+
+static _Noreturn void give_up(const char *what, const char *subject, int code)
+{
+    dprintf(STDERR_FILENO, "sandbin: cannot %s %s: %s\n", what, subject, strerror(errno));
+    _exit(code);
+}
+
+/* A workspace's command, found and reported on as a shell would. It is no vfork: other guests may
+ * be running, and could keep init waiting by stopping the child. */
+pid_t start_command(const struct sandbox *sandbox, const struct sb_rlimits *rlimits)
+{
+    pid_t guest = fork();
+    if (guest != 0)
+        return guest;
+    char *folder = sandbox->argv[0], **argv = sandbox->argv + 1;
+    if (become_guest(sandbox, -1) < 0 || set_rlimits(0, rlimits) < 0)
+        give_up("set up", *argv, 126);
+    if (chdir(folder) < 0)
+        give_up("enter", folder, 126);
+    environ = sandbox->envp; /* where execvp looks for PATH */
+    execvp(*argv, argv);
+    give_up("run", *argv, errno == ENOENT ? 127 : 126);
+}

@@ -1,0 +1,250 @@
+/*
+ * A sandbox's PID 1. It starts the guest when told, reaps orphans, and says how
+ * the guest ended. Whenever it exits, the kernel ends the rest of the sandbox.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "init.h"
+
+static _Noreturn void fail(enum sb_report_kind kind, const char *step, const char *subject)
+{
+    report_failure(CONTROL_FD, kind, step, subject);
+    _exit(1);
+}
+
+enum wakeup { READABLE, SUPERVISOR, TIMEOUT };
+
+/* Waits until `fd` can be read, the supervisor speaks or leaves, or the deadline passes. */
+static enum wakeup wait_for(int fd, uint64_t deadline)
+{
+    struct pollfd watched[] = {{fd, POLLIN, 0}, {CONTROL_FD, POLLIN, 0}};
+    /* The clock is read first, so a guest cannot put it off by keeping `fd` readable. */
+    for (int timeout_ms; (timeout_ms = ms_until(deadline)) != 0;) {
+        int ready = poll(watched, COUNT(watched), timeout_ms);
+        if (ready > 0)
+            return watched[1].revents ? SUPERVISOR : READABLE;
+        if (ready < 0 && errno != EINTR)
+            _exit(1);
+    }
+    return TIMEOUT;
+}
+
+static void receive_command(struct sb_command *command, struct sb_descriptors *received)
+{
+    if (sb_receive(CONTROL_FD, command, sizeof *command, received, true) != sizeof *command)
+        _exit(0);
+}
+
+/* Returns the signal that the supervisor has for the guest, or 0 if it is to stop. */
+static int await_order(void)
+{
+    struct sb_command order;
+    struct sb_descriptors none;
+    receive_command(&order, &none);
+    return order.kind == SB_SIGNAL ? order.signal : 0;
+}
+
+static void execute(struct sandbox *sandbox, int gate, const struct sb_rlimits *rlimits)
+{
+    const char *step;
+    sandbox->guest = execute_guest(sandbox, gate, rlimits, &step);
+    if (sandbox->guest < 0 && step)
+        fail(SB_SETUP_FAILED, step, NULL);
+    if (sandbox->guest < 0)
+        fail(SB_SPAWN_FAILED, "execute", sandbox->argv[0]);
+}
+
+/* Starts an interpreter ahead of its code. In a forked guest, sandbox->guest is 0 afterwards. */
+static void park_guest(struct sandbox *sandbox)
+{
+    int gate[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gate) < 0)
+        fail(SB_SPAWN_FAILED, "make gate", NULL);
+    sandbox->gate = gate[0];
+    if (sandbox->request->launch == SB_LAUNCH_PARKED)
+        execute(sandbox, gate[1], NULL);
+    else if ((sandbox->guest = fork_guest(sandbox, gate[1])) < 0)
+        fail(SB_SPAWN_FAILED, "fork", NULL);
+    if (sandbox->guest > 0)
+        close(gate[1]);
+}
+
+static bool guest_gets_warm(const struct sandbox *sandbox)
+{
+    char byte;
+    if (wait_for(sandbox->gate, NO_DEADLINE) != READABLE) {
+        await_order();
+        kill(-1, SIGKILL);
+        return false;
+    }
+    return read(sandbox->gate, &byte, 1) == 1;
+}
+
+static void hand_over(const struct sandbox *sandbox, enum sb_report_kind kind)
+{
+    const int *stdio = sandbox->supervisor_stdio;
+    struct sb_report report = {.kind = kind};
+    int work = sandbox->written;
+    if (work < 0)
+        work = open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fds[] = {stdio[0], stdio[1], stdio[2], stdio[STDIN_FILE], sandbox->scratch_settings, work};
+    if (work < 0 || sb_send(CONTROL_FD, &report, sizeof report, fds, COUNT(fds)) < 0)
+        fail(SB_SPAWN_FAILED, "hand over pipes", NULL);
+    close_and_clear(fds, COUNT(fds));
+}
+
+/* The clocks' readings when the guest was started. */
+struct start {
+    uint64_t wall_ns;
+    uint64_t guest_cpu_ns;
+    uint64_t deadline;
+};
+
+static struct start start_guest(struct sandbox *sandbox)
+{
+    struct sb_command command;
+    struct sb_descriptors received;
+    struct start start = {0, 0, 0};
+    clockid_t guest_clock;
+    /* A parked guest says no more, so the gate stirs only if it died; then the sandbox is useless. */
+    if (sandbox->gate >= 0 && wait_for(sandbox->gate, NO_DEADLINE) == READABLE)
+        _exit(0);
+    receive_command(&command, &received);
+    for (; command.kind == SB_SOCKET && received.count == 1; receive_command(&command, &received))
+        send_socket(received.fds[0]);
+    if (command.kind != SB_START || received.count != 1)
+        _exit(0);
+    if (read_strings(received.fds[0], &command) < 0 ||
+        (sandbox->gate < 0 && command.argument_count && take_command_line(sandbox, &command) < 0))
+        fail(SB_SETUP_FAILED, "read the command line", NULL);
+    if (unpack_files(received.fds[0], command.strings_bytes) < 0)
+        fail(SB_SETUP_FAILED, "write the program's files", NULL);
+
+    choose_stdin(sandbox, &command);
+    start.wall_ns = read_clock_ns(CLOCK_MONOTONIC);
+    start.deadline = deadline_after(command.wall_clock_ms);
+    if (*sandbox->request->checkout) {
+        if ((sandbox->guest = start_command(sandbox, &command.rlimits)) < 0)
+            fail(SB_SPAWN_FAILED, "fork", NULL);
+    } else if (sandbox->gate < 0) {
+        execute(sandbox, -1, &command.rlimits);
+    } else {
+        if (set_rlimits(sandbox->guest, &command.rlimits) < 0)
+            fail(SB_SETUP_FAILED, "set rlimits", NULL);
+        if (clock_getcpuclockid(sandbox->guest, &guest_clock) == 0)
+            start.guest_cpu_ns = read_clock_ns(guest_clock);
+        ssize_t size = 1 + command.strings_bytes;
+        go_and_strings[0] = (command.strings_bytes ? ARGUMENTS_FOLLOW : 0) |
+                            (command.stdin_is_file ? STDIN_IS_FILE : 0);
+        if (write(sandbox->gate, go_and_strings, size) != size)
+            _exit(0);
+        close(sandbox->gate);
+    }
+    close(received.fds[0]);
+    return start;
+}
+
+/* Reaps what has ended, and returns whether the guest's main process was among it. */
+static bool reap(pid_t guest, int *wait_status)
+{
+    int status;
+    for (pid_t pid; (pid = reap_child(&status, NULL)) > 0;) {
+        if (pid == guest) {
+            *wait_status = status;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void await_guest(pid_t guest, int child_signals, uint64_t deadline, struct sb_report *report)
+{
+    while (!reap(guest, &report->wait_status)) {
+        enum wakeup wakeup = wait_for(child_signals, deadline);
+        if (wakeup == READABLE) {
+            struct signalfd_siginfo ignored;
+            if (read(child_signals, &ignored, sizeof ignored) < 0)
+                _exit(1);
+            continue;
+        }
+        int signal = wakeup == SUPERVISOR ? await_order() : 0;
+        if (!signal)
+            deadline = NO_DEADLINE;
+        if (reap(guest, &report->wait_status))
+            return;
+        report->was_stopped |= !signal;
+        kill(-1, signal ? signal : SIGKILL);
+    }
+}
+
+/* Before the report, so that the supervisor reads final output and final counters. */
+static void end_the_rest(void)
+{
+    if (waitpid(-1, NULL, WNOHANG | __WALL) < 0)
+        return; /* the usual case, and kill(-1) walks every process on the host */
+    kill(-1, SIGKILL);
+    while (waitpid(-1, NULL, __WALL) > 0)
+        continue;
+}
+
+static void add_rusage(struct sb_report *report, struct start start)
+{
+    struct rusage usage;
+    if (getrusage(RUSAGE_CHILDREN, &usage) < 0)
+        return;
+    uint64_t cpu_us = (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * UINT64_C(1000000) +
+                      usage.ru_utime.tv_usec + usage.ru_stime.tv_usec;
+    uint64_t warm_up_us = start.guest_cpu_ns / 1000;
+    report->cpu_us = cpu_us > warm_up_us ? cpu_us - warm_up_us : 0;
+    report->peak_bytes = usage.ru_maxrss * UINT64_C(1024);
+}
+
+static _Noreturn void supervise(struct sandbox *sandbox)
+{
+    sigset_t child_ended;
+    sigemptyset(&child_ended);
+    sigaddset(&child_ended, SIGCHLD);
+    int child_signals = signalfd(-1, &child_ended, SFD_CLOEXEC);
+    if (child_signals < 0)
+        fail(SB_SPAWN_FAILED, "watch children", NULL);
+
+    bool usable = sandbox->gate < 0 || guest_gets_warm(sandbox);
+    hand_over(sandbox, usable ? SB_READY : SB_DIED_WARMING);
+    if (sandbox->request->launch == SB_LAUNCH_SESSION)
+        host_session(sandbox, child_signals);
+    struct start start = usable ? start_guest(sandbox)
+                                : (struct start){read_clock_ns(CLOCK_MONOTONIC), 0, NO_DEADLINE};
+    /* The output pipes stay open here, so their closing does not wake the supervisor early. */
+    close_stdin(sandbox);
+
+    struct sb_report report = {.kind = SB_EXITED};
+    await_guest(sandbox->guest, child_signals, start.deadline, &report);
+    report.duration_ns = read_clock_ns(CLOCK_MONOTONIC) - start.wall_ns;
+    end_the_rest();
+    add_rusage(&report, start);
+    sb_send(CONTROL_FD, &report, sizeof report, NULL, 0);
+
+    /* Teardown waits for the supervisor, so that it does not compete with the reply. */
+    for (;;)
+        await_order();
+}
+
+void run_init(struct sandbox *sandbox)
+{
+    uint32_t launch = sandbox->request->launch;
+    sandbox->gate = sandbox->guest = sandbox->written = -1;
+    set_up(sandbox);
+    if (launch == SB_LAUNCH_PARKED || launch == SB_LAUNCH_FORKED)
+        park_guest(sandbox);
+    if (sandbox->guest != 0)
+        supervise(sandbox);
+}

@@ -1,0 +1,208 @@
+/* Puts up a sandbox's layers, in its init, before any guest exists. */
+#include <errno.h>
+#include <linux/capability.h>
+#include <linux/securebits.h>
+#include <net/if.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "mount_api.h"
+#include "init.h"
+
+static int join_cgroups(struct sandbox *sandbox)
+{
+    /* "0" to `tasks` moves the calling thread without the global lock that cgroup.procs takes. */
+    for (size_t n = 0; n < sandbox->cgroup.task_count; n++)
+        TRY(write(sandbox->cgroup.tasks[n], "0", 1));
+    return 0;
+}
+
+static int close_inherited(struct sandbox *sandbox)
+{
+    int kept[] = {-1, -1, -1, -1, [CONTROL_FD] = sandbox->control};
+    TRY(arrange_descriptors(kept, COUNT(kept)));
+    sandbox->control = CONTROL_FD;
+    return 0;
+}
+
+static int block_signals(struct sandbox *sandbox)
+{
+    /* PID 1 takes from inside only the signals that it handles, and a template has handlers. */
+    sigset_t all;
+    (void)sandbox;
+    sigfillset(&all);
+    TRY(sigprocmask(SIG_SETMASK, &all, NULL));
+    signal(SIGCHLD, SIG_DFL);
+    return setsid();
+}
+
+static int enter_namespaces(struct sandbox *sandbox)
+{
+    (void)sandbox;
+    return unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP);
+}
+
+static int mount_proc(struct sandbox *sandbox)
+{
+    (void)sandbox;
+    TRY(mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, "hidepid=ptraceable"));
+    /* The host's boot line may hold secrets, and a rootless guest has the uid of its user's keys. */
+    static const char *const covered[] = {"/proc/cmdline", "/proc/keys"};
+    for (size_t n = 0; n < COUNT(covered); n++)
+        if (mount("/dev/null", covered[n], NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
+            return -1;
+    /* The kernel lets the host's root write some of these, with no capability. No guest is that
+     * user, and this is the second wall. */
+    static const char *const settings[] = {
+        "/proc/sys",  "/proc/sysrq-trigger", "/proc/irq",    "/proc/bus",    "/proc/fs",
+        "/proc/acpi", "/proc/asound",        "/proc/scsi",   "/proc/driver", "/proc/mtrr",
+        "/proc/dynamic_debug",               "/proc/latency_stats",
+    };
+    for (size_t n = 0; n < COUNT(settings); n++) {
+        if (mount(settings[n], settings[n], NULL, MS_BIND, NULL) == 0)
+            TRY(restrict_mount(AT_FDCWD, settings[n], 0, READ_ONLY));
+        else if (errno != ENOENT)
+            return -1;
+    }
+    /* If the whole host runs out of memory, guests go first. */
+    return write_text(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
+}
+
+/* One tmpfs behind all the writable folders, so that one size bounds them together. */
+static int mount_scratch(struct sandbox *sandbox)
+{
+    static const struct { const char *part, *mount_point; } folders[] = {
+        {"/tmp/work", WORK_FOLDER},
+        {"/tmp/shm", "/dev/shm"},
+        {"/tmp/var", "/var/tmp"},
+        {"/tmp/tmp", "/tmp"}, /* last: it covers the others' sources */
+    };
+    const struct sb_spawn *request = sandbox->request;
+    /* A toolchain may live below one of these folders on the host. It is lifted over them. */
+    int toolchains[SB_MAX_STRINGS];
+    for (size_t n = 0; sandbox->carried[n]; n++)
+        TRY(toolchains[n] = clone_tree(sandbox->carried[n]));
+
+    char options[96];
+    snprintf(options, sizeof options, "size=%llu,nr_inodes=%llu",
+             (unsigned long long)request->scratch_bytes,
+             (unsigned long long)request->scratch_inodes);
+    TRY(mount("tmpfs", "/tmp", "tmpfs", MS_NOSUID | MS_NODEV, options));
+    TRY(sandbox->scratch_settings = open_mount_settings("/tmp"));
+    for (size_t n = 0; n < COUNT(folders); n++) {
+        TRY(mkdir(folders[n].part, 0755));
+        TRY(chown(folders[n].part, request->host_uid, request->host_uid));
+        TRY(mount(folders[n].part, folders[n].mount_point, NULL, MS_BIND, NULL));
+    }
+    for (size_t n = 0; sandbox->carried[n]; n++) {
+        SCOPED int toolchain = toolchains[n];
+        TRY(make_parents(sandbox->carried[n]));
+        TRY(make_mount_point(toolchain, sandbox->carried[n]));
+        TRY(attach_tree(toolchain, sandbox->carried[n]));
+    }
+    return chdir(WORK_FOLDER);
+}
+
+static int mount_terminals(struct sandbox *sandbox)
+{
+    /* The host has some thousands of terminals in all, so each sandbox gets few. */
+    const char *options = *sandbox->request->checkout ? "ptmxmode=666,max=32" : "ptmxmode=666,max=8";
+    return mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, options);
+}
+
+static int raise_loopback(struct sandbox *sandbox)
+{
+    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
+    (void)sandbox;
+    SCOPED int handle = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    TRY(handle);
+    return ioctl(handle, SIOCSIFFLAGS, &loopback);
+}
+
+static int take_host_uid(struct sandbox *sandbox)
+{
+    uid_t id = sandbox->request->host_uid;
+    if (id == 0)
+        return 0;
+    /* Capabilities stay for one more step: some hosts give user namespaces only to their holders. */
+    TRY(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP));
+    /* Raw calls, because libc's would wait on a template's threads, which are not here. */
+    TRY(syscall(SYS_setresgid, id, id, id));
+    return syscall(SYS_setresuid, id, id, id);
+}
+
+/* The other namespaces belong to the outer user namespace, where a guest can never hold a
+ * capability. This one is owned by the run's uid, so per-user kernel quotas are the run's own. */
+static int enter_user_namespace(struct sandbox *sandbox)
+{
+    uid_t id = sandbox->request->host_uid;
+    TRY(unshare(CLONE_NEWUSER));
+    TRY(prctl(PR_SET_DUMPABLE, 1)); /* or /proc/self is root's, and the maps cannot be opened */
+    TRY(map_own_ids(GUEST_ID, id, id));
+    return prctl(PR_SET_DUMPABLE, 0); /* shuts init's memory and descriptors to the guest */
+}
+
+/* The host's root owns /proc in every namespace, so this holds however deeply they are nested. */
+static int refuse_host_root(struct sandbox *sandbox)
+{
+    struct stat proc;
+    (void)sandbox;
+    TRY(stat("/proc", &proc));
+    errno = EPERM;
+    return proc.st_uid == getuid() ? -1 : 0;
+}
+
+static int drop_privileges(struct sandbox *sandbox)
+{
+    TRY(set_stack_limit(sandbox->request->stack_bytes));
+    for (int capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0; capability++)
+        continue;
+    if (errno != EINVAL) /* the kernel's way to say that there are no more */
+        return -1;
+    /* CAP_LEASE does nothing in a user namespace. Init keeps it because a process may not trace,
+     * renice or reschedule one that holds a capability which it lacks. */
+    TRY(keep_capabilities(1U << CAP_LEASE));
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+}
+
+static int filter_syscalls(struct sandbox *sandbox)
+{
+    return install_filter(sandbox->request->tracing);
+}
+
+static const struct step {
+    const char *name;
+    int (*run)(struct sandbox *sandbox);
+} steps[] = {
+    {"join cgroups", join_cgroups}, /* first, so all that follows is charged */
+    {"close inherited descriptors", close_inherited},
+    {"block signals", block_signals},
+    {"enter namespaces", enter_namespaces}, /* after joining: that cgroup becomes the root */
+    {"mount proc", mount_proc},
+    {"mount scratch", mount_scratch},
+    {"mount workspace", mount_workspace}, /* after the scratch, which takes its changes */
+    {"mount terminals", mount_terminals},
+    {"raise loopback", raise_loopback},
+    {"take host uid", take_host_uid},               /* after the last mount */
+    {"enter user namespace", enter_user_namespace}, /* after the uid, which becomes its owner */
+    {"leave the host's root", refuse_host_root},    /* after the map, which shows who that is */
+    {"make pipes", make_stdio},
+    {"drop privileges", drop_privileges},
+    {"install filter", filter_syscalls}, /* last: it forbids the steps above */
+};
+
+void set_up(struct sandbox *sandbox)
+{
+    for (size_t n = 0; n < COUNT(steps); n++) {
+        if (steps[n].run(sandbox) < 0) {
+            report_failure(sandbox->control, SB_SETUP_FAILED, steps[n].name, NULL);
+            _exit(1);
+        }
+    }
+}

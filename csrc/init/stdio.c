@@ -1,0 +1,49 @@
+/* Makes a guest's standard streams. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "init.h"
+
+/* The supervisor fills and seals it, so its pages do not count as the guest's memory. */
+static int make_stdin_file(struct sandbox *sandbox)
+{
+    char path[32];
+    int file = sandbox->supervisor_stdio[STDIN_FILE] = sb_make_memory_file("stdin");
+    TRY(file);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    TRY(sandbox->guest_stdio[STDIN_FILE] = open(path, O_RDONLY | O_CLOEXEC));
+    return fchmod(file, 0444);
+}
+
+/* Made by the guest's own user, who can therefore reopen them as /dev/stdin and the like. */
+int make_stdio(struct sandbox *sandbox)
+{
+    for (int stream = 0; stream < 3; stream++) {
+        int ends[2];
+        TRY(pipe2(ends, O_CLOEXEC));
+        sandbox->guest_stdio[stream] = ends[stream != STDIN_FILENO];
+        sandbox->supervisor_stdio[stream] = ends[stream == STDIN_FILENO];
+        TRY(fcntl(sandbox->supervisor_stdio[stream], F_SETFL, O_NONBLOCK));
+    }
+    TRY(make_stdin_file(sandbox));
+    return fchmod(sandbox->guest_stdio[STDOUT_FILENO], RUN_STDOUT_MODE);
+}
+
+/* For a guest that is yet to be executed. A warm one makes the same choice by itself. */
+void choose_stdin(struct sandbox *sandbox, const struct sb_command *command)
+{
+    int *stdio = sandbox->guest_stdio, pipe = stdio[STDIN_FILENO];
+    if (command->stdin_is_file) {
+        stdio[STDIN_FILENO] = stdio[STDIN_FILE];
+        stdio[STDIN_FILE] = pipe;
+    }
+}
+
+/* Init's copies, once the guest has its own. */
+void close_stdin(struct sandbox *sandbox)
+{
+    close_and_clear(&sandbox->guest_stdio[STDIN_FILENO], 1);
+    close_and_clear(&sandbox->guest_stdio[STDIN_FILE], 1);
+}

@@ -1,0 +1,150 @@
+/* Turns requests into sandboxes. The spawner program and templates both run this loop. */
+#include <errno.h>
+#include <linux/sched.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "spawner.h"
+
+enum { HIGH_PID = 32000 };
+
+static struct sb_spawn request;
+static char *words[SB_MAX_STRINGS + 3];
+
+/* Points the sandbox's three NULL-ended lists into the request's strings. */
+static int read_lists(struct sandbox *sandbox, long length)
+{
+    char *next = request.strings, *end = (char *)&request + length;
+    errno = EINVAL;
+    if ((uint64_t)request.argument_count + request.variable_count + request.carried_count > SB_MAX_STRINGS)
+        return -1;
+    sandbox->argv = words;
+    sandbox->envp = sandbox->argv + request.argument_count + 1;
+    sandbox->carried = sandbox->envp + request.variable_count + 1;
+    next = split_strings(next, end, request.argument_count, sandbox->argv);
+    next = split_strings(next, end, request.variable_count, sandbox->envp);
+    next = split_strings(next, end, request.carried_count, sandbox->carried);
+    return next && sandbox->argv[0] ? 0 : -1;
+}
+
+/* With 0 for `pid`, the kernel chooses. */
+static pid_t clone_with_pidfd(uint64_t flags, int cgroup, pid_t pid, int *pidfd)
+{
+    struct clone_args arguments = {
+        .flags = flags | CLONE_PIDFD | (cgroup >= 0 ? CLONE_INTO_CGROUP : 0),
+        .pidfd = (uintptr_t)pidfd,
+        .exit_signal = SIGCHLD,
+        .set_tid = pid ? (uintptr_t)&pid : 0,
+        .set_tid_size = pid != 0,
+        .cgroup = cgroup >= 0 ? cgroup : 0,
+    };
+    return syscall(SYS_clone3, &arguments, sizeof arguments);
+}
+
+static void report_spawned(const struct sandbox *sandbox, int pidfd)
+{
+    struct sb_report report = {.kind = SB_SPAWNED};
+    int fds[1 + SB_MAX_CGROUP_FILES] = {pidfd};
+    memcpy(fds + 1, sandbox->cgroup.counters, sandbox->cgroup.counter_count * sizeof(int));
+    /* No process may outlive the supervisor's chance to hold it. */
+    if (sb_send(sandbox->control, &report, sizeof report, fds, 1 + sandbox->cgroup.counter_count) < 0)
+        sb_kill(pidfd);
+    close(pidfd);
+}
+
+/* Returns true in a forked guest. */
+static bool spawn_sandbox(struct sandbox *sandbox)
+{
+    const char *subject;
+    int pidfd;
+    if (make_cgroup(&request, &sandbox->cgroup, &subject) < 0) {
+        report_failure(sandbox->control, SB_SETUP_FAILED, "make cgroup", subject);
+    } else {
+        /* Init makes the other namespaces: it is charged for them, and this loop moves on. */
+        pid_t init = clone_with_pidfd(CLONE_NEWPID, sandbox->cgroup.v2, 0, &pidfd);
+        if (init == 0) {
+            run_init(sandbox);
+            return true;
+        }
+        if (init < 0)
+            report_failure(sandbox->control, SB_SPAWN_FAILED, "clone3", NULL);
+        else
+            report_spawned(sandbox, pidfd);
+    }
+    close_cgroup(&sandbox->cgroup);
+    return false;
+}
+
+/* `control` follows the template's socket as that moves. */
+static int execute_template(const struct sandbox *template, int output, int *control)
+{
+    /* Pipes, as a guest has: the interpreter remembers what kind its streams are. */
+    int input[2];
+    TRY(pipe(input));
+    int descriptors[SUPERVISOR_FD] = {input[0], output, output, template->control};
+    for (int fd = FIRST_HIERARCHY_FD; fd < SUPERVISOR_FD; fd++)
+        descriptors[fd] = fd;
+    signal(SIGCHLD, SIG_DFL);
+    TRY(set_stack_limit(request.stack_bytes));
+    *control = -1; /* a move that fails may leave any socket in either place */
+    TRY(arrange_descriptors(descriptors, COUNT(descriptors)));
+    *control = REQUESTS_FD;
+    return execve(template->argv[0], template->argv, template->envp);
+}
+
+/* The control socket becomes the template's own socket for requests. */
+static void spawn_template(const struct sandbox *template, int output)
+{
+    /* Libraries notice a fork by a new pid, and a guest's processes count up from 2. */
+    int pidfd;
+    pid_t pid, wanted = HIGH_PID;
+    while ((pid = clone_with_pidfd(0, -1, wanted, &pidfd)) < 0 && errno == EEXIST)
+        wanted--;
+    if (pid < 0 && errno == EINVAL) /* the host's pid_max is lower */
+        pid = clone_with_pidfd(0, -1, 0, &pidfd);
+    if (pid == 0) {
+        int control = template->control;
+        execute_template(template, output, &control);
+        report_failure(control, SB_SPAWN_FAILED, "execute", template->argv[0]);
+        _exit(127);
+    }
+    if (pid < 0)
+        report_failure(template->control, SB_SPAWN_FAILED, "clone3", NULL);
+    else
+        report_spawned(template, pidfd);
+}
+
+bool serve_requests(int supervisor)
+{
+    struct sb_report ready = {.kind = SB_READY};
+    struct pollfd watched[] = {{REQUESTS_FD, POLLIN, 0}, {supervisor, POLLIN, 0}};
+    signal(SIGCHLD, SIG_IGN); /* the kernel reaps; the supervisor waits on pidfds */
+    if (sb_send(REQUESTS_FD, &ready, sizeof ready, NULL, 0) < 0)
+        return false;
+
+    for (;;) {
+        if (poll(watched, COUNT(watched), -1) < 0 && errno != EINTR)
+            return false;
+        if (watched[1].revents)
+            return false;
+        struct sb_descriptors received;
+        long length = sb_receive(REQUESTS_FD, &request, sizeof request, &received, false);
+        if (length == 0 || (length < 0 && errno != EAGAIN && errno != EMFILE))
+            return false;
+        if (received.count == 0)
+            continue;
+
+        struct sandbox sandbox = {.request = &request, .control = received.fds[0]};
+        if (read_lists(&sandbox, length) < 0)
+            report_failure(sandbox.control, SB_SPAWN_FAILED, "read request", NULL);
+        else if (request.launch == SB_LAUNCH_TEMPLATE)
+            spawn_template(&sandbox, received.count > 1 ? received.fds[1] : STDERR_FILENO);
+        else if (spawn_sandbox(&sandbox))
+            return true;
+        for (uint32_t n = 0; n < received.count; n++)
+            close(received.fds[n]);
+    }
+}

@@ -1,0 +1,1 @@
+"""Tenants' secrets, and the hosts that an agent may send them to."""

@@ -1,0 +1,54 @@
+"""What a session's sandboxes may reach. No credential comes from this process's own variables."""
+
+from collections.abc import Iterable, Mapping
+
+from sandbin.agents.credentials.connections import Secret
+from sandbin.agents.delivery.github import HOST
+from sandbin.model.wire import Json
+from sandbin.workspace.egress.policy import (
+    PLACEHOLDER,
+    Credential,
+    Narrowing,
+    Policy,
+    Rules,
+    Written,
+)
+from sandbin.workspace.egress.services import Domain, Service, Use
+
+GITHUB = "github"
+_GIT = Use(Domain(HOST, 443), "authorization", "Basic {}", "x-access-token")
+
+
+def git_url(repository: str) -> str:
+    return f"https://{HOST}/{repository}.git"
+
+
+class AgentEgressPolicy(Policy):
+    """A policy, the connections' services, and one repository: to read, or also to push to."""
+
+    def __init__(
+        self,
+        written: Written,
+        services: Mapping[str, Service],
+        secrets: Iterable[Secret],
+        repository: str,
+        *,
+        pushes: bool = False,
+    ) -> None:
+        super().__init__(written, services)
+        self._credentials: list[Credential] = []
+        self._variables: dict[str, str] = {}
+        token = ""
+        for secret in secrets:
+            if secret.service == GITHUB:
+                token = secret.text
+            elif (service := services.get(secret.service)) and service.credential:
+                self._credentials += (Credential(use, secret.text, ()) for use in service.uses)
+                self._variables[service.credential] = PLACEHOLDER
+        steps = "info/refs", "git-upload-pack", *["git-receive-pack"] * pushes
+        only = Narrowing(("GET", "POST"), tuple(f"/{repository}.git/{step}" for step in steps))
+        self._credentials.append(Credential(_GIT, token, (only,)))
+
+    def rules(self, grants: Json | None, environment: Mapping[str, str]) -> Rules:
+        plain = super().rules({}, {})
+        return plain._replace(credentials=tuple(self._credentials), variables=self._variables)

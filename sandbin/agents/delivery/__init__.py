@@ -1,0 +1,1 @@
+"""Pushes a change set to GitHub, and opens and merges its pull request."""

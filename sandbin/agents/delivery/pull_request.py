@@ -1,0 +1,154 @@
+"""Pushes a change set and opens its pull request, and merges it.
+
+Each step first looks at what GitHub has, so another attempt repeats nothing.
+"""
+
+from sandbin.agents.credentials.egress_policy import GITHUB
+from sandbin.agents.delivery.github import API_HOST, GitHub, GitHubError
+from sandbin.agents.jobs.claim import Claim
+from sandbin.agents.jobs.git import Git, open_trusted_clone
+from sandbin.agents.jobs.queue import PermanentError, RetryableError
+from sandbin.agents.session.journal import LockedJournal
+from sandbin.agents.session.state import obstacles
+from sandbin.model.wire import Json
+from sandbin.workspace.egress.policy import Credential
+from sandbin.workspace.egress.services import Domain, Use
+
+_LOOK = """
+git -C repo ls-remote origin "$1" >/tmp/refs
+while read -r commit name; do [ "$name" != "$1" ] || echo "$commit"; done </tmp/refs
+"""
+_STILL_ON_THE_BASE = """
+git -C repo fetch --quiet --no-tags origin "refs/heads/$1"
+if git -C repo merge-base --is-ancestor "$2" FETCH_HEAD; then echo yes; fi
+"""
+_PUSH = 'git -C repo push --quiet "--force-with-lease=$1:$2" origin "$3:$1"'
+
+
+def _github(claim: Claim, state: Json) -> GitHub:
+    async def credential() -> Credential:
+        await claim.check_held()
+        [secret] = await claim.secrets([state["connections"][GITHUB]])
+        return Credential(Use(Domain(API_HOST, 443)), secret.text, ())
+
+    return GitHub(claim.agents.outside, state["repository"], credential)
+
+
+async def _check_base(git: Git, state: Json) -> None:
+    """Or the commits that it dropped would come back, and no change set shows them."""
+    if not await git.run(_STILL_ON_THE_BASE, state["base"], state["baseCommit"]):
+        raise PermanentError(
+            f"{state['base']} was rewritten, and no longer has {state['baseCommit'][:12]}; "
+            "start another session"
+        )
+
+
+async def _push(claim: Claim, state: Json, order: Json) -> None:
+    ref, commit = f"refs/heads/{state['branch']}", order["commit"]
+    async with open_trusted_clone(claim, state, "push") as git:
+        if (there := "".join(await git.run(_LOOK, ref))) != commit:
+            if there and there not in state["sent"] and not order["force"]:
+                way_out = (
+                    "deliver with force to replace it"
+                    if state["pushed"]
+                    else "start a session on another"
+                )
+                raise PermanentError(
+                    f"the branch {state['branch']} is at {there[:12]}, which this session did not "
+                    f"push; {way_out}"
+                )
+            await _check_base(git, state)
+            await _back_to_draft(claim, state)
+            await claim.check_held()
+            await git.run(_PUSH, ref, there, commit)
+    if commit != there or commit != state["pushed"]:
+        await claim.write(lambda entry: entry.add("branch_pushed", commit=commit))
+
+
+async def _back_to_draft(claim: Claim, state: Json) -> None:
+    """A merge that failed may have left it ready, which the next commit is not."""
+    if state["merge"]:
+        pull = await (github := _github(claim, state)).pull(state["pullRequest"]["number"])
+        if pull["state"] == "open" and not pull["draft"]:
+            await github.set_draft(pull, True)
+
+
+async def _pull_request(github: GitHub, state: Json, order: Json) -> Json:
+    """One that somebody has closed already still counts, if this very delivery opened it."""
+    mark = f"<!-- sandbin {state['id']} {order['cursor']} -->"
+    async for pull in github.pulls_from(state["branch"]):
+        is_open = (pull["state"], pull["base"]["ref"]) == ("open", state["base"])
+        if is_open or mark in (pull["body"] or ""):
+            return pull
+    body = f"{order['body']}\n\n{mark}".lstrip("\n")
+    try:
+        return dict(await github.open_draft(state["branch"], state["base"], order["title"], body))
+    except GitHubError as refusal:
+        if "already exists" in refusal.said:  # though the list did not have it yet
+            raise RetryableError(str(refusal)) from None
+        raise
+
+
+async def deliver(claim: Claim) -> None:
+    state, order = await claim.state(), await claim.cause()
+    await _push(claim, state, order)
+    pull = await _pull_request(_github(claim, state), state, order)
+    shown = {"number": int(pull["number"]), "url": str(pull["html_url"])}
+    await claim.write(lambda entry: claim.conclude(entry, "delivered", pullRequest=shown))
+
+
+async def _close_gate(claim: Claim) -> PermanentError:
+    message = "the branch has had a later push, so the approval no longer holds"
+    await claim.write(lambda entry: entry.add("gate_closed", message=f"{message.capitalize()}."))
+    return PermanentError(message)
+
+
+async def _check_gate(claim: Claim, commit: str) -> None:
+    if reasons := obstacles(state := await claim.state()):
+        raise PermanentError(f"the gate was shut meanwhile: {'; '.join(reasons)}")
+    if state["approval"]["commit"] != commit:
+        raise PermanentError("another commit was approved meanwhile")
+
+
+async def _merge(claim: Claim, state: Json, order: Json) -> str:
+    github, commit = _github(claim, state), order["commit"]
+    pull = await github.pull(state["pullRequest"]["number"])
+    if pull["base"]["ref"] != state["base"]:
+        raise PermanentError(f"the pull request is no longer against {state['base']}")
+    if pull["merged"] and pull["head"]["sha"] != commit:
+        raise await _close_gate(claim)
+    if pull["merged"]:
+        return str(pull["merge_commit_sha"])
+    if pull["state"] != "open":
+        raise PermanentError("the pull request was closed; deliver again to open another")
+    async with open_trusted_clone(claim, state, "read") as git:
+        if await git.run(_LOOK, f"refs/heads/{state['branch']}") != [commit]:
+            raise await _close_gate(claim)
+        await _check_base(git, state)
+    if pull["head"]["sha"] != commit:
+        raise RetryableError("the pull request does not show the last push yet")
+    if pull["draft"]:
+        await _check_gate(claim, commit)
+        await github.set_draft(pull, False)
+    await _check_gate(claim, commit)
+    try:
+        return await github.merge(pull["number"], commit, order["method"])
+    except GitHubError as refusal:
+        if refusal.status == 409:
+            raise await _close_gate(claim) from None
+        if "try the merge again" in refusal.said:  # the base moved in that instant
+            raise RetryableError(str(refusal)) from None
+        if "not mergeable" in refusal.said:
+            way_out = f"if it conflicts with {state['base']}, start a session from there"
+            raise PermanentError(f"{refusal}; {way_out}") from None
+        raise
+
+
+async def merge(claim: Claim) -> None:
+    made = await _merge(claim, await claim.state(), await claim.cause())
+    await claim.write(lambda entry: claim.conclude(entry, "merged", mergeCommit=made))
+
+
+def give_up(claim: Claim, entry: LockedJournal, message: str) -> None:
+    step = "merge" if claim.job.kind == "merge" else "delivery"
+    claim.conclude(entry, f"{step}_failed", message=message)

@@ -1,0 +1,96 @@
+"""Turns the desk's work tree into a change set.
+
+Only its files cross to the vault, as rows of the log. Its `.git`, with whatever hooks, filters and
+settings the agent left there, does not.
+"""
+
+from sandbin.agents.jobs import queue as jobs
+from sandbin.agents.jobs.claim import Claim
+from sandbin.agents.jobs.git import open_trusted_clone
+from sandbin.agents.jobs.queue import PermanentError
+from sandbin.agents.session.journal import LockedJournal
+from sandbin.agents.session.state import turn_at
+from sandbin.agents.session.workspaces import (
+    FILES,
+    PATCH,
+    REPOSITORY,
+    agent_workspace,
+    read_files,
+    trusted_clone,
+)
+from sandbin.model.wire import Json
+from sandbin.workspace.versions import entries
+from sandbin.workspace.versions.tree import Tree
+from sandbin.workspace.versions.workspace_row import WorkspaceRow, commit
+
+_CAPTURE = """
+cd repo
+export GIT_INDEX_FILE=/tmp/index
+git read-tree "$1"
+git -c core.safecrlf=false add --all
+commit=$(git commit-tree -p "$1" -m "$2" "$(git write-tree)")
+git update-ref "refs/changes/$commit" "$commit"
+git diff-tree -r --patch --binary --full-index --no-renames "$1" "$commit" >../patch
+git diff-tree -r -z --raw --numstat --no-renames "$1" "$commit" >../files
+echo "$commit"
+"""
+
+
+def _work_tree(tree: Tree) -> dict[bytes, entries.TreeEntry]:
+    """With the only modes that git knows, so that it can read all."""
+    return {
+        path: entry._replace(mode=0o755 if entry.kind == "folder" or entry.mode & 0o100 else 0o644)
+        if entry.kind != "link"
+        else entry
+        for path, entry in tree.below(REPOSITORY).items()
+        if b".git" not in path.lower().split(b"/")
+    }
+
+
+def _copy(claim: Claim, source: WorkspaceRow, target: WorkspaceRow) -> None:
+    stores = claim.stores
+    if not entries.is_folder(source.tree(stores.database).entry(REPOSITORY)):
+        raise PermanentError("/work/repo is no longer a folder")
+    wanted, there = (_work_tree(scope.tree(stores.database)) for scope in (source, target))
+    changes = dict.fromkeys(there.keys() - wanted.keys()) | {
+        path: entry for path, entry in wanted.items() if entries.differ(there.get(path), entry)
+    }
+    with stores.database.transaction() as sql:
+        commit(sql, stores.leases.lock_free(sql, target), changes, "write")
+        jobs.fenced(sql, claim.job)
+
+
+def _describe(claim: Claim, scope: WorkspaceRow, git_commit: str) -> Json | None:
+    patch = scope.tree(claim.stores.database).entry(PATCH)
+    if not (patch and patch.size and patch.sha256):
+        return None
+    files = read_files(b"".join(claim.stores.files.read(scope, FILES, None)))
+    return {
+        "id": patch.sha256.hex(),
+        "commit": git_commit,
+        "kept": scope.head,
+        "bytes": patch.size,
+        "fileCount": len(files),
+        **{name: sum(file[name] for file in files) for name in ("additions", "deletions")},
+    }
+
+
+async def capture(claim: Claim) -> None:
+    state = await claim.state()
+    source, target = (
+        await claim.find(agent_workspace(state["id"])),
+        await claim.find(trusted_clone(state["id"])),
+    )
+    await claim.threads(_copy, claim, source, target)
+    async with open_trusted_clone(claim, state, "none") as git:
+        [made] = await git.run(_CAPTURE, state["baseCommit"], state["title"] or state["branch"])
+        await git.session.commit(keep_open=False)
+    found = await claim.threads(_describe, claim, await claim.find(target.name), made)
+    turn = turn_at(state, claim.job.cause)["id"]
+    await claim.write(lambda e: claim.conclude(e, "changes_captured", turn=turn, changeSet=found))
+
+
+def give_up(claim: Claim, entry: LockedJournal, message: str) -> None:
+    turn = turn_at(entry.state, claim.job.cause)["id"]
+    message = f"Its files are kept, but no change set could be made of them: {message}"
+    claim.conclude(entry, "capture_failed", turn=turn, message=message)

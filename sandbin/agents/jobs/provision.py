@@ -1,0 +1,97 @@
+"""Gives a session its vault and its desk: from a clone, or from its parent's change set."""
+
+from collections.abc import Callable
+
+from sandbin.agents.credentials.egress_policy import git_url
+from sandbin.agents.jobs import queue as jobs
+from sandbin.agents.jobs.claim import Claim
+from sandbin.agents.jobs.git import open_trusted_clone
+from sandbin.agents.jobs.queue import PermanentError
+from sandbin.agents.session.journal import LockedJournal
+from sandbin.agents.session.turns import finish_turn
+from sandbin.agents.session.workspaces import agent_workspace, trusted_clone
+from sandbin.model.wire import Json
+from sandbin.workspace.registry.workspaces import PLAIN_TRAITS
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
+
+# With `!diff`, no .gitattributes can pass a text off as binary, which would hide it from review.
+_CLONE = """
+url=$1 base=$2 commit=$3 branch=$4
+fail() { echo "$1" >&2; exit 1; }
+rm -rf repo
+git clone --quiet --template= --no-checkout ${base:+"--branch=$base"} -- "$url" repo
+cd repo
+ref=$(git symbolic-ref --quiet HEAD) || fail "the base $base is a tag, and no branch"
+base=${ref#refs/heads/}
+git rev-parse --quiet --verify HEAD >/dev/null || fail "the repository has no commit yet"
+git merge-base --is-ancestor "${commit:-HEAD}" HEAD 2>/dev/null ||
+    fail "the branch $base has no commit $commit"
+commit=$(git rev-parse --verify "${commit:-HEAD}^{commit}")
+mkdir -p .git/info
+echo '* !diff' >.git/info/attributes
+git config gc.auto 0
+git checkout --quiet --force -B "$branch" "$commit" --
+printf '%s\\n' "$base" "$commit"
+"""
+# All goes first, so that nothing outside the commit stays, or shapes how it is checked out.
+_SWITCH = """
+rm -f patch files
+cd repo
+find . -mindepth 1 -maxdepth 1 ! -name .git -exec rm -rf {} +
+rm -f .git/index
+git checkout --quiet --force -B "$2" "$1" --
+"""
+
+
+async def _create(
+    claim: Claim,
+    name: str,
+    source: WorkspaceRow | None,
+    at: int | None,
+    also: Callable[[LockedJournal], object],
+) -> None:
+    await claim.threads(
+        claim.stores.registry.create,
+        *(claim.job.tenant, name, PLAIN_TRAITS, claim.agents.settings.workspace_bytes, None),
+        source=source,
+        commit=at,
+        also=lambda sql: also(jobs.fenced(sql, claim.job)),
+    )
+
+
+async def _fill(claim: Claim, state: Json) -> tuple[str, str]:
+    """Returns the base branch and commit."""
+    base, commit, branch = state["base"], state["baseCommit"], state["branch"]
+    async with open_trusted_clone(claim, state, "none" if state["parent"] else "read") as git:
+        if state["parent"]:
+            await git.run(_SWITCH, commit, branch)
+        else:
+            url = git_url(state["repository"])
+            base, commit = await git.run(_CLONE, url, base or "", commit or "", branch)
+        if base == branch:
+            raise PermanentError(
+                f"branch is {base}, which is the base; it needs a branch of its own"
+            )
+        await git.session.commit(keep_open=False)
+    return base, commit
+
+
+async def provision(claim: Claim) -> None:
+    state, name = await claim.state(), trusted_clone(claim.job.session)
+    if not await claim.threads(claim.stores.registry.find_or_none, claim.job.tenant, name):
+        source = await claim.find(trusted_clone(state["parent"])) if state["parent"] else None
+        await _create(claim, name, source, source and state["origin"]["kept"], lambda _: None)
+    base, commit = await _fill(claim, state)
+    filled = await claim.find(name)
+    facts = {"base": base, "baseCommit": commit, "provisioned": filled.head}
+    await _create(
+        *(claim, agent_workspace(state["id"]), filled, None),
+        lambda entry: claim.conclude(entry, "session_provisioned", **facts),
+    )
+
+
+def give_up(claim: Claim, entry: LockedJournal, message: str) -> None:
+    claim.conclude(entry, "session_failed", message=message)
+    for turn in entry.state["turns"]:
+        if turn["status"] == "queued":
+            finish_turn(entry, turn["id"], "failed", message)

@@ -1,0 +1,1 @@
+"""An agent session's journal, and the state that is computed from it."""

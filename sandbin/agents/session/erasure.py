@@ -1,0 +1,46 @@
+"""Deletes a session and all below it. Its rows go last, so a delete cut short can be repeated."""
+
+from sandbin._errors import NotFound
+from sandbin.agents.session.journal import LockedJournal
+from sandbin.agents.session.turns import finish_turn
+from sandbin.agents.session.workspaces import agent_workspace, trusted_clone
+from sandbin.workspace.execution.checkouts import forget_checkouts
+from sandbin.workspace.registry.stores import Stores
+
+_WHY = "The session was deleted."
+
+
+def stop_family(entry: LockedJournal) -> list[str]:
+    """Returns their ids."""
+    family = [entry.id]
+    for child in entry.state["children"]:
+        try:
+            family += stop_family(LockedJournal(entry.sql, entry.tenant, child["id"]))
+        except NotFound:
+            continue
+    entry = LockedJournal(entry.sql, entry.tenant, entry.id)  # its children have written to it
+    for turn in entry.state["turns"]:
+        if turn["status"] in ("queued", "running"):
+            finish_turn(entry, turn["id"], "cancelled", _WHY)
+    entry.add("session_failed", message=_WHY)
+    entry.sql.rows("DELETE FROM jobs WHERE session = ?", entry.id)
+    return family
+
+
+def erase(stores: Stores, tenant: str, family: list[str]) -> None:
+    """Blocks."""
+    for name in (
+        place(session) for session in reversed(family) for place in (agent_workspace, trusted_clone)
+    ):
+        try:
+            stores.registry.delete(scope := stores.registry.find(tenant, name))
+        except NotFound:
+            continue
+        forget_checkouts(stores, scope.id)
+    with stores.database.transaction() as sql:
+        LockedJournal(sql, tenant, family[0])  # for its lock
+        ids = [(session,) for session in family]
+        sql.many("DELETE FROM agent_sessions WHERE id = ?", ids)
+        for table in ("journal", "agent_requests", "jobs"):
+            sql.many(f"DELETE FROM {table} WHERE session = ?", ids)
+    stores.database.scrub()

@@ -1,0 +1,40 @@
+"""Idempotency keys. Each lasts as long as the session that it wrote to. Every method blocks."""
+
+import hashlib
+import json
+from typing import NamedTuple
+
+from sandbin._errors import KeyReused
+from sandbin.model.wire import Json
+from sandbin.service.idempotency import read_key
+from sandbin.store.database import Sql, Transaction
+
+
+class Written(NamedTuple):
+    session: str
+    cursor: int
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+class Repeat:
+    def __init__(self, tenant: str, key: str, operation: str, fields: Json) -> None:
+        self._key = tenant, _digest(read_key(key))
+        given = {name: value for name, value in fields.items() if value is not None}
+        self._fingerprint = _digest([operation, given])
+
+    def earlier(self, sql: Sql) -> Written | None:
+        wanted = "SELECT fingerprint, session, event FROM agent_requests"
+        rows = sql.rows(f"{wanted} WHERE tenant = ? AND sha256 = ?", *self._key)
+        if rows and rows[0][0] != self._fingerprint:
+            raise KeyReused
+        return Written(*rows[0][1:]) if rows else None
+
+    def lock(self, sql: Transaction) -> None:
+        sql.lock(f"request {' '.join(self._key)}")
+
+    def remember(self, sql: Transaction, written: Written) -> None:
+        row = *self._key, self._fingerprint, *written
+        sql.rows("INSERT INTO agent_requests VALUES (?, ?, ?, ?, ?)", *row)

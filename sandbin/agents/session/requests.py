@@ -1,0 +1,196 @@
+"""Reads the fields of agents' requests. Each error names its field. No I/O."""
+
+import re
+from collections.abc import Sequence
+
+from sandbin._errors import BadRequest, Conflict, NotFound
+from sandbin._units import KIB, quote
+from sandbin.agents.credentials.egress_policy import GITHUB
+from sandbin.agents.harnesses import HARNESSES
+from sandbin.agents.session.contracts import WITH_A_VERDICT
+from sandbin.agents.session.state import find
+from sandbin.engine.request import check_text
+from sandbin.model.wire import Json, camel_case
+from sandbin.submission.values import check_choice, check_list, read_words
+from sandbin.workspace.egress.policy import DENY_ALL
+from sandbin.workspace.registry.tenants import Tenant
+from sandbin.workspace.requests import RequestReader, read_name
+
+_MAX_MESSAGE_CHARACTERS = 256 * KIB
+_TURN_MS = 3_600_000
+_REPOSITORY = re.compile(
+    r"(?:(?:https://)?(?:www\.)?github\.com/|git@github\.com:)?"
+    r"([\w-]{1,39}/(?!\.+(?:git)?/?$)[\w.-]{1,100}?)(?:\.git)?/?",
+    re.ASCII | re.IGNORECASE,
+)
+_NOT_IN_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|^[-/.]|[/.]$")
+_AUTHOR = re.compile(r"([^<>]*\w[^<>]*?) *<([^<>\s]+@[^<>\s]+)>")
+_ALIASES = {"claude-code": "claude", "gemini-cli": "gemini"}
+
+
+def read_id(value: object) -> str:
+    if not re.fullmatch("[0-9a-f-]{1,36}", name := check_text("id", value).lower()):
+        raise NotFound(f"there is no session {quote(value)}")
+    return name
+
+
+def read_line(label: str, value: object, most: int = 200) -> str | None:
+    if value is None:
+        return None
+    line = check_text(label, value).strip()
+    if len(line) > most or re.search(r"[\x00-\x1f\x7f]", line):
+        raise BadRequest(f"{label} must be one line of up to {most} characters")
+    return line or None
+
+
+def read_prose(label: str, value: object, most: int = _MAX_MESSAGE_CHARACTERS) -> str:
+    if not (text := check_text(label, value).removeprefix("\ufeff")).strip():
+        raise BadRequest(f"{label} is empty")
+    if len(text) > most:
+        raise BadRequest(f"{label} has {len(text)} characters; it may have up to {most}")
+    if "\0" in text:
+        raise BadRequest(f"{label} holds a NUL character; save it as UTF-8")
+    return text
+
+
+def _read_branch(label: str, value: object) -> str | None:
+    name = (read_line(label, value) or "").removeprefix("refs/heads/")
+    if _NOT_IN_A_BRANCH.search(name) or name in ("HEAD", "@"):
+        raise BadRequest(f"{label} is {quote(name)}, which git does not take for a branch")
+    return name or None
+
+
+def read_hash(label: str, value: object) -> str:
+    if not re.fullmatch("[0-9a-f]{7,64}", text := check_text(label, value).strip().lower()):
+        raise BadRequest(
+            f"{label} is {quote(value)}; it must be a hash, or 7 or more of its digits"
+        )
+    return text
+
+
+def read_change_set(state: Json, value: object, key: str = "id") -> Json:
+    """Without a value, it is the latest. `key` is what the value is the start of."""
+    if key == "id" and value in (None, "latest"):
+        if not (latest := find(state["changeSets"], state["changeSet"])):
+            if state["changeSets"]:
+                raise Conflict("the last turn left no change set; name an earlier one", "failed")
+            raise Conflict("this session has no change set so far", "failed")
+        return latest
+    start = read_hash("changeSet" if key == "id" else key, value)
+    found: list[Json] = [each for each in state["changeSets"] if each[key].startswith(start)]
+    if not found:
+        mistaken = [c["commit"][:12] for c in state["changeSets"] if c["id"].startswith(start)]
+        hint = f"; that is the id of the one with commit {mistaken[0]}" if mistaken else ""
+        raise NotFound(f"this session has no change set whose {key} is {start}{hint}")
+    if len(found) > 1:
+        raise BadRequest(
+            f"the {key} of {len(found)} change sets starts with {start}; give it whole"
+        )
+    return found[0]
+
+
+def read_source(fields: Json, session: str) -> Json:
+    """Where a session starts from, and where its work goes."""
+    given = check_text("repository", fields.get("repository")).strip()
+    if len(given) > 200 or not (repository := _REPOSITORY.fullmatch(given)):
+        shown = "a URL with a login" if "@" in given else quote(given)
+        raise BadRequest(f"repository is {shown}; write owner/name, of one on github.com")
+    author = read_line("author", fields.get("author")) or "sandbin <sandbin@localhost>"
+    if not (person := _AUTHOR.fullmatch(author)):
+        raise BadRequest(f"author is {quote(author)}; write Name <address@example.com>")
+    base, branch = (_read_branch(label, fields.get(label)) for label in ("base", "branch"))
+    if branch and branch == base:
+        raise BadRequest("branch is the base; a delivery needs a branch of its own")
+    kinds = check_list("requires", fields.get("requires"), 16)
+    commit = fields.get("commit")
+    return {
+        "repository": repository[1],
+        "base": base,
+        "baseCommit": None if commit is None else read_hash("commit", commit),
+        "branch": branch or f"sandbin/{session[:13]}",
+        "author": {"name": person[1], "email": person[2]},
+        "requires": sorted({check_choice("requires", k or "", WITH_A_VERDICT) for k in kinds}),
+    }
+
+
+def _read_harness(fields: Json) -> Json:
+    given = fields.get("harness")
+    command = read_words("command", fields.get("command"), 256, 64 * KIB)
+    if given is None and not command:
+        raise BadRequest(f"harness is missing; it must be one of {', '.join(HARNESSES)}")
+    given = "command" if given is None else check_text("harness", given).strip().lower()
+    harness = check_choice("harness", _ALIASES.get(given, given), tuple(HARNESSES))
+    if harness == "command" and not (command and command[0]):
+        raise BadRequest("the harness `command` needs command: a program and its arguments")
+    if harness != "command" and command:
+        raise BadRequest(f"command is for the harness `command`, and not for {harness}")
+    model = read_line("model", fields.get("model"))
+    return {"harness": harness, "command": [*command] or None, "model": model}
+
+
+def _choose_connections(given: object, wanted: Sequence[str], held: list[Json]) -> Json:
+    """By service. For one that is `wanted`, the tenant's only connection needs no naming."""
+    chosen: Json = {}
+    for name in check_list("connections", given, 16):
+        name = read_name(name, "a connection").lower()
+        if not (found := next((each for each in held if each["name"] == name), None)):
+            raise BadRequest(f"there is no connection {quote(name)}")
+        if found["status"] == "revoked":
+            raise BadRequest(f"the connection {name} is revoked; rotate it to use it again")
+        if chosen.setdefault(service := found["service"], name) != name:
+            raise BadRequest(f"connections has two for {service}; choose one")
+    for service in (each for each in wanted if each not in chosen):
+        names = [c["name"] for c in held if c["service"] == service and c["status"] != "revoked"]
+        if len(names) > 1:
+            raise BadRequest(f"{service} has {', '.join(names)}; name one in connections")
+        if names:
+            chosen[service] = names[0]
+        elif service != GITHUB:
+            raise BadRequest(
+                f"this harness needs a connection to {service}: sandbin agent connect {service}"
+            )
+    return chosen
+
+
+def _read_policy(reader: RequestReader, written: object) -> object:
+    if not (policy := reader.policy(written)):
+        return DENY_ALL
+    for item in policy.shown if isinstance(policy.shown, list) else ():
+        name = item if isinstance(item, str) else item.get("service", "")
+        service = reader.services.get(name)
+        if policy.has_secret or (service and service.credential and not service.works_without):
+            raise BadRequest(
+                f"a session's policy takes no credential{name and f', which {name} needs'}; "
+                "store a connection, and name it in connections"
+            )
+    return policy.shown
+
+
+def read_agent(reader: RequestReader, tenant: Tenant, fields: Json, held: list[Json]) -> Json:
+    """What runs in a session's turns. `held` are the tenant's connections."""
+    agent = _read_harness(fields)
+    limits = reader.asked_limits(tenant, fields.get("limits"))
+    if "wall_clock_ms" in limits:
+        raise BadRequest("limits has wallClockMs; a turn's time is timeoutMs")
+    timeout = fields.get("timeoutMs")
+    usual_ms = min(_TURN_MS, reader.settings.max_session_ms)
+    wanted = [*filter(None, (HARNESSES[agent["harness"]].service, GITHUB))]
+    return agent | {
+        "title": read_line("title", fields.get("title")),
+        "policy": _read_policy(reader, fields.get("policy")),
+        "limits": {camel_case(name): value for name, value in limits.items()},
+        "timeoutMs": usual_ms if timeout is None else reader.session_ms(timeout),
+        "connections": _choose_connections(fields.get("connections"), wanted, held),
+    }
+
+
+def inherited(parent: Json, fields: Json) -> Json:
+    """A child's fields, with its parent's where it has none of its own."""
+    own = {name: value for name, value in fields.items() if value is not None}
+    has_own_harness = bool(own.keys() & {"harness", "command"})
+    is_another = has_own_harness and own.get("harness") != parent["harness"]
+    kept = ["policy", "limits", "timeoutMs"]
+    kept += [] if is_another else ["harness", "model", "command"]
+    theirs = is_another and HARNESSES[parent["harness"]].service
+    connections = [name for service, name in parent["connections"].items() if service != theirs]
+    return {name: parent[name] for name in kept} | {"connections": connections} | own

@@ -1,0 +1,159 @@
+"""What every peer's protocol needs of this server."""
+
+import asyncio
+import math
+from collections.abc import Callable, Coroutine, Mapping
+
+from sandbin._errors import BadRequest
+from sandbin._settings import Settings
+from sandbin._units import GIB, quote
+from sandbin.api.middleware.callers import address_of, basic_login, bearer_token
+from sandbin.api.replies import refusal_reply
+from sandbin.engine.languages.catalog import Language, has_built_in_compile
+from sandbin.engine.request import RunRequest
+from sandbin.http.messages import Request, Response
+from sandbin.model.events import Event, Finished, Result
+from sandbin.model.files import GuestFile
+from sandbin.model.limits import BOUNDS, Limits
+from sandbin.service.access import Caller
+from sandbin.service.backend import LiveRun, RunBackend, Submission
+from sandbin.service.refusal import Refusal
+from sandbin.submission.reader import own_files
+from sandbin.submission.values import check_layout
+
+# No peer optimises, and programs that work there may crash at -O2. Nor does any name an edition.
+_PLAIN_COMPILES = {"c": ("-O0",), "cpp": ("-O0",), "rust": ("-Copt-level=0", "--edition=2015")}
+_PRIVATE_MEMORY_BYTES = GIB
+RUN_MAIN: dict[str, tuple[str, ...]] = {"java": ("--prefer-class-Main",)}  # for Build.java
+
+
+def until_hang_up(work: Coroutine[None, None, Response]) -> asyncio.Future[Response]:
+    """A plain future, which the server cancels when its caller stops sending."""
+    task = asyncio.create_task(work)
+    answer: asyncio.Future[Response] = task.get_loop().create_future()
+
+    def pass_on(_: object) -> None:
+        if task.cancelled() or answer.done():
+            answer.cancel()
+        elif error := task.exception():
+            answer.set_exception(error)
+        else:
+            answer.set_result(task.result())
+
+    task.add_done_callback(pass_on)
+    answer.add_done_callback(lambda _: task.cancel())
+    return answer
+
+
+def compile_args_like(language: Language, peers: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
+    """What makes a built-in compile command work as a peer's does. An operator's own is kept."""
+    if not has_built_in_compile(language):
+        return ()
+    return (*_PLAIN_COMPILES.get(language.name, ()), *peers.get(language.name, ()))
+
+
+def program(language: Language, code: str, files: list[GuestFile], label: str) -> RunRequest:
+    """As peers run it: output buffered, stdin closed. A file may have the source's usual name."""
+    source = language.entry.source
+    while any(file.name == source for file in files):
+        source = f"_{source}"
+    check_layout(label, files, own_files(language, source))
+    return RunRequest(
+        language,
+        code,
+        language.limits,
+        close_stdin=True,
+        buffered=True,
+        merge_chunks=True,
+        files=tuple(files),
+        source=source,
+        compile_alone=True,
+    )
+
+
+class CompatContext:
+    def __init__(
+        self, settings: Settings, service: RunBackend, ceilings: Mapping[str, int]
+    ) -> None:
+        self.settings = settings
+        self.service = service
+        self.catalog = service.catalog
+        self.ceilings = ceilings
+
+    async def identify(self, request: Request, header: str = "") -> Caller:
+        """The peer's own header for credentials may hold a key or the operator's token.
+
+        It also refuses what can be refused before the body is read.
+        """
+        access, own = self.service.access, request.headers.get(header)
+        token = bearer_token(request)
+        # A client that sends no header of ours can still have a password in its URL.
+        for given in (own, basic_login(request).partition(":")[2]):
+            if given and access.holds_token(given):
+                token = given
+        key = request.headers.get("x-sandbin-key") or own
+        caller = await access.identify(
+            address_of(request, self.settings.trusted_proxies), key, token
+        )
+        self.service.shed_load(caller)
+        self.service.check_open()
+        return caller
+
+    def limit(self, field: str, value: object, name: str, unit: int, at_least: int = 0) -> int:
+        """A peer's `field`, in its `unit`, as the limit `name`. The ceiling is `at_least` that.
+
+        Peers take lower limits than a sandbox can have, so those are raised to the least.
+        """
+        least, most = BOUNDS[name]
+        most = max(at_least, self.ceilings.get(name, most))
+        if type(value) is not int and type(value) is not float:
+            raise BadRequest(f"{field} is {quote(value)}; it must be a number")
+        if not 0 <= value * unit <= most:
+            hint = "" if self.settings.private else "; `sandbin serve --private` allows more"
+            allowed = f"this server allows 0 to {most / unit:.10g}{hint}"
+            raise BadRequest(f"{field} is {quote(value)}; {allowed}")
+        return max(least, math.ceil(round(value * unit, 6)))
+
+    def unlimited(self, limits: Limits) -> Limits:
+        """These defaults, for a caller who sets no limit on memory."""
+        least = self.default("memory_bytes", _PRIVATE_MEMORY_BYTES) if self.settings.private else 0
+        return limits._replace(memory_bytes=max(limits.memory_bytes, least))
+
+    def default(self, name: str, value: int) -> int:
+        """The peer's own default, as far as this server allows."""
+        return min(value, self.ceilings.get(name, value))
+
+    async def run(
+        self,
+        request: RunRequest,
+        caller: Caller,
+        listener: Callable[[Event], None] = lambda _: None,
+    ) -> Result:
+        """Cancelling this cancels the run."""
+        finished: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+
+        def listen(event: Event) -> None:
+            listener(event)
+            if isinstance(event, Finished) and not finished.done():
+                finished.set_result(event.result)
+
+        live = await self.start(request, caller, listen)
+        try:
+            return await finished
+        finally:
+            live.run.cancel()
+
+    async def start(
+        self, request: RunRequest, caller: Caller, listener: Callable[[Event], None]
+    ) -> LiveRun:
+        [accepted] = await self.service.submit([Submission(request, listener=listener)], caller)
+        assert accepted.live
+        return accepted.live
+
+    def refuse(self, error: BadRequest | Refusal, status: int, body: bytes) -> Response:
+        """`status` is the peer's for a bad request. Any other refusal keeps its own."""
+        if isinstance(error, BadRequest):
+            self.service.metrics.count_refusal("bad_request")
+            return Response(status, body)
+        self.service.metrics.count_refusal(error.verdict)
+        return refusal_reply(error)._replace(body=body)

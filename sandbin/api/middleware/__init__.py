@@ -1,0 +1,1 @@
+"""Checks that come before a handler: who is calling, and from which site."""

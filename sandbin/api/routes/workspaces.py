@@ -1,0 +1,215 @@
+"""The routes that take a tenant's token: those under /workspaces, /tenants and /api."""
+
+import contextlib
+import functools
+import json
+import logging
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from urllib.parse import parse_qsl, unquote
+
+from sandbin._errors import (
+    BadRequest,
+    Conflict,
+    KeyReused,
+    NotFound,
+    Refused,
+    SandbinError,
+    StoreError,
+    StoreUnreachable,
+)
+from sandbin.agents.operations import AgentOperations
+from sandbin.api.compat.routes import Routes
+from sandbin.api.middleware.callers import bearer_token
+from sandbin.api.replies import json_reply, refusal_reply
+from sandbin.api.streams.frames import fit_frames
+from sandbin.api.streams.journal import JournalStream
+from sandbin.api.streams.relayed import RelayedStream
+from sandbin.api.streams.run import EndedStream, LiveStream
+from sandbin.http.messages import HttpError, Request, Response
+from sandbin.http.server import ImmediateResponse
+from sandbin.http.websocket import Upgrade
+from sandbin.model.lazy_json import encode_lazily
+from sandbin.model.operations import (
+    AGENT_OPERATIONS,
+    JOURNAL_PATH,
+    OPERATIONS,
+    STREAM_PATH,
+    Operation,
+)
+from sandbin.model.wire import Json, encode_exactly
+from sandbin.service.access import TENANT_TOKEN_PREFIX, Access
+from sandbin.service.refusal import Refusal
+from sandbin.shell.operations import ShellOperations
+from sandbin.submission.values import read_object
+from sandbin.workspace.operations import Operations
+from sandbin.workspace.registry.tenants import OPERATOR, Tenant
+from sandbin.workspace.service import OperationCall, Reply
+
+_log = logging.getLogger("sandbin")
+
+_PLACE = re.compile(r"\{(\w+)\}")
+_HOST = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9._-]{1,253})(:[0-9]+)?")
+_STREAM = Operation("GET", STREAM_PATH, (), "")
+_JOURNAL = Operation("GET", JOURNAL_PATH, (), "")
+_STATUSES = {KeyReused: 422, BadRequest: 400, Refused: 403, NotFound: 404, Conflict: 409}
+# A guest chose these bytes, so a browser must never show them as a page of this origin.
+_AS_DOWNLOAD = (("Content-Disposition", "attachment"), ("Content-Security-Policy", "sandbox"))
+_NO_TOKEN = "workspaces and agents need the operator's or a tenant's bearer token (SANDBIN_TOKEN)"
+
+
+def _error_reply(error: SandbinError) -> Response:
+    if isinstance(error, StoreUnreachable):
+        return refusal_reply(Refusal("unavailable", str(error), 1000))
+    body: Json = {"message": error.args[0] if isinstance(error, Refused) else str(error)}
+    status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), None)
+    if isinstance(error, Conflict):
+        body |= {"reason": error.reason, "lease": error.lease}
+    elif not status:
+        _log.error("a workspace request failed: %s", error)
+        body["reason"] = "store" if isinstance(error, StoreError) else "host"
+    return Response(status or 500, encode_exactly(body))
+
+
+async def _rest(pieces: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
+    try:
+        async with contextlib.aclosing(pieces):
+            async for piece in pieces:
+                yield piece
+    except SandbinError as error:
+        _log.error("a download was cut short: %s", error)
+        raise HttpError(500, str(error)) from None
+
+
+async def _download(pieces: AsyncGenerator[bytes, None]) -> Response:
+    first = await anext(pieces, b"")  # here, where a failure can still be told
+    return Response(200, first, _AS_DOWNLOAD, "application/octet-stream", rest=_rest(pieces))
+
+
+def _read_fields(operation: Operation, request: Request, places: tuple[str, ...]) -> Json:
+    query = request.query.encode("latin-1").decode(errors="surrogateescape")
+    fields: Json = dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))
+    if operation.has_json_body and request.body.strip():
+        fields |= read_object(request.body, "the body")
+    elif operation.method == "DELETE" and request.body.strip():
+        raise BadRequest("a DELETE takes its fields in the query, and no body")
+    for name, value in zip(operation.places, map(unquote, places), strict=True):
+        if fields.setdefault(name, value) != value:
+            raise BadRequest(f"{name} is in the path, and cannot be given again")
+    return fields
+
+
+async def _answer(
+    perform: Callable[[OperationCall], Awaitable[Reply]], asked: Operation, call: OperationCall
+) -> ImmediateResponse:
+    if isinstance(reply := await perform(call), dict | bytes):
+        return json_reply(asked.status, reply if isinstance(reply, bytes) else encode_lazily(reply))
+    return await _download(reply)
+
+
+class WorkspaceRoutes:
+    def __init__(
+        self,
+        operations: Operations,
+        agents: AgentOperations,
+        shell: ShellOperations,
+        access: Access,
+        *,
+        has_operator: bool,
+    ) -> None:
+        self._operations = operations
+        self._agents = agents
+        self._service = operations.service
+        self.unready_because = operations.service.unready_because
+        self._shell = shell
+        self._access = access
+        self._no_token = _NO_TOKEN + (
+            "" if has_operator else "; this server was started without one"
+        )
+
+    def table(self) -> Routes:
+        routes: Routes = {}
+        answerers: list[
+            tuple[Operation, Callable[[OperationCall], Awaitable[ImmediateResponse]]]
+        ] = [
+            (operation, functools.partial(_answer, functools.partial(perform, name), operation))
+            for table, perform in (
+                (OPERATIONS, self._operations.perform),
+                (AGENT_OPERATIONS, self._agents.perform),
+            )
+            for name, operation in table.items()
+        ]
+        answerers += (_STREAM, self._stream), (_JOURNAL, self._journal)
+        for operation, answer in answerers:
+            methods = routes.setdefault(_PLACE.sub("*", operation.path), {})
+            methods[operation.method] = functools.partial(self._handle, operation, answer)
+        return routes
+
+    async def _identify(self, token: str | None) -> Tenant | None:
+        if token and self._access.holds_token(token):
+            return OPERATOR
+        # A stranger's request must not make a database.
+        if token and token.startswith(TENANT_TOKEN_PREFIX) and self._service.has_stores:
+            return await self._service.threads(
+                (await self._service.stores()).tenants.holding, token
+            )
+        return None
+
+    async def _handle(
+        self,
+        operation: Operation,
+        answer: Callable[[OperationCall], Awaitable[ImmediateResponse]],
+        request: Request,
+        *places: str,
+    ) -> ImmediateResponse:
+        try:
+            if not (tenant := await self._identify(bearer_token(request))):
+                return refusal_reply(Refusal("unauthorized", self._no_token))
+            host = _HOST.fullmatch(request.headers.get("host", "").lower())
+            fields = _read_fields(operation, request, places)
+            key = request.headers.get("idempotency-key") if request.method == "POST" else None
+            known_as = host[1] if host else None
+            answered = await answer(
+                OperationCall(tenant, fields, request.body, known_as, idempotency_key=key)
+            )
+            if operation is _STREAM and isinstance(answered, Upgrade):
+                default_bytes = self._service.reader.default_output_bytes
+                return answered._replace(rewrite=fit_frames(request, default_bytes))
+            return answered
+        except SandbinError as error:
+            return _error_reply(error)
+
+    async def blob(self, request: Request, token: str) -> ImmediateResponse:
+        try:
+            return await _download(await self._shell.blob(token))
+        except SandbinError as error:
+            return _error_reply(error)
+
+    async def _stream(self, call: OperationCall) -> ImmediateResponse:
+        async def ask(name: str, fields: Json) -> Json:
+            reply = await self._operations.perform(name, call._replace(fields=call.fields | fields))
+            return dict(json.loads(reply) if isinstance(reply, bytes) else reply)  # type: ignore[arg-type]
+
+        if self._operations.runs_elsewhere:
+            await ask("command", {})
+            return Upgrade(functools.partial(RelayedStream, ask))
+        found = await self._operations.commands.control(call)
+        if isinstance(found, dict):
+            return Upgrade(functools.partial(EndedStream, encode_lazily(found["result"])))
+        return Upgrade(lambda socket: LiveStream(socket, found.transcript, found))
+
+    async def _journal(self, call: OperationCall) -> ImmediateResponse:
+        async def read(fields: Json) -> Json:
+            page = await self._agents.perform("events", call._replace(fields=call.fields | fields))
+            return dict(json.loads(page))  # type: ignore[arg-type]
+
+        async def read_on(after: int) -> Json:
+            page = await read({"after": after, "wait": True})
+            stores, tenant = await self._service.stores(), call.tenant
+            if tenant != OPERATOR and not await self._service.threads(
+                stores.tenants.has, tenant.name
+            ):
+                raise Refused("this tenant was revoked", "unauthorized")
+            return page
+
+        return Upgrade(functools.partial(JournalStream, await read({"wait": False}), read_on))

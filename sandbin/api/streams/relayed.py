@@ -1,0 +1,61 @@
+"""One WebSocket that watches a workspace's command on a worker, by asking for its events."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+from sandbin._errors import SandbinError
+from sandbin.http.websocket import WebSocket
+from sandbin.model.wire import Json, encode, encode_exactly
+from sandbin.service.refusal import Refusal
+from sandbin.submission.values import read_object
+
+_TRY_AGAIN_LATER = 1013
+
+
+class RelayedStream:
+    def __init__(self, ask: Callable[[str, Json], Awaitable[Json]], socket: WebSocket) -> None:
+        self._ask = ask
+        self._socket = socket
+        self._writable = asyncio.Event()
+        self._unsent: deque[bytes] = deque()  # reading is held while there are any
+        self._telling: asyncio.Task[None] | None = None
+        self._watching = asyncio.create_task(self._guarded(self._watch))
+
+    async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except Refusal:
+            self._socket.close(_TRY_AGAIN_LATER, "the cluster is unavailable")
+        except SandbinError as error:
+            self._socket.send(encode({"type": "error", "message": str(error)}), then_close=True)
+
+    async def _watch(self) -> None:
+        place = 0
+        while True:
+            while not self._socket.writable:
+                self._writable.clear()
+                await self._writable.wait()
+            answer = await self._ask("events", {"after": place})
+            events, place = answer["events"], answer["next"]
+            is_over = bool(events) and events[-1]["type"] == "finished"
+            self._socket.send(*map(encode_exactly, events), then_close=is_over)
+            if is_over:
+                return
+
+    async def _tell(self) -> None:
+        while self._unsent:
+            await self._ask("tell", {"message": read_object(self._unsent.popleft(), "the message")})
+        self._telling = None
+        self._socket.hold_input(False)
+
+    def on_message(self, data: bytes) -> None:
+        self._unsent.append(data)
+        self._socket.hold_input(True)
+        self._telling = self._telling or asyncio.create_task(self._guarded(self._tell))
+
+    def on_writable(self) -> None:
+        self._writable.set()
+
+    def on_close(self) -> None:
+        self._watching.cancel()

@@ -1,0 +1,1 @@
+"""One module or package for each command. `main` imports only the one that is run."""

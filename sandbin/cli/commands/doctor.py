@@ -1,0 +1,196 @@
+"""sandbin doctor: tries each thing that sandbin needs, and says how to fix what fails."""
+
+import argparse
+import asyncio
+import os
+import platform
+import shlex
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sandbin._errors import HostError, SandbinError
+from sandbin._settings import ENGINE_NAMES, Settings
+from sandbin._units import MIB, format_bytes
+from sandbin.cli.support.options import add_settings, read_settings
+from sandbin.engine.languages.catalog import Language
+from sandbin.engine.request import RunRequest
+from sandbin.model.events import Result
+from sandbin.workspace.operations import Operations
+from sandbin.workspace.registry.tenants import OPERATOR
+from sandbin.workspace.service import OperationCall, WorkspaceService
+
+if TYPE_CHECKING:
+    from sandbin.engine.engine import Engine
+
+_PACKAGES = {
+    "python": "python3",
+    "node": "nodejs",
+    "c": "gcc libc6-dev",
+    "go": "golang-go",
+    "cpp": "g++",
+    "rust": "rustc",
+    "java": "default-jdk-headless",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_settings(parser, [*ENGINE_NAMES, "data_dir"])
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    examination = _Examination(replace(read_settings(arguments), pool_size=0))
+    asyncio.run(examination.conduct())
+    print(f"{examination.failures} to fix." if examination.failures else "This host is ready.")
+    return 1 if examination.failures else 0
+
+
+def _install(name: str) -> str:
+    return f"sudo apt-get install {_PACKAGES.get(name, name)}"
+
+
+class _Examination:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.failures = 0
+
+    def _say(self, mark: str, subject: str, detail: str, fix: str | None = None) -> None:
+        self.failures += mark == "FAIL"
+        print(f"{mark:<5} {subject}: {detail}", flush=True)
+        if fix:
+            print(f"\n{fix}\n", flush=True)  # at the margin, so that it can be pasted
+
+    async def conduct(self) -> None:
+        self._try_folder("cache folder", self._settings.cache_dir)
+        self._try_folder("data folder", self._settings.data_dir)
+        try:
+            engine = await self._open_engine()
+        except HostError as error:
+            self._say("FAIL", "host", error.problem, error.fix)
+            return
+        try:
+            await engine.check()
+            self._say(
+                "ok", "sandbox", f"every namespace and the filter, on Linux {platform.release()}"
+            )
+            if engine.host.cgroups:
+                await self._try_limits(engine)
+            await self._try_workspaces(engine)
+            for language in engine.catalog.available.values():
+                await self._try_language(engine, language)
+            for name, why in engine.catalog.missing.items():
+                self._say("note", name, why + (f"; {_install(name)}" if "installed" in why else ""))
+        except HostError as error:
+            self._say("FAIL", "sandbox", error.problem, error.fix)
+        finally:
+            await engine.close()
+
+    async def _open_engine(self) -> "Engine":
+        from sandbin.engine.engine import Engine  # which needs the native helper
+
+        try:
+            engine = await Engine.open(self._settings, owns_process=True)
+        except HostError as error:
+            # The other needs can be tried without cgroups, so one visit finds every fault.
+            engine = await Engine.open(replace(self._settings, rlimit_only=True))
+            self._say("FAIL", "cgroups", error.problem, error.fix)
+            return engine
+        if tree := engine.host.cgroups:
+            kind = "v2" if len(tree.hierarchies) == 1 else "hybrid"
+            user = "root" if engine.host.uid_allocator else "rootless"
+            self._say(
+                "ok",
+                "cgroups",
+                f"{kind}, {user}, {format_bytes(engine.host.budget_bytes)} for sandboxes",
+            )
+        else:
+            self._say("note", "cgroups", "none, so only rlimits apply")
+        return engine
+
+    def _try_folder(self, subject: str, folder: Path) -> None:
+        nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+        try:
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            fix = f"sudo install -d -m 700 -o {os.geteuid()} {shlex.quote(str(folder))}"
+            self._say("FAIL", subject, f"cannot write {folder}: {error.strerror}", fix)
+        else:
+            self._say("ok", subject, str(folder))
+
+    async def _try_limits(self, engine: "Engine") -> None:
+        """Each trial asks for little more than its limit, so one that fails is harmless."""
+        if not (bash := engine.catalog.available.get("bash")):
+            self._say("note", "limits", "not tried, for want of bash")
+            return
+
+        async def trial(code: str, **limits: int) -> Result:
+            return await engine.run(RunRequest(bash, code, bash.limits.overridden(limits)))
+
+        memory = await trial(
+            "head -c 24M /dev/zero > /tmp/x",
+            memory_bytes=8 * MIB,
+            file_size_bytes=32 * MIB,
+            tmpfs_bytes=32 * MIB,
+        )
+        pids = await trial(
+            "exec /bin/sh -c 'sleep 1 & sleep 1 & sleep 1 & wait'", pids=2, wall_clock_ms=1000
+        )
+        cpu = await trial("while :; do :; done", cpu_percent=10, wall_clock_ms=500)
+        for controller, holds in (
+            ("memory", memory.verdict == "memory_limit"),
+            ("pids", pids.pids_max_hits > 0),
+            ("cpu", cpu.verdict == "timeout" and cpu.cpu_ms < 250),
+        ):
+            if holds:
+                self._say("ok", f"{controller} limit", "holds")
+            else:
+                fix = f"cat /proc/cgroups  # then boot with cgroup_enable={controller}"
+                self._say("FAIL", f"{controller} limit", "does not hold", fix)
+
+    async def _try_workspaces(self, engine: "Engine") -> None:
+        """Only a note if it fails, since runs do without."""
+
+        async def the_engine() -> "Engine":
+            return engine
+
+        settings = replace(self._settings, database="memory", blobs=None, workspace_setup={})
+        operations = Operations(WorkspaceService(settings, the_engine))
+        command = {"command": "sh", "args": ["-c", ": > file"], "wait": True}
+        try:
+            await operations.perform("create", OperationCall(OPERATOR, {"name": "trial"}))
+            call = OperationCall(OPERATOR, {"name": "trial", **command})
+            result = (await operations.commands.start(call))["result"]
+            problem = None if result["commit"] == 1 else result["message"]
+        except SandbinError as error:
+            problem = str(error)
+        finally:
+            await operations.service.close()
+        self._say("note" if problem else "ok", "workspaces", problem or "a command commits")
+
+    async def _try_language(self, engine: "Engine", language: Language) -> None:
+        program = language.toolchain.program
+        if language.entry.hello is None:
+            self._say("note", language.name, f"{program}; not tried, for want of a `hello` program")
+            return
+        result = await engine.run(RunRequest(language, language.entry.hello, language.limits))
+        if result.verdict == "ok" and result.stdout.strip() == "hello":
+            self._say("ok", language.name, program)
+            await self._try_warm_starts(engine, language)
+        else:
+            detail = f"{result.message} {result.stderr.strip()[-300:]}"
+            outside = [path for path in language.toolchain.folders if not path.startswith("/usr")]
+            fix = f"chmod -R a+rX {shlex.join(outside)}" if outside else _install(language.name)
+            self._say("FAIL", language.name, detail, fix)
+
+    async def _try_warm_starts(self, engine: "Engine", language: Language) -> None:
+        for launch, difference in (await engine.warm_differences(language)).items():
+            start = launch.name.lower()
+            subject = f"{language.name}, {start}"
+            if difference:
+                instead = "park" if start == "forked" else "none"
+                fix = f"export SANDBIN_LANGUAGES={language.name}.warm={instead}"
+                self._say("FAIL", subject, difference, fix)
+                break
+            if language.entry.self_test:
+                self._say("ok", subject, "answers as the plain interpreter does")

@@ -1,0 +1,109 @@
+"""A batch's input, and its output, which is also its record of how far it has come."""
+
+import codecs
+import contextlib
+import hashlib
+import io
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from sandbin._errors import BadRequest, SandbinError
+from sandbin._units import MIB
+from sandbin.model.wire import Json, encode
+
+VERSION = 1
+MAX_LINE_CHARACTERS = 64 * MIB
+
+
+class Line(NamedTuple):
+    number: int
+    data: bytes | None  # None if it is too long
+    fraction: float  # of the file, so far
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data or b"").hexdigest()[:16]
+
+
+def read_lines(name: str) -> Iterator[Line]:
+    """Blank lines are counted, and left out. It opens the file at once."""
+    try:
+        file = open(0 if name == "-" else name, "rb", closefd=name != "-")  # noqa: SIM115
+        utf16 = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    except OSError as error:
+        raise BadRequest(f"cannot read {name}: {error.strerror}") from None
+    encoding, errors = ("utf-16", "surrogatepass") if utf16 else ("utf-8", "surrogateescape")
+    return _lines(io.TextIOWrapper(file, encoding, errors), name, errors)
+
+
+def _lines(text: io.TextIOWrapper, name: str, errors: str) -> Iterator[Line]:
+    size, number = os.fstat(text.fileno()).st_size, 0
+    with text:
+        try:
+            while line := text.readline(MAX_LINE_CHARACTERS):
+                number += 1
+                whole = line.endswith("\n") or len(line) < MAX_LINE_CHARACTERS
+                data = line.strip("\ufeff \t\n").encode(errors=errors) if whole else None
+                while not whole and line and not line.endswith("\n"):
+                    line = text.readline(MIB)
+                if data != b"":
+                    yield Line(
+                        number, data, os.lseek(text.fileno(), 0, os.SEEK_CUR) / size if size else 0
+                    )
+        except (OSError, UnicodeError) as error:
+            raise BadRequest(f"cannot read {name} past line {number}: {error}") from None
+
+
+class Results:
+    def __init__(self, path: str | None, *, resume: bool) -> None:
+        self.tally: Counter[str] = Counter()
+        self._path = path
+        try:
+            self._file: BinaryIO = open(path, "a+b") if path else sys.stdout.buffer  # noqa: SIM115
+        except OSError as error:
+            raise BadRequest(f"cannot write {path}: {error.strerror}") from None
+        if path and not resume and os.fstat(self._file.fileno()).st_size:
+            self.close()
+            raise BadRequest(f"{path} has results already; add --resume to go on, or remove it")
+
+    def skip_done(self, lines: Iterator[Line]) -> None:
+        """Takes from `lines` those that have their results here. Half a last line is dropped."""
+        self._file.seek(kept_bytes := 0)
+        for number, row in enumerate(self._file, start=1):
+            start = b'{"version":%d,"line":' % VERSION
+            if not row.endswith(b"\n") and start.startswith(row[: len(start)].rstrip(b"\0")):
+                self._file.truncate(kept_bytes)
+                break
+            try:
+                done, line = json.loads(row), next(lines, None)
+                known, verdict = (done["version"], done["line"], done["digest"]), done["verdict"]
+            except (ValueError, KeyError, TypeError, RecursionError):
+                raise BadRequest(f"line {number} of {self._path} is not a batch's result") from None
+            if not line or known != (VERSION, line.number, line.digest):
+                raise BadRequest(
+                    f"the input's line {known[1]} is not the one that {self._path} has a result for"
+                )
+            self.tally[verdict] += 1
+            kept_bytes += len(row)
+
+    def write(self, line: Line, fields: Json) -> None:
+        row = {"version": VERSION, "line": line.number, "digest": line.digest, **fields}
+        try:
+            self._file.write(encode(row) + b"\n")
+            self._file.flush()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise SandbinError(
+                f"cannot write {self._path or 'the results'}: {error.strerror}"
+            ) from None
+        self.tally[fields["verdict"]] += 1
+
+    def close(self) -> None:
+        if self._path:
+            with contextlib.suppress(OSError):  # a write has failed, and has said so
+                self._file.close()

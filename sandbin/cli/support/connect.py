@@ -1,0 +1,54 @@
+"""Reaches workspaces for a command: through a server, or else in the data folder."""
+
+import argparse
+import asyncio
+import functools
+import os
+
+from sandbin._errors import BadRequest
+from sandbin._settings import load_settings
+from sandbin.cli.support.options import MAX_WAIT_S, flag_of
+from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
+
+_LOCAL = ("data_dir", "config", "tenant")
+
+
+def add_whereabouts(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("where").add_argument
+    server = os.environ.get("SANDBIN_SERVER")
+    add("-s", "--server", metavar="URL", default=server, help="a server (SANDBIN_SERVER)")
+    add("--data-dir", metavar="FOLDER", help="with no server (SANDBIN_DATA_DIR; default: data)")
+    add("--config", metavar="FILE", help="with no server: a TOML file of settings")
+    add("--tenant", metavar="TENANT", help="with no server: act as this tenant")
+
+
+def carry_out(arguments: argparse.Namespace) -> int:
+    """Calls `arguments.act`. Its `arguments.run_code` makes one-off runs in the same place."""
+    return asyncio.run(_remote(arguments) if arguments.server else _local(arguments)) or 0
+
+
+async def _remote(arguments: argparse.Namespace) -> int | None:
+    from sandbin.client.asynchronous import AsyncClient
+
+    for name in filter(vars(arguments).get, _LOCAL):
+        raise BadRequest(
+            f"{flag_of(name)} is for use with no server, and {arguments.server} is one"
+        )
+    async with AsyncClient(arguments.server, max_wait_s=MAX_WAIT_S) as client:
+        arguments.remote = client._caller.remote
+        arguments.run_code = functools.partial(client.run, save=False)
+        status: int | None = await arguments.act(client.workspaces, arguments)
+        return status
+
+
+async def _local(arguments: argparse.Namespace) -> int | None:
+    from sandbin.client.workspaces.embedded import EmbeddedChannel
+
+    given = {"data_dir": arguments.data_dir, "pool_size": 0}
+    config = arguments.config or os.environ.get("SANDBIN_CONFIG")
+    settings = load_settings(given, label=flag_of, config=config)
+    channel = EmbeddedChannel(settings, config, arguments.tenant, owns_process=True)
+    arguments.run_code = channel.run
+    async with AsyncWorkspaces._over(channel) as workspaces:
+        status: int | None = await arguments.act(workspaces, arguments)
+        return status

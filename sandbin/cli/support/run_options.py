@@ -1,0 +1,115 @@
+"""What `sandbin run` may give a program beside its code: files, variables and test cases."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import Any, get_args
+
+from sandbin._errors import BadRequest, SandbinError
+from sandbin.cli.support.cases import Cases, read_cases
+from sandbin.cli.support.source import decode, pick_language, read_file
+from sandbin.engine.request import Comparison
+from sandbin.model.events import Result
+from sandbin.model.wire import Json
+from sandbin.submission.options import RunOptions
+from sandbin.submission.values import MAX_FILES, read_path
+
+
+def add_extras(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The program's own arguments go after `--`."
+    add = parser.add_argument_group("files and variables").add_argument
+    many: dict[str, Any] = {"action": "append", "default": []}
+    add("-f", "--with", dest="files", metavar="PATH", help="a file or folder for it", **many)
+    add("--env", metavar="NAME=VALUE", help="a variable; NAME alone passes ours on", **many)
+    add("--compile-arg", metavar="ARG", help="as in --compile-arg=-O0", **many)
+    add("--collect", metavar="GLOB", help="files to bring back", **many)
+    add("--collect-to", metavar="FOLDER", default="collected", help="(default: collected)")
+    add("--binary", action="store_true", help="pass its output on byte for byte")
+    add = parser.add_argument_group("test cases").add_argument
+    add("--cases", metavar="PATH", help="a JSON list, or a folder of NAME.in and NAME.out files")
+    add("--compare", choices=get_args(Comparison), type=str.lower)
+    add("--tolerance", type=float, help="for numbers, absolute or relative")
+    add("--checker", metavar="FILE", help="a program that judges each output")
+    add("--checker-with", dest="checker_files", metavar="PATH", help="such as testlib.h", **many)
+    add("--checker-compile-arg", metavar="ARG", help="for the checker's compiler", **many)
+    add("--stop-on-failure", action="store_true")
+
+
+def _files(names: list[str], main: str | None) -> list[dict[str, Any]]:
+    """Each keeps its place beside the program, or goes by its own name if it lies elsewhere."""
+    files: list[dict[str, Any]] = []
+    beside = Path(os.path.abspath(os.path.dirname(main or "")))
+    for path in (Path(os.path.abspath(name)) for name in names):
+        base = beside if path.is_relative_to(beside) else path.parent
+        for file in filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]:
+            if len(files) >= MAX_FILES:
+                raise BadRequest(f"--with names more than {MAX_FILES} files")
+            if str(file) != (main and os.path.abspath(main)):
+                place = {
+                    "path": str(file.relative_to(base)),
+                    "executable": os.access(file, os.X_OK),
+                }
+                files.append({**place, "content": read_file(file)})
+    return files
+
+
+def read_variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals and name not in os.environ:
+        raise BadRequest(f"--env {name} has no value, here or after an =")
+    return name, value if equals else os.environ[name]
+
+
+def _checker(arguments: argparse.Namespace, extensions: dict[str, list[str]]) -> Json | None:
+    if not (path := arguments.checker):
+        if arguments.checker_files or arguments.checker_compile_arg:
+            raise BadRequest("--checker-with and --checker-compile-arg need --checker")
+        return None
+    return {
+        "language": pick_language(path, extensions),
+        "code": decode(read_file(path), path),
+        "files": _files(arguments.checker_files, path),
+        "compile_args": arguments.checker_compile_arg,
+    }
+
+
+def read_extras(
+    arguments: argparse.Namespace, extensions: dict[str, list[str]]
+) -> tuple[RunOptions, tuple[str, ...]]:
+    """The run's options, and the names of its cases."""
+    cases = Cases()
+    if arguments.cases:
+        exact = arguments.compare == "exact"
+        cases = read_cases(arguments.cases, binary=arguments.binary, exact=exact)
+    options: RunOptions = {
+        "args": arguments.args,
+        "files": _files(arguments.files, arguments.file),
+        "env": dict(map(read_variable, arguments.env)),
+        "compile_args": arguments.compile_arg,
+        "collect": arguments.collect,
+        "output_encoding": "base64" if arguments.binary else "utf8",
+        "cases": cases.listed,
+        "compare": arguments.compare,
+        "tolerance": arguments.tolerance,
+        "checker": _checker(arguments, extensions),
+        "stop_on_failure": arguments.stop_on_failure,
+    }
+    return options, cases.names
+
+
+def save_collected(result: Result, folder: Path) -> None:
+    for one in (result, *(result.cases or ())):
+        below = folder / str(getattr(one, "index", ""))
+        for file in one.files or ():
+            path = below / read_path(
+                "a collected file", file.path
+            )  # a server's word is checked too
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(file.content)
+            except OSError as error:
+                raise SandbinError(f"cannot write {str(path)!r}: {error.strerror}") from None
+            print(f"sandbin: collected {str(path)!r}", file=sys.stderr)
+        if one.files_truncated:
+            print("sandbin: some files were left out; see limits.collect_bytes", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Compiles programs in sandboxes, and caches the results."""

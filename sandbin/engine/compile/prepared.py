@@ -1,0 +1,53 @@
+"""Keeps what a language's `prepare` command built, with a list that shows if any of it is lost.
+
+Every function blocks.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from sandbin.engine.execution.guest_files import open_file
+
+FOLDER = "prepared-v2"  # the format's version
+_SIZES = ".sizes.json"
+
+
+def publish(folder: int, destination: Path) -> None:
+    """Closes the sandbox's `folder`. The copy appears whole or not at all; a twin's may win."""
+    try:
+        destination.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=destination.parent) as staging:
+            copy, sizes = Path(staging, "files"), {}
+            copy.mkdir()
+            copy.chmod(0o755)
+            for name in os.listdir(folder):
+                with open_file(folder, name) as source, open(copy / name, "wb") as target:
+                    shutil.copyfileobj(source, target)
+                    sizes[name] = target.tell()
+                    os.fchmod(target.fileno(), 0o644)
+                    target.flush()
+                    os.fsync(target.fileno())
+            (copy / _SIZES).write_text(json.dumps(sizes))
+            if not is_whole(destination):
+                with contextlib.suppress(FileNotFoundError):
+                    destination.rename(Path(staging, "damaged"))
+            try:
+                copy.rename(destination)
+            except OSError:
+                if not destination.is_dir():
+                    raise
+    finally:
+        os.close(folder)
+
+
+def is_whole(folder: Path) -> bool:
+    """Whether every file that was published is there, at its size."""
+    try:
+        sizes = json.loads((folder / _SIZES).read_bytes())
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, ValueError, AttributeError):
+        return False

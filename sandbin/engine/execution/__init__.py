@@ -1,0 +1,1 @@
+"""Runs one guest in a sandbox: its input, output, limits and files."""

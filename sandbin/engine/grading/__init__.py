@@ -1,0 +1,1 @@
+"""Runs test cases, and compares each output with what is expected."""

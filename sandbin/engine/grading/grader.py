@@ -1,0 +1,236 @@
+"""Runs one built program against its cases, each in its own sandbox and on its own turn."""
+
+import asyncio
+import functools
+import re
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from sandbin._units import MIB
+from sandbin.engine.execution.monitor import Outcome
+from sandbin.engine.execution.stdin import Stdin
+from sandbin.engine.grading.comparison import difference
+from sandbin.engine.program import Program
+from sandbin.engine.request import CHECKER_FILES, Case, Grading, RunRequest
+from sandbin.model.events import Encoding, to_bytes, to_text
+from sandbin.model.files import GuestFile
+from sandbin.model.verdict import SKIPPED, Failure, Judgement
+
+_KEPT_BYTES = MIB  # of each stream, for all cases together
+_COMPARED_INLINE_BYTES = 4096
+_SEARCHED_CHARACTERS = 16384
+_REJECTIONS = (1, 2)  # testlib's wrong answer and presentation error
+_SKIPPED = Outcome(SKIPPED)
+
+
+class Slots(Protocol):
+    """Where a run's cases get their leave to start."""
+
+    def release_first(self) -> None:
+        """Gives up the turn on which the run was started and compiled."""
+
+    async def take(self) -> None: ...
+    def give_back(self) -> None: ...
+
+
+class SharedSlots:
+    """For an engine with no queue in front of it."""
+
+    def __init__(self, count: int) -> None:
+        self._free = asyncio.Semaphore(count)
+
+    def release_first(self) -> None:
+        """Runs start here without one."""
+
+    async def take(self) -> None:
+        await self._free.acquire()
+
+    def give_back(self) -> None:
+        self._free.release()
+
+
+class Graded(NamedTuple):
+    outcome: Outcome
+    passed: bool = False
+
+
+def _failed_to_load(checker: RunRequest, checked: Outcome, output: bytes) -> bool:
+    """An interpreter exits with a rejection's code when it cannot parse or import a program."""
+    pattern = checker.language.entry.load_error
+    found = pattern and re.search(pattern, checked.stderr[:_SEARCHED_CHARACTERS])
+    # A checker may quote the output, which must not be able to pass for such an error.
+    return bool(found and found[0].encode() not in output)
+
+
+def _saying(outcome: Outcome, message: str) -> Outcome:
+    return outcome._replace(judgement=outcome.judgement._replace(message=message))
+
+
+class Grader:
+    """Cases are reported in order, so what is reported never depends on which ended first."""
+
+    def __init__(
+        self,
+        request: RunRequest,
+        grading: Grading,
+        slots: Slots,
+        report: Callable[[int, Graded], None],
+    ) -> None:
+        self._request = request
+        self._grading = grading
+        self._slots = slots
+        self._report = report
+        self._running: dict[int, asyncio.Task[Graded]] = {}
+        self._done: dict[int, Graded] = {}
+        self._wanted = len(grading.cases)  # those from here on are skipped
+        self._spent_ms = 0.0
+        self._fault: BaseException | None = None
+        self.reported: list[Graded] = []
+        self.out_of_time = False
+
+    async def run(self, program: Program, checker: Program | None) -> None:
+        self._slots.release_first()
+        try:
+            for index, case in enumerate(self._grading.cases):
+                await self._slots.take()
+                total_ms = self._grading.total_ms
+                self.out_of_time = total_ms is not None and self._spent_ms >= total_ms
+                if index >= self._wanted or self.out_of_time:
+                    self._slots.give_back()
+                    break
+                task = self._running[index] = asyncio.create_task(
+                    self._grade(program, checker, case)
+                )
+                task.add_done_callback(functools.partial(self._on_graded, index))
+            if self._running:
+                await asyncio.wait(self._running.values())
+        finally:
+            for task in self._running.values():
+                task.cancel()
+        if self._fault:
+            raise self._fault
+
+    def skip_the_rest(self) -> None:
+        self._wanted = 0
+        for index in range(len(self.reported), len(self._grading.cases)):
+            self.reported.append(Graded(_SKIPPED))
+            self._report(index, self.reported[-1])
+
+    def _on_graded(self, index: int, task: asyncio.Task[Graded]) -> None:
+        del self._running[index]
+        if not task.cancelled():
+            self._fault = self._fault or task.exception()
+            if index < self._wanted and not task.exception():
+                self._note(index, task.result())
+        self._slots.give_back()
+
+    def _note(self, index: int, graded: Graded) -> None:
+        self._done[index] = graded
+        if self._grading.stop_on_failure and not graded.passed:
+            self._wanted = index + 1
+            for later, task in self._running.items():
+                if later > index:
+                    task.cancel()
+        while (next_index := len(self.reported)) < self._wanted and next_index in self._done:
+            self.reported.append(self._done.pop(next_index))
+            self._report(next_index, self.reported[-1])
+
+    async def _grade(self, program: Program, checker: Program | None, case: Case) -> Graded:
+        count = len(self._grading.cases)
+        limits = case.limits._replace(collect_bytes=case.limits.collect_bytes // count)
+        # In base64, so that what is judged is the very bytes.
+        request = self._request._replace(
+            args=case.args, limits=limits, merge_chunks=True, output_encoding="base64"
+        )
+        try:
+            outcome = await program.execute(request, Stdin(case.stdin, closed=True))
+        except Failure as failure:
+            return Graded(Outcome(failure.judgement))
+        self._spent_ms += outcome.duration_ms
+        graded = Graded(outcome)
+        if outcome.judgement.verdict == "ok":
+            output = to_bytes(outcome.stdout, request.output_encoding)
+            judging = (
+                self._check(checker, case, outcome, output)
+                if checker
+                else self._compare(case, outcome, output)
+            )
+            graded = await judging
+        kept = _shortened(graded.outcome, _KEPT_BYTES // count, self._request.output_encoding)
+        return graded._replace(outcome=kept)
+
+    async def _compare(self, case: Case, outcome: Outcome, output: bytes) -> Graded:
+        if case.expected is None:
+            return Graded(outcome, passed=True)
+        arguments = output, case.expected, self._grading.compare, self._grading.tolerance
+        if len(output) + len(case.expected) > _COMPARED_INLINE_BYTES:
+            why = await asyncio.to_thread(difference, *arguments)
+        else:
+            why = difference(*arguments)
+        return Graded(_saying(outcome, why)) if why else Graded(outcome, passed=True)
+
+    async def _check(self, checker: Program, case: Case, outcome: Outcome, output: bytes) -> Graded:
+        request = checker.request
+        contents = case.stdin, output, case.expected or b""
+        # Files count as memory, and these three are not of the checker's making.
+        memory_bytes = request.limits.memory_bytes + sum(map(len, contents)) // MIB * MIB
+        request = request._replace(
+            files=(*request.files, *map(GuestFile, CHECKER_FILES, contents)),
+            args=CHECKER_FILES,
+            limits=request.limits._replace(memory_bytes=memory_bytes),
+        )
+        try:
+            checked = await checker.execute(request, Stdin(closed=True))
+        except Failure as failure:
+            return Graded(outcome._replace(judgement=failure.judgement))
+        self._spent_ms += checked.duration_ms
+        said = (checked.stdout.strip() or checked.stderr.strip())[-1000:]
+        verdict, code = checked.judgement.verdict, checked.exit and checked.exit.code
+        if _failed_to_load(request, checked, output):
+            how, said = "The checker itself is broken.", checked.stderr.strip()[-1000:]
+        elif verdict == "ok":
+            return Graded(_saying(outcome, said or "The checker accepted the output."), passed=True)
+        elif verdict == "error" and code in _REJECTIONS:
+            return Graded(_saying(outcome, said or "The checker rejected the output."))
+        else:
+            how = checked.judgement.message.replace("The program", "The checker")
+        return Graded(
+            outcome._replace(judgement=Judgement("checker_error", None, f"{how} {said}".strip()))
+        )
+
+    def conclusion(self) -> Outcome:
+        """Of the whole: the first case that did not pass speaks for it."""
+        ran = [graded.outcome for graded in self.reported if graded.outcome is not _SKIPPED]
+        total, passed = len(self.reported), sum(graded.passed for graded in self.reported)
+        first = next((n for n, graded in enumerate(self.reported) if not graded.passed), None)
+        speaker = self.reported[first or 0].outcome
+        verdict, reason, message = speaker.judgement
+        tally = f"{passed} of {total} cases passed."
+        if first is None:
+            judgement = Judgement("ok", None, tally)
+        elif speaker is _SKIPPED and self.out_of_time:
+            limit = f"The cases together may take {self._grading.total_ms} ms."
+            judgement = Judgement("timeout", "total_time", f"{tally} {limit}")
+        else:
+            verdict = "wrong_answer" if verdict == "ok" else verdict
+            judgement = Judgement(verdict, reason, f"{tally} Case {first}: {message}")
+        usage = speaker.usage._replace(
+            cpu_ms=round(sum(outcome.usage.cpu_ms for outcome in ran), 3),
+            peak_bytes=max((outcome.usage.peak_bytes for outcome in ran), default=0),
+            oom_kills=sum(outcome.usage.oom_kills for outcome in ran),
+            pids_max_hits=sum(outcome.usage.pids_max_hits for outcome in ran),
+        )
+        duration_ms = round(sum(outcome.duration_ms for outcome in ran), 3)
+        return Outcome(judgement, speaker.exit, usage, duration_ms=duration_ms, start=speaker.start)
+
+
+def _shortened(outcome: Outcome, size: int, encoding: Encoding) -> Outcome:
+    """Takes output in base64."""
+    stdout, stderr = (
+        to_bytes(text[: (size // 3 + 1) * 4], "base64") for text in (outcome.stdout, outcome.stderr)
+    )
+    return outcome._replace(
+        stdout=to_text(stdout[:size], encoding),
+        stderr=to_text(stderr[:size], encoding),
+        truncated=outcome.truncated or max(len(stdout), len(stderr)) > size,
+    )

@@ -1,0 +1,1 @@
+"""What the host provides: user ids, cgroups, memory, processors and its /etc."""

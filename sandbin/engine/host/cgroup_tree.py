@@ -1,0 +1,127 @@
+"""The parent cgroup of one engine's sandboxes: made, locked, and swept when its owner is dead."""
+
+import contextlib
+import fcntl
+import os
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from sandbin._errors import HostError
+from sandbin._forks import close_on_fork, no_fork
+from sandbin._native import remove_cgroups
+from sandbin.engine.host.cgroup_mounts import Hierarchy
+from sandbin.engine.host.delegation import give_back
+
+_NAME = re.compile(r"sandbin-[0-9a-f]{12}")
+_REMOVAL_TIMEOUT_S = 3
+
+
+def _lock(folder: Path) -> int:
+    """The lock says that the owner lives: the kernel drops it however the owner dies."""
+    with no_fork:
+        fd = close_on_fork(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        folder.stat()  # a sweep may have taken it just before the lock
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+def _remove(folder: Path, fd: int) -> None:
+    deadline = time.monotonic() + _REMOVAL_TIMEOUT_S
+    busy = [child.name for child in folder.iterdir() if child.is_dir()]
+    while (busy := remove_cgroups([fd], busy)) and time.monotonic() < deadline:
+        time.sleep(0.002)
+    folder.rmdir()
+
+
+def _sweep(parent: Path) -> None:
+    for folder in parent.iterdir():
+        if _NAME.fullmatch(folder.name):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                stack.callback(os.close, fd := _lock(folder))
+                _remove(folder, fd)
+
+
+def memory_available(hierarchies: Sequence[Hierarchy]) -> int:
+    """The host's memory, or less if a cgroup above sandbin says so."""
+    available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    for tree in hierarchies:
+        for folder in (tree.folder, *tree.folder.parents):
+            for name in ("memory.max", "memory.limit_in_bytes"):
+                with contextlib.suppress(OSError, ValueError):
+                    available = min(available, int((folder / name).read_text()))
+    return available
+
+
+class CgroupTree:
+    """Its methods block."""
+
+    def __init__(self, hierarchies: Sequence[Hierarchy], budget_bytes: int) -> None:
+        self.hierarchies = hierarchies
+        self.index = {name: n for n, tree in enumerate(hierarchies) for name in tree.controllers}
+        self.folders: list[Path] = []
+        self.fds: list[int] = []  # apart from the locks, which a spawner must not keep alive
+        self._locks: list[int] = []
+        try:
+            for tree in hierarchies:
+                _sweep(tree.folder)
+            self._make()
+            self._configure(budget_bytes)
+        except OSError as error:
+            self.close()
+            raise HostError(f"sandbin cannot set up its cgroup: {error}") from None
+        except HostError:
+            self.close()
+            raise
+
+    def _make(self) -> None:
+        name = f"sandbin-{os.urandom(6).hex()}"
+        for tree in self.hierarchies:
+            folder = tree.folder / name
+            while len(self._locks) == len(self.folders):
+                folder.mkdir(0o700, exist_ok=True)
+                with contextlib.suppress(BlockingIOError, FileNotFoundError):
+                    self._locks.append(_lock(folder))
+            self.folders.append(folder)
+            self.fds.append(os.open(folder, os.O_PATH))
+
+    def _configure(self, budget_bytes: int) -> None:
+        if controllers := self.hierarchies[0].controllers:
+            enable = " ".join(f"+{name}" for name in controllers)
+            (self.folders[0] / "cgroup.subtree_control").write_text(enable)
+        memory = self.folders[self.index["memory"]]
+        self.memory_files = frozenset(os.listdir(memory))
+        if self.index["memory"] == 0:
+            (memory / "memory.max").write_text(str(budget_bytes))
+            swap_file, no_swap = "memory.swap.max", "0"
+        else:
+            (memory / "memory.limit_in_bytes").write_text(str(budget_bytes))
+            if (sockets := memory / "memory.kmem.tcp.limit_in_bytes").exists():
+                sockets.write_text(str(budget_bytes))
+            (memory / "memory.swappiness").write_text("0")
+            swap_file, no_swap = "memory.memsw.limit_in_bytes", str(budget_bytes)
+        if swap_file in self.memory_files:
+            (memory / swap_file).write_text(no_swap)
+        elif re.search(r"(?m)^SwapTotal:\s*[1-9]", Path("/proc/meminfo").read_text()):
+            raise HostError(
+                "this host has swap that cgroups do not count, so guests could pass their limit",
+                "sudo swapoff -a  # or boot with swapaccount=1",
+            )
+
+    def remove(self, names: Sequence[str]) -> list[str]:
+        """Returns those that are still busy."""
+        return remove_cgroups(self.fds, names)
+
+    def close(self) -> None:
+        for folder, lock in zip(self.folders, self._locks, strict=True):
+            with contextlib.suppress(OSError):  # the next start sweeps it
+                _remove(folder, lock)
+        for fd in self._locks + self.fds:
+            os.close(fd)
+        self.folders, self._locks, self.fds = [], [], []
+        give_back(self.hierarchies[0])

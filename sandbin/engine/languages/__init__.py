@@ -1,0 +1,1 @@
+"""The languages, where their toolchains are, and the files that guests load."""

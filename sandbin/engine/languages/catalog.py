@@ -1,0 +1,305 @@
+"""Languages as data: the built-in entries, the operator's changes, and which this host has."""
+
+import functools
+import os
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from sandbin._errors import BadRequest, SettingError
+from sandbin._settings import (
+    EngineSettings,
+    parse_named,
+    parse_switch,
+    parse_text,
+    parse_words,
+    suggest,
+)
+from sandbin._units import MIB, parse_count, quote
+from sandbin.engine.languages.search_path import SearchPath, plan_search_path
+from sandbin.engine.languages.toolchains import Toolchain, find_toolchain
+from sandbin.model.limits import Limits, read_limits
+
+SUPPORT_FOLDER = "/.sandbin"
+PREPARED_FOLDER = "/.sandbin/prepared"
+COMPILED_FILE = "main"
+
+_UNBUFFERED_STDIO = {"LD_PRELOAD": "{support}/live_output.so"}
+_COMPILE_LIMITS = Limits(
+    memory_bytes=512 * MIB,
+    cpu_percent=200,
+    wall_clock_ms=10_000,
+    output_bytes=MIB // 4,
+    file_size_bytes=64 * MIB,
+    tmpfs_bytes=128 * MIB,
+    open_files=1024,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LanguageConfig:
+    """A language as it is written in TOML."""
+
+    source: str
+    program: tuple[str, ...]
+    run: tuple[str, ...]
+    enabled: bool = True
+    aliases: tuple[str, ...] = ()
+    extensions: tuple[str, ...] = ()
+    locate: tuple[str, ...] = ()
+    version: tuple[str, ...] = ("--version",)
+    binds: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
+    uses: tuple[str, ...] = ()
+    warm: Literal["none", "park", "fork"] = "none"
+    preload: tuple[str, ...] = ()
+    read_at_start: tuple[str, ...] = ()
+    plain_newlines: bool = False
+    prepare: tuple[str, ...] = ()
+    compile: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    live_env: Mapping[str, str] = field(default_factory=_UNBUFFERED_STDIO.copy)
+    compile_env: Mapping[str, str] = field(default_factory=dict)
+    limits: Mapping[str, int] = field(default_factory=dict)
+    compile_limits: Mapping[str, int] = field(default_factory=dict)
+    load_error: str | None = None
+    self_test: tuple[str, ...] = ()
+    hello: str | None = None
+    example: str | None = None
+    judge0_ids: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Language:
+    """An entry whose toolchain was found."""
+
+    name: str
+    entry: LanguageConfig
+    toolchain: Toolchain
+    limits: Limits
+    compile_limits: Limits
+    used: "tuple[Language, ...]" = ()  # those of its entry's `uses` that were found
+
+    @functools.cached_property
+    def folders(self) -> tuple[str, ...]:
+        """The host's folders that its guests need."""
+        return tuple(folder for each in (self, *self.used) for folder in each.toolchain.folders)
+
+    @property
+    def commands(self) -> dict[str, str]:
+        """The program that each of its usual names stands for."""
+        return dict.fromkeys(self.entry.commands, self.toolchain.program)
+
+    @functools.cached_property
+    def search_path(self) -> SearchPath:
+        """Its guests' PATH."""
+        languages = (*self.used, self)
+        folders = [os.path.dirname(each.toolchain.program) for each in languages]
+        commands = {name: path for each in languages for name, path in each.commands.items()}
+        return plan_search_path(folders, commands)
+
+    @functools.cached_property
+    def version(self) -> str | None:
+        """Blocks, the first time."""
+        return self.toolchain.version(self.entry.version)
+
+    @functools.cached_property
+    def suffixes(self) -> tuple[str, ...]:
+        """Of the files that are its sources."""
+        own = os.path.splitext(self.entry.source)[1]
+        return tuple(filter(None, (own, *self.entry.extensions)))
+
+    def encode_source(self, code: str) -> bytes:
+        if self.entry.plain_newlines:
+            code = code.removeprefix("\ufeff").replace("\r\n" if "\n" in code else "\r", "\n")
+        return code.encode(errors="surrogateescape")
+
+
+def _command(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(type(w) is str and "\0" not in w for w in value):
+        raise ValueError('a list of words, such as ["{program}", "main.rb"]')
+    return tuple(value)
+
+
+def _paths(value: object) -> tuple[str, ...]:
+    return (parse_text(value),) if isinstance(value, str | os.PathLike) else _command(value)
+
+
+def _extensions(value: object) -> tuple[str, ...]:
+    return tuple("." + word.lower().removeprefix(".") for word in parse_words(value))
+
+
+def _variables(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping) or not all(
+        re.fullmatch(r"\w+", name) and type(text) is str and "\0" not in text
+        for name, text in value.items()
+    ):
+        raise ValueError("a table of names and strings")
+    return dict(value)
+
+
+def _file_name(value: object) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", name := parse_text(value), re.ASCII):
+        raise ValueError("a plain file name, such as main.rb")
+    return name
+
+
+def _numbers(value: object) -> tuple[int, ...]:
+    return tuple(map(parse_count, value if isinstance(value, list) else [value]))
+
+
+def _file_names(value: object) -> tuple[str, ...]:
+    return tuple(map(_file_name, parse_words(value)))
+
+
+def _pattern(value: object) -> str:
+    try:
+        return re.compile(parse_text(value)).pattern
+    except re.error:
+        raise ValueError("a regular expression") from None
+
+
+def _warm(value: object) -> object:
+    if value not in ("none", "park", "fork"):
+        raise ValueError("none, park or fork")
+    return value
+
+
+_PARSERS: dict[str, Callable[[object], object]] = {
+    "source": _file_name,
+    "hello": parse_text,
+    "example": parse_text,
+    "judge0_ids": _numbers,
+    "warm": _warm,
+    "commands": _file_names,
+    "load_error": _pattern,
+    "extensions": _extensions,
+    **dict.fromkeys(("program", "binds"), _paths),
+    **dict.fromkeys(("enabled", "plain_newlines"), parse_switch),
+    **dict.fromkeys(("aliases", "preload", "read_at_start", "uses"), parse_words),
+    **dict.fromkeys(("run", "locate", "version", "prepare", "compile", "self_test"), _command),
+    **dict.fromkeys(("env", "live_env", "compile_env"), _variables),
+}
+_LIMIT_KEYS = ("limits", "compile_limits")
+
+
+def _read_entry(
+    name: str, table: object, built_in: Mapping[str, Mapping[str, Any]]
+) -> LanguageConfig:
+    label = f"languages.{name}"
+    if not isinstance(table, Mapping):
+        raise SettingError(f"{label} is {quote(table)}; it must be a table")
+    changes = dict(table)
+    base = dict(built_in.get(name, {}))
+    if (like := changes.pop("like", None)) is not None:
+        if not isinstance(like, str) or like not in built_in:
+            raise SettingError(f"{label}.like is {quote(like)}; use one of {', '.join(built_in)}")
+        base = {**built_in[like], "aliases": [], "extensions": [], "judge0_ids": []}
+    if base.get("program") == ["javac"] and "javac" not in str(changes.get("program", "javac")):
+        base["locate"] = []  # it names the JDK, where another JVM language's script is not
+    values: dict[str, Any] = {}
+    for key, value in [*base.items(), *changes.items()]:
+        if key in _LIMIT_KEYS:
+            parsed: object = read_limits(value, f"{label}.{key}")
+        elif key in _PARSERS:
+            parsed = parse_named(f"{label}.{key}", value, _PARSERS[key])
+        else:
+            hint = suggest(key, [*_PARSERS, *_LIMIT_KEYS, "like"])
+            raise SettingError(f"{label}.{key} is not a setting{hint}")
+        values[key] = values.get(key, {}) | parsed if isinstance(parsed, dict) else parsed
+    if missing := [key for key in ("source", "program", "run") if not values.get(key)]:
+        raise SettingError(f"{label} is a new language, so it needs {', '.join(missing)}")
+    return LanguageConfig(**values)
+
+
+@functools.cache
+def _built_in_tables() -> Mapping[str, Mapping[str, Any]]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+
+
+def read_entries(settings: EngineSettings) -> dict[str, LanguageConfig]:
+    built_in = _built_in_tables()
+    tables: dict[str, Any] = {name: {} for name in built_in}
+    tables |= {name.lower(): table for name, table in settings.languages.items()}
+    if settings.python and isinstance(tables["python"], Mapping):
+        tables["python"] = {**tables["python"], "program": settings.python}
+    entries = {name: _read_entry(name, table, built_in) for name, table in tables.items()}
+    for name, entry in entries.items():
+        if wrong := [used for used in entry.uses if used not in entries or entries[used].uses]:
+            wanted = "it must name languages that use no other"
+            raise SettingError(f"languages.{name}.uses has {quote(wrong[0])}; {wanted}")
+    return entries
+
+
+def has_built_in_compile(language: Language) -> bool:
+    """Whether it is a built-in language, and compiles as that does."""
+    return list(language.entry.compile) == _built_in_tables().get(language.name, {}).get("compile")
+
+
+class Catalog:
+    def __init__(
+        self,
+        settings: EngineSettings,
+        *,
+        lazy: bool = False,
+        entries: dict[str, LanguageConfig] | None = None,
+    ) -> None:
+        """If `lazy`, a toolchain is looked for when its language is first named, which blocks."""
+        self._defaults = Limits().overridden(read_limits(settings.limits, "limits"))
+        self._entries = entries = read_entries(settings) if entries is None else entries
+        self._found: dict[str, Language | str] = {}  # or why it is missing
+        self._names = {
+            alias.lower(): name for name, entry in entries.items() for alias in entry.aliases
+        } | {name: name for name in entries}
+        for name, entry in entries.items():
+            if not lazy or entry.preload:
+                self._look_up(name)
+
+    @functools.cached_property
+    def available(self) -> dict[str, Language]:
+        found = {name: self._look_up(name) for name in self._entries}
+        return {name: what for name, what in found.items() if isinstance(what, Language)}
+
+    @property
+    def missing(self) -> dict[str, str]:
+        found = {name: self._look_up(name) for name in self._entries}
+        return {name: why for name, why in found.items() if isinstance(why, str)}
+
+    @property
+    def found_so_far(self) -> list[Language]:
+        return [what for what in self._found.values() if isinstance(what, Language)]
+
+    def _look_up(self, name: str) -> Language | str:
+        if name not in self._found:
+            self._found[name] = self._search(name, self._entries[name])
+        return self._found[name]
+
+    def _with_limits(self, name: str, entry: LanguageConfig, toolchain: Toolchain) -> Language:
+        limits = self._defaults.overridden(entry.limits)
+        compile_limits = _COMPILE_LIMITS.overridden(entry.compile_limits)
+        used = tuple(it for it in map(self._look_up, entry.uses) if isinstance(it, Language))
+        return Language(name, entry, toolchain, limits, compile_limits, used)
+
+    def _search(self, name: str, entry: LanguageConfig) -> Language | str:
+        if not entry.enabled:
+            return "it is turned off in the settings"
+        if toolchain := find_toolchain(entry.program, entry.locate, entry.binds):
+            return self._with_limits(name, entry, toolchain)
+        built_in = _built_in_tables()
+        if name in built_in and entry.program == _paths(built_in[name]["program"]):
+            return f"{entry.program[0]} is not installed"
+        label = "python" if name == "python" else f"languages.{name}.program"
+        why = "and there is no such program"
+        if os.path.isdir(entry.program[0]):
+            why = "which is a folder; name the program in it"
+        raise SettingError(f"{label} is {entry.program[0]}, {why}")
+
+    def find(self, spelling: str, label: str = "language") -> Language:
+        name = self._names.get(spelling.strip().lower())
+        if isinstance(found := name and self._look_up(name), Language):
+            return found
+        why = f", but {found}" if found else ""
+        raise BadRequest(f"{label} is {quote(spelling)}{why}; use {', '.join(self.available)}")

@@ -1,0 +1,1 @@
+"""Builds sandboxes, keeps a pool of them ready, and tears them down."""

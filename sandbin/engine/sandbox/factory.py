@@ -1,0 +1,212 @@
+"""Builds sandboxes from blueprints, and clears away what each leaves behind."""
+
+import asyncio
+import functools
+import itertools
+import logging
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol
+
+from sandbin._native import CgroupFile, Launch, ReportReader, SpawnRequest
+from sandbin.engine.host.host import Host
+from sandbin.engine.sandbox.cgroup import Cgroup, background_file, counter_files, limit_files
+from sandbin.engine.sandbox.pidfd import make_channel
+from sandbin.engine.sandbox.sandbox import Sandbox, scratch_size
+from sandbin.engine.sandbox.spawner import Spawner, SpawnerLost
+from sandbin.engine.sandbox.spawners import Spawners, TemplateDiffers, TemplateUnavailable
+from sandbin.engine.sandbox.spec import SandboxSpec
+from sandbin.model.limits import Limits
+from sandbin.model.verdict import Failure
+
+_log = logging.getLogger("sandbin")
+
+_WARM_UP_TIMEOUT_S = 30
+_STARVED_S = 0.25
+_ATTEMPTS = 3
+_REMOVAL_DELAY_S = 0.05  # cgroups go in batches, which share one trip to a thread
+
+Build = Callable[[SandboxSpec, Limits], Awaitable[Sandbox]]
+
+
+class InterpreterTest(Protocol):
+    """Compares a waiting interpreter with the plain one. `execution.self_test` has the one."""
+
+    async def difference(self, spec: SandboxSpec, build_warm: Build) -> str | None:
+        """Says how the sandboxes from `build_warm` answer differently, or returns None."""
+
+
+async def _stop_if_starved(sandbox: Sandbox) -> None:
+    """An interpreter that is refused a thread as it starts may wait for it for ever."""
+    refused = False
+    while not (await asyncio.wait([sandbox.settled], timeout=_STARVED_S))[0]:
+        if refused:
+            sandbox.stop()
+            return
+        refused = sandbox.usage().pids_max_hits > 0
+
+
+def _died_warming(sandbox: Sandbox, spec: SandboxSpec) -> Failure:
+    """Under its language's own limits, which leaves the run blameless."""
+    try:
+        said = os.read(sandbox.outputs["stderr"], 1000).decode(errors="replace").strip()
+    except BlockingIOError:
+        said = "it said nothing"
+    return Failure("spawn_failed", f"{spec.argv[0]} ended before it got the program: {said}")
+
+
+class SandboxFactory:
+    def __init__(self, host: Host, make_test: Callable[[Build], InterpreterTest]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._host = host
+        self._spawners = Spawners(host, self._test_template)
+        self._self_test = make_test(self.build)
+        self._reader = ReportReader()
+        self._serials = itertools.count()
+        self._free_names: set[str] = set()  # the kernel would cache an entry for each new name
+        self._encode = functools.lru_cache(maxsize=128)(self._encode_request)
+        self._cannot_fork: set[SandboxSpec] = set()
+        self._live: set[Sandbox] = set()
+        self._none_live = asyncio.Event()
+        self._used_cgroups: list[str] = []
+        self._remover: asyncio.Task[None] | None = None
+
+    async def build(self, spec: SandboxSpec, limits: Limits) -> Sandbox:
+        """Returns a sandbox that is ready, or whose guest `limits` ended while it warmed up."""
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                return await self._build_on(*await self._spawner_for(spec), spec, limits)
+            except SpawnerLost:
+                if not attempts_left:
+                    raise
+            except OSError as error:
+                raise Failure("spawn_failed", f"ask for a sandbox: {error.strerror}") from None
+        raise AssertionError
+
+    async def start_template(self, spec: SandboxSpec) -> None:
+        """Raises TemplateUnavailable, which a build would work around."""
+        await self._spawners.template(spec)
+
+    async def difference(self, spec: SandboxSpec) -> str | None:
+        """How this kind of waiting interpreter answers unlike a plain one, if it does."""
+        if spec.launch is not Launch.FORKED:
+            return await self._self_test.difference(spec, self.build)
+        try:
+            await self.start_template(spec)
+        except TemplateDiffers as how:
+            return str(how)
+        return None
+
+    async def _test_template(self, spec: SandboxSpec, template: Spawner) -> str | None:
+        fork = functools.partial(self._build_on, template, Launch.FORKED)
+        return await self._self_test.difference(spec, fork)
+
+    async def _spawner_for(self, spec: SandboxSpec) -> tuple[Spawner, Launch]:
+        if spec.launch is not Launch.FORKED:
+            return await self._spawners.for_root(spec.root), spec.launch
+        if spec not in self._cannot_fork:
+            try:
+                return await self._spawners.template(spec), Launch.FORKED
+            except TemplateUnavailable as why:
+                if spec not in self._cannot_fork:
+                    _log.warning("%s starts fresh for each run: %s", spec.argv[0], why)
+                self._cannot_fork.add(spec)
+        return await self._spawners.for_root(spec.root), Launch.PARKED
+
+    async def _build_on(
+        self, spawner: Spawner, launch: Launch, spec: SandboxSpec, limits: Limits
+    ) -> Sandbox:
+        request = self._encode(spec, launch, limits)
+        name = self._free_names.pop() if self._free_names else f"run-{next(self._serials)}"
+        ours, theirs = make_channel()
+        sandbox = Sandbox(ours, self._reader, limits, functools.partial(self._adopt, name, limits))
+        sandbox.takes_stdin_file = spec.takes_stdin_file
+        self._live.add(sandbox)
+        sandbox.on_gone.append(functools.partial(self._forget, sandbox, name))
+        try:
+            try:
+                uid = spec.host_uid or self._lend_uid(sandbox)
+                sandbox.on_first_report = spawner.expect_answer(sandbox.give_up)
+                await spawner.send(request, [theirs], name, uid)
+            finally:
+                os.close(theirs)
+            async with asyncio.timeout(_WARM_UP_TIMEOUT_S):
+                if limits.pids < spec.limits.pids:
+                    await _stop_if_starved(sandbox)
+                await sandbox.settled
+            if sandbox.ended and not sandbox.usage().oom_kills:
+                if not sandbox.exit:
+                    raise sandbox.failure or SpawnerLost
+                if limits == spec.limits:
+                    raise _died_warming(sandbox, spec)
+        except BaseException as error:
+            sandbox.dispose()
+            if isinstance(error, TimeoutError):
+                raise Failure("setup_failed", f"not ready after {_WARM_UP_TIMEOUT_S} s") from None
+            raise
+        sandbox.on_gone.append(spawner.hold())
+        if launch is Launch.FORKED:
+            sandbox.start_kind = "forked"
+        return sandbox
+
+    def _encode_request(self, spec: SandboxSpec, launch: Launch, limits: Limits) -> SpawnRequest:
+        tree = self._host.cgroups
+        settings: list[CgroupFile] = limit_files(tree, limits) if tree else []
+        if tree and spec.background:
+            settings.append(background_file(tree))
+        scratch_bytes, scratch_inodes = scratch_size(limits)
+        return SpawnRequest(
+            launch,
+            spec.argv,
+            spec.environment,
+            stack_bytes=spec.limits.stack_bytes,
+            scratch_bytes=scratch_bytes,
+            scratch_inodes=scratch_inodes,
+            carried=spec.root.binds_under_scratch,
+            tracing=spec.tracing,
+            takes_stdin_file=spec.takes_stdin_file,
+            checkout=spec.checkout,
+            hierarchy_count=len(tree.fds) if tree else 0,
+            settings=settings,
+            counters=counter_files(tree) if tree else [],
+        )
+
+    def _lend_uid(self, sandbox: Sandbox) -> int:
+        if not (uid_allocator := self._host.uid_allocator):
+            return 0
+        uid = uid_allocator.take()
+        sandbox.on_gone.append(functools.partial(uid_allocator.give_back, uid))
+        return uid
+
+    def _adopt(self, name: str, limits: Limits, counters: Sequence[int]) -> Cgroup | None:
+        return Cgroup(self._host.cgroups, name, limits, counters) if self._host.cgroups else None
+
+    def _forget(self, sandbox: Sandbox, cgroup: str) -> None:
+        self._live.remove(sandbox)
+        if not self._live:
+            self._none_live.set()
+        if self._host.cgroups:
+            self._used_cgroups.append(cgroup)
+            if self._remover is None or self._remover.done():
+                self._remover = self._loop.create_task(self._remove_cgroups())
+
+    async def _remove_cgroups(self) -> None:
+        while self._used_cgroups and self._host.cgroups:
+            await asyncio.sleep(_REMOVAL_DELAY_S)
+            batch, self._used_cgroups = self._used_cgroups, []
+            try:
+                busy = await asyncio.to_thread(self._host.cgroups.remove, batch)
+            except RuntimeError:  # no thread to be had, as when the interpreter is exiting
+                busy = self._host.cgroups.remove(batch)
+            self._used_cgroups += busy
+            self._free_names |= {*batch} - {*busy}
+
+    async def close(self) -> None:
+        for sandbox in list(self._live):
+            sandbox.dispose()
+        await self._spawners.close()
+        while self._live:
+            self._none_live.clear()
+            await self._none_live.wait()
+        if self._remover:
+            self._remover.cancel()  # the host's own close removes the rest

@@ -1,0 +1,58 @@
+"""The one way to run a process: wait for memory, claim a sandbox, watch it, and let it go."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from sandbin.engine.host.budget import MemoryBudget
+from sandbin.engine.sandbox.pool import Pool
+from sandbin.engine.sandbox.sandbox import Sandbox
+from sandbin.engine.sandbox.spec import SandboxSpec
+from sandbin.model.limits import Limits
+
+# Long enough for the reply to leave first, or for a compile's short run to end.
+_TEARDOWN_DELAY_S = 0.003
+
+
+class Launcher:
+    def __init__(self, pool: Pool, budget: MemoryBudget) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._pool = pool
+        self._budget = budget
+        self._used: list[Sandbox] = []
+
+    @asynccontextmanager
+    async def sandbox(
+        self, spec: SandboxSpec, limits: Limits
+    ) -> AsyncIterator[tuple[Sandbox, float]]:
+        """Gives the sandbox, and the seconds that it waited for memory."""
+        asked = self._loop.time()
+        await self._budget.reserve(limits.memory_bytes)
+        waited_s = self._loop.time() - asked
+        release = functools.partial(self._budget.release, limits.memory_bytes)
+        try:
+            sandbox = await self._pool.claim(spec, limits)
+        except BaseException:
+            release()
+            raise
+        sandbox.on_gone.append(release)
+        try:
+            yield sandbox, waited_s
+        finally:
+            if sandbox.ended:
+                if not self._used:
+                    self._loop.call_later(_TEARDOWN_DELAY_S, self._tear_down)
+                self._used.append(sandbox)
+            else:
+                sandbox.dispose()
+
+    def discard(self, spec: SandboxSpec) -> None:
+        """Ends the sandboxes of this kind that wait, and parks no more."""
+        self._pool.discard(spec)
+
+    def _tear_down(self) -> None:
+        used, self._used = self._used, []
+        self._pool.refill()
+        for sandbox in used:
+            sandbox.dispose()

@@ -1,0 +1,192 @@
+"""Parks sandboxes ahead of requests. A shelf grows when found empty, and shrinks when idle."""
+
+import asyncio
+import contextlib
+import functools
+from collections import deque
+
+from sandbin._units import MIB
+from sandbin.engine.sandbox.factory import SandboxFactory
+from sandbin.engine.sandbox.sandbox import Sandbox
+from sandbin.engine.sandbox.spec import SandboxSpec
+from sandbin.model.limits import Limits
+from sandbin.model.verdict import Failure
+
+_MAX_BUCKET = 32
+_REVIEW_S = 5
+# A refill competes with the run that caused it, so it waits for a short run to end.
+_REFILL_DELAY_S = 0.01
+_UNMEASURED_BYTES = 8 * MIB
+
+
+class _Bucket:
+    def __init__(self, spec: SandboxSpec) -> None:
+        self.spec = spec
+        self.parked: deque[Sandbox] = deque()
+        self.building: deque[asyncio.Task[Sandbox]] = deque()
+        self.floor = 0
+        self.target = 0
+        self.fewest = 0  # parked at any moment since the last review
+        self.bytes_each = _UNMEASURED_BYTES
+
+    def __len__(self) -> int:
+        return len(self.parked) + len(self.building)
+
+
+class Pool:
+    def __init__(self, factory: SandboxFactory, size: int, memory_bytes: int) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._factory = factory
+        self._size = size
+        self._memory_bytes = memory_bytes
+        self._buckets: dict[SandboxSpec, _Bucket] = {}
+        self._refill_timer: asyncio.TimerHandle | None = None
+        self._review_timer: asyncio.TimerHandle | None = None
+
+    def parked(self, spec: SandboxSpec) -> int:
+        return len(self._bucket(spec).parked)
+
+    async def stock(self, spec: SandboxSpec) -> None:
+        """Keeps sandboxes of this kind parked from now on, and waits for the first of them."""
+        bucket = self._bucket(spec)
+        bucket.floor = self._size
+        bucket.target = max(bucket.target, bucket.floor)
+        self.refill()
+        if bucket.building:
+            await asyncio.wait(list(bucket.building))
+
+    async def claim(self, spec: SandboxSpec, limits: Limits) -> Sandbox:
+        bucket = self._bucket(spec)
+        if self._size and self._refill_timer is None:
+            self._refill_timer = self._loop.call_later(_REFILL_DELAY_S, self.refill)
+        if not bucket.parked:
+            self._grow(bucket)
+            if bucket.building and _no_tighter(limits, spec.limits):
+                with contextlib.suppress(Failure):  # its cause may have passed since it began
+                    return await _take_over(bucket.building.popleft())
+        elif _fits(bucket.parked[0], limits):
+            sandbox = bucket.parked.popleft()
+            bucket.fewest = min(bucket.fewest, len(bucket.parked))
+            if sandbox.start_kind == "cold":
+                sandbox.start_kind = "parked"
+            return sandbox
+        # A low CPU quota is the program's to live with, not the interpreter's start.
+        warm_up = spec.limits._replace(memory_bytes=limits.memory_bytes, pids=limits.pids)
+        return _as_cold(await self._factory.build(spec, warm_up))
+
+    def refill(self) -> None:
+        if self._refill_timer:
+            self._refill_timer.cancel()
+            self._refill_timer = None
+        for bucket in self._buckets.values():
+            while len(bucket) < bucket.target and bucket.bytes_each <= self._room_bytes():
+                build = self._factory.build(bucket.spec, bucket.spec.limits)
+                bucket.building.append(task := self._loop.create_task(build))
+                task.add_done_callback(functools.partial(self._park, bucket))
+
+    def _room_bytes(self) -> int:
+        held = sum(len(bucket) * bucket.bytes_each for bucket in self._buckets.values())
+        return self._memory_bytes - held
+
+    def _bucket(self, spec: SandboxSpec) -> _Bucket:
+        if spec not in self._buckets:
+            self._buckets[spec] = _Bucket(spec)
+        return self._buckets[spec]
+
+    def _grow(self, bucket: _Bucket) -> None:
+        if self._size:
+            bucket.target = max(bucket.target, min(bucket.target + 1, _MAX_BUCKET))
+            bucket.fewest = 0
+            self._review_later()
+
+    def _park(self, bucket: _Bucket, task: asyncio.Task[Sandbox]) -> None:
+        if task not in bucket.building:
+            return  # a run took it over
+        bucket.building.remove(task)
+        try:
+            sandbox = task.result()
+        except Failure:
+            return  # the next run meets the same failure, and reports it
+        if sandbox.ended:
+            sandbox.dispose()
+            return
+        if sandbox.cgroup:
+            bucket.bytes_each = sandbox.cgroup.memory_bytes()
+        sandbox.on_end = functools.partial(self._drop, bucket, sandbox)
+        bucket.parked.append(sandbox)
+        # Builds were started on the last measure, which this one may have just raised.
+        while bucket.parked and self._room_bytes() < 0:
+            bucket.parked.pop().dispose()
+
+    def _drop(self, bucket: _Bucket, sandbox: Sandbox) -> None:
+        if sandbox in bucket.parked:
+            bucket.parked.remove(sandbox)
+            sandbox.dispose()
+            self._review_later()
+
+    def _review_later(self) -> None:
+        if self._review_timer is None:
+            self._review_timer = self._loop.call_later(_REVIEW_S, self._review)
+
+    def _review(self) -> None:
+        """Gives up half of what each shelf did not need."""
+        self._review_timer = None
+        for bucket in self._buckets.values():
+            spare = bucket.fewest if bucket.parked else bucket.target - 1
+            floor = max(bucket.floor, min(bucket.target, 1))
+            bucket.target = max(floor, bucket.target - (spare + 1) // 2)
+            while len(bucket.parked) > bucket.target:
+                bucket.parked.popleft().dispose()
+            bucket.fewest = len(bucket.parked)
+            if bucket.target > floor:
+                self._review_later()
+        self.refill()
+
+    def close(self) -> None:
+        self._size = 0
+        for timer in (self._refill_timer, self._review_timer):
+            if timer:
+                timer.cancel()
+        for spec in list(self._buckets):
+            self.discard(spec)
+
+    def discard(self, spec: SandboxSpec) -> None:
+        if (bucket := self._buckets.pop(spec, None)) is not None:
+            while bucket.building:
+                _abandon(bucket.building.pop())
+            while bucket.parked:
+                bucket.parked.pop().dispose()
+
+
+def _no_tighter(limits: Limits, parked_with: Limits) -> bool:
+    return limits.memory_bytes >= parked_with.memory_bytes and limits.pids >= parked_with.pids
+
+
+def _fits(sandbox: Sandbox, limits: Limits) -> bool:
+    try:
+        return sandbox.cgroup is None or sandbox.cgroup.fits(limits)
+    except OSError:
+        return False
+
+
+def _as_cold(sandbox: Sandbox) -> Sandbox:
+    sandbox.start_kind = "cold"
+    return sandbox
+
+
+def _abandon(build: asyncio.Task[Sandbox]) -> None:
+    def dispose(_: object) -> None:
+        if not build.cancelled() and not build.exception():
+            build.result().dispose()
+
+    build.cancel()
+    build.add_done_callback(dispose)
+
+
+async def _take_over(build: asyncio.Task[Sandbox]) -> Sandbox:
+    """A sandbox that is on its way is never later than a new one."""
+    try:
+        return _as_cold(await build)
+    except asyncio.CancelledError:
+        _abandon(build)
+        raise

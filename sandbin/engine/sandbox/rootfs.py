@@ -1,0 +1,155 @@
+"""Says what a sandbox's read-only root holds. `csrc/spawner/root.c` builds it."""
+
+import functools
+import glob
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandbin._native import GUEST_LIBRARIES
+from sandbin._paths import identify
+from sandbin.engine.host.etc import link, read_etc
+from sandbin.engine.host.processors import read_sys
+from sandbin.engine.languages.catalog import SUPPORT_FOLDER
+from sandbin.model.files import SCRATCH_FOLDERS, GuestFile
+
+Mount = tuple[str, str, str]  # operation, path, source
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+# What toolchains under /usr reach for. Nothing here says anything about the host's users.
+_SYSTEM_CONFIGURATION = ("/etc/alternatives", "/etc/python3*", "/etc/java*")
+# Software and its indexes that distributions keep outside /usr.
+_SYSTEM_DATA = (
+    "/var/cache/fontconfig",
+    "/var/lib/aspell",
+    "/var/lib/ca-certificates",
+    "/var/lib/gems",
+    "/var/lib/ghc",
+    "/var/lib/ghostscript",
+    "/var/lib/texmf",
+)
+# Under /usr, but where images and operators keep their own applications and secrets.
+_NOT_TOOLCHAINS = ("/usr/src", "/usr/local/src", "/usr/local/etc")
+_TEXTS = {
+    "/etc/passwd": (
+        "root:x:0:0::/:/bin/false\nsandbox:x:1000:1000::/work:/bin/sh\n"
+        "nobody:x:65534:65534::/:/bin/false\n"
+    ),
+    "/etc/group": "root:x:0:\nsandbox:x:1000:\nnogroup:x:65534:\n",
+    "/etc/hostname": "sandbox\n",
+    "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+}
+_LINKS = {
+    "/dev/fd": "/proc/self/fd",
+    "/dev/stdin": "/proc/self/fd/0",
+    "/dev/stdout": "/proc/self/fd/1",
+    "/dev/stderr": "/proc/self/fd/2",
+    "/dev/ptmx": "pts/ptmx",
+    "/etc/localtime": "/usr/share/zoneinfo/UTC",
+    "/etc/mtab": "/proc/self/mounts",
+}
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
+GUEST_FILES = [
+    Path(__file__).parents[1] / "languages" / "guest" / name
+    for name in ("sitecustomize.py", "park.js", "live.rb", "Live.pm", "Build.java")
+]
+
+
+def _is_inside(path: str, folders: Iterable[str]) -> bool:
+    return f"{path}/".startswith(tuple(f"{folder.rstrip('/')}/" for folder in folders))
+
+
+@dataclass(frozen=True, eq=False)
+class Root:
+    """One spawner serves each. `Roots` gives the same object for the same contents."""
+
+    mounts: tuple[Mount, ...]
+    files: tuple[GuestFile, ...]  # by absolute paths; of two with one path, the later counts
+
+    def all_files(self) -> list[GuestFile]:
+        """Those that no mount, and no folder of other files, takes the place of."""
+        files = {file.name: file for file in self.files}
+        taken = [path for kind, path, _ in self.mounts if kind != "folder"]
+        folders = {os.path.dirname(path) for path in (*taken, *files)}
+        folders |= {str(above) for folder in folders for above in Path(folder).parents}
+        covered = tuple(f"{path}/" for path in taken)
+        return [
+            file
+            for path, file in files.items()
+            if path not in folders and not f"{path}/".startswith(covered)
+        ]
+
+    def identify_binds(self) -> list[object]:
+        """Changes when a folder of sandbin's own that is bound here is deleted, or made again."""
+        return [identify(source) for source in self._own_folders]
+
+    @functools.cached_property
+    def _own_folders(self) -> list[str]:
+        return [source for kind, path, source in self.mounts if kind == "bind" and source != path]
+
+    @functools.cached_property
+    def binds_under_scratch(self) -> list[str]:
+        """The binds that a sandbox's writable folders would cover."""
+        binds = (path for kind, path, _ in self.mounts if kind == "bind")
+        return [path for path in binds if _is_inside(path, SCRATCH_FOLDERS)]
+
+
+class Roots:
+    """Plans an engine's roots. The host's /etc is read once, when this is made, which blocks."""
+
+    def __init__(self, private: Iterable[Path]) -> None:
+        """`private` paths are covered wherever a bind would bring them into sight."""
+        self._private = list(private)
+        system = [path for path in _SYSTEM if os.path.exists(path)]
+        links = {path: os.readlink(path) for path in system if os.path.islink(path)}
+        self._bound = [path for path in system if path not in links]
+        self._bound += [path for kind in _SYSTEM_CONFIGURATION for path in sorted(glob.glob(kind))]
+        self._bound += [
+            path for path in _SYSTEM_DATA if os.path.isdir(path) and os.access(path, os.X_OK)
+        ]
+        self._files = (
+            *read_etc([*self._bound, *links], [str(path.resolve()) for path in self._private]),
+            *(GuestFile(path, text.encode(), 0o444) for path, text in _TEXTS.items()),
+            *(link(path, target) for path, target in (_LINKS | links).items()),
+        )
+        self._sys = functools.cache(read_sys)
+        self._planned: dict[object, Root] = {}
+
+    def plan(
+        self,
+        toolchain: Sequence[str],
+        processors: int,
+        *,
+        files: Sequence[GuestFile] = (),
+        binds: Mapping[str, Path] = {},
+    ) -> Root:
+        """A root with the system's software, the `toolchain` folders, and more files and binds."""
+        mounts = self._mounts(toolchain, binds)
+        if (key := (mounts, processors, *files)) not in self._planned:
+            self._planned[key] = Root(mounts, (*self._files, *self._sys(processors), *files))
+        return self._planned[key]
+
+    def _mounts(self, toolchain: Sequence[str], binds: Mapping[str, Path]) -> tuple[Mount, ...]:
+        entries = [("folder", path, "") for path in (*SCRATCH_FOLDERS, "/dev/pts")]
+        entries += [("device", path, path) for path in _DEVICES]
+        for file in (*GUEST_LIBRARIES, *GUEST_FILES):
+            entries.append(("copy", f"{SUPPORT_FOLDER}/{file.name}", str(file)))
+
+        bound = list(self._bound)
+        hidden = [path for path in _NOT_TOOLCHAINS if os.path.isdir(path) and os.listdir(path)]
+        hidden = [path for path in hidden if not any(_is_inside(p, [path]) for p in toolchain)]
+        for path in sorted(toolchain):
+            if not _is_inside(path, [*bound, *_SYSTEM]):
+                bound.append(path)
+        entries += [("bind", path, path) for path in bound]
+        entries += [("bind", path, str(source)) for path, source in binds.items()]
+
+        for secret in sorted(path.resolve() for path in self._private if path.exists()):
+            for folder in bound:
+                if secret.is_relative_to(source := os.path.realpath(folder)):
+                    seen_at = str(folder / secret.relative_to(source))
+                    if not _is_inside(seen_at, hidden):
+                        hidden.append(seen_at)
+        return (*entries, *(("cover", path, "") for path in hidden))

@@ -1,0 +1,324 @@
+"""The supervisor's hold on one sandbox, from the request for it until nothing of it is left."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+
+from sandbin._native import (
+    CommandLine,
+    Report,
+    ReportKind,
+    ReportReader,
+    Rlimits,
+    resize_scratch,
+    send_deadline,
+    send_signal,
+    send_start,
+    send_stop,
+)
+from sandbin.engine.sandbox.cgroup import Cgroup
+from sandbin.engine.sandbox.pidfd import failure_of, kill_and_watch, make_channel
+from sandbin.model.events import Start, StreamName
+from sandbin.model.files import GuestFile
+from sandbin.model.limits import Limits
+from sandbin.model.verdict import Exit, Failure, Usage
+
+_PAGE_BYTES = os.sysconf("SC_PAGESIZE")
+_OWN_INODES = 8  # the writable folders
+
+
+def scratch_size(limits: Limits, files: Sequence[GuestFile] = ()) -> tuple[int, int]:
+    """Bytes and inodes. The program's own files come on top of what it may write."""
+    pages = -(-limits.tmpfs_bytes // _PAGE_BYTES)
+    file_pages = max(1, sum(-(-len(file.content) // _PAGE_BYTES) for file in files))
+    inodes = max(1, sum(1 + file.name.count("/") for file in files))
+    return (pages + file_pages) * _PAGE_BYTES, max(256, pages) + _OWN_INODES + inodes
+
+
+def rlimits_of(limits: Limits, *, has_cgroup: bool) -> Rlimits:
+    files = limits.file_size_bytes, limits.open_files
+    if has_cgroup:
+        return Rlimits(*files)
+    return Rlimits(*files, limits.memory_bytes, limits.pids + 1, -(-(limits.cpu_ms or 0) // 1000))
+
+
+def _ignore(*_: object) -> None:
+    pass
+
+
+class Sandbox:
+    def __init__(
+        self,
+        control: int,
+        reader: ReportReader,
+        limits: Limits,
+        adopt_cgroup: Callable[[Sequence[int]], Cgroup | None],
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._control = control
+        self._reader = reader
+        self._scratch_size = scratch_size(limits)
+        self._adopt_cgroup = adopt_cgroup
+        self._pidfd: int | None = None
+        self._spawned = False
+        self._handed_over = False
+        self._disposed = False
+        self._gone = False
+        self._scratch = self.work_folder = self.stdin = self._stdin_file = -1
+        self._report: Report | None = None
+
+        self.cgroup: Cgroup | None = None
+        self.outputs: dict[StreamName, int] = {}
+        self.start_kind: Start = "cold"
+        self.takes_stdin_file = True
+        self.ended = False
+        self.failure: Failure | None = None
+        # Done once the sandbox can be started, or never will be.
+        self.settled: asyncio.Future[None] = self._loop.create_future()
+        self._on_output: Callable[[StreamName], None] = self.unwatch_output
+        self._watched: set[StreamName] = set()
+        self.on_end: Callable[[], None] = _ignore
+        self.on_first_report: Callable[[], None] = _ignore
+        self.on_gone: list[Callable[[], None]] = []
+        self._loop.add_reader(control, self._on_control)
+
+    @property
+    def exit(self) -> Exit | None:
+        if report := self._report:
+            return Exit(report.wait_status, report.was_stopped, report.duration_ns / 1e6)
+        return None
+
+    def usage(self) -> Usage:
+        if self.cgroup:
+            return self.cgroup.usage()
+        if self._report:
+            return Usage(self._report.cpu_us / 1000, self._report.peak_bytes)
+        return Usage()
+
+    def start(
+        self,
+        limits: Limits,
+        files: Sequence[GuestFile],
+        line: CommandLine | None,
+        *,
+        keep_work: bool,
+        stdin_is_file: bool,
+    ) -> None:
+        try:
+            rlimits = self._apply(limits, files)
+        except OSError as error:
+            raise Failure("setup_failed", f"set the run's limits: {error.strerror}") from None
+        try:
+            send_start(
+                self._control,
+                rlimits,
+                files,
+                line,
+                wall_clock_ms=limits.wall_clock_ms,
+                stdin_is_file=stdin_is_file,
+            )
+        except ConnectionError:
+            pass  # init has just died, and that news is on its way
+        except OSError as error:
+            raise Failure("spawn_failed", f"send the program: {error.strerror}") from None
+        # Now, while init holds the scratch too: the last close frees it, which can take long.
+        self._close("_scratch")
+        if not keep_work:
+            self._close("work_folder")
+
+    def _apply(self, limits: Limits, files: Sequence[GuestFile]) -> Rlimits:
+        """Returns the limits that are left for init to set."""
+        if self.cgroup:
+            self.cgroup.begin(limits)
+        size = scratch_size(limits, files)
+        if size != self._scratch_size:
+            resize_scratch(self._scratch, *size)
+        return rlimits_of(limits, has_cgroup=self.cgroup is not None)
+
+    async def ask(self, send: Callable[[int, int], None]) -> int:
+        """Sends init a request with a channel of its own, and returns our end of that."""
+        ours, theirs = make_channel()
+        try:
+            while self._control >= 0:
+                try:
+                    send(self._control, theirs)
+                    return ours
+                except BlockingIOError:
+                    await asyncio.sleep(0.01)  # it is frozen, or far behind
+                except ConnectionError:
+                    break
+            raise Failure("spawn_failed", "the sandbox has ended")
+        except BaseException:
+            os.close(ours)
+            raise
+        finally:
+            os.close(theirs)
+
+    def stop(self) -> None:
+        """Asks init to end the guest and report."""
+        if self._control >= 0:
+            with contextlib.suppress(OSError):
+                send_stop(self._control)
+        if self.cgroup:
+            self.cgroup.unthrottle()
+
+    def signal(self, number: int) -> None:
+        """To all of the guest's processes; in a session, to that one's group."""
+        if self._control >= 0:
+            with contextlib.suppress(OSError):
+                send_signal(self._control, number)
+
+    def set_deadline(self, after_ms: int) -> None:
+        """Tells a session's init when to kill its processes, should the supervisor fail to."""
+        if self._control >= 0:
+            with contextlib.suppress(OSError):
+                send_deadline(self._control, after_ms)
+
+    def start_reading(self, on_output: Callable[[StreamName], None]) -> None:
+        """Until this is called, what the guest writes waits in its pipes."""
+        self._on_output = on_output
+        for name in self.outputs:
+            self.watch_output(name)
+
+    def ignore(self) -> None:
+        self._on_output, self.on_end = self.unwatch_output, _ignore
+
+    def watch_output(self, name: StreamName) -> None:
+        if name not in self._watched:
+            self._watched.add(name)
+            self._loop.add_reader(self.outputs[name], lambda: self._on_output(name))
+
+    def unwatch_output(self, name: StreamName) -> None:
+        if name in self._watched:
+            self._watched.remove(name)
+            self._loop.remove_reader(self.outputs[name])
+
+    def close_stdin(self) -> None:
+        self._close("stdin")
+
+    def take_stdin_file(self) -> int:
+        """An empty file in memory that can be the guest's stdin, or -1. The caller closes it."""
+        if not self.takes_stdin_file:
+            self._close("_stdin_file")
+        fd, self._stdin_file = self._stdin_file, -1
+        return fd
+
+    def take_work_folder(self) -> int:
+        fd, self.work_folder = self.work_folder, -1
+        return fd
+
+    def dispose(self) -> None:
+        """Ends the sandbox, whatever its state. `on_gone` follows once no process is left."""
+        if self._disposed:
+            return
+        self._disposed = True
+        self._on_output = self.on_end = _ignore
+        for name, fd in self.outputs.items():
+            self.unwatch_output(name)
+            os.close(fd)
+        self.outputs = {}
+        for attribute in ("stdin", "_stdin_file", "_scratch", "work_folder"):
+            self._close(attribute)
+        if self.cgroup:
+            self.cgroup.close()
+            self.cgroup = None
+        if self._gone:
+            self._announce_gone()
+        elif self._spawned:  # otherwise the spawner still has to say what there is to end
+            self._end_processes()
+
+    def _close(self, attribute: str) -> None:
+        if (fd := getattr(self, attribute)) >= 0:
+            setattr(self, attribute, -1)
+            os.close(fd)
+
+    def _on_control(self) -> None:
+        try:
+            report = self._reader.read(self._control)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self.failure = Failure("spawn_failed", f"receive descriptors: {error.strerror}")
+            report = None
+        on_first_report, self.on_first_report = self.on_first_report, _ignore
+        on_first_report()
+        if report is None:
+            self._end_processes()
+        elif report.kind is ReportKind.EXITED:
+            self._report = report
+            self._end()
+        elif report.kind is ReportKind.SPAWNED:
+            self._on_spawned(report.fds)
+        elif report.fds:
+            self._on_handover(report)
+        else:
+            self.failure = failure_of(report)
+
+    def _on_spawned(self, fds: Sequence[int]) -> None:
+        self._pidfd, *counters = fds
+        self._spawned = True
+        if self._disposed:
+            for fd in counters:
+                os.close(fd)
+            self._end_processes()
+            return
+        self.cgroup = self._adopt_cgroup(counters)
+        if self._report:
+            self._end()
+        elif self._handed_over:
+            self._settle()
+
+    def _on_handover(self, report: Report) -> None:
+        if self._disposed:
+            for fd in report.fds:
+                os.close(fd)
+            return
+        self._take_descriptors(report.fds)
+        for name in self.outputs:
+            self.watch_output(name)  # now, to keep it off the run's path
+        self._handed_over = report.kind is ReportKind.READY
+        # The spawner and init both report, in either order.
+        if self._handed_over and self._spawned:
+            self._settle()
+
+    def _take_descriptors(self, fds: Sequence[int]) -> None:
+        self.stdin, stdout, stderr, self._stdin_file, self._scratch, self.work_folder = fds
+        self.outputs = {"stdout": stdout, "stderr": stderr}
+
+    def give_up(self, why: Failure) -> None:
+        """Stops the wait for it to be ready."""
+        self.failure, self.ended = why, True
+        self._settle()
+
+    def _settle(self) -> None:
+        if not self.settled.done():
+            self.settled.set_result(None)
+
+    def _end(self) -> None:
+        if not self.ended and (self._spawned or self._gone):
+            self.ended = True
+            self._settle()
+            self.on_end()
+
+    def _end_processes(self) -> None:
+        if self._control < 0:
+            return
+        self._loop.remove_reader(self._control)
+        self._close("_control")
+        if self._pidfd is None:
+            self._on_processes_gone()
+        else:
+            kill_and_watch(self._pidfd, self._on_processes_gone)
+
+    def _on_processes_gone(self) -> None:
+        self._gone = True
+        if self._disposed:
+            self._announce_gone()
+        else:
+            self._end()
+
+    def _announce_gone(self) -> None:
+        callbacks, self.on_gone = self.on_gone, []
+        for callback in callbacks:
+            callback()

@@ -1,0 +1,168 @@
+"""The supervisor's end of a process that makes sandboxes: the spawner program, or a template."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable, Sequence
+
+from sandbin._native import ReportKind, ReportReader, SpawnRequest, launch_spawner
+from sandbin.engine.sandbox.pidfd import failure_of, kill_and_watch, make_channel
+from sandbin.engine.sandbox.rootfs import Root
+from sandbin.model.verdict import Failure
+
+_log = logging.getLogger("sandbin")
+
+_TICK_S = 1
+_STUCK_TICKS = 3  # counted one by one, so that a pause of the supervisor's own is only one
+
+
+class SpawnerLost(Failure):
+    """Nothing of the guest's had run, so trying again with a new spawner is safe."""
+
+    def __init__(self) -> None:
+        super().__init__("setup_failed", "the sandbox ended without a word")
+
+
+class HasThreads(Failure):
+    """A template cannot fork."""
+
+    def __init__(self) -> None:
+        super().__init__("spawn_failed", "a module started a thread as it was imported")
+
+
+class Spawner:
+    def __init__(self, requests: int, pidfd: int | None = None) -> None:
+        """A template's pidfd comes later, as its first report."""
+        self._loop = asyncio.get_running_loop()
+        self._requests = requests
+        self._pidfd = pidfd
+        self._reader = ReportReader()
+        self._settled = asyncio.Event()
+        self._failure: Failure | None = None
+        self.gone = asyncio.Event()
+        self.sent = 0
+        self.parent: Spawner | None = None  # a template's, whose namespace holds its sandboxes
+        self.on_first_report: Callable[[], None] = lambda: None
+        self.on_close: Callable[[], None] = lambda: None
+        self._unanswered: set[Callable[[Failure], None]] = set()
+        self._watchdog: asyncio.TimerHandle | None = None
+        self._silent_ticks = 0
+        self._holders = 0
+        self._retired = False
+        self._loop.add_reader(requests, self._on_report)
+
+    @classmethod
+    async def launch(cls, root: Root, hierarchies: Sequence[int], rootless: bool) -> "Spawner":
+        ours, theirs = make_channel()
+        try:
+            pidfd = await asyncio.to_thread(
+                launch_spawner, root.mounts, root.all_files(), theirs, hierarchies, rootless
+            )
+        except OSError as error:
+            os.close(ours)
+            raise Failure("setup_failed", f"start the spawner: {error.strerror}") from None
+        finally:
+            os.close(theirs)
+        return cls(ours, pidfd)
+
+    @property
+    def alive(self) -> bool:
+        """Whether it takes requests."""
+        return self._failure is None and not self._retired
+
+    def expect_answer(self, give_up: Callable[[Failure], None]) -> Callable[[], None]:
+        """Returns what to call at the answer. If the process is stuck, `give_up` is called."""
+        self._unanswered.add(give_up)
+        self._watchdog = self._watchdog or self._loop.call_later(_TICK_S, self._tick)
+
+        def answered() -> None:
+            self._unanswered.discard(give_up)
+            self._silent_ticks = 0
+
+        return answered
+
+    def _tick(self) -> None:
+        self._watchdog = None
+        self._silent_ticks = self._silent_ticks + 1 if self._unanswered else 0
+        if self._silent_ticks > _STUCK_TICKS:
+            _log.warning("a %s is stuck, and is replaced", "template" if self.parent else "spawner")
+            while self._unanswered:
+                self._unanswered.pop()(SpawnerLost())
+            self.retire()
+        elif self._unanswered:
+            self._watchdog = self._loop.call_later(_TICK_S, self._tick)
+
+    def hold(self) -> Callable[[], None]:
+        """For what would end with the spawner program. Returns what lets go."""
+        if self.parent:
+            return self.parent.hold()
+        self._holders += 1
+        return self._let_go
+
+    def _let_go(self) -> None:
+        self._holders -= 1
+        if self._retired:
+            self.retire()
+
+    def retire(self) -> None:
+        """Takes no more requests, and closes once nothing holds it."""
+        self._retired = True
+        if not self._holders:
+            self.close()
+
+    async def ready(self) -> None:
+        await self._settled.wait()
+        if self._failure:
+            raise self._failure.with_traceback(None)
+
+    async def send(
+        self, request: SpawnRequest, fds: Sequence[int], cgroup: str = "", host_uid: int = 0
+    ) -> None:
+        while self.alive:
+            try:
+                request.send(self._requests, fds, cgroup, host_uid)
+            except BlockingIOError:
+                await asyncio.sleep(0.001)  # dozens are ahead of this one
+            except ConnectionError:
+                self.close()
+            else:
+                self.sent += 1
+                return
+        raise SpawnerLost
+
+    def _on_report(self) -> None:
+        try:
+            report = self._reader.read(self._requests)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self.close(Failure("spawn_failed", f"hear from the spawner: {error.strerror}"))
+            return
+        on_first_report, self.on_first_report = self.on_first_report, lambda: None
+        on_first_report()
+        if report is None:
+            self.close()
+        elif report.kind is ReportKind.SPAWNED:
+            self._pidfd = report.fds[0]
+        elif report.kind is ReportKind.READY:
+            self._settled.set()
+        elif report.kind is ReportKind.HAS_THREADS:
+            self.close(HasThreads())
+        else:
+            self.close(failure_of(report))
+
+    def close(self, failure: Failure | None = None) -> None:
+        """Closing the spawner program ends its sandboxes. A template's live on."""
+        if self._failure:
+            return
+        self._failure = failure or SpawnerLost()
+        self._settled.set()
+        if self._watchdog:
+            self._watchdog.cancel()
+        self.on_close()
+        self._loop.remove_reader(self._requests)
+        os.close(self._requests)
+        if self._pidfd is None:
+            self.gone.set()
+        else:
+            kill_and_watch(self._pidfd, self.gone.set)

@@ -1,0 +1,39 @@
+"""Everything about a sandbox that is fixed before its run is known."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sandbin._native import Launch
+from sandbin.engine.languages.catalog import SUPPORT_FOLDER
+from sandbin.engine.sandbox.rootfs import Root
+from sandbin.model.files import GuestFile
+from sandbin.model.limits import Limits
+
+UNPARKED = {"SANDBIN_UNPARKED": "1"}  # tells one of our start-up hooks not to wait
+
+
+def has_own_hook(argv: tuple[str, ...], environment: Mapping[str, str]) -> bool:
+    """Whether this command loads one of the start-up hooks in `guest/`."""
+    python_path = environment.get("PYTHONPATH", "").split(":")
+    return f"{SUPPORT_FOLDER}/park.js" in argv or SUPPORT_FOLDER in python_path
+
+
+@dataclass(frozen=True, eq=False)
+class SandboxSpec:
+    root: Root
+    launch: Launch
+    argv: tuple[str, ...]
+    environment: Mapping[str, str]
+    limits: Limits  # what it is parked with: the likeliest, so that a claim writes nothing
+    background: bool = False
+    tracing: bool = False
+    preload: tuple[str, ...] = ()  # what its template imports
+    self_test: tuple[GuestFile, ...] = ()  # programs that must answer alike warm and plain
+    checkout: str = ""  # a workspace's files, by their path in the root
+    host_uid: int = 0  # their owner, if the supervisor is root
+
+    @property
+    def takes_stdin_file(self) -> bool:
+        """An operator's own start-up hook knows only the pipe."""
+        is_warm = self.launch in (Launch.PARKED, Launch.FORKED)
+        return not is_warm or has_own_hook(self.argv, self.environment)

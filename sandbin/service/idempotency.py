@@ -1,0 +1,49 @@
+"""Idempotency keys: a request that is sent again gets the run that it began. No I/O."""
+
+import hashlib
+from collections import OrderedDict
+from typing import NamedTuple
+
+from sandbin._errors import BadRequest, KeyReused
+from sandbin.service.access import Caller
+
+LIFETIME_MS = 3_600_000
+_MAX_KEY_CHARACTERS = 255
+_MAX_KEYS = 200_000
+
+
+class IdempotencyKey(NamedTuple):
+    key: str  # a hash, of its caller too
+    fingerprint: str  # of the body
+
+
+def read_key(key: str) -> str:
+    if not 0 < len(key := key.removeprefix('"').removesuffix('"')) <= _MAX_KEY_CHARACTERS:
+        raise BadRequest(f"Idempotency-Key must have from 1 to {_MAX_KEY_CHARACTERS} characters")
+    return key
+
+
+def read_idempotency_key(key: str | None, caller: Caller, body: bytes) -> IdempotencyKey | None:
+    if key is None:
+        return None
+    scoped = f"{caller.account}\n{caller.lane}\n{read_key(key)}".encode()
+    return IdempotencyKey(*(hashlib.sha256(data).hexdigest()[:32] for data in (scoped, body)))
+
+
+class IdempotencyCache:
+    def __init__(self) -> None:
+        self._known: OrderedDict[str, tuple[float, str, str]] = OrderedDict()  # the oldest first
+
+    def first_run(self, attempt: IdempotencyKey, now_ms: float) -> str | None:
+        expires_ms, fingerprint, run_id = self._known.get(attempt.key, (0, "", ""))
+        if expires_ms <= now_ms:
+            return None
+        if fingerprint != attempt.fingerprint:
+            raise KeyReused
+        return run_id
+
+    def add(self, attempt: IdempotencyKey, run_id: str, now_ms: float) -> None:
+        known = self._known
+        while known and (len(known) >= _MAX_KEYS or next(iter(known.values()))[0] <= now_ms):
+            known.popitem(last=False)
+        known[attempt.key] = now_ms + LIFETIME_MS, attempt.fingerprint, run_id

@@ -1,0 +1,53 @@
+"""One run's hold on the queue's slots: the one that it starts in, and one for each of its cases."""
+
+import asyncio
+from collections.abc import Callable
+
+from sandbin.service.queue import FairQueue
+
+
+class QueueSlots:
+    def __init__(
+        self, queue: "FairQueue[QueueSlots]", lane: str, dispatch: Callable[[], None]
+    ) -> None:
+        self._queue = queue
+        self._lane = lane
+        self._dispatch = dispatch
+        self._holds_first = False
+        self._asked: asyncio.Future[None] | None = None
+        self.run_id = ""
+        queue.add(lane, self)
+
+    def grant(self) -> bool:
+        """Hands it the slot that the queue has just counted. Returns whether that is its first."""
+        if self._asked is None:
+            self._holds_first = True
+        elif self._asked.cancelled():
+            self._queue.free_slot()
+        else:
+            self._asked.set_result(None)
+        return self._asked is None
+
+    def release_first(self) -> None:
+        if self._holds_first:
+            self._holds_first = False
+            self._queue.free_slot()
+
+    async def take(self) -> None:
+        asked = self._asked = asyncio.get_running_loop().create_future()
+        self._queue.ask_again(self._lane, self)
+        self._dispatch()
+        try:
+            await asked
+        except asyncio.CancelledError:
+            if not asked.cancelled():
+                self.give_back()
+            raise
+
+    def give_back(self) -> None:
+        self._queue.free_slot()
+        self._dispatch()
+
+    def leave(self) -> None:
+        self.release_first()
+        self._queue.remove(self._lane, self)

@@ -1,0 +1,1 @@
+"""Edits, searches and compacts a workspace without starting a process."""

@@ -1,0 +1,135 @@
+"""Finds the files that may hold some text, without fetching the others."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from sandbin._units import MIB
+from sandbin.store.database import PreparedStatement, Row, in_batches, marks
+from sandbin.workspace.editing.draft import Draft
+from sandbin.workspace.registry.stores import Stores
+from sandbin.workspace.versions.contents import INLINE_BYTES
+from sandbin.workspace.versions.entries import TreeEntry
+from sandbin.workspace.versions.tree import COLUMNS, LATEST, read_version, within
+from sandbin.workspace.versions.workspace_row import row_bytes
+
+_MAX_NEEDLES = 16
+_FEW_ROWS = 500
+_MANY_HITS = 2000
+_MAX_INDEX_BYTES = 4 * MIB
+_HITS_AT_ONCE = 32
+_IS_LATEST = f"number = {LATEST.format('v')}"
+_LARGE = PreparedStatement(f"""SELECT {COLUMNS} FROM versions v
+    WHERE workspace = ? AND size > {INLINE_BYTES} AND {_IS_LATEST}""")
+# The sum keeps it off the index by path, which would read the whole workspace.
+_BY_CONTENT = PreparedStatement(f"""SELECT {COLUMNS} FROM versions v
+    WHERE sha256 IN ({marks(_HITS_AT_ONCE)}) AND workspace + 0 = ? AND {_IS_LATEST}""")
+_PLAIN = re.compile(rb"[ -\[\]-~]+")
+_TO_WORDS = bytes(
+    byte if byte > 127 or bytes([byte]).isalnum() else 32 for byte in range(256)
+).lower()
+
+
+def _longest(runs: Iterable[bytes]) -> bytes:
+    return max(runs, key=len, default=b"")[:200]
+
+
+class Search:
+    """For files that hold one of the needles, which are in lower case if `any_case` is set."""
+
+    def __init__(
+        self, stores: Stores, draft: Draft, needles: Sequence[bytes], *, any_case: bool
+    ) -> None:
+        self._draft = draft
+        self._database = database = stores.database
+        self._scope = scope = draft.scope
+        self._lineage = [(scope.id, scope.head), *scope.lineage]
+        needles = needles if len(needles) <= _MAX_NEEDLES else []
+        plain = [_longest(_PLAIN.findall(needle) if any_case else [needle]) for needle in needles]
+        words = [_longest(needle.translate(_TO_WORDS).split()) for needle in needles]
+        self._needles = plain if all(plain) else []
+        self._words = words if all(words) else []
+        holds = database.holds_in_any_case if any_case else database.holds
+        self._holds = " OR ".join([holds] * len(plain))
+
+    def paths(self, folder: bytes) -> set[bytes] | None:
+        """All that may, the large ones too, and some that are gone. None if it cannot tell."""
+        if not self._needles:
+            return None
+        hits = self._hits_in_tenant() if self._is_most_of_tenant(*within(folder)) else None
+        own, *inherited = (
+            dict(map(read_version, self._rows(folder, hits, *place))) for place in self._lineage
+        )
+        self._draft.remember(own)  # but a fork may have replaced those that it inherited
+        prefix = folder and folder + b"/"
+        return {path for found in (own, *inherited) for path in found if path.startswith(prefix)}
+
+    def _rows(
+        self, folder: bytes, hits: list[bytes] | None, workspace: int, last: int
+    ) -> list[Row]:
+        rows = self._database.rows(_LARGE, workspace, workspace, last)
+        if hits is None:
+            where, bounds = within(folder)
+            return rows + self._database.rows(
+                f"""SELECT {COLUMNS} FROM versions v WHERE workspace = ? AND {where}
+                AND CASE WHEN {_IS_LATEST} THEN (
+                    SELECT {self._holds} FROM contents WHERE tenant = ? AND sha256 = v.sha256
+                ) END""",
+                *(workspace, *bounds, workspace, last, *self._needles, self._scope.tenant),
+            )
+        for batch in in_batches(hits, _HITS_AT_ONCE):
+            padded = [*batch, *[b""] * (_HITS_AT_ONCE - len(batch))]
+            rows += self._database.rows(_BY_CONTENT, *padded, workspace, workspace, last)
+        return rows
+
+    def _is_most_of_tenant(self, where: str, bounds: list[bytes]) -> bool:
+        """Then reading the tenant's contents straight through beats looking each one up."""
+        scope = self._scope
+        many = self._database.rows(
+            PreparedStatement(f"""SELECT (SELECT sum(written_bytes) FROM workspaces WHERE tenant = ?) FROM (
+                SELECT 1 FROM versions v WHERE workspace = ? AND {where} LIMIT 1 OFFSET {_FEW_ROWS}
+            ) AS one_too_many"""),
+            *(scope.tenant, scope.id, *bounds),
+        )
+        return bool(many and many[0][0] <= 4 * (scope.bytes + row_bytes(scope.entries, 0)))
+
+    def _hits_in_tenant(self) -> list[bytes] | None:
+        rows = self._database.rows(
+            f"SELECT sha256 FROM contents WHERE tenant = ? AND ({self._holds}) LIMIT {_MANY_HITS}",
+            *(self._scope.tenant, *self._needles),
+        )
+        return [row[0] for row in rows] if len(rows) < _MANY_HITS else None
+
+    def may_be_in(self, large: TreeEntry) -> bool | None:
+        """By its index. None if it has none yet, and one would help."""
+        if not self._words:
+            return True
+        holds = " OR ".join([self._database.holds] * len(self._words))
+        rows = self._database.rows(
+            f"SELECT length(data) = 0 OR {holds} FROM words WHERE tenant = ? AND sha256 = ?",
+            *(*self._words, self._scope.tenant, large.sha256),
+        )
+        return bool(rows[0][0]) if rows else None
+
+    def index(self, large: TreeEntry, pieces: Iterable[bytes]) -> None:
+        tenant, index = self._scope.tenant, _distinct_words(pieces)
+        with self._database.transaction() as sql:
+            sql.lock(f"contents {tenant}", shared=True)
+            if sql.rows(  # or the words would outlive a blob that was just erased
+                """SELECT 1 FROM versions v CROSS JOIN workspaces w
+                WHERE v.sha256 = ? AND w.id = v.workspace AND w.tenant = ? LIMIT 1""",
+                *(large.sha256, tenant),
+            ):
+                add = "INSERT INTO words VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+                sql.rows(add, tenant, large.sha256, index)
+
+
+def _distinct_words(pieces: Iterable[bytes]) -> bytes:
+    words: set[bytes] = set()
+    size, unended = 0, b""
+    for piece in pieces:
+        whole, _, unended = (unended + piece.translate(_TO_WORDS)).rpartition(b" ")
+        words |= (new := set(whole.split()) - words)
+        size += len(new) + sum(map(len, new))
+        if size + len(unended) > _MAX_INDEX_BYTES:
+            return b""
+    return b"\n".join([b"", unended, *words])

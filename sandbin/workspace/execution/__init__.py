@@ -1,0 +1,1 @@
+"""Runs commands and live sessions over a workspace, and commits their changes."""

@@ -1,0 +1,281 @@
+"""A cache of workspaces as real files, for overlays to stand on. Every method blocks.
+
+No guest ever writes here, and nothing is synced: a checkout from before a boot is made again.
+"""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import json
+import os
+import shutil
+import socket
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from sandbin._errors import Conflict
+from sandbin.engine.host.uids import UidAllocator
+from sandbin.store.database import Sql
+from sandbin.workspace.registry.stores import Stores
+from sandbin.workspace.versions.entries import TreeEntry
+from sandbin.workspace.versions.holders import try_lock
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
+
+_CACHE = "checkouts-v1"
+_UNSEEN = object()
+_REVIEW_S = 60
+_LET_GO_S = 10  # a command still holds its checkout for a moment after its lease
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+@functools.cache
+def _boot() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def _remove(folder: int, name: bytes | str) -> None:
+    try:
+        os.unlink(name, dir_fd=folder)
+    except FileNotFoundError:
+        pass
+    except IsADirectoryError:
+        os.chmod(name, 0o700, dir_fd=folder)  # which binds a rootless supervisor
+        below = os.open(name, _FOLDER, dir_fd=folder)
+        try:
+            for child in os.listdir(below):
+                _remove(below, child)
+        finally:
+            os.close(below)
+        os.rmdir(name, dir_fd=folder)
+
+
+class _Cursor:
+    """Walks from folder to folder by descriptor, so that it can never follow a link."""
+
+    def __init__(self, root: int) -> None:
+        self._open = [(b"", root, 0)]  # name, descriptor, and the mode to leave it with
+
+    def enter(self, names: list[bytes]) -> int:
+        while [name for name, _, _ in self._open[1:]] != names[: len(self._open) - 1]:
+            _, fd, mode = self._open.pop()
+            if mode & 0o700 != 0o700:
+                os.fchmod(fd, mode)
+            os.close(fd)
+        for name in names[len(self._open) - 1 :]:
+            parent = self._open[-1][1]
+            mode = os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode
+            if stat.S_ISDIR(mode) and mode & 0o700 != 0o700:
+                os.chmod(name, 0o700, dir_fd=parent)
+            self._open.append((name, os.open(name, _FOLDER, dir_fd=parent), stat.S_IMODE(mode)))
+        return self._open[-1][1]
+
+
+def _place(folder: int, name: bytes, entry: TreeEntry, pieces: Iterable[bytes], uid: int) -> None:
+    if entry.kind == "folder":
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+            os.unlink(name, dir_fd=folder)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(name, dir_fd=folder)
+    else:
+        _remove(folder, name)
+        if entry.kind == "link":
+            os.symlink(b"".join(pieces), name, dir_fd=folder)
+        else:
+            fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+            with open(fd, "wb") as file:
+                file.writelines(pieces)
+        times = entry.modified_ns, entry.modified_ns
+        os.utime(name, ns=times, dir_fd=folder, follow_symlinks=False)
+    if uid:
+        os.chown(name, uid, uid, dir_fd=folder, follow_symlinks=False)
+    if entry.kind != "link":
+        os.chmod(name, entry.mode, dir_fd=folder)
+
+
+class Checkout:
+    """Its holder's alone until it is closed, and so is its uid."""
+
+    def __init__(self, folder: Path, lock: int) -> None:
+        self.name = f"{folder.name}/files"
+        self.uid = 0
+        self._folder = folder
+        self._lock = lock
+        self._claim: socket.socket | None = None
+
+    def catch_up(
+        self, stores: Stores, scope: WorkspaceRow, uid_allocator: UidAllocator | None
+    ) -> None:
+        state = _read_state(self._folder)
+        if uid_allocator:
+            self.uid, self._claim = uid_allocator.claim(state.get("uid", 0))
+        tree, commit = scope.tree(stores.database), state.get("commit", -1)
+        if state.get("uid") != self.uid or not scope.base <= commit <= scope.head:
+            commit = -1
+        if commit == scope.head:
+            os.utime(self._lock)
+            return
+        # Work that is cut short may leave a folder with the wrong mode, so then it is all redone.
+        _remove(self._lock, "state")
+        if commit < 0:
+            _remove(self._lock, "files")
+            os.mkdir("files", 0o755, dir_fd=self._lock)
+            paths = list(entries := tree.below(b""))
+        else:
+            entries = tree.entries(paths := tree.touched_since(commit))
+        self._apply(stores, scope.tenant, paths, entries)
+        size = scope.bytes + 4096 * (scope.entries + 3)
+        current = {"boot": _boot(), "commit": scope.head, "uid": self.uid, "bytes": size}
+        (self._folder / "state").write_text(json.dumps(current))
+
+    def _apply(
+        self, stores: Stores, tenant: str, paths: list[bytes], entries: dict[bytes, TreeEntry]
+    ) -> None:
+        root = os.open("files", _FOLDER, dir_fd=self._lock)
+        cursor = _Cursor(root)
+        try:
+            for path in sorted(set(paths) - entries.keys()):
+                *folders, name = path.split(b"/")
+                # Its parent may be gone too, or was never checked out.
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                    _remove(cursor.enter(folders), name)
+            cursor.enter([])
+            ordered = sorted(entries.items(), key=lambda item: item[0].split(b"/"))
+            for path, entry, pieces in stores.contents.each(tenant, ordered):
+                *folders, name = path.split(b"/")
+                _place(cursor.enter(folders), name, entry, pieces, self.uid)
+        finally:
+            cursor.enter([])
+            os.close(root)
+
+    def check_in_place(self) -> None:
+        """A guest that lost sight of its files may have written over them as if they were empty."""
+        if not (self._folder / "state").exists() or not os.fstat(self._lock).st_nlink:
+            raise Conflict("the workspace's checkout was deleted while it was in use", "failed")
+
+    def close(self) -> None:
+        if self._claim:
+            self._claim.close()
+        os.close(self._lock)
+
+
+def _read_state(folder: Path) -> dict[str, int]:
+    with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        state: dict[str, int] = json.loads((folder / "state").read_text())
+        if str(state["boot"]) == _boot() and (folder / "files").is_dir():
+            return state
+    return {}
+
+
+class Checkouts:
+    def __init__(self, stores: Stores, max_bytes: int) -> None:
+        self.folder = stores.folder / _CACHE
+        self._stores = stores
+        self._max_bytes = max_bytes
+        self._reviewed = 0.0
+        self._added_bytes = 0
+
+    def take(self, scope: WorkspaceRow, uid_allocator: UidAllocator | None) -> Checkout:
+        """At the scope's head. A stalled process may still hold one, so there can be several."""
+        self.folder.mkdir(0o700, exist_ok=True)
+        for serial in itertools.count():
+            (folder := self.folder / f"{scope.id:016x}-{serial}").mkdir(0o700, exist_ok=True)
+            if lock := try_lock(folder):
+                checkout = Checkout(folder, lock)
+                break
+        try:
+            before = _read_state(folder).get("bytes", 0)
+            checkout.catch_up(self._stores, scope, uid_allocator)
+            self._added_bytes += max(0, _read_state(folder).get("bytes", 0) - before)
+            if self._added_bytes > self._max_bytes // 16 or (
+                self._added_bytes and time.monotonic() > self._reviewed + _REVIEW_S
+            ):
+                self._evict()
+        except BaseException:
+            checkout.close()
+            raise
+        return checkout
+
+    def _each(self) -> Iterator[tuple[float, int, Path]]:
+        for folder in self.folder.iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                yield folder.stat().st_mtime, _read_state(folder).get("bytes", 0), folder
+
+    def _evict(self) -> None:
+        """The least recently used go first, and any that is of no use."""
+        self._reviewed, self._added_bytes = time.monotonic(), 0
+        found = sorted(self._each())
+        total = sum(size for _, size, _ in found)
+        for _, size, folder in found:
+            if (total > self._max_bytes or not size) and _drop(folder):
+                total -= size
+
+
+def forget_checkouts(stores: Stores, workspace: int) -> None:
+    for folder in (stores.folder / _CACHE).glob(f"{workspace:016x}-*"):
+        deadline = time.monotonic() + _LET_GO_S
+        while not _drop(folder) and folder.exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def forget_deleted(stores: Stores) -> None:
+    """The checkouts of workspaces that were deleted from another machine."""
+    for name in {folder.name[:16] for folder in (stores.folder / _CACHE).glob("?" * 16 + "-*")}:
+        alive = "SELECT 1 FROM workspaces WHERE id = ? AND name IS NOT NULL"
+        if not stores.database.rows(alive, int(name, 16)):
+            forget_checkouts(stores, int(name, 16))
+
+
+def _entries_on_disk(folder: bytes, prefix: bytes = b"") -> Iterator[tuple[bytes, object]]:
+    for found in os.scandir(folder):
+        path, mode = prefix + found.name, found.stat(follow_symlinks=False).st_mode
+        try:
+            if stat.S_ISDIR(mode):
+                yield path, None
+                yield from _entries_on_disk(found.path, path + b"/")
+            elif stat.S_ISLNK(mode):
+                yield path, hashlib.sha256(os.readlink(found.path)).digest()
+            elif stat.S_ISREG(mode):
+                with open(found.path, "rb") as file:
+                    yield path, hashlib.file_digest(file, "sha256").digest()
+            else:
+                yield path, b""
+        except PermissionError:  # a guest locked it, and this user is not root
+            yield path, _UNSEEN
+
+
+def altered_checkouts(
+    data_dir: Path, sql: Sql, scope: WorkspaceRow
+) -> Iterator[tuple[Path, bytes]]:
+    """Each one whose files are not its commit's, with a path that differs. It takes no lock."""
+    for folder in (data_dir / _CACHE).glob(f"{scope.id:016x}-*"):
+        state = _read_state(folder)
+        if not scope.oldest <= state.get("commit", -1) <= scope.head:
+            continue
+        entries = scope.tree(sql, state["commit"]).below(b"")
+        wanted = {path: entry.sha256 for path, entry in entries.items()}
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            found = dict(_entries_on_disk(os.fsencode(folder / "files")))
+            unseen = tuple(path + b"/" for path in found if found[path] is _UNSEEN)
+            differing = [
+                path
+                for path in wanted.keys() | found.keys()
+                if wanted.get(path, 0) != found.get(path, 0)
+                and not (path + b"/").startswith(unseen)
+            ]
+            if differing and _read_state(folder) == state:  # or it was catching up meanwhile
+                yield folder, min(differing)
+
+
+def _drop(folder: Path) -> bool:
+    if not (lock := try_lock(folder)):
+        return False
+    try:
+        _remove(lock, "state")
+        _remove(lock, "files")
+        shutil.rmtree(folder)
+    finally:
+        os.close(lock)
+    return True

@@ -1,0 +1,201 @@
+"""One command while it lives, durable or in a session: its stream, its input and its result."""
+
+import asyncio
+import contextlib
+import signal
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+
+from sandbin._errors import BadRequest
+from sandbin._native import CommandLine
+from sandbin._units import format_bytes, quote
+from sandbin.engine.execution.monitor import Execution, Outcome
+from sandbin.engine.execution.stdin import Stdin
+from sandbin.engine.languages.sanitizers import unchecked_leaks, with_sanitizer_options
+from sandbin.engine.overlay import OverlaySandbox
+from sandbin.engine.sandbox.sandbox import Sandbox
+from sandbin.engine.sandbox.session_process import SessionProcess
+from sandbin.model.events import Chunk, Event, Result, Started, Stats
+from sandbin.model.lazy_json import encode_lazily
+from sandbin.model.limits import Limits
+from sandbin.model.verdict import INTERRUPTED, Interruption
+from sandbin.model.wire import Json, result_to_json
+from sandbin.service.transcript import Transcript
+from sandbin.workspace.egress.policy import Written
+from sandbin.workspace.requests import CommandRequest, read_size
+from sandbin.workspace.versions.holders import now_ms
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
+
+_ENVIRONMENT = {
+    "HOME": "/tmp",  # so that tools' caches and logs stay out of the commit
+    "USER": "sandbox",
+    "LOGNAME": "sandbox",
+    "LANG": "C.UTF-8",
+    "TZ": "UTC",
+    "PYTHONUNBUFFERED": "1",
+}
+_EVERY_SAMPLE_MS = 60_000  # after that, one a second
+
+
+class Interrupted(Exception):
+    """Before the command had started."""
+
+
+class RunningCommand:
+    def __init__(
+        self,
+        scope: WorkspaceRow,
+        request: CommandRequest,
+        limits: Limits,
+        policy: Written,
+        session: str | None,
+        command_id: str | None,
+    ) -> None:
+        self.id = command_id or str(uuid.uuid4())
+        self.scope = scope
+        self.request = request
+        self.limits = limits
+        self.record: Json = {
+            "id": self.id,
+            "command": request.argv[0],
+            "args": request.argv[1:],
+            "cwd": request.cwd,
+            "envNames": sorted(request.env),  # values may be secrets
+            "outputEncoding": request.encoding,
+            "policy": policy,
+            "session": session,
+            "createdAt": now_ms(),
+        }
+        self.fingerprint: str | None = None  # of its request, if that had an idempotency key
+        self.transcript = Transcript(limits.output_bytes if session else None)
+        self.lost_its_workspace = False  # while it waited for its turn
+        self.denied: list[Json] = []
+        self.result: Json | None = None
+        self.finished = asyncio.Event()
+        self.stdin = Stdin(request.stdin, closed=request.close_stdin)
+        self._created = time.monotonic()
+        self._queued_s: float | None = None
+        self._size = request.terminal
+        self._interruption: Interruption | None = None
+        self._waiting: asyncio.Task[object] | None = None
+        self._sandbox: Sandbox | None = None
+        self._execution: Execution | None = None
+
+    @property
+    def stored(self) -> Json:
+        return self.record | ({"fingerprint": self.fingerprint} if self.fingerprint else {})
+
+    @property
+    def shown(self) -> Json:
+        status = "finished" if self.result else "running"
+        return self.record | {"status": status, "result": self.result}
+
+    @contextlib.contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Around a wait for its turn. Elsewhere, a cancel would leave a thread's work behind."""
+        if self._interruption:
+            raise Interrupted
+        self._waiting = asyncio.current_task()
+        try:
+            yield
+        except asyncio.CancelledError:
+            if not self._interruption or not self._waiting or self._waiting.uncancel():
+                raise
+            raise Interrupted from None
+        finally:
+            self._waiting = None
+
+    def cancel(self, why: Interruption = "cancelled") -> None:
+        if not self._interruption:
+            self._interruption = why
+            if self._execution:
+                self._execution.stop(why)
+            elif self._waiting:
+                self._waiting.cancel()
+
+    @property
+    def interruption(self) -> Outcome:
+        return Outcome(INTERRUPTED[self._interruption or "cancelled"])
+
+    def handle_message(self, message: Json) -> None:
+        kind, name = message.get("type"), str(message.get("signal")).upper()
+        if kind == "resize" and self._size:
+            self._size = read_size(message)
+            self._resize()
+        elif kind == "resize":
+            raise BadRequest("this command has no terminal to resize")
+        elif kind != "signal":
+            kinds = "stdin, stdin_close, cancel, signal or resize"
+            raise BadRequest(f"type is {quote(kind)}; use {kinds}")
+        elif not (number := signal.Signals.__members__.get("SIG" + name.removeprefix("SIG"))):
+            raise BadRequest(f"signal is {quote(message.get('signal'))}; name one, such as SIGINT")
+        elif self._execution:
+            self._execution.signal(number)
+        else:
+            self.cancel()  # there is no process yet that could have handled it
+
+    def _resize(self) -> None:
+        if isinstance(self._sandbox, SessionProcess) and self._size:
+            self._sandbox.resize(*self._size)
+
+    def _on_event(self, event: Event) -> None:
+        if isinstance(event, Stats) and event.t_ms > _EVERY_SAMPLE_MS and event.t_ms % 1000 >= 50:
+            return
+        if isinstance(event, Started | Stats | Chunk):
+            self.transcript.add(event)
+
+    async def execute(
+        self, sandbox: Sandbox, variables: Mapping[str, str], *, tracing: bool
+    ) -> Outcome:
+        if self._interruption:
+            raise Interrupted
+        request = self.request
+        terminal = {"TERM": "xterm-256color"} if request.terminal else {}
+        environment = with_sanitizer_options(
+            {**_ENVIRONMENT, **terminal, **variables, **request.env}, tracing=tracing
+        )
+        self._queued_s = time.monotonic() - self._created
+        self._sandbox = sandbox
+        self._resize()
+        self._execution = Execution(
+            sandbox,
+            self.limits,
+            self.stdin,
+            self._on_event,
+            merge_chunks=True,
+            encoding=request.encoding,
+            rolling=isinstance(sandbox, SessionProcess),
+        )
+        line = CommandLine((request.cwd, *request.argv), environment, self.limits.stack_bytes)
+        outcome = await self._execution.run((), line)
+        words = () if tracing else (word.encode(errors="replace") for word in request.argv)
+        return outcome.warning_of(unchecked_leaks(words, "workspace_tracing"))
+
+    def result_of(
+        self, outcome: Outcome, limited_by: str, overlay: OverlaySandbox | None = None
+    ) -> Json:
+        queued_s = time.monotonic() - self._created if self._queued_s is None else self._queued_s
+        fields = outcome.result_fields(queued_s, limited_by)
+        if self.denied and outcome.judgement.verdict != "ok":
+            hosts = ", ".join(dict.fromkeys(denial["host"] for denial in self.denied[:3]))
+            fields["message"] += f" The proxy had denied it {hosts}."
+        if overlay and outcome.judgement.verdict == "error" and overlay.is_full:
+            size = format_bytes(self.limits.tmpfs_bytes)
+            fields["message"] += f" What was written had filled limits.tmpfsBytes, {size}."
+        lost_a_child = self.record["session"] and fields["exit_code"] == 128 + signal.SIGKILL
+        if overlay and lost_a_child and overlay.sandbox.usage().oom_kills:
+            size = format_bytes(self.limits.memory_bytes)
+            fields["message"] += f" A process was killed for passing limits.memoryBytes, {size}."
+        result = Result(id=self.id, output_encoding=self.request.encoding, **fields)
+        return result_to_json(result) | {"commit": None, "denied": self.denied[:], "skipped": []}
+
+    def finish(self, result: Json) -> None:
+        self.result = result
+        self._sandbox = self._execution = None
+        self._interruption = self._interruption or "cancelled"
+        self.request = self.request._replace(env={}, stdin=b"", policy=None)
+        self.stdin.detach()
+        self.transcript.result_json = encode_lazily(result)
+        self.transcript.notify()
+        self.finished.set()

@@ -1,0 +1,245 @@
+"""All that is alive in this process: commands, sessions and setups being made."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import shutil
+from collections import Counter
+from collections.abc import Coroutine
+
+from sandbin._errors import Conflict, NotFound
+from sandbin._units import MIB
+from sandbin.model.wire import Json
+from sandbin.workspace.egress.policy import Policy, Rules
+from sandbin.workspace.egress.trust import require_authority
+from sandbin.workspace.execution.command import RunningCommand
+from sandbin.workspace.execution.durable import DurableCommands
+from sandbin.workspace.execution.executor import WorkspaceExecutor
+from sandbin.workspace.execution.previews import Previews
+from sandbin.workspace.execution.session import Ending, LiveSession
+from sandbin.workspace.registry.tenants import Tenant
+from sandbin.workspace.requests import CommandRequest, RequestReader
+from sandbin.workspace.versions.leases import busy
+from sandbin.workspace.versions.workspace_row import WorkspaceRow, lock
+
+_MAX_UNFINISHED = 256  # for a tenant
+_RECENT_COMMANDS = 256  # whose streams can still be replayed; older ones have their records
+_PROCESS_LOG_SHARE = 1024  # of its memory, so that all 64 processes of a session fit
+_RECENT_BYTES = 64 * MIB
+
+
+class CommandRegistry:
+    def __init__(
+        self, executor: WorkspaceExecutor, reader: RequestReader, previews: Previews
+    ) -> None:
+        self.commands: dict[str, RunningCommand] = {}
+        self.sessions: dict[int, LiveSession] = {}  # by workspace
+        self._executor = executor
+        self._stores = executor.stores
+        self._reader = reader
+        self._previews = previews
+        self._durable = DurableCommands(executor, reader.settings.workspace_concurrency)
+        self._recent: dict[str, int] = {}  # and the size of each
+        self._unfinished: Counter[str] = Counter()
+        self._tasks: set[asyncio.Task[object]] = set()
+        self._closing = False
+
+    @property
+    def unfinished(self) -> int:
+        """Commands and sessions."""
+        return self._unfinished.total() + len(self.sessions)
+
+    @property
+    def tenants(self) -> set[str]:
+        return {*self._unfinished, *(session.tenant for session in self.sessions.values())}
+
+    @property
+    def memory_bytes(self) -> int:
+        return self._executor.overlays.budget.total_bytes
+
+    def has_program(self, name: str) -> bool:
+        """Blocks."""
+        return shutil.which(name, path=self._executor.overlays.path) is not None
+
+    def _spawn(self, work: Coroutine[None, None, object]) -> asyncio.Task[object]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _check_open(self) -> None:
+        if self._closing:
+            raise Conflict("sandbin is stopping", "failed")
+
+    def rules(self, tenant: Tenant, policy: Policy) -> Rules:
+        rules = policy.rules(tenant.grants, os.environ)
+        if rules.credentials:
+            require_authority()
+        return rules
+
+    def _policy(self, scope: WorkspaceRow, own: Policy | None) -> Policy:
+        return own or Policy(scope.settings["policy"], self._reader.services)
+
+    async def start(
+        self,
+        tenant: Tenant,
+        scope: WorkspaceRow,
+        request: CommandRequest,
+        session: LiveSession | None = None,
+        *,
+        is_setup: bool = False,
+        command_id: str | None = None,
+        fingerprint: str | None = None,
+    ) -> RunningCommand:
+        """Returns once it has a record. A durable one may still have to wait for its turn."""
+        self._check_open()
+        if command_id in self.commands:  # a repeat that raced the first
+            return self.commands[command_id]
+        if tenant.grants is not None and self._unfinished[tenant.name] >= _MAX_UNFINISHED:
+            raise Conflict(f"this tenant has {_MAX_UNFINISHED} commands unfinished", "quota")
+        if session:
+            session.check_open()
+            rules = self.rules(tenant, request.policy) if request.policy else None
+            limits = session.limits._replace(wall_clock_ms=1 << 40).overridden(request.limits)
+            shown = request.policy.shown if request.policy else session.policy
+            command = RunningCommand(scope, request, limits, shown, session.id, command_id)
+            session.admit(command)
+            work = session.run(command, rules)
+        else:
+            policy = self._policy(scope, request.policy)
+            limits = self._reader.limits(request.limits, self.memory_bytes)
+            command = RunningCommand(scope, request, limits, policy.shown, None, command_id)
+            self.rules(tenant, policy)  # so that its caller learns now what is wrong
+            rules_at = functools.partial(self._rules_at_its_turn, tenant, command)
+            work = self._durable.run(command, rules_at, is_setup=is_setup)
+        command.fingerprint = fingerprint
+        recorded = asyncio.ensure_future(self._executor.threads(self._record, command, not session))
+        self.commands[command.id] = command
+        self._unfinished[tenant.name] += 1
+        self._spawn(self._carry_out(command, session, recorded, work))
+        await asyncio.shield(recorded)
+        return command
+
+    async def _rules_at_its_turn(
+        self, tenant: Tenant, command: RunningCommand, held: WorkspaceRow
+    ) -> Rules:
+        """The workspace's policy may have changed while it waited."""
+        policy = self._policy(held, command.request.policy)
+        if policy.shown != command.record["policy"]:
+            command.record["policy"] = policy.shown
+            await self._executor.threads(self._stores.records.amend, held, command.stored)
+        return self.rules(tenant, policy)
+
+    def _record(self, command: RunningCommand, durable: bool) -> None:
+        stores = self._stores
+        with stores.database.transaction() as sql:
+            scope = lock(sql, command.scope)
+            lease = stores.leases.current(sql, scope)
+            if durable and lease and lease["kind"] == "session":
+                raise busy(scope, lease)
+            stores.records.begin(sql, scope, command.stored)
+
+    async def _carry_out(
+        self,
+        command: RunningCommand,
+        session: LiveSession | None,
+        recorded: asyncio.Future[None],
+        work: Coroutine[None, None, Json],
+    ) -> None:
+        self._stores.holder.holding.add(command)
+        try:
+            await asyncio.wait([recorded])
+            if recorded.exception():  # which its caller is told
+                work.close()
+                del self.commands[command.id]
+                command.finished.set()
+            else:
+                command.finish(await work)
+                self._keep_for_a_while(command)
+        finally:
+            self._stores.holder.holding.discard(command)
+            self._unfinished -= Counter([command.scope.tenant])
+            if session:
+                session.processes.discard(command)
+
+    def _keep_for_a_while(self, command: RunningCommand) -> None:
+        said_bytes = 3 * command.transcript.held_bytes  # with its result, twice
+        self._recent[command.id] = said_bytes + sum(map(len, command.request.argv))
+        while len(self._recent) > _RECENT_COMMANDS or (
+            len(self._recent) > 1 and sum(self._recent.values()) > _RECENT_BYTES
+        ):
+            self._forget(next(iter(self._recent)))
+
+    def _forget(self, command_id: str) -> None:
+        del self._recent[command_id], self.commands[command_id]
+
+    def forget(self, workspace: int) -> None:
+        """Of a workspace that was deleted."""
+        for command in [c for c in self.commands.values() if c.scope.id == workspace]:
+            if command.id in self._recent:
+                self._forget(command.id)
+            else:
+                command.cancel()
+
+    async def open_session(
+        self,
+        tenant: Tenant,
+        scope: WorkspaceRow,
+        timeout_ms: int,
+        own_policy: Policy | None,
+        asked_limits: dict[str, int],
+        on_expiry: Ending,
+        spare_bytes: int = 0,
+    ) -> LiveSession:
+        """It leaves `spare_bytes` of the memory to others, unless it asks for those too."""
+        self._check_open()
+        rules = self.rules(tenant, policy := self._policy(scope, own_policy))
+        room = self.memory_bytes - (0 if "memory_bytes" in asked_limits else spare_bytes)
+        limits = self._reader.limits(asked_limits, room)
+        kept_bytes = min(limits.output_bytes, limits.memory_bytes // _PROCESS_LOG_SHARE)
+        limits = limits._replace(output_bytes=asked_limits.get("output_bytes", kept_bytes))
+        session = LiveSession(self._executor, self._previews, limits, on_expiry)
+        opening = self._spawn(session.open(scope, timeout_ms, policy, rules, spare_bytes))
+        self._spawn(self._keep(scope, session, opening))
+        await asyncio.shield(opening)
+        self.sessions[scope.id] = session
+        return session
+
+    async def _keep(
+        self, scope: WorkspaceRow, session: LiveSession, opening: asyncio.Task[object]
+    ) -> None:
+        await asyncio.wait([opening])
+        if not opening.exception():
+            self.sessions[scope.id] = session
+            if self._closing:
+                await session.expire("shutdown")
+            await session.ended.wait()
+            if self.sessions.get(scope.id) is session:
+                del self.sessions[scope.id]
+
+    def session(self, scope: WorkspaceRow, session_id: object) -> LiveSession | None:
+        session = self.sessions.get(scope.id)
+        if session and session_id not in (None, session.id):
+            raise NotFound(f"that session of {scope.name} has ended")
+        return session
+
+    async def end_all_of(self, tenant: str) -> None:
+        """What runs holds its credentials until it ends."""
+        for command in [c for c in self.commands.values() if c.scope.tenant == tenant]:
+            command.cancel()
+        for session in [s for s in self.sessions.values() if s.tenant == tenant]:
+            await session.expire("cancelled")
+
+    async def close(self, grace_s: float) -> None:
+        """Commands get the grace. What then ends is committed, as are sessions that asked."""
+        self._closing = True
+        durable = [c for c in self.commands.values() if not c.record["session"]]
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(grace_s):
+                for command in durable:
+                    await command.finished.wait()
+        for command in durable:
+            command.cancel("shutdown")
+        await asyncio.gather(*(session.expire("shutdown") for session in [*self.sessions.values()]))
+        while self._tasks:
+            await asyncio.wait(self._tasks)

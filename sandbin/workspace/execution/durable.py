@@ -1,0 +1,125 @@
+"""Runs durable commands: one at a time for a workspace, each ending in a commit."""
+
+import asyncio
+import contextlib
+import logging
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from sandbin._errors import Conflict, NotFound, SandbinError
+from sandbin.engine.overlay import OverlaySandbox
+from sandbin.model.wire import Json
+from sandbin.store.database import Transaction
+from sandbin.workspace.egress.policy import Rules
+from sandbin.workspace.execution.command import Interrupted, RunningCommand
+from sandbin.workspace.execution.executor import Committed, WorkspaceExecutor, never_ran
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
+
+_log = logging.getLogger("sandbin")
+
+_POLL_S = 0.02, 0.25  # for another process's lease: at first, and at last
+
+
+class DurableCommands:
+    def __init__(self, executor: WorkspaceExecutor, concurrency: int) -> None:
+        self._executor = executor
+        self._stores = executor.stores
+        self._threads = executor.threads
+        self._slots = asyncio.Semaphore(concurrency)
+        self._turns = weakref.WeakValueDictionary[int, asyncio.Lock]()
+
+    async def run(
+        self,
+        command: RunningCommand,
+        rules_at: Callable[[WorkspaceRow], Awaitable[Rules]],
+        *,
+        is_setup: bool = False,
+    ) -> Json:
+        """Returns its result, which is recorded.
+
+        A setup runs only if no other process has made it meanwhile, and commits only a
+        success.
+        """
+        turn = self._turns.setdefault(command.scope.id, asyncio.Lock())
+        held: WorkspaceRow | None = None
+        result: Json | None = None
+        async with contextlib.AsyncExitStack() as waits:
+            try:
+                with command.interruptible():
+                    await waits.enter_async_context(turn)
+                held = await self._take_lease(command)
+                if is_setup and held.settings.get("made"):
+                    raise Interrupted
+                with command.interruptible():
+                    await waits.enter_async_context(self._room(command))
+                async with self._executor.overlay(held, command.limits, session=False) as overlay:
+                    result = await self._execute(command, await rules_at(held), overlay)
+                    if not is_setup or result["verdict"] == "ok":
+                        return (result := await self._commit(overlay, held, result, is_setup))
+            except Exception as error:
+                if result and result["commit"] is not None:
+                    _log.error("a command's sandbox could not be cleared away", exc_info=error)
+                    return result
+                result = self._failed(command, result, error)
+            with contextlib.suppress(SandbinError):  # the caller still learns of it
+                await self._threads(self._record, command.scope, held, result)
+        return result
+
+    @contextlib.asynccontextmanager
+    async def _room(self, command: RunningCommand) -> AsyncIterator[None]:
+        async with self._slots, self._executor.memory(command.limits, session=False):
+            yield
+
+    async def _take_lease(self, command: RunningCommand) -> WorkspaceRow:
+        pause_s, details = _POLL_S[0], {"kind": "command", "id": command.id}
+        while True:
+            try:
+                return await self._threads(self._stores.leases.take, command.scope, details)
+            except Conflict as conflict:
+                if not conflict.lease or conflict.lease["kind"] != "command":
+                    raise
+            with command.interruptible():
+                await asyncio.sleep(pause_s)
+            pause_s = min(pause_s * 1.2, _POLL_S[1])
+
+    async def _execute(
+        self, command: RunningCommand, rules: Rules, overlay: OverlaySandbox
+    ) -> Json:
+        async with self._executor.proxy(overlay, rules) as proxy:
+            proxy.witnesses[command.id] = command.denied
+            outcome = await self._executor.execute(command, overlay.sandbox, proxy)
+        if outcome.exit:  # which init reports once it is alone
+            overlay.sandbox.dispose()
+        else:
+            await overlay.end_processes()
+        return command.result_of(outcome, self._executor.limited_by, overlay)
+
+    async def _commit(
+        self, overlay: OverlaySandbox, held: WorkspaceRow, result: Json, is_setup: bool
+    ) -> Json:
+        def conclude(sql: Transaction, committed: Committed) -> None:
+            self._stores.records.finish(sql, held, result | committed.shown)
+            if is_setup:
+                self._stores.registry.mark_made(sql, held)
+            self._stores.leases.release(sql, held)
+
+        committed = await self._threads(self._executor.commit, overlay, held, also=conclude)
+        self._stores.leases.forget(held)
+        return result | committed.shown
+
+    def _failed(self, command: RunningCommand, result: Json | None, error: Exception) -> Json:
+        limited_by = self._executor.limited_by
+        if isinstance(error, Interrupted):
+            return command.result_of(command.interruption, limited_by)
+        outcome = never_ran(error, command.request.encoding)
+        if result is None:
+            command.lost_its_workspace = isinstance(error, NotFound)
+            return command.result_of(outcome, limited_by)
+        why = error if isinstance(error, SandbinError) else "a fault in sandbin"
+        message = f"{result['message']} Nothing was committed: {why}."
+        return result | {"verdict": "commit_failed", "message": message}
+
+    def _record(self, scope: WorkspaceRow, held: WorkspaceRow | None, result: Json) -> None:
+        stores = self._stores
+        with stores.leases.ending(held) if held else stores.database.transaction() as sql:
+            stores.records.finish(sql, scope, result)

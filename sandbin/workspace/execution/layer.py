@@ -1,0 +1,108 @@
+"""Turns an overlay's upper layer into changes. It blocks.
+
+A guest made the layer, so no link is followed and nothing but a plain file or a folder is opened.
+Its processes are gone or frozen, so it is read as it was at one moment.
+"""
+
+import os
+import stat
+
+from sandbin.engine.execution.guest_files import open_file, open_folder
+from sandbin.workspace.versions.contents import Staging
+from sandbin.workspace.versions.entries import (
+    TreeEntry,
+    fits,
+    is_folder,
+    join,
+    parents,
+    storable_time,
+)
+from sandbin.workspace.versions.tree import Tree
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
+
+
+def _mark(fd: int, name: str) -> bytes | None:
+    try:
+        return os.getxattr(fd, name)
+    except OSError:
+        return None
+
+
+class UpperLayer:
+    def __init__(self, upper: int, scope: WorkspaceRow, staging: Staging) -> None:
+        self.skipped: list[bytes] = []
+        self._entries: dict[bytes, TreeEntry | None] = {}
+        # Paths whose contents are not those of the same path below: another folder's, or none.
+        self._sources: dict[bytes, bytes | None] = {}
+        self._scope = scope
+        self._staging = staging
+        self._bytes = 0
+        mode = stat.S_IMODE(os.fstat(upper).st_mode)
+        os.fchmod(upper, 0o700)
+        try:
+            # A guest can write the kind of mark that the overlay does not use.
+            trusted = _mark(upper, "trusted.sandbin") is not None
+            self._marks = "trusted.overlay" if trusted else "user.overlay"
+            self._walk(upper, b"", b"")
+        finally:
+            os.fchmod(upper, mode)
+
+    def _walk(self, folder: int, prefix: bytes, source: bytes | None) -> None:
+        for name in map(os.fsencode, os.listdir(folder)):
+            status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+            if not fits(path := join(prefix, name)):
+                self.skipped.append(path)
+            elif stat.S_ISDIR(status.st_mode):
+                self._entries[path] = TreeEntry("folder", status.st_mode & 0o1777)
+                with open_folder(folder, name) as below:
+                    self._walk(below, path, self._source_of(below, path, name, source))
+            else:
+                self._entries[path] = self._read(folder, name, path, status)
+                self._sources[path] = None
+
+    def _source_of(self, fd: int, path: bytes, name: bytes, outer: bytes | None) -> bytes | None:
+        usual = None if outer is None else join(outer, name)
+        moved_from = _mark(fd, f"{self._marks}.redirect")
+        if _mark(fd, f"{self._marks}.opaque") == b"y":
+            source = None
+        elif not moved_from:
+            source = usual
+        elif moved_from.startswith(b"/"):
+            source = moved_from[1:]
+        else:
+            source = None if outer is None else join(outer, moved_from)
+        if source != usual:
+            self._sources[path] = source
+        return source
+
+    def _read(
+        self, folder: int, name: bytes, path: bytes, status: os.stat_result
+    ) -> TreeEntry | None:
+        mode, modified_ns = status.st_mode, storable_time(status.st_mtime_ns)
+        if stat.S_ISLNK(mode):
+            target = os.readlink(name, dir_fd=folder)
+            return TreeEntry("link", 0o777, *self._staging.add(target), modified_ns)
+        if not stat.S_ISREG(mode):
+            if not stat.S_ISCHR(mode):  # which is how an overlay writes a deletion
+                self.skipped.append(path)
+            return None
+        self._bytes += status.st_size
+        self._scope.check_quota(self._bytes)  # before reading: it may be a terabyte of hole
+        with open_file(folder, name) as file:
+            return TreeEntry("file", mode & 0o777, *self._staging.add(file), modified_ns)
+
+    def changes(self, lower: Tree) -> dict[bytes, TreeEntry | None]:
+        changes: dict[bytes, TreeEntry | None] = {}
+        for path, entry in lower.entries(self._sources).items():
+            if is_folder(entry):
+                changes |= dict.fromkeys(lower.below(path))
+        for path, source in self._sources.items():
+            for old, entry in lower.below(source).items() if source else ():
+                new = path + old[len(source or b"") :]
+                if next(above for above in parents(new) if above in self._sources) != path:
+                    continue
+                if fits(new):
+                    changes[new] = entry
+                else:
+                    self.skipped.append(new)
+        return changes | self._entries

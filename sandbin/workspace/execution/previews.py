@@ -1,0 +1,171 @@
+"""Lets whoever has the address reach a port inside a live session, on an origin of its own.
+
+With `preview_url`, the secret is a label of the host name, behind one port. Without it, no name
+can be counted on, so each port gets a listener, and the secret is the start of the path.
+"""
+
+import asyncio
+import errno
+import functools
+import hmac
+import re
+import secrets
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from sandbin._errors import SettingError
+from sandbin._units import quote
+from sandbin.http.messages import HttpError, Request
+from sandbin.http.relay import Listener, RelayConnection, exchange, read_request
+from sandbin.workspace.egress.proxy import loopback_of
+
+OpenSocket = Callable[[], Awaitable[socket.socket]]
+
+_COOKIE = "sandbin-preview-"
+_UNKNOWN = "no live session has this address"
+_SHARED_CONNECTIONS = 1024
+_EACH_CONNECTIONS = 128
+_CONNECT_S = 10
+
+
+class Exposure:
+    def __init__(self, port: int, open_socket: OpenSocket) -> None:
+        self.secret = secrets.token_hex(16)
+        self.listener: Listener | None = None
+        self._port = port
+        self._open_socket = open_socket
+        self._links: set[RelayConnection] = set()
+        self._room = asyncio.Semaphore(_EACH_CONNECTIONS)
+
+    def matches(self, given: str) -> bool:
+        return hmac.compare_digest(given.encode(), self.secret.encode())
+
+    async def _connect(self) -> RelayConnection:
+        """`localhost` means either address, depending on the server that listens."""
+        for over_ipv6 in (False, True):
+            inside = await self._open_socket()
+            try:
+                place = "::1" if over_ipv6 else loopback_of(inside), self._port
+                await asyncio.get_running_loop().sock_connect(inside, place)
+                return RelayConnection(*await asyncio.open_connection(sock=inside))
+            except BaseException as error:
+                inside.close()
+                if not isinstance(error, OSError):
+                    raise
+        raise OSError(errno.ECONNREFUSED)
+
+    async def relay(self, request: Request, visitor: RelayConnection, extra: str = "") -> None:
+        # Development servers refuse other names than their own.
+        headers = {**request.headers, "host": f"localhost:{self._port}"}
+        headers["x-forwarded-host"] = own = request.headers.get("host", "")
+        if headers.get("origin", "").partition("://")[2] == own != "":
+            headers["origin"] = f"http://{headers['host']}"
+        if self._room.locked():
+            raise HttpError(503, f"port {self._port} has all the connections that it is allowed")
+        async with self._room:
+            try:
+                async with asyncio.timeout(_CONNECT_S):
+                    far = await self._connect()
+            except OSError:
+                raise HttpError(502, f"nothing listens on port {self._port}") from None
+            self._links.add(far)
+            try:
+                await exchange(replace(request, headers=headers), visitor, far, extra=extra)
+            finally:
+                self._links.discard(far)
+                far.drop()
+
+    async def close(self) -> None:
+        for link in self._links:
+            link.drop()
+        if self.listener:
+            await self.listener.close()
+
+
+class Previews:
+    def __init__(
+        self, host: str, url: str | None, port: int, tls: Callable[[], ssl.SSLContext] | None
+    ) -> None:
+        self._url = url and url.lower().rstrip("/")
+        if self._url and not re.fullmatch(r"https?://\*\.[a-z0-9.-]+(:[0-9]+)?", self._url):
+            raise SettingError(f"preview_url is {quote(url)}; write it like https://*.example.net")
+        self._host = host
+        self._port = port
+        self._tls = tls
+        self._shared: Listener | None = None
+        self._exposed: dict[str, Exposure] = {}
+
+    def _listen(self, port: int) -> socket.socket:
+        family = socket.AF_INET6 if ":" in self._host else socket.AF_INET
+        try:
+            return socket.create_server((self._host, port), family=family)
+        except OSError as error:
+            raise SettingError(f"cannot listen for previews on port {port}: {error}") from None
+
+    def expose(self, port: int, open_socket: OpenSocket) -> Exposure:
+        exposure = Exposure(port, open_socket)
+        if not self._url:
+            serve = functools.partial(self._serve_by_path, exposure)
+            exposure.listener = Listener(self._listen(0), serve, self._tls)
+        elif not self._shared:
+            listening = self._listen(self._port)
+            self._shared = Listener(listening, self._serve_by_name, self._tls, _SHARED_CONNECTIONS)
+        self._exposed[exposure.secret] = exposure
+        return exposure
+
+    def url(self, exposure: Exposure, known_as: str | None) -> str:
+        """`known_as` is the name by which the caller reached this machine."""
+        if not exposure.listener:
+            return (self._url or "").replace("*", exposure.secret)
+        host = known_as or (f"[{self._host}]" if ":" in self._host else self._host)
+        scheme = "https" if self._tls else "http"
+        return f"{scheme}://{host}:{exposure.listener.port}/{exposure.secret}"
+
+    async def withdraw(self, exposure: Exposure) -> None:
+        del self._exposed[exposure.secret]
+        await exposure.close()
+
+    async def close(self) -> None:
+        if self._shared:
+            await self._shared.close()
+
+    async def _serve_by_name(self, visitor: RelayConnection) -> None:
+        request, _ = await read_request(visitor)
+        label = request.headers.get("host", "").partition(".")[0].lower()
+        if label not in self._exposed:
+            raise HttpError(404, _UNKNOWN)
+        await self._exposed[label].relay(request, visitor)
+
+    async def _serve_by_path(self, exposure: Exposure, visitor: RelayConnection) -> None:
+        """A cookie carries the secret for the paths that a page names from its root."""
+        request, _ = await read_request(visitor)
+        headers = dict(request.headers)
+        name = f"{_COOKIE}{exposure.listener and exposure.listener.port}="
+        # Browsers send a host's cookies to all its ports, and so to other sessions.
+        cookies = [cookie.strip() for cookie in headers.pop("cookie", "").split(";")]
+        if others := "; ".join(c for c in cookies if c and not c.startswith(_COOKIE)):
+            headers["cookie"] = others
+        first, slash, rest = request.path[1:].partition("/")
+        extra = ""
+        if exposure.matches(first):
+            if not slash and headers.get("sec-fetch-mode") == "navigate":
+                place = f"/{first}/{request.query and '?'}{request.query}"
+                raise HttpError(307, "relative links need the slash", [("Location", place)])
+            request = replace(request, path=f"/{rest}")
+            extra = f"Set-Cookie: {name}{first}; Path=/; HttpOnly; SameSite=Strict"
+        elif not _is_own_page(request) or not any(
+            exposure.matches(cookie.removeprefix(name)) for cookie in cookies
+        ):
+            raise HttpError(404, _UNKNOWN)
+        await exposure.relay(replace(request, headers=headers), visitor, extra)
+
+
+def _is_own_page(request: Request) -> bool:
+    """Another port's pages count as the same site, so the cookie alone does not tell."""
+    headers = request.headers
+    source = headers.get("origin") or headers.get("referer")
+    if source is not None:
+        return source.split("/")[2:3] == [headers.get("host")]
+    return headers.get("sec-fetch-site", "none") in ("none", "same-origin")

@@ -1,0 +1,258 @@
+"""A live session: a lease, and a sandbox that stays up under it."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import uuid
+from collections.abc import Callable
+from typing import Literal
+
+from sandbin._errors import BadRequest, Conflict, NotFound, SandbinError
+from sandbin._units import MIB, format_bytes
+from sandbin.engine.overlay import OverlaySandbox
+from sandbin.http.messages import HttpError
+from sandbin.model.limits import Limits
+from sandbin.model.verdict import Failure, Interruption
+from sandbin.model.wire import Json
+from sandbin.store.database import Transaction
+from sandbin.workspace.egress.policy import Policy, Rules
+from sandbin.workspace.egress.proxy import Proxy
+from sandbin.workspace.execution.command import Interrupted, RunningCommand
+from sandbin.workspace.execution.executor import Committed, WorkspaceExecutor, never_ran
+from sandbin.workspace.execution.previews import Exposure, Previews
+from sandbin.workspace.versions.holders import now_ms
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
+
+_log = logging.getLogger("sandbin")
+
+Ending = Literal["commit", "discard"]
+_MEMORY_WAIT_S = 10
+_LOGS_SHARE = 16
+_GRACE_MS = 2000  # for an extension that is on its way, and for an orderly end
+
+
+class LiveSession:
+    _held: WorkspaceRow
+    _overlay: OverlaySandbox
+    _proxy: Proxy
+
+    def __init__(
+        self, executor: WorkspaceExecutor, previews: Previews, limits: Limits, on_expiry: Ending
+    ) -> None:
+        self.id = str(uuid.uuid4())
+        self.limits = limits
+        self.processes: set[RunningCommand] = set()
+        self.ended = asyncio.Event()
+        # In the transaction of each commit, which it can refuse.
+        self.guard: Callable[[Transaction, Committed], object] | None = None
+        self.loss: SandbinError | None = None  # why it lapsed without its commit
+        self._executor = executor
+        self._stores = executor.stores
+        self._previews = previews
+        self._on_expiry = on_expiry
+        self._stack = contextlib.AsyncExitStack()
+        self._changing = asyncio.Lock()  # commits, endings and changes of the lease take turns
+        self._open = False
+        self._committed: Committed | None = None
+        self._exposed: dict[int, Exposure] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._expiring: set[asyncio.Task[None]] = set()
+
+    async def open(
+        self, scope: WorkspaceRow, timeout_ms: int, policy: Policy, rules: Rules, spare_bytes: int
+    ) -> None:
+        executor, threads = self._executor, self._executor.threads
+        self.tenant = scope.tenant
+        self.policy = policy.shown
+        self._expires_at = now_ms() + timeout_ms
+        details = {"kind": "session", "id": self.id, "expiresAt": self._expires_at}
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(self.ended.set)
+            self._held = await threads(self._stores.leases.take, scope, details)
+            stack.push_async_callback(threads, self._release)
+            try:
+                async with asyncio.timeout(_MEMORY_WAIT_S):
+                    memory = executor.memory(self.limits, session=True, spare_bytes=spare_bytes)
+                    await stack.enter_async_context(memory)
+                overlay = executor.overlay(self._held, self.limits, session=True)
+                self._overlay = await stack.enter_async_context(overlay)
+                self._proxy = await stack.enter_async_context(executor.proxy(self._overlay, rules))
+            except TimeoutError:
+                size = format_bytes(self.limits.memory_bytes)
+                raise Conflict(
+                    f"commands hold the memory, and this session needs {size}; "
+                    "end one, or lower limits.memoryBytes",
+                    "quota",
+                ) from None
+            except Failure as failure:
+                raise Conflict(failure.judgement.message, "failed") from None
+            self._stack = stack.pop_all()
+        self._open = True
+        self._overlay.sandbox.on_end = self._expire_soon  # as when its memory ran out
+        self._set_timer(self._expires_at - now_ms())
+
+    def _release(self) -> None:
+        with contextlib.suppress(SandbinError), self._stores.leases.ending(self._held):
+            pass
+
+    @property
+    def shown(self) -> Json:
+        return {
+            "id": self.id,
+            "workspace": self._held.name,
+            "expiresAt": self._expires_at,
+            "onExpiry": self._on_expiry,
+            "policy": self.policy,
+            "processes": [command.id for command in self.processes],
+        }
+
+    def check_open(self) -> None:
+        if not self._open:
+            raise NotFound(f"session {self.id} has ended")
+
+    def admit(self, command: RunningCommand) -> None:
+        """Logs are held in this process, outside the session's limit but in proportion to it."""
+        self.check_open()
+        most = max(MIB, self.limits.memory_bytes // _LOGS_SHARE)
+        if sum(c.limits.output_bytes for c in (command, *self.processes)) > most:
+            raise Conflict(
+                f"this session's processes may keep {format_bytes(most)} of output together; "
+                "end one, or lower limits.outputBytes",
+                "quota",
+            )
+        self.processes.add(command)
+
+    def _set_timer(self, ms: int) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(ms / 1000, self._expire_soon)
+        self._overlay.sandbox.set_deadline(max(0, ms) + _GRACE_MS)
+
+    async def extend(self, timeout_ms: int) -> None:
+        # First, or init would kill the processes while this waits for its turn or the database.
+        self._overlay.sandbox.set_deadline(max(timeout_ms, self._expires_at - now_ms()) + _GRACE_MS)
+        try:
+            async with self._changing:
+                self.check_open()
+                details = {"expiresAt": now_ms() + timeout_ms}
+                await self._executor.threads(self._stores.leases.amend, self._held, details)
+                self.check_open()
+                self._expires_at = details["expiresAt"]
+                self._set_timer(timeout_ms)
+        finally:
+            self._overlay.sandbox.set_deadline(max(0, self._expires_at - now_ms()) + _GRACE_MS)
+
+    def follow(self, policy: Policy, rules: Rules) -> None:
+        self.check_open()
+        self.policy = policy.shown
+        self._proxy.follow(rules)
+
+    async def run(self, command: RunningCommand, rules: Rules | None) -> Json:
+        """With rules of its own, it gets a proxy of its own."""
+        executor = self._executor
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                proxy = self._proxy
+                if rules is not None:
+                    proxy = await stack.enter_async_context(executor.proxy(self._overlay, rules))
+                proxy.witnesses[command.id] = command.denied
+                stack.callback(proxy.witnesses.pop, command.id)
+                terminal = command.request.terminal is not None
+                process = await self._overlay.open_process(command.limits, terminal=terminal)
+                stack.callback(process.dispose)
+                outcome = await executor.execute(command, process, proxy)
+        except Interrupted:
+            outcome = command.interruption
+        except Exception as error:
+            outcome = never_ran(error, command.request.encoding)
+        result = command.result_of(outcome, executor.limited_by, self._overlay)
+        with contextlib.suppress(SandbinError):  # the caller still learns of it
+            await executor.threads(self._record, result)
+        return result
+
+    def _record(self, result: Json) -> None:
+        with self._stores.database.transaction() as sql:
+            self._stores.records.finish(sql, self._held, result)
+
+    def url(self, port: int, declared: list[int], known_as: str | None) -> str:
+        self.check_open()
+        if port not in declared:
+            ports = ", ".join(map(str, declared)) or "none"
+            raise BadRequest(f"port {port} is not among the workspace's ports ({ports}); add it")
+        if port not in self._exposed:
+            self._exposed[port] = self._previews.expose(port, self._open_socket)
+        return self._previews.url(self._exposed[port], known_as)
+
+    async def keep_only(self, ports: list[int]) -> None:
+        while stale := self._exposed.keys() - ports:
+            await self._previews.withdraw(self._exposed.pop(stale.pop()))
+
+    async def _open_socket(self) -> socket.socket:
+        try:
+            return await self._overlay.open_socket()
+        except Failure as failure:
+            raise HttpError(502, str(failure)) from None
+
+    async def commit(self, *, keep_open: bool) -> Committed:
+        """If it fails, the session stays as it was, so nothing is lost."""
+        async with self._changing:
+            self.check_open()
+            if self._overlay.sandbox.cgroup:
+                async with self._overlay.frozen():
+                    committed = await self._commit()
+                    self._open = keep_open
+            elif keep_open:
+                raise BadRequest("this host has no cgroup to hold a session still for a checkpoint")
+            else:
+                return await self._end("commit", "cancelled") or await self._commit()
+            if not keep_open:
+                await self._end("discard", "cancelled")
+            return committed
+
+    async def _commit(self) -> Committed:
+        arguments = self._overlay, self._held, self._committed, self.guard
+        self._committed = await self._executor.threads(self._executor.commit, *arguments)
+        return self._committed
+
+    async def discard(self) -> None:
+        async with self._changing:
+            self.check_open()
+            await self._end("discard", "cancelled")
+
+    async def abandon(self) -> None:
+        """Discards it, unless it has ended."""
+        async with self._changing:
+            if self._open:
+                await self._end("discard", "cancelled")
+
+    def _expire_soon(self) -> None:
+        self._expiring.add(task := asyncio.create_task(self.expire("cancelled", if_due=True)))
+        task.add_done_callback(self._expiring.discard)
+
+    async def expire(self, why: Interruption, *, if_due: bool = False) -> None:
+        """Ends it as its opener asked for when nobody does."""
+        timer = self._timer
+        async with self._changing:
+            extended = if_due and timer is not self._timer and not self._overlay.sandbox.ended
+            if self._open and not extended:
+                try:
+                    await self._end(self._on_expiry, why)
+                except SandbinError as error:
+                    self.loss = error
+                    _log.warning("the session of %s was not committed: %s", self._held.name, error)
+
+    async def _end(self, ending: Ending, why: Interruption) -> Committed | None:
+        self._open = False
+        if self._timer:
+            self._timer.cancel()
+        async with self._stack:
+            await self.keep_only([])
+            if cgroup := self._overlay.sandbox.cgroup:
+                cgroup.unthrottle()
+            for command in (running := list(self.processes)):
+                command.cancel(why)
+            for command in running:
+                await command.finished.wait()
+            await self._overlay.end_processes()
+            return await self._commit() if ending == "commit" else None

@@ -1,0 +1,111 @@
+"""Shared setups. Each is a hidden workspace, which new ones are forks of."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from sandbin._errors import Conflict, NotFound
+from sandbin.workspace.execution.checkouts import forget_checkouts
+from sandbin.workspace.registry.stores import Stores
+from sandbin.workspace.registry.tenants import Tenant
+from sandbin.workspace.registry.workspaces import OF_A_SETUP
+from sandbin.workspace.requests import RequestReader, Setup
+from sandbin.workspace.threads import Threads
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
+
+if TYPE_CHECKING:
+    from sandbin.workspace.execution.commands import CommandRegistry
+
+_ATTEMPTS = 5
+_MAX_SETUPS = 32  # for a tenant; then the oldest makes way
+_TAIL_CHARACTERS = 2000
+
+
+class Setups:
+    def __init__(
+        self,
+        stores: Stores,
+        threads: Threads,
+        reader: RequestReader,
+        command_registry: Callable[[], Awaitable["CommandRegistry"]],
+    ) -> None:
+        self._stores = stores
+        self._threads = threads
+        self._settings = reader.settings
+        self._command_registry = command_registry
+        self._making: dict[tuple[str, str], asyncio.Task[tuple[WorkspaceRow, bool]]] = {}
+
+    async def ensure(
+        self, tenant: Tenant, setup: Setup, *, verify: bool
+    ) -> tuple[WorkspaceRow, bool]:
+        """Also returns whether it had to be made. Callers that race share one attempt."""
+        key = tenant.name, OF_A_SETUP + setup.fingerprint
+        if key not in self._making:
+            scope = await self._threads(self._stores.registry.find_or_none, *key)
+            if scope and scope.settings.get("made"):
+                if not verify or await self._threads(self._is_whole, scope):
+                    return scope, False
+                await self._threads(self._drop, scope)
+        if key not in self._making:
+            task = self._making[key] = asyncio.create_task(self._make(tenant, key[1], setup))
+            task.add_done_callback(lambda _: self._making.pop(key).exception())
+        return await asyncio.shield(self._making[key])
+
+    def delete(self, tenant: Tenant, setup: Setup) -> bool:
+        """Blocks. Returns whether there was one."""
+        scope = self._stores.registry.find_or_none(tenant.name, OF_A_SETUP + setup.fingerprint)
+        if scope:
+            self._stores.registry.delete(scope)
+            forget_checkouts(self._stores, scope.id)
+        return scope is not None
+
+    def _make_room(self, tenant: Tenant) -> None:
+        setups = self._stores.registry.all(tenant.name, setups=True)
+        for scope in sorted(setups, key=lambda scope: -scope.created_at)[_MAX_SETUPS - 1 :]:
+            self._drop(scope)
+
+    def _is_whole(self, scope: WorkspaceRow) -> bool:
+        entries = scope.tree(self._stores.database).below(b"")
+        damaged = self._stores.contents.drop_damaged(scope.tenant, entries.items())
+        figures = len(entries), sum(entry.size for entry in entries.values())
+        return not damaged and figures == (scope.entries, scope.bytes)
+
+    def _drop(self, scope: WorkspaceRow, *, unless_made: bool = False) -> None:
+        with contextlib.suppress(NotFound, Conflict):  # another process got there first
+            self._stores.registry.delete(scope, unless_made=unless_made)
+            forget_checkouts(self._stores, scope.id)
+
+    async def _make(self, tenant: Tenant, name: str, setup: Setup) -> tuple[WorkspaceRow, bool]:
+        command_registry, registry = await self._command_registry(), self._stores.registry
+        if tenant.grants is not None:
+            await self._threads(self._make_room, tenant)
+        for _ in range(_ATTEMPTS):
+            with contextlib.suppress(NotFound):  # another process's attempt failed, and is gone
+                scope = await self._threads(self._find_or_create, tenant, name)
+                try:
+                    command = await command_registry.start(
+                        tenant, scope, setup.command, is_setup=True
+                    )
+                    await command.finished.wait()
+                finally:
+                    await self._threads(self._drop, scope, unless_made=True)
+                result = command.result or {}
+                made = await self._threads(registry.find_or_none, tenant.name, name)
+                if made and made.settings.get("made"):
+                    await self._threads(forget_checkouts, self._stores, made.id)
+                    return made, result["verdict"] == "ok"
+                if not command.lost_its_workspace:
+                    said = (result["stderr"] or result["stdout"])[-_TAIL_CHARACTERS:].rstrip()
+                    message = f"the setup failed, and was not kept. {result['message']}\n{said}"
+                    raise Conflict(message.rstrip(), "failed")
+        raise Conflict("the setup keeps failing in another process", "failed")
+
+    def _find_or_create(self, tenant: Tenant, name: str) -> WorkspaceRow:
+        registry = self._stores.registry
+        try:
+            return registry.create(tenant.name, name, {}, self._settings.workspace_bytes, None)
+        except Conflict as conflict:
+            if conflict.reason != "exists":
+                raise
+        return registry.find(tenant.name, name)

@@ -1,0 +1,1 @@
+"""The workspaces, tenants and command records, and the stores that hold them."""

@@ -1,0 +1,119 @@
+"""What each command leaves: its request, the policy that it ran under, and its result."""
+
+import json
+import zlib
+
+from sandbin._errors import NotFound
+from sandbin._units import KIB, MIB, quote
+from sandbin.model.events import Result
+from sandbin.model.lazy_json import encode_lazily
+from sandbin.model.wire import Json, result_to_json
+from sandbin.store.database import Database, Row, Sql, Transaction
+from sandbin.workspace.versions.holders import Holder
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
+
+# Records lie end to end on a line, so those that are too far back go in one step.
+_KEPT_BYTES = 256 * MIB
+_LEAST_BYTES = 64 * KIB
+_LISTED_BYTES = 16 * MIB
+_LOST = "The process that ran the command ended first; nothing of it was committed."
+
+
+def _pack(streams: Json) -> bytes:
+    """JSON, which is deflated if it is long: it may be six times the output."""
+    if isinstance(encoded := encode_lazily(streams), bytes):
+        return encoded
+    packer = zlib.compressobj(1)
+    return b"".join([*map(packer.compress, encoded.pieces()), packer.flush()])
+
+
+def _unpack(output: bytes | None) -> Json:
+    is_deflated = output and not output.startswith(b"{")
+    streams: Json = json.loads(zlib.decompress(output or b"") if is_deflated else output or b"{}")
+    return streams
+
+
+class Records:
+    def __init__(self, database: Database, holder: Holder) -> None:
+        self._database = database
+        self._holder = holder
+
+    def _end(self, sql: Sql, scope: WorkspaceRow) -> int:
+        rows = sql.rows("SELECT max(position) FROM commands WHERE workspace = ?", scope.id)
+        return int(rows[0][0] or 0)
+
+    def begin(self, sql: Transaction, scope: WorkspaceRow, request: Json) -> None:
+        position = self._end(sql, scope) + max(_LEAST_BYTES, len(text := json.dumps(request)))
+        sql.rows(
+            "INSERT INTO commands VALUES (?, ?, ?, ?, ?, NULL, NULL)",
+            *(scope.id, request["id"], position, self._holder.id, text),
+        )
+        self._holder.announce(sql)
+
+    def amend(self, scope: WorkspaceRow, request: Json) -> None:
+        with self._database.transaction() as sql:
+            sql.rows(
+                "UPDATE commands SET request = ? WHERE workspace = ? AND id = ?",
+                *(json.dumps(request), scope.id, request["id"]),
+            )
+
+    def finish(self, sql: Transaction, scope: WorkspaceRow, result: Json) -> None:
+        streams = {name: result[name] for name in ("stdout", "stderr")}
+        output = _pack(streams)
+        end = self._end(sql, scope) + len(output) + 1
+        sql.rows(
+            """UPDATE commands SET position = ?, summary = ?, output = ?
+            WHERE workspace = ? AND id = ?""",
+            *(end, json.dumps(result | dict.fromkeys(streams, "")), output, scope.id, result["id"]),
+        )
+        sql.rows(
+            """DELETE FROM commands WHERE workspace = ? AND position < ?
+            AND (summary IS NOT NULL OR holder NOT IN (SELECT id FROM holders))""",
+            *(scope.id, end - _KEPT_BYTES),
+        )
+
+    def _shape(self, row: Row) -> Json:
+        holder, request, summary, output = row
+        record: Json = json.loads(request)
+        record.pop("fingerprint", None)
+        if summary:
+            result = json.loads(summary) | _unpack(output)
+        elif self._holder.is_alive(self._database, holder):
+            return record | {"status": "running", "result": None}
+        else:
+            lost = Result(id=record["id"], verdict="killed", reason="worker_lost", message=_LOST)
+            result = result_to_json(lost) | {"commit": None, "denied": [], "skipped": []}
+        return record | {"status": "finished", "result": result}
+
+    def find(self, scope: WorkspaceRow, command_id: str) -> Json:
+        rows = self._database.rows(
+            "SELECT holder, request, summary, output FROM commands WHERE workspace = ? AND id = ?",
+            *(scope.id, command_id),
+        )
+        if not rows:
+            raise NotFound(f"{scope.name} has no command {quote(command_id)}")
+        return self._shape(rows[0])
+
+    def fingerprint(self, scope: WorkspaceRow, command_id: str) -> str | None:
+        wanted = "SELECT request FROM commands WHERE workspace = ? AND id = ?"
+        rows = self._database.rows(wanted, scope.id, command_id)
+        return json.loads(rows[0][0]).get("fingerprint") if rows else None
+
+    def holder_of(self, scope: WorkspaceRow, command_id: str) -> str | None:
+        wanted = "SELECT holder FROM commands WHERE workspace = ? AND id = ?"
+        rows = self._database.rows(wanted, scope.id, command_id)
+        return str(rows[0][0]) if rows else None
+
+    def latest(self, scope: WorkspaceRow, limit: int) -> list[Json]:
+        """Without their output."""
+        rows = self._database.rows(
+            """SELECT holder, request, summary, NULL FROM (
+                SELECT *, sum(length(request) + length(coalesce(summary, '')))
+                OVER (ORDER BY position DESC) AS so_far FROM (
+                    SELECT holder, request, summary, position FROM commands WHERE workspace = ?
+                    ORDER BY position DESC LIMIT ?
+                ) AS latest
+            ) AS counted WHERE so_far <= ? ORDER BY position DESC""",
+            *(scope.id, limit, _LISTED_BYTES),
+        )
+        return [self._shape(row) for row in rows]

@@ -1,0 +1,40 @@
+"""Opens the stores, and puts the log's parts together over them."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+from sandbin._settings import WorkspaceSettings
+from sandbin.store.blobs import make_lasting_folder
+from sandbin.store.choice import is_in_memory, open_blobs, open_database
+from sandbin.workspace.registry.records import Records
+from sandbin.workspace.registry.tenants import Tenants
+from sandbin.workspace.registry.workspaces import Registry
+from sandbin.workspace.versions.contents import Contents
+from sandbin.workspace.versions.files import WorkspaceFiles
+from sandbin.workspace.versions.holders import Holder
+from sandbin.workspace.versions.leases import Leases
+
+
+class Stores:
+    def __init__(self, settings: WorkspaceSettings, pool: object = None) -> None:
+        """`pool` is a host application's connections to PostgreSQL."""
+        with contextlib.ExitStack() as stack:
+            self.folder = settings.data_dir  # for what is this machine's own
+            if is_in_memory(settings):
+                self.folder = Path(
+                    stack.enter_context(tempfile.TemporaryDirectory(prefix="sandbin"))
+                )
+            make_lasting_folder(self.folder)
+            self.database = database = open_database(settings, pool)
+            stack.callback(database.close)
+            self.holder = Holder(database, self.folder, settings.lease_ms)
+            stack.callback(self.holder.close)
+            self.contents = Contents(database, open_blobs(settings), self.holder)
+            self.contents.sweep()
+            self.leases = Leases(database, self.holder)
+            self.registry = Registry(database, self.contents, self.leases)
+            self.files = WorkspaceFiles(database, self.contents, self.leases)
+            self.records = Records(database, self.holder)
+            self.tenants = Tenants(database)
+            self.close = stack.pop_all().close

@@ -1,0 +1,165 @@
+"""Makes, lists, forks and erases workspaces."""
+
+import json
+import secrets
+from collections.abc import Callable
+
+from sandbin._errors import Conflict, NotFound
+from sandbin._units import quote
+from sandbin.model.wire import Json
+from sandbin.store.database import Database, Transaction, marks
+from sandbin.workspace.versions.contents import Contents
+from sandbin.workspace.versions.holders import now_ms
+from sandbin.workspace.versions.leases import Leases
+from sandbin.workspace.versions.workspace_row import (
+    COLUMNS,
+    WorkspaceRow,
+    add_commit,
+    add_versions,
+    find,
+    lock,
+    read_scope,
+)
+
+PLAIN_TRAITS: Json = {"metadata": {}, "policy": "deny-all", "ports": []}
+# These start names that no caller can type.
+OF_A_SETUP, OF_AN_AGENT = "=", "+"
+_IS_HIDDEN = f"(substr(name, 1, 1) IN ('{OF_A_SETUP}', '{OF_AN_AGENT}'))"
+_MAX_LINEAGE = 32  # each ancestor costs every read a query
+
+# A row is needed if it is what some fork saw at that path.
+_UNNEEDED = """versions AS v WHERE v.workspace = ? AND NOT EXISTS (
+    SELECT 1 FROM workspaces f WHERE f.parent = v.workspace AND v.number = (
+        SELECT max(number) FROM versions
+        WHERE workspace = v.workspace AND folder = v.folder AND name = v.name AND number <= f.base
+    )
+)"""
+
+
+class Registry:
+    def __init__(self, database: Database, contents: Contents, leases: Leases) -> None:
+        self._database = database
+        self._contents = contents
+        self._leases = leases
+
+    def find(self, tenant: str, name: str) -> WorkspaceRow:
+        return find(self._database, tenant, name)
+
+    def all(self, tenant: str, *, setups: bool = False) -> list[WorkspaceRow]:
+        wanted = f"substr(name, 1, 1) = '{OF_A_SETUP}'" if setups else f"NOT {_IS_HIDDEN}"
+        rows = self._database.rows(
+            f"SELECT {COLUMNS} FROM workspaces WHERE tenant = ? AND {wanted}", tenant
+        )
+        return sorted(map(read_scope, rows), key=lambda scope: scope.name)
+
+    def create(
+        self,
+        tenant: str,
+        name: str,
+        settings: Json,
+        quota_bytes: int,
+        most: int | None,
+        source: WorkspaceRow | None = None,
+        commit: int | None = None,
+        also: Callable[[Transaction], object] | None = None,
+    ) -> WorkspaceRow:
+        """With a source, it is a fork. `most` is how many the tenant may have, and `also` shares
+        the transaction."""
+        scope = WorkspaceRow(
+            *(secrets.randbits(62), tenant, name, None, 0, [], 0, 0, 0, 0, quota_bytes),
+            *(settings, now_ms(), 0, None, None, 0, 0),
+        )
+        with self._database.transaction() as sql:
+            sql.lock(f"names {tenant}")
+            self._check_room(sql, scope, most)
+            if source:
+                scope = self._branch(sql, scope, lock(sql, source), commit)
+            stored = {"lineage": json.dumps(scope.lineage), "settings": json.dumps(settings)}
+            sql.rows(
+                f"INSERT INTO workspaces ({COLUMNS}) VALUES ({marks(len(scope))})",
+                *(scope._asdict() | stored).values(),
+            )
+            if not source:
+                add_commit(sql, scope, "create", None, 0)
+            else:
+                kind = "setup" if source.name.startswith(OF_A_SETUP) else "fork"
+                add_commit(sql, scope, kind, source.name.removeprefix(OF_A_SETUP), 0)
+            if also:
+                also(sql)
+        return scope
+
+    def _check_room(self, sql: Transaction, scope: WorkspaceRow, most: int | None) -> None:
+        named = "FROM workspaces WHERE tenant = ? AND name"
+        if sql.rows(f"SELECT 1 {named} = ?", scope.tenant, scope.name):
+            raise Conflict(f"there is a workspace {quote(scope.name)} already", "exists")
+        count = f"SELECT count(*) {named} IS NOT NULL AND NOT {_IS_HIDDEN}"
+        if most and sql.rows(count, scope.tenant)[0][0] >= most:
+            raise Conflict(f"this tenant has all the {most} workspaces that it may have", "quota")
+
+    def _branch(
+        self, sql: Transaction, scope: WorkspaceRow, source: WorkspaceRow, commit: int | None
+    ) -> WorkspaceRow:
+        tree = source.tree(sql, commit)
+        [(size, entries)] = sql.rows(
+            "SELECT bytes, entries FROM commits WHERE workspace = ? AND number = ?",
+            *(source.id, tree.commit),
+        )
+        scope.check_quota(size, entries)
+        scope = scope._replace(base=tree.commit, oldest=tree.commit, head=tree.commit)
+        scope = scope._replace(bytes=size, entries=entries)
+        if tree.commit == source.base and source.parent:  # it has nothing of its own yet
+            return scope._replace(parent=source.parent, lineage=source.lineage)
+        if len(source.lineage) < _MAX_LINEAGE:
+            lineage = [(source.id, tree.commit), *source.lineage]
+            return scope._replace(parent=source.id, lineage=lineage)
+        add_versions(sql, scope.id, tree.listing(b"", recursive=True))
+        return scope
+
+    def update(self, scope: WorkspaceRow, settings: Json, quota_bytes: int | None) -> WorkspaceRow:
+        with self._database.transaction() as sql:
+            scope = lock(sql, scope)
+            scope = scope._replace(
+                settings=scope.settings | settings, quota_bytes=quota_bytes or scope.quota_bytes
+            )
+            sql.rows(
+                "UPDATE workspaces SET settings = ?, quota_bytes = ? WHERE id = ?",
+                *(json.dumps(scope.settings), scope.quota_bytes, scope.id),
+            )
+        return scope
+
+    def mark_made(self, sql: Transaction, setup: WorkspaceRow) -> None:
+        """A setup that changes nothing has no commit to show that it has run."""
+        sql.rows("UPDATE workspaces SET settings = ? WHERE id = ?", '{"made": true}', setup.id)
+
+    def delete(self, scope: WorkspaceRow, *, unless_made: bool = False) -> None:
+        with self._database.transaction() as sql:
+            sql.lock(f"names {scope.tenant}")  # so no fork is made meanwhile
+            if self._leases.lock_free(sql, scope).settings.get("made") and unless_made:
+                return
+            sql.rows("UPDATE workspaces SET name = NULL, settings = '{}' WHERE id = ?", scope.id)
+            for table in ("commits", "commands"):
+                sql.rows(f"DELETE FROM {table} WHERE workspace = ?", scope.id)
+            self._prune(sql, scope.tenant, scope.id)
+        self._contents.sweep()
+        self._database.scrub()
+
+    def _prune(self, sql: Transaction, tenant: str, workspace: int | None) -> None:
+        """Drops the rows of deleted workspaces that no fork needs, and pins them for the sweep."""
+        deleted = "SELECT parent FROM workspaces WHERE id = ? AND name IS NULL"
+        while workspace and (rows := sql.rows(deleted, workspace)):
+            sql.rows(
+                f"""INSERT INTO pins SELECT DISTINCT ?, sha256, size, ?, '' FROM {_UNNEEDED}
+                AND sha256 IS NOT NULL ON CONFLICT DO NOTHING""",
+                *(secrets.token_hex(8), tenant, workspace),
+            )
+            sql.rows(f"DELETE FROM {_UNNEEDED}", workspace)
+            if sql.rows("SELECT 1 FROM workspaces WHERE parent = ? LIMIT 1", workspace):
+                return
+            sql.rows("DELETE FROM workspaces WHERE id = ?", workspace)
+            workspace = rows[0][0]
+
+    def find_or_none(self, tenant: str, name: str) -> WorkspaceRow | None:
+        try:
+            return self.find(tenant, name)
+        except NotFound:
+            return None

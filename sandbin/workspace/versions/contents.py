@@ -1,0 +1,202 @@
+"""What files hold, once for each tenant: in the database, or past 100 KiB in the blob store."""
+
+import contextlib
+import hashlib
+import io
+import secrets
+from collections.abc import Generator, Iterable, Iterator
+from typing import IO
+
+from sandbin._errors import Conflict, StoreError
+from sandbin._units import MIB
+from sandbin.store.blobs import INLINE_BYTES as INLINE_BYTES
+from sandbin.store.blobs import PIECE_BYTES, Blobs, is_sound
+from sandbin.store.database import Database, Transaction, in_batches, marks, on_conflict
+from sandbin.workspace.versions.entries import TreeEntry, quote_path
+from sandbin.workspace.versions.holders import Holder
+
+_BATCH = 100
+_UNWRITTEN_BYTES = 8 * MIB  # a smaller commit writes its contents in its own transaction
+
+
+class Damaged(StoreError):
+    def __init__(self, path: bytes) -> None:
+        super().__init__(f"the stored content of {quote_path(path)} is missing or damaged")
+
+
+def _key(tenant: str, sha256: bytes | None) -> str:
+    return f"{tenant}/{(sha256 or b'').hex()}"
+
+
+class Contents:
+    def __init__(self, database: Database, blobs: Blobs, holder: Holder) -> None:
+        self.database = database
+        self.blobs = blobs
+        self.holder = holder
+
+    def each(
+        self, tenant: str, entries: Iterable[tuple[bytes, TreeEntry]]
+    ) -> Iterator[tuple[bytes, TreeEntry, Generator[bytes, None, None]]]:
+        """Pieces raise Damaged in place of the last, if they do not add up to their hash."""
+        for batch in in_batches(list(entries), _BATCH):
+            small = {entry.sha256 for _, entry in batch if entry.size <= INLINE_BYTES} - {None}
+            wanted = f"tenant = ? AND sha256 IN ({marks(len(small))})"
+            found = small and self.database.rows(
+                f"SELECT sha256, data FROM contents WHERE {wanted}", tenant, *small
+            )
+            inline = {row[0]: row[1] for row in found or ()}
+            for path, entry in batch:
+                yield path, entry, self._checked(tenant, path, entry, inline.get(entry.sha256, b""))
+
+    def _checked(
+        self, tenant: str, path: bytes, entry: TreeEntry, inline: bytes
+    ) -> Generator[bytes, None, None]:
+        digest, held = hashlib.sha256(), inline
+        if entry.size > INLINE_BYTES:
+            with contextlib.closing(self.blobs.pieces(_key(tenant, entry.sha256))) as pieces:
+                for piece in pieces:
+                    if held:
+                        digest.update(held)
+                        yield held
+                    held = piece
+        digest.update(held)
+        if entry.sha256 and digest.digest() != entry.sha256:
+            raise Damaged(path)
+        yield held
+
+    def pieces(self, tenant: str, path: bytes, entry: TreeEntry) -> Generator[bytes, None, None]:
+        for _, _, pieces in self.each(tenant, [(path, entry)]):
+            yield from pieces
+
+    def read(self, tenant: str, path: bytes, entry: TreeEntry) -> bytes:
+        return b"".join(self.pieces(tenant, path, entry))
+
+    def url(self, tenant: str, entry: TreeEntry, seconds: int) -> str | None:
+        return self.blobs.url(_key(tenant, entry.sha256), seconds)
+
+    def drop_damaged(self, tenant: str, entries: Iterable[tuple[bytes, TreeEntry]]) -> bool:
+        """Returns whether there was any. Whoever next stores that content then mends it for all."""
+        damaged = []
+        for _, entry, pieces in self.each(tenant, entries):
+            try:
+                for _ in pieces:
+                    pass
+            except Damaged:
+                damaged.append((entry.sha256 or b"", entry.size))
+        if damaged:
+            with self.database.transaction() as sql:
+                sql.lock(f"contents {tenant}")
+                self._erase(sql, tenant, damaged)
+        return bool(damaged)
+
+    def _erase(self, sql: Transaction, tenant: str, doomed: list[tuple[bytes, int]]) -> None:
+        for table in ("contents", "words"):
+            sql.many(
+                f"DELETE FROM {table} WHERE tenant = ? AND sha256 = ?",
+                [(tenant, sha256) for sha256, _ in doomed],
+            )
+        for sha256, size in doomed:
+            if size > INLINE_BYTES:
+                self.blobs.delete(_key(tenant, sha256))
+
+    def sweep(self) -> None:
+        """Erases what was pinned by nobody or by the dead, unless a version or a pin needs it."""
+        batches = self.database.rows("SELECT DISTINCT batch, tenant, holder FROM pins")
+        for batch, tenant, holder in batches:
+            if not (holder and self.holder.is_alive(self.database, holder)):
+                while self._sweep_some(batch, tenant):
+                    pass
+
+    def _sweep_some(self, batch: str, tenant: str) -> bool:
+        with self.database.transaction() as sql:
+            sql.lock(f"contents {tenant}")
+            rows = sql.rows(
+                """SELECT sha256, size, EXISTS (
+                    SELECT 1 FROM versions v CROSS JOIN workspaces w
+                    WHERE v.sha256 = p.sha256 AND w.id = v.workspace AND w.tenant = p.tenant
+                ) OR EXISTS (
+                    SELECT 1 FROM pins o
+                    WHERE o.sha256 = p.sha256 AND o.tenant = p.tenant AND o.batch != p.batch
+                ) FROM pins p WHERE batch = ? LIMIT 500""",
+                batch,
+            )
+            self._erase(sql, tenant, [(sha256, size) for sha256, size, used in rows if not used])
+            sql.many(
+                "DELETE FROM pins WHERE batch = ? AND sha256 = ?", [(batch, row[0]) for row in rows]
+            )
+        return bool(rows)
+
+
+class Staging:
+    """Stores the contents of one commit ahead of it, pinned until the commit names them."""
+
+    def __init__(self, contents: Contents, tenant: str) -> None:
+        self._contents = contents
+        self._tenant = tenant
+        self._batch = secrets.token_hex(8)
+        self._unwritten: dict[bytes, bytes] = {}
+        self._unwritten_bytes = 0
+        self._pinned: set[bytes] = set()
+
+    def add(self, source: IO[bytes] | bytes) -> tuple[int, bytes]:
+        """Returns the size and the hash. A file is read from its start, and must not change."""
+        source = io.BytesIO(source) if isinstance(source, bytes) else source
+        data = source.read(INLINE_BYTES + 1)
+        digest, size = hashlib.sha256(data), len(data)
+        while size > INLINE_BYTES and (piece := source.read(PIECE_BYTES)):
+            digest.update(piece)
+            size += len(piece)
+        if (sha256 := digest.digest()) in self._pinned:
+            return size, sha256
+        if size > INLINE_BYTES:
+            self._write_and_pin({sha256: size})  # first, or a sweep could take the blob
+            if not is_sound(self._contents.blobs, key := _key(self._tenant, sha256), size):
+                source.seek(0)
+                self._contents.blobs.put(key, source)
+        else:
+            self._unwritten[sha256] = data
+            self._unwritten_bytes += size
+            if self._unwritten_bytes > _UNWRITTEN_BYTES:
+                self._write_and_pin({})
+        return size, sha256
+
+    def _write(self, sql: Transaction) -> None:
+        sql.lock(f"contents {self._tenant}", shared=True)
+        sql.many(  # in order, so that two such transactions cannot wait for each other
+            f"INSERT INTO contents VALUES (?, ?, ?) {on_conflict('contents')}",
+            [(self._tenant, *item) for item in sorted(self._unwritten.items())],
+        )
+
+    def _write_and_pin(self, sizes: dict[bytes, int]) -> None:
+        holder = self._contents.holder
+        holder.holding.add(self)
+        sizes = sizes | {sha256: len(data) for sha256, data in self._unwritten.items()}
+        with self._contents.database.transaction() as sql:
+            self._write(sql)
+            sql.many(
+                "INSERT INTO pins VALUES (?, ?, ?, ?, ?)",
+                [(self._batch, *item, self._tenant, holder.id) for item in sizes.items()],
+            )
+            holder.announce(sql)
+        self._pinned.update(sizes)
+        self._unwritten, self._unwritten_bytes = {}, 0
+
+    def settle(self, sql: Transaction) -> None:
+        """In the commit's transaction. All that was added must be named by a version by its end."""
+        self._write(sql)
+        if self._pinned:
+            left = sql.rows("DELETE FROM pins WHERE batch = ? RETURNING 1", self._batch)
+            if len(left) != len(self._pinned):
+                message = "this process stalled, and what it had stored for the commit was erased"
+                raise Conflict(message, "lease_lost")
+
+    def __enter__(self) -> "Staging":
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._contents.holder.holding.discard(self)
+        if failure and self._pinned:
+            with contextlib.suppress(StoreError):  # then they go once this process has
+                with self._contents.database.transaction() as sql:
+                    sql.rows("UPDATE pins SET holder = '' WHERE batch = ?", self._batch)
+                self._contents.sweep()

@@ -1,0 +1,66 @@
+"""Commits, and the differences between them."""
+
+from sandbin._units import MIB
+from sandbin.model.wire import Json
+from sandbin.store.database import Sql
+from sandbin.workspace.versions.contents import INLINE_BYTES, Contents
+from sandbin.workspace.versions.entries import TreeEntry, differ, split, to_text
+from sandbin.workspace.versions.patches import Patcher
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
+
+_NAMES = ("number", "createdAt", "kind", "source", "changed", "bytes", "entries")
+_PATCHED_BYTES = 2 * MIB  # of files, for one diff
+
+
+def commits(
+    sql: Sql, scope: WorkspaceRow, path: bytes, before: int | None, limit: int
+) -> list[Json]:
+    """The newest first. With a path, only those that changed it or something in it."""
+    where, values = "", ()
+    if path:
+        where = """AND number IN (
+            SELECT number FROM versions WHERE workspace = ? AND folder = ? AND name = ?
+            UNION SELECT number FROM versions WHERE workspace = ? AND folder >= ? AND folder < ?)"""
+        values = (scope.id, *split(path), scope.id, path + b"/", path + b"0")  # type: ignore[assignment]
+    rows = sql.rows(
+        f"""SELECT number, created_at, kind, source, changed, bytes, entries FROM commits
+        WHERE workspace = ? AND number < ? {where} ORDER BY number DESC LIMIT ?""",
+        *(scope.id, scope.head + 1 if before is None else before, *values, limit),
+    )
+    return [dict(zip(_NAMES, row, strict=True)) for row in rows]
+
+
+def describe(path: bytes, entry: TreeEntry) -> Json:
+    return {
+        "path": to_text(path),
+        "kind": entry.kind,
+        "mode": entry.mode,
+        "size": entry.size,
+        "sha256": entry.sha256 and entry.sha256.hex(),
+        "modifiedAt": None if entry.kind == "folder" else entry.modified_ns // 1_000_000,
+    }
+
+
+def diff(sql: Sql, contents: Contents, scope: WorkspaceRow, first: int, second: int) -> list[Json]:
+    trees = scope.tree(sql, first), scope.tree(sql, second)
+    paths = trees[second > first].touched_since(min(first, second))
+    before, after = (tree.entries(paths) for tree in trees)
+    changes, bytes_left, patcher = [], _PATCHED_BYTES, Patcher()
+    for path in paths:
+        if not differ(old := before.get(path), new := after.get(path)):
+            continue
+        patch, sides = None, [entry for entry in (old, new) if entry]
+        if bytes_left > 0 and all(e.kind == "file" and e.size <= INLINE_BYTES for e in sides):
+            bytes_left -= sum(entry.size + 256 for entry in sides)
+            texts = [entry and contents.read(scope.tenant, path, entry) for entry in (old, new)]
+            patch = patcher.unified(path, *texts)
+        changes.append(
+            {
+                "path": to_text(path),
+                "change": "modified" if old and new else "added" if new else "deleted",
+                "before": old and describe(path, old),
+                "after": new and describe(path, new),
+                "patch": patch,
+            }
+        )
+    return changes

@@ -1,0 +1,93 @@
+"""Who may run over a workspace. Each lease has a higher fence, and only the highest may commit."""
+
+import contextlib
+import json
+import os
+import socket
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from sandbin._errors import Conflict, NotFound, StoreError
+from sandbin.model.wire import Json
+from sandbin.store.database import Database, Sql, Transaction
+from sandbin.workspace.versions.holders import Holder, now_ms
+from sandbin.workspace.versions.workspace_row import WorkspaceRow, lock
+
+
+def busy(scope: WorkspaceRow, lease: Json) -> Conflict:
+    who = f"{lease['kind']} {lease['id']} (process {lease['pid']} on {lease['host']})"
+    way_out = "wait for it, or cancel it"
+    if lease["kind"] == "session":
+        until = datetime.fromtimestamp(lease["expiresAt"] / 1000, UTC)
+        who += f" until {until:%Y-%m-%d %H:%M:%S} UTC"
+        way_out = "work in that session, or commit or discard it"
+    return Conflict(f"{scope.name} is held by {who}; {way_out}", "busy", lease)
+
+
+class Leases:
+    """A scope that `take` returned stands for the lease."""
+
+    def __init__(self, database: Database, holder: Holder) -> None:
+        self._database = database
+        self._holder = holder
+
+    def current(self, sql: Sql, scope: WorkspaceRow) -> Json | None:
+        return scope.lease if scope.holder and self._holder.is_alive(sql, scope.holder) else None
+
+    def lock_free(self, sql: Transaction, scope: WorkspaceRow) -> WorkspaceRow:
+        """For a change that takes no lease. One that has lapsed is ended, so it cannot commit."""
+        scope = lock(sql, scope)
+        if lease := self.current(sql, scope):
+            raise busy(scope, lease)
+        if scope.holder:
+            self.release(sql, scope)
+        return scope
+
+    def take(self, scope: WorkspaceRow, details: Json) -> WorkspaceRow:
+        lease = {**details, "since": now_ms(), "host": socket.gethostname(), "pid": os.getpid()}
+        with self._database.transaction() as sql:
+            scope = self.lock_free(sql, scope)
+            scope = scope._replace(fence=scope.fence + 1, holder=self._holder.id, lease=lease)
+            sql.rows(
+                "UPDATE workspaces SET fence = ?, holder = ?, lease = ? WHERE id = ?",
+                *(scope.fence, scope.holder, json.dumps(lease), scope.id),
+            )
+            self._holder.announce(sql)
+        self._holder.holding.add((scope.id, scope.fence))
+        return scope
+
+    def lock_held(self, sql: Transaction, held: WorkspaceRow) -> WorkspaceRow:
+        with contextlib.suppress(NotFound):
+            scope = lock(sql, held)
+            if (scope.fence, scope.holder) == (held.fence, held.holder):
+                return scope
+        message = f"this process stalled, and its lease on {held.name} went to another"
+        raise Conflict(message, "lease_lost")
+
+    def amend(self, held: WorkspaceRow, details: Json) -> None:
+        with self._database.transaction() as sql:
+            lease = (self.lock_held(sql, held).lease or {}) | details
+            sql.rows("UPDATE workspaces SET lease = ? WHERE id = ?", json.dumps(lease), held.id)
+
+    def release(self, sql: Sql, held: WorkspaceRow) -> None:
+        sql.rows(
+            "UPDATE workspaces SET holder = NULL, lease = NULL WHERE id = ? AND fence = ?",
+            *(held.id, held.fence),
+        )
+
+    @contextlib.contextmanager
+    def ending(self, held: WorkspaceRow) -> Iterator[Transaction]:
+        """A transaction that ends the lease. If that fails, the lease ends as soon as it can."""
+        try:
+            with self._database.transaction() as sql:
+                self.release(sql, held)
+                yield sql
+        except StoreError:
+            self._holder.owed.append(lambda sql: self.release(sql, held))
+            raise
+        finally:
+            self.forget(held)
+
+    def forget(self, held: WorkspaceRow) -> None:
+        """Once it is released, it needs no renewal."""
+        self._holder.holding.discard((held.id, held.fence))

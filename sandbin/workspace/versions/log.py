@@ -1,0 +1,66 @@
+"""The log's rows one by one: a path's versions, and all of them in the order of their commits."""
+
+from typing import NamedTuple
+
+from sandbin.store.database import Row, Sql
+from sandbin.workspace.versions.entries import split
+from sandbin.workspace.versions.tree import COLUMNS, Tree, Version, read_version, within
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
+
+_DATED = f"""SELECT {COLUMNS}, (
+    SELECT created_at FROM commits WHERE workspace = v.workspace AND number = v.number
+) FROM versions v WHERE v.workspace = ?"""
+
+
+class Dated(NamedTuple):
+    path: bytes
+    version: Version
+    committed_at: int
+
+
+def _dated(row: Row) -> Dated:
+    return Dated(*read_version(row), row[-1] or 0)
+
+
+def of_path(
+    sql: Sql, scope: WorkspaceRow, path: bytes, limit: int, up_to: int = 1 << 62
+) -> list[Dated]:
+    """The newest first. A fork has its own, and the one that it began with."""
+    rows = sql.rows(
+        f"""{_DATED} AND folder = ? AND name = ? AND number <= ? AND version <= ?
+        ORDER BY number DESC LIMIT ?""",
+        *(scope.id, *split(path), scope.head, up_to, limit),
+    )
+    found = list(map(_dated, rows))
+    if len(found) < limit and scope.lineage:
+        first = Tree(sql, scope.lineage).version(path)
+        if first and first.entry and first.number <= up_to:
+            found.append(Dated(path, first, scope.created_at))
+    return found
+
+
+def numbered(sql: Sql, scope: WorkspaceRow, path: bytes, number: int) -> Dated | None:
+    found = of_path(sql, scope, path, 1, number)
+    return found[0] if found and found[0].version.number == number else None
+
+
+def in_folder(sql: Sql, scope: WorkspaceRow, folder: bytes, limit: int) -> list[Dated]:
+    """The newest first."""
+    where, bounds = within(folder)
+    rows = sql.rows(
+        f"""{_DATED} AND {where} AND number <= ? AND version > 0
+        ORDER BY number DESC, folder, name LIMIT ?""",
+        *(scope.id, *bounds, scope.head, limit),
+    )
+    return list(map(_dated, rows))
+
+
+def following(sql: Sql, scope: WorkspaceRow, commit: int, skip: int, limit: int) -> list[Dated]:
+    """From that commit on. A commit gets its number under the workspace's lock, so none that is
+    numbered up to the head can appear later, in whatever order transactions began."""
+    rows = sql.rows(
+        f"""{_DATED} AND number >= ? AND number <= ? AND version > 0
+        ORDER BY number, folder, name LIMIT ? OFFSET ?""",
+        *(scope.id, commit, scope.head, limit, skip),
+    )
+    return list(map(_dated, rows))

@@ -1,0 +1,161 @@
+"""A workspace's own row, and the one way that a commit is written."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sandbin._errors import Conflict, NotFound
+from sandbin._units import MIB, format_bytes, quote
+from sandbin.model.wire import Json
+from sandbin.store.database import Row, Sql, Transaction, marks
+from sandbin.workspace.versions.entries import Changes, split
+from sandbin.workspace.versions.holders import now_ms
+from sandbin.workspace.versions.tree import Tree, Version
+
+_BYTES_FOR_AN_ENTRY = 4096  # what one takes in a checkout, however small
+_BYTES_FOR_A_ROW = 256
+_COPIES_OF_A_PATH = 8  # in a row and its indexes, with the pages that a long one wastes
+_HISTORY_QUOTAS = 16
+
+
+class WorkspaceRow(NamedTuple):
+    id: int
+    tenant: str
+    name: str
+    parent: int | None
+    base: int  # its first commit
+    lineage: list[tuple[int, int]]  # of its ancestors
+    head: int
+    bytes: int
+    entries: int
+    written_bytes: int
+    quota_bytes: int
+    settings: Json
+    created_at: int
+    fence: int
+    holder: str | None
+    lease: Json | None
+    oldest: int  # the first commit that is still whole
+    compactions: int
+
+    def tree(self, sql: Sql, commit: int | None = None) -> Tree:
+        if commit is not None and not self.oldest <= commit <= self.head:
+            why = " since it was compacted" * (self.base <= commit < self.oldest)
+            kept = f"it has {self.oldest} to {self.head}"
+            raise NotFound(f"{self.name} has no commit {commit}{why}; {kept}")
+        return Tree(sql, [(self.id, self.head if commit is None else commit), *self.lineage])
+
+    @property
+    def max_entries(self) -> int:
+        return max(1024, self.quota_bytes // _BYTES_FOR_AN_ENTRY)
+
+    def check_quota(self, size: int, entries: int = 0) -> None:
+        """One that is over its quota already may shrink."""
+        if size > max(self.quota_bytes, self.bytes):
+            quota = format_bytes(self.quota_bytes)
+            raise Conflict(f"{self.name} would hold {size} bytes; its quota is {quota}", "quota")
+        if entries > max(self.max_entries, self.entries):
+            most = f"its quota allows {self.max_entries}"
+            raise Conflict(f"{self.name} would hold {entries} files and folders; {most}", "quota")
+
+
+COLUMNS = ", ".join(WorkspaceRow._fields)
+
+
+def read_scope(row: Row) -> WorkspaceRow:
+    lineage = (
+        [] if row[5] == "[]" else [(workspace, last) for workspace, last in json.loads(row[5])]
+    )
+    lease = row[15] and json.loads(row[15])
+    return WorkspaceRow._make(
+        (*row[:5], lineage, *row[6:11], json.loads(row[11]), *row[12:15], lease, *row[16:18])
+    )
+
+
+def missing(name: str) -> NotFound:
+    return NotFound(f"there is no workspace {quote(name)}")
+
+
+def find(sql: Sql, tenant: str, name: str) -> WorkspaceRow:
+    rows = sql.rows(f"SELECT {COLUMNS} FROM workspaces WHERE tenant = ? AND name = ?", tenant, name)
+    if not rows:
+        raise missing(name)
+    return read_scope(rows[0])
+
+
+def lock(sql: Transaction, scope: WorkspaceRow) -> WorkspaceRow:
+    """Returns it as it is now, which nobody else can change until the transaction ends."""
+    sql.lock(f"workspace {scope.id}")
+    rows = sql.rows(f"SELECT {COLUMNS} FROM workspaces WHERE id = ?", scope.id)
+    if not rows or (fresh := read_scope(rows[0])).name != scope.name:
+        raise missing(scope.name)
+    return fresh
+
+
+def version_rows(workspace: int, versions: Mapping[bytes, Version]) -> list[Row]:
+    gone = (None, 0, 0, None, 0)
+    return [
+        (workspace, *split(path), commit, number, *(entry or gone))
+        for path, (commit, number, entry) in sorted(versions.items())
+    ]
+
+
+def add_versions(sql: Transaction, workspace: int, versions: Mapping[bytes, Version]) -> None:
+    sql.many(f"INSERT INTO versions VALUES ({marks(10)})", version_rows(workspace, versions))
+
+
+def commit_row(scope: WorkspaceRow, kind: str, source: str | None, changed: int) -> Row:
+    return scope.id, scope.head, now_ms(), kind, source, changed, scope.bytes, scope.entries
+
+
+def add_commit(sql: Sql, scope: WorkspaceRow, kind: str, source: str | None, changed: int) -> None:
+    sql.rows(f"INSERT INTO commits VALUES ({marks(8)})", *commit_row(scope, kind, source, changed))
+
+
+def row_bytes(rows: int, path_bytes: int) -> int:
+    return _BYTES_FOR_A_ROW * rows + _COPIES_OF_A_PATH * path_bytes
+
+
+def advanced(
+    scope: WorkspaceRow, before: Mapping[bytes, Version | None], changes: Changes
+) -> tuple[WorkspaceRow, dict[bytes, Version]]:
+    """The scope after the changes, and their versions. Raises Conflict past a quota."""
+    size, entries, written = scope.bytes, scope.entries, scope.written_bytes
+    versions = {}
+    for path, new in changes.items():
+        _, number, old = before.get(path) or (0, 0, None)
+        if new != old:
+            versions[path] = Version(scope.head + 1, number + 1, new)
+            size += (new.size if new else 0) - (old.size if old else 0)
+            entries += bool(new) - bool(old)
+            written += row_bytes(1, len(path))
+            written += new.size if new and not (old and old.sha256 == new.sha256) else 0
+    if not versions:
+        return scope, versions
+    scope.check_quota(size, entries)
+    most = max(64 * MIB, _HISTORY_QUOTAS * scope.quota_bytes)
+    if written > most and any(version.entry for version in versions.values()):
+        message = f"the history of {scope.name} would pass {format_bytes(most)}; compact it"
+        raise Conflict(message, "quota")
+    after = scope._replace(head=scope.head + 1, bytes=size, entries=entries, written_bytes=written)
+    return after, versions
+
+
+ADVANCE = "UPDATE workspaces SET head = ?, bytes = ?, entries = ?, written_bytes = ? WHERE id = ?"
+
+
+def totals(scope: WorkspaceRow) -> Row:
+    """The parameters of ADVANCE."""
+    return scope.head, scope.bytes, scope.entries, scope.written_bytes, scope.id
+
+
+def commit(
+    sql: Transaction, scope: WorkspaceRow, changes: Changes, kind: str, source: str | None = None
+) -> WorkspaceRow:
+    """`scope` is locked, and the changes leave a whole tree. If they are none, so is the commit."""
+    scope, versions = advanced(scope, scope.tree(sql).versions(changes), changes)
+    if versions:
+        add_versions(sql, scope.id, versions)
+        add_commit(sql, scope, kind, source, len(versions))
+        sql.rows(ADVANCE, *totals(scope))
+    return scope
