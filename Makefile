@@ -3,8 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := pyproject.toml setup.py sandbin/_native/build.py $(wildcard csrc/*/*)
 C_CHECK := -std=gnu11 -D_GNU_SOURCE=1 -O2 -Wall -Wextra -Werror -Icsrc/include
+QUICK := tests/api/test_runs.py tests/api/test_stream.py tests/compat/test_piston.py \
+    tests/engine/test_layers.py tests/engine/test_verdicts.py tests/http/test_parser.py tests/service \
+    tests/shell/test_dialect.py tests/store tests/test_library.py tests/test_settings.py \
+    tests/workspace/test_commands.py tests/workspace/test_files.py tests/agents/test_harnesses.py
 
-.PHONY: run install test proofs fuzz lint cross binary bench clean
+.PHONY: run install test quick proofs fuzz lint cross binary bench clean
 
 run: install
 	@exec $(BIN)/sandbin serve $(ARGS)
@@ -12,7 +16,11 @@ run: install
 install: $(VENV)/.installed
 
 test: $(VENV)/.extra-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --durations=15 $(ARGS)
+
+# For everyday work: the main path of each area, in about two minutes.
+quick: $(VENV)/.extra-test
+	$(BIN)/pytest -q -x $(QUICK) $(ARGS)
 
 proofs: $(VENV)/.extra-test
 	$(BIN)/pytest tests/proofs $(ARGS)

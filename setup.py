@@ -8,8 +8,15 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 C_FLAGS = [
-    *("-std=gnu11", "-D_GNU_SOURCE=1", "-O2", "-g0", "-Wall", "-Wextra"),
-    *("-fstack-protector-strong", "-fvisibility=hidden", "-Icsrc/include"),
+    "-std=gnu11",
+    "-D_GNU_SOURCE=1",
+    "-O2",
+    "-g0",
+    "-Wall",
+    "-Wextra",
+    "-fstack-protector-strong",
+    "-fvisibility=hidden",
+    "-Icsrc/include",
 ]
 # Binding at load spares every fork the work of binding, and a write to a shared page.
 LINK_FLAGS = ["-Wl,-z,now", "-Wl,-z,relro"]

@@ -24,7 +24,14 @@ def _run(stdin_path: str) -> dict[str, Any]:
     as_root = ["sudo", "-n", "env", f"PATH={os.environ['PATH']}"] if os.geteuid() else []
     flags = [(name, _input(name).strip()) for name in ("language", "timeout", "memory")]
     command = [
-        *(*as_root, sys.executable, "-I", "-B", "-m", "sandbin", "run", "--json"),
+        *as_root,
+        sys.executable,
+        "-I",
+        "-B",
+        "-m",
+        "sandbin",
+        "run",
+        "--json",
         *(f"--{name}={value}" for name, value in flags if value),
         f"--stdin={stdin_path}",
         *(["--", _input("file").strip()] if _input("file") else []),

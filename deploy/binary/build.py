@@ -15,8 +15,12 @@ from pathlib import Path
 HERE = Path(__file__).parent
 PROJECT = HERE.parents[1]
 _DATA = (
-    *("web/*", "engine/languages/*.toml", "engine/languages/guest/[!_]*"),
-    *("_native/spawner", "_native/live_output.so", "_native/python_guest.so"),
+    "web/*",
+    "engine/languages/*.toml",
+    "engine/languages/guest/[!_]*",
+    "_native/spawner",
+    "_native/live_output.so",
+    "_native/python_guest.so",
 )
 _NEEDED = {"sandbin", "websockets", "_cffi_backend", "PyInstaller"}
 _UNUSED = {"bz2", "lzma", "readline", "xml", "pydoc"}
@@ -32,8 +36,15 @@ def _collect(scratch: Path) -> Path:
     # An optional import would otherwise bring in whatever else is installed here.
     unwanted = _UNUSED | set(filter(str.isidentifier, packages_distributions())) - _NEEDED
     command = [
-        *(sys.executable, "-m", "PyInstaller", "--log-level=WARN", "--strip", "--noupx"),
-        *("--name=sandbin", f"--paths={PROJECT}", "--python-option=X utf8"),
+        sys.executable,
+        "-m",
+        "PyInstaller",
+        "--log-level=WARN",
+        "--strip",
+        "--noupx",
+        "--name=sandbin",
+        f"--paths={PROJECT}",
+        "--python-option=X utf8",
         *(f"--hidden-import={name}" for name in (*modules, "sandbin._native._helper")),
         "--hidden-import=_cffi_backend",
         *(f"--exclude-module={name}" for name in sorted(unwanted)),

@@ -1,4 +1,4 @@
-"""The typed face of the C helper. `csrc/include/wire.h` describes the processes and their messages."""
+"""Typed bindings for the C helper. `csrc/include/wire.h` describes its processes and messages."""
 
 import errno
 import importlib

@@ -51,7 +51,9 @@ class AsyncClient:
         ssl_context: ssl.SSLContext | None = None,
     ) -> None:
         for name, value, kind in (
-            *(("url", url, str), ("key", key, str), ("token", token, str)),
+            ("url", url, str),
+            ("key", key, str),
+            ("token", token, str),
             ("ssl_context", ssl_context, ssl.SSLContext),
         ):
             if value is not None and not isinstance(value, kind):

@@ -12,8 +12,17 @@ from sandbin.model.wire import Json
 
 # Not its variables or folders, which are the worker's own business.
 _TOLD = (
-    *("source", "run", "aliases", "extensions", "plain_newlines", "compile", "limits"),
-    *("compile_limits", "hello", "example", "judge0_ids"),
+    "source",
+    "run",
+    "aliases",
+    "extensions",
+    "plain_newlines",
+    "compile",
+    "limits",
+    "compile_limits",
+    "hello",
+    "example",
+    "judge0_ids",
 )
 
 

@@ -12,8 +12,16 @@ from sandbin.model.limits import Limits
 from sandbin.model.wire import Json
 
 _PLAIN = (
-    *("code", "close_stdin", "fresh", "buffered", "merge_chunks", "env", "output_encoding"),
-    *("source", "compile_alone", "merge_stderr"),
+    "code",
+    "close_stdin",
+    "fresh",
+    "buffered",
+    "merge_chunks",
+    "env",
+    "output_encoding",
+    "source",
+    "compile_alone",
+    "merge_stderr",
 )
 _WORDS = ("args", "compile_args", "collect", "runtime_options", "optional_libraries", "warnings")
 _DEFAULTS = RunRequest._field_defaults

@@ -119,17 +119,17 @@ class Worker:
         streams = self._streams = [*self._streams[1:], self._streams[0]]
         try:
             found = await self._reader.command(
-                *(
-                    "XREADGROUP",
-                    "GROUP",
-                    "workers",
-                    "any",
-                    "COUNT",
-                    self._room(),
-                    "BLOCK",
-                    _BLOCK_MS,
-                ),
-                *("STREAMS", *streams, *[">"] * len(streams)),
+                "XREADGROUP",
+                "GROUP",
+                "workers",
+                "any",
+                "COUNT",
+                self._room(),
+                "BLOCK",
+                _BLOCK_MS,
+                "STREAMS",
+                *streams,
+                *[">"] * len(streams),
             )
         except Unavailable:
             await asyncio.sleep(PAUSE_S)

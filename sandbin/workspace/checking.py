@@ -32,7 +32,9 @@ def _places(database: Database, tenant: str, sha256: bytes) -> list[str]:
         """SELECT w.name, v.folder, v.name, v.number FROM versions v
         JOIN workspaces w ON w.id = v.workspace WHERE v.sha256 = ? AND w.tenant = ?
         ORDER BY v.number DESC LIMIT ?""",
-        *(sha256, tenant, _PLACES_SHOWN),
+        sha256,
+        tenant,
+        _PLACES_SHOWN,
     )
     return [
         f"{quote_path(folder + name)} in {workspace or 'the parent of a fork'} at commit {number}"

@@ -22,7 +22,11 @@ def world(tmp_path_factory):
 
 
 def environment(world, **more):
-    modules = {Path(found).parents[1] for found in map(shutil.which, ("codex", "claude", "gemini")) if found}  # fmt: skip
+    modules = {
+        Path(found).parents[1]
+        for found in map(shutil.which, ("codex", "claude", "gemini"))
+        if found
+    }
     modules = {folder.parent if folder.name == "node_modules" else folder for folder in modules}
     settings = world.settings | {
         "token": TOKEN,

@@ -10,7 +10,11 @@ from urllib.parse import parse_qsl, urlencode
 
 from tests.support.evidence import unique_name
 
-_PERSON = {f"GIT_{role}_{part}": value for role in ("AUTHOR", "COMMITTER") for part, value in (("NAME", "upstream"), ("EMAIL", "upstream@example.test"))}  # fmt: skip
+_PERSON = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "upstream"), ("EMAIL", "upstream@example.test"))
+}
 _PAGE = 2  # the docs promise no page of any size
 
 
@@ -27,7 +31,11 @@ def error(status, message, headers=None, **more):
 
 
 def _invalid(message):
-    return error(422, "Validation Failed", errors=[{"resource": "PullRequest", "code": "custom", "message": message}])  # fmt: skip
+    return error(
+        422,
+        "Validation Failed",
+        errors=[{"resource": "PullRequest", "code": "custom", "message": message}],
+    )
 
 
 def primary_limit(seconds):
@@ -73,12 +81,22 @@ class Repository:
 
     def open(self, head, base="main", **fields):
         number = len(self.pulls) + 1
-        self.pulls.append({
-            "number": number, "node_id": f"{self.name}#{number}", "state": "open", "draft": False,
-            "html_url": f"https://github.com/{self.name}/pull/{number}", "title": "", "body": None,
-            "merged": False, "merge_commit_sha": None, "head": {"ref": head, "sha": self.head(head)},
-            "base": {"ref": base}, **fields,
-        })  # fmt: skip
+        self.pulls.append(
+            {
+                "number": number,
+                "node_id": f"{self.name}#{number}",
+                "state": "open",
+                "draft": False,
+                "html_url": f"https://github.com/{self.name}/pull/{number}",
+                "title": "",
+                "body": None,
+                "merged": False,
+                "merge_commit_sha": None,
+                "head": {"ref": head, "sha": self.head(head)},
+                "base": {"ref": base},
+                **fields,
+            }
+        )
         return self.pulls[-1]
 
     def shown(self, pull):
@@ -88,7 +106,11 @@ class Repository:
 
     def list(self, query):
         state, branch = query.get("state", "open"), query.get("head", "").partition(":")[2]
-        found = [p for p in self.pulls[::-1] if state in ("all", p["state"]) and branch in ("", p["head"]["ref"])]  # fmt: skip
+        found = [
+            p
+            for p in self.pulls[::-1]
+            if state in ("all", p["state"]) and branch in ("", p["head"]["ref"])
+        ]
         page = int(query.get("page", 1))
         onward = f"https://api.github.com/repos/{self.name}/pulls?{urlencode(query | {'page': page + 1})}"
         link = {"link": f'<{onward}>; rel="next"'} if len(found) > page * _PAGE else {}
@@ -103,14 +125,22 @@ class Repository:
         head, base = fields.pop("head"), fields.pop("base")
         if not (self.head(head) and self.head(base) and fields.get("title")):
             return _invalid("head, base or title is invalid")
-        if any((p["state"], p["head"]["ref"], p["base"]["ref"]) == ("open", head, base) for p in self.pulls):  # fmt: skip
+        if any(
+            (p["state"], p["head"]["ref"], p["base"]["ref"]) == ("open", head, base)
+            for p in self.pulls
+        ):
             return _invalid(f"A pull request already exists for acme:{head}.")
         return 201, self.open(head, base, **fields), {}
 
     def merge(self, pull, fields):
         head, base = self.shown(pull)["head"]["sha"], pull["base"]["ref"]
         if pull["draft"] or pull["state"] != "open":
-            return error(405, "Pull Request is still a draft" if pull["draft"] else "Pull Request is not mergeable")  # fmt: skip
+            return error(
+                405,
+                "Pull Request is still a draft"
+                if pull["draft"]
+                else "Pull Request is not mergeable",
+            )
         if fields.get("sha", head) != head:
             return error(409, "Head branch was modified. Review and try the merge again.")
         try:
@@ -138,7 +168,9 @@ class GitHub:
 
     def _set_draft(self, fields):
         name, _, number = fields["variables"]["id"].partition("#")
-        mutation = re.search("markPullRequestReadyForReview|convertPullRequestToDraft", fields["query"])  # fmt: skip
+        mutation = re.search(
+            "markPullRequestReadyForReview|convertPullRequestToDraft", fields["query"]
+        )
         if not mutation or name not in self.repositories:
             return 200, {"errors": [{"type": "NOT_FOUND", "message": "Could not resolve"}]}, {}
         draft = self.repositories[name].pulls[int(number) - 1]["draft"] = "Draft" in mutation[0]

@@ -12,7 +12,11 @@ import re
 def _texts(value):
     if isinstance(value, dict):
         value = [*value.values()]
-    return [t for v in value for t in _texts(v)] if isinstance(value, list) else [value] * isinstance(value, str)  # fmt: skip
+    return (
+        [t for v in value for t in _texts(v)]
+        if isinstance(value, list)
+        else [value] * isinstance(value, str)
+    )
 
 
 def _decide(history, calls):
@@ -32,7 +36,12 @@ def _new_id(prefix):
 
 
 def _events(events, *, named=True):
-    frames = (f"event: {e['type']}\n" * named + f"data: {json.dumps(e)}\n\n" if named else f"data: {json.dumps(e)}\n\n" for e in events)  # fmt: skip
+    frames = (
+        f"event: {e['type']}\n" * named + f"data: {json.dumps(e)}\n\n"
+        if named
+        else f"data: {json.dumps(e)}\n\n"
+        for e in events
+    )
     return 200, "".join(frames).encode(), {"Content-Type": "text/event-stream"}
 
 
@@ -40,16 +49,32 @@ def _responses(request):
     history = request["input"]
     calls = sum(item.get("type") == "function_call_output" for item in history)
     command, text = _decide([i for i in history if i.get("role") == "user"], calls)
-    item = {"type": "message", "id": _new_id("msg"), "role": "assistant", "content": [{"type": "output_text", "text": text}]}  # fmt: skip
+    item = {
+        "type": "message",
+        "id": _new_id("msg"),
+        "role": "assistant",
+        "content": [{"type": "output_text", "text": text}],
+    }
     if command:
         arguments = json.dumps({"cmd": command, "login": False})
-        item = {"type": "function_call", "id": _new_id("fc"), "call_id": _new_id("call"), "name": "exec_command", "arguments": arguments}  # fmt: skip
-    response = {"id": _new_id("resp"), "usage": {"input_tokens": 11, "output_tokens": 7, "total_tokens": 18}}  # fmt: skip
-    return _events([
-        {"type": "response.created", "response": {"id": response["id"]}},
-        {"type": "response.output_item.done", "output_index": 0, "item": item},
-        {"type": "response.completed", "response": response},
-    ])  # fmt: skip
+        item = {
+            "type": "function_call",
+            "id": _new_id("fc"),
+            "call_id": _new_id("call"),
+            "name": "exec_command",
+            "arguments": arguments,
+        }
+    response = {
+        "id": _new_id("resp"),
+        "usage": {"input_tokens": 11, "output_tokens": 7, "total_tokens": 18},
+    }
+    return _events(
+        [
+            {"type": "response.created", "response": {"id": response["id"]}},
+            {"type": "response.output_item.done", "output_index": 0, "item": item},
+            {"type": "response.completed", "response": response},
+        ]
+    )
 
 
 def _messages(request):
@@ -60,26 +85,53 @@ def _messages(request):
         block = {"type": "tool_use", "id": _new_id("toolu"), "name": "Bash", "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": command})}
     usage = {"input_tokens": 11, "output_tokens": 7}
-    message = {"id": _new_id("msg"), "type": "message", "role": "assistant", "model": request["model"], "content": [], "stop_reason": None, "usage": usage}  # fmt: skip
-    return _events([
-        {"type": "message_start", "message": message},
-        {"type": "content_block_start", "index": 0, "content_block": block},
-        {"type": "content_block_delta", "index": 0, "delta": delta},
-        {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": "tool_use" if command else "end_turn"}, "usage": usage},
-        {"type": "message_stop"},
-    ])  # fmt: skip
+    message = {
+        "id": _new_id("msg"),
+        "type": "message",
+        "role": "assistant",
+        "model": request["model"],
+        "content": [],
+        "stop_reason": None,
+        "usage": usage,
+    }
+    return _events(
+        [
+            {"type": "message_start", "message": message},
+            {"type": "content_block_start", "index": 0, "content_block": block},
+            {"type": "content_block_delta", "index": 0, "delta": delta},
+            {"type": "content_block_stop", "index": 0},
+            {
+                "type": "message_delta",
+                "delta": {"stop_reason": "tool_use" if command else "end_turn"},
+                "usage": usage,
+            },
+            {"type": "message_stop"},
+        ]
+    )
 
 
 def _generate(request):
     parts = [p for turn in request["contents"] if turn["role"] == "user" for p in turn["parts"]]
     calls = {part["functionResponse"].get("id") for part in parts if "functionResponse" in part}
     command, text = _decide(parts, len(calls))
-    call = {"functionCall": {"id": _new_id("call"), "name": "run_shell_command", "args": {"command": command}}}  # fmt: skip
+    call = {
+        "functionCall": {
+            "id": _new_id("call"),
+            "name": "run_shell_command",
+            "args": {"command": command},
+        }
+    }
     pieces = [call] if command else [{"text": text[:5]}, {"text": text[5:]}]
-    chunks = [{"candidates": [{"index": 0, "content": {"role": "model", "parts": [piece]}}]} for piece in pieces]  # fmt: skip
+    chunks = [
+        {"candidates": [{"index": 0, "content": {"role": "model", "parts": [piece]}}]}
+        for piece in pieces
+    ]
     chunks[-1]["candidates"][0]["finishReason"] = "STOP"
-    chunks[-1]["usageMetadata"] = {"promptTokenCount": 11, "candidatesTokenCount": 7, "totalTokenCount": 18}  # fmt: skip
+    chunks[-1]["usageMetadata"] = {
+        "promptTokenCount": 11,
+        "candidatesTokenCount": 7,
+        "totalTokenCount": 18,
+    }
     return _events(chunks, named=False)
 
 
@@ -87,7 +139,11 @@ def answer(method, target, body):
     path = target.partition("?")[0]
     if method == "GET" and path.endswith("/models"):
         return 200, {"data": [], "models": []}, {}
-    for ending, reply in ("/v1/responses", _responses), ("/v1/messages", _messages), (":streamGenerateContent", _generate):  # fmt: skip
+    for ending, reply in (
+        ("/v1/responses", _responses),
+        ("/v1/messages", _messages),
+        (":streamGenerateContent", _generate),
+    ):
         if path.endswith(ending):
             return reply(json.loads(body)) if method == "POST" else (426, {}, {})
     return 404, {"error": {"type": "not_found_error", "message": f"no {path}"}}, {}

@@ -29,8 +29,10 @@ def test_a_patch_gives_the_very_tree_that_is_delivered(agents, world):
         "tool": ("modified", "100755", False),
         "image": ("added", "100644", True),
         "becomes-link": ("modified", "120000", False),
-        **dict.fromkeys(('a b/é/-\n\t"\udcff', "empty", "locked", "nested/file"), ("added", "100644", False)),
-    }  # fmt: skip
+        **dict.fromkeys(
+            ('a b/é/-\n\t"\udcff', "empty", "locked", "nested/file"), ("added", "100644", False)
+        ),
+    }
     session.deliver()
     git(repository.clone, "apply", "--index", stdin=patch)
     made = git(repository.folder, "log", "-1", "--format=%T %P %an <%ae>", change.commit)

@@ -47,7 +47,12 @@ def test_a_child_has_a_fork_of_the_change_set_and_nothing_else(start):
 def test_no_ignored_file_shapes_what_a_child_sees(start):
     hide = "printf '.gitignore\\n.gitattributes\\n' > .gitignore; echo '* ident' > .gitattributes"
     session = start(f"echo '$Id$' > code; {hide}")
-    assert printed(session.delegate("test", command=["sh", "-c", "cat code; ls -A"])).split() == ["$Id$", ".git", "README.md", "code"]  # fmt: skip
+    assert printed(session.delegate("test", command=["sh", "-c", "cat code; ls -A"])).split() == [
+        "$Id$",
+        ".git",
+        "README.md",
+        "code",
+    ]
 
 
 def test_delegation_has_a_depth(start):
@@ -63,7 +68,11 @@ def test_only_a_valid_approval_of_that_commit_opens_the_gate(start):
     session = start(requires=["review"])
     session.approve(session.deliver().change_set)
     crashing = ["sh", "-c", '"$@"; exit 1', "sh", *APPROVING]
-    for command, why in (["echo", "approve"], "failed"), (crashing, "failed"), (OBJECTING, "says request_changes"):  # fmt: skip
+    for command, why in (
+        (["echo", "approve"], "failed"),
+        (crashing, "failed"),
+        (OBJECTING, "says request_changes"),
+    ):
         session.delegate("review", command=command).wait()
         with pytest.raises(sandbin.Conflict, match=f"its review child {why}"):
             session.merge()

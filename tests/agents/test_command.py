@@ -13,7 +13,9 @@ def agent(guarded, tenant):
     env = os.environ | {"SANDBIN_SERVER": guarded.url, "SANDBIN_TOKEN": tenant.token}
 
     def agent(*words, stdin="", status=0):
-        done = subprocess.run([*COMMAND, "agent", *words], env=env, input=stdin.encode(), capture_output=True)  # fmt: skip
+        done = subprocess.run(
+            [*COMMAND, "agent", *words], env=env, input=stdin.encode(), capture_output=True
+        )
         assert done.returncode == status, done
         return done.stdout.decode(), done.stderr.decode()
 
@@ -29,7 +31,10 @@ def test_the_command_goes_from_a_message_to_a_merge(agent, world, repository):
     session = agent("list")[0].split()[0]
     assert "code 3" in agent("send", session, "-", stdin="\ufeffexit 3", status=1)[1]
     assert agent("terminal", session, stdin="touch typed\n")[0]
-    assert [row.split()[-1] for row in agent("files", session)[0].splitlines()] == ["README.md", "typed"]  # fmt: skip
+    assert [row.split()[-1] for row in agent("files", session)[0].splitlines()] == [
+        "README.md",
+        "typed",
+    ]
     assert "\n+more\n" in agent("diff", session)[0]
     result = json.loads(agent("delegate", session, "review", "--", *APPROVING)[0])
     assert agent("deliver", session)[0].strip() == repository.pulls[0]["html_url"]

@@ -28,16 +28,28 @@ def test_a_planted_credential_is_nowhere_in_clear(serve, world, repository, tmp_
     with tenant_of(server, world) as tenant:
         secrets = [world.secrets["github"][-1], world.issue("anthropic")]
         replies = [tenant.agents.connect("anthropic", secrets[1])]
-        session = tenant.agents.create(repository.name, f"""{take_name(name)["bash"]}
+        session = tenant.agents.create(
+            repository.name,
+            f"""{take_name(name)["bash"]}
 echoed=$(curl -si https://api.anthropic.com/echo; GIT_TRACE_CURL=1 GIT_TRACE_REDACT=0 git fetch 2>&1; env)
-echo "$echoed" | tee found; echo ready; sleep 600; :""", connections=["anthropic"], **SHELL)  # fmt: skip
+echo "$echoed" | tee found; echo ready; sleep 600; :""",
+            connections=["anthropic"],
+            **SHELL,
+        )
         until_printed(session, "ready")
         [guest] = named(name)
         places = {"guest": b"".join(_memory_of(guest))}
-        places |= {p: p.read_bytes() for p in Path(f"/proc/{guest}/root/work").rglob("*") if p.is_file()}  # fmt: skip
+        places |= {
+            p: p.read_bytes() for p in Path(f"/proc/{guest}/root/work").rglob("*") if p.is_file()
+        }
         session.cancel(1)
         session.approve(session.deliver().change_set)
-        replies += [session.merge(), [*session.events()], session.patch(), tenant.agents.connections()]  # fmt: skip
+        replies += [
+            session.merge(),
+            [*session.events()],
+            session.patch(),
+            tenant.agents.connections(),
+        ]
         for body in (
             {"service": secrets[1], "secret": "x"},
             {"service": "github", "secret": secrets},
@@ -93,7 +105,11 @@ def test_a_running_turn_follows_a_rotation_and_ends_at_a_revocation(agents, worl
     session.send("true")
     until_printed(session, "200")
     agents.rotate("anthropic", newer := world.issue("anthropic"))
-    eventually(lambda: any(s.headers.get("secret") == newer and "curl" in s.headers["agent"] for s in world.seen))  # fmt: skip
+    eventually(
+        lambda: any(
+            s.headers.get("secret") == newer and "curl" in s.headers["agent"] for s in world.seen
+        )
+    )
     assert agents.revoke("anthropic").status == "revoked"
     first, second = session.wait().turns
     assert (first.status, second.status) == ("cancelled", "failed")
@@ -111,11 +127,16 @@ def test_a_key_can_be_replaced_and_a_secret_cannot_be_moved(serve, world):
         with serve(env=environment(world, connection_key=key)) as server:
             return server.call("POST", f"/api/connections/{name}/validate", None, bearer).json
 
-    with serve(env=environment(world, connection_key=old)) as server, tenant_of(server, world) as tenant:  # fmt: skip
+    with (
+        serve(env=environment(world, connection_key=old)) as server,
+        tenant_of(server, world) as tenant,
+    ):
         tenant.agents.connect("codex", world.issue("codex"))
         bearer = tenant.bearer
     assert "another SANDBIN_CONNECTION_KEY" in validate(new)["message"]
     assert validate(f"{new},{old}")["status"] == validate(new)["status"] == "valid"
     with contextlib.closing(sqlite3.connect(server.data / "workspaces.sqlite3")) as db, db:
-        db.execute("UPDATE connections SET sealed = (SELECT sealed FROM connections WHERE name = 'github')")  # fmt: skip
+        db.execute(
+            "UPDATE connections SET sealed = (SELECT sealed FROM connections WHERE name = 'github')"
+        )
     assert "another SANDBIN_CONNECTION_KEY" in validate(new, "codex")["message"]

@@ -49,7 +49,9 @@ def test_from_a_task_to_a_merge(console, agents, repository):
 
     click(page, "Changes", "link")
     expect(page.locator("#diff .good")).to_contain_text(f"+{HOSTILE}‹U+202E›‹U+3164›")  # noqa: RUF001
-    expect(page.locator("#diff h3 small")).to_have_text(["modified, mode 100644 → 100755", "added, binary"])  # fmt: skip
+    expect(page.locator("#diff h3 small")).to_have_text(
+        ["modified, mode 100644 → 100755", "added, binary"]
+    )
     session = agents.get(agents.list()[0].id)
     with page.expect_download() as download:
         click(page, "Download")
@@ -60,7 +62,9 @@ def test_from_a_task_to_a_merge(console, agents, repository):
     session.delegate("review", command=APPROVING)
     expect(page.locator("#children")).to_contain_text("Sound.")
     click(page, "Deliver")
-    expect(page.get_by_role("link", name="Pull request 1")).to_have_attribute("href", re.compile("/pull/1$"))  # fmt: skip
+    expect(page.get_by_role("link", name="Pull request 1")).to_have_attribute(
+        "href", re.compile("/pull/1$")
+    )
     expect(page.get_by_role("button", name="Merge")).to_be_disabled()
     click(page, "Approve")
     click(page, "Merge")
@@ -105,7 +109,9 @@ def test_the_terminal_takes_keys_and_draws_a_screen(console, start):
     page.keyboard.type(
         "printf '\\e[2J\\e[Habcdef\\e[4D\\e[2P\\e[31mX\\e[0m\\e[?1049hhidden\\e[?1049l\\n'\n"
     )
-    expect(screen.locator("div", has_text="abXf").locator("span").nth(1)).to_have_attribute("style", re.compile("red"))  # fmt: skip
+    expect(screen.locator("div", has_text="abXf").locator("span").nth(1)).to_have_attribute(
+        "style", re.compile("red")
+    )
     expect(screen).not_to_contain_text("hidden")
     page.keyboard.type("stty size > szie")
     for key in ("ArrowLeft", "Backspace", "Backspace", "i", "z", "Enter", "Control+d"):

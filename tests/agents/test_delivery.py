@@ -37,7 +37,8 @@ def test_from_a_message_to_a_merge(agents, repository):
 @pytest.mark.parametrize("policy", [None, "github", "allow-all"])
 def test_a_turn_can_only_read_its_own_repository(start, world, repository, policy):
     other = world.github.add()
-    session = start(f"""
+    session = start(
+        f"""
 git fetch -q origin && echo fetched
 git commit -qam mine --allow-empty; git push origin HEAD:main && echo pushed
 git ls-remote https://github.com/{other.name}.git && echo read another
@@ -46,11 +47,21 @@ for path in git-receive-pack git-upload-pack/../git-receive-pack info/refs/%2e%2
     curl -sf --path-as-is -d 0000 $own/$path && echo posted
 done
 curl -sf -d '{{}}' https://api.github.com/repos/{repository.name}/pulls && echo opened
-true""", policy=policy)  # fmt: skip
+true""",
+        policy=policy,
+    )
     assert printed(session) == "fetched\n"
     assert (repository.head("main"), repository.pulls) == (repository.first, [])
-    paths = {s.path for host in ("github.com", "api.github.com") for each in (repository, other) for s in world.calls(each, host=host) if s.headers["secret"]}  # fmt: skip
-    assert {path.partition("?")[0] for path in paths} == {f"/{repository.name}.git/{step}" for step in ("info/refs", "git-upload-pack")}  # fmt: skip
+    paths = {
+        s.path
+        for host in ("github.com", "api.github.com")
+        for each in (repository, other)
+        for s in world.calls(each, host=host)
+        if s.headers["secret"]
+    }
+    assert {path.partition("?")[0] for path in paths} == {
+        f"/{repository.name}.git/{step}" for step in ("info/refs", "git-upload-pack")
+    }
 
 
 def test_a_later_change_goes_to_the_same_pull_request_and_closes_the_gate(start, repository):
@@ -124,7 +135,9 @@ def test_the_pull_request_is_found_on_a_later_page(start, world, repository):
 @pytest.mark.parametrize("limit", [primary_limit, secondary_limit])
 def test_a_rate_limit_is_waited_out(start, world, repository, limit):
     session, times = start(), []
-    world.trap("before", f"POST api.*{repository.name}", lambda: times.append(time.time()) or limit(3))  # fmt: skip
+    world.trap(
+        "before", f"POST api.*{repository.name}", lambda: times.append(time.time()) or limit(3)
+    )
     world.trap("before", f"GET api.*{repository.name}", lambda: None)
     world.trap("before", f"GET api.*{repository.name}", lambda: times.append(time.time()))
     assert session.deliver().pull_request["number"] == 1
@@ -174,7 +187,10 @@ def test_what_the_base_has_dropped_never_comes_back(start, repository):
     for step in (delivered.merge, undelivered.deliver):
         with pytest.raises(sandbin.Conflict, match="main was rewritten"):
             step()
-    assert (repository.head("main"), repository.head(undelivered.info().branch)) == (repository.first, "")  # fmt: skip
+    assert (repository.head("main"), repository.head(undelivered.info().branch)) == (
+        repository.first,
+        "",
+    )
 
 
 def test_a_pull_request_that_lags_behind_its_branch_is_waited_for(start, world, repository):

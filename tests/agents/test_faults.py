@@ -71,7 +71,9 @@ def test_a_kill_at_each_step_loses_no_message_and_repeats_no_delivery(phoenix, w
         for step in steps:
             world.trap(*step, phoenix.kill)
         session = tenant.agents.create(name, "echo one >> log", requires=["review"], **SHELL)
-        session.send(f"echo cut >> log; curl -s https://github.com/{name}.git/info/refs?ran; echo up; sleep 600")  # fmt: skip
+        session.send(
+            f"echo cut >> log; curl -s https://github.com/{name}.git/info/refs?ran; echo up; sleep 600"
+        )
         session.send("echo three >> log; seq 3000 | xargs touch")
         until_printed(session, "up")
         phoenix.kill()
@@ -90,12 +92,19 @@ def test_a_kill_at_each_step_loses_no_message_and_repeats_no_delivery(phoenix, w
         phoenix.kill()
         session.deliver()
         assert session.merge().merge["mergeCommit"] == repository.head("main")
-        assert [len(of_type(session, kind)) for kind in ("turn_started", "branch_pushed", "delivered", "merged")] == [3, 1, 1, 1]  # fmt: skip
+        assert [
+            len(of_type(session, kind))
+            for kind in ("turn_started", "branch_pushed", "delivered", "merged")
+        ] == [3, 1, 1, 1]
 
     assert phoenix.kills == len(steps) + 5
     assert repository.read("main", "log") == "one\nthree"
     assert sum(s.path.endswith("?ran") for s in world.calls(repository, host="github.com")) == 1
-    assert (repository.pushes(info.branch), len(repository.pulls), len(repository.merges)) == (1, 1, 1)  # fmt: skip
+    assert (repository.pushes(info.branch), len(repository.pulls), len(repository.merges)) == (
+        1,
+        1,
+        1,
+    )
     assert [len(world.calls(repository, method)) for method in ("POST", "PUT")] == [1, 1]
 
 
@@ -140,7 +149,10 @@ def test_a_worker_that_lost_its_claim_cannot_write(tmp_path, new_database, world
 def test_sessions_and_connections_move_to_postgresql(
     serve, new_database, world, repository, tmp_path
 ):
-    with serve(env=environment(world, connection_key="")) as server, sandbin.Client(server.url, token=TOKEN) as client:  # fmt: skip
+    with (
+        serve(env=environment(world, connection_key="")) as server,
+        sandbin.Client(server.url, token=TOKEN) as client,
+    ):
         client.agents.connect("github", world.issue("github"))
         before = client.agents.create(repository.name, "touch moved", **SHELL).wait()
     stores = ["--database", new_database(), "--blobs", str(tmp_path / "blobs")]
@@ -150,7 +162,10 @@ def test_sessions_and_connections_move_to_postgresql(
     assert "agent" not in said[1]
     key = (server.data / "connections-v1.key").read_text()
     (elsewhere := tmp_path / "elsewhere").mkdir()
-    with Server(elsewhere, *stores, env=environment(world, connection_key=key)) as server, sandbin.Client(server.url, token=TOKEN) as client:  # fmt: skip
+    with (
+        Server(elsewhere, *stores, env=environment(world, connection_key=key)) as server,
+        sandbin.Client(server.url, token=TOKEN) as client,
+    ):
         session = client.agents.get(before.id)
         assert session.info() == before
         assert repository.head(session.deliver().branch) == before.change_set.commit

@@ -8,7 +8,26 @@ import sandbin
 from sandbin.model.operations import AGENT_OPERATIONS
 from tests.agents.conftest import APPROVING, SHELL, environment, tenant_of
 
-ODD = [None, "", " ", "\0", "\ud800", "-x", "../..", "é" * 300, -1, 1.5, 1 << 70, True, [], [None], [[]], ["\0"], {}, {"a": {}}]  # fmt: skip
+ODD = [
+    None,
+    "",
+    " ",
+    "\0",
+    "\ud800",
+    "-x",
+    "../..",
+    "é" * 300,
+    -1,
+    1.5,
+    1 << 70,
+    True,
+    [],
+    [None],
+    [[]],
+    ["\0"],
+    {},
+    {"a": {}},
+]
 
 
 @pytest.fixture
@@ -20,7 +39,9 @@ def ask(guarded, tenant):
         operation = AGENT_OPERATIONS[name]
         path, body = operation.path.format(**place), fields if operation.has_json_body else None
         if body is None:
-            path += "?" + "&".join(f"{k}={ascii(v).encode().hex('%') if v in ODD else v}" for k, v in fields.items())  # fmt: skip
+            path += "?" + "&".join(
+                f"{k}={ascii(v).encode().hex('%') if v in ODD else v}" for k, v in fields.items()
+            )
         reply = guarded.call(operation.method, path, body, tenant.bearer)
         answers = document["paths"][operation.path][operation.method.lower()]["responses"]
         content = answers.get(str(reply.status), answers["default"])["content"]
@@ -47,8 +68,22 @@ def test_each_answer_fits_the_openapi_document(ask, start, world, repository):
     session = start()
     fields = _requests(world, repository, session.info().change_set.commit)
     place = {"id": session.id, "turn": 2, "changeSet": "latest", "name": "codex"}
-    first = ["open_terminal", "screen", "type", "cancel", "approve", "withdraw", "deliver", "approve"]  # fmt: skip
-    for name in [*first, *(n for n in AGENT_OPERATIONS if n not in (*first, "close", "delete")), "close", "delete"]:  # fmt: skip
+    first = [
+        "open_terminal",
+        "screen",
+        "type",
+        "cancel",
+        "approve",
+        "withdraw",
+        "deliver",
+        "approve",
+    ]
+    for name in [
+        *first,
+        *(n for n in AGENT_OPERATIONS if n not in (*first, "close", "delete")),
+        "close",
+        "delete",
+    ]:
         if name in ("approve", "merge"):
             session.wait()
         reply = ask(name, place, fields.get(name, {}))

@@ -138,7 +138,9 @@ def test_the_journal_alone_gives_the_state(start, guarded, tenant):
     session.approve(session.deliver().change_set)
     before = guarded.get(f"/api/sessions/{session.id}", tenant.bearer).json
     with contextlib.closing(sqlite3.connect(guarded.data / "workspaces.sqlite3")) as db, db:
-        assert db.execute("UPDATE agent_sessions SET state = NULL WHERE id = ?", [session.id]).rowcount  # fmt: skip
+        assert db.execute(
+            "UPDATE agent_sessions SET state = NULL WHERE id = ?", [session.id]
+        ).rowcount
     assert guarded.get(f"/api/sessions/{session.id}", tenant.bearer).json == before
     session.send("true")
     assert session.wait().turns[1].status == "completed"

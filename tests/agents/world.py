@@ -28,7 +28,17 @@ class _Handler(Handler):
 
     def _reply(self, world, host, body, is_known):
         if not is_known and _SERVICES[host] == "gemini":
-            return 400, {"error": {"code": 400, "message": "API key not valid.", "status": "INVALID_ARGUMENT"}}, {}  # fmt: skip
+            return (
+                400,
+                {
+                    "error": {
+                        "code": 400,
+                        "message": "API key not valid.",
+                        "status": "INVALID_ARGUMENT",
+                    }
+                },
+                {},
+            )
         if not is_known:
             return error(401, "Bad credentials")
         if self.path == "/echo":
@@ -44,7 +54,10 @@ class _Handler(Handler):
 
     def _send(self, status, body, headers):
         if not isinstance(body, bytes):
-            body, headers = json.dumps(body).encode(), {"Content-Type": "application/json", **headers}  # fmt: skip
+            body, headers = (
+                json.dumps(body).encode(),
+                {"Content-Type": "application/json", **headers},
+            )
         self._answer(status, body, **headers)
 
     def do_GET(self):
@@ -65,7 +78,9 @@ class _Handler(Handler):
             return self._send(*instead)
         is_known = secret in world.secrets[_SERVICES[host]]
         if secret in world.refused:
-            return self._send(400, {"error": {"type": "invalid_request_error", "message": "no such luck"}}, {})  # fmt: skip
+            return self._send(
+                400, {"error": {"type": "invalid_request_error", "message": "no such luck"}}, {}
+            )
         if host != "github.com":
             return self._send(*self._reply(world, host, body, is_known))
         repository = world.github.repositories.get(self.path[1:].partition(".git/")[0])
@@ -99,4 +114,8 @@ class World(Internet):
         return None
 
     def calls(self, repository, method="", host="api.github.com"):
-        return [s for s in self.seen if s.host == host and repository.name in s.path and method in s.method]  # fmt: skip
+        return [
+            s
+            for s in self.seen
+            if s.host == host and repository.name in s.path and method in s.method
+        ]

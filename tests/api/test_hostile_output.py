@@ -37,7 +37,9 @@ def by_watching(server):
 
 
 def as_a_peer(server):
-    return server.call("POST", "/run_code", {"language": "bash", "code": NULS, "run_timeout": 60}).json["run_result"]["stdout"]  # fmt: skip
+    return server.call(
+        "POST", "/run_code", {"language": "bash", "code": NULS, "run_timeout": 60}
+    ).json["run_result"]["stdout"]
 
 
 @pytest.mark.parametrize("ask", [by_waiting, by_watching, as_a_peer])
@@ -89,7 +91,10 @@ def test_a_callers_own_links_make_room_first(serve):
     server = serve(*FREE, "--permalink-bytes", "4M")
     others = server.run("print(1)", save=True)["id"]
     key = {"X-Sandbin-Key": server.call("POST", "/keys").json["key"]}
-    own = [server.run("head -c 900000 /dev/zero", "bash", save=True, headers=key)["id"] for _ in range(6)]  # fmt: skip
+    own = [
+        server.run("head -c 900000 /dev/zero", "bash", save=True, headers=key)["id"]
+        for _ in range(6)
+    ]
     eventually(lambda: server.get(f"/r/{own[0]}/data").status == 404)
     assert [server.get(f"/r/{run_id}/data").status for run_id in (others, own[-1])] == [200, 200]
 
@@ -97,11 +102,17 @@ def test_a_callers_own_links_make_room_first(serve):
 def test_any_document_comes_back_from_its_pieces_and_its_file():
     dice = random.Random(15)
     for _ in range(20):
-        texts = ["".join(dice.choices('\0"\\é\n😀\udc80a', k=dice.choice([0, 9, 300, 70_000]))) for _ in range(4)]  # fmt: skip
+        texts = [
+            "".join(dice.choices('\0"\\é\n😀\udc80a', k=dice.choice([0, 9, 300, 70_000])))
+            for _ in range(4)
+        ]
         chunks = [
             {"stream": dice.choice(["stdout", "stderr"]), "text": text, "t": 1} for text in texts
         ]
-        result = {name: "".join(c["text"] for c in chunks if c["stream"] == name) for name in ("stdout", "stderr")}  # fmt: skip
+        result = {
+            name: "".join(c["text"] for c in chunks if c["stream"] == name)
+            for name in ("stdout", "stderr")
+        }
         result |= dice.choice([{}, {"stderr": "other"}, {"files": [{"content": texts[0]}]}])
         fields, run_id = {"code": texts[1], "chunks": chunks, "result": result}, str(uuid.uuid4())
         assert json.loads(b"".join(LazyJson(fields).pieces())) == fields

@@ -63,7 +63,11 @@ def test_recent_steps_have_gaps_filled_and_an_end():
 def test_each_run_has_one_log_line_with_no_code_or_secret(serve, form):
     server = serve("--log-format", form, env={"SANDBIN_TOKEN": "private-token"})
     key = server.call("POST", "/keys").json["key"]
-    callers = [{"X-Sandbin-Key": "private-own"}, {"X-Sandbin-Key": key}, {"Authorization": "Bearer private-token"}]  # fmt: skip
+    callers = [
+        {"X-Sandbin-Key": "private-own"},
+        {"X-Sandbin-Key": key},
+        {"Authorization": "Bearer private-token"},
+    ]
     ids = [
         server.run("echo private; exit 3", "bash", stdin="private", headers=h)["id"]
         for h in callers
@@ -76,7 +80,9 @@ def test_each_run_has_one_log_line_with_no_code_or_secret(serve, form):
         ]
     else:
         runs = [dict(re.findall(r"(\w+)=(\S+)", line)) for line in server.log.splitlines()[1:]]
-    assert [(run["id"], run["verdict"], int(run["exitCode"])) for run in runs] == [(i[:8], "error", 3) for i in ids]  # fmt: skip
+    assert [(run["id"], run["verdict"], int(run["exitCode"])) for run in runs] == [
+        (i[:8], "error", 3) for i in ids
+    ]
     assert [run["caller"][:4] for run in runs] == ["127.", "key-", "oper"]
 
 

@@ -69,11 +69,36 @@ checks = { enabled = false, not_a_server_error.enabled = true }
 
 
 def test_schemathesis_finds_no_difference(serve, tmp_path):
-    flags = ["--anonymous-per-hour", "0", "--new-keys-per-hour", "0", "--max-per-key", "999", "--max-queue-length", "999"]  # fmt: skip
+    flags = [
+        "--anonymous-per-hour",
+        "0",
+        "--new-keys-per-hour",
+        "0",
+        "--max-per-key",
+        "999",
+        "--max-queue-length",
+        "999",
+    ]
     server = serve(*flags, "--languages", "node.enabled=no", "--limits", "wall_clock_ms=1s")
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
-    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", "--url", server.url]  # fmt: skip
-    options = ["--seed", "1", "--max-examples", "25", "--no-color", "--exclude-tag", "Workspaces", "--exclude-tag", "Agents"]  # fmt: skip
+    command = [
+        Path(sys.executable).with_name("schemathesis"),
+        "run",
+        f"{server.url}/openapi.json",
+        "--url",
+        server.url,
+    ]
+    options = [
+        "--seed",
+        "1",
+        "--max-examples",
+        "25",
+        "--no-color",
+        "--exclude-tag",
+        "Workspaces",
+        "--exclude-tag",
+        "Agents",
+    ]
     done = subprocess.run(
         [*command, *options], cwd=tmp_path, capture_output=True, text=True, env={}
     )

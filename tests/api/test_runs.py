@@ -8,9 +8,24 @@ import sandbin
 from tests.support.evidence import eventually, named, take_name, unique_name
 
 RESULT_FIELDS = {
-    *("id", "verdict", "exitCode", "signal", "stdout", "stderr", "truncated", "durationMs"),
-    *("queuedMs", "cpuMs", "peakBytes", "oomKills", "pidsMaxHits", "reason", "message", "start"),
-    *("limitedBy", "saved"),
+    "id",
+    "verdict",
+    "exitCode",
+    "signal",
+    "stdout",
+    "stderr",
+    "truncated",
+    "durationMs",
+    "queuedMs",
+    "cpuMs",
+    "peakBytes",
+    "oomKills",
+    "pidsMaxHits",
+    "reason",
+    "message",
+    "start",
+    "limitedBy",
+    "saved",
 }
 
 

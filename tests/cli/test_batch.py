@@ -22,7 +22,13 @@ def rows(text):
 @pytest.fixture
 def cli(tmp_path):
     def run(*arguments, **options):
-        done = subprocess.run([*COMMAND, *arguments], cwd=tmp_path, capture_output=True, text=True, **{"input": "", **options})  # fmt: skip
+        done = subprocess.run(
+            [*COMMAND, *arguments],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            **{"input": "", **options},
+        )
         assert "Traceback" not in done.stderr
         return done
 
@@ -35,15 +41,29 @@ def where(request):
 
 
 def test_results_come_in_order_and_a_bad_line_stops_nothing(cli, where, tmp_path):
-    lines = [line("sleep 0.3; echo a", id="first"), "", "{nope", line("", language="cobol", id=7), "[]", '{"code": "exit 2"}', line("cat", cases=[{"stdin": "1", "expected": "2"}])]  # fmt: skip
+    lines = [
+        line("sleep 0.3; echo a", id="first"),
+        "",
+        "{nope",
+        line("", language="cobol", id=7),
+        "[]",
+        '{"code": "exit 2"}',
+        line("cat", cases=[{"stdin": "1", "expected": "2"}]),
+    ]
     (tmp_path / "in.jsonl").write_bytes(
         "\n".join(lines).encode() + b"\n\xff\n" + line("echo z").encode()
     )
     done = cli("batch", "in.jsonl", "-l", "sh", *where)
     assert [(row["line"], row.get("id"), row["verdict"]) for row in rows(done.stdout)] == [
-        (1, "first", "ok"), (3, None, "bad_request"), (4, 7, "bad_request"), (5, None, "bad_request"),
-        (6, None, "error"), (7, None, "wrong_answer"), (8, None, "bad_request"), (9, None, "ok"),
-    ]  # fmt: skip
+        (1, "first", "ok"),
+        (3, None, "bad_request"),
+        (4, 7, "bad_request"),
+        (5, None, "bad_request"),
+        (6, None, "error"),
+        (7, None, "wrong_answer"),
+        (8, None, "bad_request"),
+        (9, None, "ok"),
+    ]
     assert "line 4: language is 'cobol'" in done.stderr
     assert (done.returncode, "4 bad_request, 2 ok, 1 error, 1 wrong_answer" in done.stderr) == (
         1,
@@ -96,7 +116,13 @@ def test_it_resumes_only_its_own_results_for_the_same_input(cli, tmp_path):
 
 def test_it_answers_a_pipe_line_by_line_and_shows_progress_on_a_terminal():
     screen, terminal = pty.openpty()
-    with subprocess.Popen([*COMMAND, "batch", "-"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=terminal, text=True) as process:  # fmt: skip
+    with subprocess.Popen(
+        [*COMMAND, "batch", "-"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=terminal,
+        text=True,
+    ) as process:
         for n in range(2):
             print(line(f"echo {n}"), file=process.stdin, flush=True)
             assert json.loads(process.stdout.readline())["stdout"] == f"{n}\n"

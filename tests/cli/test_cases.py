@@ -43,9 +43,15 @@ def test_subfolders_and_any_letter_case_are_used_in_number_order(tmp_path):
 
 @pytest.mark.parametrize(
     "text",
-    [b"\xc3\xa9\rb\r", b"\xc3\xa9\r\nb\r\n", codecs.BOM_UTF8 + b"\xc3\xa9\nb", "é\r\nb\r\n".encode("utf-16"), codecs.BOM_UTF16_BE + "é\nb\n".encode("utf-16-be")],
+    [
+        b"\xc3\xa9\rb\r",
+        b"\xc3\xa9\r\nb\r\n",
+        codecs.BOM_UTF8 + b"\xc3\xa9\nb",
+        "é\r\nb\r\n".encode("utf-16"),
+        codecs.BOM_UTF16_BE + "é\nb\n".encode("utf-16-be"),
+    ],
     ids=["CR", "CRLF", "BOM", "UTF-16", "UTF-16 BE"],
-)  # fmt: skip
+)
 def test_a_test_works_however_it_was_saved(tmp_path, text):
     plain = "é\nb\n".encode()
     folder_of(tmp_path, {"1.in": plain, "1.out": text, "2.in": text, "2.out": plain})
@@ -73,7 +79,12 @@ def test_a_file_that_cannot_be_used_is_named(tmp_path, files, named):
 
 @pytest.mark.needs("c")
 def test_a_checker_gets_its_header_and_flags(tmp_path):
-    files = {"tests/1.in": b"a\nb\n", "tests/1.out": b"", "judge/lib.h": b"#define ACCEPT (ONE - 1)", "judge/check.c": b'#include "lib.h"\nint main(void) { return ACCEPT; }'}  # fmt: skip
+    files = {
+        "tests/1.in": b"a\nb\n",
+        "tests/1.out": b"",
+        "judge/lib.h": b"#define ACCEPT (ONE - 1)",
+        "judge/check.c": b'#include "lib.h"\nint main(void) { return ACCEPT; }',
+    }
     command = [*ECHO, "tests", "--checker", "judge/check.c", "--checker-compile-arg=-DONE=1"]
     assert "checker_error" in cli(*command, cwd=folder_of(tmp_path, files)).stderr
     assert (

@@ -26,9 +26,25 @@ CASES = {
 
 @pytest.mark.parametrize(
     ("flag", "text"),
-    [pytest.param(flag, text, id=f"{flag} {name}") for flag, texts in (("--config", SETTINGS), ("--cases", CASES)) for name, text in texts.items()],
-)  # fmt: skip
+    [
+        pytest.param(flag, text, id=f"{flag} {name}")
+        for flag, texts in (("--config", SETTINGS), ("--cases", CASES))
+        for name, text in texts.items()
+    ],
+)
 def test_it_is_refused_in_a_line(tmp_path, flag, text):
     (tmp_path / "given").write_text(text)
-    done = cli("run", "-l", "bash", "-e", "true", flag, tmp_path / "given", "--limits", "pids=9" if flag == "--cases" else "open_files=99")  # fmt: skip
-    assert (done.returncode, done.stderr.count("\n"), len(done.stderr) < 600) == (1, 1, True), done.stderr  # fmt: skip
+    done = cli(
+        "run",
+        "-l",
+        "bash",
+        "-e",
+        "true",
+        flag,
+        tmp_path / "given",
+        "--limits",
+        "pids=9" if flag == "--cases" else "open_files=99",
+    )
+    assert (done.returncode, done.stderr.count("\n"), len(done.stderr) < 600) == (1, 1, True), (
+        done.stderr
+    )

@@ -47,7 +47,13 @@ def running(server):
 
 
 def test_a_result_is_typed_and_limits_take_units(client):
-    result = client.run("py", "print(input()); x = b'x' * (64 << 20)", stdin="é".encode(), limits={"memory_bytes": "32M"}, save=False)  # fmt: skip
+    result = client.run(
+        "py",
+        "print(input()); x = b'x' * (64 << 20)",
+        stdin="é".encode(),
+        limits={"memory_bytes": "32M"},
+        save=False,
+    )
     assert isinstance(result, sandbin.Result)
     assert (result.verdict, result.stdout, result.saved) == ("memory_limit", "é\n", False)
     python = client.languages()[0]
@@ -178,7 +184,10 @@ def test_errors_are_typed(serve):
             assert (keyed.run("sh", "").verdict, keyed.quota().remaining) == ("ok", 199)
     with pytest.raises(sandbin.SandbinError, match="closed"):
         client.languages()
-    with sandbin.Client(server.url, token="wrong") as client, pytest.raises(sandbin.Refused, match="unauthorized"):  # fmt: skip
+    with (
+        sandbin.Client(server.url, token="wrong") as client,
+        pytest.raises(sandbin.Refused, match="unauthorized"),
+    ):
         client.run("sh", "")
 
 
@@ -290,7 +299,11 @@ async def test_closing_ends_calls_and_refuses_new_ones(serve):
             await ended
 
 
-@pytest.mark.parametrize("wrong", [{"max_wait_s": None}, {"ssl_context": "ca.pem"}, {"key": b"k"}, {"url": "ftp://h"}], ids=str)  # fmt: skip
+@pytest.mark.parametrize(
+    "wrong",
+    [{"max_wait_s": None}, {"ssl_context": "ca.pem"}, {"key": b"k"}, {"url": "ftp://h"}],
+    ids=str,
+)
 def test_wrong_arguments_are_named_at_once(wrong):
     with pytest.raises(sandbin.SettingError, match=r"it must be"):
         sandbin.Client(**wrong)

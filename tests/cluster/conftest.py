@@ -8,7 +8,16 @@ from tests.support.servers import FEW_LANGUAGES
 
 TOKEN = "the-operators-token"
 LANGUAGES = f"{FEW_LANGUAGES},node.enabled=no,c.enabled=no"
-FLAGS = ["--worker-timeout-ms", "3s", "--lease-ms", "3s", "--anonymous-per-hour", "0", "--pool-size", "1"]  # fmt: skip
+FLAGS = [
+    "--worker-timeout-ms",
+    "3s",
+    "--lease-ms",
+    "3s",
+    "--anonymous-per-hour",
+    "0",
+    "--pool-size",
+    "1",
+]
 
 
 @contextlib.contextmanager

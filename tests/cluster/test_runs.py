@@ -82,11 +82,17 @@ def test_a_run_goes_only_to_a_worker_that_has_its_languages(cluster):
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "stalls"])
 def test_each_run_of_a_lost_worker_gets_exactly_one_result(cluster, fate):
-    front, doomed, name = cluster.fronts[0], add_worker(cluster, "--max-concurrency", "3"), unique_name()  # fmt: skip
+    front, doomed, name = (
+        cluster.fronts[0],
+        add_worker(cluster, "--max-concurrency", "3"),
+        unique_name(),
+    )
     before = finished(front)
     heard = front.submit("echo said; cat", "bash", **LONG)
     graded = front.submit("sleep $(cat)", "bash", cases=[{"stdin": "0"}, {"stdin": "50"}], **LONG)
-    retried = front.submit(take_name(name)["bash"] + "read a; echo $a; read b; echo $b", "bash", retry=True, **LONG)  # fmt: skip
+    retried = front.submit(
+        take_name(name)["bash"] + "read a; echo $a; read b; echo $b", "bash", retry=True, **LONG
+    )
     with contextlib.ExitStack() as stack:
         watchers = [stack.enter_context(front.watch(each)) for each in (heard, graded, retried)]
         watchers[0].until_output("said\n")
@@ -233,7 +239,9 @@ def test_a_redis_that_became_a_replica_is_dialled_again(cluster):
 def test_a_run_that_redis_forgot_still_ends(new_database, tmp_path):
     with two_front_ends(tmp_path, new_database()) as cluster:
         add_worker(cluster)
-        with cluster.fronts[0].watch(cluster.fronts[0].submit("echo up; cat", "bash", **LONG)) as watcher:  # fmt: skip
+        with cluster.fronts[0].watch(
+            cluster.fronts[0].submit("echo up; cat", "bash", **LONG)
+        ) as watcher:
             watcher.until_output("up")
             cluster.redis.client.flushall()
             assert "Redis no longer has" in watcher.rest()[-1]["result"]["message"]
@@ -243,7 +251,13 @@ def test_a_move_refuses_a_live_folder_and_another_tenant_of_the_same_name(new_da
     stores = {"database": new_database(), "blobs": str(tmp_path / "blobs")}
     with sandbin.Workspaces(tmp_path / "other", **stores) as theirs:
         theirs.issue_token("acme")
-    command = [*COMMAND, "migrate", "--data-dir", tmp_path / "data", *(f"--{k}={v}" for k, v in stores.items())]  # fmt: skip
+    command = [
+        *COMMAND,
+        "migrate",
+        "--data-dir",
+        tmp_path / "data",
+        *(f"--{k}={v}" for k, v in stores.items()),
+    ]
     with sandbin.Workspaces(tmp_path / "data") as own:
         own.issue_token("acme")
         assert "stop it first" in subprocess.run(command, capture_output=True, text=True).stderr
@@ -251,7 +265,10 @@ def test_a_move_refuses_a_live_folder_and_another_tenant_of_the_same_name(new_da
 
 
 def test_a_data_folder_moves_into_a_cluster_and_again_without_harm(serve, new_database, tmp_path):
-    server, large = serve("--languages", LANGUAGES, env={"SANDBIN_TOKEN": "old"}), os.urandom(200_000)  # fmt: skip
+    server, large = (
+        serve("--languages", LANGUAGES, env={"SANDBIN_TOKEN": "old"}),
+        os.urandom(200_000),
+    )
     key = server.call("POST", "/keys").json["key"]
     results = [server.run(f"print('é' * {size})") for size in (1, 300_000)]
     (server.data / "runs" / f"{server.run('')['id']}.json").write_text("{")
@@ -292,6 +309,6 @@ def test_a_missing_url_is_named(tmp_path, words, said):
 
 
 def test_one_machine_loads_nothing_of_a_cluster(serve):
-    refusing = "import sys; sys.modules.update(dict.fromkeys(['redis', 'psycopg', 'sandbin.cluster'])); import sandbin.__main__"  # fmt: skip
+    refusing = "import sys; sys.modules.update(dict.fromkeys(['redis', 'psycopg', 'sandbin.cluster'])); import sandbin.__main__"
     server = serve("--languages", LANGUAGES, command=[sys.executable, "-c", refusing])
     assert server.run("echo alone", "bash", retry=True)["stdout"] == "alone\n"

@@ -34,7 +34,11 @@ def fusion(server, language, code, **fields):
 
 
 @pytest.mark.needs("c", "cpp", "rust")
-@pytest.mark.parametrize(("language", "code", "stdout"), [("cpp", FORGOT_RETURN, "012"), *((*pair, "") for pair in OPTIMISED.items())], ids=["cpp", *OPTIMISED])  # fmt: skip
+@pytest.mark.parametrize(
+    ("language", "code", "stdout"),
+    [("cpp", FORGOT_RETURN, "012"), *((*pair, "") for pair in OPTIMISED.items())],
+    ids=["cpp", *OPTIMISED],
+)
 def test_no_peer_optimises(full_server, language, code, stdout):
     judged = judge0(full_server, language_id=JUDGE0_IDS[language], source_code=code).json
     assert (judged["status_id"], judged["stdout"] or "") == (3, stdout)
@@ -193,13 +197,18 @@ def test_a_preflight_from_an_allowed_origin_may_ask_for_any_header(serve):
 @pytest.mark.needs("cpp")
 def test_judge0s_older_ids_compile_older_cpp(full_server):
     code = "#include <vector>\nusing namespace std; int size; int main() { return size; }"
-    statuses = [judge0(full_server, language_id=n, source_code=code).json["status_id"] for n in (54, 105)]  # fmt: skip
+    statuses = [
+        judge0(full_server, language_id=n, source_code=code).json["status_id"] for n in (54, 105)
+    ]
     assert statuses == [3, 6]
 
 
 @pytest.mark.needs("java")
 def test_each_peer_runs_its_own_choice_of_class(full_server):
-    code = "".join(f'class {name} {{ public static void main(String[] a) {{ System.out.print("{name}"); }} }}' for name in ("First", "Main"))  # fmt: skip
+    code = "".join(
+        f'class {name} {{ public static void main(String[] a) {{ System.out.print("{name}"); }} }}'
+        for name in ("First", "Main")
+    )
     assert judge0(full_server, language_id=62, source_code=code).json["stdout"] == "Main"
     assert fusion(full_server, "java", code)["run_result"]["stdout"] == "Main"
     assert piston(full_server, "java", code)["run"]["stdout"] == "First"

@@ -51,17 +51,33 @@ def test_the_sdk_runs_a_batch_of_test_cases(client):
     assert [one.status for one in done] == [
         Status.WRONG_ANSWER if n == 3 else Status.ACCEPTED for n in range(20)
     ]
-    assert (done[4].stdout, done[4].exit_code, done[4].memory > 0, done[4].finished_at >= done[4].created_at) == ("8\n", 0, True, True)  # fmt: skip
+    assert (
+        done[4].stdout,
+        done[4].exit_code,
+        done[4].memory > 0,
+        done[4].finished_at >= done[4].created_at,
+    ) == ("8\n", 0, True, True)
 
 
 @pytest.mark.needs("c")
 def test_the_sdk_sends_files_options_and_arguments(client):
-    files = judge0.Filesystem(content=[judge0.File(name="lib/f.c", content="int f(void) { return X; }"), judge0.File(name="unused.c", content="nope")])  # fmt: skip
+    files = judge0.Filesystem(
+        content=[
+            judge0.File(name="lib/f.c", content="int f(void) { return X; }"),
+            judge0.File(name="unused.c", content="nope"),
+        ]
+    )
     code = '#include <stdio.h>\nint f(void);\nint main(int n, char **v) { fprintf(stderr, "%s%d", v[1], f()); }'
     done = judge0.run(
-        client=client, language=judge0.C, source_code=code, additional_files=files, redirect_stderr_to_stdout=True,
-        compiler_options="-DX=7 lib/f.c", command_line_arguments="'a $b' c", memory_limit=64000,
-    )  # fmt: skip
+        client=client,
+        language=judge0.C,
+        source_code=code,
+        additional_files=files,
+        redirect_stderr_to_stdout=True,
+        compiler_options="-DX=7 lib/f.c",
+        command_line_arguments="'a $b' c",
+        memory_limit=64000,
+    )
     assert (done.status, done.stdout, done.stderr, done.memory_limit) == (
         Status.ACCEPTED,
         "a $b7",
@@ -112,15 +128,25 @@ def test_fields_base64_polling_and_deletion(full_server):
     path = f"/submissions/{token}"
     eventually(lambda: full_server.get(f"{path}?fields=status_id").json == {"status_id": 3})
     assert "base64_encoded=true" in full_server.get(path).json["error"]
-    assert full_server.get(f"{path}?base64_encoded=true&fields=stdout,source_code").json == {"stdout": "/w==", "source_code": "Y2F0"}  # fmt: skip
+    assert full_server.get(f"{path}?base64_encoded=true&fields=stdout,source_code").json == {
+        "stdout": "/w==",
+        "source_code": "Y2F0",
+    }
     assert full_server.get(f"{path}?fields=stdout,nope").json == {"error": "invalid fields: [nope]"}
-    assert full_server.get(f"/submissions/batch?tokens=x,{token}&fields=token").json == {"submissions": [None, {"token": token}]}  # fmt: skip
+    assert full_server.get(f"/submissions/batch?tokens=x,{token}&fields=token").json == {
+        "submissions": [None, {"token": token}]
+    }
     assert [full_server.call("DELETE", path).status for _ in range(2)] == [200, 404]
 
 
 def test_a_form_and_a_batch_with_a_bad_item(full_server):
     form = {"Content-Type": "application/x-www-form-urlencoded"}
-    assert full_server.call("POST", "/submissions?wait=true", b"language_id=46&source_code=echo+%C3%A9", form).json["stdout"] == "é\n"  # fmt: skip
+    assert (
+        full_server.call(
+            "POST", "/submissions?wait=true", b"language_id=46&source_code=echo+%C3%A9", form
+        ).json["stdout"]
+        == "é\n"
+    )
     reply = full_server.call(
         "POST", "/submissions/batch", {"submissions": [BASH, {"language_id": 46}]}
     )
@@ -134,14 +160,25 @@ def test_a_form_and_a_batch_with_a_bad_item(full_server):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"language_id": 70}, {"enable_network": True}, {"number_of_runs": 21}, {"memory_limit": 1e9}, {"cpu_time_limit": "nan"},
-        {"wall_time_limit": -1}, {"compiler_options": "-O2"}, {"command_line_arguments": "'"},
-        {"callback_url": "http://127.0.0.1/"}, {"expected_output": []}, {"cpu_extra_time": "junk"}, {"additional_files": "AAAA"},
-        {"additional_files": zipped({"../a": ""})}, {"additional_files": zipped({"bomb": bytes(11 << 20)})},
-        {"additional_files": zipped({"a": "x"}, zipfile.ZIP_BZIP2)}, {"additional_files": zipped({"a": "", "a/b": ""})},
+        {"language_id": 70},
+        {"enable_network": True},
+        {"number_of_runs": 21},
+        {"memory_limit": 1e9},
+        {"cpu_time_limit": "nan"},
+        {"wall_time_limit": -1},
+        {"compiler_options": "-O2"},
+        {"command_line_arguments": "'"},
+        {"callback_url": "http://127.0.0.1/"},
+        {"expected_output": []},
+        {"cpu_extra_time": "junk"},
+        {"additional_files": "AAAA"},
+        {"additional_files": zipped({"../a": ""})},
+        {"additional_files": zipped({"bomb": bytes(11 << 20)})},
+        {"additional_files": zipped({"a": "x"}, zipfile.ZIP_BZIP2)},
+        {"additional_files": zipped({"a": "", "a/b": ""})},
     ],
     ids=lambda fields: str(fields)[:50],
-)  # fmt: skip
+)
 def test_what_cannot_be_honoured_is_refused_by_name(full_server, fields):
     reply = submit(full_server, **fields)
     assert (reply.status, list(reply.json)) == (422, list(fields))

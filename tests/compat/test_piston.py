@@ -158,9 +158,13 @@ def test_an_interactive_job_with_input_and_a_signal(serve):
     ]
     seen, close_code = converse(serve(), job(code, "c", type="init"), replies=replies)
     assert [tuple(message.values()) for message in seen[1:]] == [
-        ("stage", "compile"), ("exit", "compile", 0, None), ("stage", "run"),
-        ("data", "stdout", "?"), ("data", "stdout", "x"), ("exit", "run", None, "SIGUSR1"),
-    ]  # fmt: skip
+        ("stage", "compile"),
+        ("exit", "compile", 0, None),
+        ("stage", "run"),
+        ("data", "stdout", "?"),
+        ("data", "stdout", "x"),
+        ("exit", "run", None, "SIGUSR1"),
+    ]
     assert (seen[0]["type"], seen[0]["language"], close_code) == ("runtime", "c", 4999)
 
 

@@ -32,8 +32,12 @@ def test_files_go_in_and_are_fetched(run):
 
 @pytest.mark.parametrize(
     ("code", "status", "return_code"),
-    [("assert False", "Finished", 1), ("import os; os.abort()", "Finished", -6), ("while True: pass", "TimeLimitExceeded", None)],
-)  # fmt: skip
+    [
+        ("assert False", "Finished", 1),
+        ("import os; os.abort()", "Finished", -6),
+        ("while True: pass", "TimeLimitExceeded", None),
+    ],
+)
 def test_failures(run, code, status, return_code):
     answer = run(code, run_timeout=0.5)
     assert (answer.status, answer.run_result.status, answer.run_result.return_code) == (

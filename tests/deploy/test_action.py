@@ -48,7 +48,10 @@ def use(runner_folder, tmp_path):
         }
         for step in ACTION["runs"]["steps"]:
             assert "${{" not in step["run"]
-            own = {k: inputs[re.fullmatch(r"\$\{\{ inputs\.(\w+) \}\}", v)[1]] for k, v in step.get("env", {}).items()}  # fmt: skip
+            own = {
+                k: inputs[re.fullmatch(r"\$\{\{ inputs\.(\w+) \}\}", v)[1]]
+                for k, v in step.get("env", {}).items()
+            }
             shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
             done = subprocess.run(
                 shell, cwd=tmp_path, env=environment | own, capture_output=True, text=True

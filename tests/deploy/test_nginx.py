@@ -23,10 +23,19 @@ CONFIG = (Path(__file__).parents[2] / "deploy" / "nginx.conf").read_text()
 def nginx(folder, server, location):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    site = CONFIG.replace("127.0.0.1:8080", f"127.0.0.1:{server.port}").replace("/etc/ssl/sandbin", str(folder))  # fmt: skip
-    site = site.replace("listen 443", f"listen 127.0.0.1:{port}").replace("location /", f"location {location}")  # fmt: skip
-    scratch = "".join(f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))  # fmt: skip
-    (folder / "nginx.conf").write_text(f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ {scratch}\n{site} }}")  # fmt: skip
+    site = CONFIG.replace("127.0.0.1:8080", f"127.0.0.1:{server.port}").replace(
+        "/etc/ssl/sandbin", str(folder)
+    )
+    site = site.replace("listen 443", f"listen 127.0.0.1:{port}").replace(
+        "location /", f"location {location}"
+    )
+    scratch = "".join(
+        f"{kind}_temp_path {folder}/{kind};"
+        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ {scratch}\n{site} }}"
+    )
     with subprocess.Popen(
         ["nginx", "-e", folder / "errors", "-c", folder / "nginx.conf"]
     ) as process:
@@ -41,7 +50,14 @@ def nginx(folder, server, location):
 @pytest.mark.parametrize("location", ["/", "/below/"])
 def test_runs_streams_and_addresses_pass_through(serve, tmp_path, location):
     context = certify(tmp_path)
-    server = serve("--trusted-proxies", "127.0.0.1", "--allowed-hosts", "sandbin.example.com", "--anonymous-per-hour", "3")  # fmt: skip
+    server = serve(
+        "--trusted-proxies",
+        "127.0.0.1",
+        "--allowed-hosts",
+        "sandbin.example.com",
+        "--anonymous-per-hour",
+        "3",
+    )
     with nginx(tmp_path, server, location) as port:
         with sandbin.Client(f"https://127.0.0.1:{port}{location}", ssl_context=context) as client:
             assert client.run("sh", "wc -c", stdin="x" * 7_000_000).stdout == "7000000\n"
@@ -58,7 +74,9 @@ def test_runs_streams_and_addresses_pass_through(serve, tmp_path, location):
             assert json.loads(stream.recv())["type"] == "finished"
 
         def used_by(source):
-            peer = http.client.HTTPSConnection("127.0.0.1", port, source_address=(source, 0), context=context)  # fmt: skip
+            peer = http.client.HTTPSConnection(
+                "127.0.0.1", port, source_address=(source, 0), context=context
+            )
             with contextlib.closing(peer):
                 claims = {"Host": "sandbin.example.com", "X-Forwarded-For": "127.0.0.9"}
                 peer.request(

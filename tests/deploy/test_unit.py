@@ -13,6 +13,8 @@ UNIT = Path(__file__).parents[2] / "deploy" / "sandbin.service"
 @pytest.mark.parametrize(("extra", "clean"), [("", True), ("[Service]\nDelegat=yes\n", False)])
 def test_systemd_has_no_complaint(tmp_path, extra, clean):
     installed = str(Path(sys.executable).with_name("sandbin"))
-    (copy := tmp_path / UNIT.name).write_text(UNIT.read_text().replace("/usr/local/bin/sandbin", installed) + extra)  # fmt: skip
+    (copy := tmp_path / UNIT.name).write_text(
+        UNIT.read_text().replace("/usr/local/bin/sandbin", installed) + extra
+    )
     done = subprocess.run(["systemd-analyze", "verify", copy], capture_output=True, text=True)
     assert ((done.returncode, done.stdout + done.stderr) == (0, "")) == clean, done.stderr

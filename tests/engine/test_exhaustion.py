@@ -15,17 +15,33 @@ FULL = "No space left on device"
 
 # The program, the verdicts that it may earn, and what its error says.
 ATTACKS = {
-    "forks": ("while True:\n try: os.fork()\n except OSError: pass", {"timeout", "memory_limit"}, ""),
-    "threads": ("while True: threading.Thread(target=time.sleep, args=[99], daemon=True).start()", {"error"}, "can't start new thread"),
+    "forks": (
+        "while True:\n try: os.fork()\n except OSError: pass",
+        {"timeout", "memory_limit"},
+        "",
+    ),
+    "threads": (
+        "while True: threading.Thread(target=time.sleep, args=[99], daemon=True).start()",
+        {"error"},
+        "can't start new thread",
+    ),
     "memory": ("held = []\nwhile True: held.append(b'x' * 2**20)", {"memory_limit"}, ""),
-    "memory in memfds": ("while True: os.write(os.memfd_create('m'), bytes(2**23))", {"memory_limit"}, ""),
+    "memory in memfds": (
+        "while True: os.write(os.memfd_create('m'), bytes(2**23))",
+        {"memory_limit"},
+        "",
+    ),
     "memory in System V segments": (
         "c = ctypes.CDLL(None); c.shmat.restype = ctypes.c_void_p\nwhile True:\n"
         " at = c.shmat(c.shmget(0, 2**22, 0o1600), 0, 0); ctypes.memset(at, 1, 2**22); c.shmdt(ctypes.c_void_p(at))",
         {"memory_limit"},
         "",
     ),
-    "tmpfs": ("for n in range(999): open(f'/tmp/{n}', 'wb', 0).write(bytes(2**20))", {"error"}, FULL),
+    "tmpfs": (
+        "for n in range(999): open(f'/tmp/{n}', 'wb', 0).write(bytes(2**20))",
+        {"error"},
+        FULL,
+    ),
     "inodes": ("for n in range(10**6): os.mknod(f'/dev/shm/{n}')", {"error"}, FULL),
     "descriptors": ("while True: os.dup(0)", {"error"}, "Too many open files"),
     "pipe buffers": (
@@ -37,15 +53,43 @@ ATTACKS = {
     "output": ("while True: os.write(2, bytes(2**16))", {"output_limit"}, ""),
     "closed pipes": ("os.closerange(0, 3); time.sleep(99)", {"timeout"}, ""),
     "stopped": ("os.killpg(0, signal.SIGSTOP)", {"timeout"}, ""),
-    "ignored signals": ("signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())\nwhile True: pass", {"timeout"}, ""),
-    "signals at init": ("while True: os.kill(1, signal.SIGCHLD); os.kill(1, signal.SIGRTMIN)", {"timeout"}, ""),
-    "a daemon": ("if not os.fork():\n os.setsid(); os.fork() and os._exit(0); time.sleep(99)\nos.wait()", {"ok"}, ""),
-    "a daemon that keeps forking": ("if os.fork(): time.sleep(0.3); os._exit(0)\nwhile True: os.fork() and os._exit(0)", {"ok"}, ""),
-    "stdout locked by splice": ("a, b = socket.socketpair(); print('x'); signal.alarm(9); os.splice(a.fileno(), 1, 9)", {"error"}, "Invalid argument"),
-    "stdout locked by sendfile": ("a, b = socket.socketpair(); print('x'); signal.alarm(9); os.sendfile(1, a.fileno(), None, 9)", {"error"}, "Invalid argument"),
-    "stdout locked by sendfile with an offset": ("a, b = socket.socketpair(); print('x'); signal.alarm(9); os.sendfile(1, a.fileno(), 0, 9)", {"error"}, "Illegal seek"),
+    "ignored signals": (
+        "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())\nwhile True: pass",
+        {"timeout"},
+        "",
+    ),
+    "signals at init": (
+        "while True: os.kill(1, signal.SIGCHLD); os.kill(1, signal.SIGRTMIN)",
+        {"timeout"},
+        "",
+    ),
+    "a daemon": (
+        "if not os.fork():\n os.setsid(); os.fork() and os._exit(0); time.sleep(99)\nos.wait()",
+        {"ok"},
+        "",
+    ),
+    "a daemon that keeps forking": (
+        "if os.fork(): time.sleep(0.3); os._exit(0)\nwhile True: os.fork() and os._exit(0)",
+        {"ok"},
+        "",
+    ),
+    "stdout locked by splice": (
+        "a, b = socket.socketpair(); print('x'); signal.alarm(9); os.splice(a.fileno(), 1, 9)",
+        {"error"},
+        "Invalid argument",
+    ),
+    "stdout locked by sendfile": (
+        "a, b = socket.socketpair(); print('x'); signal.alarm(9); os.sendfile(1, a.fileno(), None, 9)",
+        {"error"},
+        "Invalid argument",
+    ),
+    "stdout locked by sendfile with an offset": (
+        "a, b = socket.socketpair(); print('x'); signal.alarm(9); os.sendfile(1, a.fileno(), 0, 9)",
+        {"error"},
+        "Illegal seek",
+    ),
     "unread stdin": ("time.sleep(99)", {"timeout"}, ""),
-}  # fmt: skip
+}
 COMPILERS_END = {
     "ok": "made no file",
     "error": "exited with code 1",

@@ -39,10 +39,21 @@ def stopped(pid):
 @pytest.mark.parametrize("depth", [1, 3])
 def test_a_guest_is_never_the_hosts_root(tmp_path, depth):
     nested = ["unshare", "--map-root-user"] * depth
-    done = subprocess.run([*nested, *COMMAND, "run", "-l", "bash", "-e", "echo ran"], capture_output=True, text=True, stdin=subprocess.DEVNULL)  # fmt: skip
+    done = subprocess.run(
+        [*nested, *COMMAND, "run", "-l", "bash", "-e", "echo ran"],
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
+    )
     assert (done.returncode != 0, done.stdout) == (True, "")
     assert "leave the host's root" in done.stderr
-    served = subprocess.run([*nested, *COMMAND, "serve", "--port", "0"], capture_output=True, text=True, cwd=tmp_path, timeout=60)  # fmt: skip
+    served = subprocess.run(
+        [*nested, *COMMAND, "serve", "--port", "0"],
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
+        timeout=60,
+    )
     assert "would make guests the host's root" in served.stderr
 
 
@@ -115,11 +126,17 @@ def test_a_sessions_time_limits_hold_likewise_and_its_work_is_kept(starts, limit
         ("libc.setsockopt(tcp, 1, 26, b'', 0)", errno.ENOPROTOOPT),  # SO_ATTACH_FILTER
         ("libc.setsockopt(tcp, 1, 51, b'', 0)", errno.ENOPROTOOPT),  # SO_ATTACH_REUSEPORT_CBPF
         ("libc.setsockopt(tcp, 0, 64, b'', 0)", errno.ENOPROTOOPT),  # iptables
-        ("libc.setsockopt(tcp, 0, 1 << 16 | 2, b'', 0)", errno.ENOPROTOOPT),  # like SO_REUSEADDR, if added up
+        (
+            "libc.setsockopt(tcp, 0, 1 << 16 | 2, b'', 0)",
+            errno.ENOPROTOOPT,
+        ),  # like SO_REUSEADDR, if added up
         ("libc.ioctl(tcp, 0x894c, 0)", errno.ENOTTY),  # SIOCGSKNS
-        ("libc.ioctl(os.open('.', 0), 2, ctypes.create_string_buffer(8))", errno.ENOTTY),  # FIGETBSZ
+        (
+            "libc.ioctl(os.open('.', 0), 2, ctypes.create_string_buffer(8))",
+            errno.ENOTTY,
+        ),  # FIGETBSZ
     ],
-)  # fmt: skip
+)
 def test_only_ordinary_options_and_requests_reach_the_kernel(runner, call, refusal):
     code = (
         "import ctypes, os, socket; libc = ctypes.CDLL(None, use_errno=True)\n"
@@ -162,5 +179,11 @@ def test_a_variable_that_is_not_ascii_works_in_an_ascii_locale(tmp_path):
         "-e",
         "echo $WORD",
     ]
-    done = subprocess.run(command, env=os.environ | ascii_only, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL)  # fmt: skip
+    done = subprocess.run(
+        command,
+        env=os.environ | ascii_only,
+        cwd=tmp_path,
+        capture_output=True,
+        stdin=subprocess.DEVNULL,
+    )
     assert done.stdout == "é\n".encode(), done.stderr

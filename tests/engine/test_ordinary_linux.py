@@ -23,15 +23,28 @@ int main(void) {
 }"""
 PROGRAMS = {
     "interfaces": ("python", "import socket; print(socket.if_nameindex())", "[(1, 'lo')]\n"),
-    "a terminal": ("python", "import os; a, b = os.openpty(); os.write(b, b'knock'); print(os.read(a, 9), os.isatty(b))", "b'knock' True\n"),
-    "a controlling terminal": ("python", "import os, pty\npid, fd = pty.fork()\nif pid: print(os.read(fd, 9))\nelse: os.write(os.open('/dev/tty', 1), b'hi')", "b'hi'\n"),
+    "a terminal": (
+        "python",
+        "import os; a, b = os.openpty(); os.write(b, b'knock'); print(os.read(a, 9), os.isatty(b))",
+        "b'knock' True\n",
+    ),
+    "a controlling terminal": (
+        "python",
+        "import os, pty\npid, fd = pty.fork()\nif pid: print(os.read(fd, 9))\nelse: os.write(os.open('/dev/tty', 1), b'hi')",
+        "b'hi'\n",
+    ),
     "/var/tmp": ("bash", "echo a > /var/tmp/f; ls /tmp /var/tmp", "/tmp:\n\n/var/tmp:\nf\n"),
     "sync": ("bash", ": > f; sync -f f && sync && echo flushed", "flushed\n"),
     "lscpu": ("bash", "lscpu | grep -c ^Architecture", "1\n"),
     "python by its usual names": ("bash", "python -c 'print(1)'; python3 -c 'print(2)'", "1\n2\n"),
     "a message queue": pytest.param("c", QUEUE, "0 pear\n", marks=pytest.mark.needs("c")),
-    "node's interfaces": pytest.param("node", "console.log(Object.keys(require('os').networkInterfaces()))", "[ 'lo' ]\n", marks=pytest.mark.needs("node")),
-}  # fmt: skip
+    "node's interfaces": pytest.param(
+        "node",
+        "console.log(Object.keys(require('os').networkInterfaces()))",
+        "[ 'lo' ]\n",
+        marks=pytest.mark.needs("node"),
+    ),
+}
 
 
 @pytest.mark.parametrize(("language", "code", "stdout"), PROGRAMS.values(), ids=list(PROGRAMS))

@@ -138,7 +138,9 @@ def breaches(server, start):
             eventually(lambda: not os.path.exists(f"/proc/{guest}"))
 
         found |= {place for place, watch in watches.items() if is_readable(watch)}
-        found |= {f"{place} changed" for place, path in files.items() if path.read_text() != texts[place]}  # fmt: skip
+        found |= {
+            f"{place} changed" for place, path in files.items() if path.read_text() != texts[place]
+        }
         found |= {"listener" for listener, _ in listeners if is_readable(listener)}
         if bystander.poll() is not None:
             found.add("process")

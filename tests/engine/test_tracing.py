@@ -42,11 +42,14 @@ def test_init_cannot_be_traced(tracing, start):
 @pytest.mark.parametrize(
     ("rest", "ending"),
     [
-        ("signal.signal(10, lambda *_: print('got')); os.kill(os.getpid(), 10); os._exit(4)", (4, None, "got\n")),
+        (
+            "signal.signal(10, lambda *_: print('got')); os.kill(os.getpid(), 10); os._exit(4)",
+            (4, None, "got\n"),
+        ),
         ("os.execv('/bin/sh', ['sh', '-c', 'echo on; exit 4'])", (4, None, "on\n")),
         ("os.abort()", (None, "SIGABRT", "")),
     ],
-)  # fmt: skip
+)
 def test_a_guest_that_asks_init_to_trace_it_ends_as_it_would_have(tracing, rest, ending):
     result = tracing.run("python", f"{TRACE}assert libc.ptrace(0, 0, 0, 0) == 0\n{rest}")
     assert (result.exit_code, result.signal, result.stdout) == ending

@@ -48,9 +48,27 @@ SEEDS = {
     ],
 }
 WORDS = [
-    *(b"\r\n", b"\0", b"Content-Length: ", b"Transfer-Encoding: ", b"chunked", b"http://h/"),
-    *(b"NaN", b"Infinity", b"1e999", b"-1", b"0.5", b"true", b"null", b"[]", b"{}", b'""'),
-    *(b"\\ud800", b"\\u0000", b"\xef\xbb\xbf", b"%ff", b"9" * 30),
+    b"\r\n",
+    b"\0",
+    b"Content-Length: ",
+    b"Transfer-Encoding: ",
+    b"chunked",
+    b"http://h/",
+    b"NaN",
+    b"Infinity",
+    b"1e999",
+    b"-1",
+    b"0.5",
+    b"true",
+    b"null",
+    b"[]",
+    b"{}",
+    b'""',
+    b"\\ud800",
+    b"\\u0000",
+    b"\xef\xbb\xbf",
+    b"%ff",
+    b"9" * 30,
 ]
 
 

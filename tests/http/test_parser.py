@@ -18,10 +18,12 @@ def parse(*pieces):
 
 def test_pipelined_requests_parse_alike_wherever_the_bytes_are_split():
     data = (
-        POST + b"Content-LENGTH:  3 \r\n\r\nabc\r\n"
-        + CHUNKED + b"2;x=y\r\nde\r\nA\r\n0123456789\r\n0\r\nTrailer: t\r\n\r\n"
+        POST
+        + b"Content-LENGTH:  3 \r\n\r\nabc\r\n"
+        + CHUNKED
+        + b"2;x=y\r\nde\r\nA\r\n0123456789\r\n0\r\nTrailer: t\r\n\r\n"
         + b"GET http://h/a?b=c HTTP/1.1\nHost: h\n\n"
-    )  # fmt: skip
+    )
     expected = [
         ("POST", "/", "", b"abc"),
         ("POST", "/", "", b"de0123456789"),

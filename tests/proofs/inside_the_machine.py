@@ -17,7 +17,17 @@ from tests.support.servers import COMMAND
 
 assert Path("/script").exists(), "this is not the virtual machine"
 
-PAST_ITS_MEMORY = [*COMMAND, "run", "-l", "bash", "-e", "head -c 15M /dev/zero > x", "--memory", "8M", "--json"]  # fmt: skip
+PAST_ITS_MEMORY = [
+    *COMMAND,
+    "run",
+    "-l",
+    "bash",
+    "-e",
+    "head -c 15M /dev/zero > x",
+    "--memory",
+    "8M",
+    "--json",
+]
 
 
 def sandbins_cgroups():

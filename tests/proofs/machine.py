@@ -85,14 +85,29 @@ def boot(staged, script, scratch, timeout_s):
 
     share = "local,security_model=none,readonly=on,multidevs=remap"
     command = [
-        *("qemu-system-x86_64", "-m", "3072", "-nic", "none", "-no-reboot", "-display", "none"),
+        "qemu-system-x86_64",
+        "-m",
+        "3072",
+        "-nic",
+        "none",
+        "-no-reboot",
+        "-display",
+        "none",
         # Its clock counts instructions, so a busy host makes no run time out.
-        *("-icount", "shift=2"),
-        *("-kernel", next(kernel.glob("vmlinuz-*")), "-initrd", scratch / "initrd"),
-        *("-append", "console=ttyS0 loglevel=2 panic=-1 mitigations=off systemd.show_status=0"),
-        *("-serial", f"file:{scratch}/console"),
-        *("-virtfs", f"{share},path=/,mount_tag=host"),
-        *("-virtfs", f"{share},path={staged},mount_tag=project"),
+        "-icount",
+        "shift=2",
+        "-kernel",
+        next(kernel.glob("vmlinuz-*")),
+        "-initrd",
+        scratch / "initrd",
+        "-append",
+        "console=ttyS0 loglevel=2 panic=-1 mitigations=off systemd.show_status=0",
+        "-serial",
+        f"file:{scratch}/console",
+        "-virtfs",
+        f"{share},path=/,mount_tag=host",
+        "-virtfs",
+        f"{share},path={staged},mount_tag=project",
     ]
     try:
         subprocess.run(command, stdin=subprocess.DEVNULL, check=True, timeout=timeout_s)

@@ -13,7 +13,7 @@ from tests.proofs.stage import WORKSPACES, run_tests
 pytestmark = pytest.mark.needs("c")
 
 FLAGS = ["-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-FILES = ["layers", "reach", "verdicts", "compiler", "pool", "templates", "same_answers", "syscalls"]  # fmt: skip
+FILES = ["layers", "reach", "verdicts", "compiler", "pool", "templates", "same_answers", "syscalls"]
 # It reads all of a process's memory, and ASan maps terabytes.
 LEFT_OUT = ["test_same_answers.py::test_a_runs_data_is_in_no_template_or_later_guests_memory"]
 

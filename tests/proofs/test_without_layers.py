@@ -40,9 +40,13 @@ NO_NETWORK_NAMESPACE = [without_namespace("NET"), without_step("raise loopback")
 # The filter then goes in early, while init has the capability that stands in for the flag.
 NO_NO_NEW_PRIVS = [
     (SETUP, "return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);", "return 0;"),
-    (SETUP, "    TRY(keep_capabilities(1U", "    TRY(install_filter(false));\n    TRY(keep_capabilities(1U"),
+    (
+        SETUP,
+        "    TRY(keep_capabilities(1U",
+        "    TRY(install_filter(false));\n    TRY(keep_capabilities(1U",
+    ),
     without_step("install filter"),
-]  # fmt: skip
+]
 INIT_UNGUARDED = [
     (SETUP, "return prctl(PR_SET_DUMPABLE, 0);", "return 0;"),
     (SETUP, "1U << CAP_LEASE", "0"),
@@ -58,29 +62,105 @@ LAYERS = {
     "UTS namespace": ([without_namespace("UTS")], NAMESPACES, "uts:["),
     "cgroup namespace": ([without_namespace("CGROUP")], NAMESPACES, "cgroup:["),
     "read-only root": ([(ROOT, '"/", 0, READ_ONLY)', '"/", 0, NO_SUID)')], MOUNTS, "'/'"),
-    "read-only settings": ([(SETUP, "settings[n], 0, READ_ONLY", "settings[n], 0, NO_SUID")], "test_odd_hosts.py::test_the_kernels_settings_are_read_only[forked]", "/proc/sys"),
-    "read-only toolchains": ([(ROOT, "READ_ONLY | NO_SUID | NO_DEVICES", "NO_SUID")], MOUNTS, "'/usr'"),
-    "toolchains alone": ([("sandbin/engine/languages/toolchains.py", "normpath(bind)", "dirname(bind)")], CANARIES, "hostfile"),
-    "covers": ([("sandbin/engine/sandbox/rootfs.py", "hidden.append(seen_at)", "pass")], CANARIES, "cache, data"),
-    "own environment": ([("sandbin/engine/languages/placeholders.py", "**_ENVIRONMENT,", "**__import__('os').environ,")], CANARIES, "environment"),
-    "host uid": ([("sandbin/engine/host/host.py", " if is_root() else None", " and None"), without_step("leave the host's root")], PRIVILEGE, "'0' not in"),
+    "read-only settings": (
+        [(SETUP, "settings[n], 0, READ_ONLY", "settings[n], 0, NO_SUID")],
+        "test_odd_hosts.py::test_the_kernels_settings_are_read_only[forked]",
+        "/proc/sys",
+    ),
+    "read-only toolchains": (
+        [(ROOT, "READ_ONLY | NO_SUID | NO_DEVICES", "NO_SUID")],
+        MOUNTS,
+        "'/usr'",
+    ),
+    "toolchains alone": (
+        [("sandbin/engine/languages/toolchains.py", "normpath(bind)", "dirname(bind)")],
+        CANARIES,
+        "hostfile",
+    ),
+    "covers": (
+        [("sandbin/engine/sandbox/rootfs.py", "hidden.append(seen_at)", "pass")],
+        CANARIES,
+        "cache, data",
+    ),
+    "own environment": (
+        [
+            (
+                "sandbin/engine/languages/placeholders.py",
+                "**_ENVIRONMENT,",
+                "**__import__('os').environ,",
+            )
+        ],
+        CANARIES,
+        "environment",
+    ),
+    "host uid": (
+        [
+            ("sandbin/engine/host/host.py", " if is_root() else None", " and None"),
+            without_step("leave the host's root"),
+        ],
+        PRIVILEGE,
+        "'0' not in",
+    ),
     "capabilities": ([(GUEST, "    TRY(keep_capabilities(0));\n", "")], PRIVILEGE, "CapPrm"),
-    "bounding set": ([(SETUP, "prctl(PR_CAPBSET_DROP,", "prctl(PR_CAPBSET_READ, 999, ")], PRIVILEGE, "CapBnd"),
+    "bounding set": (
+        [(SETUP, "prctl(PR_CAPBSET_DROP,", "prctl(PR_CAPBSET_READ, 999, ")],
+        PRIVILEGE,
+        "CapBnd",
+    ),
     "no_new_privs": (NO_NO_NEW_PRIVS, PRIVILEGE, "('0', '2')"),
     "init's guard": (INIT_UNGUARDED, CANARIES, "'init' =="),
-    "closed descriptors": ([(GUEST, "[STDIN_FILE_FD] = file}", "[STDIN_FILE_FD] = file, CONTROL_FD}")], CANARIES, "verdict"),
+    "closed descriptors": (
+        [(GUEST, "[STDIN_FILE_FD] = file}", "[STDIN_FILE_FD] = file, CONTROL_FD}")],
+        CANARIES,
+        "verdict",
+    ),
     "filter": ([without_step("install filter")], PRIVILEGE, "('1', '0')"),
-    "ABI check": ([(FILTER, "IF_EQUAL(NATIVE_ARCH, 1, 0)", "IF_EQUAL(NATIVE_ARCH, 1, 1)")], "test_syscalls.py::test_getpid_through_a_foreign_abi_is_refused", "-38"),
-    "socket rule": ([(FILTER, "[__NR_socket] = RULE(ordinary_sockets_only)", "[__NR_socket] = RULE(allow)")], "test_syscalls.py::test_no_socket_family_but_unix_inet_and_routing_can_be_opened", "'1 3'"),
-    "cgroup": ([("csrc/spawner/requests.c", "sandbox->cgroup.v2, 0, &pidfd", "-1, 0, &pidfd")], MEMBERSHIP, "/run-"),
-    "memory limit": ([(CGROUP, "str(limits.memory_bytes)", "str(1 << 30)")], "test_verdicts.py::test_memory_past_the_limit_is_killed", "'ok'"),
-    "process limit": ([(CGROUP, "str(limits.pids + _INIT)", "'100'")], "test_verdicts.py::test_pids_counts_the_guests_own_processes_exactly", "('ok', '', 0)"),
-    "CPU limit": ([(CGROUP, "unlimited if percent is None", "unlimited if True")], "test_verdicts.py::test_cpu_percent_throttles", "cpu_ms"),
+    "ABI check": (
+        [(FILTER, "IF_EQUAL(NATIVE_ARCH, 1, 0)", "IF_EQUAL(NATIVE_ARCH, 1, 1)")],
+        "test_syscalls.py::test_getpid_through_a_foreign_abi_is_refused",
+        "-38",
+    ),
+    "socket rule": (
+        [(FILTER, "[__NR_socket] = RULE(ordinary_sockets_only)", "[__NR_socket] = RULE(allow)")],
+        "test_syscalls.py::test_no_socket_family_but_unix_inet_and_routing_can_be_opened",
+        "'1 3'",
+    ),
+    "cgroup": (
+        [("csrc/spawner/requests.c", "sandbox->cgroup.v2, 0, &pidfd", "-1, 0, &pidfd")],
+        MEMBERSHIP,
+        "/run-",
+    ),
+    "memory limit": (
+        [(CGROUP, "str(limits.memory_bytes)", "str(1 << 30)")],
+        "test_verdicts.py::test_memory_past_the_limit_is_killed",
+        "'ok'",
+    ),
+    "process limit": (
+        [(CGROUP, "str(limits.pids + _INIT)", "'100'")],
+        "test_verdicts.py::test_pids_counts_the_guests_own_processes_exactly",
+        "('ok', '', 0)",
+    ),
+    "CPU limit": (
+        [(CGROUP, "unlimited if percent is None", "unlimited if True")],
+        "test_verdicts.py::test_cpu_percent_throttles",
+        "cpu_ms",
+    ),
     "rlimits": ([("csrc/common/limits.c", "if (limits[n].value)", "if (0)")], MEMBERSHIP, "'256'"),
-    "scratch size": ([(SETUP, "request->scratch_bytes,", "64 << 20,"), ("sandbin/engine/sandbox/sandbox.py", "if size != self._scratch_size", "if False")], "test_verdicts.py::test_tmpfs_is_one_size_for_all_folders_beside_the_program[0]", "No space"),
-}  # fmt: skip
+    "scratch size": (
+        [
+            (SETUP, "request->scratch_bytes,", "64 << 20,"),
+            ("sandbin/engine/sandbox/sandbox.py", "if size != self._scratch_size", "if False"),
+        ],
+        "test_verdicts.py::test_tmpfs_is_one_size_for_all_folders_beside_the_program[0]",
+        "No space",
+    ),
+}
 if len(find_hierarchies()) > 1:  # on v2, sockets are under the memory limit itself
-    LAYERS["socket memory"] = ([(CGROUP, "if _V1_SOCKET_BYTES not in", "if _V1_SOCKET_BYTES in")], "test_exhaustion.py::test_socket_buffers_are_bounded_on_the_host", "queued_tcp_bytes")  # fmt: skip
+    LAYERS["socket memory"] = (
+        [(CGROUP, "if _V1_SOCKET_BYTES not in", "if _V1_SOCKET_BYTES in")],
+        "test_exhaustion.py::test_socket_buffers_are_bounded_on_the_host",
+        "queued_tcp_bytes",
+    )
 
 
 @pytest.fixture(scope="module")

@@ -78,15 +78,30 @@ def test_stopping_at_the_first_failure_does_not_depend_on_which_ends_first(door)
 @pytest.mark.parametrize(
     ("how", "output", "expected", "agrees"),
     [
-        ("exact", "a\n", "a\n", True), ("exact", "a\n", "a", False), ("exact", "a\r\n", "a\n", False),
-        ("trimmed", "a \t\r\nb\n\n", "a\nb", True), ("trimmed", " a", "a", False), ("trimmed", "a\n\nb", "a\nb", False),
-        ("trimmed", "", "\n", True), ("trimmed", "a", "a\nb", False), ("trimmed", "a\nb", "a", False),
-        ("tokens", " a\n\nb ", "a b", True), ("tokens", "ab", "a b", False), ("tokens", "1.0", "1", False),
-        ("floats", "x 0.3333333", "x .33333333", True), ("floats", "1000000.9", "1e6", True), ("floats", "0.100001", "0.1", True),
-        ("floats", "0.1001", "0.1", False), ("floats", "nan", "1", False), ("floats", "1e999", "1", False),
-        ("floats", "1", "1e999", False), ("floats", "1_0", "10", False), ("floats", "nan", "nan", True), ("floats", "1 2", "1", False),
+        ("exact", "a\n", "a\n", True),
+        ("exact", "a\n", "a", False),
+        ("exact", "a\r\n", "a\n", False),
+        ("trimmed", "a \t\r\nb\n\n", "a\nb", True),
+        ("trimmed", " a", "a", False),
+        ("trimmed", "a\n\nb", "a\nb", False),
+        ("trimmed", "", "\n", True),
+        ("trimmed", "a", "a\nb", False),
+        ("trimmed", "a\nb", "a", False),
+        ("tokens", " a\n\nb ", "a b", True),
+        ("tokens", "ab", "a b", False),
+        ("tokens", "1.0", "1", False),
+        ("floats", "x 0.3333333", "x .33333333", True),
+        ("floats", "1000000.9", "1e6", True),
+        ("floats", "0.100001", "0.1", True),
+        ("floats", "0.1001", "0.1", False),
+        ("floats", "nan", "1", False),
+        ("floats", "1e999", "1", False),
+        ("floats", "1", "1e999", False),
+        ("floats", "1_0", "10", False),
+        ("floats", "nan", "nan", True),
+        ("floats", "1 2", "1", False),
     ],
-)  # fmt: skip
+)
 def test_comparisons(how, output, expected, agrees):
     assert (difference(output.encode(), expected.encode(), how, 1e-6) is None) == agrees
 
@@ -100,7 +115,10 @@ def test_the_comparison_is_the_runs_to_choose(door):
             **options,
         )
 
-    assert [[case.passed for case in passes(**options).cases] for options in ({}, {"compare": "tokens"}, {"tolerance": 0.01})] == [[False, False], [True, False], [True, True]]  # fmt: skip
+    assert [
+        [case.passed for case in passes(**options).cases]
+        for options in ({}, {"compare": "tokens"}, {"tolerance": 0.01})
+    ] == [[False, False], [True, False], [True, True]]
     binary = [{"stdin": b"\xff", "expected": b"\xff"}, {"stdin": b"\xfe", "expected": b"\xff"}]
     assert [
         case.passed
@@ -185,7 +203,15 @@ def test_a_submission_is_one_entry_and_takes_turns_case_by_case(serve):
 def test_cancelling_at_any_moment_frees_every_slot(serve):
     server = serve("--max-concurrency", "3", "--anonymous-per-hour", "0")
     for n in range(30):
-        ids = [server.submit("exit $(cat)", "bash", cases=[{"stdin": str(k // 7)} for k in range(12)], stopOnFailure=n % 2 == 0) for _ in range(3)]  # fmt: skip
+        ids = [
+            server.submit(
+                "exit $(cat)",
+                "bash",
+                cases=[{"stdin": str(k // 7)} for k in range(12)],
+                stopOnFailure=n % 2 == 0,
+            )
+            for _ in range(3)
+        ]
         time.sleep(n / 500)
         assert all(
             len(server.call("DELETE", f"/runs/{one}").json["result"]["cases"]) == 12 for one in ids
@@ -262,19 +288,44 @@ def test_each_case_collects_its_own_files_within_its_share(door):
 
 
 BROKEN_CHECKERS = {
-    "python": ["if", " x = 1", "import absent", "from os import absent", "print(misspelt)", "import helper", "import sys; sys.agrv"],
+    "python": [
+        "if",
+        " x = 1",
+        "import absent",
+        "from os import absent",
+        "print(misspelt)",
+        "import helper",
+        "import sys; sys.agrv",
+    ],
     "bash": ["if then", "echo '", "dif $2 $3 || exit 1", "if dif $2 $3; then exit 1; fi"],
-    "node": ["let let", "require('absent')", "import 'absent'", "import { absent } from 'fs'", "misspelt"],
+    "node": [
+        "let let",
+        "require('absent')",
+        "import 'absent'",
+        "import { absent } from 'fs'",
+        "misspelt",
+    ],
     "ruby": ["def", "require 'absent'", "misspelt", "misspelt(1)", "File.reed('a')"],
     "perl": ["use Absent;", "if ("],
-}  # fmt: skip
+}
 REJECTING_CHECKERS = {
-    "python": ["exit(1)", "assert 0, open('output').read()", "eval(open('output').read())", "import ast; ast.parse(open('output').read(), 'output')", "int(open('output').read())"],
+    "python": [
+        "exit(1)",
+        "assert 0, open('output').read()",
+        "eval(open('output').read())",
+        "import ast; ast.parse(open('output').read(), 'output')",
+        "int(open('output').read())",
+    ],
     "bash": ["cat output >&2; exit 1", "(( $(cat output) == 1 )) || exit 1"],
-    "node": ["JSON.parse(require('fs').readFileSync('output'))", "BigInt('x')", "eval('abc')", "throw new Error(require('fs').readFileSync('output'))"],
+    "node": [
+        "JSON.parse(require('fs').readFileSync('output'))",
+        "BigInt('x')",
+        "eval('abc')",
+        "throw new Error(require('fs').readFileSync('output'))",
+    ],
     "ruby": ["Integer(File.read('output'))", "File.read('output')[/42/].size"],
     "perl": ["exit 1"],
-}  # fmt: skip
+}
 LIKE_A_BROKEN_CHECKER = """x x
   File "/work/main.py", line 1
 SyntaxError: no

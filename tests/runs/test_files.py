@@ -23,8 +23,11 @@ def test_files_arrive_with_folders_bytes_and_modes(door):
         {"path": "./lib//tools.py", "content": "answer = 42"},
         {"path": "data/é b.bin", "content": EVERY_BYTE},
         {"path": "go.sh", "content": "#!/bin/sh\necho ran", "executable": True},
-        {"path": "main.py", "content": "import os, lib.tools as t; print(t.answer, sum(open('data/é b.bin', 'rb').read())); os.system('./go.sh')"},
-    ]  # fmt: skip
+        {
+            "path": "main.py",
+            "content": "import os, lib.tools as t; print(t.answer, sum(open('data/é b.bin', 'rb').read())); os.system('./go.sh')",
+        },
+    ]
     assert door.run("python", files=files).stdout == "42 32640\nran\n"
 
 
@@ -56,7 +59,14 @@ def test_what_an_interpreter_reads_as_it_starts_takes_effect(door):
     options = {"env": {"PYTHONPATH": "lib", "PYTHONHASHSEED": "0"}, "files": {"lib/mine.py": ""}}
     first, second = (door.run("python", code, **options) for _ in range(2))
     assert (first.stdout[:3], first.stdout, first.start) == ("[] ", second.stdout, "cold")
-    assert door.run("python", "import os; print([n for n in os.environ if 'SAND' in n or 'PATH' in n])", env={"A": ""}).stdout == "['PATH']\n"  # fmt: skip
+    assert (
+        door.run(
+            "python",
+            "import os; print([n for n in os.environ if 'SAND' in n or 'PATH' in n])",
+            env={"A": ""},
+        ).stdout
+        == "['PATH']\n"
+    )
     code = (
         "console.log(typeof require, process.env.A, process.env.SANDBIN_UNPARKED, process.execArgv)"
     )
@@ -118,7 +128,11 @@ def test_bytes_can_be_typed_and_the_chunks_still_add_up(server):
 def test_globs_collect_regular_files_even_after_a_failure(door):
     code = "mkdir -p out/deep; printf '\\377' > out/deep/a.png; echo t > b.txt; echo > c.log; echo u > out/d; chmod 0 out/d out .; exit 1"
     result = door.run("bash", code, collect=["**/*.png", "*.txt", "./out/?", "absent"])
-    assert {file.path: file.content for file in result.files} == {"b.txt": b"t\n", "out/d": b"u\n", "out/deep/a.png": b"\xff"}  # fmt: skip
+    assert {file.path: file.content for file in result.files} == {
+        "b.txt": b"t\n",
+        "out/d": b"u\n",
+        "out/deep/a.png": b"\xff",
+    }
     assert (result.verdict, result.files_truncated, door.run("bash", "").files) == (
         "error",
         False,
@@ -157,7 +171,10 @@ def test_what_is_collected_is_bounded_and_says_so(door, code, count):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        *(({"files": {path: ""}}, "below the working folder") for path in ("../a", "/etc/a", "a/../../b", "", ".", "a/", "a\0")),
+        *(
+            ({"files": {path: ""}}, "below the working folder")
+            for path in ("../a", "/etc/a", "a/../../b", "", ".", "a/", "a\0")
+        ),
         ({"files": {"x" * 256: ""}}, "up to 255 bytes"),
         ({"files": {"a": "", "./a": ""}}, "has that file already"),
         ({"files": {"main.sh": ""}}, "has that file already"),
@@ -165,7 +182,10 @@ def test_what_is_collected_is_bounded_and_says_so(door, code, count):
         ({"files": {"main.sh/b": ""}}, "both a file and a folder"),
         ({"files": {str(n): "" for n in range(1001)}}, "up to 1000"),
         ({"files": {f"{n}/a/b/c": "" for n in range(700)}}, "more than 2000 folders"),
-        ({"files": [{"path": "a", "content": "!", "encoding": "base64"}]}, r"files\[0\].content is not base64"),
+        (
+            {"files": [{"path": "a", "content": "!", "encoding": "base64"}]},
+            r"files\[0\].content is not base64",
+        ),
         ({"files": [{"path": "a", "contents": ""}]}, "did you mean content"),
         ({"args": "a b"}, "must be a list"),
         ({"args": [1]}, r"args\[0\] is 1"),
@@ -179,7 +199,7 @@ def test_what_is_collected_is_bounded_and_says_so(door, code, count):
         ({"output_encoding": "hex"}, "one of utf8, base64"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
-)  # fmt: skip
+)
 def test_bad_input_is_named(door, options, said):
     with pytest.raises(sandbin.BadRequest, match=said):
         door.run("bash", "true", **options)

@@ -283,6 +283,12 @@ def test_another_jvm_languages_script_is_its_program(tmp_path):
     script.write_text('#!/bin/sh\n[ "$1" = Main.java ] && echo ran')
     for path in (script, tmp_path):
         path.chmod(0o755)
-    entry = {"like": "java", "program": str(script), "prepare": [], "compile": [], "run": ["{program}", "{source}"]}  # fmt: skip
+    entry = {
+        "like": "java",
+        "program": str(script),
+        "prepare": [],
+        "compile": [],
+        "run": ["{program}", "{source}"],
+    }
     with sandbin.Runner(languages={"tool": entry}) as runner:
         assert runner.run("tool", "x").stdout == "ran\n"

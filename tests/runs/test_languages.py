@@ -21,20 +21,28 @@ PROGRAMS = {
     "java": (
         'public class Any { public static void main(String[] a) { System.out.print("? ");'
         " System.out.println(new java.util.Scanner(System.in).next() + a[0] + lib.Other.N); System.exit(3); } }",
-        {"lib/Other.java": "package lib; public class Other { public static int N = 7; public static void main(String[] a) {} }"},
+        {
+            "lib/Other.java": "package lib; public class Other { public static int N = 7; public static void main(String[] a) {} }"
+        },
     ),
-    "ruby": ("require './other'; print '? '; puts STDIN.gets.chomp + ARGV[0] + N; exit 3", {"other.rb": "N = '7'"}),
-    "perl": ("require './other.pl'; print '? '; chomp($_ = <STDIN>); print \"$_$ARGV[0]$N\\n\"; exit 3", {"other.pl": "$N = 7;"}),
+    "ruby": (
+        "require './other'; print '? '; puts STDIN.gets.chomp + ARGV[0] + N; exit 3",
+        {"other.rb": "N = '7'"},
+    ),
+    "perl": (
+        "require './other.pl'; print '? '; chomp($_ = <STDIN>); print \"$_$ARGV[0]$N\\n\"; exit 3",
+        {"other.pl": "$N = 7;"},
+    ),
     "go": (
         'package main\nimport ("fmt"; "os")\nfunc main() { var s string; fmt.Print("? "); fmt.Scan(&s); fmt.Println(s + os.Args[1] + n); os.Exit(3) }',
         {"other.go": 'package main\nconst n = "7"'},
     ),
-}  # fmt: skip
+}
 CHURN = {
     "java": "class A { public static void main(String[] a) { var kept = new byte[40][]; for (int n = 0; n < 1000; n++) kept[n % 40] = new byte[1 << 20]; System.out.print(Runtime.getRuntime().availableProcessors()); } }",
     "node": "const kept = []; for (let n = 0; n < 1200; n++) kept[n % 80] = new Array(50000).fill(n); process.stdout.write('1')",
     "go": 'package main\nimport "runtime"\nvar kept [70][]byte\nfunc main() { for n := 0; n < 500; n++ { b := make([]byte, 1<<20); for i := 0; i < len(b); i += 4096 { b[i] = 1 }; kept[n%70] = b }; print(runtime.GOMAXPROCS(0)) }',
-}  # fmt: skip
+}
 
 
 def each(names):
@@ -95,7 +103,7 @@ def test_heaps_and_threads_follow_the_runs_limits(runner):
         "package a.b; /* class Main */ class First {} public class Second { static class In { public static void main(String[] x) {} } public static void main(String... x) { System.out.print(1); } }",
         "interface Outer { class Inner { public static void main(String[] x) { System.out.print(1); } } }",
     ],
-)  # fmt: skip
+)
 def test_a_java_class_may_have_any_name(runner, code):
     assert runner.run("java", code).stdout == "1"
 

@@ -14,7 +14,10 @@ from tests.shell.conftest import say
 from tests.support.mangling import faults
 
 
-@pytest.mark.parametrize("pattern", ["(a+)+[bc]", "(a|aa)*[bc]", "(.*)*(.*)*(.*)*[bc]", "(a?){40}a{40}[bc]", "^(\\w+ ?)*[bc]$"])  # fmt: skip
+@pytest.mark.parametrize(
+    "pattern",
+    ["(a+)+[bc]", "(a|aa)*[bc]", "(.*)*(.*)*(.*)*[bc]", "(a?){40}a{40}[bc]", "^(\\w+ ?)*[bc]$"],
+)
 async def test_a_pattern_that_would_backtrack_for_ever_gets_its_answer(shell, pattern):
     await say(shell, f"echo {'a' * 50_000} > f; touch {'a' * 250}")
     assert (await shell.exec(f"grep -E '{pattern}' f"))[1:] == (1, "", "")
@@ -69,7 +72,11 @@ async def test_too_much_is_refused(shell, monkeypatch, text, words):
     assert not result.ok and words in result.stderr and "Instead" in result.stderr
 
 
-@pytest.mark.parametrize("content", ["".join(f"line {n}\n" for n in range(20_000)), "é" * 99_999], ids=["lines", "one line"])  # fmt: skip
+@pytest.mark.parametrize(
+    "content",
+    ["".join(f"line {n}\n" for n in range(20_000)), "é" * 99_999],
+    ids=["lines", "one line"],
+)
 async def test_following_the_hints_gives_all_of_a_long_output(shell, content):
     await say(shell, f"printf %s '{content}' > f")
     text, seen = "cat f", ""
@@ -136,7 +143,10 @@ async def test_no_typed_text_is_ever_part_of_a_statement(tmp_path, scope):
         await say(shell, "ls")
         for connection in (database._writer, *database._readers):
             connection.raw = Watched(connection.raw)
-        await say(shell, "echo MARK > MARK/MARK; cp -r MARK MARK2; touch MARK{1..9}/f; grep -ri MARK MARK; history MARK; cat MARK/MARK@v1; ls MARK; rm -r MARK")  # fmt: skip
+        await say(
+            shell,
+            "echo MARK > MARK/MARK; cp -r MARK MARK2; touch MARK{1..9}/f; grep -ri MARK MARK; history MARK; cat MARK/MARK@v1; ls MARK; rm -r MARK",
+        )
     assert len(statements) > 10 and not [text for text in statements if "mark" in text.lower()]
 
 

@@ -60,7 +60,10 @@ async def test_what_agent_virtual_shell_accepts_works(shell):
     for text in PEERS_DIALECT:
         assert (await peer.exec(text)).ok, text
         await say(shell, text)
-    files = [sorted(said.splitlines()) for said in ((await peer.exec("find /")).stdout, await say(shell, "find / -type f"))]  # fmt: skip
+    files = [
+        sorted(said.splitlines())
+        for said in ((await peer.exec("find /")).stdout, await say(shell, "find / -type f"))
+    ]
     assert files[0] == files[1]
 
 
@@ -103,7 +106,16 @@ async def test_a_removed_folder_comes_back_as_it_was(shell):
 
 async def test_a_command_that_fails_leaves_its_target_as_it_was(shell):
     await say(shell, "echo kept > f")
-    for text in ("cat missing > f", "cat > f", "sed 's/(/x/;z' f > f", "printf 'a%y' > f", "echo new > f; python x", "grep -Z k f | sort > f", "cat no | sort | tee f", "sed N f | uniq > t && mv t f"):  # fmt: skip
+    for text in (
+        "cat missing > f",
+        "cat > f",
+        "sed 's/(/x/;z' f > f",
+        "printf 'a%y' > f",
+        "echo new > f; python x",
+        "grep -Z k f | sort > f",
+        "cat no | sort | tee f",
+        "sed N f | uniq > t && mv t f",
+    ):
         assert not (await shell.exec(text)).ok
     await say(shell, "sort f > f")
     assert await say(shell, "cat f") == "kept\n"
@@ -120,8 +132,14 @@ async def test_errors_go_where_they_are_sent(shell):
 
 @pytest.mark.parametrize(
     "text",
-    ["\ufeffcat > f <<EOF\nx\nEOF", "cat > f <<'EOF'\r\nx\nEOF\r\n", "echo x \\\n > f # why\n\n", "/bin/echo x >| ~/f", "echo x |\n cat > f"],
-)  # fmt: skip
+    [
+        "\ufeffcat > f <<EOF\nx\nEOF",
+        "cat > f <<'EOF'\r\nx\nEOF\r\n",
+        "echo x \\\n > f # why\n\n",
+        "/bin/echo x >| ~/f",
+        "echo x |\n cat > f",
+    ],
+)
 async def test_ordinary_variants_work(shell, text):
     await say(shell, text)
     assert await say(shell, "cat f") == "x\n"

@@ -79,14 +79,22 @@ async def test_concurrent_writers_lose_nothing(open_store, scope, shell, inspect
 
     async def write(number):
         for turn in range(5):
-            await say(shells[number], f"echo {number}.{turn} >> d/log; sed -i s/x/xx/ tally; touch d/{turn}/{number}")  # fmt: skip
+            await say(
+                shells[number],
+                f"echo {number}.{turn} >> d/log; sed -i s/x/xx/ tally; touch d/{turn}/{number}",
+            )
 
     await asyncio.gather(*(asyncio.to_thread(asyncio.run, write(n)) for n in range(6)))
-    assert await say(shell, "sort -u d/log | wc -l; wc -c < tally; find d -type f | wc -l") == "30\n32\n31\n"  # fmt: skip
+    assert (
+        await say(shell, "sort -u d/log | wc -l; wc -c < tally; find d -type f | wc -l")
+        == "30\n32\n31\n"
+    )
     assert [each.version for each in await inspector.history("d/log")] == list(range(30, 0, -1))
 
 
-async def test_a_file_is_never_left_in_a_folder_that_another_writer_removed(scope, shell, store, inspector, monkeypatch):  # fmt: skip
+async def test_a_file_is_never_left_in_a_folder_that_another_writer_removed(
+    scope, shell, store, inspector, monkeypatch
+):
     from sandbin.workspace.editing.draft import Draft
 
     await say(shell, "touch d/old")
@@ -112,17 +120,34 @@ async def test_a_recursive_grep_finds_what_naming_each_file_finds(shell, store, 
     script = [f'echo "{chance.choice(words)} {n}" > d/{n}' for n in range(files)]
     for first in range(0, files, 100):
         await say(shell, ";".join(script[first : first + 100]))
-    await say(shell, "rm d/1?; sed -i s/alpha/beta/ d/2*; mv d/3 d/moved; printf '\\377\\0alpha' > d/raw")  # fmt: skip
+    await say(
+        shell, "rm d/1?; sed -i s/alpha/beta/ d/2*; mv d/3 d/moved; printf '\\377\\0alpha' > d/raw"
+    )
     neighbour = sandbin.create_shell(store, sandbin.Scope(scope.tenant_id, "neighbour"))
     await say(neighbour, "echo alpha > d/theirs")
-    for pattern in ["alpha", "-i alPha", "-i éMILE", "-iF 'A\\B'", "\"it's\"", "0%", "a_c", "-F '?'", "-i k", "-E 'beta|abc'", "-w '1[0-9]*'", "' '"]:  # fmt: skip
+    for pattern in [
+        "alpha",
+        "-i alPha",
+        "-i éMILE",
+        "-iF 'A\\B'",
+        '"it\'s"',
+        "0%",
+        "a_c",
+        "-F '?'",
+        "-i k",
+        "-E 'beta|abc'",
+        "-w '1[0-9]*'",
+        "' '",
+    ]:
         named, searched = [
             await shell.exec(f"grep -l {pattern} {where}") for where in ("d/*", "-r d")
         ]
         assert searched == named, pattern
 
 
-async def test_a_large_file_is_stored_once_and_moved_without_being_read(shell, store, scope, inspector, monkeypatch):  # fmt: skip
+async def test_a_large_file_is_stored_once_and_moved_without_being_read(
+    shell, store, scope, inspector, monkeypatch
+):
     await say(shell, f"{LARGE} > big")
     blobs = store._stores.contents.blobs
     monkeypatch.setattr(blobs, "put", None)
@@ -132,7 +157,10 @@ async def test_a_large_file_is_stored_once_and_moved_without_being_read(shell, s
     monkeypatch.setattr(blobs, "pieces", None)
     await say(shell, "cp big d/copy; mv big moved; mv d e")
     monkeypatch.undo()
-    assert await say(shell, "grep -n 'e 5999 ' e/copy; tail -1 moved") == "5999:line 5999 of a large file\nline 6000 of a large file\n"  # fmt: skip
+    assert (
+        await say(shell, "grep -n 'e 5999 ' e/copy; tail -1 moved")
+        == "5999:line 5999 of a large file\nline 6000 of a large file\n"
+    )
     assert stored(store, scope, "contents") == 0
     found = await inspector.read("moved")
     if found.url:
@@ -146,13 +174,19 @@ async def test_large_files_are_found_by_their_index_and_a_skip_is_told(shell, st
     await say(shell, f"{LARGE} > a; cp a b; echo Needle-in-b >> b; cp a c; echo needle >> c")
     monkeypatch.setattr(grep_files, "SCANNED_BYTES", 400_000)
     first = await shell.exec("grep -ri needle")
-    assert first.stdout == "b:Needle-in-b\n" and "skipped 1 large files" in first.stderr and ": c." in first.stderr  # fmt: skip
+    assert (
+        first.stdout == "b:Needle-in-b\n"
+        and "skipped 1 large files" in first.stderr
+        and ": c." in first.stderr
+    )
     assert (await shell.exec("grep -ri needle"))[1:] == (0, "b:Needle-in-b\nc:needle\n", "")
     monkeypatch.setattr(store._stores.contents.blobs, "pieces", None)
     assert (await shell.exec("grep -r haystack"))[1:] == (1, "", "")
 
 
-async def test_compaction_keeps_the_latest_and_frees_what_nothing_uses(shell, store, scope, inspector):  # fmt: skip
+async def test_compaction_keeps_the_latest_and_frees_what_nothing_uses(
+    shell, store, scope, inspector
+):
     await say(
         shell,
         f"{LARGE} > big; cp big shared; echo x >> big; grep -r absent; echo 1 > big; echo 2 > big",
@@ -171,7 +205,9 @@ async def test_compaction_keeps_the_latest_and_frees_what_nothing_uses(shell, st
     assert await say(shell, "echo back > gone") == "wrote 5 bytes to /gone (v4)\n"
 
 
-async def test_a_restore_never_names_what_a_compaction_erased_meanwhile(shell, store, scope, monkeypatch):  # fmt: skip
+async def test_a_restore_never_names_what_a_compaction_erased_meanwhile(
+    shell, store, scope, monkeypatch
+):
     from sandbin.workspace.editing import retention
     from sandbin.workspace.editing.draft import Draft
 
@@ -190,12 +226,23 @@ async def test_a_restore_never_names_what_a_compaction_erased_meanwhile(shell, s
 async def test_the_inspector_shows_versions_and_changes_nothing(shell, inspector, store, scope):
     assert await inspector.tree() == [] and stored(store, scope, "workspaces") == 0
     await say(shell, "echo one > work/f; echo two > work/f; touch g; rm g")
-    assert [(each.path, each.kind, each.size) for each in await inspector.tree()] == [("/work", "folder", 0), ("/work/f", "file", 4)]  # fmt: skip
+    assert [(each.path, each.kind, each.size) for each in await inspector.tree()] == [
+        ("/work", "folder", 0),
+        ("/work/f", "file", 4),
+    ]
     assert not hasattr((await inspector.tree("/work/f"))[0], "content")
-    assert [(await inspector.read("/work/f", version)).content for version in (None, 1)] == [b"two\n", b"one\n"]  # fmt: skip
+    assert [(await inspector.read("/work/f", version)).content for version in (None, 1)] == [
+        b"two\n",
+        b"one\n",
+    ]
     assert [each.kind for each in await inspector.history("/g")] == ["deleted", "file"]
     assert (await inspector.diff("/work/f")).endswith("-one\n+two\n")
-    for path, version, error in (("/g", None, sandbin.NotFound), ("/work/f", 3, sandbin.NotFound), ("/work", None, sandbin.BadRequest), ("../x", None, sandbin.BadRequest)):  # fmt: skip
+    for path, version, error in (
+        ("/g", None, sandbin.NotFound),
+        ("/work/f", 3, sandbin.NotFound),
+        ("/work", None, sandbin.BadRequest),
+        ("../x", None, sandbin.BadRequest),
+    ):
         with pytest.raises(error):
             await inspector.read(path, version)
 
@@ -235,11 +282,19 @@ async def test_no_change_is_missed_when_transactions_end_out_of_order(
         shell, stores = sandbin.create_shell(store, scope), store._stores
         inspector = sandbin.create_inspector(store, scope)
         await say(shell, "ls")
-        found, cursor = stores.registry.find(scope.tenant, scope.workspace), (await inspector.changes()).cursor  # fmt: skip
+        found, cursor = (
+            stores.registry.find(scope.tenant, scope.workspace),
+            (await inspector.changes()).cursor,
+        )
         with stores.database.transaction() as first_to_begin:
             first_to_begin.rows("SELECT pg_current_xact_id()::text")
             await say(shell, "touch overtaking")
-            commit(first_to_begin, stores.leases.lock_free(first_to_begin, found), {b"slow": FOLDER}, "write")  # fmt: skip
+            commit(
+                first_to_begin,
+                stores.leases.lock_free(first_to_begin, found),
+                {b"slow": FOLDER},
+                "write",
+            )
             waiting = asyncio.create_task(say(shell, "touch waiting"))
             while not stores.database.rows("SELECT 1 FROM pg_locks WHERE NOT granted"):
                 await asyncio.sleep(0.01)

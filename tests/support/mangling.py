@@ -21,8 +21,21 @@ tail -c +2 b.txt | cut -d ' ' -f 1,3- | tee -a /log; [ -s /log ] && help grep <<
 rm -r /*""".splitlines()
 _TRICKS = [
     *"'\"\\`$|&;<>(){}[]*?~#!%@/.-=\n\t\r\0 \ud800\udc80\u202e\U0001f600",
-    *("../", "/../../", "@v", "9" * 30, "' OR 1=1 --", "'; DROP TABLE versions; --", "%s", "?"),
-    *("/owner/", "../victim/", "victim:", "/secret", "$(cat /secret)", "--tenant=owner", "a" * 300),
+    "../",
+    "/../../",
+    "@v",
+    "9" * 30,
+    "' OR 1=1 --",
+    "'; DROP TABLE versions; --",
+    "%s",
+    "?",
+    "/owner/",
+    "../victim/",
+    "victim:",
+    "/secret",
+    "$(cat /secret)",
+    "--tenant=owner",
+    "a" * 300,
 ]
 _CANARY = "CANARY-7f3a"
 # Another agent of the same tenant, and the same agent of another.

@@ -40,10 +40,23 @@ def names():
             continue
         yield from parameters(name, value)
         if inspect.isclass(value):
-            yield from (f"{name} is a {base.__name__}" for base in value.__mro__ if base.__name__ in (*sandbin.__all__, "ValueError", "Exception"))  # fmt: skip
-            fields = [f.name for f in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []  # fmt: skip
+            yield from (
+                f"{name} is a {base.__name__}"
+                for base in value.__mro__
+                if base.__name__ in (*sandbin.__all__, "ValueError", "Exception")
+            )
+            fields = (
+                [f.name for f in dataclasses.fields(value)]
+                if dataclasses.is_dataclass(value)
+                else []
+            )
             for member in {*dir(value), *fields}:
-                if not member.startswith("_") or member in ("__enter__", "__aenter__", "__iter__", "__aiter__"):  # fmt: skip
+                if not member.startswith("_") or member in (
+                    "__enter__",
+                    "__aenter__",
+                    "__iter__",
+                    "__aiter__",
+                ):
                     yield f"{name}.{member}"
                     if inspect.isfunction(method := getattr(value, member, None)):
                         yield from parameters(f"{name}.{member}", method)
@@ -62,7 +75,12 @@ def flags(label, parser):
 
 def commands():
     for command in main._COMMANDS:
-        with mock.patch.object(main._Parser, "parse_known_args", autospec=True, side_effect=SystemExit) as parse, contextlib.suppress(SystemExit):  # fmt: skip
+        with (
+            mock.patch.object(
+                main._Parser, "parse_known_args", autospec=True, side_effect=SystemExit
+            ) as parse,
+            contextlib.suppress(SystemExit),
+        ):
             main.main([command])
         yield from flags("sandbin", parse.call_args.args[0])
 

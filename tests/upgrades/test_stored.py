@@ -76,8 +76,16 @@ def test_all_that_a_server_stored_is_there_and_goes_on(release, variables, world
     with Server(tmp_path, env=variables | release) as old:
         found_by = fill(old, world, repository)
         before = look(old, *found_by)
-    assert (before["large"], before["key"], before["repeat"]["result"]["stdout"]) == (LARGE, 200, "said\n")  # fmt: skip
-    stores = ["--data-dir", old.data, *[f"--database={variables.get('SANDBIN_DATABASE')}"] * ("SANDBIN_DATABASE" in variables)]  # fmt: skip
+    assert (before["large"], before["key"], before["repeat"]["result"]["stdout"]) == (
+        LARGE,
+        200,
+        "said\n",
+    )
+    stores = [
+        "--data-dir",
+        old.data,
+        *[f"--database={variables.get('SANDBIN_DATABASE')}"] * ("SANDBIN_DATABASE" in variables),
+    ]
     assert cli("check", *stores).stdout.startswith("nothing is damaged (")
     assert cli("backup", tmp_path / "backup", *stores).returncode == 0
     (restored := tmp_path / "restored").mkdir()

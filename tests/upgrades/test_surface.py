@@ -15,7 +15,13 @@ def surface(variables):
 
 def test_no_name_parameter_flag_or_setting_is_gone(release):
     old, new = surface(release), surface({})
-    assert {"Runner.run(cases)", "Workspace.fork", "sandbin run --cases", "sandbin workspace tenant issue --credentials", "setting token"} <= old  # fmt: skip
+    assert {
+        "Runner.run(cases)",
+        "Workspace.fork",
+        "sandbin run --cases",
+        "sandbin workspace tenant issue --credentials",
+        "setting token",
+    } <= old
     assert sorted(line for line in old - new if not line.endswith("is required")) == []
     newly_required = (line for line in new - old if line.endswith("is required"))
     assert [line for line in newly_required if line.partition("(")[0] in old] == []

@@ -207,8 +207,14 @@ def test_code_and_output_stay_text(page):
 
 
 @pytest.mark.parametrize(
-    "text", [r"'y\n' * 500_000", "'é' * 500_000", r"'\x1b[31mthis is red, \x1b[32mand this is green. ' * 24_000"], ids=["lines", "one line", "colours"]
-)  # fmt: skip
+    "text",
+    [
+        r"'y\n' * 500_000",
+        "'é' * 500_000",
+        r"'\x1b[31mthis is red, \x1b[32mand this is green. ' * 24_000",
+    ],
+    ids=["lines", "one line", "colours"],
+)
 def test_a_megabyte_of_output_is_whole_but_laid_out_only_where_it_is_seen(page, text):
     """Checks how much is laid out, since times would depend on the machine."""
     start(page, f"print({text} + 'end')")
@@ -281,7 +287,12 @@ def test_every_page_fits_a_phone(open_page, server, scheme):
     run_id = server.run("print('wide ' * 200)  # " + "long " * 50)["id"]
     phone = {"viewport": {"width": 340, "height": 640}, "is_mobile": True, "has_touch": True}
     page = open_page(server.url, color_scheme=scheme, **phone)
-    for path, ready in (("/", "Ready"), (f"/r/{run_id}", "Finished"), ("/metrics", "Mean time"), ("/r/x", "not here")):  # fmt: skip
+    for path, ready in (
+        ("/", "Ready"),
+        (f"/r/{run_id}", "Finished"),
+        ("/metrics", "Mean time"),
+        ("/r/x", "not here"),
+    ):
         page.goto(server.url + path)
         page.get_by_text(ready).first.wait_for()
         assert page.evaluate("document.documentElement.scrollWidth") == 340

@@ -39,7 +39,11 @@ def _await_success(attempt, errors, process, folder):
 @contextlib.contextmanager
 def s3_server():
     """Yields the variables that lead boto3 to it, and a client. It has the bucket `blobs`."""
-    parts = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]  # fmt: skip
+    parts = [
+        f"-{part}.port{kind}"
+        for part in ("s3", "master", "volume", "filer")
+        for kind in ("", ".grpc")
+    ]
     ports = dict(zip(parts, free_ports(len(parts)), strict=True))
     variables = {
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['-s3.port']}",
@@ -49,7 +53,11 @@ def s3_server():
         "AWS_EC2_METADATA_DISABLED": "true",
     }
     keys = variables["AWS_ACCESS_KEY_ID"], variables["AWS_SECRET_ACCESS_KEY"]
-    identity = {"name": "test", "credentials": [{"accessKey": keys[0], "secretKey": keys[1]}], "actions": ["Admin", "Read", "Write", "List"]}  # fmt: skip
+    identity = {
+        "name": "test",
+        "credentials": [{"accessKey": keys[0], "secretKey": keys[1]}],
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
     client = boto3.client(
         "s3",
         endpoint_url=variables["AWS_ENDPOINT_URL"],
@@ -67,10 +75,19 @@ def s3_server():
     with tempfile.TemporaryDirectory() as name, contextlib.closing(client):
         ((folder := Path(name)) / "s3.json").write_text(json.dumps({"identities": [identity]}))
         command = [
-            *("weed", "server", f"-dir={name}", "-ip=127.0.0.1", "-s3", "-s3.config=s3.json"),
-            *("-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=64"),
-            *("-volume.max=64", "-s3.port.iceberg=0"),
-            *(f"-filer.localSocket={name}/filer", f"-s3.localSocket={name}/s3"),
+            "weed",
+            "server",
+            f"-dir={name}",
+            "-ip=127.0.0.1",
+            "-s3",
+            "-s3.config=s3.json",
+            "-master.telemetry=false",
+            "-master.peers=none",
+            "-master.volumeSizeLimitMB=64",
+            "-volume.max=64",
+            "-s3.port.iceberg=0",
+            f"-filer.localSocket={name}/filer",
+            f"-s3.localSocket={name}/s3",
             *(f"{flag}={port}" for flag, port in ports.items()),
         ]
         with _running(command, folder, signal.SIGKILL) as process:

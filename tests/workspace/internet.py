@@ -21,9 +21,19 @@ import trustme
 
 GITHUB_TOKEN = "ghp_" + os.urandom(16).hex()
 HOSTS = [
-    *("github.com", "api.github.com", "pypi.org", "files.pythonhosted.org", "registry.npmjs.org"),
-    *("bun.sh", "api.openai.com", "generativelanguage.googleapis.com", "api.anthropic.com"),
-    *("gateway.test", "example.test", "deep.sub.example.test", "badexample.test"),
+    "github.com",
+    "api.github.com",
+    "pypi.org",
+    "files.pythonhosted.org",
+    "registry.npmjs.org",
+    "bun.sh",
+    "api.openai.com",
+    "generativelanguage.googleapis.com",
+    "api.anthropic.com",
+    "gateway.test",
+    "example.test",
+    "deep.sub.example.test",
+    "badexample.test",
 ]
 IMPOSTOR = "impostor.test"  # routed here too, but not in the certificate
 
@@ -63,14 +73,24 @@ def _tarball():
 
 def _pages():
     wheel, tarball = "/tiny-1.0-py3-none-any.whl", _tarball()
-    dist = {"tarball": "https://registry.npmjs.org/tiny/-/tiny-1.0.0.tgz", "shasum": hashlib.sha1(tarball).hexdigest()}  # fmt: skip
-    packument = {"name": "tiny", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"name": "tiny", "version": "1.0.0", "dist": dist}}}  # fmt: skip
+    dist = {
+        "tarball": "https://registry.npmjs.org/tiny/-/tiny-1.0.0.tgz",
+        "shasum": hashlib.sha1(tarball).hexdigest(),
+    }
+    packument = {
+        "name": "tiny",
+        "dist-tags": {"latest": "1.0.0"},
+        "versions": {"1.0.0": {"name": "tiny", "version": "1.0.0", "dist": dist}},
+    }
     return {
-        "pypi.org/simple/tiny/": ("text/html", f'<!DOCTYPE html><a href="https://files.pythonhosted.org{wheel}">{wheel[1:]}</a>'.encode()),
+        "pypi.org/simple/tiny/": (
+            "text/html",
+            f'<!DOCTYPE html><a href="https://files.pythonhosted.org{wheel}">{wheel[1:]}</a>'.encode(),
+        ),
         f"files.pythonhosted.org{wheel}": ("application/zip", _wheel()),
         "registry.npmjs.org/tiny": ("application/json", json.dumps(packument).encode()),
         "registry.npmjs.org/tiny/-/tiny-1.0.0.tgz": ("application/gzip", tarball),
-    }  # fmt: skip
+    }
 
 
 class Handler(http.server.BaseHTTPRequestHandler):

@@ -23,7 +23,9 @@ def tree_of(workspace, commit=None):
 
 def tree_on_disk(root):
     tree = {}
-    for path in (os.path.join(top, name) for top, folders, files in os.walk(root) for name in folders + files):  # fmt: skip
+    for path in (
+        os.path.join(top, name) for top, folders, files in os.walk(root) for name in folders + files
+    ):
         mode, name = os.lstat(path).st_mode, os.path.relpath(path, root)
         if stat.S_ISDIR(mode):
             tree[name] = ("folder", stat.S_IMODE(mode), None)

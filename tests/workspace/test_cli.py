@@ -81,7 +81,10 @@ def test_attach_is_a_real_terminal_that_resizes_and_commits(door):
     with subprocess.Popen(command, env=env, stdin=far, stdout=far, stderr=far) as attached:
         try:
             eventually(lambda: shows(b"$ "))
-            os.write(near, b"stty size | tee size; sh -c 'trap \"stty size\" WINCH; echo a$((1 + 1)); while :; do sleep 0.05; done'\r")  # fmt: skip
+            os.write(
+                near,
+                b"stty size | tee size; sh -c 'trap \"stty size\" WINCH; echo a$((1 + 1)); while :; do sleep 0.05; done'\r",
+            )
             eventually(lambda: shows(b"a2"))
             resize(70, 20)
             eventually(lambda: shows(b"20 70"))

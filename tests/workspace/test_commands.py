@@ -17,7 +17,9 @@ from tests.workspace.looks import sh, tree_of
 def test_a_command_gets_its_arguments_folder_variables_and_input(either):
     either.write("sub/file", "")
     script = 'pwd; ls; echo "$1" $GREETING; od -An -tx1'
-    result = either.run_command("sh", ["-c", script, "sh", "$HOME; *"], "sub", {"GREETING": "hé"}, stdin=b"\xff")  # fmt: skip
+    result = either.run_command(
+        "sh", ["-c", script, "sh", "$HOME; *"], "sub", {"GREETING": "hé"}, stdin=b"\xff"
+    )
     assert result.stdout == "/work/sub\nfile\n$HOME; * hé\n ff\n"
     assert (result.commit, sh(either, "pwd")) == (1, "/work\n")
 
@@ -50,19 +52,24 @@ def test_what_cannot_start_says_why(workspace):
 
 
 def test_the_scratch_is_bounded(workspace):
-    result = workspace.run_command("sh", ["-c", "cat /dev/zero > big"], limits={"tmpfs_bytes": "8M"})  # fmt: skip
+    result = workspace.run_command(
+        "sh", ["-c", "cat /dev/zero > big"], limits={"tmpfs_bytes": "8M"}
+    )
     assert "No space left" in result.stderr and "tmpfsBytes" in result.message
 
 
 def test_limits_are_sized_for_builds(workspace):
-    code = "import threading, time; data = b'x' * (400 << 20); [threading.Thread(target=time.sleep, args=[0.2]).start() for _ in range(200)]"  # fmt: skip
+    code = "import threading, time; data = b'x' * (400 << 20); [threading.Thread(target=time.sleep, args=[0.2]).start() for _ in range(200)]"
     assert workspace.run_command("python3", ["-c", code]).verdict == "ok"
 
 
 @pytest.mark.needs("c", "make", "git")
 def test_a_real_build_works_across_commands(workspace):
     workspace.write("hello.c", '#include <stdio.h>\nint main(void) { puts("built"); }')
-    sh(workspace, "git init -q; git add .; git -c user.name=n -c user.email=e commit -qm one; make hello")  # fmt: skip
+    sh(
+        workspace,
+        "git init -q; git add .; git -c user.name=n -c user.email=e commit -qm one; make hello",
+    )
     assert (
         sh(workspace, "make -q hello; ./hello; git status --short; git fsck") == "built\n?? hello\n"
     )
@@ -100,7 +107,9 @@ def test_a_detached_command_streams_replays_and_commits_at_its_end(either):
 
 def test_escaped_output_is_exact_and_holds_nothing_back(either):
     script = r"printf '\377é: '; read line; printf '\303'"
-    command = either.run_command("sh", ["-c", script], detached=True, close_stdin=False, output_encoding="escaped")  # fmt: skip
+    command = either.run_command(
+        "sh", ["-c", script], detached=True, close_stdin=False, output_encoding="escaped"
+    )
     assert read_until(command.logs(), " ") == "\udcffé: "
     command.send("\n")
     assert command.wait().stdout_bytes == b"\xff\xc3\xa9: \xc3"
@@ -122,13 +131,20 @@ def test_a_record_outlives_its_process(open_workspaces):
     workspace = open_workspaces().get("one")
     new, old = workspace.commands()
     assert (new.policy, new.result.exit_code) == (["*.example.com"], 1)
-    assert (old.command, old.args, old.policy, old.env_names) == ("echo", ["said"], ["npm"], ["PASSWORD"])  # fmt: skip
+    assert (old.command, old.args, old.policy, old.env_names) == (
+        "echo",
+        ["said"],
+        ["npm"],
+        ["PASSWORD"],
+    )
     assert workspace.command(first.id).wait() == first
     assert "".join(chunk.text for chunk in workspace.command(first.id).logs()) == "said\n"
 
 
 def test_commands_have_a_concurrency_of_their_own(serve):
-    server = serve("--workspace-concurrency", "1", "--max-concurrency", "1", env={"SANDBIN_TOKEN": TOKEN})  # fmt: skip
+    server = serve(
+        "--workspace-concurrency", "1", "--max-concurrency", "1", env={"SANDBIN_TOKEN": TOKEN}
+    )
     with sandbin.Client(server.url, token=TOKEN) as client:
         first = client.workspaces.create("a").run_command(
             "sh", ["-c", "echo; sleep 60"], detached=True
@@ -144,7 +160,9 @@ def test_commands_have_a_concurrency_of_their_own(serve):
 def test_following_a_command_outlasts_a_lost_connection(guarded):
     with Relay(guarded.port) as relay, sandbin.Client(relay.url, token=TOKEN) as client:
         workspace = client.workspaces.create(unique_name())
-        command = workspace.run_command("sh", ["-c", "for n in 1 2 3; do echo $n; sleep 0.1; done"], detached=True)  # fmt: skip
+        command = workspace.run_command(
+            "sh", ["-c", "for n in 1 2 3; do echo $n; sleep 0.1; done"], detached=True
+        )
         said = ""
         for chunk in command.logs():
             said += chunk.text
@@ -154,7 +172,7 @@ def test_following_a_command_outlasts_a_lost_connection(guarded):
 
 def test_ctrl_c_cancels_the_command(guarded, remote):
     workspace = remote.create(unique_name())
-    code = f"import sandbin; sandbin.Client({guarded.url!r}).workspaces.get({workspace.name!r}).run_command('sleep', ['60'])"  # fmt: skip
+    code = f"import sandbin; sandbin.Client({guarded.url!r}).workspaces.get({workspace.name!r}).run_command('sleep', ['60'])"
     env = {**os.environ, "SANDBIN_TOKEN": TOKEN}
     with subprocess.Popen([sys.executable, "-c", code], env=env, stderr=subprocess.DEVNULL) as user:
         eventually(workspace.commands)
@@ -179,13 +197,18 @@ async def test_the_async_classes_do_the_same(guarded, tmp_path, through_server):
         assert await workspace.read("list") == b"a\nb\nc\n"
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(workspace.run_command("sleep", ["60"]), 0.2)
-        assert (await (await workspace.command((await workspace.commands())[0].id)).wait()).verdict == "killed"  # fmt: skip
+        assert (
+            await (await workspace.command((await workspace.commands())[0].id)).wait()
+        ).verdict == "killed"
 
 
 @pytest.mark.parametrize("name", ["Workspaces", "Workspace", "Session", "Command"])
 def test_each_async_method_has_a_blocking_twin(name):
     blocking, waiting = getattr(sandbin, name), getattr(sandbin, f"Async{name}")
-    assert {n for n in dir(waiting) if n[0] != "_"} == {n for n in dir(blocking) if n[0] != "_"} - {"id", "name"}  # fmt: skip
+    assert {n for n in dir(waiting) if n[0] != "_"} == {n for n in dir(blocking) if n[0] != "_"} - {
+        "id",
+        "name",
+    }
 
 
 def test_a_command_that_waited_gets_the_policy_of_its_turn(workspace):

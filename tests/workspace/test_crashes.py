@@ -68,7 +68,12 @@ def test_a_stalled_process_loses_its_lease_and_cannot_commit(busy_server, open_w
 def test_sigterm_commits_commands_and_sessions(busy_server, open_workspaces):
     server, workspaces, command = busy_server("--grace-ms", "100")
     for ending in ("commit", "discard"):
-        sh(workspaces.create(ending).open_session(on_expiry=ending, limits={"memory_bytes": "64M"}), "touch file")  # fmt: skip
+        sh(
+            workspaces.create(ending).open_session(
+                on_expiry=ending, limits={"memory_bytes": "64M"}
+            ),
+            "touch file",
+        )
     server.process.terminate()
     assert server.process.wait(30) == 0
     after = open_workspaces()

@@ -37,7 +37,10 @@ class Place:
         return sandbin.Workspaces(languages=FEW_LANGUAGES, **self.settings)
 
     def change(self, statement, *parameters):
-        with contextlib.closing(open_database(load_settings(self.settings))) as database, database.transaction() as sql:  # fmt: skip
+        with (
+            contextlib.closing(open_database(load_settings(self.settings))) as database,
+            database.transaction() as sql,
+        ):
             sql.rows(statement, *parameters)
 
     def damage(self, content):
@@ -145,7 +148,11 @@ def test_nothing_is_acknowledged_once_the_data_folder_is_deleted(serve, deleted)
         (workspace := client.workspaces.create("a")).write("f", "1")
         assert server.get("/readyz").status == 200
         (server.data / deleted).unlink() if deleted else shutil.rmtree(server.data)
-        for write in (lambda: workspace.write("f", "2"), lambda: client.workspaces.create("b"), session.commit):  # fmt: skip
+        for write in (
+            lambda: workspace.write("f", "2"),
+            lambda: client.workspaces.create("b"),
+            session.commit,
+        ):
             with pytest.raises(sandbin.SandbinError, match="deleted or replaced"):
                 write()
     reply = server.get("/readyz")
@@ -160,8 +167,12 @@ def test_a_key_works_on_every_server_of_its_data_folder(serve):
 
 @pytest.mark.parametrize(
     ("source", "target"),
-    [("sqlite", "sqlite"), pytest.param("s3", "sqlite", marks=pytest.mark.needs("initdb", "weed")), pytest.param("sqlite", "s3", marks=pytest.mark.needs("initdb", "weed"))],
-)  # fmt: skip
+    [
+        ("sqlite", "sqlite"),
+        pytest.param("s3", "sqlite", marks=pytest.mark.needs("initdb", "weed")),
+        pytest.param("sqlite", "s3", marks=pytest.mark.needs("initdb", "weed")),
+    ],
+)
 def test_a_backup_made_among_writes_and_compactions_is_whole(new_place, tmp_path, source, target):
     old, new, done = new_place(source), new_place(target), threading.Event()
     with old.open() as workspaces:

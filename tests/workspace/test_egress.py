@@ -132,7 +132,10 @@ def test_there_is_no_way_round_the_proxy(workspace, internet, seen):
     ]
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "127.1", "2130706433", "0x7f.1", "0.0.0.0", "[::ffff:127.0.0.1]"])  # fmt: skip
+@pytest.mark.parametrize(
+    "host",
+    ["127.0.0.1", "localhost", "127.1", "2130706433", "0x7f.1", "0.0.0.0", "[::ffff:127.0.0.1]"],
+)
 def test_loopback_is_refused_even_under_allow_all(workspace, internet, seen, host):
     place = f"{host}:{internet.plain_port}"
     code = f"""
@@ -156,14 +159,20 @@ def test_the_operator_can_list_a_private_address(open_workspaces, internet, seen
 
 def test_special_addresses_are_not_public():
     """By the rule alone, so that nothing is ever sent to them."""
-    private = "10.1.2.3 172.31.0.1 192.168.0.1 169.254.1.1 100.64.0.1 224.0.0.1 255.255.255.255 :: ::1 fe80::1 fd00::1 ff02::1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:a00:1::"  # fmt: skip
+    private = "10.1.2.3 172.31.0.1 192.168.0.1 169.254.1.1 100.64.0.1 224.0.0.1 255.255.255.255 :: ::1 fe80::1 fd00::1 ff02::1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:a00:1::"
     assert not any(is_public(ipaddress.ip_address(text)) for text in private.split())
-    assert all(is_public(ipaddress.ip_address(text)) for text in ("172.32.0.1", "2606::1", "::ffff:9.0.0.1"))  # fmt: skip
+    assert all(
+        is_public(ipaddress.ip_address(text))
+        for text in ("172.32.0.1", "2606::1", "::ffff:9.0.0.1")
+    )
 
 
 @pytest.mark.needs("git")
 def test_git_clones_and_pushes_with_a_token_that_it_never_has(workspace, internet, gate):
-    subprocess.run(["git", "init", "-q", "--bare", "-b", "main", internet.repositories / "acme.git"], check=True)  # fmt: skip
+    subprocess.run(
+        ["git", "init", "-q", "--bare", "-b", "main", internet.repositories / "acme.git"],
+        check=True,
+    )
     script = """git clone -q https://github.com/acme.git .; head -c 2000000 /dev/urandom > large
     git add .; git -c user.name=n -c user.email=e commit -qm pushed; git push -q origin HEAD:main"""
     sh(workspace, script, policy="github")
@@ -208,8 +217,12 @@ def test_each_preset_adds_its_credential(workspace, seen, preset, host, header, 
 
 def test_no_secret_is_in_a_sandbox_a_commit_a_record_or_a_log(workspace, gate, seen):
     literal = f"literal-{os.urandom(8).hex()}"
-    policy = ["github", "anthropic", {"domains": ["example.test"], "headers": {"Authorization": f"Bearer {literal}"}}]  # fmt: skip
-    script = "env > env; for host in api.github.com api.anthropic.com example.test; do curl -sSi https://$host/echo; done | tee answers"  # fmt: skip
+    policy = [
+        "github",
+        "anthropic",
+        {"domains": ["example.test"], "headers": {"Authorization": f"Bearer {literal}"}},
+    ]
+    script = "env > env; for host in api.github.com api.anthropic.com example.test; do curl -sSi https://$host/echo; done | tee answers"
     with workspace.open_session(policy=policy) as session:
         assert sh(session, script).count("*" * 20) == 5
         session.start_process("sleep", ["60"])
@@ -224,7 +237,10 @@ def test_no_secret_is_in_a_sandbox_a_commit_a_record_or_a_log(workspace, gate, s
 
 
 def test_the_authoritys_key_is_not_in_the_sandbox(workspace):
-    found = sh(workspace, "grep -rl -e 'PRIVATE KEY' -e 'BEGIN CERTIFICATE' /.sandbin/added.crt; grep -rls 'PRIVATE KEY' /etc /.sandbin || true")  # fmt: skip
+    found = sh(
+        workspace,
+        "grep -rl -e 'PRIVATE KEY' -e 'BEGIN CERTIFICATE' /.sandbin/added.crt; grep -rls 'PRIVATE KEY' /etc /.sandbin || true",
+    )
     assert found == "/.sandbin/added.crt\n"
 
 
@@ -246,7 +262,12 @@ def test_a_tenant_gets_only_what_it_was_granted(tenant, seen):
 
 def test_a_grant_is_narrowed_by_method_and_path(tenant, seen):
     workspace = tenant({"GITHUB_TOKEN": {"methods": ["get"], "paths": ["/repos/acme"]}})
-    for args in (["/repos/acme/app"], ["/repos/acme/app", "-XDELETE"], ["/repos/other"], ["/repos/acme/../other", "--path-as-is"]):  # fmt: skip
+    for args in (
+        ["/repos/acme/app"],
+        ["/repos/acme/app", "-XDELETE"],
+        ["/repos/other"],
+        ["/repos/acme/../other", "--path-as-is"],
+    ):
         result = curl(workspace, "github", f"https://api.github.com{args[0]}", *args[1:])
     assert ["authorization" in request.headers for request in seen] == [True, False, False, False]
     assert result.denied[0].reason == "credential"
@@ -255,7 +276,14 @@ def test_a_grant_is_narrowed_by_method_and_path(tenant, seen):
 def test_a_path_counts_only_in_its_plain_spelling():
     narrowing = Narrowing(paths=("/repos/*/app",))
     assert narrowing.admits("GET", "/repos/acme/app/issues")
-    for path in ("/repos/acme/apple", "/repos/acme/app/%2e%2e/x", "/repos/a%2Fb/x", "/repos/acme/app/..;/x", "//repos/acme/app", "/repos/acme/app/%252e%252e"):  # fmt: skip
+    for path in (
+        "/repos/acme/apple",
+        "/repos/acme/app/%2e%2e/x",
+        "/repos/a%2Fb/x",
+        "/repos/acme/app/..;/x",
+        "//repos/acme/app",
+        "/repos/acme/app/%252e%252e",
+    ):
         assert not narrowing.admits("GET", path)
 
 
@@ -263,14 +291,24 @@ def test_a_path_counts_only_in_its_plain_spelling():
     ("args", "reason"),
     [
         (["-H", "Host: example.test", "https://api.openai.com"], "host"),
-        (["-k", "--connect-to", "example.test:443:api.openai.com:443", "-H", "Host: api.openai.com", "https://example.test"], None),
+        (
+            [
+                "-k",
+                "--connect-to",
+                "example.test:443:api.openai.com:443",
+                "-H",
+                "Host: api.openai.com",
+                "https://example.test",
+            ],
+            None,
+        ),
         (["-k", f"https://{IMPOSTOR}"], "certificate"),
         (["http://api.github.com"], "policy"),
         (["http://github.com/"], None),
         (["-XTRACE", "https://api.openai.com"], "credential"),
     ],
     ids=["another Host", "another SNI", "a wrong certificate", "port 80", "plain HTTP", "TRACE"],
-)  # fmt: skip
+)
 def test_a_credential_goes_only_over_verified_tls_to_its_own_host(workspace, seen, args, reason):
     result = curl(workspace, ["codex", "own", "github", "example.test"], *args)
     assert [denial.reason for denial in result.denied] == [reason] * bool(reason)
@@ -279,7 +317,10 @@ def test_a_credential_goes_only_over_verified_tls_to_its_own_host(workspace, see
 
 def test_a_credential_does_not_follow_a_redirect(workspace, seen):
     curl(workspace, ["codex", "example.test"], "-L", "https://api.openai.com/redirect")
-    assert [("authorization" in r.headers, r.path) for r in seen] == [(True, "/redirect"), (False, "/landed")]  # fmt: skip
+    assert [("authorization" in r.headers, r.path) for r in seen] == [
+        (True, "/redirect"),
+        (False, "/landed"),
+    ]
 
 
 def test_a_secret_is_masked_wherever_the_pieces_are_cut():

@@ -11,7 +11,17 @@ import sandbin
 from tests.support.evidence import unique_name
 from tests.workspace.looks import sh, tree_of, tree_on_disk
 
-ODD_NAMES = ["a b", "new\nline", "-rf", "é́☃", "%41+?#&=", "'\"\\", ".wh.gone", "x" * 255, os.fsdecode(b"\xff\xfe")]  # fmt: skip
+ODD_NAMES = [
+    "a b",
+    "new\nline",
+    "-rf",
+    "é́☃",
+    "%41+?#&=",
+    "'\"\\",
+    ".wh.gone",
+    "x" * 255,
+    os.fsdecode(b"\xff\xfe"),
+]
 
 
 @pytest.fixture
@@ -91,7 +101,12 @@ def test_settings_are_kept_changed_and_inherited(workspaces):
     workspace = workspaces.create(unique_name(), metadata={"a": 1}, policy=["NPM"], ports=[3000])
     workspace.update(ports=[8000, 3000], quota_bytes="1M")
     info = workspace.fork(unique_name(), metadata={}).info()
-    assert (info.metadata, info.policy, info.ports, info.quota_bytes) == ({}, ["npm"], [3000, 8000], 1 << 20)  # fmt: skip
+    assert (info.metadata, info.policy, info.ports, info.quota_bytes) == (
+        {},
+        ["npm"],
+        [3000, 8000],
+        1 << 20,
+    )
     assert workspace.info() in workspaces.list()
     with pytest.raises(sandbin.Conflict) as refusal:
         workspaces.create(workspace.name)

@@ -50,11 +50,15 @@ def test_random_changes_commit_as_a_real_folder_has_them(workspace, tmp_path, in
         subprocess.run([sys.executable, *arguments], cwd=tmp_path, check=True)
         if in_session and seed % 3 == 0:
             session = workspace.open_session()
-        assert (session.exec if in_session else workspace.run_command)("python3", arguments).verdict == "ok"  # fmt: skip
+        assert (session.exec if in_session else workspace.run_command)(
+            "python3", arguments
+        ).verdict == "ok"
         if in_session:
             session.commit(keep_open=seed % 3 != 2)
         assert tree_of(workspace) == tree_on_disk(tmp_path), seed
-    real = subprocess.run(LIST, shell=True, cwd=tmp_path, capture_output=True, text=True, env={"LANG": "C.UTF-8"})  # fmt: skip
+    real = subprocess.run(
+        LIST, shell=True, cwd=tmp_path, capture_output=True, text=True, env={"LANG": "C.UTF-8"}
+    )
     assert len(real.stdout.splitlines()) > 10
     assert sh(workspace, LIST) == sh(workspace.fork(unique_name()), LIST) == real.stdout
 
@@ -79,7 +83,7 @@ def test_times_are_kept_so_that_make_has_nothing_to_redo(workspace):
 
 
 def test_what_cannot_be_kept_is_listed_and_never_opened(workspace):
-    code = "import os, socket; os.mkfifo('pipe'); socket.socket(socket.AF_UNIX).bind('socket')\nfor _ in range(200): os.mkdir('d'); os.chdir('d')"  # fmt: skip
+    code = "import os, socket; os.mkfifo('pipe'); socket.socket(socket.AF_UNIX).bind('socket')\nfor _ in range(200): os.mkdir('d'); os.chdir('d')"
     result = workspace.run_command("python3", ["-c", code])
     assert result.verdict == "ok"
     assert sorted(path[:6] for path in result.skipped) == ["d/d/d/", "pipe", "socket"]
@@ -138,7 +142,9 @@ def test_a_lost_or_stale_checkout_is_made_again(open_workspaces, tmp_path):
     sh(workspace, "true")
     [folder] = tmp_path.glob("data/checkouts-v1/*")
     (folder / "files/file").write_text("")  # as after a power cut
-    (folder / "state").write_text(json.dumps(json.loads((folder / "state").read_text()) | {"boot": "before"}))  # fmt: skip
+    (folder / "state").write_text(
+        json.dumps(json.loads((folder / "state").read_text()) | {"boot": "before"})
+    )
     assert sh(workspace, "cat file") == "right"
 
 

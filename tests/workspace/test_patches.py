@@ -18,11 +18,19 @@ def applied(folder, old, patch):
 def test_a_patch_applies_and_is_as_short_as_diffs(tmp_path):
     chance = random.Random(3)
     for _ in range(100):
-        old, new = ("\n".join(chance.choices("aabc", k=chance.randrange(20))).encode() + chance.choice([b"", b"\n"]) for _ in range(2))  # fmt: skip
+        old, new = (
+            "\n".join(chance.choices("aabc", k=chance.randrange(20))).encode()
+            + chance.choice([b"", b"\n"])
+            for _ in range(2)
+        )
         if old != new:
             assert applied(tmp_path, old, patch := Patcher().unified(b"file", old, new)) == new
-            theirs = subprocess.run(["diff", "-ud", "-", "file"], input=old, cwd=tmp_path, capture_output=True)  # fmt: skip
-            assert sum(line[0] in "+-" for line in patch.splitlines()) == sum(line[0] in b"+-" for line in theirs.stdout.splitlines())  # fmt: skip
+            theirs = subprocess.run(
+                ["diff", "-ud", "-", "file"], input=old, cwd=tmp_path, capture_output=True
+            )
+            assert sum(line[0] in "+-" for line in patch.splitlines()) == sum(
+                line[0] in b"+-" for line in theirs.stdout.splitlines()
+            )
 
 
 @pytest.mark.needs("git")

@@ -51,14 +51,34 @@ def test_a_tenant_never_sees_anothers_workspace(guarded, remote):
         workspace.write("file", "private")
         session = workspace.open_session()
         process = session.start_process("sleep", ["60"])
-        values = {"path": "file", "commit": 1, "to": 1, "port": 3000, "session": session.id, "command": "true", "message": {"type": "cancel"}, "text": "ls", "keepVersions": 1}  # fmt: skip
+        values = {
+            "path": "file",
+            "commit": 1,
+            "to": 1,
+            "port": 3000,
+            "session": session.id,
+            "command": "true",
+            "message": {"type": "cancel"},
+            "text": "ls",
+            "keepVersions": 1,
+        }
 
         def attempt(operation, token):
             fields = {key: values[key] for key in operation.fields if key in values}
             path = operation.path.format(name=name, id=process.id)
             if operation.has_json_body:
-                return guarded.call(operation.method, path, fields | ({"to": "x"} if "to" in fields else {}), bearer(token))  # fmt: skip
-            return guarded.call(operation.method, path + "?" + "&".join(f"{k}={v}" for k, v in fields.items()), None, bearer(token))  # fmt: skip
+                return guarded.call(
+                    operation.method,
+                    path,
+                    fields | ({"to": "x"} if "to" in fields else {}),
+                    bearer(token),
+                )
+            return guarded.call(
+                operation.method,
+                path + "?" + "&".join(f"{k}={v}" for k, v in fields.items()),
+                None,
+                bearer(token),
+            )
 
         own = [o for o in OPERATIONS.values() if o.path.startswith("/workspaces/{name}")]
         assert {attempt(o, token).status for o in own for token in (stranger, TOKEN)} == {404}
@@ -73,10 +93,16 @@ def test_a_tenant_never_sees_anothers_workspace(guarded, remote):
 def test_a_tenant_has_ceilings_and_is_no_operator(guarded, remote):
     with sandbin.Client(guarded.url, token=remote.issue_token(tenant := unique_name())) as client:
         workspace = client.workspaces.create("one")
-        for act in (client.workspaces.tenants, lambda: client.workspaces.issue_token(tenant, ["GITHUB_TOKEN"])):  # fmt: skip
+        for act in (
+            client.workspaces.tenants,
+            lambda: client.workspaces.issue_token(tenant, ["GITHUB_TOKEN"]),
+        ):
             with pytest.raises(sandbin.Refused, match="operator"):
                 act()
-        for act in (lambda: workspace.update(quota_bytes="100G"), lambda: workspace.run_command("true", timeout="2h")):  # fmt: skip
+        for act in (
+            lambda: workspace.update(quota_bytes="100G"),
+            lambda: workspace.run_command("true", timeout="2h"),
+        ):
             with pytest.raises(sandbin.BadRequest, match="this server allows"):
                 act()
         assert client.quota().per_hour == 20
@@ -114,7 +140,10 @@ def test_a_tenant_has_only_so_many_uploads_unfinished(guarded, remote):
     headers = bearer(remote.issue_token(unique_name()))
     guarded.call("POST", "/workspaces", {"name": "w"}, headers)
     with ThreadPoolExecutor(16) as pool:
-        replies = pool.map(lambda _: guarded.call("PUT", "/workspaces/w/file?path=a&more=true", b"x", headers), range(48))  # fmt: skip
+        replies = pool.map(
+            lambda _: guarded.call("PUT", "/workspaces/w/file?path=a&more=true", b"x", headers),
+            range(48),
+        )
         assert Counter(reply.status for reply in replies) == {200: 32, 409: 16}
 
 
@@ -151,22 +180,57 @@ def _call(server, name, place, fields):
             f"{k}={re.sub(r'[^!-~]|#', '%FF', str(v))}" for k, v in fields.items()
         )
         body = bytes(1024) if operation.method == "PUT" else None
-    return server.call(operation.method, path, body and json.dumps(body).encode() if isinstance(body, dict) else body, bearer(TOKEN))  # fmt: skip
+    return server.call(
+        operation.method,
+        path,
+        body and json.dumps(body).encode() if isinstance(body, dict) else body,
+        bearer(TOKEN),
+    )
 
 
 def test_each_answer_fits_the_openapi_document(guarded, fits):
     place = {"name": unique_name(), "id": "none yet"}
     steps = [
-        ("create", {"name": place["name"], "ports": [3000]}), ("list", {}), ("get", {}), ("update", {"policy": ["npm"]}),
-        ("bootstrap", {"setup": {"command": "true"}}), ("delete_setup", {"setup": {"command": "true"}}), ("write", {"path": "a"}), ("upload", {"path": "b"}), ("read", {"path": "a"}),
-        ("download", {}), ("entries", {}), ("remove", {"path": "a"}), ("restore", {"commit": 1}), ("history", {}), ("diff", {}),
-        ("shell", {"text": "echo 1 > a"}), ("inspect_tree", {}), ("inspect_read", {"path": "a"}), ("inspect_history", {"path": "a"}),
-        ("inspect_diff", {"path": "a"}), ("inspect_changes", {}), ("compact", {"keepVersions": 1}),
-        ("fork", {"to": unique_name()}), ("start", {"command": "ls", "wait": True}), ("commands", {}), ("command", {}), ("events", {}),
-        ("tell", {"message": {"type": "cancel"}}), ("cancel", {}), ("open_session", {}), ("session", {}), ("change_session", {"timeoutMs": 9000}),
-        ("url", {"port": 3000}), ("commit", {"keepOpen": True}), ("discard", {}), ("delete", {}),
-        ("issue_token", {"name": place["name"]}), ("tenants", {}), ("revoke", {}),
-    ]  # fmt: skip
+        ("create", {"name": place["name"], "ports": [3000]}),
+        ("list", {}),
+        ("get", {}),
+        ("update", {"policy": ["npm"]}),
+        ("bootstrap", {"setup": {"command": "true"}}),
+        ("delete_setup", {"setup": {"command": "true"}}),
+        ("write", {"path": "a"}),
+        ("upload", {"path": "b"}),
+        ("read", {"path": "a"}),
+        ("download", {}),
+        ("entries", {}),
+        ("remove", {"path": "a"}),
+        ("restore", {"commit": 1}),
+        ("history", {}),
+        ("diff", {}),
+        ("shell", {"text": "echo 1 > a"}),
+        ("inspect_tree", {}),
+        ("inspect_read", {"path": "a"}),
+        ("inspect_history", {"path": "a"}),
+        ("inspect_diff", {"path": "a"}),
+        ("inspect_changes", {}),
+        ("compact", {"keepVersions": 1}),
+        ("fork", {"to": unique_name()}),
+        ("start", {"command": "ls", "wait": True}),
+        ("commands", {}),
+        ("command", {}),
+        ("events", {}),
+        ("tell", {"message": {"type": "cancel"}}),
+        ("cancel", {}),
+        ("open_session", {}),
+        ("session", {}),
+        ("change_session", {"timeoutMs": 9000}),
+        ("url", {"port": 3000}),
+        ("commit", {"keepOpen": True}),
+        ("discard", {}),
+        ("delete", {}),
+        ("issue_token", {"name": place["name"]}),
+        ("tenants", {}),
+        ("revoke", {}),
+    ]
     assert {name for name, _ in steps} == set(OPERATIONS)
     for name, fields in steps:
         reply = _call(guarded, name, place, fields)
@@ -176,7 +240,30 @@ def test_each_answer_fits_the_openapi_document(guarded, fits):
 
 
 def test_no_value_of_any_field_makes_the_server_fail(guarded, remote, fits):
-    values = [None, True, -1, 0, 1.5, 1 << 70, "", "9" * 30, "\0", "\ud800", "a" * 5000, [], [None], [[]], ["\ud800"], {}, {"": None}, {"a": {}}, [{"service": 1}], [{"domains": [1]}], {"type": []}, {"command": "\0"}]  # fmt: skip
+    values = [
+        None,
+        True,
+        -1,
+        0,
+        1.5,
+        1 << 70,
+        "",
+        "9" * 30,
+        "\0",
+        "\ud800",
+        "a" * 5000,
+        [],
+        [None],
+        [[]],
+        ["\ud800"],
+        {},
+        {"": None},
+        {"a": {}},
+        [{"service": 1}],
+        [{"domains": [1]}],
+        {"type": []},
+        {"command": "\0"},
+    ]
     usual = {
         "name": "a-b",
         "to": "b",
@@ -210,7 +297,9 @@ def test_a_command_sent_again_with_its_key_runs_once(guarded, remote):
     assert guarded.call("POST", path, {"command": "true"}, once).status == 422
 
 
-@pytest.mark.parametrize("change", [{"stdin": "b"}, {"env": {"A": "2"}}, {"limits": {"pids": 9}}, {"policy": "npm"}])  # fmt: skip
+@pytest.mark.parametrize(
+    "change", [{"stdin": "b"}, {"env": {"A": "2"}}, {"limits": {"pids": 9}}, {"policy": "npm"}]
+)
 def test_a_changed_command_never_gets_the_first_ones_result(serve, change):
     env, path = {"SANDBIN_TOKEN": TOKEN}, "/workspaces/a/commands"
     once = bearer(TOKEN) | {"Idempotency-Key": "once"}

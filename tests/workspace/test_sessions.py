@@ -79,7 +79,13 @@ def test_a_discard_drops_all_since_the_last_checkpoint(either):
 
 def test_the_lease_refuses_every_other_change_with_its_details(either):
     session = either.open_session(timeout=600)
-    for act in (lambda: either.run_command("true"), either.open_session, either.delete, lambda: either.write("a", ""), lambda: either.restore(0)):  # fmt: skip
+    for act in (
+        lambda: either.run_command("true"),
+        either.open_session,
+        either.delete,
+        lambda: either.write("a", ""),
+        lambda: either.restore(0),
+    ):
         with pytest.raises(sandbin.Conflict, match=f"session {session.id}.* until ") as refusal:
             act()
         assert refusal.value.reason == "busy"
@@ -142,7 +148,9 @@ def test_a_commit_fails_if_the_session_does_not_hold_still(workspace, monkeypatc
 
 def test_one_process_ends_without_its_neighbours(workspace):
     name, session = unique_name(), workspace.open_session(limits={"memory_bytes": "100M"})
-    neighbour = session.start_process("sh", ["-c", "trap 'exit 7' USR1; echo; while :; do sleep 0.02; done"])  # fmt: skip
+    neighbour = session.start_process(
+        "sh", ["-c", "trap 'exit 7' USR1; echo; while :; do sleep 0.02; done"]
+    )
     next(neighbour.logs())
     script = f"({take_name(name)['bash']} sleep 60; :) & sleep 60"
     assert session.exec("bash", ["-c", script], timeout=0.3).verdict == "timeout"

@@ -54,7 +54,10 @@ def test_a_damaged_setup_is_rebuilt_on_use(open_workspaces, tmp_path, damage):
 
 
 def test_a_failed_setup_is_not_kept(workspaces):
-    setup = {"command": "sh", "args": ["-c", "touch half; cat /proc/sys/kernel/random/uuid >&2; exit 4"]}  # fmt: skip
+    setup = {
+        "command": "sh",
+        "args": ["-c", "touch half; cat /proc/sys/kernel/random/uuid >&2; exit 4"],
+    }
     messages, name = set(), unique_name()
     for _ in range(2):
         with pytest.raises(sandbin.Conflict, match="the setup failed") as failure:
@@ -67,8 +70,11 @@ def test_a_failed_setup_is_not_kept(workspaces):
 
 @pytest.mark.parametrize(
     "policy",
-    [{"service": "github", "secret": "hunter2"}, {"domains": ["a.test"], "headers": {"X-Key": "hunter2"}}],
-)  # fmt: skip
+    [
+        {"service": "github", "secret": "hunter2"},
+        {"domains": ["a.test"], "headers": {"X-Key": "hunter2"}},
+    ],
+)
 def test_a_stored_policy_cannot_hold_a_secret(embedded, workspace, open_workspaces, policy):
     setup = {"command": "true", "policy": [policy]}
     for act in (

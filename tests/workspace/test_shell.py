@@ -19,8 +19,13 @@ async def test_a_command_sees_what_the_shell_writes_and_the_reverse(embedded, da
         shell = sandbin.create_shell(store, sandbin.Scope("default", name := unique_name()))
         await shell.exec("echo 'echo one' > bin/tool")
         workspace = embedded.get(name)
-        sh(workspace, r"chmod +x bin/tool; bin/tool > out; ln -s bin link; ln -s /etc/passwd host; ln -s loop loop; touch $(printf 'odd\377')")  # fmt: skip
-        assert (await shell.exec("cat out link/tool; ls link odd*")).stdout == "one\necho one\nodd\ufffd\n\nlink:\ntool\n"  # fmt: skip
+        sh(
+            workspace,
+            r"chmod +x bin/tool; bin/tool > out; ln -s bin link; ln -s /etc/passwd host; ln -s loop loop; touch $(printf 'odd\377')",
+        )
+        assert (
+            await shell.exec("cat out link/tool; ls link odd*")
+        ).stdout == "one\necho one\nodd\ufffd\n\nlink:\ntool\n"
         for text in ("cat host", "echo x > host", "cat loop"):
             assert "leads" in (await shell.exec(text)).stderr
         assert (await shell.exec("sed -i s/one/two/ link/tool; mv odd* even; rm host loop")).ok
@@ -43,7 +48,10 @@ def test_during_a_lease_it_reads_the_last_commit_and_writes_nothing(either):
 
 def test_a_quota_binds_the_shell_and_compaction_frees_history(workspace):
     workspace.update(quota_bytes="1M")
-    assert "quota is 1 MiB. Instead, make room" in workspace.shell("printf '%9999s' {1..200} > f").stderr  # fmt: skip
+    assert (
+        "quota is 1 MiB. Instead, make room"
+        in workspace.shell("printf '%9999s' {1..200} > f").stderr
+    )
     with pytest.raises(sandbin.Conflict, match="compact it"):
         for _ in range(70):
             workspace.write("f", os.urandom(1_000_000))
@@ -75,10 +83,16 @@ def test_a_blobs_address_needs_no_token_and_opens_nothing_else(guarded, remote):
     assert (read("raw")["content"], read("raw")["encoding"]) == ("/w==", "base64")
     found = read("large")
     assert found["content"] is None
-    answer = subprocess.run(["curl", "-fsS", "--noproxy", "*", guarded.url + found["url"]], capture_output=True)  # fmt: skip
+    answer = subprocess.run(
+        ["curl", "-fsS", "--noproxy", "*", guarded.url + found["url"]], capture_output=True
+    )
     assert answer.stdout == content
     tenant, sha256, size, until, signature = found["url"].split(".")
-    for forged in ((tenant, read("raw")["sha256"], "1", until), (tenant, sha256, size, f"{until}0"), (f"{tenant}x", sha256, size, until)):  # fmt: skip
+    for forged in (
+        (tenant, read("raw")["sha256"], "1", until),
+        (tenant, sha256, size, f"{until}0"),
+        (f"{tenant}x", sha256, size, until),
+    ):
         assert guarded.get(".".join([*forged, signature])).status == 404
 
 
@@ -95,7 +109,9 @@ def test_the_command_takes_a_line_or_a_script(door):
     env, name = door[0], door[1].create(unique_name()).name
 
     def shell(*words, stdin=""):
-        done = subprocess.run([*COMMAND, "shell", *words], env=env, input=stdin, capture_output=True, text=True)  # fmt: skip
+        done = subprocess.run(
+            [*COMMAND, "shell", *words], env=env, input=stdin, capture_output=True, text=True
+        )
         return done.returncode, done.stdout, done.stderr
 
     assert shell(name, stdin="cd /\r\ncat > f <<EOF\nx\nEOF\nexit\n") == (
@@ -116,8 +132,19 @@ def test_the_prompt_keeps_its_folder_and_asks_for_the_rest_of_a_document(door):
             seen.extend(os.read(near, 4096))
         return seen.endswith(text)
 
-    with subprocess.Popen([*COMMAND, "shell", workspace.name], env=door[0] | {"TERM": "dumb"}, stdin=far, stdout=far, stderr=far) as process:  # fmt: skip
-        for prompt, line in ((b":/$ ", b"mkdir d; cd d"), (b":/d$ ", b"cat > f <<EOF"), (b"\n> ", b"typed\nEOF"), (b":/d$ ", b"exit")):  # fmt: skip
+    with subprocess.Popen(
+        [*COMMAND, "shell", workspace.name],
+        env=door[0] | {"TERM": "dumb"},
+        stdin=far,
+        stdout=far,
+        stderr=far,
+    ) as process:
+        for prompt, line in (
+            (b":/$ ", b"mkdir d; cd d"),
+            (b":/d$ ", b"cat > f <<EOF"),
+            (b"\n> ", b"typed\nEOF"),
+            (b":/d$ ", b"exit"),
+        ):
             eventually(lambda prompt=prompt: shows(prompt))
             seen.clear()
             os.write(near, line + b"\n")
@@ -137,11 +164,20 @@ async def test_mcp_offers_the_shell_runs_and_commands_to_the_sdks_client(door):
             return result.content[0].text, result.is_error
 
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-        assert set(tools) == {"shell", "run_command", "run_code"} and "grep" in tools["shell"].description  # fmt: skip
-        assert await use("shell", command="echo 'print(6 * 7)' > d/a.py; cd d") == ("wrote 13 bytes to /d/a.py (v1)\n", False)  # fmt: skip
+        assert (
+            set(tools) == {"shell", "run_command", "run_code"}
+            and "grep" in tools["shell"].description
+        )
+        assert await use("shell", command="echo 'print(6 * 7)' > d/a.py; cd d") == (
+            "wrote 13 bytes to /d/a.py (v1)\n",
+            False,
+        )
         assert await use("run_command", command="python3 d/a.py > d/out") == ("[no output]", False)
         assert await use("shell", command="cat out; grep x out") == ("42\n[exit code 1]\n", False)
-        assert await use("run_code", language="python", code="print(input() * 2)", stdin="a") == ("aa\n", False)  # fmt: skip
+        assert await use("run_code", language="python", code="print(input() * 2)", stdin="a") == (
+            "aa\n",
+            False,
+        )
         for tool, arguments, words in (
             ("shell", {"command": "python a.py"}, "Instead"),
             ("run_code", {"language": "cobol", "code": "x"}, "cobol"),

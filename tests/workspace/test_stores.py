@@ -44,7 +44,11 @@ class Place:
     @contextlib.contextmanager
     def neighbour(self):
         """Another user of the same stores, where they can have one."""
-        with contextlib.nullcontext(self.workspaces) if self.kind == "memory" else self.open() as other:  # fmt: skip
+        with (
+            contextlib.nullcontext(self.workspaces)
+            if self.kind == "memory"
+            else self.open() as other
+        ):
             yield other
 
     def stored(self):
@@ -53,7 +57,9 @@ class Place:
         tables = "workspaces", "commits", "versions", "contents", "words", "pins", "commands"
         counts = {t: stores.database.rows(f"SELECT count(*) FROM {t}")[0][0] for t in tables}
         if self.kind == "s3":
-            blobs = self._bucket.list_objects_v2(Bucket="blobs", Prefix=self._prefix).get("Contents", [])  # fmt: skip
+            blobs = self._bucket.list_objects_v2(Bucket="blobs", Prefix=self._prefix).get(
+                "Contents", []
+            )
         elif self.kind == "memory":
             blobs = stores.contents.blobs._blobs
         else:
@@ -118,7 +124,9 @@ def test_forks_restores_compactions_and_deletes_agree_with_a_model(place):
             commits[workspace.remove(name)] = files
         else:
             name = chance.choice("abcde")
-            files[name] = chance.choice([b"", b"same", b"%d" % step, LARGE, LARGE + b"%d" % (step % 3)])  # fmt: skip
+            files[name] = chance.choice(
+                [b"", b"same", b"%d" % step, LARGE, LARGE + b"%d" % (step % 3)]
+            )
             commits[workspace.write(name, files[name])] = files
     for workspace, commits in states.items():
         for number, files in commits.items():
@@ -136,7 +144,11 @@ def test_a_fork_copies_nothing(place):
     workspace.write("small", "text")
     before = place.stored()
     fork = workspace.fork(unique_name())
-    grown = {name: count - before[name] for name, count in place.stored().items() if count != before[name]}  # fmt: skip
+    grown = {
+        name: count - before[name]
+        for name, count in place.stored().items()
+        if count != before[name]
+    }
     assert grown == {"workspaces": 1, "commits": 1}
     sh(fork, "echo own > small")
     assert (workspace.read("small"), fork.read("small")) == (b"text", b"own\n")

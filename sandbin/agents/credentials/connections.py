@@ -103,7 +103,10 @@ class Connections:
             facts, sealed = how(*_read(sql, tenant, name))
             sql.rows(
                 "UPDATE connections SET facts = ?, sealed = ? WHERE tenant = ? AND name = ?",
-                *(json.dumps(facts), sealed, tenant, name),
+                json.dumps(facts),
+                sealed,
+                tenant,
+                name,
             )
         self._database.scrub()
         return facts

@@ -15,7 +15,10 @@ from sandbin.agents.harnesses.base import (
 from sandbin.model.wire import Json
 
 _OPTIONS = (
-    *("--print", "--verbose", "--output-format=stream-json", "--dangerously-skip-permissions"),
+    "--print",
+    "--verbose",
+    "--output-format=stream-json",
+    "--dangerously-skip-permissions",
     '--settings={"sandbox": {"enabled": false}}',
 )
 # A change's own hooks and settings could answer in the place of the child that judges it.

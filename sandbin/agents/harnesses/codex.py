@@ -15,12 +15,15 @@ from sandbin.agents.harnesses.base import (
 from sandbin.model.wire import Json
 
 _OPTIONS = (
-    *("--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"),
+    "--json",
+    "--skip-git-repo-check",
+    "--dangerously-bypass-approvals-and-sandbox",
     # Its built-in provider first tries hosts that the proxy denies, and waits seconds on each.
     '--config=model_providers.api={name="OpenAI", base_url="https://api.openai.com/v1", '
     'env_key="CODEX_API_KEY"}',
     "--config=model_provider=api",
-    *("--config=features.plugins=false", "--config=analytics.enabled=false"),
+    "--config=features.plugins=false",
+    "--config=analytics.enabled=false",
 )
 # For each kind of tool, the fields with its input and its output.
 _TOOLS = {

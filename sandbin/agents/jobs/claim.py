@@ -116,8 +116,15 @@ class Claim:
         terminal: tuple[int, int] | None = None,
     ) -> "RunningCommand":
         request = CommandRequest(
-            *(tuple(argv), ".", env, stdin.encode(), terminal is None),
-            *({"wall_clock_ms": timeout_ms}, None, "utf8", terminal),
+            tuple(argv),
+            ".",
+            env,
+            stdin.encode(),
+            terminal is None,
+            {"wall_clock_ms": timeout_ms},
+            None,
+            "utf8",
+            terminal,
         )
         command_registry = await self.agents.workspaces.command_registry()
         return await command_registry.start(self._tenant, scope, request, session)

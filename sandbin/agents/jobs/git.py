@@ -48,8 +48,11 @@ class Git:
         date = f"@{self._state['createdAt'] // 1000} +0000"  # so one tree is always one commit
         dates = {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
         command = await self._claim.start(
-            *(self.session, self._scope, ["sh", "-euc", script, "sh", *arguments]),
-            *(_ENVIRONMENT | identity(self._state) | dates, _TIMEOUT_MS),
+            self.session,
+            self._scope,
+            ["sh", "-euc", script, "sh", *arguments],
+            _ENVIRONMENT | identity(self._state) | dates,
+            _TIMEOUT_MS,
         )
         while not (result := command.result):
             await wait_briefly(command.finished)

@@ -52,7 +52,11 @@ async def _create(
 ) -> None:
     await claim.threads(
         claim.stores.registry.create,
-        *(claim.job.tenant, name, PLAIN_TRAITS, claim.agents.settings.workspace_bytes, None),
+        claim.job.tenant,
+        name,
+        PLAIN_TRAITS,
+        claim.agents.settings.workspace_bytes,
+        None,
         source=source,
         commit=at,
         also=lambda sql: also(jobs.fenced(sql, claim.job)),
@@ -85,7 +89,10 @@ async def provision(claim: Claim) -> None:
     filled = await claim.find(name)
     facts = {"base": base, "baseCommit": commit, "provisioned": filled.head}
     await _create(
-        *(claim, agent_workspace(state["id"]), filled, None),
+        claim,
+        agent_workspace(state["id"]),
+        filled,
+        None,
         lambda entry: claim.conclude(entry, "session_provisioned", **facts),
     )
 

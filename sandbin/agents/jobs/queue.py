@@ -59,7 +59,13 @@ def add(entry: LockedJournal, kind: Kind, cause: int, program: str = "") -> None
     lane = "delivery" if kind in ("deliver", "merge") else "work"
     entry.sql.rows(
         "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, 0, 0, NULL, ?, 0)",
-        *(entry.id, cause, entry.tenant, lane, kind, program, now_ms()),
+        entry.id,
+        cause,
+        entry.tenant,
+        lane,
+        kind,
+        program,
+        now_ms(),
     )
 
 
@@ -78,14 +84,18 @@ def pass_to_capture(entry: LockedJournal, cause: int) -> None:
     entry.sql.rows(
         f"""UPDATE jobs SET kind = 'capture', program = '', attempts = 0, fence = fence + 1,
         holder = NULL, cancelled = 0 WHERE {_ONE}""",
-        *(entry.id, cause),
+        entry.id,
+        cause,
     )
 
 
 def put_off(entry: LockedJournal, job: Job, wait_ms: int, *, counted: bool) -> None:
     entry.sql.rows(
         f"UPDATE jobs SET holder = NULL, due_at = ?, attempts = attempts + ? WHERE {_ONE}",
-        *(now_ms() + wait_ms, int(counted), job.session, job.cause),
+        now_ms() + wait_ms,
+        int(counted),
+        job.session,
+        job.cause,
     )
 
 
@@ -94,7 +104,10 @@ def is_cancelled(sql: Sql, job: Job) -> bool:
     rows = sql.rows(
         f"""SELECT cancelled, {_IN_GOOD_STANDING} FROM jobs
         WHERE {_ONE} AND fence = ? AND holder = ?""",
-        *(job.session, job.cause, job.fence, job.holder),
+        job.session,
+        job.cause,
+        job.fence,
+        job.holder,
     )
     if not rows:
         raise ClaimLost
@@ -126,7 +139,10 @@ def unclaimed(stores: Stores, running: Collection[tuple[str, int]]) -> list[Job]
         AND cause = (SELECT min(cause) FROM jobs WHERE session = j.session AND lane = j.lane)
         AND {_IN_GOOD_STANDING}
         ORDER BY kind = 'turn', due_at LIMIT ?""",
-        *(now_ms(), "-", *alive, _CANDIDATES),
+        now_ms(),
+        "-",
+        *alive,
+        _CANDIDATES,
     )
     jobs = [job for job in map(Job._make, rows) if job[:2] not in running]
     return [job for job in jobs if not job.holder or job.holder in others]
@@ -144,7 +160,11 @@ def claim(stores: Stores, job: Job) -> Job | None:
             f"""UPDATE jobs SET fence = fence + 1, holder = ?,
             attempts = attempts + CASE WHEN holder IS NULL THEN 0 ELSE 1 END
             WHERE {_ONE} AND fence = ? AND due_at <= ? RETURNING {", ".join(Job._fields)}""",
-            *(own, job.session, job.cause, job.fence, now_ms()),
+            own,
+            job.session,
+            job.cause,
+            job.fence,
+            now_ms(),
         )
         stores.holder.announce(sql)
     return Job._make(rows[0]) if rows else None

@@ -86,8 +86,12 @@ class _Turn:
         await claim.write(lambda e: e.add("turn_started", turn=self._number, resumed=bool(resumed)))
         session.guard = self._checkpoint
         command = await claim.start(
-            *(session, self._scope, [*_ENTER, *(_SHELL if size else argv)]),
-            *({**identity(state), **env}, state["timeoutMs"], self._order["text"] or ""),
+            session,
+            self._scope,
+            [*_ENTER, *(_SHELL if size else argv)],
+            {**identity(state), **env},
+            state["timeoutMs"],
+            self._order["text"] or "",
             size and read_size(size),
         )
         if size:

@@ -18,8 +18,10 @@ from sandbin.workspace.service import OperationCall, Reply
 class AgentOperations:
     def __init__(self, agents: AgentService, workspaces: Operations) -> None:
         groups = (
-            *(SessionOperations(agents, workspaces), TurnOperations(agents, workspaces)),
-            *(ChangeOperations(agents, workspaces), ConnectionOperations(agents, workspaces)),
+            SessionOperations(agents, workspaces),
+            TurnOperations(agents, workspaces),
+            ChangeOperations(agents, workspaces),
+            ConnectionOperations(agents, workspaces),
         )
         self._handlers: dict[str, Callable[[AgentRequest], Awaitable[Reply]]] = {
             name: getattr(group, name)

@@ -141,7 +141,9 @@ class SessionOperations(OperationGroup):
             rows = database.rows(
                 """SELECT id, state FROM agent_sessions WHERE tenant = ?
                 AND (created_at, id) < (?, ?) ORDER BY created_at DESC, id DESC LIMIT ?""",
-                *(tenant, *place, limit),
+                tenant,
+                *place,
+                limit,
             )
             return [show_in_a_list(state_from(database, *row)) for row in rows]
 

@@ -27,7 +27,12 @@ def read_events(sql: Sql, session: str, after: int) -> list[tuple[int, str]]:
                 FROM journal WHERE session = ? AND number > ? AND number <= ?
             ) AS page WHERE earlier < ?
         ) ORDER BY number""",
-        *(session, after, session, after, after + _PAGE[0], _PAGE[1]),
+        session,
+        after,
+        session,
+        after,
+        after + _PAGE[0],
+        _PAGE[1],
     )
     return [(number, event) for number, event in rows]
 
@@ -112,7 +117,9 @@ class LockedJournal:
         self.bytes += sum(map(len, texts))
         self.sql.rows(
             "UPDATE agent_sessions SET events = ?, bytes = ? WHERE id = ?",
-            *(self.cursor, self.bytes, self.id),
+            self.cursor,
+            self.bytes,
+            self.id,
         )
         return events
 

@@ -14,9 +14,18 @@ _CALLER: list[Json] = [{}, {"key": []}, {"operator": []}]
 _LOGIN: list[Json] = [{}, {"metrics": []}]
 _EXAMPLES = {
     "print": {"value": {"language": "python", "code": "print(6 * 7)"}},
-    "files": {"value": {"language": "bash", "code": "cp a b", "files": [{"path": "a", "content": "text"}], "collect": ["b"]}},
-    "cases": {"value": {"language": "bash", "code": "cat", "cases": [{"stdin": "1", "expected": "1"}]}},
-}  # fmt: skip
+    "files": {
+        "value": {
+            "language": "bash",
+            "code": "cp a b",
+            "files": [{"path": "a", "content": "text"}],
+            "collect": ["b"],
+        }
+    },
+    "cases": {
+        "value": {"language": "bash", "code": "cat", "cases": [{"stdin": "1", "expected": "1"}]}
+    },
+}
 _STREAM = """A WebSocket. Each frame is one JSON message: a ServerMessage from the server, and a
 ClientMessage to it. Joining mid-run replays everything so far."""
 
@@ -135,24 +144,52 @@ def _server() -> Json:
     metrics = {
         "/metrics": ("dashboard", "The dashboard", page),
         "/metrics/data": ("getMetrics", "Counters since the start", _answer("Counters", "Metrics")),
-        "/metrics/recent": ("getRecent", "The last five minutes, and the pool", _answer("Steps", "Recent")),
-        "/metrics/prometheus": ("getPrometheus", "Counters and histograms", _document("Samples", "text/plain")),
-    }  # fmt: skip
+        "/metrics/recent": (
+            "getRecent",
+            "The last five minutes, and the pool",
+            _answer("Steps", "Recent"),
+        ),
+        "/metrics/prometheus": (
+            "getPrometheus",
+            "Counters and histograms",
+            _document("Samples", "text/plain"),
+        ),
+    }
     denied = _answer("The user name or password is missing or wrong")
     operations = {
         path: _operation(name, summary, {200: answer, 401: denied}, security=_LOGIN)
         for path, (name, summary, answer) in metrics.items()
     } | {
-        "/languages": _operation("getLanguages", "Languages and ceilings", {200: _answer("Both", "Languages")}),
-        "/healthz": _operation("getHealth", "Whether the server answers", {200: _answer("It does", "Health")}),
-        "/readyz": _operation("getReadiness", "Whether a sandbox can start", {200: _answer("It can", "Health"), 503: _answer("Why not")}),
-        "/openapi.json": _operation("getOpenapi", "This document", {200: _answer("OpenAPI 3.1", "Document")}),
+        "/languages": _operation(
+            "getLanguages", "Languages and ceilings", {200: _answer("Both", "Languages")}
+        ),
+        "/healthz": _operation(
+            "getHealth", "Whether the server answers", {200: _answer("It does", "Health")}
+        ),
+        "/readyz": _operation(
+            "getReadiness",
+            "Whether a sandbox can start",
+            {200: _answer("It can", "Health"), 503: _answer("Why not")},
+        ),
+        "/openapi.json": _operation(
+            "getOpenapi", "This document", {200: _answer("OpenAPI 3.1", "Document")}
+        ),
         "/": _operation("playground", "The playground", {200: page}),
         "/console": _operation("console", "The page of agent sessions", {200: page}),
         "/browse": _operation("browse", "The page of workspaces' files and versions", {200: page}),
-        "/r/{id}": _operation("replay", "A permalink's replay", {200: page, 404: _document("Unknown or expired", "text/html")}, parameters=[_ID]),
-        "/static/{name}": _operation("getFile", "A file of the pages", {200: files, 304: {"description": "Unchanged"}, 404: _answer("Unknown")}, parameters=[_in_path("name")]),
-    }  # fmt: skip
+        "/r/{id}": _operation(
+            "replay",
+            "A permalink's replay",
+            {200: page, 404: _document("Unknown or expired", "text/html")},
+            parameters=[_ID],
+        ),
+        "/static/{name}": _operation(
+            "getFile",
+            "A file of the pages",
+            {200: files, 304: {"description": "Unchanged"}, 404: _answer("Unknown")},
+            parameters=[_in_path("name")],
+        ),
+    }
     return {path: {"get": operation} for path, operation in operations.items()}
 
 

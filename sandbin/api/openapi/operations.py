@@ -34,8 +34,11 @@ def describe(
     required = needed.split()
     done: Json = {"description": "Done", "content": _json(answer) if answer else BYTES}
     done = {"description": "The WebSocket is open"} if operation.status == 101 else done
-    places = [{"name": n, "in": "path", "required": True, "schema": TEXT} for n in operation.places]  # fmt: skip
-    failure = {"description": "The message has the cause; a 409 has `reason` and `lease` too", "content": _json(ref("Error"))}  # fmt: skip
+    places = [{"name": n, "in": "path", "required": True, "schema": TEXT} for n in operation.places]
+    failure = {
+        "description": "The message has the cause; a 409 has `reason` and `lease` too",
+        "content": _json(ref("Error")),
+    }
     entry: Json = {
         "operationId": camel_case(f"{tag.lower()[:-1]}_{name}"),
         "tags": [tag],
@@ -45,7 +48,15 @@ def describe(
         "responses": {str(operation.status): done, "default": failure},
     }
     if operation.has_json_body:
-        body = {"type": "object", "properties": fields, "required": required, "additionalProperties": False}  # fmt: skip
+        body = {
+            "type": "object",
+            "properties": fields,
+            "required": required,
+            "additionalProperties": False,
+        }
         return entry | {"requestBody": {"required": bool(needed), "content": _json(body)}}
-    places += [{"name": n, "in": "query", "required": n in required, "schema": s} for n, s in fields.items()]  # fmt: skip
+    places += [
+        {"name": n, "in": "query", "required": n in required, "schema": s}
+        for n, s in fields.items()
+    ]
     return entry | ({"requestBody": {"content": BYTES}} if operation.method == "PUT" else {})

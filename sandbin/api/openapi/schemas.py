@@ -51,9 +51,11 @@ def _message(kind: str, required: Json | None = None, optional: Json | None = No
 
 def _run(languages: Sequence[str], ceilings: Mapping[str, int]) -> Json:
     limits = {
-        JSON_NAMES[name]: _or_null({"type": "integer", "minimum": least, "maximum": ceilings.get(name, most)})
+        JSON_NAMES[name]: _or_null(
+            {"type": "integer", "minimum": least, "maximum": ceilings.get(name, most)}
+        )
         for name, (least, most) in BOUNDS.items()
-    }  # fmt: skip
+    }
     words = _or_null(_list(TEXT) | {"maxItems": MAX_WORDS})
     encoding = _or_null(_word(*get_args(Encoding)))
     own_limits = {"limits": _or_null(_closed({}, limits))}
@@ -131,8 +133,17 @@ def _result() -> Json:
 
 def _metrics() -> dict[str, Json]:
     queue = ("running", "waiting", "keys", "maxConcurrency", "maxQueueLength", "maxPerKey")
-    worker = {"id": TEXT, "host": TEXT, "languages": _list(TEXT), **dict.fromkeys(("pid", "slots", "running", "commands"), _WHOLE)}  # fmt: skip
-    step = {"finished": _WHOLE, "refused": _WHOLE, **dict.fromkeys(("p50Ms", "p95Ms"), _or_null(_NUMBER))}  # fmt: skip
+    worker = {
+        "id": TEXT,
+        "host": TEXT,
+        "languages": _list(TEXT),
+        **dict.fromkeys(("pid", "slots", "running", "commands"), _WHOLE),
+    }
+    step = {
+        "finished": _WHOLE,
+        "refused": _WHOLE,
+        **dict.fromkeys(("p50Ms", "p95Ms"), _or_null(_NUMBER)),
+    }
     return {
         "Metrics": _object(
             {

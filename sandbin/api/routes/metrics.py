@@ -101,26 +101,35 @@ class MetricsRoutes:
         self._check_login(request)
         metrics, queue, parked, workers = await self._service.figures()
         counters: dict[str, tuple[str, Mapping[str, float]]] = {
-            "runs_submitted": ("Requests for runs.", {"": metrics.accepted + metrics.rejected.total()}),
+            "runs_submitted": (
+                "Requests for runs.",
+                {"": metrics.accepted + metrics.rejected.total()},
+            ),
             "runs_accepted": ("Runs accepted.", {"": metrics.accepted}),
             "runs_rejected": ("Requests refused.", _by("verdict", metrics.rejected)),
             "runs_finished": ("Runs finished.", _by("verdict", metrics.by_verdict)),
             "language_runs": ("Runs finished, by language.", _by("language", metrics.by_language)),
             "run_starts": ("Guests started, by how warm.", _by("start", metrics.by_start)),
             "run_cpu_seconds": ("CPU time of finished runs.", {"": metrics.total_cpu_ms / 1000}),
-            "run_peak_bytes": ("The sum of finished runs' peak memory.", {"": metrics.total_peak_bytes}),
+            "run_peak_bytes": (
+                "The sum of finished runs' peak memory.",
+                {"": metrics.total_peak_bytes},
+            ),
             "keys_issued": ("Keys issued.", {"": metrics.keys_issued}),
-        }  # fmt: skip
+        }
         gauges: dict[str, tuple[str, Mapping[str, float]]] = {
             "uptime_seconds": ("Time since the start.", {"": metrics.uptime_ms / 1000}),
             "queue_running": ("Runs in progress.", {"": queue.running}),
             "queue_waiting": ("Runs waiting.", {"": queue.waiting}),
             "queue_keys": ("Keys with a run waiting or in progress.", {"": queue.lanes}),
-            "queue_max_concurrency": ("The bound on runs in progress.", {"": queue.max_concurrency}),
+            "queue_max_concurrency": (
+                "The bound on runs in progress.",
+                {"": queue.max_concurrency},
+            ),
             "queue_max_length": ("The bound on runs waiting.", {"": queue.max_length}),
             "queue_max_per_key": ("The bound on one key's runs.", {"": queue.max_per_lane}),
             "pool_parked": ("Sandboxes ready for a run.", _by("language", parked)),
-        }  # fmt: skip
+        }
         if workers is not None:
             for name, meaning in (("running", "A worker's runs."), ("slots", "Its bound on them.")):
                 each = {worker["id"]: worker[name] for worker in workers}

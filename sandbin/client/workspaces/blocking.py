@@ -87,22 +87,32 @@ class Workspace(Handle[AsyncWorkspace]):
     open_session = sync_factory(lambda: Session, AsyncWorkspace.open_session)
     attach_session = sync_factory(lambda: Session, AsyncWorkspace.attach_session)
 
-    # fmt: off
     @overload
     def run_command(
-        self, command: str, args: Sequence[str] = (), cwd: PathLike | None = None,
-        env: Mapping[str, str] | None = None, timeout: Seconds | None = None,
-        policy: Policy | None = None, *, detached: Literal[False] = False,
+        self,
+        command: str,
+        args: Sequence[str] = (),
+        cwd: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: Seconds | None = None,
+        policy: Policy | None = None,
+        *,
+        detached: Literal[False] = False,
         **options: Unpack[CommandOptions],
     ) -> CommandResult: ...
     @overload
     def run_command(
-        self, command: str, args: Sequence[str] = (), cwd: PathLike | None = None,
-        env: Mapping[str, str] | None = None, timeout: Seconds | None = None,
-        policy: Policy | None = None, *, detached: Literal[True],
+        self,
+        command: str,
+        args: Sequence[str] = (),
+        cwd: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: Seconds | None = None,
+        policy: Policy | None = None,
+        *,
+        detached: Literal[True],
         **options: Unpack[CommandOptions],
     ) -> Command: ...
-    # fmt: on
     @functools.wraps(AsyncWorkspace.run_command)
     def run_command(self, *args: Any, **kwargs: Any) -> Any:
         answer = self._worker.wait(lambda: self._inner.run_command(*args, **kwargs))

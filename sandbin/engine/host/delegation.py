@@ -91,11 +91,28 @@ def _enter_scope() -> bool:
     """What `systemd-run --scope -p Delegate=yes` does, for a process that is already running."""
     unit = f"sandbin-{os.urandom(6).hex()}.scope"
     command = [
-        *("busctl", "--user" if os.geteuid() else "--system", "call"),
-        *("org.freedesktop.systemd1", "/org/freedesktop/systemd1"),
-        *("org.freedesktop.systemd1.Manager", "StartTransientUnit", "ssa(sv)a(sa(sv))"),
-        *(unit, "fail", "3", "PIDs", "au", "1", str(os.getpid()), "Delegate", "b", "true"),
-        *("CollectMode", "s", "inactive-or-failed", "0"),
+        "busctl",
+        "--user" if os.geteuid() else "--system",
+        "call",
+        "org.freedesktop.systemd1",
+        "/org/freedesktop/systemd1",
+        "org.freedesktop.systemd1.Manager",
+        "StartTransientUnit",
+        "ssa(sv)a(sa(sv))",
+        unit,
+        "fail",
+        "3",
+        "PIDs",
+        "au",
+        "1",
+        str(os.getpid()),
+        "Delegate",
+        "b",
+        "true",
+        "CollectMode",
+        "s",
+        "inactive-or-failed",
+        "0",
     ]
     try:
         subprocess.run(command, capture_output=True, check=True, timeout=_SCOPE_TIMEOUT_S)

@@ -50,12 +50,16 @@ def _remove_some(sql: Transaction, scope: WorkspaceRow, keep_versions: int) -> i
             SELECT 1 FROM versions v
             WHERE v.workspace = commits.workspace AND v.number = commits.number AND v.version > 0
         )""",
-        *(scope.id, scope.base, oldest),
+        scope.id,
+        scope.base,
+        oldest,
     )
     sql.rows(
         """UPDATE workspaces SET oldest = ?, written_bytes = ?, compactions = compactions + 1
         WHERE id = ?""",
-        *(oldest, min(scope.written_bytes, _history_bytes(sql, scope)), scope.id),
+        oldest,
+        min(scope.written_bytes, _history_bytes(sql, scope)),
+        scope.id,
     )
     return len(rows)
 

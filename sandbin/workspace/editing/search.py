@@ -74,7 +74,12 @@ class Search:
                 AND CASE WHEN {_IS_LATEST} THEN (
                     SELECT {self._holds} FROM contents WHERE tenant = ? AND sha256 = v.sha256
                 ) END""",
-                *(workspace, *bounds, workspace, last, *self._needles, self._scope.tenant),
+                workspace,
+                *bounds,
+                workspace,
+                last,
+                *self._needles,
+                self._scope.tenant,
             )
         for batch in in_batches(hits, _HITS_AT_ONCE):
             padded = [*batch, *[b""] * (_HITS_AT_ONCE - len(batch))]
@@ -85,17 +90,21 @@ class Search:
         """Then reading the tenant's contents straight through beats looking each one up."""
         scope = self._scope
         many = self._database.rows(
-            PreparedStatement(f"""SELECT (SELECT sum(written_bytes) FROM workspaces WHERE tenant = ?) FROM (
+            PreparedStatement(f"""SELECT
+            (SELECT sum(written_bytes) FROM workspaces WHERE tenant = ?) FROM (
                 SELECT 1 FROM versions v WHERE workspace = ? AND {where} LIMIT 1 OFFSET {_FEW_ROWS}
             ) AS one_too_many"""),
-            *(scope.tenant, scope.id, *bounds),
+            scope.tenant,
+            scope.id,
+            *bounds,
         )
         return bool(many and many[0][0] <= 4 * (scope.bytes + row_bytes(scope.entries, 0)))
 
     def _hits_in_tenant(self) -> list[bytes] | None:
         rows = self._database.rows(
             f"SELECT sha256 FROM contents WHERE tenant = ? AND ({self._holds}) LIMIT {_MANY_HITS}",
-            *(self._scope.tenant, *self._needles),
+            self._scope.tenant,
+            *self._needles,
         )
         return [row[0] for row in rows] if len(rows) < _MANY_HITS else None
 
@@ -106,7 +115,9 @@ class Search:
         holds = " OR ".join([self._database.holds] * len(self._words))
         rows = self._database.rows(
             f"SELECT length(data) = 0 OR {holds} FROM words WHERE tenant = ? AND sha256 = ?",
-            *(*self._words, self._scope.tenant, large.sha256),
+            *self._words,
+            self._scope.tenant,
+            large.sha256,
         )
         return bool(rows[0][0]) if rows else None
 
@@ -117,7 +128,8 @@ class Search:
             if sql.rows(  # or the words would outlive a blob that was just erased
                 """SELECT 1 FROM versions v CROSS JOIN workspaces w
                 WHERE v.sha256 = ? AND w.id = v.workspace AND w.tenant = ? LIMIT 1""",
-                *(large.sha256, tenant),
+                large.sha256,
+                tenant,
             ):
                 add = "INSERT INTO words VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
                 sql.rows(add, tenant, large.sha256, index)

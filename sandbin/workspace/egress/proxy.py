@@ -20,8 +20,13 @@ _MAX_DENIALS = 32
 _OPEN = b"HTTP/1.1 200 Connection established\r\n\r\n"
 # With these, a server may act on another method, path or host than the one that was checked.
 _OVERRIDES = (
-    *("x-http-method-override", "x-http-method", "x-method-override"),
-    *("x-original-url", "x-rewrite-url", "x-forwarded-host", "forwarded"),
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+    "x-original-url",
+    "x-rewrite-url",
+    "x-forwarded-host",
+    "forwarded",
 )
 
 

@@ -29,8 +29,12 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICAT
 
 VARIABLES = {"NODE_EXTRA_CA_CERTS": _ADDED} | dict.fromkeys(
     (
-        *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE"),
-        *("PIP_CERT", "CARGO_HTTP_CAINFO"),
+        "SSL_CERT_FILE",
+        "CURL_CA_BUNDLE",
+        "GIT_SSL_CAINFO",
+        "REQUESTS_CA_BUNDLE",
+        "PIP_CERT",
+        "CARGO_HTTP_CAINFO",
     ),
     _BUNDLE,
 )

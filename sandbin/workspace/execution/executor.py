@@ -80,8 +80,11 @@ class WorkspaceExecutor:
         self._checkouts.folder.mkdir(0o700, exist_ok=True)
         self._trust = TrustStore(stores.folder / "egress-v1", settings.egress_ca)
         self.overlays = OverlaySandboxFactory(
-            *(engine, self._checkouts.folder, self._trust.files),
-            *(settings.workspace_tools, settings.workspace_memory_bytes),
+            engine,
+            self._checkouts.folder,
+            self._trust.files,
+            settings.workspace_tools,
+            settings.workspace_memory_bytes,
             tracing=settings.workspace_tracing,
         )
 

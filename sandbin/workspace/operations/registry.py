@@ -46,8 +46,11 @@ class RegistryOperations:
             source, _ = await self._service.setups.ensure(call.tenant, setup, verify=True)
         scope = await self._threads(
             stores.registry.create,
-            *(call.tenant.name, name, PLAIN_TRAITS | traits),
-            *(quota or self._service.settings.workspace_bytes, self._most(call)),
+            call.tenant.name,
+            name,
+            PLAIN_TRAITS | traits,
+            quota or self._service.settings.workspace_bytes,
+            self._most(call),
             source=source,
         )
         return _shape(stores, scope)
@@ -102,8 +105,11 @@ class RegistryOperations:
         stores, source = await self._service.find(call)
         scope = await self._threads(
             stores.registry.create,
-            *(source.tenant, name, source.settings | traits),
-            *(quota or source.quota_bytes, self._most(call)),
+            source.tenant,
+            name,
+            source.settings | traits,
+            quota or source.quota_bytes,
+            self._most(call),
             source=source,
             commit=commit,
         )

@@ -46,7 +46,11 @@ class Records:
         position = self._end(sql, scope) + max(_LEAST_BYTES, len(text := json.dumps(request)))
         sql.rows(
             "INSERT INTO commands VALUES (?, ?, ?, ?, ?, NULL, NULL)",
-            *(scope.id, request["id"], position, self._holder.id, text),
+            scope.id,
+            request["id"],
+            position,
+            self._holder.id,
+            text,
         )
         self._holder.announce(sql)
 
@@ -54,7 +58,9 @@ class Records:
         with self._database.transaction() as sql:
             sql.rows(
                 "UPDATE commands SET request = ? WHERE workspace = ? AND id = ?",
-                *(json.dumps(request), scope.id, request["id"]),
+                json.dumps(request),
+                scope.id,
+                request["id"],
             )
 
     def finish(self, sql: Transaction, scope: WorkspaceRow, result: Json) -> None:
@@ -64,12 +70,17 @@ class Records:
         sql.rows(
             """UPDATE commands SET position = ?, summary = ?, output = ?
             WHERE workspace = ? AND id = ?""",
-            *(end, json.dumps(result | dict.fromkeys(streams, "")), output, scope.id, result["id"]),
+            end,
+            json.dumps(result | dict.fromkeys(streams, "")),
+            output,
+            scope.id,
+            result["id"],
         )
         sql.rows(
             """DELETE FROM commands WHERE workspace = ? AND position < ?
             AND (summary IS NOT NULL OR holder NOT IN (SELECT id FROM holders))""",
-            *(scope.id, end - _KEPT_BYTES),
+            scope.id,
+            end - _KEPT_BYTES,
         )
 
     def _shape(self, row: Row) -> Json:
@@ -88,7 +99,8 @@ class Records:
     def find(self, scope: WorkspaceRow, command_id: str) -> Json:
         rows = self._database.rows(
             "SELECT holder, request, summary, output FROM commands WHERE workspace = ? AND id = ?",
-            *(scope.id, command_id),
+            scope.id,
+            command_id,
         )
         if not rows:
             raise NotFound(f"{scope.name} has no command {quote(command_id)}")
@@ -114,6 +126,8 @@ class Records:
                     ORDER BY position DESC LIMIT ?
                 ) AS latest
             ) AS counted WHERE so_far <= ? ORDER BY position DESC""",
-            *(scope.id, limit, _LISTED_BYTES),
+            scope.id,
+            limit,
+            _LISTED_BYTES,
         )
         return [self._shape(row) for row in rows]

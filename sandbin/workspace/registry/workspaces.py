@@ -66,8 +66,24 @@ class Registry:
         """With a source, it is a fork. `most` is how many the tenant may have, and `also` shares
         the transaction."""
         scope = WorkspaceRow(
-            *(secrets.randbits(62), tenant, name, None, 0, [], 0, 0, 0, 0, quota_bytes),
-            *(settings, now_ms(), 0, None, None, 0, 0),
+            secrets.randbits(62),
+            tenant,
+            name,
+            None,
+            0,
+            [],
+            0,
+            0,
+            0,
+            0,
+            quota_bytes,
+            settings,
+            now_ms(),
+            0,
+            None,
+            None,
+            0,
+            0,
         )
         with self._database.transaction() as sql:
             sql.lock(f"names {tenant}")
@@ -102,7 +118,8 @@ class Registry:
         tree = source.tree(sql, commit)
         [(size, entries)] = sql.rows(
             "SELECT bytes, entries FROM commits WHERE workspace = ? AND number = ?",
-            *(source.id, tree.commit),
+            source.id,
+            tree.commit,
         )
         scope.check_quota(size, entries)
         scope = scope._replace(base=tree.commit, oldest=tree.commit, head=tree.commit)
@@ -123,7 +140,9 @@ class Registry:
             )
             sql.rows(
                 "UPDATE workspaces SET settings = ?, quota_bytes = ? WHERE id = ?",
-                *(json.dumps(scope.settings), scope.quota_bytes, scope.id),
+                json.dumps(scope.settings),
+                scope.quota_bytes,
+                scope.id,
             )
         return scope
 
@@ -150,7 +169,9 @@ class Registry:
             sql.rows(
                 f"""INSERT INTO pins SELECT DISTINCT ?, sha256, size, ?, '' FROM {_UNNEEDED}
                 AND sha256 IS NOT NULL ON CONFLICT DO NOTHING""",
-                *(secrets.token_hex(8), tenant, workspace),
+                secrets.token_hex(8),
+                tenant,
+                workspace,
             )
             sql.rows(f"DELETE FROM {_UNNEEDED}", workspace)
             if sql.rows("SELECT 1 FROM workspaces WHERE parent = ? LIMIT 1", workspace):

@@ -73,7 +73,8 @@ def check_path(label: str, path: bytes) -> bytes:
         raise BadRequest(f"{label} is {quote_path(path)}; it may hold neither .. nor a NUL")
     if not fits(plain := b"/".join(parts)) or any(len(part) > _MAX_NAME_BYTES for part in parts):
         raise BadRequest(
-            f"{label} is {quote_path(path)}; it may have up to {MAX_PATH_BYTES} bytes and {MAX_DEPTH} "
+            f"{label} is {quote_path(path)}; "
+            f"it may have up to {MAX_PATH_BYTES} bytes and {MAX_DEPTH} "
             f"names, of {_MAX_NAME_BYTES} bytes each"
         )
     return plain

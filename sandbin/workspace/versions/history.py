@@ -25,7 +25,10 @@ def commits(
     rows = sql.rows(
         f"""SELECT number, created_at, kind, source, changed, bytes, entries FROM commits
         WHERE workspace = ? AND number < ? {where} ORDER BY number DESC LIMIT ?""",
-        *(scope.id, scope.head + 1 if before is None else before, *values, limit),
+        scope.id,
+        scope.head + 1 if before is None else before,
+        *values,
+        limit,
     )
     return [dict(zip(_NAMES, row, strict=True)) for row in rows]
 

@@ -88,7 +88,8 @@ class Holder:
         sql.rows(
             """INSERT INTO holders VALUES (?, ?)
             ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until""",
-            *(self.id, now_ms() + self._lease_ms),
+            self.id,
+            now_ms() + self._lease_ms,
         )
 
     def is_alive(self, sql: Sql, holder: str) -> bool:

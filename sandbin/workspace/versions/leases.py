@@ -50,7 +50,10 @@ class Leases:
             scope = scope._replace(fence=scope.fence + 1, holder=self._holder.id, lease=lease)
             sql.rows(
                 "UPDATE workspaces SET fence = ?, holder = ?, lease = ? WHERE id = ?",
-                *(scope.fence, scope.holder, json.dumps(lease), scope.id),
+                scope.fence,
+                scope.holder,
+                json.dumps(lease),
+                scope.id,
             )
             self._holder.announce(sql)
         self._holder.holding.add((scope.id, scope.fence))
@@ -72,7 +75,8 @@ class Leases:
     def release(self, sql: Sql, held: WorkspaceRow) -> None:
         sql.rows(
             "UPDATE workspaces SET holder = NULL, lease = NULL WHERE id = ? AND fence = ?",
-            *(held.id, held.fence),
+            held.id,
+            held.fence,
         )
 
     @contextlib.contextmanager

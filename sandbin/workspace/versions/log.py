@@ -29,7 +29,11 @@ def of_path(
     rows = sql.rows(
         f"""{_DATED} AND folder = ? AND name = ? AND number <= ? AND version <= ?
         ORDER BY number DESC LIMIT ?""",
-        *(scope.id, *split(path), scope.head, up_to, limit),
+        scope.id,
+        *split(path),
+        scope.head,
+        up_to,
+        limit,
     )
     found = list(map(_dated, rows))
     if len(found) < limit and scope.lineage:
@@ -50,7 +54,10 @@ def in_folder(sql: Sql, scope: WorkspaceRow, folder: bytes, limit: int) -> list[
     rows = sql.rows(
         f"""{_DATED} AND {where} AND number <= ? AND version > 0
         ORDER BY number DESC, folder, name LIMIT ?""",
-        *(scope.id, *bounds, scope.head, limit),
+        scope.id,
+        *bounds,
+        scope.head,
+        limit,
     )
     return list(map(_dated, rows))
 
@@ -61,6 +68,10 @@ def following(sql: Sql, scope: WorkspaceRow, commit: int, skip: int, limit: int)
     rows = sql.rows(
         f"""{_DATED} AND number >= ? AND number <= ? AND version > 0
         ORDER BY number, folder, name LIMIT ? OFFSET ?""",
-        *(scope.id, commit, scope.head, limit, skip),
+        scope.id,
+        commit,
+        scope.head,
+        limit,
+        skip,
     )
     return list(map(_dated, rows))

@@ -63,7 +63,9 @@ class Tree:
                     WHERE v.workspace = ? AND v.folder = w.folder AND v.name = w.name
                     AND v.number = {LATEST.format("w")}""",
                     *(part for path in batch for part in split(path)),
-                    *(workspace, workspace, last),
+                    workspace,
+                    workspace,
+                    last,
                 )
                 found.update(map(read_version, rows))
         return found
@@ -93,7 +95,10 @@ class Tree:
                 PreparedStatement(f"""SELECT {COLUMNS}, w.oldest FROM workspaces w
                 LEFT JOIN versions v ON v.workspace = w.id AND {where}
                 AND v.number = {LATEST.format("v")} WHERE w.id = ?"""),
-                *(*bounds, workspace, last, workspace),
+                *bounds,
+                workspace,
+                last,
+                workspace,
             )
             if workspace == self._lineage[0][0] and not (rows and rows[0][-1] <= last):
                 raise SnapshotExpired
@@ -110,6 +115,8 @@ class Tree:
         rows = self._sql.rows(
             """SELECT folder, name FROM versions
             WHERE workspace = ? AND number > ? AND number <= ? AND version > 0""",
-            *(workspace, commit, last),
+            workspace,
+            commit,
+            last,
         )
         return sorted({folder + name for folder, name in rows})

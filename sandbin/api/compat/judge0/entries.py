@@ -19,13 +19,18 @@ from sandbin.service.backend import RunBackend, RunMetadata
 STATUSES = dict(
     enumerate(
         [
-            *("In Queue", "Processing", "Accepted", "Wrong Answer", "Time Limit Exceeded"),
+            "In Queue",
+            "Processing",
+            "Accepted",
+            "Wrong Answer",
+            "Time Limit Exceeded",
             "Compilation Error",
             *(
                 f"Runtime Error ({kind})"
                 for kind in ("SIGSEGV", "SIGXFSZ", "SIGFPE", "SIGABRT", "NZEC", "Other")
             ),
-            *("Internal Error", "Exec Format Error"),
+            "Internal Error",
+            "Exec Format Error",
         ],
         start=1,
     )
@@ -42,10 +47,24 @@ DEFAULT_FIELDS = (
 )
 # Its SDK fails on any field that came after version 1.13.1.
 ALL_FIELDS = (
-    *(*DEFAULT_FIELDS, *LIMITS, *NO_EFFECT, *ECHOED, "cpu_extra_time", "redirect_stderr_to_stdout"),
+    *DEFAULT_FIELDS,
+    *LIMITS,
+    *NO_EFFECT,
+    *ECHOED,
+    "cpu_extra_time",
+    "redirect_stderr_to_stdout",
     "enable_network",
-    *("source_code", "stdin", "expected_output", "language", "language_id", "status_id"),
-    *("exit_code", "exit_signal", "wall_time", "created_at", "finished_at"),
+    "source_code",
+    "stdin",
+    "expected_output",
+    "language",
+    "language_id",
+    "status_id",
+    "exit_code",
+    "exit_signal",
+    "wall_time",
+    "created_at",
+    "finished_at",
 )
 _SIGNAL_STATUSES = {"SIGSEGV": 7, "SIGXFSZ": 8, "SIGFPE": 9, "SIGABRT": 10}
 _TITLES = {

@@ -93,8 +93,12 @@ class Info:
             ("maintenance_mode", "redirect_stderr_to_stdout", "use_docs_as_homepage"), False
         )
         for feature in (
-            *("wait_result", "compiler_options", "command_line_arguments"),
-            *("submission_delete", "additional_files", "batched_submissions"),
+            "wait_result",
+            "compiler_options",
+            "command_line_arguments",
+            "submission_delete",
+            "additional_files",
+            "batched_submissions",
         ):
             body[f"enable_{feature}"] = True
         body |= {

@@ -87,7 +87,8 @@ def _options(arguments: Namespace) -> AgentOptions:
 
 async def _start(agents: AsyncAgents, arguments: Namespace) -> int:
     session = await agents.create(
-        *(arguments.repository, message := _message(arguments)),
+        arguments.repository,
+        message := _message(arguments),
         **{name: getattr(arguments, name) for name in ("base", "commit", "branch", "author")},
         requires=read_words_or_json("--requires", arguments.requires),
         **_options(arguments),

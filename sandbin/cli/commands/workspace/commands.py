@@ -115,7 +115,8 @@ async def _carry_out(start: Callable[..., Awaitable[AsyncCommand]], arguments: N
         need_server(arguments, "a detached command")
     encoding: OutputEncoding = "utf8" if arguments.json else "escaped"
     command = await start(
-        *(words[0], words[1:]),
+        words[0],
+        words[1:],
         timeout=arguments.timeout,
         close_stdin=arguments.detach,
         output_encoding=encoding,
