@@ -1,15 +1,14 @@
 """The table of routes."""
 
-import re
 from collections.abc import Sequence
 
 from sandbin._settings import Settings
 from sandbin.api.compat.context import CompatContext
-from sandbin.api.compat.judge0.info import is_judge0_client
-from sandbin.api.compat.routes import JUDGE0_PREFIX, Routes, peer_routes
+from sandbin.api.compat.routes import peer_routes, shared_languages_route
 from sandbin.api.middleware.browsers import BrowserGuard
 from sandbin.api.middleware.callers import account_of_peer
 from sandbin.api.replies import reply
+from sandbin.api.router import Router, Routes
 from sandbin.api.routes.keys import KeyRoutes
 from sandbin.api.routes.metrics import MetricsRoutes
 from sandbin.api.routes.pages import Pages
@@ -37,21 +36,12 @@ class Api:
         self.build(ceilings)
 
     def build(self, ceilings: dict[str, int]) -> None:
-        """Again whenever the languages change, as they can in a cluster."""
+        """Builds the routes. A cluster calls this again whenever its workers' languages change."""
         settings, service, own = self._settings, self._service, self._workspaces
         runs = self._runs = RunRoutes(settings, service, ceilings)
         keys = KeyRoutes(settings, service)
         peers = peer_routes(CompatContext(settings, service, ceilings))
         status = StatusRoutes(service, ceilings, peers, own.unready_because)
-        judge0_languages = peers["Judge0"][f"{JUDGE0_PREFIX}/languages"]["GET"]
-
-        def languages(request: Request) -> HandlerResult:
-            return (
-                judge0_languages(request)
-                if is_judge0_client(request)
-                else status.languages(request)
-            )
-
         pages = Pages(service.archive)
         metrics = MetricsRoutes(settings, service, pages)
         routes: Routes = {
@@ -66,7 +56,7 @@ class Api:
             "/metrics/data": {"GET": metrics.counters},
             "/metrics/recent": {"GET": metrics.recent},
             "/metrics/prometheus": {"GET": metrics.prometheus},
-            "/languages": {"GET": languages},
+            "/languages": {"GET": shared_languages_route(status.languages, peers)},
             "/healthz": {"GET": status.health},
             "/readyz": {"GET": status.readiness},
             "/openapi.json": {"GET": status.openapi},
@@ -77,28 +67,10 @@ class Api:
             "/blobs/*": {"GET": own.blob},
             "/static/*": {"GET": pages.static},
         }
-        for table in (*peers.values(), own.table()):
-            routes |= table
-        self._routes = [
-            (
-                re.compile(
-                    re.escape(path).replace(r"\*", "([^/]+)") + ("" if path == "/" else "/?")
-                ),
-                methods | ({"HEAD": methods["GET"]} if "GET" in methods else {}),
-            )
-            for path, methods in routes.items()
-        ]
+        self._router = Router(routes, *peers.values(), own.table())
 
     def handle(self, request: Request) -> HandlerResult:
-        if preflight := self._browsers.check(request):
-            return preflight
-        for pattern, methods in self._routes:
-            if match := pattern.fullmatch(request.path):
-                if request.method not in methods:
-                    allowed = ", ".join(sorted(methods))
-                    raise HttpError(405, f"this route takes {allowed}", [("Allow", allowed)])
-                return methods[request.method](request, *match.groups())
-        raise HttpError(404, "no such route; runs start with POST /runs")
+        return self._browsers.check(request) or self._router.handle(request)
 
     def common_headers(self, request: Request) -> Sequence[tuple[str, str]]:
         return self._browsers.headers(request)

@@ -11,6 +11,7 @@ from sandbin.shell.disk import Disk, display_path
 from sandbin.shell.inspection import FileVersion, Inspection
 from sandbin.shell.interpreter import interpret
 from sandbin.shell.refusals import TimeBudget
+from sandbin.workspace.operations import Handler
 from sandbin.workspace.requests import read_flag, read_path
 from sandbin.workspace.service import OperationCall, WorkspaceService
 from sandbin.workspace.versions.contents import INLINE_BYTES
@@ -35,6 +36,14 @@ class ShellOperations:
     ) -> None:
         self._service = service
         self._links = BlobLinks(link_key)
+        self.handlers: dict[str, Handler] = {
+            "shell": self.shell,
+            "inspect_tree": self.inspect_tree,
+            "inspect_read": self.inspect_read,
+            "inspect_history": self.inspect_history,
+            "inspect_diff": self.inspect_diff,
+            "inspect_changes": self.inspect_changes,
+        }
 
     async def shell(self, call: OperationCall) -> Json:
         text, cwd = call.fields.get("text"), call.fields.get("cwd")

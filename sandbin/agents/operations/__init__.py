@@ -17,17 +17,36 @@ from sandbin.workspace.service import OperationCall, Reply
 
 class AgentOperations:
     def __init__(self, agents: AgentService, workspaces: Operations) -> None:
-        groups = (
-            SessionOperations(agents, workspaces),
-            TurnOperations(agents, workspaces),
-            ChangeOperations(agents, workspaces),
-            ConnectionOperations(agents, workspaces),
-        )
+        sessions = SessionOperations(agents, workspaces)
+        turns = TurnOperations(agents, workspaces)
+        changes = ChangeOperations(agents, workspaces)
+        connections = ConnectionOperations(agents, workspaces)
         self._handlers: dict[str, Callable[[AgentRequest], Awaitable[Reply]]] = {
-            name: getattr(group, name)
-            for name in AGENT_OPERATIONS
-            for group in groups
-            if hasattr(group, name)
+            "create": sessions.create,
+            "sessions": sessions.sessions,
+            "session": sessions.session,
+            "close": sessions.close,
+            "delete": sessions.delete,
+            "events": sessions.events,
+            "delegate": sessions.delegate,
+            "send": turns.send,
+            "open_terminal": turns.open_terminal,
+            "turn": turns.turn,
+            "cancel": turns.cancel,
+            "screen": turns.screen,
+            "type": turns.type,
+            "change_set": changes.change_set,
+            "patch": changes.patch,
+            "approve": changes.approve,
+            "withdraw": changes.withdraw,
+            "deliver": changes.deliver,
+            "merge": changes.merge,
+            "harnesses": connections.harnesses,
+            "connect": connections.connect,
+            "connections": connections.connections,
+            "rotate": connections.rotate,
+            "validate": connections.validate,
+            "revoke": connections.revoke,
         }
 
     async def perform(self, name: str, call: OperationCall) -> Reply:

@@ -4,19 +4,20 @@ import functools
 from collections.abc import Callable
 
 from sandbin.api.compat.context import CompatContext
-from sandbin.api.compat.judge0.info import Info
+from sandbin.api.compat.judge0.info import Info, is_judge0_client
 from sandbin.api.compat.judge0.submissions import Submissions
 from sandbin.api.compat.piston.connect import connect
 from sandbin.api.compat.piston.execute import Piston
 from sandbin.api.compat.sandbox_fusion import SandboxFusion
+from sandbin.api.router import Routes
+from sandbin.http.messages import Request
 from sandbin.http.server import HandlerResult
 
-Routes = dict[str, dict[str, Callable[..., HandlerResult]]]
 JUDGE0_PREFIX = "/judge0"
 
 
 def peer_routes(context: CompatContext) -> dict[str, Routes]:
-    """By peer. Judge0's are also below a prefix, since its /languages differs from ours."""
+    """Returns each peer's routes. Judge0's are also below a prefix, to spare a clash with ours."""
     piston, info, fusion = Piston(context), Info(context), SandboxFusion(context)
     submissions = Submissions(context, info.by_id)
     judge0: Routes = {
@@ -44,3 +45,11 @@ def peer_routes(context: CompatContext) -> dict[str, Routes]:
             "/v1/ping": {"GET": fusion.ping},
         },
     }
+
+
+def shared_languages_route(
+    own: Callable[[Request], HandlerResult], peers: dict[str, Routes]
+) -> Callable[[Request], HandlerResult]:
+    """Returns the handler of /languages, which Judge0's clients and ours both ask for."""
+    judge0 = peers["Judge0"][f"{JUDGE0_PREFIX}/languages"]["GET"]
+    return lambda request: (judge0 if is_judge0_client(request) else own)(request)

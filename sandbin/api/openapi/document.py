@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from sandbin._version import VERSION
-from sandbin.api.compat.routes import Routes
 from sandbin.api.openapi import agents as agent_openapi
 from sandbin.api.openapi import workspaces as workspace_openapi
 from sandbin.api.openapi.schemas import TEXT, ref, schemas
+from sandbin.api.router import Routes
 from sandbin.model.wire import Json
 
 _ID = {"name": "id", "in": "path", "required": True, "schema": {**TEXT, "format": "uuid"}}

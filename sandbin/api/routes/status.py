@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Callable, Mapping
 
-from sandbin.api.compat.routes import Routes
 from sandbin.api.openapi.document import describe_api
 from sandbin.api.replies import reply
+from sandbin.api.router import Routes
 from sandbin.http.messages import HttpError, Request, Response
 from sandbin.model.limits import JSON_NAMES
 from sandbin.model.wire import Json

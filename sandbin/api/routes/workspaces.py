@@ -19,9 +19,9 @@ from sandbin._errors import (
     StoreUnreachable,
 )
 from sandbin.agents.operations import AgentOperations
-from sandbin.api.compat.routes import Routes
 from sandbin.api.middleware.callers import bearer_token
 from sandbin.api.replies import json_reply, refusal_reply
+from sandbin.api.router import Routes
 from sandbin.api.streams.frames import fit_frames
 from sandbin.api.streams.journal import JournalStream
 from sandbin.api.streams.relayed import RelayedStream

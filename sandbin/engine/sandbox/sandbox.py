@@ -19,6 +19,7 @@ from sandbin._native import (
 )
 from sandbin.engine.sandbox.cgroup import Cgroup
 from sandbin.engine.sandbox.pidfd import failure_of, kill_and_watch, make_channel
+from sandbin.engine.sandbox.states import KILLABLE, OVER, Event, State, next_state
 from sandbin.model.events import Start, StreamName
 from sandbin.model.files import GuestFile
 from sandbin.model.limits import Limits
@@ -43,6 +44,13 @@ def rlimits_of(limits: Limits, *, has_cgroup: bool) -> Rlimits:
     return Rlimits(*files, limits.memory_bytes, limits.pids + 1, -(-(limits.cpu_ms or 0) // 1000))
 
 
+def _close(fd: int) -> int:
+    """Closes `fd` unless it is -1, and returns -1 to store in its place."""
+    if fd >= 0:
+        os.close(fd)
+    return -1
+
+
 def _ignore(*_: object) -> None:
     pass
 
@@ -61,10 +69,8 @@ class Sandbox:
         self._scratch_size = scratch_size(limits)
         self._adopt_cgroup = adopt_cgroup
         self._pidfd: int | None = None
-        self._spawned = False
-        self._handed_over = False
-        self._disposed = False
-        self._gone = False
+        self._state = State.REQUESTED
+        self._disposed = False  # its owner can let go of it in any state
         self._scratch = self.work_folder = self.stdin = self._stdin_file = -1
         self._report: Report | None = None
 
@@ -72,7 +78,6 @@ class Sandbox:
         self.outputs: dict[StreamName, int] = {}
         self.start_kind: Start = "cold"
         self.takes_stdin_file = True
-        self.ended = False
         self.failure: Failure | None = None
         # Done once the sandbox can be started, or never will be.
         self.settled: asyncio.Future[None] = self._loop.create_future()
@@ -82,6 +87,11 @@ class Sandbox:
         self.on_first_report: Callable[[], None] = _ignore
         self.on_gone: list[Callable[[], None]] = []
         self._loop.add_reader(control, self._on_control)
+
+    @property
+    def ended(self) -> bool:
+        """Whether it will run nothing more."""
+        return self._state in OVER
 
     @property
     def exit(self) -> Exit | None:
@@ -123,9 +133,9 @@ class Sandbox:
         except OSError as error:
             raise Failure("spawn_failed", f"send the program: {error.strerror}") from None
         # Now, while init holds the scratch too: the last close frees it, which can take long.
-        self._close("_scratch")
+        self._scratch = _close(self._scratch)
         if not keep_work:
-            self._close("work_folder")
+            self.work_folder = _close(self.work_folder)
 
     def _apply(self, limits: Limits, files: Sequence[GuestFile]) -> Rlimits:
         """Returns the limits that are left for init to set."""
@@ -195,12 +205,12 @@ class Sandbox:
             self._loop.remove_reader(self.outputs[name])
 
     def close_stdin(self) -> None:
-        self._close("stdin")
+        self.stdin = _close(self.stdin)
 
     def take_stdin_file(self) -> int:
         """An empty file in memory that can be the guest's stdin, or -1. The caller closes it."""
         if not self.takes_stdin_file:
-            self._close("_stdin_file")
+            self._stdin_file = _close(self._stdin_file)
         fd, self._stdin_file = self._stdin_file, -1
         return fd
 
@@ -218,20 +228,16 @@ class Sandbox:
             self.unwatch_output(name)
             os.close(fd)
         self.outputs = {}
-        for attribute in ("stdin", "_stdin_file", "_scratch", "work_folder"):
-            self._close(attribute)
+        for fd in (self.stdin, self._stdin_file, self._scratch, self.work_folder):
+            _close(fd)
+        self.stdin = self._stdin_file = self._scratch = self.work_folder = -1
         if self.cgroup:
             self.cgroup.close()
             self.cgroup = None
-        if self._gone:
+        if self._state is State.GONE:
             self._announce_gone()
-        elif self._spawned:  # otherwise the spawner still has to say what there is to end
+        elif self._state in KILLABLE:  # otherwise the spawner still has to say what there is to end
             self._end_processes()
-
-    def _close(self, attribute: str) -> None:
-        if (fd := getattr(self, attribute)) >= 0:
-            setattr(self, attribute, -1)
-            os.close(fd)
 
     def _on_control(self) -> None:
         try:
@@ -247,7 +253,7 @@ class Sandbox:
             self._end_processes()
         elif report.kind is ReportKind.EXITED:
             self._report = report
-            self._end()
+            self._advance(Event.EXITED)
         elif report.kind is ReportKind.SPAWNED:
             self._on_spawned(report.fds)
         elif report.fds:
@@ -257,17 +263,13 @@ class Sandbox:
 
     def _on_spawned(self, fds: Sequence[int]) -> None:
         self._pidfd, *counters = fds
-        self._spawned = True
         if self._disposed:
             for fd in counters:
                 os.close(fd)
             self._end_processes()
-            return
-        self.cgroup = self._adopt_cgroup(counters)
-        if self._report:
-            self._end()
-        elif self._handed_over:
-            self._settle()
+        else:
+            self.cgroup = self._adopt_cgroup(counters)
+        self._advance(Event.SPAWNED)
 
     def _on_handover(self, report: Report) -> None:
         if self._disposed:
@@ -277,10 +279,8 @@ class Sandbox:
         self._take_descriptors(report.fds)
         for name in self.outputs:
             self.watch_output(name)  # now, to keep it off the run's path
-        self._handed_over = report.kind is ReportKind.READY
-        # The spawner and init both report, in either order.
-        if self._handed_over and self._spawned:
-            self._settle()
+        if report.kind is ReportKind.READY:
+            self._advance(Event.READY)
 
     def _take_descriptors(self, fds: Sequence[int]) -> None:
         self.stdin, stdout, stderr, self._stdin_file, self._scratch, self.work_folder = fds
@@ -288,35 +288,32 @@ class Sandbox:
 
     def give_up(self, why: Failure) -> None:
         """Stops the wait for it to be ready."""
-        self.failure, self.ended = why, True
-        self._settle()
+        self.failure = why
+        self._advance(Event.GAVE_UP)
 
-    def _settle(self) -> None:
-        if not self.settled.done():
+    def _advance(self, event: Event) -> None:
+        """Moves to the next state, and tells whoever waits for it to be ready or to end."""
+        had_ended, self._state = self.ended, next_state(self._state, event)
+        if (self._state is State.READY or self.ended) and not self.settled.done():
             self.settled.set_result(None)
-
-    def _end(self) -> None:
-        if not self.ended and (self._spawned or self._gone):
-            self.ended = True
-            self._settle()
+        if self.ended and not had_ended:
             self.on_end()
 
     def _end_processes(self) -> None:
         if self._control < 0:
             return
         self._loop.remove_reader(self._control)
-        self._close("_control")
+        self._control = _close(self._control)
         if self._pidfd is None:
             self._on_processes_gone()
         else:
             kill_and_watch(self._pidfd, self._on_processes_gone)
 
     def _on_processes_gone(self) -> None:
-        self._gone = True
-        if self._disposed:
+        was_disposed = self._disposed  # `on_end` may dispose of it, and then that announces it
+        self._advance(Event.PROCESSES_GONE)
+        if was_disposed:
             self._announce_gone()
-        else:
-            self._end()
 
     def _announce_gone(self) -> None:
         callbacks, self.on_gone = self.on_gone, []

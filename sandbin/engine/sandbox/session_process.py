@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from sandbin._native import ReportReader, Rlimits
 from sandbin.engine.sandbox.sandbox import Sandbox, rlimits_of
+from sandbin.engine.sandbox.states import Event
 from sandbin.model.files import GuestFile
 from sandbin.model.limits import Limits
 from sandbin.model.verdict import Usage
@@ -17,7 +18,8 @@ class SessionProcess(Sandbox):
     def __init__(self, channel: int, reader: ReportReader, limits: Limits, around: Sandbox) -> None:
         super().__init__(channel, reader, limits, lambda _: None)
         self._around = around
-        self._spawned = True  # by init, which also ends it when the channel closes
+        # The session's init makes it, and also ends it when the channel closes.
+        self._advance(Event.SPAWNED)
         self._oom_kills_before = around.usage().oom_kills
 
     def resize(self, columns: int, rows: int) -> None:

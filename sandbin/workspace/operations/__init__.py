@@ -1,6 +1,7 @@
-"""Carries out each of `_operations`, whichever door it came through."""
+"""Finds the handler of each workspace operation, for the HTTP routes and the library alike."""
 
 from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 from sandbin.model.operations import OPERATIONS
 from sandbin.submission.values import check_object
@@ -9,24 +10,60 @@ from sandbin.workspace.operations.files import FileOperations
 from sandbin.workspace.operations.registry import RegistryOperations
 from sandbin.workspace.service import OperationCall, Reply, WorkspaceService
 
+Handler = Callable[[OperationCall], Awaitable[Reply]]
+
+
+class HandlerGroup(Protocol):
+    handlers: dict[str, Handler]
+
 
 class Operations:
     runs_elsewhere = False
 
-    def __init__(self, service: WorkspaceService, *from_above: object) -> None:
-        """`from_above` has the operations that higher layers carry out, as its methods."""
+    def __init__(self, service: WorkspaceService, shell: HandlerGroup | None = None) -> None:
+        """The shell is a higher layer, so its operations are passed in."""
         self.service = service
-        self.commands = CommandOperations(service)
-        groups = RegistryOperations(service), FileOperations(service), self.commands, *from_above
-        self._handlers: dict[str, Callable[[OperationCall], Awaitable[Reply]]] = {
-            name: getattr(group, name)
-            for name in OPERATIONS
-            for group in groups
-            if hasattr(group, name)
+        self.commands = commands = CommandOperations(service)
+        registry, files = RegistryOperations(service), FileOperations(service)
+        self._handlers: dict[str, Handler] = {
+            "create": registry.create,
+            "list": registry.list,
+            "get": registry.get,
+            "update": registry.update,
+            "delete": registry.delete,
+            "fork": registry.fork,
+            "bootstrap": registry.bootstrap,
+            "delete_setup": registry.delete_setup,
+            "issue_token": registry.issue_token,
+            "tenants": registry.tenants,
+            "revoke": registry.revoke,
+            "entries": files.entries,
+            "read": files.read,
+            "write": files.write,
+            "remove": files.remove,
+            "download": files.download,
+            "upload": files.upload,
+            "history": files.history,
+            "diff": files.diff,
+            "restore": files.restore,
+            "compact": files.compact,
+            "start": commands.start,
+            "commands": commands.commands,
+            "command": commands.command,
+            "cancel": commands.cancel,
+            "events": commands.events,
+            "tell": commands.tell,
+            "open_session": commands.open_session,
+            "session": commands.session,
+            "change_session": commands.change_session,
+            "discard": commands.discard,
+            "commit": commands.commit,
+            "url": commands.url,
+            **(shell.handlers if shell else {}),
         }
 
     async def perform(self, name: str, call: OperationCall) -> Reply:
-        """A misspelt `policy` must not pass for none, so an unknown field is refused."""
+        """Runs one operation. Unknown fields are refused, so a misspelt `policy` is not ignored."""
         operation = OPERATIONS[name]
         check_object("the request", call.fields, (*operation.fields, *operation.places, ""))
         return await self._handlers[name](call)

@@ -12,7 +12,7 @@ from sandbin.cluster.link import Unavailable
 from sandbin.cluster.node import Gone, Node
 from sandbin.model.wire import Json, encode_exactly
 from sandbin.workspace.execution.checkouts import forget_checkouts
-from sandbin.workspace.operations import Operations
+from sandbin.workspace.operations import HandlerGroup, Operations
 from sandbin.workspace.registry.tenants import OPERATOR, Tenant
 from sandbin.workspace.requests import read_flag
 from sandbin.workspace.service import OperationCall, Reply, WorkspaceService
@@ -25,6 +25,7 @@ _OF_A_SESSION = ("session", "change_session", "discard", "commit", "url", "updat
 _HEED_S = 2
 _LOST = "the worker that had this stopped answering; see what the workspace now holds"
 _NO_BLOBS = "workspaces in a cluster need `blobs` set, to S3 or to a folder that all machines share"
+_ERRORS = {name: kind for name, kind in vars(_errors).items() if isinstance(kind, type)}
 
 
 def _pack(name: str, call: OperationCall) -> bytes:
@@ -40,7 +41,7 @@ def _unpack_answer(answer: bytes) -> bytes:
     if answer[:1] != b"!":
         return answer
     kind, arguments = json.loads(answer[1:])
-    raise getattr(_errors, kind)(*arguments)
+    raise _ERRORS[kind](*arguments)
 
 
 class Answering:
@@ -100,8 +101,8 @@ class Answering:
 class Forwarding(Operations):
     runs_elsewhere = True
 
-    def __init__(self, service: WorkspaceService, node: Node, *from_above: object) -> None:
-        super().__init__(service, *from_above)
+    def __init__(self, service: WorkspaceService, node: Node, shell: HandlerGroup) -> None:
+        super().__init__(service, shell)
         self._node = node
         node.answer_with(Answering(self))
 
