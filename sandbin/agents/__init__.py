@@ -1,1 +1,1 @@
-"""Agent sessions: a journal, jobs, and coding CLIs in a workspace."""
+"""Agent sessions: run a coding CLI in a workspace through background jobs, and journal its work."""

@@ -1,4 +1,4 @@
-"""The agent sessions of one process: what its requests and its jobs share."""
+"""The state that agent requests and jobs share within one process."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from sandbin.store.database import Transaction
 from sandbin.workspace.service import WorkspaceService
 
 T = TypeVar("T")
-POLL_S = 0.25  # for what other processes write
+POLL_S = 0.25  # how often to poll for writes by other processes
 
 
 async def wait_briefly(event: asyncio.Event, seconds: float = POLL_S) -> None:
@@ -40,13 +40,13 @@ class AgentService:
         return self._connections
 
     async def state(self, tenant: str, session: str) -> Json:
-        """With the cursor that it stands at."""
+        """Return a session's state, including the journal's current cursor."""
         database = (await self.workspaces.stores()).database
         state, cursor = await self.threads(read_state, database, tenant, session)
         return state | {"cursor": cursor}
 
     async def transact(self, session: str, work: Callable[[Transaction], T]) -> T:
-        """Those who follow the session hear of it only once it is committed."""
+        """Run `work` in a transaction, and wake the session's waiters only after it commits."""
         database = (await self.workspaces.stores()).database
 
         def attempt() -> T:
@@ -62,5 +62,8 @@ class AgentService:
         return await self.transact(session, lambda sql: change(LockedJournal(sql, tenant, session)))
 
     def news(self, session: str) -> asyncio.Event:
-        """Take it before reading, so that nothing slips between."""
+        """Return an event that is set when this process next writes to the session.
+
+        Call this before reading the session, so that a write in between is not missed.
+        """
         return self._followed.setdefault(session, asyncio.Event())

@@ -1,1 +1,1 @@
-"""A shell that executes nothing, and an inspector, over the version log."""
+"""An emulated shell that runs no programs, and an inspector. Both work on the version log."""

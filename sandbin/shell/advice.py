@@ -1,4 +1,4 @@
-"""What to type in place of what the dialect lacks."""
+"""Suggests alternatives to the commands and syntax that this shell does not support."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Presigned addresses for blobs whose store has none of its own."""
+"""Presigned URLs for blobs whose store cannot issue its own."""
 
 import hmac
 import re
@@ -28,7 +28,7 @@ class BlobLinks:
         return f"/blobs/{claim}.{self._signature(claim)}"
 
     def open(self, token: str) -> tuple[str, TreeEntry]:
-        """Its tenant, and an entry for its content."""
+        """Verify a token, and return its tenant and a tree entry for the blob."""
         found = _TOKEN.fullmatch(token)
         is_ours = found and hmac.compare_digest(found[6], self._signature(found[1]))
         if not found or not is_ours or int(found[5]) < time.time():

@@ -1,4 +1,4 @@
-"""What a command is given: its arguments, its input, the files, and somewhere to complain."""
+"""The context that a command runs in: its arguments, input, files and error output."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,7 +20,10 @@ class Input(NamedTuple):
 
 
 class Definition(NamedTuple):
-    """A command that changes files does so when it is called, and not as its output is read."""
+    """A command's implementation and usage line.
+
+    A command that changes files must do so when `run` is called, not lazily as its output is read.
+    """
 
     run: Callable[["Call"], Pieces]
     usage: str
@@ -38,9 +41,11 @@ def count(text: str, what: str, status: int = 1) -> int:
 
 
 class Call:
+    """One invocation of a command. It also collects the command's exit status and errors."""
+
     status = 0
     stdin: Input | None = None
-    has_failed = False  # which finding nothing is not
+    has_failed = False  # an error occurred; finding no match is not an error
     was_cut_short = False
     fed_by: "Call | None" = None
 
@@ -68,11 +73,17 @@ class Call:
             self.errors.append(teaching(self.name, problem, instead))
 
     def is_spoiled(self, output: bytes) -> bool:
-        """If it failed midway, or with nothing to show. That must not replace a file."""
+        """Return whether the command failed midway, or failed with no output.
+
+        Such output must not overwrite a file.
+        """
         return self.was_cut_short or (self.has_failed and not output)
 
     def lacks_its_input(self, output: bytes) -> bool:
-        """The same of a command earlier in its pipe, and then this one fails too."""
+        """Return whether `is_spoiled` is true of an earlier command in the pipeline.
+
+        If so, this command is marked as failed too.
+        """
         earlier = self.fed_by
         while earlier and not earlier.is_spoiled(output):
             earlier = earlier.fed_by
@@ -85,8 +96,11 @@ class Call:
     def options(
         self, letters: str, long: Mapping[str, str] | None = None, status: int = 1
     ) -> tuple[Options, list[str]]:
-        """As getopt's, in any order. `long` gives each long name's letter, or a key of its own;
-        a colon after either means that it takes a value."""
+        """Parse the arguments as getopt does, and return the options and the operands.
+
+        Options and operands may come in any order. `long` maps each long name to its letter, or to
+        a key of its own. A colon after a letter or key means that the option takes a value.
+        """
         options, operands = Options(), []
         rest = iter(self.args)
 
@@ -112,7 +126,7 @@ class Call:
                     if letter == ":" or letter not in letters:
                         raise ShellError(f"there is no option -{short(letter)}", None, status)
                     if f"{letter}:" in letters:
-                        # At the end, so that of two that exclude each other the last can win.
+                        # Move it to the end, so that the last of two conflicting options can win.
                         options[letter] = values = options.pop(letter, [])
                         values.append(arg[after:] or value_of(arg))
                         break
@@ -132,7 +146,7 @@ class Call:
         return Input(name, self.disk.pieces(found), found.entry.size)
 
     def inputs(self, names: Sequence[str], status: int = 1) -> Iterator[Input]:
-        """Those that can be read. With no names, the standard input."""
+        """Yield each named input, reporting those that cannot be opened. Defaults to stdin."""
         for name in names or "-":
             try:
                 opened = self.open(name)
@@ -142,7 +156,11 @@ class Call:
                 yield opened
 
     def change_each(self, names: Sequence[str], plan: Callable[[str], bytes | None]) -> None:
-        """In one commit, without those that fail. A path that the plan returns is reported."""
+        """Run `plan` for each name, and save all the changes in one commit.
+
+        A name that fails is reported and skipped. If `plan` returns a path, its new size and
+        version are printed.
+        """
         errors, status = len(self.errors), self.status
         written: list[bytes | None] = []
 

@@ -1,4 +1,7 @@
-"""One scope's files, by the paths that a model types. This is the shell's only way to a store."""
+"""Reads and writes one workspace's files, using paths as a model types them.
+
+This is the shell's only access to the store.
+"""
 
 import posixpath
 import random
@@ -59,6 +62,8 @@ def is_a_folder(typed: str) -> ShellError:
 
 
 class Disk:
+    """The shell's view of a workspace: its files, the working directory and pending changes."""
+
     def __init__(
         self, stores: Stores, tenant: str, name: str, cwd: str, last_cwd: str, deadline: TimeBudget
     ) -> None:
@@ -71,7 +76,7 @@ class Disk:
         self._draft: Draft | None = None
 
     def refresh(self) -> None:
-        """Until this is next called, all reads are of one commit."""
+        """Drop the current snapshot. All reads up to the next refresh see a single commit."""
         self._draft = None
 
     def check_whole(self) -> None:
@@ -84,7 +89,7 @@ class Disk:
         return self._draft
 
     def absolute(self, typed: str) -> bytes:
-        """Above the root is the root."""
+        """Resolve a typed path against the working directory. `..` at the root stays there."""
         if _PLAIN_PATH.fullmatch(typed):
             return to_bytes(typed[1:])
         if not typed:
@@ -111,7 +116,10 @@ class Disk:
         return path, entry
 
     def need(self, typed: str, *, follow: bool = True, versioned: bool = False) -> Found:
-        """With `versioned`, FILE@v2 names an old version, unless a file has that very name."""
+        """Look up a path, and raise ShellError if it does not exist.
+
+        With `versioned`, FILE@v2 names an old version, unless a file has exactly that name.
+        """
         path, entry = self.find(typed, follow=follow)
         if entry:
             return Found(path, entry)
@@ -147,7 +155,7 @@ class Disk:
         return self.draft().listing(folder, recursive=False)
 
     def below(self, folder: bytes) -> dict[bytes, TreeEntry]:
-        """Each folder comes just before what is in it."""
+        """Return everything under a folder, with each subfolder just before its contents."""
         self.deadline.check()
         found = self.draft().listing(folder, recursive=True)
         return {path: found[path] for path in sorted(found, key=depth_first)}
@@ -161,7 +169,10 @@ class Disk:
         return b"".join(self.pieces(found))
 
     def change(self, plan: Callable[[], object]) -> Mapping[bytes, Version]:
-        """One commit. The plan runs again if another writer changed anything that it read."""
+        """Run `plan`, and save its changes in one commit.
+
+        The plan is run again if another writer changed anything that it read.
+        """
         self.check_whole()
         pause_s = 0.001
         while True:
@@ -176,7 +187,7 @@ class Disk:
                 self.refresh()
 
     def put(self, path: bytes, entry: TreeEntry | None) -> None:
-        """With the folders that it needs."""
+        """Stage an entry, or a deletion if it is None. Missing parent folders are created."""
         draft = self.draft()
         if entry and not draft.entry(path):
             self._check_name(path)
@@ -202,7 +213,7 @@ class Disk:
                 raise ShellError(problem, f"write to {quoted('/' + found[1])}", 1)
 
     def write(self, typed: str, data: bytes, *, append: bool = False) -> bytes:
-        """In a plan. Returns the path."""
+        """Stage a write and return the file's path. Call it from a plan passed to `change`."""
         path, old = self.find(typed)
         if is_folder(old) or typed.endswith("/"):
             raise is_a_folder(typed)
@@ -217,7 +228,10 @@ class Disk:
 
 
 def later_than(old: TreeEntry | None) -> int:
-    """So that a write is a new version, however coarse the clock."""
+    """Return the current time in nanoseconds, adjusted to differ from the mtime of `old`.
+
+    This makes every write a new version, however coarse the clock is.
+    """
     now = time.time_ns()
     return now + 1 if old and old.modified_ns == now else now
 

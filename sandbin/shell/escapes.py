@@ -24,5 +24,5 @@ def unescape(text: str, dialect: re.Pattern[bytes]) -> bytes:
 
 
 def ends_early(text: str) -> bool:
-    """By echo's \\c."""
+    """Return whether the text contains echo's \\c escape, which ends the output."""
     return any(escape[5] for escape in ECHO.finditer(to_bytes(text)))

@@ -1,4 +1,4 @@
-"""Braces, the tilde and globs."""
+"""Brace, tilde and glob expansion."""
 
 import itertools
 import re
@@ -27,7 +27,10 @@ def _plain(pattern: str) -> str:
 
 
 def _first_braces(pattern: str) -> tuple[int, int, list[str]] | None:
-    """The leftmost pair that holds a comma or a sequence, and what it stands for."""
+    """Find the leftmost pair of braces that holds a comma or a sequence.
+
+    Returns its start, its end and the strings that it expands to, or None if there is no such pair.
+    """
     opened: list[list[int]] = []
     best = None
     for part in _BRACE_PART.finditer(pattern):
@@ -109,7 +112,7 @@ def _exists(typed: str, disk: Disk) -> bool:
 
 
 def expand(words: list[Word], disk: Disk) -> list[str]:
-    """A glob that matches nothing stays as it is."""
+    """Expand words into arguments. A glob that matches nothing is left as it is."""
     expanded: list[str] = []
     size = 0
     for word in words:

@@ -1,4 +1,7 @@
-"""Runs a text's tree. A pipeline is a chain of generators, so `head` ends the reading early."""
+"""Parses and runs shell input.
+
+A pipeline is a chain of generators, so `head` stops the commands before it from reading further.
+"""
 
 import itertools
 import logging
@@ -46,7 +49,7 @@ class _File(NamedTuple):
     append: bool
 
 
-# Where a stream goes: onward as output, to the errors, nowhere, or to a file.
+# Where a stream is sent: "output", "errors", "nowhere", or a file.
 _Sink = str | _File
 _DEVICES = {"/dev/stdout": "output", "/dev/stderr": "errors", NULL: "nowhere"}
 
@@ -58,7 +61,7 @@ def _failure(error: SandbinError | OSError) -> ShellError:
 
 
 def _read(text: object) -> tuple[list[Step], bool]:
-    """Also tells whether anything in it looks like a substitution."""
+    """Parse shell input. Returns its steps, and whether anything looks like a substitution."""
     if not isinstance(text, str):
         raise ShellError(f"the command is a {type(text).__name__}", "send it as a string")
     if len(text) > MAX_TEXT:
@@ -82,7 +85,10 @@ def _read(text: object) -> tuple[list[Step], bool]:
 
 
 def interpret(text: object, disk: Disk) -> ShellResult:
-    """Raises nothing but NotFound, if the workspace is not there."""
+    """Run shell input and return its result.
+
+    Errors are reported in the result. Only NotFound is raised, if the workspace does not exist.
+    """
     screen, status = Screen(), 0
     try:
         steps, looks_expanded = _read(text)
@@ -164,7 +170,10 @@ def _guarded(call: Call, output: Pieces) -> Iterator[bytes]:
 
 
 def _redirect(command: ParsedCommand, call: Call, sinks: list[_Sink]) -> list[_File]:
-    """Returns every file that is named for writing, since each is made even if it gets nothing."""
+    """Apply a command's redirections, and return every file named for writing.
+
+    Each of those files is created even if nothing is written to it.
+    """
     files = []
     for operator, target in command.redirects:
         stream = int(operator[0] == "2")
@@ -191,7 +200,7 @@ def _redirect(command: ParsedCommand, call: Call, sinks: list[_Sink]) -> list[_F
 
 
 def _tagged(call: Call, output: Pieces, sinks: list[_Sink]) -> Iterator[tuple[_Sink, bytes]]:
-    """Errors come just before the output that followed them."""
+    """Yield (sink, data) pairs. Redirected errors come just before the output that follows them."""
     for piece in itertools.chain(output, [b""]):
         if call.errors and sinks[1] != "errors":
             errors, call.errors[:] = "".join(call.errors), []

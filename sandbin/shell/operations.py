@@ -112,7 +112,7 @@ class ShellOperations:
         return await self._look(call, look)
 
     async def blob(self, token: str) -> AsyncGenerator[bytes, None]:
-        """For whoever has an address that `inspect_read` gave."""
+        """Stream the blob behind a signed URL from `inspect_read`, to anyone who has the URL."""
         tenant, entry = self._links.open(token)
         pieces = (await self._service.stores()).contents.pieces(tenant, b"that blob", entry)
         return self._service.bulk.stream(tenant, pieces)

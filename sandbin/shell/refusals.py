@@ -1,4 +1,4 @@
-"""How the shell says no, and the bounds past which it does."""
+"""The shell's errors, error messages and resource limits."""
 
 import shlex
 import time
@@ -7,14 +7,17 @@ from sandbin._units import MIB
 
 SECONDS = 10
 MAX_TEXT = 4 * MIB  # characters
-MAX_HELD_BYTES = 64 * MIB  # of text that one command gathers, as to sort it or to write it
+MAX_HELD_BYTES = 64 * MIB  # the most that one command may buffer, as when sorting or writing
 MAX_LINE_BYTES = 16 * MIB
 MAX_WORDS = 100_000
 TRY_AGAIN = "try again, and tell whoever runs this if it lasts"
 
 
 class ShellError(Exception):
-    """Ends one command. With no `instead`, the command's usage is shown."""
+    """An error that ends one command.
+
+    `instead` suggests what to do about it. If it is None, the command's usage is shown.
+    """
 
     def __init__(self, problem: str, instead: str | None = None, status: int = 2) -> None:
         self.problem = problem
@@ -23,11 +26,11 @@ class ShellError(Exception):
 
 
 class Unfinished(ShellError):
-    """More lines could complete the text."""
+    """The input is incomplete, and more lines could complete it."""
 
 
 class OutOfTime(Exception):
-    """Ends the whole text."""
+    """The time budget ran out. This stops all remaining commands in the input."""
 
 
 class TimeBudget:
@@ -46,13 +49,13 @@ def teaching(who: str, problem: str, instead: str) -> str:
 
 
 def short(text: str) -> str:
-    """A model's own words, for a message."""
+    """Truncate and escape text that the model typed, for use in an error message."""
     text = text if len(text) <= 200 else f"{text[:197]}..."
     return text if text.isprintable() and text else repr(text)
 
 
 def quoted(path: str) -> str:
-    """For advice, which must work as it is typed."""
+    """Shell-quote a path, so that a suggested command works when typed as shown."""
     return short(shlex.quote(path))
 
 

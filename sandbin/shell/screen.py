@@ -1,11 +1,11 @@
-"""What the model gets to see, within a bound."""
+"""Collects the stdout and stderr that the model sees, and truncates them to size limits."""
 
 from sandbin._units import KIB
 from sandbin.shell.result import ShellResult
 from sandbin.shell.streams import Pieces
 
 OUTPUT_BYTES = 64 * KIB
-_SPARE_BYTES = 4 * KIB  # for short answers after a long one
+_SPARE_BYTES = 4 * KIB  # room for short outputs after one that was truncated
 _ERROR_CHARACTERS = 8 * KIB
 _DROPPED = b"[later output was dropped; to see it, run those commands one at a time]\n"
 
@@ -15,7 +15,7 @@ def _cut(data: bytes, room: int) -> bytes:
         count = kept.count(b"\n")
         hint = f"[output cut after line {count}; for the rest, add: | tail -n +{count + 1}]\n"
         return kept + hint.encode()
-    while room > 0 and data[room] & 0xC0 == 0x80:  # not within a character
+    while room > 0 and data[room] & 0xC0 == 0x80:  # do not split a UTF-8 character
         room -= 1
     hint = f"\n[output cut after byte {room}; for the rest, add: | tail -c +{room + 1}]\n"
     return data[:room] + hint.encode()
@@ -31,7 +31,7 @@ class Screen:
         self._was_cut = False
 
     def show(self, pieces: Pieces) -> None:
-        """One pipeline's. What there is no room for is never asked for."""
+        """Add one pipeline's output. Stops reading `pieces` once the size limit is passed."""
         taken, size = [], 0
         try:
             for piece in pieces:

@@ -1,4 +1,4 @@
-"""What flows through a pipe: pieces of bytes, taken apart or gathered within bounds."""
+"""Splits and buffers the chunks of bytes that flow through a pipe, within size limits."""
 
 from collections.abc import Iterable, Iterator
 
@@ -8,7 +8,7 @@ from sandbin.shell.refusals import MAX_HELD_BYTES, MAX_LINE_BYTES, ShellError, T
 
 Pieces = Iterable[bytes]
 _BLOCK_BYTES = 128 * KIB
-_BYTES_FOR_A_LINE = 48  # what Python takes to hold one
+_BYTES_FOR_A_LINE = 48  # Python's memory overhead for each line
 
 
 def too_long() -> ShellError:
@@ -17,7 +17,7 @@ def too_long() -> ShellError:
 
 
 def blocks(pieces: Pieces, deadline: TimeBudget) -> Iterator[bytes]:
-    """Of whole lines. Only the last may lack its newline."""
+    """Regroup chunks into blocks of whole lines. Only the last may lack a final newline."""
     unended: list[bytes] = []
     size = 0
     for piece in pieces:
@@ -36,7 +36,7 @@ def blocks(pieces: Pieces, deadline: TimeBudget) -> Iterator[bytes]:
 
 
 def lines(pieces: Pieces, deadline: TimeBudget) -> Iterator[bytes]:
-    """With their newlines."""
+    """Yield each line, including its newline."""
     for block in blocks(pieces, deadline):
         *whole, last = block.split(b"\n")
         yield from [line + b"\n" for line in whole]

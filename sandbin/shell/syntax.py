@@ -1,4 +1,4 @@
-"""Makes a typed tree of tokens. What is not in the dialect is refused before anything runs."""
+"""Parses tokens into a syntax tree. Unsupported syntax is rejected before anything runs."""
 
 import re
 from collections.abc import Container
@@ -26,6 +26,8 @@ class ParsedCommand(NamedTuple):
 
 
 class Step(NamedTuple):
+    """A pipeline, and the operator before it that decides whether it runs."""
+
     after: str  # &&, || or ;
     negated: bool
     pipeline: list[ParsedCommand]

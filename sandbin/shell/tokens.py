@@ -1,4 +1,4 @@
-"""Cuts a text into words and operators. Nothing in a word is ever substituted."""
+"""Splits shell input into words and operators. Nothing in a word is ever substituted."""
 
 import re
 from typing import NamedTuple
@@ -9,15 +9,16 @@ from sandbin.shell.refusals import MAX_WORDS, ShellError, Unfinished, short, to_
 
 class Word(NamedTuple):
     text: str
-    pattern: str | None = None  # if it has wildcards or braces: with what was quoted escaped
-    looks_expanded: bool = False  # as $NAME would be in another shell
+    # Set if the word has wildcards or braces. Its quoted characters are backslash-escaped.
+    pattern: str | None = None
+    looks_expanded: bool = False  # has something like $NAME that another shell would expand
 
 
 Token = Word | str
 
 _QUOTED = r"""\$'[^'\\]*+(?:\\.[^'\\]*+)*+'|'[^']*'|"[^"\\]*+(?:\\.[^"\\]*+)*+"|\\.?"""
 _BARE = r"""[^ \t\r\n|&;<>'"\\$]+|\$"""
-_MAX_PARTS = 200_000  # of all words together
+_MAX_PARTS = 200_000  # total across all words
 _TOKEN = re.compile(
     rf"""[ \t\r]*(?:
         (?P<plain>[\w./@:,=+%-]+(?=[ \t\r\n;|&]|\Z))
@@ -68,7 +69,7 @@ def _word(parts: list[str]) -> Word:
 
 
 class _Document(NamedTuple):
-    place: int  # of its delimiter among the tokens
+    place: int  # the index of its delimiter in the token list
     strips_tabs: bool
     is_quoted: bool
 
@@ -94,7 +95,7 @@ def _read_document(text: str, start: int, delimiter: str, document: _Document) -
 
 
 def tokenize(text: str) -> list[Token]:
-    """A here-document's text takes its delimiter's place."""
+    """Split shell input into tokens. A here-document's body replaces its delimiter token."""
     tokens: list[Token] = []
     documents: list[_Document] = []
     position, end, parts_so_far = 0, len(text), 0

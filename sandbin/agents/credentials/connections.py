@@ -1,4 +1,7 @@
-"""Tenants' own credentials. Only the latest version's secret is kept. Every method blocks."""
+"""Stores connections, which are the credentials that tenants supply for outside services.
+
+Only the secret of the latest version is kept. Every method blocks.
+"""
 
 import functools
 import json
@@ -14,7 +17,7 @@ from sandbin.store.database import Sql
 from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.versions.holders import now_ms
 
-_MOST = 200  # for a tenant
+_MOST = 200  # connections per tenant
 _VERSIONS_SHOWN = 20
 
 
@@ -115,7 +118,10 @@ class Connections:
         return self._change(tenant, name, lambda f, _: self._versioned(tenant, f, secret, check))
 
     def note(self, tenant: str, checked: Secret, check: Json) -> Json:
-        """It is sealed again too, which moves it to the newest key."""
+        """Record the result of checking a secret, unless it has since been rotated or revoked.
+
+        The secret is also encrypted again, which moves it to the newest key.
+        """
 
         def how(facts: Json, sealed: bytes | None) -> tuple[Json, bytes | None]:
             if sealed is None or facts["version"] != checked.version:

@@ -1,4 +1,7 @@
-"""What a session's sandboxes may reach. No credential comes from this process's own variables."""
+"""Decides which hosts a session's sandboxes may reach, and with which credentials.
+
+No credential comes from this process's environment variables.
+"""
 
 from collections.abc import Iterable, Mapping
 
@@ -24,7 +27,10 @@ def git_url(repository: str) -> str:
 
 
 class AgentEgressPolicy(Policy):
-    """A policy, the connections' services, and one repository: to read, or also to push to."""
+    """An egress policy extended with the services of a session's connections and one repository.
+
+    The repository is read-only unless `pushes` is set.
+    """
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
-"""Encrypts secrets at rest. It blocks.
+"""Encrypts secrets at rest. Calls may block.
 
-A sealed secret is a version byte, a nonce, and AES-256-GCM. What it belongs to is authenticated
-too, so a row's secret cannot be moved to another tenant or service.
+An encrypted secret is a version byte, a nonce and the AES-256-GCM ciphertext. The secret's owner is
+authenticated too, so a row's secret cannot be moved to another tenant or service.
 """
 
 import hmac
@@ -50,7 +50,7 @@ def _keys(settings: Settings, folder: Path) -> list[str]:
 
 
 class SecretCipher:
-    """The first key seals, and any opens."""
+    """Encrypts with the first key, and decrypts with whichever key works."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:
         cipher = require_extra()

@@ -14,7 +14,7 @@ from sandbin.workspace.versions.holders import now_ms
 
 HOST, API_HOST = "github.com", "api.github.com"
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
-# Only on its own host, since the credential goes with it.
+# Follow a next-page link only to GitHub's API host, since the request carries the credential.
 _NEXT_PAGE = re.compile(rf'<https://{re.escape(API_HOST)}(/[!-=?-~]*)>;\s*rel="next"')
 _MAX_PAGES = 50
 _UNSTATED_WAIT_MS = 60_000
@@ -56,7 +56,7 @@ class GitHub:
         repository: str,
         credential: Callable[[], Awaitable[Credential]],
     ) -> None:
-        """`credential` is asked before each call, and may refuse it."""
+        """`credential` is called before each request, and may raise to prevent the request."""
         self._outside = outside
         self._credential = credential
         self._owner = repository.partition("/")[0]
@@ -64,7 +64,7 @@ class GitHub:
 
     async def _ask(self, method: str, path: str, body: Json | None = None) -> UpstreamResponse:
         answer = await self._outside.call(await self._credential(), method, path, body, _HEADERS)
-        # GraphQL's refusals come with 200.
+        # GraphQL reports errors with status 200.
         objects = answer.status == 200 and type(answer.body) is dict and answer.body.get("errors")
         if answer.status < 300 and answer.body is not None and not objects:
             return answer
@@ -81,7 +81,7 @@ class GitHub:
         for _ in range(_MAX_PAGES):
             answer = await self._ask("GET", path)
             for pull in answer.body:
-                if pull["head"]["ref"] == branch:  # a filter that GitHub cannot match is ignored
+                if pull["head"]["ref"] == branch:  # GitHub ignores a filter that it cannot match
                     yield pull
             if not (link := _NEXT_PAGE.search(answer.headers.get("link", ""))):
                 return
@@ -98,12 +98,18 @@ class GitHub:
         return (await self._ask("GET", f"{self._pulls}/{number}")).body
 
     async def set_draft(self, pull: Json, is_draft: bool) -> None:
-        """A draft cannot be merged, and only GraphQL can change that."""
+        """Convert a pull request to a draft, or mark it ready for review.
+
+        A draft cannot be merged, and only the GraphQL API can change the draft status.
+        """
         name = "convertPullRequestToDraft" if is_draft else "markPullRequestReadyForReview"
         fields = {"query": _MUTATION % name, "variables": {"id": pull["node_id"]}}
         await self._ask("POST", "/graphql", fields)
 
     async def merge(self, number: int, commit: str, method: str) -> str:
-        """GitHub itself refuses it if the head is another commit."""
+        """Merge a pull request and return the resulting commit.
+
+        GitHub refuses the merge if the pull request's head is not `commit`.
+        """
         fields = {"sha": commit, "merge_method": method}
         return str((await self._ask("PUT", f"{self._pulls}/{number}/merge", fields)).body["sha"])

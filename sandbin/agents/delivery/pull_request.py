@@ -1,6 +1,6 @@
-"""Pushes a change set and opens its pull request, and merges it.
+"""The jobs that push a change set, open its pull request and merge it.
 
-Each step first looks at what GitHub has, so another attempt repeats nothing.
+Each step first checks the current state on GitHub, so a retry does not repeat finished steps.
 """
 
 from sandbin.agents.credentials.egress_policy import GITHUB
@@ -35,7 +35,10 @@ def _github(claim: Claim, state: Json) -> GitHub:
 
 
 async def _check_base(git: Git, state: Json) -> None:
-    """Or the commits that it dropped would come back, and no change set shows them."""
+    """Raise PermanentError if the base branch no longer contains the session's base commit.
+
+    Otherwise the commits dropped from the base would come back, although no change set shows them.
+    """
     if not await git.run(_STILL_ON_THE_BASE, state["base"], state["baseCommit"]):
         raise PermanentError(
             f"{state['base']} was rewritten, and no longer has {state['baseCommit'][:12]}; "
@@ -66,7 +69,10 @@ async def _push(claim: Claim, state: Json, order: Json) -> None:
 
 
 async def _back_to_draft(claim: Claim, state: Json) -> None:
-    """A merge that failed may have left it ready, which the next commit is not."""
+    """Turn the pull request back into a draft before a new commit is pushed.
+
+    A failed merge may have left it marked ready for review, and the new commit is not ready.
+    """
     if state["merge"]:
         pull = await (github := _github(claim, state)).pull(state["pullRequest"]["number"])
         if pull["state"] == "open" and not pull["draft"]:
@@ -74,7 +80,10 @@ async def _back_to_draft(claim: Claim, state: Json) -> None:
 
 
 async def _pull_request(github: GitHub, state: Json, order: Json) -> Json:
-    """One that somebody has closed already still counts, if this very delivery opened it."""
+    """Return the branch's open pull request, opening a draft if there is none.
+
+    A pull request that this same delivery opened is returned even if someone has since closed it.
+    """
     mark = f"<!-- sandbin {state['id']} {order['cursor']} -->"
     async for pull in github.pulls_from(state["branch"]):
         is_open = (pull["state"], pull["base"]["ref"]) == ("open", state["base"])
@@ -84,7 +93,7 @@ async def _pull_request(github: GitHub, state: Json, order: Json) -> Json:
     try:
         return dict(await github.open_draft(state["branch"], state["base"], order["title"], body))
     except GitHubError as refusal:
-        if "already exists" in refusal.said:  # though the list did not have it yet
+        if "already exists" in refusal.said:  # the list did not include it yet
             raise RetryableError(str(refusal)) from None
         raise
 

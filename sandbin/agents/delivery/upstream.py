@@ -1,4 +1,7 @@
-"""sandbin's own calls to a service, by the proxy's routes and checks. No redirect is followed."""
+"""Makes sandbin's own HTTPS requests to outside services.
+
+They use the same routes and checks as the egress proxy. Redirects are not followed.
+"""
 
 import contextlib
 import http.client
@@ -23,7 +26,7 @@ from sandbin.workspace.versions.holders import now_ms
 
 _TIMEOUT_S = 20
 _MAX_BYTES = 16 * MIB
-# Each needs the credential, and costs nothing.
+# Requests that test a secret. Each needs a valid credential and is free of charge.
 _PROBES: dict[str, tuple[str, str, Mapping[str, str]]] = {
     "github": ("api.github.com", "/rate_limit", {}),
     "codex": ("api.openai.com", "/v1/models", {}),
@@ -44,7 +47,7 @@ def use_at(service: Service, host: str) -> Use | None:
 
 class UpstreamClient:
     def __init__(self, resolver: Resolver, authorities: Path | None) -> None:
-        self.threads = Threads()  # its own, since a service chooses how slow it is
+        self.threads = Threads()  # a separate pool, since a service can be arbitrarily slow
         self._resolver = resolver
         self._authorities = authorities
 
@@ -76,7 +79,7 @@ class UpstreamClient:
         body: Json | None = None,
         headers: Mapping[str, str] = {},
     ) -> UpstreamResponse:
-        """Raises Passing if there is no answer."""
+        """Send a request and return the response. Raises RetryableError if there is none."""
         host = credential.use.domain.host
         sent = {"User-Agent": f"sandbin/{VERSION}", "Content-Type": "application/json", **headers}
         sent[credential.use.header] = credential.value
@@ -100,7 +103,7 @@ class UpstreamClient:
         return await self.threads(attempt, places)
 
     async def check(self, name: str, service: Service, secret: str) -> Json:
-        """What a connection shows of the service's opinion."""
+        """Test a secret against its service, and return the status fields for its connection."""
         status, message = "unchecked", f"sandbin knows no way to check a secret of {name}"
         if name in _PROBES and (use := use_at(service, (probe := _PROBES[name])[0])):
             try:
@@ -108,7 +111,7 @@ class UpstreamClient:
                     Credential(use, secret, ()), "GET", probe[1], None, probe[2]
                 )
                 message = f"{probe[0]} answered {answer.status}"
-                # A 403 may only mean a key with few rights. Google refuses a wrong one with 400.
+                # A 403 may just mean limited permissions. Google rejects a wrong key with 400.
                 if answer.status == 401 or (answer.status, name) == (400, "gemini"):
                     status = "invalid"
                 elif answer.status == 200:

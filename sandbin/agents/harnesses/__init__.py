@@ -1,4 +1,7 @@
-"""Thin adapters, one for each CLI. Each turns its CLI's own sandbox off, since that cannot nest."""
+"""Harnesses: one thin adapter for each coding CLI.
+
+Each turns off its CLI's own sandbox, which cannot run nested inside sandbin's.
+"""
 
 from sandbin.agents.harnesses.base import Harness
 from sandbin.agents.harnesses.claude import ClaudeCode

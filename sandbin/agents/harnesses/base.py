@@ -1,4 +1,4 @@
-"""What every harness has: a way to start its CLI, and to turn what that prints into events."""
+"""The base class for harnesses, and functions that build the events they emit."""
 
 import abc
 import json
@@ -9,7 +9,8 @@ from typing import ClassVar, NamedTuple
 from sandbin._units import KIB, MIB
 from sandbin.model.wire import Json
 
-STATE = "/work/state"  # checkpointed beside the work tree, and never in a change set
+# The CLI's own state. It is checkpointed with the work tree, but is never part of a change set.
+STATE = "/work/state"
 _MAX_LINE = 4 * MIB
 _PIECE = 64 * KIB
 _CONVERSATION = re.compile(r"[0-9a-f]{8}[0-9a-f-]{0,56}")
@@ -21,7 +22,7 @@ class HarnessLaunch(NamedTuple):
 
 
 def as_text(value: object) -> str:
-    """Events hold no structure that a guest chose."""
+    """Convert a value to a string, so that events never contain guest-controlled structure."""
     return value if isinstance(value, str) else "" if value is None else json.dumps(value)
 
 
@@ -51,16 +52,19 @@ def output(stream: str, text: str) -> list[Json]:
 
 
 class Harness(abc.ABC):
-    """One for each turn. The message goes to the CLI's stdin. No I/O."""
+    """Builds a CLI's command line and translates its output into events. It does no I/O.
+
+    Each turn gets a new instance. The turn's message is sent to the CLI's stdin.
+    """
 
     program: ClassVar[str] = ""
     package: ClassVar[str] = ""
     service: ClassVar[str | None] = None
 
     def __init__(self) -> None:
-        self.conversation: str | None = None  # by which the CLI resumes
+        self.conversation: str | None = None  # the ID that the CLI needs to resume
         self.answer = ""
-        self.failure: str | None = None  # whatever its exit code
+        self.failure: str | None = None  # if set, the turn failed whatever the exit code
         self._line = ""
 
     @abc.abstractmethod
@@ -68,17 +72,17 @@ class Harness(abc.ABC):
 
     @abc.abstractmethod
     def _translate(self, line: Json) -> Iterator[Json]:
-        """Raises LookupError for a line that it does not know."""
+        """Yield the events for one line of output. Raises LookupError if it is not recognized."""
 
     def holds(self, path: bytes, conversation: str) -> bool:
-        """Whether that file of its state is the conversation's."""
+        """Return whether the file at `path` in the CLI's state belongs to `conversation`."""
         return conversation.encode() in path and path.endswith((b".json", b".jsonl"))
 
     def _held_back(self) -> list[Json]:
         return []
 
     def _began(self, conversation: str) -> None:
-        if not _CONVERSATION.fullmatch(conversation):  # it will be an argument
+        if not _CONVERSATION.fullmatch(conversation):  # it is later passed as a CLI argument
             raise LookupError
         self.conversation = self.conversation or conversation
 
@@ -89,7 +93,7 @@ class Harness(abc.ABC):
             return [*self._held_back(), *output("stdout", line)]
 
     def feed(self, text: str) -> list[Json]:
-        """Of stdout. What is not understood becomes `agent_output`."""
+        """Translate the next chunk of stdout. Unrecognized lines become `agent_output` events."""
         *lines, self._line = (self._line + text).split("\n")
         events: list[Json] = []
         for event in (event for line in lines for event in self._read(line + "\n")):

@@ -21,7 +21,8 @@ _OPTIONS = (
     "--dangerously-skip-permissions",
     '--settings={"sandbox": {"enabled": false}}',
 )
-# A change's own hooks and settings could answer in the place of the child that judges it.
+# A child session ignores the repository's hooks and settings. Otherwise the change under review
+# could use them to answer in place of the child.
 _OF_A_CHILD = ("--setting-sources=user", "--strict-mcp-config")
 _ENVIRONMENT = {"CLAUDE_CONFIG_DIR": STATE, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
 

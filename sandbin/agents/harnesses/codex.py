@@ -25,7 +25,7 @@ _OPTIONS = (
     "--config=features.plugins=false",
     "--config=analytics.enabled=false",
 )
-# For each kind of tool, the fields with its input and its output.
+# For each kind of tool, the names of the fields that hold its input and its output.
 _TOOLS = {
     "command_execution": ("command", "aggregated_output"),
     "file_change": ("changes", "status"),

@@ -1,4 +1,4 @@
-"""Any command. Its stdout, as a whole, is its answer."""
+"""A harness that runs any command and takes its whole stdout as the answer."""
 
 from collections.abc import Iterator
 

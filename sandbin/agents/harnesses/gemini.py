@@ -66,9 +66,11 @@ class Gemini(Harness):
         is_piece = (line["type"], line.get("role")) == ("message", "assistant")
         if self._named and (is_piece or line["type"] == "tool_use"):
             named, self._named = self._named, None
-            self._began(named)  # only now: it cannot resume one that the model never answered
+            # Record the ID only now: the CLI cannot resume a conversation that the model never
+            # answered.
+            self._began(named)
         if is_piece:
             self._pieces.append(as_text(line["content"]))
         else:
-            events = [*self._step(line)]  # first, since it may raise
+            events = [*self._step(line)]  # done first because it may raise
             yield from (*self._held_back(), *events)

@@ -1,1 +1,1 @@
-"""The jobs themselves, and the loop that claims them."""
+"""The background jobs of agent sessions, their queue, and the loop that runs them."""

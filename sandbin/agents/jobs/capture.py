@@ -1,7 +1,7 @@
-"""Turns the desk's work tree into a change set.
+"""Turns the work tree in the agent's workspace into a change set.
 
-Only its files cross to the vault, as rows of the log. Its `.git`, with whatever hooks, filters and
-settings the agent left there, does not.
+Only the files are copied to the trusted clone, as rows in the version log. The agent's `.git` is
+not copied, so any hooks, filters and settings that it left there stay behind.
 """
 
 from sandbin.agents.jobs import queue as jobs
@@ -37,7 +37,10 @@ echo "$commit"
 
 
 def _work_tree(tree: Tree) -> dict[bytes, entries.TreeEntry]:
-    """With the only modes that git knows, so that it can read all."""
+    """Return the work tree's entries, leaving out `.git`.
+
+    Modes are reduced to the two that git records, so that git can read every file.
+    """
     return {
         path: entry._replace(mode=0o755 if entry.kind == "folder" or entry.mode & 0o100 else 0o644)
         if entry.kind != "link"

@@ -1,4 +1,4 @@
-"""A job in this process's hands: its fenced writes, its secrets and its sandboxes."""
+"""Gives a claimed job its fenced journal writes, its secrets and its sandboxes."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
@@ -25,21 +25,24 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _KEPT_OUTPUT_BYTES = 256 * KIB
 _SMALL_BYTES = 512 * MIB
-_SPARE_MS = 60_000  # so that a command's time ends before its sandbox's
+_SPARE_MS = 60_000  # extra sandbox time, so that a command times out before its sandbox does
 
 
 class NeedsRoom(Exception):
-    """Raised only in a small sandbox."""
+    """A job ran out of memory or space in a small sandbox, and needs a full-size one."""
 
 
 class Claim:
+    """A job that this process has claimed and is running."""
+
     def __init__(self, agents: AgentService, stores: Stores, job: Job) -> None:
         self.agents, self.stores, self.job = agents, stores, job
         self.threads = agents.threads
-        self.stopping = False  # this process is
-        # It first tries in the little memory that turns leave free, so as not to wait for them.
+        self.stopping = False  # set when this process is shutting down
+        # Other jobs first try a small sandbox, which fits in the memory that turns leave free, so
+        # that they need not wait for turns to finish.
         self.is_small = job.kind not in ("provision", "turn")
-        self._tenant = Tenant(job.tenant, {})  # with no grant of the operator's variables
+        self._tenant = Tenant(job.tenant, {})  # is granted none of the operator's variables
 
     async def state(self) -> Json:
         return await self.agents.state(self.job.tenant, self.job.session)
@@ -48,7 +51,7 @@ class Claim:
         return await self.threads(read_event, self.stores.database, *self.job[:2])
 
     async def is_cancelled(self) -> bool:
-        """Raises ClaimLost."""
+        """Return whether the job was cancelled. Raises ClaimLost if this claim no longer holds."""
         return await self.threads(jobs.is_cancelled, self.stores.database, self.job)
 
     async def write(self, change: Callable[[LockedJournal], T]) -> T:
@@ -63,7 +66,7 @@ class Claim:
         return await self.threads(self.stores.registry.find, self.job.tenant, name)
 
     async def secrets(self, names: Iterable[str]) -> list[Secret]:
-        """As they are now. Raises Conflict if one is revoked."""
+        """Return the named connections' current secrets. Raises Conflict if one is revoked."""
         held = await self.agents.connections()
         return await self.threads(lambda: [held.secret(self.job.tenant, name) for name in names])
 
@@ -76,9 +79,13 @@ class Claim:
         timeout_ms: int,
         ending: "Ending",
     ) -> AsyncIterator["LiveSession"]:
-        """Unless it has ended inside, it is discarded."""
+        """Open a sandbox session on a workspace.
+
+        The session is discarded on exit, unless it has already ended inside the `with` block.
+        """
         service = self.agents.workspaces
-        asked = service.reader.asked_limits(OPERATOR, limits)  # its ceilings applied at the start
+        # The tenant's ceilings were already applied when the agent session was created.
+        asked = service.reader.asked_limits(OPERATOR, limits)
         command_registry = await service.command_registry()
         spare_bytes = min(_SMALL_BYTES, command_registry.memory_bytes // 4)
         if self.is_small:
@@ -130,6 +137,9 @@ class Claim:
         return await command_registry.start(self._tenant, scope, request, session)
 
     async def check_held(self) -> None:
-        """Before a step that the world outside would see."""
+        """Raise ClaimLost if the job was cancelled or the claim was lost.
+
+        Call this before any step that has effects outside sandbin.
+        """
         if await self.is_cancelled():
             raise ClaimLost

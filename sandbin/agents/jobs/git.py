@@ -1,4 +1,4 @@
-"""sandbin's own git commands. They run in a sandbox, over the vault."""
+"""Runs sandbin's own git commands in a sandbox on the trusted clone."""
 
 import contextlib
 import re
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from sandbin.workspace.execution.session import LiveSession
 
 _TIMEOUT_MS = 900_000
-_ROOM = ("memoryBytes", "tmpfsBytes", "fileSizeBytes")  # of a session's limits, git gets these
+_ROOM = ("memoryBytes", "tmpfsBytes", "fileSizeBytes")  # the session limits that also apply to git
 _ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}
 _PASSING = re.compile(
     r"(error:|response|code|HTTP) (5\d\d|429)\b|early EOF|unexpected disconnect|Empty reply"
@@ -44,8 +44,9 @@ class Git:
         self.session = session
 
     async def run(self, script: str, *arguments: str) -> list[str]:
-        """Returns the words of its output."""
-        date = f"@{self._state['createdAt'] // 1000} +0000"  # so one tree is always one commit
+        """Run a shell script and return its stdout, split into words."""
+        # The date is fixed so that the same tree always produces the same commit.
+        date = f"@{self._state['createdAt'] // 1000} +0000"
         dates = {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
         command = await self._claim.start(
             self.session,

@@ -1,4 +1,7 @@
-"""Gives a session its vault and its desk: from a clone, or from its parent's change set."""
+"""Creates a session's trusted clone and agent workspace.
+
+The files come from cloning the repository or, for a child session, from its parent's change set.
+"""
 
 from collections.abc import Callable
 
@@ -14,7 +17,7 @@ from sandbin.model.wire import Json
 from sandbin.workspace.registry.workspaces import PLAIN_TRAITS
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
-# With `!diff`, no .gitattributes can pass a text off as binary, which would hide it from review.
+# `!diff` stops a .gitattributes file from marking text as binary, which would hide it from review.
 _CLONE = """
 url=$1 base=$2 commit=$3 branch=$4
 fail() { echo "$1" >&2; exit 1; }
@@ -33,7 +36,7 @@ git config gc.auto 0
 git checkout --quiet --force -B "$branch" "$commit" --
 printf '%s\\n' "$base" "$commit"
 """
-# All goes first, so that nothing outside the commit stays, or shapes how it is checked out.
+# Delete the work tree first, so that no file outside the commit remains or affects the checkout.
 _SWITCH = """
 rm -f patch files
 cd repo
@@ -64,7 +67,7 @@ async def _create(
 
 
 async def _fill(claim: Claim, state: Json) -> tuple[str, str]:
-    """Returns the base branch and commit."""
+    """Check out the session's branch in the trusted clone. Returns the base branch and commit."""
     base, commit, branch = state["base"], state["baseCommit"], state["branch"]
     async with open_trusted_clone(claim, state, "none" if state["parent"] else "read") as git:
         if state["parent"]:

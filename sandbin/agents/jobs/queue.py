@@ -1,4 +1,7 @@
-"""Work that is owed, as rows. Each claim has a higher fence, and only the highest may write."""
+"""The job queue, stored as database rows.
+
+Each claim of a job increments its fencing token (`fence`). Only the latest claim may write.
+"""
 
 import random
 from collections.abc import Collection
@@ -19,12 +22,14 @@ _CANDIDATES = 500
 
 
 class Job(NamedTuple):
+    """One row of the queue. `cause` is the cursor of the journal event that created the job."""
+
     session: str
     cause: int
     tenant: str
     kind: Kind
     program: str
-    attempts: int  # that have failed
+    attempts: int  # failed attempts so far
     fence: int
     holder: str | None
 
@@ -35,11 +40,11 @@ class ClaimLost(Conflict):
 
 
 class PermanentError(Exception):
-    """For good. The message is for the journal."""
+    """A failure that retrying will not fix. The message is written to the journal."""
 
 
 class RetryableError(Exception):
-    """A failure that another attempt may not meet. `wait_ms` is the least to wait."""
+    """A failure that a retry may fix. `wait_ms` is the minimum delay before retrying."""
 
     def __init__(self, message: str, wait_ms: int = 0) -> None:
         super().__init__(message)
@@ -47,7 +52,7 @@ class RetryableError(Exception):
 
 
 class Deferred(RetryableError):
-    """It waits for room, which is no fault of the job and costs it no attempt."""
+    """The job must wait for resources. That is not its fault, so it does not use up an attempt."""
 
 
 def backoff_ms(attempts: int) -> int:
@@ -55,7 +60,7 @@ def backoff_ms(attempts: int) -> int:
 
 
 def add(entry: LockedJournal, kind: Kind, cause: int, program: str = "") -> None:
-    """Only a process that has `program` claims it."""
+    """Queue a job. Only a process that has `program` installed will claim it."""
     lane = "delivery" if kind in ("deliver", "merge") else "work"
     entry.sql.rows(
         "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, 0, 0, NULL, ?, 0)",
@@ -74,13 +79,16 @@ def remove(entry: LockedJournal, cause: int) -> None:
 
 
 def cancel(entry: LockedJournal, cause: int) -> bool:
-    """Returns False if that was asked before."""
+    """Mark a job as cancelled. Returns False if it already was."""
     asking = f"UPDATE jobs SET cancelled = 1 WHERE {_ONE} AND cancelled = 0 RETURNING 1"
     return bool(entry.sql.rows(asking, entry.id, cause))
 
 
 def pass_to_capture(entry: LockedJournal, cause: int) -> None:
-    """In the turn's own place, so that the next turn waits for it."""
+    """Convert a turn's job into a capture job.
+
+    It keeps its position in the queue, so the next turn waits for the capture.
+    """
     entry.sql.rows(
         f"""UPDATE jobs SET kind = 'capture', program = '', attempts = 0, fence = fence + 1,
         holder = NULL, cancelled = 0 WHERE {_ONE}""",
@@ -100,7 +108,10 @@ def put_off(entry: LockedJournal, job: Job, wait_ms: int, *, counted: bool) -> N
 
 
 def is_cancelled(sql: Sql, job: Job) -> bool:
-    """A revoked tenant's are. Raises ClaimLost."""
+    """Return whether the job was cancelled or its tenant was revoked.
+
+    Raises ClaimLost if this claim no longer holds.
+    """
     rows = sql.rows(
         f"""SELECT cancelled, {_IN_GOOD_STANDING} FROM jobs
         WHERE {_ONE} AND fence = ? AND holder = ?""",
@@ -115,7 +126,10 @@ def is_cancelled(sql: Sql, job: Job) -> bool:
 
 
 def fenced(sql: Transaction, job: Job) -> LockedJournal:
-    """The only way that a job writes."""
+    """Lock and return the job's journal. Raises ClaimLost if this claim no longer holds.
+
+    Every write by a job must go through this check.
+    """
     try:
         entry = LockedJournal(sql, job.tenant, job.session)
     except NotFound:
@@ -129,7 +143,7 @@ def any_owed(sql: Sql) -> bool:
 
 
 def unclaimed(stores: Stores, running: Collection[tuple[str, int]]) -> list[Job]:
-    """Those whose time has come, and that no live process has. A revoked tenant's wait."""
+    """Return the due jobs that no live process holds, except those of revoked tenants."""
     sql, holder = stores.database, stores.holder
     others = [*dict.fromkeys(row[0] for row in sql.rows("SELECT holder FROM jobs") if row[0])]
     alive = [each for each in others if each != holder.id and holder.is_alive(sql, each)]
@@ -149,7 +163,11 @@ def unclaimed(stores: Stores, running: Collection[tuple[str, int]]) -> list[Job]
 
 
 def claim(stores: Stores, job: Job) -> Job | None:
-    """A holder's death counts as an attempt, so a job that kills its process ends."""
+    """Claim a job for this process. Returns None if it is no longer available.
+
+    Taking over from a dead holder counts as a failed attempt, so a job that crashes its process is
+    not retried forever.
+    """
     own = stores.holder.id
     with stores.database.transaction() as sql:
         try:

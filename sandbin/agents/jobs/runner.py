@@ -28,7 +28,9 @@ _KINDS: dict[
     "merge": (delivery.merge, delivery.give_up),
 }
 _IDLE_S = 2
-_OUTGROWN_MS = 30_000  # a longer wait, since each try first fills the small sandbox
+# The retry delay for a job that outgrew the small sandbox. It is longer than usual because each
+# retry first fills the small sandbox again.
+_OUTGROWN_MS = 30_000
 
 
 def _put_off(entry: LockedJournal, job: Job, trouble: RetryableError) -> None:
@@ -41,7 +43,7 @@ def _put_off(entry: LockedJournal, job: Job, trouble: RetryableError) -> None:
 
 class JobRunner:
     def __init__(self, agents: AgentService, *, among_workers: bool = False) -> None:
-        """Among workers, it leaves a turn whose CLI it lacks to another."""
+        """With `among_workers`, turns whose CLI is missing here are left to other workers."""
         self._agents = agents
         self._among_workers = among_workers
         self._running: dict[asyncio.Task[None], Claim] = {}
@@ -64,13 +66,17 @@ class JobRunner:
             await wait_briefly(agents.work_arrived, _IDLE_S if is_quiet else POLL_S)
 
     def _has_room(self, job: Job) -> bool:
-        """Turns take long, so other jobs have slots of their own. No tenant takes every slot."""
+        """Return whether a slot is free for the job.
+
+        Turns are slow, so other jobs have separate slots. A tenant that already has a slot may not
+        take the last one.
+        """
         is_turn, most = job.kind == "turn", self._agents.settings.agent_concurrency
         alike = [c.job.tenant for c in self._running.values() if (c.job.kind == "turn") == is_turn]
         return len(alike) < most - (job.tenant != OPERATOR.name and job.tenant in alike)
 
     async def _claim_some(self, stores: Stores) -> bool:
-        """Returns whether any is owed."""
+        """Claim and start the jobs that can run now. Returns whether the queue has any jobs."""
         threads, running = self._agents.threads, self._running
         if not await threads(jobs.any_owed, stores.database):
             return False
@@ -135,11 +141,14 @@ class JobRunner:
             await claim.write(record)
         except ClaimLost:
             pass
-        except SandbinError:  # the job stays claimed, and so is found again
+        except SandbinError:  # the job stays claimed by this process, and a later poll retries it
             await asyncio.sleep(POLL_S)
 
     async def drain(self, grace_s: float) -> None:
-        """Of the workspaces too. After the grace, a turn is cut short, and its files are kept."""
+        """Stop claiming jobs, wait for the running ones, and drain the workspace service too.
+
+        A turn still running after `grace_s` is interrupted, and its files are kept.
+        """
         loop = asyncio.get_running_loop()
         deadline, self._stopping = loop.time() + grace_s, True
         self._agents.work_arrived.set()

@@ -1,4 +1,4 @@
-"""Carries what a turn prints into the journal."""
+"""Writes a turn's output to the journal as events."""
 
 import asyncio
 import json
@@ -25,14 +25,14 @@ class Transcriber:
         self.overflowed = False
         self._claim, self._turn, self._harness, self._command = claim, turn, harness, command
         self._frames: list[bytes] = []
-        self._events: list[Json] = []  # kept while the database is away
+        self._events: list[Json] = []  # kept for a retry if the database is unreachable
         self._place = self._taken_bytes = self._written_bytes = 0
         self._finished = False
         command.transcript.watchers.add(self._take)
         self._take()
 
     def _take(self) -> None:
-        """At once, since the command itself keeps only its latest output."""
+        """Buffer new output immediately, since the command keeps only its latest output."""
         frames, self._place, _ = self._command.transcript.read(self._place, MAX_TURN_BYTES)
         for frame in map(bytes, frames):
             if frame.startswith(b'{"type":"chunk"') and not self.overflowed:
@@ -53,7 +53,7 @@ class Transcriber:
         return events
 
     def _store(self, entry: LockedJournal) -> bool:
-        """Returns whether there is room for more."""
+        """Write the pending events to the journal. Returns whether there is room for more."""
         before = entry.bytes
         entry.transcribe([event | {"turn": self._turn} for event in self._events])
         self._written_bytes += entry.bytes - before
@@ -73,7 +73,7 @@ class Transcriber:
                 self._command.cancel()
             self._events = []
             if not self._command.result:
-                return  # so that a cancel is seen, however fast it prints
+                return  # let the caller check for cancellation, however fast the command prints
 
     @property
     def is_behind(self) -> bool:

@@ -1,6 +1,7 @@
-"""One turn: a new sandbox over the desk, the CLI or a shell in it, and a checkpoint.
+"""Runs one turn: a CLI or shell in a new sandbox on the agent's workspace, then a checkpoint.
 
-Its start is committed before its process is, so whoever finds it started knows not to run it.
+The `turn_started` event is committed before the process starts, so a later attempt that finds the
+turn already started does not run it again.
 """
 
 import asyncio
@@ -53,7 +54,7 @@ class _Turn:
         self._stopped: tuple[str, str | None] | None = None  # the outcome, and why
 
     async def _renew_secrets(self) -> bool:
-        """Returns whether any has changed."""
+        """Reload the session's secrets. Returns whether any of them changed."""
         earlier = self._secrets
         self._secrets = await self._claim.secrets(self._state["connections"].values())
         return self._secrets != earlier
@@ -65,7 +66,10 @@ class _Turn:
         )
 
     def _resumable(self) -> str | None:
-        """Blocks. A CLI that was stopped early may have named a conversation, and saved none."""
+        """Return the ID of the conversation to resume, or None if none was saved. Blocks.
+
+        A CLI that was stopped early may have reported an ID without saving the conversation.
+        """
         if not (wanted := self._state["conversation"]):
             return None
         saved = self._scope.tree(self._claim.stores.database).below(b"state")
@@ -100,12 +104,12 @@ class _Turn:
         return command
 
     async def _heed(self, session: "LiveSession", command: "RunningCommand") -> None:
-        """What others have asked for, from any process."""
+        """Apply cancellations and changes to secrets, whichever process they were made in."""
         try:
             if await self._claim.is_cancelled():
                 self._stopped = "cancelled", None
             elif await self._renew_secrets():
-                with contextlib.suppress(NotFound):  # it has just ended
+                with contextlib.suppress(NotFound):  # the sandbox session has just ended
                     await self._claim.follow(session, self._reach())
         except ClaimLost:
             raise

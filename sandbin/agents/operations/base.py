@@ -1,4 +1,4 @@
-"""What the groups of operations share."""
+"""The request type and base class shared by the groups of agent operations."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -14,7 +14,7 @@ from sandbin.workspace.operations import Operations
 from sandbin.workspace.registry.tenants import Tenant
 
 T = TypeVar("T")
-_QUIET_S = 20  # then an answer with no news, before a proxy gives the request up
+_QUIET_S = 20  # a long poll returns after this long, before a proxy can time it out
 
 
 class AgentRequest(NamedTuple):
@@ -59,7 +59,7 @@ class OperationGroup:
     async def _change(
         self, request: AgentRequest, change: Callable[[LockedJournal], object]
     ) -> Written:
-        """Returns where the journal then stood."""
+        """Apply `change` to the journal once per idempotency key. Returns the resulting cursor."""
 
         def work(sql: Transaction) -> Written:
             change(entry := LockedJournal(sql, request.tenant.name, request.session))

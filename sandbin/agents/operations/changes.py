@@ -1,4 +1,4 @@
-"""Change sets, and their way out: approval, delivery and merge."""
+"""Operations that read, approve, deliver and merge change sets."""
 
 from collections.abc import AsyncGenerator, Callable
 
@@ -15,7 +15,7 @@ from sandbin.engine.request import check_switch
 from sandbin.model.wire import Json
 from sandbin.submission.values import check_choice
 
-_MAX_BODY_CHARACTERS = 60_000  # GitHub takes 65,536
+_MAX_BODY_CHARACTERS = 60_000  # GitHub's limit is 65,536
 
 
 def _check_may_ship(state: Json) -> None:

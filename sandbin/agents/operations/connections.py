@@ -1,4 +1,4 @@
-"""Connections. No answer holds a secret, and no message repeats one."""
+"""Operations on connections. No response or error message ever contains a secret."""
 
 from sandbin._errors import BadRequest
 from sandbin.agents.harnesses import HARNESSES
@@ -25,7 +25,7 @@ class ConnectionOperations(OperationGroup):
         return {"harnesses": listed, "services": self._services}
 
     async def _check(self, service: str, secret: str) -> Json:
-        if service not in self._services:  # not shown: it may be the secret, by mistake
+        if service not in self._services:  # do not echo it: it may be the secret, sent by mistake
             raise BadRequest(f"service must be one of {', '.join(self._services)}")
         known = self._service.reader.services[service]
         return await self._agents.outside.check(service, known, secret)

@@ -1,4 +1,4 @@
-"""Sessions as wholes, their children, and their journals."""
+"""Operations on whole sessions, their child sessions and their journals."""
 
 import asyncio
 import uuid
@@ -162,7 +162,7 @@ class SessionOperations(OperationGroup):
             try:
                 await self._threads(erasure.erase, stores, tenant, family)
                 break
-            except Conflict as error:  # a job has yet to see that it was withdrawn
+            except Conflict as error:  # a running job has not yet noticed that it was removed
                 if error.reason != "busy" or not tries_left:
                     raise Conflict("its sandbox has not ended; delete it again", "busy") from None
             await asyncio.sleep(POLL_S)

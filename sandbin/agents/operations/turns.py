@@ -1,4 +1,4 @@
-"""Messages, the turns that they queue, and those turns that are terminals."""
+"""Operations on turns: sending messages, waiting, cancelling and using terminals."""
 
 import json
 
@@ -50,7 +50,7 @@ class TurnOperations(OperationGroup):
         return show_turn(await self._turn(request))
 
     async def _terminal(self, request: AgentRequest) -> Json:
-        """Once it has opened or ended, or after a while."""
+        """Return a terminal turn once it has opened or ended, or when the wait times out."""
         if not (await self._turn(request))["terminal"]:
             raise BadRequest("this turn is no terminal; its output is in the journal")
         return await self._await(

@@ -1,4 +1,4 @@
-"""What each kind of child is asked, and the result that it owes. No I/O."""
+"""Defines each kind of child session's task and the result that it must return. No I/O."""
 
 import json
 import re
@@ -10,12 +10,14 @@ from sandbin.model.wire import Json
 MAX_ANSWER_CHARACTERS = 64 * KIB
 _FENCED = re.compile(r"^```(?:json)?[ \t\r]*\n(.*?)^```", re.MULTILINE | re.DOTALL | re.IGNORECASE)
 
-# A shape is a type, a tuple of choices, a list of one shape, or a table of shapes. None is allowed
-# where a name ends with a question mark.
+# A shape is a type, a tuple of choices, a list of one shape, or a dict of shapes. A field may be
+# None if its name ends with a question mark.
 _FINDINGS = [{"path": str, "line?": int, "severity": ("blocker", "major", "minor"), "message": str}]
 
 
 class Contract(NamedTuple):
+    """A child session's task, the shape of its result, and a rule that the result must obey."""
+
     task: str
     shape: Json
     rule: str = ""
@@ -73,7 +75,10 @@ def _sketch(shape: object) -> str:
 
 
 def _shape(kind: str, commit: str) -> Json:
-    """No file of a commit can hold its hash, so no text in the change can pass for a result."""
+    """Return the shape of a result, which must include the hash of the commit under review.
+
+    A file cannot contain the hash of its own commit, so no text in the change can pass as a result.
+    """
     return {"commit": (commit,), **CONTRACTS[kind].shape}
 
 
@@ -124,7 +129,10 @@ def _contradicts_itself(value: Json) -> bool:
 
 
 def read_result(kind: str, commit: str, answer: str) -> Json:
-    """The answer is the object itself, or has one fenced block that is. Raises Invalid."""
+    """Parse and validate a child session's answer. Raises InvalidResult.
+
+    The answer must be a JSON object, or contain exactly one fenced code block that holds one.
+    """
     if len(answer) > MAX_ANSWER_CHARACTERS:
         raise InvalidResult(f"the answer has more than {MAX_ANSWER_CHARACTERS} characters")
     text = answer.removeprefix("\ufeff").strip()

@@ -1,4 +1,7 @@
-"""Deletes a session and all below it. Its rows go last, so a delete cut short can be repeated."""
+"""Deletes a session and its descendants.
+
+The database rows are deleted last, so an interrupted delete can be run again.
+"""
 
 from sandbin._errors import NotFound
 from sandbin.agents.session.journal import LockedJournal
@@ -11,14 +14,14 @@ _WHY = "The session was deleted."
 
 
 def stop_family(entry: LockedJournal) -> list[str]:
-    """Returns their ids."""
+    """Stop the turns and jobs of a session and its descendants. Returns the sessions' IDs."""
     family = [entry.id]
     for child in entry.state["children"]:
         try:
             family += stop_family(LockedJournal(entry.sql, entry.tenant, child["id"]))
         except NotFound:
             continue
-    entry = LockedJournal(entry.sql, entry.tenant, entry.id)  # its children have written to it
+    entry = LockedJournal(entry.sql, entry.tenant, entry.id)  # reload: its children wrote to it
     for turn in entry.state["turns"]:
         if turn["status"] in ("queued", "running"):
             finish_turn(entry, turn["id"], "cancelled", _WHY)
@@ -28,7 +31,7 @@ def stop_family(entry: LockedJournal) -> list[str]:
 
 
 def erase(stores: Stores, tenant: str, family: list[str]) -> None:
-    """Blocks."""
+    """Delete the workspaces and database rows of the sessions in `family`. Blocks."""
     for name in (
         place(session) for session in reversed(family) for place in (agent_workspace, trusted_clone)
     ):
@@ -38,7 +41,7 @@ def erase(stores: Stores, tenant: str, family: list[str]) -> None:
             continue
         forget_checkouts(stores, scope.id)
     with stores.database.transaction() as sql:
-        LockedJournal(sql, tenant, family[0])  # for its lock
+        LockedJournal(sql, tenant, family[0])  # only to take the lock
         ids = [(session,) for session in family]
         sql.many("DELETE FROM agent_sessions WHERE id = ?", ids)
         for table in ("journal", "agent_requests", "jobs"):

@@ -11,6 +11,8 @@ from sandbin.store.database import Sql, Transaction
 
 
 class Written(NamedTuple):
+    """The result of a write: the session and its journal cursor."""
+
     session: str
     cursor: int
 
@@ -20,6 +22,8 @@ def _digest(value: object) -> str:
 
 
 class Repeat:
+    """A request's idempotency key and fingerprint, used to recognize a retry of that request."""
+
     def __init__(self, tenant: str, key: str, operation: str, fields: Json) -> None:
         self._key = tenant, _digest(read_key(key))
         given = {name: value for name, value in fields.items() if value is not None}

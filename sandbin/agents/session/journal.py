@@ -11,7 +11,7 @@ from sandbin.store.database import Sql, Transaction
 from sandbin.workspace.versions.holders import now_ms
 
 MAX_BYTES = 256 * MIB
-_PAGE = 1000, MIB  # events, and bytes
+_PAGE = 1000, MIB  # a page's limits: events, bytes
 
 
 def missing(session: str) -> NotFound:
@@ -19,7 +19,7 @@ def missing(session: str) -> NotFound:
 
 
 def read_events(sql: Sql, session: str, after: int) -> list[tuple[int, str]]:
-    """A page of them, each as its cursor and its JSON."""
+    """Return one page of the events that follow cursor `after`, as (cursor, JSON text) pairs."""
     rows = sql.rows(
         """SELECT number, event FROM journal WHERE session = ? AND number > ? AND number <= (
             SELECT max(number) FROM (
@@ -56,7 +56,7 @@ def state_from(sql: Sql, session: str, stored: str | None) -> Json:
 
 
 def read_state(sql: Sql, tenant: str, session: str) -> tuple[Json, int]:
-    """And the cursor that it stands at."""
+    """Return a session's state and the journal's current cursor."""
     wanted = "SELECT state, events FROM agent_sessions WHERE id = ? AND tenant = ?"
     if not (rows := sql.rows(wanted, session, tenant)):
         raise missing(session)
@@ -71,10 +71,10 @@ def last_cursor(sql: Sql, tenant: str, session: str) -> int:
 
 
 class LockedJournal:
-    """One session, which nobody else can write to until the transaction ends.
+    """A session's journal, locked against other writers until the transaction ends.
 
-    A family shares one lock, since a child's result goes into its parent's journal too. Take a
-    workspace's lock before it, never after.
+    A root session and its descendants share one lock, since a child's result is also written to its
+    parent's journal. Take a workspace's lock before this one, never after.
     """
 
     def __init__(self, sql: Transaction, tenant: str, session: str) -> None:
@@ -107,7 +107,7 @@ class LockedJournal:
         return self._state
 
     def transcribe(self, events: list[Json]) -> list[Json]:
-        """For events that change no state. Returns them as they are stored."""
+        """Append events without updating the session's state. Returns them as stored."""
         at, first = now_ms(), self.cursor + 1
         events = [{"cursor": n, "at": at, **event} for n, event in enumerate(events, first)]
         texts = [json.dumps(event, separators=(",", ":")) for event in events]
@@ -124,7 +124,7 @@ class LockedJournal:
         return events
 
     def add(self, name: str, /, **facts: object) -> int:
-        """Returns its cursor."""
+        """Append one event, apply it to the session's state, and return its cursor."""
         state = self.state
         [event] = self.transcribe([{"type": name, **facts}])
         apply(state, json.loads(json.dumps(event)))

@@ -1,4 +1,4 @@
-"""Reads the fields of agents' requests. Each error names its field. No I/O."""
+"""Parses and validates the fields of agent requests. Each error names its field. No I/O."""
 
 import re
 from collections.abc import Sequence
@@ -69,7 +69,10 @@ def read_hash(label: str, value: object) -> str:
 
 
 def read_change_set(state: Json, value: object, key: str = "id") -> Json:
-    """Without a value, it is the latest. `key` is what the value is the start of."""
+    """Return the change set whose `key` (ID or commit) starts with `value`.
+
+    When looking up by ID, None or "latest" selects the latest change set.
+    """
     if key == "id" and value in (None, "latest"):
         if not (latest := find(state["changeSets"], state["changeSet"])):
             if state["changeSets"]:
@@ -90,7 +93,7 @@ def read_change_set(state: Json, value: object, key: str = "id") -> Json:
 
 
 def read_source(fields: Json, session: str) -> Json:
-    """Where a session starts from, and where its work goes."""
+    """Parse the fields that say where a session starts from and where its work is delivered."""
     given = check_text("repository", fields.get("repository")).strip()
     if len(given) > 200 or not (repository := _REPOSITORY.fullmatch(given)):
         shown = "a URL with a login" if "@" in given else quote(given)
@@ -129,7 +132,10 @@ def _read_harness(fields: Json) -> Json:
 
 
 def _choose_connections(given: object, wanted: Sequence[str], held: list[Json]) -> Json:
-    """By service. For one that is `wanted`, the tenant's only connection needs no naming."""
+    """Return the name of the connection to use for each service.
+
+    If the tenant has only one connection for a `wanted` service, the request need not name it.
+    """
     chosen: Json = {}
     for name in check_list("connections", given, 16):
         name = read_name(name, "a connection").lower()
@@ -167,7 +173,7 @@ def _read_policy(reader: RequestReader, written: object) -> object:
 
 
 def read_agent(reader: RequestReader, tenant: Tenant, fields: Json, held: list[Json]) -> Json:
-    """What runs in a session's turns. `held` are the tenant's connections."""
+    """Parse the fields that configure a session's turns. `held` lists the tenant's connections."""
     agent = _read_harness(fields)
     limits = reader.asked_limits(tenant, fields.get("limits"))
     if "wall_clock_ms" in limits:
@@ -185,7 +191,7 @@ def read_agent(reader: RequestReader, tenant: Tenant, fields: Json, held: list[J
 
 
 def inherited(parent: Json, fields: Json) -> Json:
-    """A child's fields, with its parent's where it has none of its own."""
+    """Return a child session's fields, using the parent's values for those left out."""
     own = {name: value for name, value in fields.items() if value is not None}
     has_own_harness = bool(own.keys() & {"harness", "command"})
     is_another = has_own_harness and own.get("harness") != parent["harness"]

@@ -1,6 +1,6 @@
-"""What a session's events add up to. No I/O.
+"""Computes a session's state from its events. No I/O.
 
-A state is plain JSON. Only `apply` changes one, so the journal alone can rebuild it.
+The state is plain JSON. Only `apply` changes it, so it can be rebuilt from the journal alone.
 """
 
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ def find(items: Iterable[Json], wanted: object) -> Json | None:
 
 
 def turn_at(state: Json, cursor: int) -> Json:
-    """The one that was queued there."""
+    """Return the turn that was queued by the event at `cursor`."""
     turns: list[Json] = state["turns"]
     return next(turn for turn in turns if turn["cursor"] == cursor)
 
@@ -73,7 +73,10 @@ def _of_the_gate(state: Json, kind: str, facts: Json, event: Json) -> None:
 
 
 def _in_brief(result: Json) -> Json:
-    """A state is read at every request, so the whole of a result is only in its own child's."""
+    """Summarize a child's result for its parent's state.
+
+    The state is read on every request, so only the child's own state holds the full result.
+    """
     value = result["value"] or {}
     summary = (result["message"] or value["summary"])[:_SUMMARY_CHARACTERS]
     return {"status": result["status"], "verdict": value.get("verdict"), "summary": summary}
@@ -127,7 +130,10 @@ def is_merged(state: Json) -> bool:
 
 
 def _missing_review(state: Json, kind: str, commit: str) -> str | None:
-    """The latest child counts, so a second opinion can overturn the first."""
+    """Return why `commit` lacks a favourable verdict of this kind, or None if it has one.
+
+    Only the latest child session counts, so a second review can overturn the first.
+    """
     asked = [c for c in state["children"] if (c["kind"], c["commit"]) == (kind, commit)]
     if not asked:
         return f"commit {commit[:12]} has had no {kind} child"
@@ -140,7 +146,7 @@ def _missing_review(state: Json, kind: str, commit: str) -> str | None:
 
 
 def obstacles(state: Json) -> list[str]:
-    """What keeps the gate shut."""
+    """Return the reasons why the session cannot be merged. The gate is open if there are none."""
     approval, delivery = state["approval"], state["delivery"]
     if is_merged(state):
         return ["it is merged already"]

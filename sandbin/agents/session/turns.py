@@ -1,4 +1,7 @@
-"""How turns are queued, and the one way that they end, which settles a child's result."""
+"""Queues, cancels and finishes turns.
+
+Every turn ends through `finish_turn`, which also records a child session's result.
+"""
 
 import contextlib
 
@@ -63,7 +66,7 @@ def finish_turn(
 
 
 def cancel_turn(entry: LockedJournal, turn: Json, why: str = "It had not begun.") -> None:
-    """One that runs is only told, and its own process ends it."""
+    """Cancel a turn. A running turn is only flagged, and the process that runs it stops it."""
     if turn["status"] == "queued":
         finish_turn(entry, turn["id"], "cancelled", why)
     elif turn["status"] == "running" and jobs.cancel(entry, turn["cursor"]):
@@ -75,6 +78,6 @@ def close(entry: LockedJournal) -> None:
         for turn in entry.state["turns"]:
             cancel_turn(entry, turn)
         entry.add("session_closed")
-    for child in entry.state["children"]:  # last, since they write to its journal
+    for child in entry.state["children"]:  # done last, since children write to this journal
         with contextlib.suppress(NotFound):
             close(LockedJournal(entry.sql, entry.tenant, child["id"]))

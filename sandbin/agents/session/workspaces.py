@@ -1,7 +1,7 @@
-"""A session's two hidden workspaces, and the change sets that one of them keeps.
+"""Names a session's two hidden workspaces, and reads the change sets stored in one of them.
 
-The agent has the desk, and can spoil all of it. The vault has a clone whose `.git` no agent ever
-touches, and only there does sandbin run git.
+The agent works in the agent workspace and can corrupt anything there. The trusted clone has a
+`.git` that no agent ever touches, and it is the only place where sandbin runs git.
 """
 
 from sandbin.model.wire import Json
@@ -21,7 +21,10 @@ def trusted_clone(session: str) -> str:
 
 
 def read_files(listing: bytes) -> list[Json]:
-    """Of `git diff-tree -z --raw --numstat`, which gives two fields for each file and then one."""
+    """Parse the output of `git diff-tree -z --raw --numstat` into one record per file.
+
+    The output has two raw fields for each file, followed by one numstat field for each file.
+    """
     fields = listing.split(b"\0")[:-1]
     count = len(fields) // 3
     files = []

@@ -1,4 +1,4 @@
-"""The whitelist. Nothing else can be a command."""
+"""The table of the shell's commands. Nothing outside it can be run."""
 
 from sandbin.shell.call import Call, Definition
 from sandbin.shell.commands import (

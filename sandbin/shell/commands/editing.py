@@ -106,14 +106,14 @@ def _destination(disk: Disk, name: str, source: Found, target: str, *, of_many: 
         raise _failed(target, "Not a directory", "end it with / to make it, or name one source")
     if is_folder(there) or (target.endswith("/") and (of_many or not is_folder(source.entry))):
         own_name = name.rstrip("/").rpartition("/")[2]
-        if own_name not in ("", ".", "..") and not disk.find(name, follow=False)[1]:  # a version
+        if own_name not in ("", ".", "..") and not disk.find(name, follow=False)[1]:  # FILE@vN
             own_name = own_name.rpartition("@")[0]
         return f"{target}/{'.' if own_name == '..' else own_name}"
     return target
 
 
 def _place(disk: Disk, name: str, source: Found, target: bytes) -> dict[bytes, TreeEntry]:
-    """What would stand where, once it is known to fit."""
+    """Return the entries to create at `target`, by path, after checking for conflicts."""
     if is_folder(source.entry) and (not source.path or target.startswith(source.path + b"/")):
         raise _failed(name, "a folder cannot go into itself", "choose a place outside it")
     placed = {
@@ -153,7 +153,7 @@ def _transfer(call: Call, letters: str) -> Pieces:
         if moves and is_folder(there) and disk.children(path):
             raise _failed(typed, "Directory not empty", f"type mv {quoted(name)}/* {quoted(typed)}")
         placed = _place(disk, name, source, path)
-        disk.put(path, there or source.entry)  # first, since it fails if a parent is a file
+        disk.put(path, there or source.entry)  # done first: it fails if a parent is a file
         changes = (draft := disk.draft()).changes
         if moves:
             changes |= dict.fromkeys(_with_all_in_it(disk, source))

@@ -1,4 +1,4 @@
-"""find."""
+"""The find command."""
 
 import re
 import time
@@ -37,6 +37,8 @@ def _comparison(flag: str, written: str, units: str = "") -> tuple[Callable[[int
 
 
 class _Expression:
+    """A parsed find expression. `test` evaluates it for one entry."""
+
     def __init__(self, call: Call, words: list[str]) -> None:
         self._call = call
         self._words = deque(words)

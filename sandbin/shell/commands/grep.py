@@ -1,4 +1,4 @@
-"""grep: its options, and the lines that it picks from one file."""
+"""The grep command: parses its options and selects the lines of each file."""
 
 import re
 from collections import deque
@@ -65,7 +65,10 @@ def _pattern(call: Call, options: Options, texts: list[str]) -> Pattern:
 
 
 def _needles(pattern: Pattern, *, any_case: bool) -> list[bytes]:
-    """In any case, only their ASCII counts."""
+    """Return literals of which every match contains one, or an empty list if none are known.
+
+    When case is ignored, only the longest ASCII run of each literal is used.
+    """
     texts = pattern.needles
     if any_case:
         texts = [max(re.split("[^\0-\x7f]", text), key=len).lower() for text in texts]
@@ -91,7 +94,7 @@ class _Scanner:
         return not self.needles or any(needle in data for needle in self.needles)
 
     def _lines(self, source: Input) -> Iterator[tuple[int, bytes, bool, bool]]:
-        """Each with its number, whether it is selected, and whether the file is binary so far."""
+        """Yield (line number, line, whether it is selected, whether the file is binary so far)."""
         number, is_binary = 0, False
 
         def without_nuls() -> Iterator[bytes]:

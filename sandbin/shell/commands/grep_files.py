@@ -1,4 +1,7 @@
-"""The files that a grep reads. Below a folder, the store says which are worth fetching."""
+"""Chooses the files that grep reads.
+
+When searching a folder, it asks the store which files may match, and fetches only those.
+"""
 
 from collections.abc import Iterator
 
@@ -12,7 +15,7 @@ from sandbin.workspace.editing.search import Search
 from sandbin.workspace.versions.contents import INLINE_BYTES
 from sandbin.workspace.versions.entries import is_folder
 
-SCANNED_BYTES = 64 * MIB  # of large files that were not named
+SCANNED_BYTES = 64 * MIB  # total for large files that were not named explicitly
 _BATCH = 200
 _MAX_GLOBS = 100
 
@@ -36,7 +39,10 @@ class Files:
         )
 
     def __iter__(self) -> Iterator[tuple[Input, bool]]:
-        """Each with whether it is one of several. A lone folder is searched even with no -r."""
+        """Yield (input, whether it is one of several files).
+
+        A folder that is the only operand is searched even without -r.
+        """
         names, call = self._names, self._call
         recursive = bool(self._options.keys() & "rR")
         if not names and (recursive or not call.stdin):
@@ -64,7 +70,7 @@ class Files:
         elif recursive:
             yield from self._below(path, name.rstrip("/") + "/")
         else:
-            yield Input(name, (), None), True  # GNU counts it, as a file with no lines
+            yield Input(name, (), None), True  # GNU grep counts it as an empty file
             raise ShellError(is_a_folder(name).problem, "add -r to search in it")
 
     def _is_wanted(self, names: list[str]) -> bool:
@@ -97,7 +103,10 @@ class Files:
                     yield Input(name, pieces if may_match else (), entry.size), True
 
     def _look_up(self, search: Search, large: Found) -> bool | None:
-        """Whether it is worth scanning. None if it may be, but too much was scanned already."""
+        """Return whether a large file may match and should be scanned.
+
+        Returns None if it may match but is larger than the remaining scan budget.
+        """
         may_match = search.may_be_in(large.entry)
         if may_match is False:
             return False

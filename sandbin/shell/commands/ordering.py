@@ -75,7 +75,7 @@ def sort(call: Call) -> Iterator[bytes]:
     lines = streams.gather(itertools.chain.from_iterable(each), call.deadline)
     if call.status:
         return
-    if not options.keys() & "su":  # lines whose keys are equal then go by their bytes
+    if not options.keys() & "su":  # lines with equal keys are ordered by their bytes
         lines.sort(reverse="r" in options)
     for key in reversed(keys):
         lines.sort(key=key.of, reverse=key.reverse)
@@ -99,7 +99,7 @@ def uniq(call: Call) -> Iterator[bytes]:
 
 
 def _slices(written: str) -> list[slice]:
-    """In order, and none over another."""
+    """Parse cut's list of positions into sorted slices that do not overlap."""
     ranges = []
     for part in written.split(",", _MAX_RANGES):
         found = re.fullmatch("([1-9][0-9]{0,8})?(-)?([1-9][0-9]{0,8})?", part)

@@ -1,4 +1,4 @@
-"""echo and printf, as bash has them."""
+"""echo and printf, which behave like bash's builtins."""
 
 import re
 from collections import deque

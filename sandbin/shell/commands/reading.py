@@ -15,7 +15,8 @@ from sandbin.shell.streams import Pieces
 _END_OPTIONS = {"lines": "n", "bytes": "c", "quiet": "q", "verbose": "v"}
 _COUNTS = {"lines": "l", "words": "w", "chars": "m", "bytes": "c"}
 _SPACES = re.compile("[ \t-\r\xa0\u1680\u2000-\u200a\u202f\u205f\u2060\u3000]+")
-_UNSEEN = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\u2028\u2029]")  # neither a word nor a space
+# Characters that wc counts as neither part of a word nor a space.
+_UNSEEN = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def cat(call: Call) -> Pieces:
@@ -57,7 +58,7 @@ def _timed(call: Call, parts: Pieces) -> Iterator[bytes]:
 
 
 def _holding_back(parts: Pieces, number: int, in_bytes: bool, last: deque[bytes]) -> Pieces:
-    """Yields all but the last so many lines or bytes, which it leaves in `last`."""
+    """Yield all but the last `number` lines or bytes, and leave those in `last`."""
     size = 0
     for part in parts:
         last.append(part)
@@ -134,7 +135,7 @@ def wc(call: Call) -> Iterator[bytes]:
             call.complain(refusal)
             if refusal.problem != is_a_folder(name).problem:
                 continue
-            source = Input(name, (), None)  # GNU gives a folder a row too
+            source = Input(name, (), None)  # GNU wc prints a row for a folder too
         sizes.append(source.size)
         rows.append((_measure(call, source, wanted), [name] if names else []))
     if len(names) > 1:

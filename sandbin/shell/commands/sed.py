@@ -1,4 +1,4 @@
-"""sed."""
+"""The sed command: runs a parsed script over its input."""
 
 import itertools
 import re
@@ -42,7 +42,7 @@ def _substitute(substitution: Substitution, text: str) -> str | None:
 
 
 class _Run:
-    """A script over one stream of lines."""
+    """One run of a script over one stream of lines."""
 
     def __init__(self, call: Call, edits: list[Edit], *, quiet: bool) -> None:
         self._call = call
@@ -72,7 +72,7 @@ class _Run:
         if edit.began_at is None:
             if not isinstance(edit.first, int):
                 begins = self._is_at(edit.first)
-            else:  # late, if an earlier command took that very line
+            else:  # the range starts late if an earlier command consumed its first line
                 is_over = isinstance(last, int) and number > max(last, edit.first)
                 begins = number >= edit.first and not (edit.has_begun or is_over)
             if not begins:
@@ -89,7 +89,7 @@ class _Run:
         return not is_past
 
     def _say(self, text: str, ending: str = "") -> bytes:
-        """A last line that had no newline gets one only if something follows it."""
+        """Encode text for output. A missing final newline is added only if more output follows."""
         owed, self._owed = self._owed, "" if (text + ending).endswith("\n") else "\n"
         return to_bytes(owed + text + ending)
 
@@ -132,7 +132,7 @@ class _Run:
 
 
 def sed(call: Call) -> Pieces:
-    if call.args[:2] == ["-i", ""]:  # as on a Mac
+    if call.args[:2] == ["-i", ""]:  # the macOS form of -i
         del call.args[1]
     suffix = ""
     for place, arg in enumerate(call.args):

@@ -1,4 +1,4 @@
-"""Reads a sed script."""
+"""Parses a sed script."""
 
 import re
 from dataclasses import dataclass, field
@@ -13,14 +13,14 @@ _BLANK, _BETWEEN = re.compile(r"[ \t]*"), re.compile(r"(?:[\s;]|#[^\n]*)*")
 _LINE = re.compile(r"\$|[0-9]{1,15}")
 _FLAGS = re.compile(r"[gpiI0-9]*")
 _TEXT = re.compile(r"[ \t]*(?:\\\n|\\(?=.))?((?:[^\\\n]|\\.)*)", re.S)
-# In a bracket, as in [^/], the delimiter is just a character.
+# Inside a bracket expression such as [^/], the delimiter is an ordinary character.
 _BRACKET = r"\[\^?\]?(?:\[:[a-z]+:\]|[^\]\n])*\]"
 
 
 @dataclass
 class Substitution:
     pattern: Pattern
-    parts: list[str | int]  # a number stands for that group
+    parts: list[str | int]  # the replacement; an int refers to a capture group
     every: bool
     nth: int
     prints: bool
@@ -31,6 +31,8 @@ Address = int | Pattern | str | None  # the string is $, or +N for a range's end
 
 @dataclass
 class Edit:
+    """One sed command with its addresses, and the state of its range during a run."""
+
     first: Address
     last: Address
     negated: bool
@@ -38,7 +40,7 @@ class Edit:
     text: str = ""
     substitution: Substitution | None = None
     block: list["Edit"] = field(default_factory=list)
-    began_at: int | None = None  # while its range is open
+    began_at: int | None = None  # the line where the range opened, or None if it is not open
     has_begun: bool = False
 
 

@@ -45,7 +45,7 @@ def history(call: Call) -> Iterator[bytes]:
 
 
 def _last_change(call: Call, name: str) -> list[str]:
-    """The names of the two sides."""
+    """Return the names of the old and new versions that `diff NAME` compares."""
     plain, number = split_version(name)
     if number is not None and not call.disk.find(name)[1]:
         return [name, plain]
@@ -103,7 +103,7 @@ def _earlier(disk: Disk, name: str) -> Found:
         return disk.old_version(plain, number)
     found = _latest(disk, name, 100)
     for steps_back, (path, (_, number, entry), _) in enumerate(found):
-        if number + steps_back != found[0].version.number:  # the one between was compacted
+        if number + steps_back != found[0].version.number:  # a version was compacted away
             break
         if entry and differ(entry, found[0].version.entry):
             return Found(path, entry)
@@ -112,7 +112,7 @@ def _earlier(disk: Disk, name: str) -> Found:
 
 
 def _as_it_was(disk: Disk, name: str, folder: bytes) -> dict[bytes, TreeEntry]:
-    """What a folder held just before it was removed."""
+    """Return the entries that a folder held just before it was removed."""
     draft = disk.draft()
     if draft.entry(folder) or not (removal := draft.version(folder)):
         raise is_a_folder(name)

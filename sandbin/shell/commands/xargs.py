@@ -1,4 +1,4 @@
-"""xargs, over the shell's own commands."""
+"""The xargs command. It can only run the shell's own commands."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -29,7 +29,7 @@ def _words(call: Call, text: str) -> Iterator[str]:
 
 
 def _own_options(call: Call) -> tuple[dict[str, str], list[str]]:
-    """They end at the command's name."""
+    """Split the arguments at the command's name into xargs's options and the command."""
     options: dict[str, str] = {}
     rest = call.args[::-1]
     while rest and rest[-1].startswith("-"):

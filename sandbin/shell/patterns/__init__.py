@@ -1,1 +1,4 @@
-"""Regular expressions and globs. Python's own matcher backtracks, so a pattern could hang it."""
+"""Matches regular expressions and globs.
+
+Python's `re` is not used for matching because it backtracks, so a pattern could hang it.
+"""

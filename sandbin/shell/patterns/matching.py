@@ -1,4 +1,4 @@
-"""Matches by a deterministic automaton whose states are made as the text calls for them."""
+"""Matches patterns with a lazy DFA, whose states are built only when the text reaches them."""
 
 import functools
 import operator
@@ -11,13 +11,13 @@ from sandbin.shell.patterns.program import Fork, Mark, Program, Take, compile_pr
 from sandbin.shell.patterns.reading import read_glob
 from sandbin.shell.refusals import ShellError, TimeBudget
 
-_MAX_REMEMBERED = 200_000  # steps, in all of an automaton's states
+_MAX_REMEMBERED = 200_000  # program steps cached across all of an automaton's states
 _MAX_TRIED = 1_000_000
-_STRIDE = 1 << 16  # characters between looks at the clock
+_STRIDE = 1 << 16  # characters between deadline checks
 
 
 class _State(dict[str, "_State"]):
-    """Leads from a character, or from "" for the text's end, to the next state."""
+    """A DFA state. It maps a character, or "" for the end of the text, to the next state."""
 
     __slots__ = ("_automaton", "before", "matched", "steps")
 
@@ -34,7 +34,7 @@ class _State(dict[str, "_State"]):
 
 class _Automaton:
     def __init__(self, program: Program, deadline: TimeBudget, *, searches: bool) -> None:
-        """One that searches tries every start, and stays where it is after its first match."""
+        """With `searches`, a match may start anywhere, and the first match fixes the state."""
         self._program = program
         self._deadline = deadline
         self._searches = searches
@@ -107,7 +107,10 @@ class Pattern:
         return end
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
-        """Each leftmost and longest match. An empty one never comes right after another."""
+        """Yield the (start, end) of each leftmost-longest match.
+
+        An empty match directly after another match is skipped.
+        """
         start, last_end = 0 if self.is_in(text) else len(text) + 1, -1
         while 0 <= start <= len(text):
             self._deadline.check()
@@ -124,7 +127,10 @@ class Pattern:
             start = max(start + 1, end or 0)
 
     def groups(self, text: str, start: int, end: int) -> dict[int, str]:
-        """Of a match that `spans` gave. No step is tried twice at one place."""
+        """Return the capture groups of a match that `spans` found.
+
+        No step is tried twice at the same position.
+        """
         ahead: list[tuple[int, int, dict[int, int]]] = [(0, start, {})]
         tried: set[tuple[int, int]] = set()
         while ahead:

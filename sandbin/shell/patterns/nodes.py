@@ -1,4 +1,4 @@
-"""A pattern's tree."""
+"""The syntax tree of a pattern."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -14,7 +14,7 @@ class OneOf(NamedTuple):
 
 
 class Between(NamedTuple):
-    """Tests the kinds of the characters on either side: edge, word or other."""
+    """A zero-width assertion on the kinds of the characters on each side: edge, word or other."""
 
     test: Callable[[str, str], bool]
 
@@ -83,14 +83,14 @@ def _flat(node: Node) -> Iterator[Node]:
 
 
 def plain_text(node: Node) -> str | None:
-    """If it matches that one text and nothing else."""
+    """Return the pattern's text if the pattern is a plain literal, or else None."""
     items = list(_flat(node))
     characters = [item.character for item in items if isinstance(item, Literal)]
     return "".join(characters) if len(characters) == len(items) else None
 
 
 def needles(node: Node) -> list[str]:
-    """Every match holds one of these, if there are any."""
+    """Return literals of which every match contains one, or an empty list if none are known."""
     candidates: list[list[str]] = []
     run: list[str] = []
     for item in (*_flat(node), ANY):

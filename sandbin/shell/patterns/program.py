@@ -1,4 +1,4 @@
-"""Turns a pattern's tree into the steps of an automaton."""
+"""Compiles a pattern's syntax tree into the steps of an NFA."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,22 +10,32 @@ _MAX_NODES = 20_000
 
 
 class Take(NamedTuple):
+    """A step that consumes one character if it passes `test`."""
+
     test: Callable[[str], bool]
 
 
 class Fork(NamedTuple):
-    targets: list[int]  # the preferred first
+    """A step that branches to other steps without consuming a character."""
+
+    targets: list[int]  # in order of preference
 
 
 class Mark(NamedTuple):
+    """A step that records the position where a capture group starts or ends."""
+
     slot: int
 
 
-Program = list[Take | Fork | Mark | Between]  # to go past the end is to match
+Program = list[Take | Fork | Mark | Between]  # running past the last step is a match
 
 
 def _in_any_case(test: Callable[[str], bool]) -> Callable[[str], bool]:
-    """Nothing else counts as an ASCII letter, so a database can look for needles the same way."""
+    """Return a case-insensitive version of `test`.
+
+    ASCII and non-ASCII letters never match each other, so a database search for the pattern's
+    literals can fold case in the same way.
+    """
     return lambda c: any(
         test(form)
         for form in (c, c.lower(), c.upper(), c.upper().lower())

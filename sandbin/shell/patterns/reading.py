@@ -1,4 +1,4 @@
-"""Reads POSIX's basic and extended expressions, with GNU's escapes, and globs."""
+"""Parses globs, and POSIX basic and extended regular expressions with GNU escapes."""
 
 import re
 import string
@@ -65,7 +65,10 @@ def _wrong(pattern: str, problem: str) -> ShellError:
 
 
 def _bracket(text: str, at: int, *, in_glob: bool) -> tuple[OneOf, int] | None:
-    """From just after its [. None if it is never closed."""
+    """Parse a bracket expression, starting just after its `[`.
+
+    Returns the node and the position after the `]`, or None if the bracket is never closed.
+    """
     negated = text.startswith(("^", "!") if in_glob else "^", at)
     first = at = at + negated
     ranges, classes = [], []
@@ -99,7 +102,7 @@ class _Reader:
     def __init__(self, text: str, *, extended: bool) -> None:
         self._text = text
         self._at = 0
-        self._mark = "" if extended else "\\"  # what makes ( ) | { } + and ? special
+        self._mark = "" if extended else "\\"  # the prefix that makes ( ) | { } + and ? special
         self.groups = 0
 
     def _sees(self, operator: str) -> bool:
@@ -129,7 +132,7 @@ class _Reader:
             if not (is_first and self._mark) and (counts := self._counts()):
                 if (stacked := stacked + 1) > 3:
                     raise too_complex()
-                if items:  # GNU ignores one that has nothing to repeat
+                if items:  # GNU ignores a quantifier that has nothing to repeat
                     items.append(Repeat(items.pop(), *counts))
             else:
                 items.append(self._atom(depth, is_first=not items))
@@ -196,7 +199,7 @@ class _Reader:
 
 
 def read_expression(text: str, *, extended: bool) -> tuple[Node, int]:
-    """Also gives the number of its groups."""
+    """Parse a regular expression. Returns its syntax tree and its number of capture groups."""
     if len(text) > MAX_LENGTH:
         raise too_complex()
     reader = _Reader(text, extended=extended)
