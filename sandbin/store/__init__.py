@@ -1,1 +1,1 @@
-"""What lasts: permalinks and issued keys, as files in the data folder. Private."""
+"""Persistent storage: the database, blobs, permalinks, issued keys and backups. Private."""

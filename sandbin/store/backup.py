@@ -1,6 +1,7 @@
-"""Copies all that is stored into a folder, while sandbin runs, and back again. It blocks.
+"""Backs up all stored data to a folder while sandbin runs, and restores it. All calls block.
 
-A backup is a data folder with SQLite, whatever the stores were. Its manifest is written last.
+A backup is a data folder with an SQLite database, whichever stores it was taken from. Its manifest
+is written last.
 """
 
 import contextlib
@@ -39,13 +40,17 @@ _ATTEMPTS = 20
 
 
 def _tables(version: int) -> list[str]:
-    """Without the processes that were alive, so that every lease and pin has lapsed."""
+    """Return the tables to copy.
+
+    `holders`, the list of live processes, is left out so that every lease and pin in the copy has
+    expired.
+    """
     names = re.findall(r"CREATE TABLE (\w+)", "".join(STEPS[:version]))
     return [name for name in names if name != "holders"]
 
 
 def _copy_rows(source: Database, target: Database, show: Show) -> set[str]:
-    """Returns the contents among them that are damaged."""
+    """Copy all rows, and return the keys of the inline contents that are damaged."""
     tables, damaged = _tables(source.version), set()
     with target.transaction() as sql, contextlib.closing(source.dump(tables)) as batches:
         for table, rows in batches:
@@ -67,7 +72,7 @@ def _named_blobs(database: Database) -> dict[str, int]:
 
 
 def _copy_blobs(named: dict[str, int], source: Blobs, target: Blobs, show: Show) -> set[str]:
-    """Returns those that are missing or damaged."""
+    """Copy the blobs, and return the keys of those that are missing or damaged."""
     failed, done, total = set(), 0, sum(named.values())
     for key, size in named.items():
         show(done / total, "large files")
@@ -86,7 +91,7 @@ def _copy_files(source: Path, target: Path, names: Sequence[Path], show: Show) -
         show(done / len(names), "permalinks and keys")
         make_lasting_folder((target / name).parent)
         draft = (target / name).with_suffix(".part")
-        with contextlib.suppress(FileNotFoundError):  # it has just expired
+        with contextlib.suppress(FileNotFoundError):  # it expired after it was listed
             shutil.copy2(source / name, draft)
             with draft.open("rb") as file:
                 os.fsync(file.fileno())
@@ -96,7 +101,11 @@ def _copy_files(source: Path, target: Path, names: Sequence[Path], show: Show) -
 
 
 def _snapshot(source: Database, blobs: Blobs, copy: WorkspaceSettings, show: Show) -> set[str]:
-    """A large file may be erased between its row's copy and its own. Then the rows go again."""
+    """Copy the database and its blobs, and return the keys of missing or damaged contents.
+
+    A blob may be erased after its row is copied but before the blob is. The rows are then copied
+    again.
+    """
     kept, copied = open_blobs(copy), set[str]()
     for _ in range(_ATTEMPTS):
         sqlite_file(copy).unlink(missing_ok=True)
@@ -108,7 +117,7 @@ def _snapshot(source: Database, blobs: Blobs, copy: WorkspaceSettings, show: Sho
         failed = _copy_blobs({key: named[key] for key in named.keys() - copied}, blobs, kept, show)
         copied |= named.keys() - failed
         if not failed or failed <= _named_blobs(source).keys():
-            # One may have been erased and then stored anew.
+            # Try these once more: a blob may have been erased and then stored again.
             failed = _copy_blobs({key: named[key] for key in failed}, blobs, kept, show)
             for key in copied - named.keys():
                 kept.delete(key)
@@ -117,7 +126,7 @@ def _snapshot(source: Database, blobs: Blobs, copy: WorkspaceSettings, show: Sho
 
 
 def back_up(settings: WorkspaceSettings, folder: Path, show: Show, *, with_key: bool) -> set[str]:
-    """Returns the contents that are missing or damaged in the store."""
+    """Write a backup to `folder`, and return the keys of missing or damaged contents."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Conflict(f"{folder} is there already; name a new or an empty folder", "exists")
     lacking: set[str] = set()
@@ -129,7 +138,7 @@ def back_up(settings: WorkspaceSettings, folder: Path, show: Show, *, with_key: 
         if source:
             blobs = open_blobs(settings, read_only=True)
             lacking = _snapshot(source, blobs, WorkspaceSettings(data_dir=folder), show)
-    # After the database, whose secrets may be the first that needed a key.
+    # Copy files after the database, since a key file may only just have been made for its secrets.
     names = _files(settings.data_dir, [*_FILES, *[_KEYS] * with_key])
     _copy_files(settings.data_dir, folder, names, show)
     manifest = {"version": _VERSION, "createdAt": time.time_ns() // 1_000_000}
@@ -144,7 +153,7 @@ def back_up(settings: WorkspaceSettings, folder: Path, show: Show, *, with_key: 
 
 
 def summarize(settings: WorkspaceSettings) -> str:
-    """What is stored, so that an operator can see that it is the right store."""
+    """Return counts of what is stored, so that an operator can check it is the right store."""
     counts = {"permalinks": len(_files(settings.data_dir, ["runs/*.json"]))}
     with reading(settings) as database:
         if database:
@@ -184,9 +193,10 @@ def _check_empty(target: Database, version: int) -> None:
 
 
 def restore(folder: Path, settings: WorkspaceSettings, show: Show) -> set[str]:
-    """Replaces nothing. The rows go last and at once, so one that was cut short can be repeated.
+    """Restore a backup without overwriting anything.
 
-    Returns the contents that are missing or damaged in the backup.
+    The rows are written last and in one transaction, so an interrupted restore can be repeated.
+    Returns the keys of the contents that are missing or damaged in the backup.
     """
     _check_whole(copy := WorkspaceSettings(data_dir=folder))
     if is_in_memory(settings):

@@ -1,4 +1,4 @@
-"""Large contents, under `<tenant>/<sha256>`. Every method blocks."""
+"""Blob stores, which hold large contents under the key `<tenant>/<sha256>`. Every method blocks."""
 
 import contextlib
 import hashlib
@@ -19,15 +19,15 @@ class Blobs(Protocol):
     def size(self, key: str) -> int | None: ...
 
     def put(self, key: str, source: IO[bytes]) -> None:
-        """Whole or not at all, and for good once it returns."""
+        """Store a blob atomically. It is durable once this returns."""
 
     def pieces(self, key: str) -> Generator[bytes, None, None]:
-        """Nothing, if there is no such blob."""
+        """Yield the blob in chunks, or nothing if it does not exist."""
 
     def delete(self, key: str) -> None: ...
 
     def url(self, key: str, seconds: int) -> str | None:
-        """An address that needs no credential for that long, if this store has any."""
+        """Return a URL that works without credentials for `seconds`, or None if unsupported."""
 
 
 def _has_hash(key: str, pieces: Iterable[bytes]) -> bool:
@@ -38,12 +38,12 @@ def _has_hash(key: str, pieces: Iterable[bytes]) -> bool:
 
 
 def is_sound(blobs: Blobs, key: str, size: int) -> bool:
-    """Whether it is there, and has the hash in its key."""
+    """Return whether the blob exists, has this size, and matches the hash in its key."""
     return blobs.size(key) == size and _has_hash(key, blobs.pieces(key))
 
 
 def copy_blob(source: Blobs, target: Blobs, key: str) -> bool:
-    """Returns False, and copies nothing, if it is missing or damaged."""
+    """Copy a blob. If it is missing or damaged, copy nothing and return False."""
     with tempfile.TemporaryFile() as file:
         if not _has_hash(key, (p for p in source.pieces(key) if file.write(p))):
             return False

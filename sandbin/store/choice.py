@@ -33,7 +33,7 @@ def blob_folder(settings: WorkspaceSettings) -> Path | None:
 def connect(
     settings: WorkspaceSettings, pool: object = None, *, read_only: bool = False
 ) -> Database:
-    """With its schema as it is."""
+    """Connect to the database without migrating its schema."""
     database: Database
     scheme, _, rest = (settings.database or "").partition("://")
     if pool is not None:
@@ -45,11 +45,11 @@ def connect(
             from sandbin.store.postgres import OwnPostgres
         database = OwnPostgres(f"postgresql://{rest}")
     else:
-        from sandbin.store.sqlite import Sqlite  # some Pythons are built without it
+        from sandbin.store.sqlite import Sqlite  # some Pythons are built without sqlite3
 
         if is_in_memory(settings):
             database = Sqlite(None)
-        elif settings.database:  # not shown, since it may hold a password
+        elif settings.database:  # the error omits the value, which may hold a password
             raise SettingError("database must be a postgresql:// URL, or memory, or left out")
         elif read_only:
             database = Sqlite(sqlite_file(settings), read_only=True)
@@ -62,7 +62,7 @@ def connect(
 
 @contextlib.contextmanager
 def reading(settings: WorkspaceSettings) -> Iterator[Database | None]:
-    """Changes nothing, and gives None if there is no database yet."""
+    """Open the database for reading only. Yields None if there is no database yet."""
     if is_in_memory(settings):
         raise SettingError("database is memory, which only its own process can see")
     if not settings.database and not settings.data_dir.is_dir():

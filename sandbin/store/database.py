@@ -1,4 +1,4 @@
-"""What SQLite and PostgreSQL have in common, and the way from one schema to the next. It blocks."""
+"""The interface that SQLite and PostgreSQL share, and schema migration. All calls block."""
 
 import abc
 import contextlib
@@ -10,7 +10,7 @@ from sandbin._errors import StoreError
 from sandbin.store.schema import STEPS
 
 Row = tuple[Any, ...]
-DUMPED_ROWS = 50  # at a time; one may hold megabytes
+DUMPED_ROWS = 50  # rows in each batch of a dump; one row may hold megabytes
 
 
 class PreparedStatement(str):
@@ -18,7 +18,7 @@ class PreparedStatement(str):
 
 
 class Sql(Protocol):
-    """Statements mark their parameters with `?`."""
+    """Anything that can run SQL. Statements use `?` as the parameter placeholder."""
 
     def rows(self, statement: str, *parameters: object) -> list[Row]: ...
 
@@ -27,23 +27,23 @@ class Transaction(Sql, Protocol):
     def many(self, statement: str, rows: Iterable[Sequence[object]]) -> None: ...
 
     def lock(self, name: str, *, shared: bool = False) -> None:
-        """Until the transaction ends."""
+        """Take the named lock, and hold it until the transaction ends."""
 
 
 class Database(abc.ABC):
     spellings: ClassVar[Mapping[str, str]]
-    # Conditions that `data` holds a parameter's bytes. The second takes them in lower case, and
-    # only printable ASCII with no backslash.
+    # SQL conditions that test whether `data` contains a parameter's bytes. The second ignores case.
+    # Its parameter must be lower-case printable ASCII with no backslash.
     holds: ClassVar[str]
     holds_in_any_case: ClassVar[str]
 
     @abc.abstractmethod
     def rows(self, statement: str, *parameters: object) -> list[Row]:
-        """Reads what is committed."""
+        """Run a query outside a transaction. It sees only committed data."""
 
     @abc.abstractmethod
     def transaction(self) -> contextlib.AbstractContextManager[Transaction]:
-        """Once it has ended without an error, what it wrote survives a power cut."""
+        """Open a transaction. Once it ends without an error, its writes survive a power cut."""
 
     @abc.abstractmethod
     def write_if(
@@ -53,15 +53,18 @@ class Database(abc.ABC):
         parameters: Row,
         inserts: Sequence[tuple[str, Row]],
     ) -> bool:
-        """A small transaction in one step. It takes the locks (True is shared) and, if the update
-        finds a row, adds each row to its table, as `on_conflict` says."""
+        """Run a small conditional transaction in one step, and return whether it wrote.
+
+        Takes `locks` (True means shared) and runs `update`. If that matches a row, each row of
+        `inserts` is added to its table, with conflicts handled as `on_conflict` says.
+        """
 
     @abc.abstractmethod
     def dump(self, tables: Sequence[str]) -> Generator[tuple[str, list[Row]], None, None]:
-        """Every row of these tables, in batches, as they all were at one moment."""
+        """Yield every row of these tables in batches, from one consistent snapshot."""
 
     def find_damage(self) -> list[str]:
-        """What the database's own check of its files says, if it has one."""
+        """Return the problems found by the database's own integrity check, if it has one."""
         return []
 
     def check_in_place(self) -> None:  # noqa: B027
@@ -79,7 +82,7 @@ class Database(abc.ABC):
 
     @property
     def version(self) -> int:
-        """Of its schema; 0 if it has none yet."""
+        """The schema version, or 0 if there is no schema yet."""
         return self._schema_version(self)
 
     def migrate(self, steps: Sequence[str] = STEPS) -> None:
@@ -112,7 +115,11 @@ def check_known(version: int, steps: Sequence[str]) -> None:
 
 
 def on_conflict(table: str) -> str:
-    """A row that is there stays, but content that differs is damaged, and so is replaced."""
+    """Return the ON CONFLICT clause for inserts into `table`.
+
+    An existing row is kept, except in `contents`: different data under the same hash is damaged, so
+    it is replaced.
+    """
     if table != "contents":
         return "ON CONFLICT DO NOTHING"
     return """ON CONFLICT (tenant, sha256) DO UPDATE SET data = excluded.data

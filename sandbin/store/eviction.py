@@ -1,4 +1,4 @@
-"""Chooses the permalinks that make room, so that one caller's many cost others nothing."""
+"""Chooses which permalinks to evict, so that a caller who saves many does not push out others'."""
 
 import heapq
 import zlib
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 NO_OWNER = 0
-_SHARE = 0.1  # of the cap; no caller below it is singled out
+_SHARE = 0.1  # a caller who uses less than this fraction of the cap is not singled out
 
 
 class Stored(NamedTuple):
@@ -18,12 +18,16 @@ class Stored(NamedTuple):
 
 
 def owner_number(caller: str) -> int:
-    """It is too short to tell an address by."""
+    """Return a short hash of the caller. It is too short to identify an address."""
     return zlib.crc32(caller.encode(errors="replace")) % 65_535 + 1 if caller else NO_OWNER
 
 
 def choose_evicted(stored: Iterable[Stored], goal_bytes: float) -> list[Stored]:
-    """The oldest of whoever has most, while that is a large share, and then the oldest of all."""
+    """Return the permalinks to evict to bring the total size down to `goal_bytes`.
+
+    First takes the oldest permalinks of the caller who uses the most space, as long as that caller
+    has a large share. Then takes the oldest overall.
+    """
     ordered, evicted = sorted(stored), []
     owned: defaultdict[int, deque[Stored]] = defaultdict(deque)
     used = Counter[int]()
@@ -35,7 +39,7 @@ def choose_evicted(stored: Iterable[Stored], goal_bytes: float) -> list[Stored]:
     heapq.heapify(heaviest)
     while excess > 0 and heaviest and -heaviest[0][0] > goal_bytes * _SHARE:
         less_size, owner = heaviest[0]
-        if len(owned[owner]) == 1:  # a caller's latest waits for its turn among all
+        if len(owned[owner]) == 1:  # a caller's newest permalink is only evicted by age
             heapq.heappop(heaviest)
             continue
         evicted.append(oldest := owned[owner].popleft())

@@ -1,4 +1,4 @@
-"""Issued keys, as hashes, one JSON line each. Every method blocks."""
+"""Stores the hashes of issued keys in a file, one JSON line each. Every method blocks."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ class KeyFile:
         self.damaged_lines = 0
 
     def has_news(self) -> bool:
-        """Whether anyone has added to it since `load`."""
+        """Return whether the file has changed since the last `load`."""
         try:
             status = self._path.stat()
         except OSError:
@@ -25,7 +25,7 @@ class KeyFile:
         return (status.st_ino, status.st_size) != self._identity
 
     def load(self) -> set[str]:
-        """Those that are new since the last call. A damaged line costs its own key and no other."""
+        """Return the hashes added since the last call. A damaged line loses only its own key."""
         hashes = set()
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as lines:
             status, before = os.fstat(lines.fileno()), self._identity
@@ -33,7 +33,7 @@ class KeyFile:
                 self._read_bytes = 0
             lines.seek(self._read_bytes)
             for line in lines:
-                if line.endswith(b"\n"):  # or it may still be on its way
+                if line.endswith(b"\n"):  # otherwise it may still be being written
                     self._read_bytes += len(line)
                 try:
                     if (entry := json.loads(line))["version"] == VERSION:

@@ -1,4 +1,7 @@
-"""Copies a single machine's data into a cluster's stores. Doing so again brings nothing back."""
+"""Copies a single machine's data into a cluster's stores.
+
+Repeating the move does not bring back workspaces or other records that were deleted since.
+"""
 
 from collections.abc import Iterator
 
@@ -15,14 +18,14 @@ _KEYS = {"commits": "number", "versions": "folder, name, number", "commands": "i
 
 
 def _as_stored(permalink: Permalink) -> bytes:
-    """Without a file's checksum, and however the file was spaced."""
+    """Return a permalink in the table's format, dropping its file's checksum and whitespace."""
     fields = decode(permalink.document)
     rest = {n: v for n, v in fields.items() if n not in ("version", "id", "createdAt", "crc32")}
     return pack(fields["id"], int(fields["createdAt"]), {"chunks": []} | rest)
 
 
 def copy_permalinks(settings: Settings, target: Database) -> tuple[int, int]:
-    """Returns how many are now there, and how many could not be read."""
+    """Copy the permalinks. Returns how many the target now has, and how many were unreadable."""
     folder, bounds = settings.data_dir / "runs", (settings.permalink_lifetime_ms, 1 << 62)
     files, table = Permalinks(folder, *bounds), PermalinkTable(target, *bounds)
     ids, saved = [path.stem for path in folder.glob("*.json")], 0
@@ -77,7 +80,7 @@ def _copy_workspace(source: Database, sql: Transaction, row: Row) -> None:
 
 
 def _check_tenants(source: Database, target: Database, moved: set[str]) -> None:
-    """Two of one name would each get all that the other has."""
+    """Refuse a tenant whose name the target already uses: each would get the other's data."""
     tokens = source.rows("SELECT sha256, tenant FROM tokens")
     known = {tenant for sha256, tenant in tokens if f"tokens {sha256}" in moved}
     theirs = {name for (name,) in target.rows("SELECT name FROM tenants")}
@@ -86,8 +89,11 @@ def _check_tenants(source: Database, target: Database, moved: set[str]) -> None:
 
 
 def copy_workspaces(source: Database, old: Blobs, target: Database, new: Blobs) -> tuple[int, int]:
-    """All that are new or none of them, since forks need their parents. Returns how many were new,
-    and how many were not."""
+    """Copy the workspaces that have not been moved yet, and the tenants and their tokens.
+
+    Either all are copied or none, since forks need their parents. Returns how many workspaces were
+    new, and how many had been moved before.
+    """
     moved = {item for (item,) in target.rows("SELECT item FROM moved")}
     _check_tenants(source, target, moved)
     every = source.rows("SELECT * FROM workspaces")
@@ -110,7 +116,10 @@ def copy_workspaces(source: Database, old: Blobs, target: Database, new: Blobs) 
 
 
 def copy_agents(source: Database, target: Database) -> tuple[int, int]:
-    """After the workspaces, which their jobs need. Returns how many sessions and connections."""
+    """Copy agent sessions and connections, and return how many of each were copied.
+
+    Call this after `copy_workspaces`, because the sessions' jobs need their workspaces.
+    """
     with target.transaction() as sql:
         sessions = source.rows("SELECT * FROM agent_sessions")
         sessions = [row for row in sessions if _is_new(sql, f"agent {row[0]}")]

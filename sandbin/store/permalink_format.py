@@ -1,9 +1,12 @@
-"""A permalink as it is stored. Callers get the same document from either version.
+"""The storage formats of a permalink. Callers get the same document from either version.
 
-Version 1 is that document, in JSON. Version 2 is for long output, which it holds once and not as
-JSON: a line of JSON with the id and the date, and then a zlib stream. That has a line with
-the rest of the document and then its long texts, in UTF-8. In the line, a long text is
-`{"bytes": N}`, and a chunk's text is its length, since the result has the whole stream.
+Version 1 is the document itself, as JSON.
+
+Version 2 is for long output, which it stores once and without JSON escaping. It is a line of JSON
+with the id and the creation time, followed by a zlib stream. The stream holds a line of JSON with
+the rest of the document, and then the document's long strings in UTF-8. In that line, a long string
+is replaced by `{"bytes": N}`. A chunk's text is replaced by its length, since the result already
+holds the whole output.
 """
 
 import io
@@ -44,14 +47,18 @@ def compose(
     stats: Sequence[bytes],
     result_json: bytes,
 ) -> bytes:
-    """Version 1, from parts that are already JSON, in the order that `read` relies on."""
+    """Build a version 1 document from JSON-encoded parts, in the order that `read` relies on."""
     lists = b',"chunks":[', b",".join(chunks), b'],"stats":[', b",".join(stats)
     start = _start(1, run_id, created_at_ms)
     return b"".join((start, program[1:-1], *lists, _BEFORE_RESULT, result_json, b"}\n"))
 
 
 def with_checksum(stored: bytes) -> list[memoryview]:
-    """For a file. Parsing a large one would hold up every other thread, so this stands in."""
+    """Return the buffers to write to a file, adding a CRC to a large version 1 document.
+
+    `read` checks the CRC instead of parsing, because parsing a large document would stall every
+    other thread.
+    """
     if len(stored) <= _PARSED_BYTES or stored.startswith(b'{"version":2'):
         return [memoryview(stored)]
     unclosed = memoryview(stored)[: stored.rindex(b"}")]
@@ -77,7 +84,7 @@ def _is_sum_of(text: object, chunks: list[Any]) -> bool:
 
 
 def pack(run_id: str, created_at_ms: int, fields: dict[str, Any]) -> bytes:
-    """Version 2, from the fields that follow the date."""
+    """Build a version 2 document. `fields` are those that follow `createdAt`."""
     chunks, texts = fields["chunks"], list[bytes]()
     if all(
         _is_sum_of(fields["result"].get(name), [c for c in chunks if c["stream"] == name])
@@ -86,7 +93,8 @@ def pack(run_id: str, created_at_ms: int, fields: dict[str, Any]) -> bytes:
         chunks = [chunk | {"text": len(chunk["text"])} for chunk in chunks]
     dated = {"id": run_id, "createdAt": created_at_ms, **fields, "chunks": chunks}
     line = encode_exactly(_take_texts(dated, texts)) + b"\n"
-    # Deflating takes time, and is needed only where bytes that were no text have become three each.
+    # Compression takes time, so use it only for non-ASCII text, where each byte that was not valid
+    # text has grown to three.
     packer = zlib.compressobj(0 if all(text.isascii() for text in texts) else 1)
     head = _start(2, run_id, created_at_ms) + b'"rest":"zlib"}\n'
     return b"".join((head, *map(packer.compress, (line, *texts)), packer.flush()))
@@ -110,7 +118,11 @@ def _unpack(stored: bytes) -> Permalink:
 
 
 def read(stored: bytes, *, trusted: bool = False) -> Permalink | None:
-    """None if it is damaged. One that is `trusted` is as it was composed, and is not parsed."""
+    """Decode a stored permalink, or return None if it is damaged.
+
+    `trusted` means that the bytes are exactly as they were built, so they need no parsing to
+    validate them.
+    """
     try:
         if (start := START.match(stored)) and start["version"] == b"2":
             return _unpack(stored)

@@ -1,4 +1,4 @@
-"""One file for each finished run. Every method blocks, and any thread may call it."""
+"""Stores one permalink file for each finished run. Every method blocks and is thread-safe."""
 
 import contextlib
 import os
@@ -12,9 +12,9 @@ from sandbin.store.permalink_format import START, Permalink, read, with_checksum
 
 RUN_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
-_OWNER = "user.sandbin.owner"  # where a file system has no such attributes, the oldest go first
+_OWNER = "user.sandbin.owner"  # an xattr; without xattr support, the oldest are evicted first
 _BLOCK_BYTES = 4096
-_AFTER_SWEEP = 0.9  # of the cap, so that the next save does not set off another sweep
+_AFTER_SWEEP = 0.9  # evict down to this fraction of the cap, so the next save needs no sweep
 
 
 def _owner_of(path: str) -> int:
@@ -41,7 +41,11 @@ class Permalinks:
         return self._used_bytes > self._max_bytes
 
     def save(self, run_id: str, document: bytes, caller: str = "") -> None:
-        """A crash can leave half a file, which reads as no file; no one was told of it yet."""
+        """Write a permalink's file.
+
+        A crash can leave a partial file, which is treated as missing. No one has been given its
+        link at that point.
+        """
         if _on_disk(len(document)) > self._max_bytes * _AFTER_SWEEP:
             raise OSError("it is larger than permalink_bytes allows")
         path = f"{self._folder}/{run_id}.json"
@@ -66,7 +70,7 @@ class Permalinks:
             self._used_bytes += _on_disk(len(document))
 
     def load(self, run_id: str) -> Permalink | None:
-        """None if it is unknown, expired or damaged."""
+        """Return the permalink, or None if it is unknown, expired or damaged."""
         if not RUN_ID.fullmatch(run_id):
             return None
         try:
@@ -76,7 +80,7 @@ class Permalinks:
         return permalink if permalink and self._is_alive(permalink.created_at_ms) else None
 
     def has(self, run_id: str) -> bool:
-        """Judges by the file's start where it can."""
+        """Return whether the permalink exists, reading only the start of its file if possible."""
         start = None
         if RUN_ID.fullmatch(run_id):
             with contextlib.suppress(OSError), open(f"{self._folder}/{run_id}.json", "rb") as file:
@@ -87,7 +91,7 @@ class Permalinks:
         return time.time() * 1000 - created_at_ms < self._lifetime_ms
 
     def sweep(self) -> None:
-        """Removes the expired, and then others while the folder is past its cap."""
+        """Delete expired permalinks, then evict others if the folder is over its cap."""
         counted_before = self._used_bytes
         files = []
         with contextlib.suppress(FileNotFoundError), os.scandir(self._folder) as entries:

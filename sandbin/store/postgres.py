@@ -1,4 +1,4 @@
-"""PostgreSQL, through psycopg. The tables keep to the schema `sandbin`."""
+"""The PostgreSQL backend, using psycopg. All tables are in the schema `sandbin`."""
 
 import abc
 import contextlib
@@ -30,11 +30,12 @@ from sandbin.store.database import (
 
 _SESSION = {
     "search_path": "sandbin",
-    # A stalled process must not keep its locks from the one that takes its leases over.
+    # A stalled process must not keep its locks and block the process that takes over its leases.
     "idle_in_transaction_session_timeout": "'60s'",
     "jit": "off",
 }
-_ISOLATION = "TRANSACTION ISOLATION LEVEL READ COMMITTED"  # reads follow locks, and must be fresh
+# A read after taking a lock must see the latest committed data.
+_ISOLATION = "TRANSACTION ISOLATION LEVEL READ COMMITTED"
 _DEFAULTS: dict[str, str | int | None] = {
     "connect_timeout": 10,
     "keepalives_idle": 10,
@@ -72,7 +73,11 @@ def _locking(shared: bool) -> str:
 def _as_one(
     locks: tuple[bool, ...], update: str, tables: tuple[tuple[str, int], ...]
 ) -> PreparedStatement:
-    """Each part reads the one before, which orders them. An update that waited looks again."""
+    """Combine the locks, the update and the inserts of `write_if` into one statement.
+
+    Each CTE reads the one before it, which forces their order. An UPDATE that had to wait checks
+    its condition again.
+    """
     parts = [
         f"locked AS MATERIALIZED (SELECT {', '.join(map(_locking, locks))})",
         f"found AS ({update} AND (SELECT true FROM locked) RETURNING 1)",
@@ -85,7 +90,10 @@ def _as_one(
 
 
 class _Prepared:
-    """Goes straight through libpq, since a cursor would take longer than the server does."""
+    """A statement prepared directly with libpq.
+
+    A psycopg cursor would add more time than the server takes to run it.
+    """
 
     def __init__(self, raw: psycopg.Connection[Any], name: bytes, statement: str) -> None:
         first, *rest = statement.split("?")
@@ -112,7 +120,7 @@ class _Connection:
         self._prepared: dict[str, _Prepared] | None = {} if prepares else None
 
     def _cursor(self) -> psycopg.Cursor[Row]:
-        return psycopg.Cursor(self.raw, row_factory=tuple_row)  # whatever a host has chosen
+        return psycopg.Cursor(self.raw, row_factory=tuple_row)  # override the host app's factory
 
     def rows(self, statement: str, *parameters: object) -> list[Row]:
         if isinstance(statement, PreparedStatement) and (prepared := self._prepared) is not None:
@@ -131,7 +139,10 @@ class _Connection:
         self.rows(PreparedStatement(f"SELECT {_locking(shared)}"), _lock_key(name))
 
     def is_sound(self) -> bool:
-        """An idle connection has nothing to read, unless the server has ended it."""
+        """Return whether the connection is still usable.
+
+        An idle connection has nothing to read unless the server has closed it.
+        """
         if self.raw.closed:
             return False
         if not hasattr(select, "poll"):
@@ -169,7 +180,7 @@ class _Postgres(Database, abc.ABC):
                     yield table, rows
 
     def scrub(self) -> None:
-        """The server's own vacuum does that."""
+        """Do nothing: PostgreSQL's own vacuum cleans up deleted rows."""
 
     def _schema_version(self, sql: Sql) -> int:
         found = "SELECT 1 FROM pg_tables WHERE schemaname = 'sandbin' AND tablename = ?"
@@ -179,15 +190,17 @@ class _Postgres(Database, abc.ABC):
 
     def _begin_schema(self, sql: Sql) -> None:
         if not sql.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'sandbin'"):
-            sql.rows("CREATE SCHEMA sandbin")  # which needs a privilege even with IF NOT EXISTS
+            sql.rows("CREATE SCHEMA sandbin")  # needs a privilege even with IF NOT EXISTS
         super()._begin_schema(sql)
 
 
 class OwnPostgres(_Postgres):
+    """PostgreSQL through connections that sandbin opens and pools itself."""
+
     def __init__(self, url: str) -> None:
         try:
             self._target = psycopg.conninfo.make_conninfo("", **(_DEFAULTS | conninfo_to_dict(url)))
-        except psycopg.Error:  # whose message would quote the password
+        except psycopg.Error:  # its message would quote the password
             raise SettingError("database is not a PostgreSQL URL that libpq can read") from None
         self._idle: list[_Connection] = []
 
@@ -235,7 +248,7 @@ class OwnPostgres(_Postgres):
 
 
 class BorrowedPostgres(_Postgres):
-    """Over a host application's pool. Every setting ends with its transaction."""
+    """PostgreSQL through a host application's pool. Settings last for one transaction only."""
 
     def __init__(self, pool: Any) -> None:
         take = getattr(pool, "getconn", None)
@@ -261,4 +274,4 @@ class BorrowedPostgres(_Postgres):
             raise _failure(error) from None
 
     def close(self) -> None:
-        """The pool is its owner's to close."""
+        """Do nothing: the host application closes its own pool."""

@@ -1,4 +1,4 @@
-"""Blobs in a bucket, through boto3, which finds its endpoint and credentials in its usual ways."""
+"""Stores blobs in an S3 bucket. boto3 finds the endpoint and credentials in its usual ways."""
 
 import contextlib
 import io
@@ -15,11 +15,11 @@ from sandbin.store.blobs import PIECE_BYTES
 
 
 class _NotGiven(StoreError):
-    """The object is missing or forbidden. Only a caller who may list the bucket is told which."""
+    """The object is missing or forbidden. S3 says which only if we may list the bucket."""
 
 
 class _KeptOpen(io.RawIOBase):
-    """boto3 closes what it uploads."""
+    """Wraps a file to keep it open, because boto3 closes the files that it uploads."""
 
     def __init__(self, source: IO[bytes]) -> None:
         self._source = source
@@ -40,7 +40,7 @@ class S3Blobs:
             connect_timeout=10,
             retries={"mode": "standard"},
             max_pool_connections=32,
-            signature_version="s3v4",  # presigned addresses have an older one by default
+            signature_version="s3v4",  # presigned URLs use an older version by default
         )
         with self._errors():
             self._client = boto3.Session().client("s3", config=config)
@@ -81,7 +81,7 @@ class S3Blobs:
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix + key)
 
     def url(self, key: str, seconds: int) -> str | None:
-        # As a download: a guest chose the bytes, and a browser must not take them for a page.
+        # Force a download: a guest chose the bytes, so a browser must not render them as a page.
         wanted = {"Key": self._prefix + key, "ResponseContentDisposition": "attachment"}
         with self._errors():
             return self._client.generate_presigned_url(

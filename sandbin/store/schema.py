@@ -1,6 +1,7 @@
-"""The database's tables. A released step never changes; a new version is a new step.
+"""The database's tables, as migration steps. Never change a released step; add a new one.
 
-Types are SQLite's and PostgreSQL's alike, but for BYTES and KEYED.
+The SQL works on both SQLite and PostgreSQL, except for BYTES and KEYED, which each backend replaces
+with its own spelling.
 """
 
 STEPS = [

@@ -1,4 +1,4 @@
-"""Keys and permalinks in a database, for a cluster. Every method blocks."""
+"""Stores a cluster's keys and permalinks in the database. Every method blocks."""
 
 import time
 from collections.abc import Iterable
@@ -32,7 +32,7 @@ class PermalinkTable:
         self._max_bytes = max_bytes
 
     def save(self, documents: Iterable[tuple[bytes, str]]) -> None:
-        """Each as it is stored, with its caller. One that is there already stays."""
+        """Insert (stored document, caller) pairs. An existing permalink is left unchanged."""
         rows = [
             (start["id"].decode(), int(start["at"]), len(stored), stored, owner_number(caller))
             for stored, caller in documents
@@ -55,7 +55,7 @@ class PermalinkTable:
         return bool(self._alive("1", run_id))
 
     def sweep(self) -> None:
-        """Removes the expired, and then others while the table is past its cap."""
+        """Delete expired permalinks, then evict others if the table is over its cap."""
         with self._database.transaction() as sql:
             sql.lock("permalinks")
             sql.rows("DELETE FROM permalinks WHERE created_at <= ?", _now_ms() - self._lifetime_ms)

@@ -1,4 +1,4 @@
-"""The default database: one file that any number of processes share, or memory."""
+"""The default database: SQLite, in memory or in a file that any number of processes share."""
 
 import contextlib
 import functools
@@ -46,7 +46,7 @@ class _Connection:
         self.raw.executemany(statement, rows)
 
     def lock(self, name: str, *, shared: bool = False) -> None:
-        """There is only ever one writer."""
+        """Do nothing: SQLite allows only one writer at a time."""
 
 
 class Sqlite(Database):
@@ -60,18 +60,17 @@ class Sqlite(Database):
             f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rw'}" if path else ":memory:"
         )
         self._files: dict[str, object] = {}
-        self._writing = threading.RLock()  # SQLite's own waiting is by sleeps
+        self._writing = threading.RLock()  # SQLite's own lock waits by sleeping and retrying
         self._readers: list[_Connection] = []
         with self._errors():
-            if (
-                path and not read_only and not path.exists()
-            ):  # closing a descriptor would drop SQLite's locks
+            # Never open an existing file here: closing the descriptor would drop SQLite's locks.
+            if path and not read_only and not path.exists():
                 os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
             self._writer = _Connection(self._name)
             try:
                 if not read_only:
                     self._choose_journal()
-                    self._writer.rows("SELECT 1 FROM sqlite_master")  # which opens the log
+                    self._writer.rows("SELECT 1 FROM sqlite_master")  # opens the write-ahead log
                     self._files = {
                         name: identify(name)
                         for name in (f"{path and path.absolute()}{end}" for end in ("", "-wal"))
@@ -82,7 +81,11 @@ class Sqlite(Database):
                 raise
 
     def _choose_journal(self) -> None:
-        """Processes that start together are refused this at once, without the usual wait."""
+        """Switch to WAL mode, retrying while the database is busy.
+
+        When processes start together, SQLite refuses the switch at once instead of waiting as it
+        usually does.
+        """
         deadline = time.monotonic() + 10
         while True:
             try:
@@ -132,7 +135,7 @@ class Sqlite(Database):
         inserts: Sequence[tuple[str, Row]],
     ) -> bool:
         try:
-            with self._writing, self._writer.raw as raw:  # which commits, or rolls back
+            with self._writing, self._writer.raw as raw:  # commits or rolls back on exit
                 raw.execute("BEGIN IMMEDIATE")
                 if not raw.execute(update, parameters).rowcount:
                     return False
@@ -174,7 +177,7 @@ class Sqlite(Database):
         return [said for (said,) in self.rows("PRAGMA integrity_check(10)") if said != "ok"]
 
     def make_one_file(self) -> None:
-        """Folds its log in for good, so that it can be read where nothing can be written."""
+        """Merge the write-ahead log and leave WAL mode, so the file works on read-only storage."""
         with self._errors():
             while self._readers:
                 self._readers.pop().raw.close()

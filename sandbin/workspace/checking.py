@@ -1,4 +1,4 @@
-"""Verifies what is stored against its hashes. It blocks, and changes nothing."""
+"""Verifies stored data against its hashes. All calls block, and nothing is modified."""
 
 import contextlib
 import hashlib
@@ -62,7 +62,7 @@ def _contents(database: Database, blobs: Blobs, show: ShowProgress) -> Iterator[
                 is_whole = is_sound(blobs, f"{tenant}/{sha256.hex()}", size)
             else:
                 is_whole = hashlib.sha256(inline.get((tenant, sha256), b"")).digest() == sha256
-            # With no places, it was deleted since it was listed.
+            # If no version refers to the content, it was deleted after it was listed.
             if not is_whole and (places := _places(database, tenant, sha256)):
                 yield Damage(
                     f"the content of {', and of '.join(places)} is missing or damaged",
@@ -98,7 +98,7 @@ def _permalinks(database: Database | None, data_dir: Path, show: ShowProgress) -
     paths = list(data_dir.glob("runs/*-*.json"))
     for done, path in enumerate(paths):
         show(done / len(paths), "permalinks")
-        # One that is being written reads differently the second time.
+        # Read twice: a file that is still being written is not damaged, and will have changed.
         with contextlib.suppress(FileNotFoundError):
             if not read(stored := path.read_bytes()) and stored and path.read_bytes() == stored:
                 yield Damage(f"the permalink {path} is damaged", f"delete it, or {_RESTORE}")

@@ -1,4 +1,4 @@
-"""Reads the fields of workspace requests, once for every door. Each error names its field."""
+"""Parses and validates workspace requests for every interface. Each error names its field."""
 
 import hashlib
 import json
@@ -31,8 +31,8 @@ NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 TENANT = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
 _MAX_METADATA_BYTES = 16384
 _MAX_PORTS = 16
-_MAX_ARGS = 1024, 120 * KIB  # words, and bytes: Linux takes no one word past 128 KiB
-# The limits of a session as a whole. Its processes have only the others.
+_MAX_ARGS = 1024, 120 * KIB  # argument count and total bytes; Linux caps one argument at 128 KiB
+# These limits apply to a session as a whole. Its processes can set only the others.
 _SHARED_LIMITS = ("memory_bytes", "cpu_percent", "pids", "tmpfs_bytes")
 _SETUP_FIELDS = ("command", "args", "env", "policy", "limits")
 
@@ -65,7 +65,7 @@ class CommandRequest(NamedTuple):
     env: Mapping[str, str]
     stdin: bytes
     close_stdin: bool
-    limits: Mapping[str, int]  # those that were asked for
+    limits: Mapping[str, int]  # only those that the caller set
     policy: Policy | None
     encoding: OutputEncoding
     terminal: tuple[int, int] | None
@@ -95,7 +95,7 @@ def read_tenant(value: object) -> str:
 
 
 def read_number(label: str, value: object, least: int = 0, most: int = 1 << 62) -> int | None:
-    """A query's numbers come as text."""
+    """Parse an optional whole number. Digit strings are accepted, for query parameters."""
     if isinstance(value, str) and re.fullmatch("[0-9]{1,19}", value):
         value = int(value)
     if value is not None and (type(value) is not int or not least <= value <= most):
@@ -116,13 +116,14 @@ def read_flag(label: str, value: object) -> bool:
 
 
 def read_path(value: object, label: str = "path") -> bytes:
-    """Bytes that are not UTF-8 come as Python's surrogate escapes."""
+    """Parse a workspace path. Bytes that are not UTF-8 arrive as Python's surrogate escapes."""
     try:
         path = value.encode(errors="surrogateescape") if isinstance(value, str) else None
     except UnicodeEncodeError:
         path = None
     path = check_text(label, value).encode() if path is None else path
-    return check_path(label, re.sub(rb"^/+work(/|\Z)", b"", path))  # as a command says it
+    # Accept the /work prefix, since that is how commands see the path.
+    return check_path(label, re.sub(rb"^/+work(/|\Z)", b"", path))
 
 
 def read_mode(value: object) -> int | None:
@@ -167,7 +168,7 @@ class RequestReader:
         self.default_setup = setup and setup._replace(command=setup.command._replace(limits=own))
 
     def limits(self, asked: Mapping[str, int], budget_bytes: int) -> Limits:
-        """Defaults shrink to fit a small host. What was asked for never does."""
+        """Return a command's limits. Defaults shrink to fit a small host; requested ones do not."""
         if asked.get("memory_bytes", 0) > budget_bytes:
             raise BadRequest(
                 f"limits.memoryBytes is {asked['memory_bytes']}; this host has {budget_bytes} for "
@@ -175,7 +176,8 @@ class RequestReader:
             )
         limits = _LIMITS.overridden(self._own_limits)
         memory_bytes = asked.get("memory_bytes", min(limits.memory_bytes, budget_bytes))
-        # What it writes counts as its memory, and a full disk is the clearer of the two errors.
+        # Written files count as memory. Keep the tmpfs smaller than the memory limit, because a
+        # full disk is a clearer error than running out of memory.
         tmpfs_bytes = self._own_limits.get("tmpfs_bytes", memory_bytes * 3 // 4)
         return limits._replace(memory_bytes=memory_bytes, tmpfs_bytes=tmpfs_bytes).overridden(asked)
 
@@ -195,7 +197,7 @@ class RequestReader:
         return min(900_000, most) if value is None else _read_unit("timeoutMs", value, most)
 
     def traits(self, fields: Json) -> Json:
-        """Of a workspace; only those that are given."""
+        """Parse a workspace's metadata, policy and ports, returning only those that are given."""
         traits: Json = {}
         if (metadata := fields.get("metadata")) is not None:
             try:
@@ -253,14 +255,14 @@ class RequestReader:
         return Setup(fingerprint, command._replace(policy=policy))
 
     def grants(self, value: object) -> Json | None:
-        """A list of credentials' names, or a table that narrows each."""
+        """Parse grants: a list of credential names, or an object with each one's restrictions."""
         if value is None:
             return None
         if isinstance(value, list):
             value = {check_text("credentials", name): {} for name in value}
         known = sorted({s.credential for s in self.services.values() if s.credential})
         for name, narrowing in check_object("credentials", value).items():
-            if name not in known:  # not shown: it may be the credential itself, by mistake
+            if name not in known:  # the error omits it, in case it is the secret itself
                 raise BadRequest(f"credentials has an unknown name; they are {', '.join(known)}")
             label = f"credentials.{name}"
             read_narrowing(label, check_object(label, narrowing, ("methods", "paths")))

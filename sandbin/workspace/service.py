@@ -1,4 +1,4 @@
-"""The workspaces of one process. Stores and engine are opened only once something needs them."""
+"""The workspace service of one process. The stores and the engine are opened on first use."""
 
 import asyncio
 import os
@@ -27,11 +27,13 @@ if TYPE_CHECKING:
 
 
 class OperationCall(NamedTuple):
+    """The arguments of one workspace operation, and the tenant that called it."""
+
     tenant: Tenant
     fields: Json
     content: bytes | IO[bytes] = b""
     known_as: str | None = None  # the name by which the caller reached this machine
-    hidden: bool = False  # sandbin itself has named a workspace that no caller can
+    hidden: bool = False  # set by sandbin itself to name a hidden workspace, which callers cannot
     idempotency_key: str | None = None
 
 
@@ -40,7 +42,7 @@ Reply = Json | bytes | AsyncGenerator[bytes, None]
 
 
 def private_folders(settings: WorkspaceSettings) -> list[Path]:
-    """Which no guest may see."""
+    """Return the folders that no guest may see."""
     return [folder for folder in (settings.data_dir, blob_folder(settings)) if folder]
 
 
@@ -75,7 +77,7 @@ class WorkspaceService:
         )
 
     def unready_because(self) -> str | None:
-        """None unless its stores are open and can keep nothing more."""
+        """Return why the service is not ready, if its open stores can no longer save data."""
         try:
             if stores := self.stores.made:
                 stores.database.check_in_place()
@@ -97,7 +99,7 @@ class WorkspaceService:
     async def _open_command_registry(self) -> "CommandRegistry":
         self._check_open()
         engine, stores = await self._open_engine(), await self.stores()
-        # Here, since they need the native helper.
+        # Imported here, since these modules need the native helper.
         from sandbin.workspace.execution.commands import CommandRegistry
         from sandbin.workspace.execution.executor import WorkspaceExecutor
 
@@ -112,7 +114,7 @@ class WorkspaceService:
         return stores, await self.threads(stores.registry.find, call.tenant.name, name)
 
     async def drain(self, grace_s: float) -> None:
-        """Starts nothing more, and ends what runs."""
+        """Stop accepting new work, and end the commands and sessions that are running."""
         self._closed = True
         if command_registry := await self.command_registry.settled():
             await command_registry.close(grace_s)

@@ -1,4 +1,4 @@
-"""Runs the log's blocking work off the event loop."""
+"""Runs blocking storage work off the event loop."""
 
 import asyncio
 import contextlib
@@ -49,14 +49,15 @@ def _carry_out(job: _Job, idle: deque[None]) -> None:
 def _serve(jobs: "queue.SimpleQueue[_Job | None]", idle: deque[None]) -> None:
     while job := jobs.get():
         _carry_out(job, idle)
-        del job  # or an idle thread would keep its owner alive
+        del job  # otherwise an idle thread would keep the job's owner alive
     jobs.put(None)
 
 
 class Threads:
-    """Its own, since a large commit must not hold up the engine's clearing away.
+    """A thread pool for storage work, so that a large commit cannot delay the engine's cleanup.
 
-    Not an executor: its second future and its locks add a fifth to a small read on PostgreSQL.
+    It is not a ThreadPoolExecutor, whose second future and locks make a small read on PostgreSQL
+    20% slower.
     """
 
     def __init__(self) -> None:
@@ -65,7 +66,7 @@ class Threads:
         self._idle: deque[None] = deque(maxlen=_THREADS)
         self._lock = threading.Lock()
         self._dismiss = weakref.finalize(self, self._jobs.put, None)
-        self._dismiss.atexit = False  # commands are still committed then
+        self._dismiss.atexit = False  # commands are still being committed at exit
 
     async def __call__(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
@@ -73,7 +74,7 @@ class Threads:
         return await answer if self._hand_over(_Job(call, answer)) else with_clear_errors(call)
 
     def _hand_over(self, job: _Job) -> bool:
-        """False if there is no thread to be had, as when the interpreter is exiting."""
+        """Queue a job. Returns False if no thread is available, as at interpreter exit."""
         with self._lock:
             if not self._dismiss.alive:
                 return False
@@ -91,7 +92,7 @@ class Threads:
             return bool(self._threads)
 
     def close(self) -> None:
-        """Waits for all that was handed over."""
+        """Wait for all queued jobs to finish, and stop the threads."""
         with self._lock:
             self._dismiss()
         for thread in self._threads:
@@ -99,7 +100,10 @@ class Threads:
 
 
 class Bulk:
-    """For work whose size a tenant chooses. None gets every thread, or any that commands need."""
+    """A separate thread pool for work whose size a tenant controls.
+
+    No tenant can occupy all of its threads, or any of the threads that commands need.
+    """
 
     def __init__(self) -> None:
         self.threads = Threads()
@@ -109,7 +113,7 @@ class Bulk:
         self, tenant: str, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         def on_done(done: asyncio.Task[T]) -> None:
-            share.release()  # only now: the thread works on though its caller has gone
+            share.release()  # not earlier: the thread keeps working if its caller is cancelled
             if not done.cancelled():
                 done.exception()
 
@@ -128,7 +132,7 @@ class Bulk:
 
 
 class Once(Generic[T]):
-    """Made when it is first needed. A failure is tried again by the next caller."""
+    """A value that is created on first use. If that fails, the next caller tries again."""
 
     def __init__(self, make: Callable[[], "asyncio.Future[T]"]) -> None:
         self._make = make

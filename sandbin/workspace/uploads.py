@@ -1,4 +1,4 @@
-"""Gathers an upload that is larger than one request, in a file without a name."""
+"""Collects an upload that spans several requests in an anonymous temporary file."""
 
 import asyncio
 import secrets
@@ -26,7 +26,7 @@ class Uploads:
     def __init__(self, folder: Path, threads: Threads) -> None:
         self._folder = folder
         self._threads = threads
-        self._open: dict[str, _Upload] = {}  # those that wait for a piece
+        self._open: dict[str, _Upload] = {}  # uploads that are waiting for their next piece
         self._files: list[tuple[str, IO[bytes]]] = []
 
     def _take(self, scope: WorkspaceRow, upload_id: object) -> IO[bytes]:
@@ -45,7 +45,7 @@ class Uploads:
         return file
 
     async def append(self, scope: WorkspaceRow, upload_id: object, piece: bytes) -> IO[bytes]:
-        """The file is then the caller's."""
+        """Append a piece to a new or existing upload. The caller then owns the returned file."""
         file = self._take(scope, upload_id) if upload_id is not None else self._begin(scope.tenant)
         try:
             most = scope.quota_bytes + scope.max_entries * _TAR_OVERHEAD_BYTES + MIB
@@ -59,7 +59,10 @@ class Uploads:
         return file
 
     def keep(self, scope: WorkspaceRow, file: IO[bytes]) -> str:
-        """Each piece gets a new id, so none can be added twice or out of turn."""
+        """Keep the file until its next piece arrives, and return the id to send with that piece.
+
+        The id changes with every piece, so none can be added twice or out of order.
+        """
         upload_id = secrets.token_hex(16)
         loop = asyncio.get_running_loop()
         timer = loop.call_later(_IDLE_S, lambda: self._take(scope, upload_id).close())

@@ -1,6 +1,6 @@
-"""A workspace as of one moment, and changes to it that are worked out under no lock.
+"""A snapshot of a workspace, with changes that are prepared without holding a lock.
 
-They are committed only if all that was read on the way still stands.
+The changes are committed only if nothing that was read to prepare them has changed since.
 """
 
 import hashlib
@@ -26,7 +26,8 @@ from sandbin.workspace.versions.workspace_row import (
 _OWN = len(WorkspaceRow._fields)
 _AT_PATH = "workspace = w.id AND folder = ? AND name = ?"
 _ROW_COLUMNS = ", ".join(f"w.{name}" for name in WorkspaceRow._fields)
-# Most commands need one file, so it comes with the workspace's row; or else its folder's kind does.
+# Most commands need one file, so fetch it together with the workspace's row. If the file does not
+# exist, fetch the kind of its parent instead.
 _FIRST_LOOK = PreparedStatement(f"""SELECT {_ROW_COLUMNS},
     v.number, v.version, v.kind, v.mode, v.size, v.sha256, v.modified_ns,
     (SELECT data FROM contents WHERE tenant = w.tenant AND sha256 = v.sha256),
@@ -83,18 +84,18 @@ class Draft:
         return self.scope.tree(self._stores.database)
 
     def version(self, path: bytes) -> Version | None:
-        """As it was committed."""
+        """Return the path's committed version, ignoring this draft's changes."""
         if path not in self._read:
             self.remember({path: self._tree.version(path)})
         return self._read[path]
 
     def remember(self, versions: Mapping[bytes, Version | None]) -> None:
-        """Those that were read some other way, as of this same commit."""
+        """Record versions that were read outside this class, at the same commit."""
         self._read.update(versions)
         self._read_later = True
 
     def check_whole(self) -> None:
-        """A write and then a compaction could have taken rows away between two reads."""
+        """Raise SnapshotExpired if a write and a compaction may have removed rows between reads."""
         if self._read_later:
             self._read_later = False
             if not self._stores.database.rows(_STILL_WHOLE, self.scope.id, self.scope.head):
@@ -112,7 +113,7 @@ class Draft:
         return version.entry if (version := self.version(path)) else None
 
     def nearest_parent(self, path: bytes) -> tuple[bytes, Kind]:
-        """Of those that exist."""
+        """Return the path and kind of the nearest ancestor that exists."""
         for parent in parents(path):
             if parent == self._known_folder and parent not in self.changes:
                 return parent, "folder"
@@ -121,7 +122,7 @@ class Draft:
         return b"", "folder"
 
     def listing(self, folder: bytes, *, recursive: bool) -> dict[bytes, TreeEntry]:
-        """In order."""
+        """Return a folder's entries sorted by path, including this draft's changes."""
         self._listed.append(prefix := folder and folder + b"/")
         self._read |= (versions := self._tree.listing(folder, recursive=recursive))
         found = {path: version.entry for path, version in versions.items() if version.entry}
@@ -144,7 +145,7 @@ class Draft:
         return iter((data,))
 
     def add_content(self, data: bytes) -> bytes:
-        """Returns its hash, for a change to name."""
+        """Add content to the draft, and return the hash that a change uses to refer to it."""
         self._added[sha256 := hashlib.sha256(data).digest()] = data
         return sha256
 
@@ -153,7 +154,7 @@ class Draft:
         return sum(map(len, self._added.values()))
 
     def commit(self, kind: str) -> Mapping[bytes, Version]:
-        """Returns the new versions, or raises Stale."""
+        """Commit the changes and return the new versions. Raises Stale on a conflicting write."""
         if not self.changes:
             self.check_whole()
             return {}
@@ -167,7 +168,8 @@ class Draft:
         named = {version.entry.sha256 for version in versions.values() if version.entry}
         added = {sha256: self._added[sha256] for sha256 in self._added.keys() & named}
         is_small = len(versions) <= _ROWS_AT_ONCE and self.added_bytes <= INLINE_BYTES
-        # With two contents, it could take them in another order than a staging does, and deadlock.
+        # The fast path takes at most one content. It could lock two in a different order than
+        # Staging does, and deadlock.
         if not scope.holder and is_small and len(added) < 2:
             inserts = [("versions", row) for row in version_rows(scope.id, versions)]
             inserts.append(("commits", commit_row(after, kind, None, len(versions))))
@@ -191,7 +193,7 @@ class Draft:
                 staging.add(data)
             with self._stores.database.transaction() as sql:
                 now = self._stores.leases.lock_free(sql, self.scope)
-                if now.compactions != self.scope.compactions:  # it may have taken an old version
+                if now.compactions != self.scope.compactions:  # an old version may be gone
                     raise Stale
                 listed = tuple(self._listed)
                 for path in now.tree(sql).touched_since(self.scope.head):

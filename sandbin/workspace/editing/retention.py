@@ -1,4 +1,4 @@
-"""Compaction: short of deleting a workspace, the only thing that removes its rows."""
+"""Compaction, which removes old versions. Only this and deleting a workspace remove its rows."""
 
 import secrets
 
@@ -6,9 +6,9 @@ from sandbin.store.database import Transaction
 from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.versions.workspace_row import WorkspaceRow, row_bytes
 
-_ROWS_AT_ONCE = 20_000  # other writers get a turn in between
+_ROWS_AT_ONCE = 20_000  # per transaction, so that other writers can run in between
 
-# A row stood from its own commit until `next`, so a fork that was made in that time needs it.
+# A row was current from its own commit until `next`, so a fork made in that range needs it.
 _SURPLUS = """SELECT folder, name, number, sha256, size, next FROM (
     SELECT folder, name, number, sha256, size,
         row_number() OVER newest AS place, lag(number) OVER newest AS next
@@ -20,7 +20,7 @@ _SURPLUS = """SELECT folder, name, number, sha256, size, next FROM (
 
 
 def compact(stores: Stores, scope: WorkspaceRow, keep_versions: int) -> int:
-    """Returns how many versions went."""
+    """Remove old versions, keeping `keep_versions` of each path. Returns how many were removed."""
     total, removed = 0, _ROWS_AT_ONCE
     while removed == _ROWS_AT_ONCE:
         with stores.database.transaction() as sql:
@@ -36,7 +36,7 @@ def _remove_some(sql: Transaction, scope: WorkspaceRow, keep_versions: int) -> i
     if not (rows := sql.rows(_SURPLUS, scope.id, keep_versions, scope.id, _ROWS_AT_ONCE)):
         return 0
     batch, sizes = secrets.token_hex(8), {row[3]: row[4] for row in rows if row[3]}
-    sql.many(  # pinned by nobody, so the sweep erases those that nothing else names
+    sql.many(  # pins with no holder, so the sweep erases the contents that nothing else uses
         "INSERT INTO pins VALUES (?, ?, ?, ?, '')",
         [(batch, *item, scope.tenant) for item in sizes.items()],
     )

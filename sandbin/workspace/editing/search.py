@@ -1,4 +1,4 @@
-"""Finds the files that may hold some text, without fetching the others."""
+"""Finds the files that may contain some text, without fetching the others."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ _HITS_AT_ONCE = 32
 _IS_LATEST = f"number = {LATEST.format('v')}"
 _LARGE = PreparedStatement(f"""SELECT {COLUMNS} FROM versions v
     WHERE workspace = ? AND size > {INLINE_BYTES} AND {_IS_LATEST}""")
-# The sum keeps it off the index by path, which would read the whole workspace.
+# `workspace + 0` stops the planner from using the path index, which would read the whole workspace.
 _BY_CONTENT = PreparedStatement(f"""SELECT {COLUMNS} FROM versions v
     WHERE sha256 IN ({marks(_HITS_AT_ONCE)}) AND workspace + 0 = ? AND {_IS_LATEST}""")
 _PLAIN = re.compile(rb"[ -\[\]-~]+")
@@ -34,7 +34,10 @@ def _longest(runs: Iterable[bytes]) -> bytes:
 
 
 class Search:
-    """For files that hold one of the needles, which are in lower case if `any_case` is set."""
+    """A search for files containing any of `needles`.
+
+    With `any_case`, the needles must be in lower case.
+    """
 
     def __init__(
         self, stores: Stores, draft: Draft, needles: Sequence[bytes], *, any_case: bool
@@ -52,14 +55,17 @@ class Search:
         self._holds = " OR ".join([holds] * len(plain))
 
     def paths(self, folder: bytes) -> set[bytes] | None:
-        """All that may, the large ones too, and some that are gone. None if it cannot tell."""
+        """Return the paths under `folder` that may match, or None if they cannot be narrowed down.
+
+        The result includes all large files, and may include paths that no longer exist.
+        """
         if not self._needles:
             return None
         hits = self._hits_in_tenant() if self._is_most_of_tenant(*within(folder)) else None
         own, *inherited = (
             dict(map(read_version, self._rows(folder, hits, *place))) for place in self._lineage
         )
-        self._draft.remember(own)  # but a fork may have replaced those that it inherited
+        self._draft.remember(own)  # not the inherited versions, which a fork may have replaced
         prefix = folder and folder + b"/"
         return {path for found in (own, *inherited) for path in found if path.startswith(prefix)}
 
@@ -87,7 +93,10 @@ class Search:
         return rows
 
     def _is_most_of_tenant(self, where: str, bounds: list[bytes]) -> bool:
-        """Then reading the tenant's contents straight through beats looking each one up."""
+        """Return whether this workspace is large and makes up much of its tenant's data.
+
+        If so, scanning the tenant's contents is faster than looking up each file.
+        """
         scope = self._scope
         many = self._database.rows(
             PreparedStatement(f"""SELECT
@@ -109,7 +118,10 @@ class Search:
         return [row[0] for row in rows] if len(rows) < _MANY_HITS else None
 
     def may_be_in(self, large: TreeEntry) -> bool | None:
-        """By its index. None if it has none yet, and one would help."""
+        """Return whether a large file may match, according to its word index.
+
+        Returns None if the file has no index yet and one would help.
+        """
         if not self._words:
             return True
         holds = " OR ".join([self._database.holds] * len(self._words))
@@ -125,7 +137,7 @@ class Search:
         tenant, index = self._scope.tenant, _distinct_words(pieces)
         with self._database.transaction() as sql:
             sql.lock(f"contents {tenant}", shared=True)
-            if sql.rows(  # or the words would outlive a blob that was just erased
+            if sql.rows(  # otherwise the index would outlive a blob that was just erased
                 """SELECT 1 FROM versions v CROSS JOIN workspaces w
                 WHERE v.sha256 = ? AND w.id = v.workspace AND w.tenant = ? LIMIT 1""",
                 large.sha256,

@@ -1,1 +1,1 @@
-"""The only way out of a sandbox: a proxy that follows a policy."""
+"""A sandbox's only network access: a proxy that enforces a policy."""

@@ -1,4 +1,4 @@
-"""Finds where a name leads, once, and refuses what is not on the public internet."""
+"""Resolves a host name once, and refuses addresses that are not on the public internet."""
 
 import asyncio
 import ipaddress
@@ -60,7 +60,11 @@ def is_public(address: Address) -> bool:
 
 
 def is_own(address: Address) -> bool:
-    """The kernel would send to it from itself. Connecting a UDP socket sends nothing."""
+    """Return whether the address belongs to this machine.
+
+    It does if the kernel would use it as the source when sending to it. Connecting a UDP socket
+    sends no packets.
+    """
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
     try:
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
@@ -68,8 +72,9 @@ def is_own(address: Address) -> bool:
             if ipaddress.ip_address(probe.getsockname()[0]) == address:
                 return True
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
-            # A second address in one subnet is reached from the first. But a host may let any
-            # address be bound, so this counts only if packets could also leave from it.
+            # For a second address in a subnet, the kernel uses the first as the source, so try
+            # binding. Some hosts let any address be bound, so also check that packets could be sent
+            # from it.
             probe.bind((str(address), 0))
             probe.connect((str(address), 9))
             return address.version == 4
@@ -87,11 +92,14 @@ class Resolver:
                 example = "pypi.org:443=10.0.0.5:8443"
                 raise SettingError(f"egress_routes has {quote(route)}; write it like {example}")
             self._routes[source] = place
-        # Its own threads, since guests choose how slow a lookup is.
+        # Use separate threads, because a guest can make a lookup as slow as it likes.
         self._threads = ThreadPoolExecutor(16, "sandbin dns")
 
     async def find(self, host: str, port: int) -> list[tuple[str, int]]:
-        """Raises OSError, or Private if every address is refused."""
+        """Return the addresses and ports to try for a host.
+
+        Raises OSError if the lookup fails, or PrivateAddress if every address is refused.
+        """
         route = self._routes.get((host, port)) or self._routes.get((host, None))
         name, port = (route[0], route[1] or port) if route else (host, port)
         loop = asyncio.get_running_loop()

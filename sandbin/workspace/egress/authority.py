@@ -1,4 +1,4 @@
-"""This installation's certificate authority, which only its guests trust. It blocks."""
+"""This installation's certificate authority, which only its guests trust. All calls block."""
 
 import ipaddress
 import secrets
@@ -44,14 +44,14 @@ def _as_pem(key: Key, certificate: x509.Certificate) -> bytes:
 
 
 def make_authority() -> bytes:
-    """Its key, then its certificate."""
+    """Create a certificate authority, and return its key followed by its certificate, as PEM."""
     key, name = ec.generate_private_key(ec.SECP256R1()), _name(f"sandbin {secrets.token_hex(4)}")
     draft = _draft(name, key, 365 * 50, signs=True).issuer_name(name)
     return _as_pem(key, draft.sign(key, hashes.SHA256()))
 
 
 def impersonate(authority: bytes, host: str) -> ssl.SSLContext:
-    """A server's context for that host, which takes no other name in the handshake."""
+    """Return a TLS server context for `host`. It rejects handshakes for any other name."""
     signer = serialization.load_pem_private_key(authority, None)
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
     own: x509.GeneralName

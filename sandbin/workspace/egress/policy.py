@@ -1,4 +1,4 @@
-"""Reads a policy, and decides what it lets through and with which credentials. No I/O."""
+"""Parses a network policy, and decides which requests pass and with which credentials. No I/O."""
 
 import re
 from collections.abc import Mapping
@@ -28,13 +28,15 @@ _MAX_ITEMS = 100
 _MAX_CHARACTERS = 16384
 _REDACTED = "(not stored)"
 _OWN_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "upgrade")
-# What one server or another takes for a step up, a separator, or the path's end.
+# Path syntax that some servers treat as a parent folder, a separator, or the end of the path.
 _UNPLAIN = re.compile(r"(^|/)\.\.?(/|$)|//|[\\;#?%\x00-\x1f]")
 
 
 class Narrowing(NamedTuple):
+    """Restricts a credential to certain HTTP methods and paths. None means no restriction."""
+
     methods: tuple[str, ...] | None = None
-    paths: tuple[str, ...] | None = None  # each with all that is below it; `*` is any one name
+    paths: tuple[str, ...] | None = None  # path prefixes; `*` matches any one segment
 
     def admits(self, method: str, path: str) -> bool:
         if self.methods is not None and method not in self.methods:
@@ -66,7 +68,7 @@ def read_narrowing(label: str, table: Json) -> Narrowing:
 
 class Credential(NamedTuple):
     use: Use
-    secret: str  # if empty, it only admits
+    secret: str  # if empty, matching requests are allowed but no header is added
     narrowings: tuple[Narrowing, ...]
 
     def __repr__(self) -> str:
@@ -82,9 +84,10 @@ class Credential(NamedTuple):
 
 
 class Rules(NamedTuple):
-    """A policy, with the credentials that its tenant has.
+    """A policy combined with the credentials that its tenant has.
 
-    A credential's host that is not among `domains` takes only what the credential admits.
+    If a credential's host is not in `domains`, only the requests that the credential admits may go
+    to that host.
     """
 
     everything: bool = False
@@ -109,7 +112,7 @@ class _Item(NamedTuple):
 
 
 def check_secret(label: str, value: object) -> str:
-    """No message shows it."""
+    """Validate a secret and return it stripped. The error message never includes it."""
     text = value.strip() if isinstance(value, str) else ""
     if not (0 < len(text) <= 8192 and text.isascii() and text.isprintable()):
         raise BadRequest(f"{label} must be a string of printable ASCII, on one line")
@@ -137,7 +140,7 @@ class Policy:
                 shown.append(read(f"policy[{n}]", item))
             elif len(listed) > 1:  # type: ignore[arg-type]
                 raise BadRequest("policy has deny-all beside what it allows")
-        # For records and storage: without its secrets.
+        # The policy with its secrets redacted, for records and storage.
         self.shown: Written = ALLOW_ALL if shown == [ALLOW_ALL] else shown or DENY_ALL
 
     def _named(self, label: str, value: object) -> str:
@@ -201,7 +204,7 @@ class Policy:
         return self.shown
 
     def rules(self, grants: Json | None, environment: Mapping[str, str]) -> Rules:
-        """`grants` is None for the operator."""
+        """Build the rules for a tenant with these `grants`, which are None for the operator."""
         domains: list[Domain] = []
         credentials: list[Credential] = []
         variables = {}

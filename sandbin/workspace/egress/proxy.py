@@ -1,4 +1,4 @@
-"""An HTTP proxy on a socket inside one sandbox's network."""
+"""An HTTP proxy that listens on a socket inside one sandbox's network namespace."""
 
 import asyncio
 import socket
@@ -18,7 +18,7 @@ _CONNECT_S = 10
 _MAX_ADDRESSES = 4
 _MAX_DENIALS = 32
 _OPEN = b"HTTP/1.1 200 Connection established\r\n\r\n"
-# With these, a server may act on another method, path or host than the one that was checked.
+# These headers can make a server act on a different method, path or host than the one checked.
 _OVERRIDES = (
     "x-http-method-override",
     "x-http-method",
@@ -38,7 +38,7 @@ class Proxy:
     def __init__(
         self, inside: socket.socket, rules: Rules, resolver: Resolver, trusted: trust.TrustStore
     ) -> None:
-        self.witnesses: dict[str, list[Json]] = {}  # each is told of every refusal
+        self.witnesses: dict[str, list[Json]] = {}  # by command id; every denial is added to each
         self._rules = rules
         self._resolver = resolver
         self._trust = trusted
@@ -136,7 +136,8 @@ class Proxy:
             raise self._deny(host, port, "certificate", why) from None
         except OSError:
             raise HttpError(502, f"{host}:{port} does not speak TLS") from None
-        guest.writer.write(_OPEN)  # with no wait between, or its hello would be read as plain text
+        # Do not await before start_tls, or the guest's ClientHello would be read as plain text.
+        guest.writer.write(_OPEN)
         await guest.writer.start_tls(near_context)
         request, _ = await read_request(guest)
         named = split_place(request.headers.get("host", ""))
@@ -146,13 +147,16 @@ class Proxy:
         if not admitted and not self._rules.allows(host, port):
             raise self._deny(host, port, "policy", "the policy does not allow this request")
         if not admitted:
-            self._deny(host, port, "credential", "")  # for the result; it goes on without
+            # Only record the denial for the result. The request is still sent, without the
+            # credential.
+            self._deny(host, port, "credential", "")
         secrets = (form for c in credentials for form in (c.secret, c.use.encoded(c.secret)))
         await exchange(_with(admitted, request), guest, far, SecretRedactor(secrets))
 
 
 def _with(credentials: list[Credential], request: Request) -> Request:
-    headers = {**request.headers, "accept-encoding": "identity"}  # so that the censor can read it
+    # Ask for an uncompressed response, so that SecretRedactor can read it.
+    headers = {**request.headers, "accept-encoding": "identity"}
     if any(narrowing != Narrowing() for c in credentials for narrowing in c.narrowings):
         headers = {n: v for n, v in headers.items() if n.replace("_", "-") not in _OVERRIDES}
     headers |= {c.use.header: c.value for c in credentials if c.secret}

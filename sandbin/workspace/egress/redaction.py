@@ -1,13 +1,13 @@
-"""Masks a secret that a service says back, as some do in their errors. No I/O."""
+"""Masks secrets that a service echoes in its response, as some do in errors. No I/O."""
 
 from collections.abc import Iterable
 
-_SHORTEST = 8  # a shorter header is no secret, and would be found all over
+_SHORTEST = 8  # a shorter value is not a secret, and would match all over the response
 
 
 class SecretRedactor:
     def __init__(self, secrets: Iterable[str]) -> None:
-        # Of `Bearer …`, the last word may come back alone.
+        # For a value such as `Bearer TOKEN`, the last word may be echoed on its own.
         words = {word for secret in secrets for word in (secret, secret.rpartition(" ")[2])}
         self._secrets = sorted((w.encode() for w in words if len(w) >= _SHORTEST), key=len)[::-1]
         self._held = b""
@@ -24,7 +24,7 @@ class SecretRedactor:
 
 
 def _start(data: bytes, secret: bytes) -> int:
-    """Where the end of the data begins to look like the secret."""
+    """Return where a suffix of `data` matches the start of `secret`, or len(data) if none does."""
     place = max(0, len(data) - len(secret) + 1)
     while (place := data.find(secret[:1], place)) >= 0:
         if secret.startswith(data[place:]):

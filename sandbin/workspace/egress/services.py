@@ -1,4 +1,7 @@
-"""The services that a policy can name. Only they tie a credential to hosts, so no tenant can."""
+"""The services that a policy can name.
+
+Only a service ties an operator's credential to hosts, so a tenant cannot choose where it goes.
+"""
 
 import base64
 import ipaddress
@@ -30,8 +33,8 @@ class Domain(NamedTuple):
 
 
 def split_place(text: str) -> tuple[str, int | None] | None:
-    """A host in its one spelling, and its port. None if it is no such thing."""
-    if len(text) > _MAX_PLACE:  # first, since IDNA is slow
+    """Parse `host[:port]` into a normalized host and a port, or return None if it is invalid."""
+    if len(text) > _MAX_PLACE:  # checked first, since IDNA encoding is slow
         return None
     if not (match := _PLACE.fullmatch(text.lower())) or not 0 < int(match[2] or 1) < 65536:
         return None
@@ -57,12 +60,12 @@ def read_domain(label: str, value: object) -> Domain:
 
 
 class Use(NamedTuple):
-    """How one domain takes a credential."""
+    """How a credential is sent to one domain."""
 
     domain: Domain
     header: str = "authorization"
     form: str = "Bearer {}"
-    login: str = ""  # with one, it goes as the password of HTTP Basic
+    login: str = ""  # if set, the secret is sent as this user's HTTP Basic password
 
     def encoded(self, secret: str) -> str:
         return (
@@ -71,8 +74,8 @@ class Use(NamedTuple):
 
 
 class Service(NamedTuple):
-    domains: tuple[Domain, ...] = ()  # beside those of `uses`
-    credential: str | None = None  # the variable that holds it
+    domains: tuple[Domain, ...] = ()  # in addition to the domains in `uses`
+    credential: str | None = None  # the environment variable that holds the secret
     uses: tuple[Use, ...] = ()
     works_without: bool = False
 
@@ -106,7 +109,7 @@ _PRESETS = {
 
 
 def _gateway(environment: Mapping[str, str]) -> Service:
-    """Without a host until the operator names one."""
+    """Return the AI gateway service. It has no host until the operator sets its URL."""
     if not (url := environment.get(GATEWAY_URL, "").strip()):
         return Service((), "AI_GATEWAY_API_KEY")
     place = url.lower().startswith("https://") and split_place(urlsplit(url).netloc)

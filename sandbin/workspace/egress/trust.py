@@ -1,4 +1,4 @@
-"""Whom the proxy trusts, and whom its guests do. Every method blocks."""
+"""The certificate authorities that the proxy and its guests trust. Every method blocks."""
 
 import contextlib
 import functools
@@ -16,9 +16,10 @@ from sandbin.engine.languages.catalog import SUPPORT_FOLDER
 from sandbin.model.files import GuestFile
 
 _USUAL_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
-# Not under /etc, where an operator's bind could cover them.
+# These files are not under /etc, where an operator's bind mount could hide them.
 _BUNDLE = f"{SUPPORT_FOLDER}/authorities.crt"
-_ADDED = f"{SUPPORT_FOLDER}/added.crt"  # node has the public ones, and is slow to read more
+# Only the added authorities: Node has the public ones built in, and is slow to load more.
+_ADDED = f"{SUPPORT_FOLDER}/added.crt"
 _HOSTS_BUNDLES = (
     _USUAL_BUNDLE,  # Debian, Ubuntu, Arch and Alpine
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  # Fedora and RHEL
@@ -41,12 +42,12 @@ VARIABLES = {"NODE_EXTRA_CA_CERTS": _ADDED} | dict.fromkeys(
 
 
 def _certificates(pem: bytes) -> bytes:
-    """Never a key, whatever else the file holds."""
+    """Return only the certificates in a PEM file, never a private key."""
     return b"".join(found + b"\n" for found in _CERTIFICATE.findall(pem))
 
 
 def publish(path: Path, content: bytes) -> None:
-    """Makes the file, whole or not at all, unless it exists."""
+    """Create the file atomically, unless it already exists."""
     with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
         draft.write(content)
         draft.flush()
@@ -112,7 +113,7 @@ class TrustStore:
             )
 
     def contexts(self, host: str) -> tuple[ssl.SSLContext, ssl.SSLContext]:
-        """Towards the guest, and towards the host."""
+        """Return two TLS contexts: one for the guest's connection, and one for the upstream's."""
         return self._impersonate(host, int(time.time() // 86_400)), upstream_context(
             self._operators
         )

@@ -1,6 +1,6 @@
-"""A cache of workspaces as real files, for overlays to stand on. Every method blocks.
+"""A cache of workspaces as real files, used as overlays' lower layers. Every method blocks.
 
-No guest ever writes here, and nothing is synced: a checkout from before a boot is made again.
+Guests never write here. Nothing is fsynced, so a checkout from before a reboot is rebuilt.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ from sandbin.workspace.versions.workspace_row import WorkspaceRow
 _CACHE = "checkouts-v1"
 _UNSEEN = object()
 _REVIEW_S = 60
-_LET_GO_S = 10  # a command still holds its checkout for a moment after its lease
+_LET_GO_S = 10  # a command holds its checkout for a moment after it releases its lease
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
@@ -42,7 +42,7 @@ def _remove(folder: int, name: bytes | str) -> None:
     except FileNotFoundError:
         pass
     except IsADirectoryError:
-        os.chmod(name, 0o700, dir_fd=folder)  # which binds a rootless supervisor
+        os.chmod(name, 0o700, dir_fd=folder)  # permissions apply to a rootless supervisor
         below = os.open(name, _FOLDER, dir_fd=folder)
         try:
             for child in os.listdir(below):
@@ -53,10 +53,10 @@ def _remove(folder: int, name: bytes | str) -> None:
 
 
 class _Cursor:
-    """Walks from folder to folder by descriptor, so that it can never follow a link."""
+    """Moves between folders by file descriptor, so that it never follows a symlink."""
 
     def __init__(self, root: int) -> None:
-        self._open = [(b"", root, 0)]  # name, descriptor, and the mode to leave it with
+        self._open = [(b"", root, 0)]  # name, descriptor, and the mode to restore on leaving
 
     def enter(self, names: list[bytes]) -> int:
         while [name for name, _, _ in self._open[1:]] != names[: len(self._open) - 1]:
@@ -96,7 +96,7 @@ def _place(folder: int, name: bytes, entry: TreeEntry, pieces: Iterable[bytes], 
 
 
 class Checkout:
-    """Its holder's alone until it is closed, and so is its uid."""
+    """One workspace's files on disk. The caller has sole use of it and its uid until `close`."""
 
     def __init__(self, folder: Path, lock: int) -> None:
         self.name = f"{folder.name}/files"
@@ -117,7 +117,8 @@ class Checkout:
         if commit == scope.head:
             os.utime(self._lock)
             return
-        # Work that is cut short may leave a folder with the wrong mode, so then it is all redone.
+        # Remove the state first to force a full rebuild if this is interrupted, since that may
+        # leave a folder with the wrong mode.
         _remove(self._lock, "state")
         if commit < 0:
             _remove(self._lock, "files")
@@ -151,7 +152,10 @@ class Checkout:
             os.close(root)
 
     def check_in_place(self) -> None:
-        """A guest that lost sight of its files may have written over them as if they were empty."""
+        """Raise Conflict if the checkout was deleted while in use.
+
+        A guest whose files vanished may have overwritten them as if they were empty.
+        """
         if not (self._folder / "state").exists() or not os.fstat(self._lock).st_nlink:
             raise Conflict("the workspace's checkout was deleted while it was in use", "failed")
 
@@ -178,7 +182,10 @@ class Checkouts:
         self._added_bytes = 0
 
     def take(self, scope: WorkspaceRow, uid_allocator: UidAllocator | None) -> Checkout:
-        """At the scope's head. A stalled process may still hold one, so there can be several."""
+        """Lock a checkout of the workspace, bring it up to the latest commit, and return it.
+
+        A stalled process may still hold a checkout, so a workspace can have several.
+        """
         self.folder.mkdir(0o700, exist_ok=True)
         for serial in itertools.count():
             (folder := self.folder / f"{scope.id:016x}-{serial}").mkdir(0o700, exist_ok=True)
@@ -204,7 +211,7 @@ class Checkouts:
                 yield folder.stat().st_mtime, _read_state(folder).get("bytes", 0), folder
 
     def _evict(self) -> None:
-        """The least recently used go first, and any that is of no use."""
+        """Delete unusable checkouts, and the least recently used ones while over the size cap."""
         self._reviewed, self._added_bytes = time.monotonic(), 0
         found = sorted(self._each())
         total = sum(size for _, size, _ in found)
@@ -221,7 +228,7 @@ def forget_checkouts(stores: Stores, workspace: int) -> None:
 
 
 def forget_deleted(stores: Stores) -> None:
-    """The checkouts of workspaces that were deleted from another machine."""
+    """Delete the checkouts of workspaces that were deleted from another machine."""
     for name in {folder.name[:16] for folder in (stores.folder / _CACHE).glob("?" * 16 + "-*")}:
         alive = "SELECT 1 FROM workspaces WHERE id = ? AND name IS NOT NULL"
         if not stores.database.rows(alive, int(name, 16)):
@@ -242,14 +249,14 @@ def _entries_on_disk(folder: bytes, prefix: bytes = b"") -> Iterator[tuple[bytes
                     yield path, hashlib.file_digest(file, "sha256").digest()
             else:
                 yield path, b""
-        except PermissionError:  # a guest locked it, and this user is not root
+        except PermissionError:  # a guest removed its permissions, and we are not root
             yield path, _UNSEEN
 
 
 def altered_checkouts(
     data_dir: Path, sql: Sql, scope: WorkspaceRow
 ) -> Iterator[tuple[Path, bytes]]:
-    """Each one whose files are not its commit's, with a path that differs. It takes no lock."""
+    """Yield each checkout that differs from its commit, with a differing path. Takes no lock."""
     for folder in (data_dir / _CACHE).glob(f"{scope.id:016x}-*"):
         state = _read_state(folder)
         if not scope.oldest <= state.get("commit", -1) <= scope.head:
@@ -265,7 +272,7 @@ def altered_checkouts(
                 if wanted.get(path, 0) != found.get(path, 0)
                 and not (path + b"/").startswith(unseen)
             ]
-            if differing and _read_state(folder) == state:  # or it was catching up meanwhile
+            if differing and _read_state(folder) == state:  # else it was being updated
                 yield folder, min(differing)
 
 

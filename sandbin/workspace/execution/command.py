@@ -1,4 +1,4 @@
-"""One command while it lives, durable or in a session: its stream, its input and its result."""
+"""A running command, durable or in a session: its event stream, its input and its result."""
 
 import asyncio
 import contextlib
@@ -35,11 +35,11 @@ _ENVIRONMENT = {
     "TZ": "UTC",
     "PYTHONUNBUFFERED": "1",
 }
-_EVERY_SAMPLE_MS = 60_000  # after that, one a second
+_EVERY_SAMPLE_MS = 60_000  # after this long, keep only one stats sample a second
 
 
 class Interrupted(Exception):
-    """Before the command had started."""
+    """The command was interrupted before it started."""
 
 
 class RunningCommand:
@@ -67,9 +67,9 @@ class RunningCommand:
             "session": session,
             "createdAt": now_ms(),
         }
-        self.fingerprint: str | None = None  # of its request, if that had an idempotency key
+        self.fingerprint: str | None = None  # hash of the request, if it had an idempotency key
         self.transcript = Transcript(limits.output_bytes if session else None)
-        self.lost_its_workspace = False  # while it waited for its turn
+        self.lost_its_workspace = False  # set if the workspace was deleted while it was queued
         self.denied: list[Json] = []
         self.result: Json | None = None
         self.finished = asyncio.Event()
@@ -93,7 +93,11 @@ class RunningCommand:
 
     @contextlib.contextmanager
     def interruptible(self) -> Iterator[None]:
-        """Around a wait for its turn. Elsewhere, a cancel would leave a thread's work behind."""
+        """Allow `cancel` to interrupt the enclosed wait, which then raises Interrupted.
+
+        Use it only while the command is queued. Cancelling elsewhere would abandon work that is
+        still running on a thread.
+        """
         if self._interruption:
             raise Interrupted
         self._waiting = asyncio.current_task()

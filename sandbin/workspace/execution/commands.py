@@ -1,4 +1,4 @@
-"""All that is alive in this process: commands, sessions and setups being made."""
+"""Tracks the commands, sessions and setups that are running in this process."""
 
 import asyncio
 import contextlib
@@ -24,8 +24,11 @@ from sandbin.workspace.versions.leases import busy
 from sandbin.workspace.versions.workspace_row import WorkspaceRow, lock
 
 _MAX_UNFINISHED = 256  # for a tenant
-_RECENT_COMMANDS = 256  # whose streams can still be replayed; older ones have their records
-_PROCESS_LOG_SHARE = 1024  # of its memory, so that all 64 processes of a session fit
+# Finished commands whose streams can be replayed; older ones have only records.
+_RECENT_COMMANDS = 256
+# By default a process keeps at most 1/1024 of its session's memory as output, so that all 64
+# processes of a session fit.
+_PROCESS_LOG_SHARE = 1024
 _RECENT_BYTES = 64 * MIB
 
 
@@ -40,14 +43,14 @@ class CommandRegistry:
         self._reader = reader
         self._previews = previews
         self._durable = DurableCommands(executor, reader.settings.workspace_concurrency)
-        self._recent: dict[str, int] = {}  # and the size of each
+        self._recent: dict[str, int] = {}  # the bytes held by each recent command, by id
         self._unfinished: Counter[str] = Counter()
         self._tasks: set[asyncio.Task[object]] = set()
         self._closing = False
 
     @property
     def unfinished(self) -> int:
-        """Commands and sessions."""
+        """The number of unfinished commands and open sessions."""
         return self._unfinished.total() + len(self.sessions)
 
     @property
@@ -59,7 +62,7 @@ class CommandRegistry:
         return self._executor.overlays.budget.total_bytes
 
     def has_program(self, name: str) -> bool:
-        """Blocks."""
+        """Return whether a program is on the guests' PATH. Blocks."""
         return shutil.which(name, path=self._executor.overlays.path) is not None
 
     def _spawn(self, work: Coroutine[None, None, object]) -> asyncio.Task[object]:
@@ -91,9 +94,9 @@ class CommandRegistry:
         command_id: str | None = None,
         fingerprint: str | None = None,
     ) -> RunningCommand:
-        """Returns once it has a record. A durable one may still have to wait for its turn."""
+        """Start a command, and return once it is recorded. A durable one may still be queued."""
         self._check_open()
-        if command_id in self.commands:  # a repeat that raced the first
+        if command_id in self.commands:  # a retry that raced with the original request
             return self.commands[command_id]
         if tenant.grants is not None and self._unfinished[tenant.name] >= _MAX_UNFINISHED:
             raise Conflict(f"this tenant has {_MAX_UNFINISHED} commands unfinished", "quota")
@@ -109,7 +112,7 @@ class CommandRegistry:
             policy = self._policy(scope, request.policy)
             limits = self._reader.limits(request.limits, self.memory_bytes)
             command = RunningCommand(scope, request, limits, policy.shown, None, command_id)
-            self.rules(tenant, policy)  # so that its caller learns now what is wrong
+            self.rules(tenant, policy)  # validate now, so that the caller gets any error at once
             rules_at = functools.partial(self._rules_at_its_turn, tenant, command)
             work = self._durable.run(command, rules_at, is_setup=is_setup)
         command.fingerprint = fingerprint
@@ -123,7 +126,10 @@ class CommandRegistry:
     async def _rules_at_its_turn(
         self, tenant: Tenant, command: RunningCommand, held: WorkspaceRow
     ) -> Rules:
-        """The workspace's policy may have changed while it waited."""
+        """Return the rules for a command about to run.
+
+        The workspace's policy may have changed while it was queued.
+        """
         policy = self._policy(held, command.request.policy)
         if policy.shown != command.record["policy"]:
             command.record["policy"] = policy.shown
@@ -149,7 +155,7 @@ class CommandRegistry:
         self._stores.holder.holding.add(command)
         try:
             await asyncio.wait([recorded])
-            if recorded.exception():  # which its caller is told
+            if recorded.exception():  # `start` raises this error to its caller
                 work.close()
                 del self.commands[command.id]
                 command.finished.set()
@@ -163,7 +169,7 @@ class CommandRegistry:
                 session.processes.discard(command)
 
     def _keep_for_a_while(self, command: RunningCommand) -> None:
-        said_bytes = 3 * command.transcript.held_bytes  # with its result, twice
+        said_bytes = 3 * command.transcript.held_bytes  # the result adds two more copies
         self._recent[command.id] = said_bytes + sum(map(len, command.request.argv))
         while len(self._recent) > _RECENT_COMMANDS or (
             len(self._recent) > 1 and sum(self._recent.values()) > _RECENT_BYTES
@@ -174,7 +180,7 @@ class CommandRegistry:
         del self._recent[command_id], self.commands[command_id]
 
     def forget(self, workspace: int) -> None:
-        """Of a workspace that was deleted."""
+        """Drop a deleted workspace's finished commands, and cancel its unfinished ones."""
         for command in [c for c in self.commands.values() if c.scope.id == workspace]:
             if command.id in self._recent:
                 self._forget(command.id)
@@ -191,7 +197,11 @@ class CommandRegistry:
         on_expiry: Ending,
         spare_bytes: int = 0,
     ) -> LiveSession:
-        """It leaves `spare_bytes` of the memory to others, unless it asks for those too."""
+        """Open a live session.
+
+        It leaves `spare_bytes` of the memory budget for others, unless its limits explicitly ask
+        for that memory.
+        """
         self._check_open()
         rules = self.rules(tenant, policy := self._policy(scope, own_policy))
         room = self.memory_bytes - (0 if "memory_bytes" in asked_limits else spare_bytes)
@@ -224,14 +234,17 @@ class CommandRegistry:
         return session
 
     async def end_all_of(self, tenant: str) -> None:
-        """What runs holds its credentials until it ends."""
+        """End a tenant's commands and sessions, which hold its credentials as long as they run."""
         for command in [c for c in self.commands.values() if c.scope.tenant == tenant]:
             command.cancel()
         for session in [s for s in self.sessions.values() if s.tenant == tenant]:
             await session.expire("cancelled")
 
     async def close(self, grace_s: float) -> None:
-        """Commands get the grace. What then ends is committed, as are sessions that asked."""
+        """Shut down, giving durable commands `grace_s` to finish before they are cancelled.
+
+        Their changes are committed either way, as are those of sessions set to commit on expiry.
+        """
         self._closing = True
         durable = [c for c in self.commands.values() if not c.record["session"]]
         with contextlib.suppress(TimeoutError):

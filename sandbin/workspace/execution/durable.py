@@ -17,7 +17,7 @@ from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 _log = logging.getLogger("sandbin")
 
-_POLL_S = 0.02, 0.25  # for another process's lease: at first, and at last
+_POLL_S = 0.02, 0.25  # first and longest pause when polling for another process's lease
 
 
 class DurableCommands:
@@ -35,10 +35,10 @@ class DurableCommands:
         *,
         is_setup: bool = False,
     ) -> Json:
-        """Returns its result, which is recorded.
+        """Run a command, record its result, and return it.
 
-        A setup runs only if no other process has made it meanwhile, and commits only a
-        success.
+        A setup runs only if no other process has completed it meanwhile, and is committed only if
+        it succeeds.
         """
         turn = self._turns.setdefault(command.scope.id, asyncio.Lock())
         held: WorkspaceRow | None = None
@@ -61,7 +61,7 @@ class DurableCommands:
                     _log.error("a command's sandbox could not be cleared away", exc_info=error)
                     return result
                 result = self._failed(command, result, error)
-            with contextlib.suppress(SandbinError):  # the caller still learns of it
+            with contextlib.suppress(SandbinError):  # the caller still gets the result
                 await self._threads(self._record, command.scope, held, result)
         return result
 
@@ -88,7 +88,7 @@ class DurableCommands:
         async with self._executor.proxy(overlay, rules) as proxy:
             proxy.witnesses[command.id] = command.denied
             outcome = await self._executor.execute(command, overlay.sandbox, proxy)
-        if outcome.exit:  # which init reports once it is alone
+        if outcome.exit:  # init reports the exit only after all other processes have ended
             overlay.sandbox.dispose()
         else:
             await overlay.end_processes()

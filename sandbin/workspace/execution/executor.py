@@ -1,4 +1,4 @@
-"""What commands and sessions both need: a sandbox over a checkout, a proxy in it, and a commit."""
+"""What commands and sessions share: an overlay sandbox on a checkout, a proxy, and committing."""
 
 import contextlib
 import logging
@@ -39,7 +39,7 @@ _MAX_SKIPPED = 100
 class Committed(NamedTuple):
     number: int
     skipped: list[str]
-    changes: dict[bytes, entries.TreeEntry | None]  # against the checkout
+    changes: dict[bytes, entries.TreeEntry | None]  # relative to the checkout
 
     @property
     def shown(self) -> Json:
@@ -68,7 +68,7 @@ class WorkspaceExecutor:
         threads: Threads,
         resolver: Resolver,
     ) -> None:
-        """Blocks."""
+        """Set up the checkout cache, the trust store and the sandbox factory. Blocks."""
         self.stores = stores
         self.threads = threads
         self.limited_by = "cgroup" if engine.host.cgroups else "rlimit"
@@ -92,7 +92,11 @@ class WorkspaceExecutor:
     async def memory(
         self, limits: Limits, *, session: bool, spare_bytes: int = 0
     ) -> AsyncIterator[None]:
-        """Waits for commands to end, but not for sessions, which may last a day."""
+        """Reserve memory from the budget.
+
+        This waits for commands to free theirs, but raises Conflict rather than wait for sessions,
+        which may last a day.
+        """
         size, total = limits.memory_bytes, self.overlays.budget.total_bytes
         if self._sessions_bytes + size > max(size, total - spare_bytes):
             held, needed, whole = map(format_bytes, (self._sessions_bytes, size, total))
@@ -112,7 +116,7 @@ class WorkspaceExecutor:
     async def overlay(
         self, held: WorkspaceRow, limits: Limits, *, session: bool
     ) -> AsyncIterator[OverlaySandbox]:
-        """The caller has the lease, and the memory."""
+        """Open an overlay sandbox on a checkout. The caller must hold the lease and the memory."""
         checkout = await self.threads(self._checkouts.take, held, self._uid_allocator)
         with contextlib.closing(checkout):
             async with self.overlays.open(
@@ -145,12 +149,17 @@ class WorkspaceExecutor:
         earlier: Committed | None = None,
         also: Callable[[Transaction, Committed], object] | None = None,
     ) -> Committed:
-        """Blocks. `earlier` is a commit of the same layer, and `also` shares the transaction."""
+        """Commit the overlay's changes to the workspace. Blocks.
+
+        `earlier` is the previous commit of the same overlay, if any. `also` is called inside the
+        commit's transaction.
+        """
         stores, lease = self.stores, held.lease or {}
         stores.database.check_in_place()
         self._in_use[overlay].check_in_place()
         with Staging(stores.contents, held.tenant) as staging:
-            quota_bytes = stores.registry.find(held.tenant, held.name).quota_bytes  # as it is now
+            # Read the quota again, since it may have changed.
+            quota_bytes = stores.registry.find(held.tenant, held.name).quota_bytes
             layer = UpperLayer(overlay.changes, held._replace(quota_bytes=quota_bytes), staging)
             changes = layer.changes(lower := held.tree(stores.database))
             undone = earlier.changes.keys() - changes.keys() if earlier else set()

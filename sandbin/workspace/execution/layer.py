@@ -1,7 +1,7 @@
-"""Turns an overlay's upper layer into changes. It blocks.
+"""Converts an overlay's upper layer into workspace changes. All calls block.
 
-A guest made the layer, so no link is followed and nothing but a plain file or a folder is opened.
-Its processes are gone or frozen, so it is read as it was at one moment.
+A guest wrote the layer, so symlinks are never followed and only regular files and folders are
+opened. The guest's processes have ended or are frozen, so the layer cannot change while it is read.
 """
 
 import os
@@ -32,7 +32,8 @@ class UpperLayer:
     def __init__(self, upper: int, scope: WorkspaceRow, staging: Staging) -> None:
         self.skipped: list[bytes] = []
         self._entries: dict[bytes, TreeEntry | None] = {}
-        # Paths whose contents are not those of the same path below: another folder's, or none.
+        # Paths that do not inherit the contents of the same path in the lower layer. The value is
+        # the lower folder that they inherit from instead, or None.
         self._sources: dict[bytes, bytes | None] = {}
         self._scope = scope
         self._staging = staging
@@ -40,7 +41,7 @@ class UpperLayer:
         mode = stat.S_IMODE(os.fstat(upper).st_mode)
         os.fchmod(upper, 0o700)
         try:
-            # A guest can write the kind of mark that the overlay does not use.
+            # Read only the xattr namespace that this overlay uses. A guest can forge the other.
             trusted = _mark(upper, "trusted.sandbin") is not None
             self._marks = "trusted.overlay" if trusted else "user.overlay"
             self._walk(upper, b"", b"")
@@ -83,11 +84,11 @@ class UpperLayer:
             target = os.readlink(name, dir_fd=folder)
             return TreeEntry("link", 0o777, *self._staging.add(target), modified_ns)
         if not stat.S_ISREG(mode):
-            if not stat.S_ISCHR(mode):  # which is how an overlay writes a deletion
+            if not stat.S_ISCHR(mode):  # overlayfs records a deletion as a character device
                 self.skipped.append(path)
             return None
         self._bytes += status.st_size
-        self._scope.check_quota(self._bytes)  # before reading: it may be a terabyte of hole
+        self._scope.check_quota(self._bytes)  # before reading: it may be a huge sparse file
         with open_file(folder, name) as file:
             return TreeEntry("file", mode & 0o777, *self._staging.add(file), modified_ns)
 

@@ -1,7 +1,8 @@
-"""Lets whoever has the address reach a port inside a live session, on an origin of its own.
+"""Preview URLs, which let anyone who has one reach a port in a live session, on its own origin.
 
-With `preview_url`, the secret is a label of the host name, behind one port. Without it, no name
-can be counted on, so each port gets a listener, and the secret is the start of the path.
+With `preview_url` set, all previews share one port, and the secret is a label of the host name.
+Without it, no host name can be relied on, so each exposed port gets its own listener and the secret
+is the first segment of the path.
 """
 
 import asyncio
@@ -31,6 +32,8 @@ _CONNECT_S = 10
 
 
 class Exposure:
+    """One exposed port of a session, with its secret and its open connections."""
+
     def __init__(self, port: int, open_socket: OpenSocket) -> None:
         self.secret = secrets.token_hex(16)
         self.listener: Listener | None = None
@@ -43,7 +46,7 @@ class Exposure:
         return hmac.compare_digest(given.encode(), self.secret.encode())
 
     async def _connect(self) -> RelayConnection:
-        """`localhost` means either address, depending on the server that listens."""
+        """Connect over IPv4, then IPv6. A server on `localhost` may listen on either."""
         for over_ipv6 in (False, True):
             inside = await self._open_socket()
             try:
@@ -57,7 +60,7 @@ class Exposure:
         raise OSError(errno.ECONNREFUSED)
 
     async def relay(self, request: Request, visitor: RelayConnection, extra: str = "") -> None:
-        # Development servers refuse other names than their own.
+        # Development servers reject requests for any host name but their own.
         headers = {**request.headers, "host": f"localhost:{self._port}"}
         headers["x-forwarded-host"] = own = request.headers.get("host", "")
         if headers.get("origin", "").partition("://")[2] == own != "":
@@ -116,7 +119,7 @@ class Previews:
         return exposure
 
     def url(self, exposure: Exposure, known_as: str | None) -> str:
-        """`known_as` is the name by which the caller reached this machine."""
+        """Return the preview URL. `known_as` is the name the caller used to reach this machine."""
         if not exposure.listener:
             return (self._url or "").replace("*", exposure.secret)
         host = known_as or (f"[{self._host}]" if ":" in self._host else self._host)
@@ -139,11 +142,15 @@ class Previews:
         await self._exposed[label].relay(request, visitor)
 
     async def _serve_by_path(self, exposure: Exposure, visitor: RelayConnection) -> None:
-        """A cookie carries the secret for the paths that a page names from its root."""
+        """Relay a request that has the secret in its path or in a cookie.
+
+        The cookie is for a page's root-relative links, which lose the secret from the path.
+        """
         request, _ = await read_request(visitor)
         headers = dict(request.headers)
         name = f"{_COOKIE}{exposure.listener and exposure.listener.port}="
-        # Browsers send a host's cookies to all its ports, and so to other sessions.
+        # Strip our cookies: browsers send a host's cookies to all its ports, and so to other
+        # sessions.
         cookies = [cookie.strip() for cookie in headers.pop("cookie", "").split(";")]
         if others := "; ".join(c for c in cookies if c and not c.startswith(_COOKIE)):
             headers["cookie"] = others
@@ -163,7 +170,10 @@ class Previews:
 
 
 def _is_own_page(request: Request) -> bool:
-    """Another port's pages count as the same site, so the cookie alone does not tell."""
+    """Return whether the request came from the preview's own origin, or from no page at all.
+
+    Pages on another port count as the same site, so the SameSite cookie is not enough.
+    """
     headers = request.headers
     source = headers.get("origin") or headers.get("referer")
     if source is not None:

@@ -1,4 +1,4 @@
-"""A live session: a lease, and a sandbox that stays up under it."""
+"""A live session: a sandbox that keeps running while it holds the workspace's lease."""
 
 import asyncio
 import contextlib
@@ -29,7 +29,7 @@ _log = logging.getLogger("sandbin")
 Ending = Literal["commit", "discard"]
 _MEMORY_WAIT_S = 10
 _LOGS_SHARE = 16
-_GRACE_MS = 2000  # for an extension that is on its way, and for an orderly end
+_GRACE_MS = 2000  # extra time for an extension in flight, and for an orderly shutdown
 
 
 class LiveSession:
@@ -44,15 +44,15 @@ class LiveSession:
         self.limits = limits
         self.processes: set[RunningCommand] = set()
         self.ended = asyncio.Event()
-        # In the transaction of each commit, which it can refuse.
+        # Called inside each commit's transaction. It can raise to reject the commit.
         self.guard: Callable[[Transaction, Committed], object] | None = None
-        self.loss: SandbinError | None = None  # why it lapsed without its commit
+        self.loss: SandbinError | None = None  # why the commit on expiry failed, if it did
         self._executor = executor
         self._stores = executor.stores
         self._previews = previews
         self._on_expiry = on_expiry
         self._stack = contextlib.AsyncExitStack()
-        self._changing = asyncio.Lock()  # commits, endings and changes of the lease take turns
+        self._changing = asyncio.Lock()  # serializes commits, ending and lease changes
         self._open = False
         self._committed: Committed | None = None
         self._exposed: dict[int, Exposure] = {}
@@ -89,7 +89,7 @@ class LiveSession:
                 raise Conflict(failure.judgement.message, "failed") from None
             self._stack = stack.pop_all()
         self._open = True
-        self._overlay.sandbox.on_end = self._expire_soon  # as when its memory ran out
+        self._overlay.sandbox.on_end = self._expire_soon  # for example, when it runs out of memory
         self._set_timer(self._expires_at - now_ms())
 
     def _release(self) -> None:
@@ -112,7 +112,11 @@ class LiveSession:
             raise NotFound(f"session {self.id} has ended")
 
     def admit(self, command: RunningCommand) -> None:
-        """Logs are held in this process, outside the session's limit but in proportion to it."""
+        """Add a command to the session, or raise Conflict if its output limit does not fit.
+
+        Output is kept in this process, so it does not count towards the session's memory limit. Its
+        total is capped in proportion to that limit instead.
+        """
         self.check_open()
         most = max(MIB, self.limits.memory_bytes // _LOGS_SHARE)
         if sum(c.limits.output_bytes for c in (command, *self.processes)) > most:
@@ -130,7 +134,8 @@ class LiveSession:
         self._overlay.sandbox.set_deadline(max(0, ms) + _GRACE_MS)
 
     async def extend(self, timeout_ms: int) -> None:
-        # First, or init would kill the processes while this waits for its turn or the database.
+        # Move the deadline first, or init could kill the processes while this waits for the lock or
+        # the database.
         self._overlay.sandbox.set_deadline(max(timeout_ms, self._expires_at - now_ms()) + _GRACE_MS)
         try:
             async with self._changing:
@@ -149,7 +154,7 @@ class LiveSession:
         self._proxy.follow(rules)
 
     async def run(self, command: RunningCommand, rules: Rules | None) -> Json:
-        """With rules of its own, it gets a proxy of its own."""
+        """Run a command and return its result. If `rules` is given, it gets its own proxy."""
         executor = self._executor
         try:
             async with contextlib.AsyncExitStack() as stack:
@@ -167,7 +172,7 @@ class LiveSession:
         except Exception as error:
             outcome = never_ran(error, command.request.encoding)
         result = command.result_of(outcome, executor.limited_by, self._overlay)
-        with contextlib.suppress(SandbinError):  # the caller still learns of it
+        with contextlib.suppress(SandbinError):  # the caller still gets the result
             await executor.threads(self._record, result)
         return result
 
@@ -195,7 +200,10 @@ class LiveSession:
             raise HttpError(502, str(failure)) from None
 
     async def commit(self, *, keep_open: bool) -> Committed:
-        """If it fails, the session stays as it was, so nothing is lost."""
+        """Commit the session's changes, and end it unless `keep_open` is set.
+
+        On a host with cgroups, a failed commit leaves the session as it was, so nothing is lost.
+        """
         async with self._changing:
             self.check_open()
             if self._overlay.sandbox.cgroup:
@@ -221,7 +229,7 @@ class LiveSession:
             await self._end("discard", "cancelled")
 
     async def abandon(self) -> None:
-        """Discards it, unless it has ended."""
+        """Discard the session, unless it has already ended."""
         async with self._changing:
             if self._open:
                 await self._end("discard", "cancelled")
@@ -231,7 +239,7 @@ class LiveSession:
         task.add_done_callback(self._expiring.discard)
 
     async def expire(self, why: Interruption, *, if_due: bool = False) -> None:
-        """Ends it as its opener asked for when nobody does."""
+        """End the session, committing or discarding it as `on_expiry` says."""
         timer = self._timer
         async with self._changing:
             extended = if_due and timer is not self._timer and not self._overlay.sandbox.ended

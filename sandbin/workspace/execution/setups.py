@@ -1,4 +1,4 @@
-"""Shared setups. Each is a hidden workspace, which new ones are forks of."""
+"""Shared setups. Each is a hidden workspace from which new workspaces are forked."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sandbin.workspace.execution.commands import CommandRegistry
 
 _ATTEMPTS = 5
-_MAX_SETUPS = 32  # for a tenant; then the oldest makes way
+_MAX_SETUPS = 32  # per tenant; beyond this, the oldest is deleted
 _TAIL_CHARACTERS = 2000
 
 
@@ -39,7 +39,10 @@ class Setups:
     async def ensure(
         self, tenant: Tenant, setup: Setup, *, verify: bool
     ) -> tuple[WorkspaceRow, bool]:
-        """Also returns whether it had to be made. Callers that race share one attempt."""
+        """Return the setup's workspace, and whether the setup had to be run.
+
+        Concurrent callers share one attempt.
+        """
         key = tenant.name, OF_A_SETUP + setup.fingerprint
         if key not in self._making:
             scope = await self._threads(self._stores.registry.find_or_none, *key)
@@ -53,7 +56,7 @@ class Setups:
         return await asyncio.shield(self._making[key])
 
     def delete(self, tenant: Tenant, setup: Setup) -> bool:
-        """Blocks. Returns whether there was one."""
+        """Delete a setup, and return whether it existed. Blocks."""
         scope = self._stores.registry.find_or_none(tenant.name, OF_A_SETUP + setup.fingerprint)
         if scope:
             self._stores.registry.delete(scope)
@@ -81,7 +84,7 @@ class Setups:
         if tenant.grants is not None:
             await self._threads(self._make_room, tenant)
         for _ in range(_ATTEMPTS):
-            with contextlib.suppress(NotFound):  # another process's attempt failed, and is gone
+            with contextlib.suppress(NotFound):  # another process failed and deleted the workspace
                 scope = await self._threads(self._find_or_create, tenant, name)
                 try:
                     command = await command_registry.start(

@@ -1,4 +1,4 @@
-"""Commands, and the live sessions that some of them run in."""
+"""Operations on commands and live sessions."""
 
 import asyncio
 import contextlib
@@ -27,12 +27,16 @@ if TYPE_CHECKING:
     from sandbin.workspace.execution.session import Ending, LiveSession
 
 _ENDINGS: "tuple[Ending, ...]" = ("commit", "discard")
-_QUIET_S = 20  # then an answer with no events, before a proxy gives the request up
+_QUIET_S = 20  # after this long, reply with no events, before a proxy times the request out
 _POLL_S = 0.1
 
 
 def _fingerprint(key: str, request: CommandRequest, session: object) -> str:
-    """Keyed by what is never stored, so that the values of variables cannot be guessed from it."""
+    """Return an HMAC of the request, keyed by the idempotency key.
+
+    That key is never stored, so the values of environment variables cannot be guessed from the
+    result.
+    """
     policy, stdin = (
         request.policy and request.policy.shown,
         hashlib.sha256(request.stdin).hexdigest(),
@@ -64,7 +68,7 @@ class CommandOperations:
         command = await command_registry.start(
             call.tenant, scope, request, session, command_id=command_id, fingerprint=fingerprint
         )
-        if command.fingerprint != fingerprint:  # the first came while this one was looked up
+        if command.fingerprint != fingerprint:  # another request used this key during the lookup
             raise KeyReused
         if wait:
             await command.finished.wait()
@@ -86,7 +90,7 @@ class CommandOperations:
             first, known = found, await self._threads(stores.records.fingerprint, scope, command_id)
         else:
             first, known = found.record, found.fingerprint
-        # A record from before there were fingerprints has only these to go by.
+        # Older records have no fingerprint, so only these fields can be compared.
         recorded = (first["command"], *first["args"]), first["cwd"], first["envNames"]
         if recorded != (request.argv, request.cwd, sorted(request.env)) or known not in (
             None,
@@ -101,7 +105,7 @@ class CommandOperations:
         return {"commands": await self._threads(stores.records.latest, scope, limit)}
 
     async def look_up(self, call: OperationCall) -> "RunningCommand | Json":
-        """The command if this process has it, and otherwise its record."""
+        """Return the RunningCommand if this process has it, and otherwise its stored record."""
         command_id = check_text("id", call.fields.get("id")).lower().replace("\0", "")
         return await self._look_in(*await self._service.find(call), command_id)
 
@@ -115,7 +119,7 @@ class CommandOperations:
         return await self._threads(stores.records.find, scope, command_id)
 
     async def control(self, call: OperationCall) -> "RunningCommand | Json":
-        """A record only if it has finished."""
+        """Like `look_up`, but raise Conflict if the command is running in another process."""
         found = await self.look_up(call)
         if isinstance(found, dict) and not found["result"]:
             raise Conflict(

@@ -1,4 +1,4 @@
-"""A workspace's files and their history."""
+"""Operations on a workspace's files and their history."""
 
 import io
 from collections.abc import AsyncGenerator, Callable

@@ -45,7 +45,10 @@ def _unpack_answer(answer: bytes) -> bytes:
 
 
 class Answering:
-    """`known_as` is the name by which callers reach this machine's previews."""
+    """Handles the operations that other nodes forward to this one.
+
+    `known_as` is the name by which callers reach this machine's previews.
+    """
 
     def __init__(self, operations: Operations, known_as: str | None = None) -> None:
         self._operations = operations
@@ -70,7 +73,10 @@ class Answering:
             )
 
     async def heed_revocations(self) -> None:
-        """For ever. Word of one may not have got through Redis."""
+        """Poll forever for revoked tenants, and end their commands and sessions.
+
+        This is a fallback, since the notice of a revocation may not get through Redis.
+        """
         service = self._service
         while True:
             await asyncio.sleep(_HEED_S)
@@ -99,6 +105,8 @@ class Answering:
 
 
 class Forwarding(Operations):
+    """A front end's operations. Those that need a sandbox are forwarded to a worker."""
+
     runs_elsewhere = True
 
     def __init__(self, service: WorkspaceService, node: Node, shell: HandlerGroup) -> None:
@@ -126,12 +134,15 @@ class Forwarding(Operations):
         return bool(self.service.reader.default_setup) if given is None else given is not False
 
     async def _ask(self, node: str | None, name: str, call: OperationCall) -> bytes | None:
-        """None if that node is not there."""
+        """Forward an operation to a node and return its reply, or None if the node is absent."""
         answer = await self._node.ask(node, _pack(name, call)) if node else None
         return answer and _unpack_answer(answer)
 
     async def _ask_holder(self, name: str, call: OperationCall) -> bytes | None:
-        """Where the command or the session is. Without that node, its record has the answer."""
+        """Forward an operation to the node that runs its command or session.
+
+        Returns None if there is no such node. The stored record then has the answer.
+        """
         if name not in (*_OF_A_COMMAND, *_OF_A_SESSION, "start"):
             return None
         stores, scope = await self.service.find(call)
@@ -147,7 +158,11 @@ class Forwarding(Operations):
             raise Conflict(_LOST, "lease_lost") from None
 
     async def _ask_any(self, name: str, call: OperationCall, scope: WorkspaceRow | None) -> bytes:
-        """The one that holds the workspace, or else one that has its checkout and is not busy."""
+        """Forward an operation to the best available worker.
+
+        Prefers the worker that holds the workspace's lease, then the one that has its checkout and
+        is not busy, then the least busy.
+        """
         link, enough = self._node.link, self.service.settings.workspace_concurrency
         last = ((scope and await link.call("checkout", scope.id)) or b"").decode()
         workers = [worker for worker in self._node.survey.workers if worker["slots"]]
@@ -161,7 +176,7 @@ class Forwarding(Operations):
                 w["commands"],
             ),
         ):
-            worker["commands"] += 1  # until its next beat says
+            worker["commands"] += 1  # an estimate until its next heartbeat
             try:
                 if answer := await self._ask(worker["id"], name, call):
                     if scope and worker["id"] != last:
@@ -173,23 +188,28 @@ class Forwarding(Operations):
         raise Unavailable(self._node.trouble or "there is no worker; start one with sandbin worker")
 
     async def _start(self, call: OperationCall) -> Reply:
-        """It waits apart, so that a worker's death gives the command's record."""
+        """Start a command on a worker.
+
+        Waiting for it is a separate request, so that the caller still gets the command's record if
+        the worker dies.
+        """
         wait = read_flag("wait", call.fields.get("wait"))
         call = call._replace(fields=call.fields | {"wait": False})
         if call.fields.get("session") is None:
             record = await self._ask_any("start", call, (await self.service.find(call))[1])
         elif not (record := await self._ask_holder("start", call) or b""):
-            return await super().perform("start", call)  # which says what became of the session
+            return await super().perform("start", call)  # reports what became of the session
         if not wait:
             return record
         fields = {"name": call.fields["name"], "id": json.loads(record)["id"], "wait": True}
         while True:
-            with contextlib.suppress(Unavailable, _errors.StoreUnreachable):  # or it is sent again
+            # Retry on these errors, or the caller would send the command again.
+            with contextlib.suppress(Unavailable, _errors.StoreUnreachable):
                 return await self.perform("command", call._replace(fields=fields))
             await asyncio.sleep(1)
 
     async def _receive(self, name: str, call: OperationCall) -> Reply:
-        """An upload's pieces gather on the front end that got the first."""
+        """Handle part of an upload. All parts go to the front end that received the first."""
         owner, _, upload = str(call.fields.get("upload", "")).partition(".")
         if upload and owner != self._node.id:
             with contextlib.suppress(Gone):

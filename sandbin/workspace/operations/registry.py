@@ -1,4 +1,4 @@
-"""Workspaces as wholes, their setups, and the tenants that own them."""
+"""Operations on whole workspaces, their setups, and the tenants that own them."""
 
 from sandbin._errors import BadRequest, Refused
 from sandbin.model.wire import Json
@@ -41,7 +41,7 @@ class RegistryOperations:
         name, traits = read_name(call.fields.get("name")), self._reader.traits(call.fields)
         quota = self._reader.quota(call.tenant, call.fields.get("quotaBytes"))
         stores, setup, source = await self._service.stores(), self._setup(call), None
-        # Not for a name that is taken: a setup may run for minutes.
+        # Skip the setup if the name is already taken, since a setup may run for minutes.
         if setup and not await self._threads(stores.registry.find_or_none, call.tenant.name, name):
             source, _ = await self._service.setups.ensure(call.tenant, setup, verify=True)
         scope = await self._threads(

@@ -1,4 +1,4 @@
-"""What each command leaves: its request, the policy that it ran under, and its result."""
+"""Stored command records: the request, the policy that it ran under, and the result."""
 
 import json
 import zlib
@@ -12,7 +12,8 @@ from sandbin.store.database import Database, Row, Sql, Transaction
 from sandbin.workspace.versions.holders import Holder
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
-# Records lie end to end on a line, so those that are too far back go in one step.
+# A record's `position` is a running total of bytes, as in an append-only file, so one DELETE
+# removes all the records that are too far back.
 _KEPT_BYTES = 256 * MIB
 _LEAST_BYTES = 64 * KIB
 _LISTED_BYTES = 16 * MIB
@@ -20,7 +21,7 @@ _LOST = "The process that ran the command ended first; nothing of it was committ
 
 
 def _pack(streams: Json) -> bytes:
-    """JSON, which is deflated if it is long: it may be six times the output."""
+    """Encode output as JSON, compressed if it is long: escaping can make it six times larger."""
     if isinstance(encoded := encode_lazily(streams), bytes):
         return encoded
     packer = zlib.compressobj(1)
@@ -117,7 +118,7 @@ class Records:
         return str(rows[0][0]) if rows else None
 
     def latest(self, scope: WorkspaceRow, limit: int) -> list[Json]:
-        """Without their output."""
+        """Return the most recent records, without their output."""
         rows = self._database.rows(
             """SELECT holder, request, summary, NULL FROM (
                 SELECT *, sum(length(request) + length(coalesce(summary, '')))

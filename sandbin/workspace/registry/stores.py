@@ -1,4 +1,4 @@
-"""Opens the stores, and puts the log's parts together over them."""
+"""Opens the database and the blob store, and builds the objects that use them."""
 
 import contextlib
 import tempfile
@@ -18,9 +18,9 @@ from sandbin.workspace.versions.leases import Leases
 
 class Stores:
     def __init__(self, settings: WorkspaceSettings, pool: object = None) -> None:
-        """`pool` is a host application's connections to PostgreSQL."""
+        """Open the stores. `pool` is a host application's PostgreSQL connection pool."""
         with contextlib.ExitStack() as stack:
-            self.folder = settings.data_dir  # for what is this machine's own
+            self.folder = settings.data_dir  # for data that is local to this machine
             if is_in_memory(settings):
                 self.folder = Path(
                     stack.enter_context(tempfile.TemporaryDirectory(prefix="sandbin"))

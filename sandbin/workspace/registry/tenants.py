@@ -14,7 +14,7 @@ from sandbin.store.database import Database
 
 class Tenant(NamedTuple):
     name: str
-    grants: Json | None  # by credential; None for the operator, who has all and no ceilings
+    grants: Json | None  # by credential; None for the operator, who has every one and no ceilings
 
 
 OPERATOR = Tenant("default", None)
@@ -29,7 +29,7 @@ class Tenants:
         self._database = database
 
     def issue(self, name: str, grants: Json | None) -> str:
-        """Returns one more token. Grants, if given, replace the tenant's."""
+        """Issue and return an additional token. `grants`, if given, replaces the tenant's."""
         token = TENANT_TOKEN_PREFIX + secrets.token_hex(24)
         keep = "NOTHING" if grants is None else "UPDATE SET grants = excluded.grants"
         with self._database.transaction() as sql:
@@ -52,7 +52,7 @@ class Tenants:
         return bool(self._database.rows("SELECT 1 FROM tenants WHERE name = ?", name))
 
     def named(self, name: str) -> Tenant:
-        """One that was never issued a token has no grants."""
+        """Return the tenant with this name. If it was never issued a token, it has no grants."""
         rows = self._database.rows("SELECT grants FROM tenants WHERE name = ?", name)
         return Tenant(name, json.loads(rows[0][0]) if rows else {})
 

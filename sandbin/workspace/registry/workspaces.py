@@ -1,4 +1,4 @@
-"""Makes, lists, forks and erases workspaces."""
+"""Creates, lists, forks and deletes workspaces."""
 
 import json
 import secrets
@@ -22,12 +22,12 @@ from sandbin.workspace.versions.workspace_row import (
 )
 
 PLAIN_TRAITS: Json = {"metadata": {}, "policy": "deny-all", "ports": []}
-# These start names that no caller can type.
+# Name prefixes of hidden workspaces. Callers cannot use names that start with them.
 OF_A_SETUP, OF_AN_AGENT = "=", "+"
 _IS_HIDDEN = f"(substr(name, 1, 1) IN ('{OF_A_SETUP}', '{OF_AN_AGENT}'))"
-_MAX_LINEAGE = 32  # each ancestor costs every read a query
+_MAX_LINEAGE = 32  # each ancestor adds a query to every read
 
-# A row is needed if it is what some fork saw at that path.
+# A deleted workspace's row is still needed if a fork inherited it as that path's version.
 _UNNEEDED = """versions AS v WHERE v.workspace = ? AND NOT EXISTS (
     SELECT 1 FROM workspaces f WHERE f.parent = v.workspace AND v.number = (
         SELECT max(number) FROM versions
@@ -63,8 +63,11 @@ class Registry:
         commit: int | None = None,
         also: Callable[[Transaction], object] | None = None,
     ) -> WorkspaceRow:
-        """With a source, it is a fork. `most` is how many the tenant may have, and `also` shares
-        the transaction."""
+        """Create a workspace, as a fork of `source` if that is given.
+
+        `most` is the number of workspaces that the tenant may have. `also` is called inside the
+        same transaction.
+        """
         scope = WorkspaceRow(
             secrets.randbits(62),
             tenant,
@@ -124,7 +127,7 @@ class Registry:
         scope.check_quota(size, entries)
         scope = scope._replace(base=tree.commit, oldest=tree.commit, head=tree.commit)
         scope = scope._replace(bytes=size, entries=entries)
-        if tree.commit == source.base and source.parent:  # it has nothing of its own yet
+        if tree.commit == source.base and source.parent:  # the source has no commits of its own yet
             return scope._replace(parent=source.parent, lineage=source.lineage)
         if len(source.lineage) < _MAX_LINEAGE:
             lineage = [(source.id, tree.commit), *source.lineage]
@@ -147,7 +150,7 @@ class Registry:
         return scope
 
     def mark_made(self, sql: Transaction, setup: WorkspaceRow) -> None:
-        """A setup that changes nothing has no commit to show that it has run."""
+        """Record that a setup has run. One that changes no files leaves no commit to show it."""
         sql.rows("UPDATE workspaces SET settings = ? WHERE id = ?", '{"made": true}', setup.id)
 
     def delete(self, scope: WorkspaceRow, *, unless_made: bool = False) -> None:
@@ -163,7 +166,7 @@ class Registry:
         self._database.scrub()
 
     def _prune(self, sql: Transaction, tenant: str, workspace: int | None) -> None:
-        """Drops the rows of deleted workspaces that no fork needs, and pins them for the sweep."""
+        """Drop deleted workspaces' rows no fork needs, and pin their contents for `sweep`."""
         deleted = "SELECT parent FROM workspaces WHERE id = ? AND name IS NULL"
         while workspace and (rows := sql.rows(deleted, workspace)):
             sql.rows(

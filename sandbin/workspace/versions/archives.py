@@ -1,4 +1,4 @@
-"""Folders in and out, as tar. An archive is never unpacked onto a disk."""
+"""Imports and exports folders as tar archives. An archive is never extracted to disk."""
 
 import gzip
 import tarfile
@@ -35,7 +35,10 @@ _MALFORMED = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueErr
 
 
 class _BoundedReader:
-    """tarfile reads an extended header into memory, whatever size it claims."""
+    """Limits how much tarfile can read.
+
+    It would otherwise load an extended header into memory, whatever size the header claims.
+    """
 
     def __init__(self, source: IO[bytes]) -> None:
         self.bytes_left = _FIRST_HEADERS_BYTES
@@ -54,7 +57,7 @@ def _to_bytes(name: str) -> bytes:
 
 def _read_members(source: IO[bytes], scope: WorkspaceRow) -> dict[bytes, tarfile.TarInfo]:
     members: dict[bytes, tarfile.TarInfo] = {}
-    folders: set[bytes] = set()  # which a name implies
+    folders: set[bytes] = set()  # parent folders implied by the members' names
     size, rationed = 0, _BoundedReader(source)
     with _open(cast(IO[bytes], rationed)) as archive:
         for count, member in enumerate(archive):
@@ -113,7 +116,7 @@ def _entry(archive: tarfile.TarFile, member: tarfile.TarInfo, staging: Staging) 
 def unpack(
     files: WorkspaceFiles, contents: Contents, scope: WorkspaceRow, folder: bytes, source: IO[bytes]
 ) -> WorkspaceRow:
-    """One commit, on top of what is there."""
+    """Unpack an archive into `folder` as one commit, on top of the existing files."""
 
     def plan(tree: Tree) -> Changes:
         top, found = files.resolve(scope, tree, folder)
@@ -127,7 +130,7 @@ def unpack(
         try:
             members = _read_members(source := _unzipped(source), scope)
             with _open(source) as archive:
-                # Each once and in order, since gzip can seek back only by starting again.
+                # Read each member once and in order, since gzip can seek back only by restarting.
                 originals = sorted(set(members.values()), key=lambda member: member.offset)
                 stored = {member: _entry(archive, member, staging) for member in originals}
             entries = {path: stored[member] for path, member in members.items()}
@@ -143,7 +146,10 @@ def unpack(
 def pack(
     contents: Contents, tenant: str, tree: Tree, path: bytes, entry: TreeEntry
 ) -> Generator[bytes, None, None]:
-    """A folder's contents by their names below it, or a file by its own name."""
+    """Yield a tar archive in chunks.
+
+    A folder's entries are named relative to it, and a single file has its base name.
+    """
     entries = tree.below(path) if is_folder(entry) else {path: entry}
     cut = len(path and path + b"/") if is_folder(entry) else len(split(path)[0])
     gathered = bytearray()

@@ -1,4 +1,7 @@
-"""What files hold, once for each tenant: in the database, or past 100 KiB in the blob store."""
+"""Stores file contents, deduplicated for each tenant.
+
+Contents up to 100 KiB are in the database, and larger ones are in the blob store.
+"""
 
 import contextlib
 import hashlib
@@ -37,7 +40,11 @@ class Contents:
     def each(
         self, tenant: str, entries: Iterable[tuple[bytes, TreeEntry]]
     ) -> Iterator[tuple[bytes, TreeEntry, Generator[bytes, None, None]]]:
-        """Pieces raise Damaged in place of the last, if they do not add up to their hash."""
+        """Yield each path and entry with a generator of its content's chunks.
+
+        If the content does not match its hash, the generator raises Damaged instead of yielding the
+        last chunk.
+        """
         for batch in in_batches(list(entries), _BATCH):
             small = {entry.sha256 for _, entry in batch if entry.size <= INLINE_BYTES} - {None}
             wanted = f"tenant = ? AND sha256 IN ({marks(len(small))})"
@@ -75,7 +82,10 @@ class Contents:
         return self.blobs.url(_key(tenant, entry.sha256), seconds)
 
     def drop_damaged(self, tenant: str, entries: Iterable[tuple[bytes, TreeEntry]]) -> bool:
-        """Returns whether there was any. Whoever next stores that content then mends it for all."""
+        """Erase these entries' damaged contents, and return whether there were any.
+
+        The next write of the same content repairs every file that refers to it.
+        """
         damaged = []
         for _, entry, pieces in self.each(tenant, entries):
             try:
@@ -100,7 +110,7 @@ class Contents:
                 self.blobs.delete(_key(tenant, sha256))
 
     def sweep(self) -> None:
-        """Erases what was pinned by nobody or by the dead, unless a version or a pin needs it."""
+        """Erase pinned contents with no live holder, unless a version or another pin uses them."""
         batches = self.database.rows("SELECT DISTINCT batch, tenant, holder FROM pins")
         for batch, tenant, holder in batches:
             if not (holder and self.holder.is_alive(self.database, holder)):
@@ -128,7 +138,7 @@ class Contents:
 
 
 class Staging:
-    """Stores the contents of one commit ahead of it, pinned until the commit names them."""
+    """Stores a commit's contents in advance, and pins them until the commit refers to them."""
 
     def __init__(self, contents: Contents, tenant: str) -> None:
         self._contents = contents
@@ -139,7 +149,10 @@ class Staging:
         self._pinned: set[bytes] = set()
 
     def add(self, source: IO[bytes] | bytes) -> tuple[int, bytes]:
-        """Returns the size and the hash. A file is read from its start, and must not change."""
+        """Stage content and return its size and hash.
+
+        A file must be positioned at its start, and must not change.
+        """
         source = io.BytesIO(source) if isinstance(source, bytes) else source
         data = source.read(INLINE_BYTES + 1)
         digest, size = hashlib.sha256(data), len(data)
@@ -149,7 +162,7 @@ class Staging:
         if (sha256 := digest.digest()) in self._pinned:
             return size, sha256
         if size > INLINE_BYTES:
-            self._write_and_pin({sha256: size})  # first, or a sweep could take the blob
+            self._write_and_pin({sha256: size})  # pin first, or a sweep could erase the blob
             if not is_sound(self._contents.blobs, key := _key(self._tenant, sha256), size):
                 source.seek(0)
                 self._contents.blobs.put(key, source)
@@ -162,7 +175,7 @@ class Staging:
 
     def _write(self, sql: Transaction) -> None:
         sql.lock(f"contents {self._tenant}", shared=True)
-        sql.many(  # in order, so that two such transactions cannot wait for each other
+        sql.many(  # sorted, so that two such transactions cannot deadlock
             f"INSERT INTO contents VALUES (?, ?, ?) {on_conflict('contents')}",
             [(self._tenant, *item) for item in sorted(self._unwritten.items())],
         )
@@ -182,7 +195,10 @@ class Staging:
         self._unwritten, self._unwritten_bytes = {}, 0
 
     def settle(self, sql: Transaction) -> None:
-        """In the commit's transaction. All that was added must be named by a version by its end."""
+        """Write the remaining contents and remove the pins, inside the commit's transaction.
+
+        By the end of that transaction, a version must refer to every content that was added.
+        """
         self._write(sql)
         if self._pinned:
             left = sql.rows("DELETE FROM pins WHERE batch = ? RETURNING 1", self._batch)
@@ -196,7 +212,7 @@ class Staging:
     def __exit__(self, failure: object, *_: object) -> None:
         self._contents.holder.holding.discard(self)
         if failure and self._pinned:
-            with contextlib.suppress(StoreError):  # then they go once this process has
+            with contextlib.suppress(StoreError):  # on failure, they are swept after we exit
                 with self._contents.database.transaction() as sql:
                     sql.rows("UPDATE pins SET holder = '' WHERE batch = ?", self._batch)
                 self._contents.sweep()

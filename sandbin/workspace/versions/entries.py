@@ -1,4 +1,4 @@
-"""Paths, and what stands at one. A path is bytes, without a slash at either end."""
+"""Workspace paths and tree entries. A path is bytes, with no leading or trailing slash."""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
@@ -8,7 +8,7 @@ from sandbin._units import quote
 
 Kind = Literal["file", "folder", "link"]
 
-MAX_PATH_BYTES = 2000  # PostgreSQL indexes rows of up to 2,704
+MAX_PATH_BYTES = 2000  # PostgreSQL can index rows of up to 2,704 bytes
 MAX_DEPTH = 128
 _MAX_NAME_BYTES = 255
 
@@ -30,7 +30,7 @@ def is_folder(entry: TreeEntry | None) -> bool:
 
 
 def differ(old: TreeEntry | None, new: TreeEntry | None) -> bool:
-    """In more than their times."""
+    """Return whether two entries differ in anything but their modification time."""
     return (old and old[:4]) != (new and new[:4])
 
 
@@ -39,7 +39,7 @@ def storable_time(ns: int) -> int:
 
 
 def split(path: bytes) -> tuple[bytes, bytes]:
-    """The folder with its slash, and the name."""
+    """Split a path into its folder, with the trailing slash, and its name."""
     cut = path.rfind(b"/") + 1
     return path[:cut], path[cut:]
 
@@ -49,7 +49,7 @@ def join(folder: bytes, name: bytes) -> bytes:
 
 
 def parents(path: bytes) -> Iterator[bytes]:
-    """The nearest first, and not the root."""
+    """Yield a path's ancestors, nearest first, excluding the root."""
     while path := path.rpartition(b"/")[0]:
         yield path
 
@@ -67,7 +67,10 @@ def quote_path(path: bytes) -> str:
 
 
 def check_path(label: str, path: bytes) -> bytes:
-    """Returns it plain. A slash in front means the workspace's root, as none does."""
+    """Validate and normalize a path.
+
+    It is relative to the root, with or without a leading slash.
+    """
     parts = [part for part in path.split(b"/") if part not in (b"", b".")]
     if b".." in parts or b"\0" in path:
         raise BadRequest(f"{label} is {quote_path(path)}; it may hold neither .. nor a NUL")

@@ -33,7 +33,10 @@ class Lookup(Protocol):
 
 
 def placed(tree: Tree, entries: dict[bytes, TreeEntry]) -> Changes:
-    """With the folders that they need. A folder and a file never take each other's place."""
+    """Return changes that add `entries` and any missing parent folders.
+
+    Raises BadRequest if a folder would replace a file, or a file a folder.
+    """
     folders = {parent for path in entries for parent in parents(path)}
     found = tree.entries(folders | entries.keys())
     for path, entry in entries.items():
@@ -54,9 +57,9 @@ class WorkspaceFiles:
     def resolve(
         self, scope: WorkspaceRow, tree: Lookup, path: bytes, *, to_the_end: bool = True
     ) -> tuple[bytes, TreeEntry | None]:
-        """Follows links as a command would, but never out of the workspace."""
+        """Resolve a path, following symlinks as a command would, but never out of the workspace."""
         if (entry := tree.entry(path)) and (entry.kind != "link" or not to_the_end):
-            return path, entry  # and so its parents are folders
+            return path, entry  # the entry exists, so all its parents are folders
         here, ahead, links = b"", path.split(b"/"), 0
         for step in itertools.count():
             if not ahead:
@@ -102,7 +105,10 @@ class WorkspaceFiles:
         return self._contents.pieces(scope.tenant, path, entry)
 
     def check_free(self, scope: WorkspaceRow) -> None:
-        """Ahead of storing contents that the commit would be refused."""
+        """Raise Conflict if the workspace is leased.
+
+        Call this early, to avoid storing contents for a commit that would be refused.
+        """
         if lease := self._leases.current(self._database, scope):
             raise busy(scope, lease)
 
@@ -145,10 +151,13 @@ class WorkspaceFiles:
         return self.edit(scope, "remove", plan)
 
     def restore(self, scope: WorkspaceRow, wanted: int) -> WorkspaceRow:
-        """What it changes gets the time of now, so that build tools notice."""
+        """Restore the files of commit `wanted`, as a new commit.
+
+        Changed files get the current time as their mtime, so that build tools notice.
+        """
 
         with self._database.transaction() as sql:
-            scope = self._leases.lock_free(sql, scope)  # first, so that no compaction comes between
+            scope = self._leases.lock_free(sql, scope)  # lock first, to keep compaction out
             past, tree = scope.tree(sql, wanted), scope.tree(sql)
             paths = tree.touched_since(wanted)
             then, now = past.entries(paths), tree.entries(paths)

@@ -9,13 +9,13 @@ from sandbin.workspace.versions.patches import Patcher
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 _NAMES = ("number", "createdAt", "kind", "source", "changed", "bytes", "entries")
-_PATCHED_BYTES = 2 * MIB  # of files, for one diff
+_PATCHED_BYTES = 2 * MIB  # total size of the files that get a patch in one diff
 
 
 def commits(
     sql: Sql, scope: WorkspaceRow, path: bytes, before: int | None, limit: int
 ) -> list[Json]:
-    """The newest first. With a path, only those that changed it or something in it."""
+    """List commits, newest first. With a path, list only those that changed it or its contents."""
     where, values = "", ()
     if path:
         where = """AND number IN (

@@ -1,7 +1,10 @@
-"""Tells which processes are alive. Leases, pins and running commands last as long as their holder.
+"""Tracks which processes are alive.
 
-A holder says so in the database every few seconds. It also locks and touches a file, by which its
-neighbours on the same machine see its death at once, and its life while the database is busy.
+Leases, pins and running commands last as long as the process that holds them, their holder.
+
+A holder writes a heartbeat to the database every few seconds. It also locks and touches a file.
+That lets other processes on the same machine see at once when it dies, and see that it is alive
+while the database is busy.
 """
 
 import contextlib
@@ -18,7 +21,7 @@ from sandbin._errors import StoreError
 from sandbin._forks import close_on_fork, no_fork
 from sandbin.store.database import Database, Sql
 
-_HAS_LOCKS = sys.platform != "win32"  # without them, only the database tells
+_HAS_LOCKS = sys.platform != "win32"  # without file locks, only the heartbeat is used
 if _HAS_LOCKS:
     import fcntl
 
@@ -31,7 +34,10 @@ def now_ms() -> int:
 
 
 def try_lock(path: Path, flags: int = 0) -> int | None:
-    """Returns a descriptor that holds the lock, or None if another does, or the path is gone."""
+    """Try to lock a path.
+
+    Returns a descriptor that holds the lock, or None if the path is already locked or is gone.
+    """
     if not _HAS_LOCKS:
         return None
     try:
@@ -50,7 +56,7 @@ def try_lock(path: Path, flags: int = 0) -> int | None:
 
 
 def is_in_use(data_dir: Path) -> bool:
-    """Whether a live process has its file there."""
+    """Return whether any live process has a holder file in this data folder."""
     for path in (data_dir / _FOLDER).glob("*"):
         if lock := try_lock(path):
             os.close(lock)
@@ -60,6 +66,8 @@ def is_in_use(data_dir: Path) -> bool:
 
 
 class Holder:
+    """This process as a holder. It sends heartbeats, and checks whether other holders are alive."""
+
     def __init__(self, database: Database, data_dir: Path, lease_ms: int) -> None:
         self._database = database
         self._folder = folder = data_dir / _FOLDER
@@ -73,8 +81,8 @@ class Holder:
             self._lock = try_lock(folder / self.id, os.O_CREAT)
             if self._lock is not None or not _HAS_LOCKS:
                 break
-        self.holding: set[object] = set()  # with nothing here, it has no need to be heard
-        self.owed: list[Callable[[Sql], object]] = []  # releases that the database missed
+        self.holding: set[object] = set()  # no heartbeat is sent while this is empty
+        self.owed: list[Callable[[Sql], object]] = []  # lease releases that failed, to be retried
         self._closing = threading.Event()
         self._pulses = [
             threading.Thread(target=work, name="sandbin pulse", daemon=True)
@@ -84,7 +92,10 @@ class Holder:
             pulse.start()
 
     def announce(self, sql: Sql) -> None:
-        """As a transaction's last step, since all of this process's wait for the row."""
+        """Write this process's heartbeat.
+
+        Call it last in a transaction, since the process's other transactions wait for the same row.
+        """
         sql.rows(
             """INSERT INTO holders VALUES (?, ?)
             ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until""",
@@ -114,7 +125,7 @@ class Holder:
                 os.close(lock)
 
     def _touch(self) -> None:
-        """Its time is when it lapses."""
+        """Keep setting the holder file's mtime to the time at which this holder would expire."""
         while not self._closing.wait(max(0.01, self._lease_ms / 3000)):
             with contextlib.suppress(OSError):
                 if self.holding and self._lock is not None:
@@ -137,5 +148,5 @@ class Holder:
         self._closing.set()
         for pulse in self._pulses:
             pulse.join()
-        with contextlib.suppress(StoreError):  # the next start buries it
+        with contextlib.suppress(StoreError):  # on failure, the next start cleans up
             self._bury(self._database, self._folder / self.id, self._lock)

@@ -1,4 +1,7 @@
-"""Who may run over a workspace. Each lease has a higher fence, and only the highest may commit."""
+"""Leases, which give one command or session sole use of a workspace.
+
+Each new lease has a higher fencing number, and only the highest may commit.
+"""
 
 import contextlib
 import json
@@ -25,7 +28,7 @@ def busy(scope: WorkspaceRow, lease: Json) -> Conflict:
 
 
 class Leases:
-    """A scope that `take` returned stands for the lease."""
+    """Takes and releases leases. The WorkspaceRow that `take` returns represents the lease."""
 
     def __init__(self, database: Database, holder: Holder) -> None:
         self._database = database
@@ -35,7 +38,11 @@ class Leases:
         return scope.lease if scope.holder and self._holder.is_alive(sql, scope.holder) else None
 
     def lock_free(self, sql: Transaction, scope: WorkspaceRow) -> WorkspaceRow:
-        """For a change that takes no lease. One that has lapsed is ended, so it cannot commit."""
+        """Lock the workspace's row for a change made without a lease, and return the current row.
+
+        Raises Conflict if the workspace is leased. An expired lease is released, so that its holder
+        can no longer commit.
+        """
         scope = lock(sql, scope)
         if lease := self.current(sql, scope):
             raise busy(scope, lease)
@@ -81,7 +88,7 @@ class Leases:
 
     @contextlib.contextmanager
     def ending(self, held: WorkspaceRow) -> Iterator[Transaction]:
-        """A transaction that ends the lease. If that fails, the lease ends as soon as it can."""
+        """Open a transaction that releases the lease. If it fails, the release is retried later."""
         try:
             with self._database.transaction() as sql:
                 self.release(sql, held)
@@ -93,5 +100,5 @@ class Leases:
             self.forget(held)
 
     def forget(self, held: WorkspaceRow) -> None:
-        """Once it is released, it needs no renewal."""
+        """Stop renewing a lease that has been released."""
         self._holder.holding.discard((held.id, held.fence))

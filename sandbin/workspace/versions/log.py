@@ -1,4 +1,4 @@
-"""The log's rows one by one: a path's versions, and all of them in the order of their commits."""
+"""Queries for individual versions: those of one path, or all of them in commit order."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ _DATED = f"""SELECT {COLUMNS}, (
 
 
 class Dated(NamedTuple):
+    """A version of a path, with the time of its commit."""
+
     path: bytes
     version: Version
     committed_at: int
@@ -25,7 +27,10 @@ def _dated(row: Row) -> Dated:
 def of_path(
     sql: Sql, scope: WorkspaceRow, path: bytes, limit: int, up_to: int = 1 << 62
 ) -> list[Dated]:
-    """The newest first. A fork has its own, and the one that it began with."""
+    """Return a path's versions, newest first.
+
+    For a fork, these are its own versions and the one that it inherited.
+    """
     rows = sql.rows(
         f"""{_DATED} AND folder = ? AND name = ? AND number <= ? AND version <= ?
         ORDER BY number DESC LIMIT ?""",
@@ -49,7 +54,7 @@ def numbered(sql: Sql, scope: WorkspaceRow, path: bytes, number: int) -> Dated |
 
 
 def in_folder(sql: Sql, scope: WorkspaceRow, folder: bytes, limit: int) -> list[Dated]:
-    """The newest first."""
+    """Return the versions of the paths under a folder, newest first."""
     where, bounds = within(folder)
     rows = sql.rows(
         f"""{_DATED} AND {where} AND number <= ? AND version > 0
@@ -63,8 +68,11 @@ def in_folder(sql: Sql, scope: WorkspaceRow, folder: bytes, limit: int) -> list[
 
 
 def following(sql: Sql, scope: WorkspaceRow, commit: int, skip: int, limit: int) -> list[Dated]:
-    """From that commit on. A commit gets its number under the workspace's lock, so none that is
-    numbered up to the head can appear later, in whatever order transactions began."""
+    """Return the versions from `commit` onwards, in commit order.
+
+    A commit gets its number under the workspace's lock. So no commit with a number up to the head
+    can appear later, whatever order the transactions began in.
+    """
     rows = sql.rows(
         f"""{_DATED} AND number >= ? AND number <= ? AND version > 0
         ORDER BY number, folder, name LIMIT ? OFFSET ?""",

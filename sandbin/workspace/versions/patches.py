@@ -1,4 +1,7 @@
-"""Diffs, within a bound on the work. difflib has none, and is cubic on some input."""
+"""Computes diffs with a bounded amount of work.
+
+difflib has no bound, and is cubic on some input.
+"""
 
 import difflib
 from collections.abc import Iterator, Sequence
@@ -10,7 +13,7 @@ _Trail = tuple[difflib.Match, "_Trail | None"]
 
 
 def text_lines(data: bytes) -> list[str] | None:
-    """As a patch shows them, or None if it is not text."""
+    """Split data into lines as a patch shows them, or return None if it is not text."""
     if b"\0" in data:
         return None
     try:
@@ -41,13 +44,19 @@ def _range(start: int, end: int) -> str:
 
 
 class Patcher:
-    """Once its steps are spent, patches are still right, but replace more than they need to."""
+    """Builds patches within a budget of steps.
+
+    Once the budget is spent, patches are still correct but replace more lines than necessary.
+    """
 
     def __init__(self) -> None:
         self._steps_left = _MAX_STEPS
 
     def _matches(self, old: Sequence[str], new: Sequence[str]) -> list[difflib.Match]:
-        """Myers's search. Each diagonal keeps its furthest point, and the matches on the way."""
+        """Find the matching blocks with Myers's algorithm.
+
+        Each diagonal keeps its furthest point and the matches that led there.
+        """
         furthest: dict[int, tuple[int, _Trail | None]] = {1: (0, None)}
         edits, trail = 0, None
         while old and new and self._steps_left > 0:
@@ -86,7 +95,7 @@ class Patcher:
                     yield from (f"+{line}" for line in after[new_first:new_last])
 
     def normal(self, before: Sequence[str], after: Sequence[str]) -> Iterator[str]:
-        """The form that diff prints by default."""
+        """Yield a diff in the normal format, which `diff` prints by default."""
         for kind, *ends in _Matched(self._matches(before, after)).get_opcodes():
             if kind != "equal":
                 first, last, new_first, new_last = ends
@@ -97,7 +106,7 @@ class Patcher:
                 yield from (f"> {line}" for line in after[new_first:new_last])
 
     def unified(self, path: bytes, old: bytes | None, new: bytes | None) -> str | None:
-        """None if either is not text."""
+        """Return a unified diff, or None if either side is not text."""
         before, after = text_lines(old or b""), text_lines(new or b"")
         if before is None or after is None:
             return None

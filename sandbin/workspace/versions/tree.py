@@ -1,4 +1,4 @@
-"""A workspace's files as of one commit. Rows never change, so it needs no transaction."""
+"""Reads a workspace's files at one commit. Rows never change, so no transaction is needed."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from sandbin._errors import Conflict
 from sandbin.store.database import PreparedStatement, Row, Sql, in_batches, marks
 from sandbin.workspace.versions.entries import FOLDER, TreeEntry, split
 
-# The workspaces whose rows count, each up to a commit: its own, its parent's, and so on.
+# (workspace id, last visible commit) pairs: the workspace itself, then its parent, and so on.
 Lineage = Sequence[tuple[int, int]]
 
 COLUMNS = "v.folder, v.name, v.number, v.version, v.kind, v.mode, v.size, v.sha256, v.modified_ns"
@@ -30,13 +30,16 @@ class SnapshotExpired(Conflict):
 
 
 def read_version(row: Row) -> tuple[bytes, Version]:
-    """Without the classes' constructors, which take as long as fetching the row did."""
+    """Convert a row to a path and a Version.
+
+    This skips the NamedTuple constructors, which take as long as fetching the row.
+    """
     entry = row[4] and tuple.__new__(TreeEntry, row[4:9])
     return row[0] + row[1], tuple.__new__(Version, (row[2], row[3], entry))
 
 
 def within(folder: bytes, *, recursive: bool = True) -> tuple[str, list[bytes]]:
-    """The condition that a row of `v` stands in that folder, and its parameters."""
+    """Return an SQL condition that a row of `v` is in `folder`, and the condition's parameters."""
     if not recursive:
         return "v.folder = ?", [folder and folder + b"/"]
     if not folder:
@@ -51,7 +54,7 @@ class Tree:
         self.commit = lineage[0][1]
 
     def versions(self, paths: Iterable[bytes]) -> dict[bytes, Version]:
-        """The latest of each path that ever had one."""
+        """Return the latest version of each of these paths that ever had one."""
         found: dict[bytes, Version] = {}
         wanted = list(paths)
         for workspace, last in self._lineage:
@@ -87,7 +90,7 @@ class Tree:
     def listing(
         self, folder: bytes, *, recursive: bool, deleted: bool = False
     ) -> dict[bytes, Version]:
-        """What stands in a folder, by whole path, parents before their children."""
+        """Return the versions in a folder, keyed by full path, with parents before children."""
         where, bounds = within(folder, recursive=recursive)
         found: dict[bytes, Version] = {}
         for workspace, last in reversed(self._lineage):
@@ -110,7 +113,7 @@ class Tree:
         return {path: version.entry for path, version in listing.items() if version.entry}
 
     def touched_since(self, commit: int) -> list[bytes]:
-        """In order. `commit` is one of this workspace's own."""
+        """Return the sorted paths changed after `commit`, which must be this workspace's own."""
         workspace, last = self._lineage[0]
         rows = self._sql.rows(
             """SELECT folder, name FROM versions

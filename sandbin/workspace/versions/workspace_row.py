@@ -1,4 +1,4 @@
-"""A workspace's own row, and the one way that a commit is written."""
+"""A workspace's row in the database, and the functions that write a commit."""
 
 import json
 from collections.abc import Mapping
@@ -12,9 +12,9 @@ from sandbin.workspace.versions.entries import Changes, split
 from sandbin.workspace.versions.holders import now_ms
 from sandbin.workspace.versions.tree import Tree, Version
 
-_BYTES_FOR_AN_ENTRY = 4096  # what one takes in a checkout, however small
+_BYTES_FOR_AN_ENTRY = 4096  # the space an entry takes in a checkout, however small it is
 _BYTES_FOR_A_ROW = 256
-_COPIES_OF_A_PATH = 8  # in a row and its indexes, with the pages that a long one wastes
+_COPIES_OF_A_PATH = 8  # counts the row, its indexes, and the page space that a long path wastes
 _HISTORY_QUOTAS = 16
 
 
@@ -24,7 +24,7 @@ class WorkspaceRow(NamedTuple):
     name: str
     parent: int | None
     base: int  # its first commit
-    lineage: list[tuple[int, int]]  # of its ancestors
+    lineage: list[tuple[int, int]]  # (workspace id, last visible commit) of each ancestor
     head: int
     bytes: int
     entries: int
@@ -35,7 +35,7 @@ class WorkspaceRow(NamedTuple):
     fence: int
     holder: str | None
     lease: Json | None
-    oldest: int  # the first commit that is still whole
+    oldest: int  # the first commit that compaction has left complete
     compactions: int
 
     def tree(self, sql: Sql, commit: int | None = None) -> Tree:
@@ -50,7 +50,10 @@ class WorkspaceRow(NamedTuple):
         return max(1024, self.quota_bytes // _BYTES_FOR_AN_ENTRY)
 
     def check_quota(self, size: int, entries: int = 0) -> None:
-        """One that is over its quota already may shrink."""
+        """Raise Conflict if these totals exceed the quota.
+
+        A workspace that is already over its quota may still shrink.
+        """
         if size > max(self.quota_bytes, self.bytes):
             quota = format_bytes(self.quota_bytes)
             raise Conflict(f"{self.name} would hold {size} bytes; its quota is {quota}", "quota")
@@ -84,7 +87,7 @@ def find(sql: Sql, tenant: str, name: str) -> WorkspaceRow:
 
 
 def lock(sql: Transaction, scope: WorkspaceRow) -> WorkspaceRow:
-    """Returns it as it is now, which nobody else can change until the transaction ends."""
+    """Lock the workspace until the transaction ends, and return its current row."""
     sql.lock(f"workspace {scope.id}")
     rows = sql.rows(f"SELECT {COLUMNS} FROM workspaces WHERE id = ?", scope.id)
     if not rows or (fresh := read_scope(rows[0])).name != scope.name:
@@ -119,7 +122,7 @@ def row_bytes(rows: int, path_bytes: int) -> int:
 def advanced(
     scope: WorkspaceRow, before: Mapping[bytes, Version | None], changes: Changes
 ) -> tuple[WorkspaceRow, dict[bytes, Version]]:
-    """The scope after the changes, and their versions. Raises Conflict past a quota."""
+    """Return the updated row and the new versions. Raises Conflict if a quota is exceeded."""
     size, entries, written = scope.bytes, scope.entries, scope.written_bytes
     versions = {}
     for path, new in changes.items():
@@ -145,14 +148,18 @@ ADVANCE = "UPDATE workspaces SET head = ?, bytes = ?, entries = ?, written_bytes
 
 
 def totals(scope: WorkspaceRow) -> Row:
-    """The parameters of ADVANCE."""
+    """Return the parameters for ADVANCE."""
     return scope.head, scope.bytes, scope.entries, scope.written_bytes, scope.id
 
 
 def commit(
     sql: Transaction, scope: WorkspaceRow, changes: Changes, kind: str, source: str | None = None
 ) -> WorkspaceRow:
-    """`scope` is locked, and the changes leave a whole tree. If they are none, so is the commit."""
+    """Write `changes` as a commit, and return the updated row.
+
+    `scope` must be locked, and the changes must leave a consistent tree. If nothing changes, no
+    commit is made.
+    """
     scope, versions = advanced(scope, scope.tree(sql).versions(changes), changes)
     if versions:
         add_versions(sql, scope.id, versions)
