@@ -1,4 +1,7 @@
-/* Messages with descriptors, over SOCK_SEQPACKET sockets. */
+/*
+ * Sends and receives messages with descriptors, over SOCK_SEQPACKET sockets. Shared code: it runs
+ * in whichever process calls it, with that process's privilege.
+ */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -40,7 +43,8 @@ long sb_receive(int channel, void *message, size_t size, struct sb_descriptors *
         .msg_iov = &body, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
     long length;
     received->count = 0;
-    /* A peer that closed with a message unread gives ECONNRESET once, ahead of what it sent. */
+    /* If the peer closed with a message unread, recvmsg fails once with ECONNRESET before it
+     * returns what the peer sent. */
     do
         length = recvmsg(channel, &envelope, MSG_CMSG_CLOEXEC | (wait ? 0 : MSG_DONTWAIT));
     while (length < 0 && (errno == EINTR || errno == ECONNRESET));
@@ -60,7 +64,8 @@ long sb_receive(int channel, void *message, size_t size, struct sb_descriptors *
     return length;
 }
 
-/* Reports errno against a step. If even this fails, silence is failure too. */
+/* Reports errno and the step that failed. If this cannot be sent, the supervisor treats the missing
+ * report as a failure too. */
 void report_failure(int channel, enum sb_report_kind kind, const char *step, const char *subject)
 {
     struct sb_report report = {.kind = kind, .error = errno};

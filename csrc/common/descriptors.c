@@ -1,4 +1,7 @@
-/* Descriptor tables and one-line kernel files. All of it is safe after vfork. */
+/*
+ * Arranges descriptors and writes one-line kernel files. All of it is safe after vfork. Shared
+ * code: it runs in whichever process calls it, with that process's privilege.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -32,7 +35,7 @@ int close_from(int first)
 /* Leaves sources[n] at descriptor n, and nothing else open. A source of -1 leaves n closed. */
 int arrange_descriptors(int *sources, int count)
 {
-    /* Out of the way first, or placing one could overwrite another. */
+    /* Move the sources above the target range first, or one dup2 could overwrite another source. */
     for (int n = 0; n < count; n++)
         if (sources[n] >= 0 && sources[n] < count)
             TRY(sources[n] = fcntl(sources[n], F_DUPFD, count));

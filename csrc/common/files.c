@@ -1,4 +1,7 @@
-/* Makes files and folders: mount points, and those in a bundle that the supervisor sent. */
+/*
+ * Creates mount points, and unpacks the bundles of files that the supervisor sends. Shared code: it
+ * runs in whichever process calls it, with that process's privilege.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -82,7 +85,7 @@ int unpack_files(int bundle, off_t offset)
     while ((size = pread(bundle, &header, sizeof header, offset)) == sizeof header) {
         offset += sizeof header;
         header.name[sizeof header.name - 1] = '\0';
-        /* Most files share their folder with the one before, so it is made only when missed. */
+        /* Most files share a folder with the previous one, so create parents only after ENOENT. */
         if (unpack_file(bundle, &offset, &header) == 0)
             continue;
         if (errno != ENOENT)

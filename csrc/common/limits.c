@@ -1,4 +1,7 @@
-/* Sets the rlimits and capabilities of a process. */
+/*
+ * Sets the rlimits and capabilities of a process. Shared code: it runs in whichever process calls
+ * it, with that process's privilege.
+ */
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>

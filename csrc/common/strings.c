@@ -1,10 +1,13 @@
-/* Lists of strings, as they come in messages: one after another, each with its NUL. */
+/*
+ * Splits a message's consecutive NUL-terminated strings into a list. Shared code: it runs in
+ * whichever process calls it, with that process's privilege.
+ */
 #include <errno.h>
 #include <string.h>
 
 #include "common.h"
 
-/* Returns NULL if they run past `end`, or if `next` is NULL already. */
+/* Returns NULL if the strings run past `end`, or if `next` is NULL already. */
 char *split_strings(char *next, char *end, uint32_t count, char **words)
 {
     errno = EINVAL;

@@ -1,4 +1,7 @@
-/* System calls that the supervisor needs, and that some builds of Python lack. */
+/*
+ * Wraps system calls that the supervisor needs and that some builds of Python lack. Shared code: it
+ * runs in whichever process calls it, with that process's privilege.
+ */
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>

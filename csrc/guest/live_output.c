@@ -1,6 +1,7 @@
 /*
- * Preloaded into guests that write through C's stdio, which would hold back
- * output to a pipe. A program's own pipelines and files keep their buffers.
+ * Turns off stdio's buffering of the run's stdout, which would delay output to a pipe. A program's
+ * own pipelines and files keep their buffers. It is preloaded into guests, and runs with no
+ * privilege.
  */
 #include <errno.h>
 #include <stdio.h>
@@ -16,16 +17,16 @@ __attribute__((constructor)) static void unbuffer_run_stdout(void)
         setvbuf(stdout, NULL, _IONBF, 0);
 }
 
-/* Two hooks that sanitizers offer. They say what the run's variables say, for a program that was
- * started with variables of its own. */
+/* Two sanitizer hooks. They repeat the options in the run's environment, for a program that was
+ * started with a different environment. */
 
-/* ASan refuses to follow a preloaded library, which might replace malloc. This one does not. */
+/* ASan refuses to load after a preloaded library, which might replace malloc. This one does not. */
 __attribute__((visibility("default"))) const char *__asan_default_options(void)
 {
     return "verify_asan_link_order=0";
 }
 
-/* The leak check traces its own process, and makes the program fail where it cannot. */
+/* The leak check uses ptrace on its own process, and fails the program if ptrace is refused. */
 __attribute__((visibility("default"))) int __lsan_is_turned_off(void)
 {
     return ptrace(PTRACE_CONT, 0, NULL, NULL) < 0 && errno == EPERM;

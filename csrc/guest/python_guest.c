@@ -1,4 +1,8 @@
-/* The module that the guest's Python loads in its start-up hook, to serve as a template. */
+/*
+ * The extension module that turns a Python interpreter into a template, which forks guests.
+ * sitecustomize.py loads it. `serve` and `prepare_quick_exit` run in the template, which is
+ * privileged. The rehearsal and the exit handler run in forked guests, which are not.
+ */
 #include "python_guest.h"
 
 static PyObject *serve(PyObject *module, PyObject *unused)
@@ -6,12 +10,12 @@ static PyObject *serve(PyObject *module, PyObject *unused)
     (void)module, (void)unused;
     if (compile_filters() < 0)
         return PyErr_SetFromErrno(PyExc_OSError);
-    /* A fork has no other thread, and would wait for ever on what one of them held. */
+    /* fork copies only the calling thread, so a lock held by another would never be released. */
     if (!has_one_thread()) {
         report_failure(REQUESTS_FD, SB_HAS_THREADS, "fork", NULL);
         _exit(1);
     }
-    /* Once for all forks: the template runs no Python after this. */
+    /* One call covers every fork, because the template runs no Python after this. */
     PyOS_BeforeFork();
     if (!serve_requests(-1))
         _exit(0);
@@ -42,9 +46,9 @@ static bool is_ready_to_exit(PyObject *gc)
     return teardown_is_invisible(gc) && !PyErr_Occurred() && flush("stdout") && flush("stderr");
 }
 
-/* The last atexit handler: threads are joined and the program's handlers have run. What is left
- * is to free every object, which takes longer than most programs. Only a script that was seen to
- * succeed may skip that. Every other status comes from the interpreter's own exit. */
+/* Exits without freeing every object, which takes longer than most programs do. This is the last
+ * atexit handler, so threads are joined and the program's handlers have run. It applies only if the
+ * script was seen to succeed. Any other status comes from the interpreter's normal exit. */
 static PyObject *exit_quickly(PyObject *module, PyObject *capsule)
 {
     (void)module;
@@ -54,7 +58,8 @@ static PyObject *exit_quickly(PyObject *module, PyObject *capsule)
     return Py_BuildValue("");
 }
 
-/* Or frozen modules would keep what the program put in them from their finalizers. */
+/* Unfreezes the template's objects. Otherwise objects that the program stored in frozen modules
+ * would never be finalized. */
 static void thaw(PyObject *capsule)
 {
     OWNED PyObject *gc = PyCapsule_GetPointer(capsule, NULL);
@@ -63,7 +68,8 @@ static void thaw(PyObject *capsule)
     PyErr_Clear();
 }
 
-/* The handler's argument. atexit frees it after the handler, or when a program removes that. */
+/* Wraps `gc` in a capsule that calls `thaw` when freed. The capsule is the exit handler's argument,
+ * so atexit frees it after the handler runs, or when a program removes the handler. */
 static PyObject *thaw_when_freed(PyObject *module, PyObject *gc)
 {
     (void)module;
@@ -74,7 +80,7 @@ static PyObject *thaw_when_freed(PyObject *module, PyObject *gc)
 static PyObject *rehearse(PyObject *module, PyObject *gc)
 {
     (void)module;
-    /* As the interpreter does with a script; and the allocator's and stdio's pages with it. */
+    /* Make the calls that open a script, to fault in their pages and those of malloc and stdio. */
     char *folder = realpath(".", NULL);
     FILE *file = fopen("/dev/null", "rb");
     if (file) {

@@ -1,5 +1,7 @@
-/* What the files of the Python template's module share. They are built for the stable ABI, so one
- * build serves every CPython that an operator may name. */
+/*
+ * Declarations shared by the files of the Python template's module. They are built for the stable
+ * ABI, so one build serves every CPython that an operator may name.
+ */
 #pragma once
 #define Py_LIMITED_API 0x03080000
 #include <Python.h>

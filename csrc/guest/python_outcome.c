@@ -1,12 +1,13 @@
 /*
- * Sees how a forked guest's script ends, while the interpreter runs it as it always does.
+ * Detects whether a forked guest's script succeeded, without changing how the interpreter runs it.
+ * The privileged template installs the audit hook. The rest matters only in the unprivileged guest.
  *
  * An audit hook (PEP 578) tells when the script has been compiled and is about to run. From then
  * on, each frame that the interpreter itself starts in the main thread goes through a frame
- * evaluation function (PEP 523), which sees it return or raise. The script's frame is one of
- * those. The function is taken out while such a frame runs, so the program's calls cost nothing.
+ * evaluation function (PEP 523), which sees it return or raise. The script's frame is one of those.
+ * The function is removed while such a frame runs, so it does not slow the program's calls.
  *
- * Both interfaces are in CPython's manual but not in its stable ABI, so they are looked up.
+ * Both interfaces are in CPython's manual but not in its stable ABI, so dlsym looks them up.
  */
 #include "python_guest.h"
 
@@ -25,7 +26,8 @@ static pthread_t main_thread;
 static enum { WAITING, OPENED, RUNNING, SUCCEEDED } script = WAITING;
 static _Atomic bool in_doubt;
 
-/* Events after which code of the program's could run during teardown, or its status could change. */
+/* Audit events after which the program's code could run during teardown, or its exit status could
+ * change. */
 static const char *const doubtful_events[] = {
     "ctypes.",        "cpython.run_stdin", "cpython.PyInterpreterState_New",
     "sys.addaudithook", "sys.excepthook",  "sys.monitoring.",
@@ -41,7 +43,8 @@ static bool is_clean_exit(void)
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
     bool clean = false;
-    /* The interpreter flushes the streams before it reads the code, which must not run anything. */
+    /* The interpreter flushes the streams before it reads the exit code, so that flush must not run
+     * any of the program's code. */
     if ((PyObject *)Py_TYPE(value) == PyExc_SystemExit && streams_are_untouched()) {
         OWNED PyObject *none = Py_BuildValue("");
         OWNED PyObject *code = PyObject_GetAttrString(value, "code");
@@ -67,7 +70,8 @@ static PyObject *evaluate_and_watch(PyThreadState *thread, void *frame, int thro
     return result;
 }
 
-/* Before 3.14, an interrupt that leaves `exec` sets the status, even if the caller catches it. */
+/* Watches code that `exec` runs. Before 3.14, a KeyboardInterrupt that escapes `exec` sets the exit
+ * status, even if the caller catches it. */
 static PyObject *evaluate_inner_code(PyThreadState *thread, void *frame, int throwing)
 {
     set_evaluator(main_interpreter, usual_evaluator);
@@ -98,7 +102,7 @@ static int on_audit_event(const char *event, PyObject *arguments, void *unused)
     return 0;
 }
 
-/* Called in the template. Returns whether this interpreter can be watched. */
+/* Installs the audit hook in the template. Returns false if this interpreter cannot be watched. */
 bool watch_outcome(void)
 {
     int (*add_audit_hook)(audit_hook, void *) = dlsym(RTLD_DEFAULT, "PySys_AddAuditHook");
@@ -113,7 +117,7 @@ bool watch_outcome(void)
     return add_audit_hook(on_audit_event, NULL) == 0;
 }
 
-/* Whether every frame that the interpreter started, the script's among them, has ended well. */
+/* Whether every frame that the interpreter started, including the script's, succeeded. */
 bool script_succeeded(void)
 {
     return script == SUCCEEDED && !in_doubt && pthread_equal(pthread_self(), main_thread);

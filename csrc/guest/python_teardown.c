@@ -1,9 +1,10 @@
 /*
- * Decides whether freeing a forked guest's objects is known to have no effect that anyone can see.
+ * Decides whether a forked guest can skip freeing its objects with no visible effect. The
+ * privileged template calls `freeze_template`. The check at exit runs in the unprivileged guest.
  *
- * Freeing an object can run native code or Python code. Native code is known to be harmless only
- * if every extension module is on a list, and no file is open. Python code is run only by
- * finalizers and callbacks, and the collector lists the objects that have one.
+ * Freeing an object can run native code or Python code. Native code is known to be harmless only if
+ * every extension module is on a list, and no file is open. Python code is run only by finalizers
+ * and callbacks, and the garbage collector lists the objects that have one.
  */
 #include "python_guest.h"
 
@@ -11,19 +12,19 @@
 #include <dlfcn.h>
 #include <sys/stat.h>
 
-/* Past these, looking at the program's objects costs memory, and saves little of its time. */
+/* Beyond these limits, scanning the program's objects costs memory and saves little time. */
 enum { MAX_NEW_BLOCKS = 50000, MAX_REFERENCES = 500000, MAX_DEPTH = 32 };
 
 static const char *const stream_names[][2] = {
     {"stdin", "__stdin__"}, {"stdout", "__stdout__"}, {"stderr", "__stderr__"}};
 
-/* What the template had. */
-static PyObject *safe_names;    /* a set, of extension modules and of weak references' callbacks */
-static PyObject *unsafe_type;   /* one from a safe module that is an exception, or None */
+/* State recorded in the template, before any fork. */
+static PyObject *safe_names;    /* a set of extension modules and weakref callbacks */
+static PyObject *unsafe_type;   /* the one unsafe type in a safe module, or None */
 static PyObject *stream_layers; /* a list: each standard stream, its buffer and its file */
-static PyObject *plain_classes; /* a list of those that could yet be given a finalizer */
+static PyObject *plain_classes; /* a list of classes that have no finalizer yet */
 static PyObject *streams[COUNT(stream_names)];
-static PyObject *main_globals; /* only ever compared with, once the program runs */
+static PyObject *main_globals; /* once the program runs, only its address is used */
 static PyObject *block_counter;
 static Py_ssize_t stream_attributes;
 static long template_blocks;
@@ -40,7 +41,7 @@ static bool has_finalizer(PyTypeObject *type)
     return PyType_GetSlot(type, Py_tp_finalize) || PyType_GetSlot(type, Py_tp_del);
 }
 
-/* A package's name stands for all the extension modules in it. */
+/* Listing a package as safe covers all the extension modules in it. */
 static bool is_safe_module(PyObject *module)
 {
     if (!PyModule_GetDef(module))
@@ -100,18 +101,18 @@ static int visit_references(PyObject *object, struct search *search)
     return found;
 }
 
-/* Those made since the template was frozen. */
+/* Checks the objects created since the template was frozen. */
 static bool new_objects_are_safe(PyObject *gc)
 {
     if (count_blocks() - template_blocks > MAX_NEW_BLOCKS)
         return false;
     OWNED PyObject *objects = PyObject_CallMethod(gc, "get_objects", NULL);
     struct search search = {0, 0};
-    bool all_are_listed = false; /* not if the program has frozen some too */
+    bool all_are_listed = false; /* stays false if the program called gc.freeze too */
     for (Py_ssize_t n = objects ? PyList_Size(objects) : 0; n-- > 0;) {
         PyObject *object = PyList_GetItem(objects, n);
         all_are_listed |= object == main_globals;
-        /* A class stands for those of its instances that the collector does not list. */
+        /* Checking a class covers its instances that the collector does not list. */
         if (!is_safe_object(object) || (PyType_Check(object) && has_finalizer((PyTypeObject *)object)))
             return false;
         if (PyType_Check(unsafe_type) && visit_references(object, &search))
@@ -143,7 +144,7 @@ static bool collector_is_quiet(PyObject *gc)
 
 bool has_one_thread(void)
 {
-    struct stat tasks; /* a folder has a link for each folder in it, and two more */
+    struct stat tasks; /* a folder's link count is 2 plus its number of subfolders */
     return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == 3;
 }
 
@@ -173,7 +174,7 @@ static Py_ssize_t count_stream_attributes(void)
     return count;
 }
 
-/* Whether they are the interpreter's own, with no method replaced. */
+/* Whether the standard streams are still the interpreter's own, with no method replaced. */
 bool streams_are_untouched(void)
 {
     if (!stream_layers)
@@ -185,7 +186,7 @@ bool streams_are_untouched(void)
     return count_stream_attributes() == stream_attributes;
 }
 
-/* A Python error may be left set, which also means no. */
+/* Whether teardown can be skipped. If a Python error is left set, treat the answer as false. */
 bool teardown_is_invisible(PyObject *gc)
 {
     return streams_are_untouched() && has_one_thread() && has_only_standard_descriptors() &&
@@ -200,7 +201,7 @@ static bool is_stream_layer(PyObject *object)
     return false;
 }
 
-/* Also lists the classes among them. */
+/* Checks the template's objects, and records in `plain_classes` the classes with no finalizer. */
 static bool template_objects_are_safe(PyObject *gc)
 {
     OWNED PyObject *objects = PyObject_CallMethod(gc, "get_objects", NULL);
@@ -217,8 +218,8 @@ static bool template_objects_are_safe(PyObject *gc)
     return true;
 }
 
-/* Looks at the template, and freezes its objects if they are safe: from then on, the collector
- * lists and touches the program's alone. */
+/* Freezes the template's objects if they are safe. From then on, the collector lists and touches
+ * only the program's objects. */
 bool freeze_template(PyObject *gc, PyObject *names, PyObject *type, PyObject *layers)
 {
     Py_IncRef(safe_names = names);
@@ -234,14 +235,14 @@ bool freeze_template(PyObject *gc, PyObject *names, PyObject *type, PyObject *la
         return false;
 
     OWNED PyObject *frozen = PyObject_CallMethod(gc, "freeze", NULL);
-    /* The program's globals are its own, so they thaw. */
+    /* The globals of __main__ belong to the program, so unfreeze them by tracking them again. */
     PyObject_GC_UnTrack(main_globals);
     PyObject_GC_Track(main_globals);
     template_blocks = count_blocks();
     return frozen != NULL;
 }
 
-/* Before a teardown, which these references would change. */
+/* Drops references to the template's objects, which would otherwise change a normal teardown. */
 void forget_template(void)
 {
     Py_DecRef(stream_layers);

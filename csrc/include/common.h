@@ -1,4 +1,7 @@
-/* What all the C shares. A function that returns int gives -1 and sets errno on failure. */
+/*
+ * Declarations shared by all the C code. A function that returns int returns -1 and sets errno on
+ * failure.
+ */
 #pragma once
 #include <stdbool.h>
 #include <sys/resource.h>
@@ -23,15 +26,16 @@ enum {
 
 enum {
     GATE_FD = 3,    /* a warm guest writes a byte here, then reads until it may start */
-    STDIN_FILE_FD,  /* a warm guest's */
-    CONTROL_FD = 4, /* init's */
+    STDIN_FILE_FD,  /* where a warm guest finds the file for stdin */
+    CONTROL_FD = 4, /* init's control socket */
     GUEST_ID = 1000,
 };
 
 /* The bits of the byte that lets a warm guest start. */
 enum { ARGUMENTS_FOLLOW = 1, STDIN_IS_FILE = 2 };
 
-/* After the three standard streams comes a file, for stdin that is given whole. */
+/* Indexes in the stdio arrays: the three standard streams, then a file for stdin that is supplied
+ * in full before the start. */
 enum { STDIN_FILE = 3, STDIO_COUNT };
 
 /* The sticky bit means nothing on a pipe, so it marks the one that is the run's stdout. */

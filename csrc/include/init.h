@@ -1,4 +1,4 @@
-/* A sandbox's init, in `init/`. Each file calls only those that are listed before it. */
+/* Declarations for a sandbox's init, in `init/`. Each file calls only those listed before it. */
 #pragma once
 #include "common.h"
 
@@ -18,7 +18,7 @@ struct sandbox {
     struct cgroup cgroup;
     int control;
     int scratch_settings; /* lets the supervisor resize the scratch file system */
-    int written;          /* the working folder, or the layer that takes a workspace's changes */
+    int written;          /* the working folder, or a workspace's upper overlay layer */
     int guest_stdio[STDIO_COUNT];
     int supervisor_stdio[STDIO_COUNT];
     int gate;

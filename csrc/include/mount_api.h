@@ -1,5 +1,7 @@
-/* The mount calls of Linux 5.2 and 5.12. glibc has them only from 2.36, and its header clashes
- * with the kernel's, so the few that sandbin needs are spelled out. */
+/*
+ * Wrappers for the mount calls of Linux 5.2 and 5.12. glibc has them only from 2.36, and its header
+ * clashes with the kernel's, so the few that sandbin needs are defined here.
+ */
 #pragma once
 #include <fcntl.h>
 #include <stdint.h>

@@ -1,5 +1,5 @@
 /*
- * What the supervisor (Python) and the native processes say to each other.
+ * The messages between the supervisor (Python) and the native processes.
  *
  *   supervisor
  *     `- spawner     PID 1 of an outer PID namespace; holds the read-only root
@@ -10,8 +10,8 @@
  *                    `- guest   a fork of the template
  *
  * The supervisor sends a spawner an sb_spawn with one end of a new control
- * socket. All else about that sandbox goes over the control socket: sb_reports
- * up, sb_commands down. The guest never holds it.
+ * socket. All later messages about that sandbox use the control socket: sb_reports
+ * to the supervisor, sb_commands from it. The guest never holds it.
  *
  * cffi reads this file, so it holds only enums, structs and prototypes.
  */
@@ -50,7 +50,7 @@ struct sb_spawn {
     uint64_t scratch_inodes;
     uint64_t stack_bytes;
     uint32_t tracing;          /* whether guests may trace each other */
-    uint32_t takes_stdin_file; /* whether a warm guest can put descriptor 4 in its stdin's place */
+    uint32_t takes_stdin_file; /* whether a warm guest can use descriptor 4 as its stdin */
     char cgroup_name[32];
     char checkout[64]; /* a workspace's files, by their path in the root; empty for a run */
     uint32_t hierarchy_count;
@@ -60,7 +60,7 @@ struct sb_spawn {
     struct sb_cgroup_file counters[SB_MAX_CGROUP_FILES]; /* opened for the supervisor */
     uint32_t argument_count;
     uint32_t variable_count;
-    uint32_t carried_count;         /* binds in the root that the scratch folders would cover */
+    uint32_t carried_count;         /* binds under scratch, which init mounts again on top */
     char strings[SB_STRINGS_BYTES]; /* those three lists in order; sent only as far as used */
 };
 
@@ -68,10 +68,10 @@ enum sb_command_kind {
     SB_START, /* with a file that holds the strings, and then sb_file records */
     SB_STOP,
     SB_SIGNAL,
-    SB_DEADLINE, /* for a session as a whole, whose processes init kills after wall_clock_ms */
+    SB_DEADLINE, /* init kills all of a session's processes after wall_clock_ms */
     /* These come with a channel of their own, and are answered there with SB_READY. */
-    SB_SOCKET, /* for a TCP socket in the sandbox's network; before the start, or in a session */
-    SB_PROCESS /* for a session's next guest; its channel then works as a control socket */
+    SB_SOCKET, /* asks for a TCP socket in the sandbox's network; before start, or in a session */
+    SB_PROCESS /* asks for a session's next guest; the channel becomes its control socket */
 };
 
 /* 0 leaves a limit as it is. */
@@ -83,21 +83,21 @@ struct sb_rlimits {
     uint64_t cpu_seconds;
 };
 
-/* A guest that is executed now takes the strings in place of those that it was spawned with. A warm
- * one reads them from its gate, as more arguments. In a workspace, the first is the folder to start
- * in. */
+/* A guest that is executed on this command uses its strings in place of those in sb_spawn. A warm
+ * guest reads them from its gate (descriptor 3), as extra arguments. In a workspace, the first
+ * string is the folder to start in. */
 struct sb_command {
     uint32_t kind;
     struct sb_rlimits rlimits;
-    uint64_t wall_clock_ms; /* init keeps it too, in case the supervisor is stopped */
+    uint64_t wall_clock_ms; /* init enforces it too, in case the supervisor is stopped */
     uint32_t argument_count;
     uint32_t variable_count;
     uint32_t strings_bytes;
-    uint32_t merge_stderr; /* into stdout; this and the stack only if it is executed now */
+    uint32_t merge_stderr; /* into stdout; a warm guest ignores this and stack_bytes */
     uint64_t stack_bytes;
-    uint32_t stdin_is_file; /* the one that came with SB_READY, in place of the pipe */
+    uint32_t stdin_is_file; /* use the file that came with SB_READY, in place of the pipe */
     int32_t signal;
-    uint32_t terminal; /* for SB_PROCESS: in place of pipes */
+    uint32_t terminal; /* for SB_PROCESS: use a terminal in place of pipes */
 };
 
 /* Followed by size_bytes of content. With S_IFLNK in the mode, that is a link's target. */
@@ -134,7 +134,8 @@ struct sb_descriptors {
     int fds[SB_MAX_FDS];
 };
 
-/* These return -1 and set errno on failure. A message whose descriptors did not all fit is EMFILE. */
+/* These return -1 and set errno on failure. EMFILE means that not all of a message's descriptors
+ * could be received. */
 int sb_send(int channel, const void *message, size_t size, const int *fds, size_t fd_count);
 long sb_receive(int channel, void *message, size_t size, struct sb_descriptors *received, int wait);
 
@@ -143,7 +144,7 @@ long sb_receive(int channel, void *message, size_t size, struct sb_descriptors *
 int sb_launch_spawner(char *const *argv, int requests, int root_files, const int *hierarchies,
                       size_t hierarchy_count, int rootless);
 
-/* Python has these too, but not where it was built against an old libc, as conda's and uv's are. */
+/* Python has these too, unless it was built against an old libc, as conda's and uv's are. */
 int sb_make_memory_file(const char *name);
 int sb_seal_file(int file);
 int sb_kill(int pidfd);

@@ -1,4 +1,7 @@
-/* Init's own time limits. The supervisor's come first, unless it is stopped or far behind. */
+/*
+ * Init's own deadlines. They are a fallback: the supervisor's expire first, unless it is stopped or
+ * far behind. Runs in a sandbox's init after set-up, with no privilege.
+ */
 #include <limits.h>
 #include <time.h>
 
@@ -20,7 +23,7 @@ uint64_t deadline_after(uint64_t limit_ms)
     return read_clock_ns(CLOCK_MONOTONIC) + (limit_ms + GRACE_MS) * NS_PER_MS;
 }
 
-/* As a timeout for poll: -1 for none, and 0 once it has passed. */
+/* Returns a timeout for poll: -1 if there is no deadline, and 0 once it has passed. */
 int ms_until(uint64_t deadline)
 {
     if (deadline == NO_DEADLINE)

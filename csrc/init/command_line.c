@@ -1,10 +1,14 @@
-/* Reads the arguments and variables that come with a start command. */
+/*
+ * Reads the arguments and variables that come with a start command. Runs in a sandbox's init after
+ * set-up, with no privilege.
+ */
 #include <errno.h>
 #include <unistd.h>
 
 #include "init.h"
 
-/* A byte comes first, not just the close: a guest must not take init's death for its start. */
+/* What init writes to a warm guest's gate: a start byte, then the strings. Closing the gate is not
+ * enough as a signal, because the guest would mistake init's death for its start. */
 char go_and_strings[1 + SB_START_STRINGS_BYTES];
 static char *const strings = go_and_strings + 1;
 

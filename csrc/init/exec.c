@@ -1,4 +1,4 @@
-/* Makes the guest's main process, from an init that is already set up. */
+/* Starts the guest's main process. Runs in a sandbox's init after set-up, with no privilege. */
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,19 +12,21 @@
 
 #include "init.h"
 
-/* Returns a child that has ended, or 0 or less if none has. A child that asked to be traced has
- * made init its tracer, and its stop is no end: it is let go, with the signal that stopped it. */
+/* Reaps a child and returns its pid, or 0 or less if none has ended. A child that called
+ * PTRACE_TRACEME has init as its tracer, so wait4 also reports its stops. Init detaches from such a
+ * child and passes on the signal that stopped it. */
 pid_t reap_child(int *wait_status, struct rusage *usage)
 {
     pid_t child;
     while ((child = wait4(-1, wait_status, WNOHANG | __WALL, usage)) > 0 && WIFSTOPPED(*wait_status)) {
         long signal = WSTOPSIG(*wait_status);
-        ptrace(PTRACE_DETACH, child, NULL, signal == SIGTRAP ? 0 : signal); /* as execve sends it */
+        ptrace(PTRACE_DETACH, child, NULL, signal == SIGTRAP ? 0 : signal); /* execve's own trap */
     }
     return child;
 }
 
-/* Sheds what is init's alone. No execve follows a template's fork, so nothing is left to one. */
+/* Drops init's descriptors, capabilities and signal mask. A guest forked from a template never
+ * calls execve, so we cannot rely on execve to drop any of them. */
 static int become_guest(const struct sandbox *sandbox, int gate)
 {
     const int *stdio = sandbox->guest_stdio;
@@ -34,7 +36,7 @@ static int become_guest(const struct sandbox *sandbox, int gate)
     sigemptyset(&none);
     TRY(arrange_descriptors(descriptors, COUNT(descriptors)));
     TRY(keep_capabilities(0));
-    if (*sandbox->request->checkout) { /* which may have a terminal, and jobs of its own */
+    if (*sandbox->request->checkout) { /* a workspace command may use a terminal and job control */
         TRY(setsid());
         if (isatty(STDIN_FILENO))
             TRY(ioctl(STDIN_FILENO, TIOCSCTTY, 0));
@@ -44,7 +46,8 @@ static int become_guest(const struct sandbox *sandbox, int gate)
     return sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-/* On failure, `failed_step` is NULL if the program could not be launched, or names a protection. */
+/* Starts the guest with vfork and execve, and returns its pid. On failure, `failed_step` names the
+ * protection that could not be applied, or is NULL if the program could not be launched. */
 pid_t execute_guest(const struct sandbox *sandbox, int gate, const struct sb_rlimits *rlimits,
                     const char **failed_step)
 {
@@ -69,7 +72,7 @@ pid_t execute_guest(const struct sandbox *sandbox, int gate, const struct sb_rli
     return -1;
 }
 
-/* libc's own fork, so that the guest's allocator and thread state are in order. */
+/* Forks a guest from the template. libc's fork keeps its allocator and thread state valid. */
 pid_t fork_guest(const struct sandbox *sandbox, int gate)
 {
     pid_t guest = fork();
@@ -84,8 +87,8 @@ static _Noreturn void give_up(const char *what, const char *subject, int code)
     _exit(code);
 }
 
-/* A workspace's command, found and reported on as a shell would. It is no vfork: other guests may
- * be running, and could keep init waiting by stopping the child. */
+/* Starts a workspace's command, searching PATH and reporting errors as a shell would. It uses fork
+ * because with vfork another running guest could block init by stopping the child. */
 pid_t start_command(const struct sandbox *sandbox, const struct sb_rlimits *rlimits)
 {
     pid_t guest = fork();

@@ -1,6 +1,7 @@
 /*
- * A sandbox's PID 1. It starts the guest when told, reaps orphans, and says how
- * the guest ended. Whenever it exits, the kernel ends the rest of the sandbox.
+ * A sandbox's init (PID 1). It starts the guest on command, reaps orphans, and reports how the
+ * guest ended. It has the spawner's privilege until `set_up` drops it, before any guest exists.
+ * When it exits, the kernel kills the rest of the sandbox.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -23,11 +24,11 @@ static _Noreturn void fail(enum sb_report_kind kind, const char *step, const cha
 
 enum wakeup { READABLE, SUPERVISOR, TIMEOUT };
 
-/* Waits until `fd` can be read, the supervisor speaks or leaves, or the deadline passes. */
+/* Waits until `fd` is readable, the supervisor sends or disconnects, or the deadline passes. */
 static enum wakeup wait_for(int fd, uint64_t deadline)
 {
     struct pollfd watched[] = {{fd, POLLIN, 0}, {CONTROL_FD, POLLIN, 0}};
-    /* The clock is read first, so a guest cannot put it off by keeping `fd` readable. */
+    /* Check the deadline first, so that a guest cannot postpone it by keeping `fd` readable. */
     for (int timeout_ms; (timeout_ms = ms_until(deadline)) != 0;) {
         int ready = poll(watched, COUNT(watched), timeout_ms);
         if (ready > 0)
@@ -44,7 +45,7 @@ static void receive_command(struct sb_command *command, struct sb_descriptors *r
         _exit(0);
 }
 
-/* Returns the signal that the supervisor has for the guest, or 0 if it is to stop. */
+/* Waits for a command. Returns the signal to send to the guest, or 0 to stop the guest. */
 static int await_order(void)
 {
     struct sb_command order;
@@ -63,7 +64,8 @@ static void execute(struct sandbox *sandbox, int gate, const struct sb_rlimits *
         fail(SB_SPAWN_FAILED, "execute", sandbox->argv[0]);
 }
 
-/* Starts an interpreter ahead of its code. In a forked guest, sandbox->guest is 0 afterwards. */
+/* Starts an interpreter before its code arrives. In a forked guest, returns with sandbox->guest set
+ * to 0. */
 static void park_guest(struct sandbox *sandbox)
 {
     int gate[2];
@@ -115,7 +117,8 @@ static struct start start_guest(struct sandbox *sandbox)
     struct sb_descriptors received;
     struct start start = {0, 0, 0};
     clockid_t guest_clock;
-    /* A parked guest says no more, so the gate stirs only if it died; then the sandbox is useless. */
+    /* A parked guest writes nothing more, so a readable gate means that it died and the sandbox is
+     * useless. */
     if (sandbox->gate >= 0 && wait_for(sandbox->gate, NO_DEADLINE) == READABLE)
         _exit(0);
     receive_command(&command, &received);
@@ -153,7 +156,7 @@ static struct start start_guest(struct sandbox *sandbox)
     return start;
 }
 
-/* Reaps what has ended, and returns whether the guest's main process was among it. */
+/* Reaps children that have ended. Returns whether the guest's main process was one of them. */
 static bool reap(pid_t guest, int *wait_status)
 {
     int status;
@@ -186,11 +189,12 @@ static void await_guest(pid_t guest, int child_signals, uint64_t deadline, struc
     }
 }
 
-/* Before the report, so that the supervisor reads final output and final counters. */
+/* Kills and reaps all remaining processes. This comes before the report, so that the output and
+ * counters which the supervisor then reads are final. */
 static void end_the_rest(void)
 {
     if (waitpid(-1, NULL, WNOHANG | __WALL) < 0)
-        return; /* the usual case, and kill(-1) walks every process on the host */
+        return; /* usually none is left; skip kill(-1), which scans every process on the host */
     kill(-1, SIGKILL);
     while (waitpid(-1, NULL, __WALL) > 0)
         continue;
@@ -233,7 +237,7 @@ static _Noreturn void supervise(struct sandbox *sandbox)
     add_rusage(&report, start);
     sb_send(CONTROL_FD, &report, sizeof report, NULL, 0);
 
-    /* Teardown waits for the supervisor, so that it does not compete with the reply. */
+    /* Exit only once the supervisor disconnects, so that teardown does not slow its reply. */
     for (;;)
         await_order();
 }

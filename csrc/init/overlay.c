@@ -1,5 +1,8 @@
-/* What a workspace's sandbox has that a run's lacks: files that last, and sockets that the
- * supervisor holds inside its network. */
+/*
+ * The parts that only a workspace's sandbox has: an overlay over the workspace's files, and sockets
+ * in its network for the supervisor. Runs in init. The overlay is mounted during set-up, with
+ * privilege. The sockets are made afterwards, without it.
+ */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -13,8 +16,9 @@
 #define UPPER WORK_FOLDER "/upper"
 #define STATE WORK_FOLDER "/state"
 
-/* An overlay that cannot mark folders mounts all the same, and then fails to replace them. The
- * trusted mark stays, and tells the supervisor which kind to believe. */
+/* Returns the overlay option for the kind of xattr that can be set here, or NULL if neither can.
+ * Without xattrs, an overlay still mounts but later fails to replace folders. The trusted.sandbin
+ * xattr stays on the upper layer, and tells the supervisor which kind to read. */
 static const char *choose_marks(void)
 {
     if (setxattr(UPPER, "trusted.sandbin", "", 0, 0) == 0)
@@ -35,7 +39,7 @@ static int mount_overlay(struct sandbox *sandbox)
     TRY(chown(UPPER, request->host_uid, request->host_uid));
     TRY(sandbox->written = open(UPPER, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 
-    /* Without metacopy, every file in the upper layer is whole. */
+    /* With metacopy off, every file in the upper layer holds its full content. */
     char options[256];
     snprintf(options, sizeof options,
              "lowerdir=%s,upperdir=" UPPER ",workdir=" STATE ",index=off,metacopy=off,%s",
@@ -43,7 +47,7 @@ static int mount_overlay(struct sandbox *sandbox)
     return mount("workspace", WORK_FOLDER, "overlay", MS_NOSUID | MS_NODEV, options);
 }
 
-/* The root holds every workspace's checkout, below one mount at its top. */
+/* Unmounts the top-level mount that holds every workspace's checkout. */
 static int drop_checkouts(const char *checkout)
 {
     char top[sizeof ((struct sb_spawn *)0)->checkout];
@@ -56,11 +60,12 @@ int mount_workspace(struct sandbox *sandbox)
     if (!*sandbox->request->checkout)
         return 0;
     TRY(mount_overlay(sandbox));
-    TRY(drop_checkouts(sandbox->request->checkout)); /* after the overlay has taken its own */
+    TRY(drop_checkouts(sandbox->request->checkout)); /* after the overlay opened its lower layer */
     return chdir(WORK_FOLDER);
 }
 
-/* A socket stays in the network that it was made in, whoever holds it. Closes the channel. */
+/* Sends the supervisor a new TCP socket, and closes the channel. A socket stays in the network
+ * namespace that it was made in, whichever process holds it. */
 void send_socket(int channel)
 {
     struct sb_report ready = {.kind = SB_READY};

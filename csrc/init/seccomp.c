@@ -1,7 +1,10 @@
 /*
- * Compiles the allowlist to a seccomp program: a binary search over runs of
- * numbers with the same rule. On install the kernel walks the program once for
- * every syscall number, so a shallow one makes a quick start.
+ * Compiles the allowlist to a seccomp program: a binary search over ranges of syscall numbers that
+ * share a rule. On install the kernel runs the program once for every number, so a shallow search
+ * makes start-up faster.
+ *
+ * The spawner and each template compile the filters once, with privilege. Init installs one as its
+ * last set-up step, after dropping privilege.
  */
 #include <errno.h>
 #include <linux/filter.h>
@@ -37,7 +40,8 @@ static const struct sock_filter native_abi_only[] = {
     LOAD(nr), /* x32 shares the arch, but its numbers lie above every allowed one */
 };
 
-/* clone3 keeps its flags where a filter cannot look, so it is refused and libc falls back. */
+/* clone3 passes its flags in memory, which a filter cannot read. It is refused, and libc falls back
+ * to clone. */
 static const struct sock_filter no_new_namespaces[] = {
     LOAD(args[0]),
     IF_ANY_BIT(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC |
@@ -46,8 +50,8 @@ static const struct sock_filter no_new_namespaces[] = {
     ALLOW,
 };
 
-/* Programs list the interfaces with a routing socket. A guest has no capability over its network,
- * so it can only ask. */
+/* Programs list network interfaces with a routing socket. A guest has no capability over its
+ * network, so it can query but not change anything. */
 static const struct sock_filter ordinary_sockets_only[] = {
     LOAD(args[0]),
     IF_EQUAL(AF_NETLINK, 0, 4),
@@ -65,7 +69,7 @@ static const struct sock_filter ordinary_sockets_only[] = {
     IF_EQUAL(SOCK_DGRAM, 3, 0),
     IF_EQUAL(SOCK_SEQPACKET, 0, 6),
     LOAD(args[0]),
-    IF_EQUAL(AF_UNIX, 0, 4), /* elsewhere it would mean SCTP */
+    IF_EQUAL(AF_UNIX, 0, 4), /* in other families, SOCK_SEQPACKET means SCTP */
     LOAD(args[2]),
     IF_EQUAL(0, 3, 0),
     IF_EQUAL(IPPROTO_TCP, 2, 0),
@@ -74,10 +78,10 @@ static const struct sock_filter ordinary_sockets_only[] = {
     ALLOW,
 };
 
-/* Sanitizers and debuggers start a program again with its addresses fixed. */
+/* Sanitizers and debuggers restart a program with address randomization turned off. */
 static const struct sock_filter fixed_addresses_only[] = {
     LOAD(args[0]),
-    IF_EQUAL(0xffffffff, 2, 0), /* which only asks */
+    IF_EQUAL(0xffffffff, 2, 0), /* this value only queries the personality */
     IF_ANY_BIT(~ADDR_NO_RANDOMIZE, 0, 1),
     REFUSE(EPERM),
     ALLOW,
@@ -86,13 +90,13 @@ static const struct sock_filter fixed_addresses_only[] = {
 /* All that a guest writes is in memory, so the real call could only flush the host's disks. */
 static const struct sock_filter nothing_to_sync[] = {BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO)};
 
-/* These three load a value, which must then be on a list. */
+/* These three rules load a value, which is then checked against an allowlist. */
 static const struct sock_filter prctl_option[] = {LOAD(args[0])};
 
 static const struct sock_filter ioctl_request[] = {
     LOAD(args[1]),
     IF_EQUAL(SIOCETHTOOL, 0, 1),
-    REFUSE(EOPNOTSUPP), /* as loopback does; those who list interfaces expect no other error */
+    REFUSE(EOPNOTSUPP), /* as loopback does; programs that list interfaces expect this error */
 };
 
 static const struct sock_filter socket_option[] = {
@@ -106,7 +110,7 @@ static const struct sock_filter socket_option[] = {
     BPF_STMT(BPF_ALU | BPF_OR | BPF_X, 0),
 };
 
-/* Init has the guest's uid, and a lowered limit could end or blind it. */
+/* Init has the guest's uid, so a guest could lower its limits and kill or disable it. */
 static const struct sock_filter not_on_init[] = {
     LOAD(args[0]),
     IF_EQUAL(1, 0, 1),
@@ -114,11 +118,11 @@ static const struct sock_filter not_on_init[] = {
     ALLOW,
 };
 
-/* These hold a pipe's lock while they wait on the other descriptor, and the supervisor would then
- * hang on the guest's stdio. EINVAL is what makes runtimes fall back to read and write. */
+/* splice and tee hold a pipe's lock while they wait on the other descriptor, which would hang the
+ * supervisor on the guest's stdio. EINVAL makes runtimes fall back to read and write. */
 static const struct sock_filter no_splicing[] = {REFUSE(EINVAL)};
 
-/* With an offset, the source has to be seekable, and so never keeps it waiting. */
+/* sendfile is allowed only with an offset. Its source must then be seekable, so it cannot block. */
 static const struct sock_filter from_files_only[] = {
     LOAD(args[2]),
     IF_EQUAL(0, 0, 1),
@@ -131,7 +135,7 @@ struct rule {
     size_t length;
     const uint32_t *listed;
     size_t listed_count;
-    int unlisted_error; /* the one that the kernel has for a value that it does not know */
+    int unlisted_error; /* the errno that the kernel returns for an unknown value */
 };
 #define RULE(code) {code, COUNT(code), NULL, 0, 0}
 #define LIST_RULE(code, list, error) {code, COUNT(code), list, COUNT(list), error}
@@ -185,7 +189,7 @@ static int emit(struct filter *filter, struct rule rule)
     return 0;
 }
 
-/* Lists come after the search, whose own jumps could not reach across them. */
+/* Emits a rule's list. Lists follow the search, whose jumps are too short to cross them. */
 static int emit_list(struct filter *filter, unsigned number)
 {
     const struct rule rule = rules[number];
@@ -200,7 +204,7 @@ static int emit_list(struct filter *filter, unsigned number)
     return emit(filter, (struct rule)RULE(ends));
 }
 
-/* `starts` holds the first number of each run. */
+/* Emits the binary search. `starts` holds the first syscall number of each range. */
 static int emit_search(struct filter *filter, const unsigned *starts, size_t count)
 {
     if (count == 1 && rules[*starts].listed) {

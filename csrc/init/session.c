@@ -1,6 +1,6 @@
 /*
- * The init of a live session. It starts any number of guests, each with a control
- * socket of its own, and outlives them. It never waits on anything but poll.
+ * The main loop of a live session's init. It starts any number of guests, each with its own control
+ * socket, and outlives them. It blocks only in poll. It runs after set-up, with no privilege.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -19,7 +19,7 @@ enum { MAX_PROCESSES = 64 };
 
 /* A slot is free once its channel is closed and its guest reaped. */
 static struct process {
-    struct sandbox own; /* the session's, with this guest's control socket, streams and pid */
+    struct sandbox own; /* a copy of the session's, with this guest's socket, streams and pid */
     uint64_t began_ns;
     uint64_t deadline;
     bool was_stopped;
@@ -169,7 +169,7 @@ static void obey_supervisor(void)
         _exit(0);
 }
 
-/* Ends what is past its deadline, and returns the next one. */
+/* Kills the guests that are past a deadline, and returns the next deadline. */
 static uint64_t keep_deadlines(void)
 {
     uint64_t now = read_clock_ns(CLOCK_MONOTONIC);
@@ -202,7 +202,7 @@ _Noreturn void host_session(struct sandbox *sandbox, int child_signals)
             watched[2 + n] = (struct pollfd){processes[n].own.control, POLLIN, 0};
         if (poll(watched, COUNT(watched), ms_until(keep_deadlines())) < 0 && errno != EINTR)
             _exit(1);
-        /* Before the orders, so that a guest which ended by itself is not counted as stopped. */
+        /* Reap before reading commands, so that a guest which exited is not reported as stopped. */
         if (watched[1].revents)
             reap(child_signals);
         for (size_t n = 0; n < MAX_PROCESSES; n++)

@@ -1,4 +1,7 @@
-/* Puts up a sandbox's layers, in its init, before any guest exists. */
+/*
+ * Isolates a sandbox, before any guest exists. Runs in the sandbox's init, which starts with the
+ * spawner's privilege and has dropped it by the end of `steps`.
+ */
 #include <errno.h>
 #include <linux/capability.h>
 #include <linux/securebits.h>
@@ -17,7 +20,7 @@
 
 static int join_cgroups(struct sandbox *sandbox)
 {
-    /* "0" to `tasks` moves the calling thread without the global lock that cgroup.procs takes. */
+    /* Writing "0" to `tasks` moves the calling thread, and avoids cgroup.procs's global lock. */
     for (size_t n = 0; n < sandbox->cgroup.task_count; n++)
         TRY(write(sandbox->cgroup.tasks[n], "0", 1));
     return 0;
@@ -33,7 +36,8 @@ static int close_inherited(struct sandbox *sandbox)
 
 static int block_signals(struct sandbox *sandbox)
 {
-    /* PID 1 takes from inside only the signals that it handles, and a template has handlers. */
+    /* Processes in the sandbox can send PID 1 only signals that it has a handler for. An init
+     * forked from a template inherits handlers, so block every signal. */
     sigset_t all;
     (void)sandbox;
     sigfillset(&all);
@@ -52,13 +56,14 @@ static int mount_proc(struct sandbox *sandbox)
 {
     (void)sandbox;
     TRY(mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, "hidepid=ptraceable"));
-    /* The host's boot line may hold secrets, and a rootless guest has the uid of its user's keys. */
+    /* Hide these: the kernel command line may hold secrets, and a rootless guest has the uid that
+     * owns the host user's keys. */
     static const char *const covered[] = {"/proc/cmdline", "/proc/keys"};
     for (size_t n = 0; n < COUNT(covered); n++)
         if (mount("/dev/null", covered[n], NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
             return -1;
-    /* The kernel lets the host's root write some of these, with no capability. No guest is that
-     * user, and this is the second wall. */
+    /* Make these read-only. The host's root can write some of them without any capability. No guest
+     * runs as that user, so this is a second line of defence. */
     static const char *const settings[] = {
         "/proc/sys",  "/proc/sysrq-trigger", "/proc/irq",    "/proc/bus",    "/proc/fs",
         "/proc/acpi", "/proc/asound",        "/proc/scsi",   "/proc/driver", "/proc/mtrr",
@@ -70,11 +75,11 @@ static int mount_proc(struct sandbox *sandbox)
         else if (errno != ENOENT)
             return -1;
     }
-    /* If the whole host runs out of memory, guests go first. */
+    /* If the whole host runs out of memory, the OOM killer picks guests first. */
     return write_text(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
 }
 
-/* One tmpfs behind all the writable folders, so that one size bounds them together. */
+/* Backs all the writable folders with one tmpfs, so that they share one size limit. */
 static int mount_scratch(struct sandbox *sandbox)
 {
     static const struct { const char *part, *mount_point; } folders[] = {
@@ -84,7 +89,8 @@ static int mount_scratch(struct sandbox *sandbox)
         {"/tmp/tmp", "/tmp"}, /* last: it covers the others' sources */
     };
     const struct sb_spawn *request = sandbox->request;
-    /* A toolchain may live below one of these folders on the host. It is lifted over them. */
+    /* A toolchain may be bound below one of these folders. Clone its mount before the tmpfs covers
+     * it, and attach it again afterwards. */
     int toolchains[SB_MAX_STRINGS];
     for (size_t n = 0; sandbox->carried[n]; n++)
         TRY(toolchains[n] = clone_tree(sandbox->carried[n]));
@@ -130,25 +136,28 @@ static int take_host_uid(struct sandbox *sandbox)
     uid_t id = sandbox->request->host_uid;
     if (id == 0)
         return 0;
-    /* Capabilities stay for one more step: some hosts give user namespaces only to their holders. */
+    /* Keep capabilities for the next step: some hosts require them to create a user namespace. */
     TRY(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP));
-    /* Raw calls, because libc's would wait on a template's threads, which are not here. */
+    /* Use raw syscalls. libc's wrappers would wait for the template's threads, which do not exist
+     * in this process. */
     TRY(syscall(SYS_setresgid, id, id, id));
     return syscall(SYS_setresuid, id, id, id);
 }
 
-/* The other namespaces belong to the outer user namespace, where a guest can never hold a
- * capability. This one is owned by the run's uid, so per-user kernel quotas are the run's own. */
+/* Enters a new user namespace. The other namespaces were made earlier, so they belong to the outer
+ * one, where a guest never has a capability. This one is owned by the run's uid, so the run has its
+ * own per-user kernel quotas. */
 static int enter_user_namespace(struct sandbox *sandbox)
 {
     uid_t id = sandbox->request->host_uid;
     TRY(unshare(CLONE_NEWUSER));
-    TRY(prctl(PR_SET_DUMPABLE, 1)); /* or /proc/self is root's, and the maps cannot be opened */
+    TRY(prctl(PR_SET_DUMPABLE, 1)); /* otherwise root owns /proc/self, and the id maps won't open */
     TRY(map_own_ids(GUEST_ID, id, id));
-    return prctl(PR_SET_DUMPABLE, 0); /* shuts init's memory and descriptors to the guest */
+    return prctl(PR_SET_DUMPABLE, 0); /* denies the guest access to init's memory and descriptors */
 }
 
-/* The host's root owns /proc in every namespace, so this holds however deeply they are nested. */
+/* Fails if init is running as the host's root. That user owns /proc in every namespace, so the
+ * check works however deeply they are nested. */
 static int refuse_host_root(struct sandbox *sandbox)
 {
     struct stat proc;
@@ -163,7 +172,7 @@ static int drop_privileges(struct sandbox *sandbox)
     TRY(set_stack_limit(sandbox->request->stack_bytes));
     for (int capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0; capability++)
         continue;
-    if (errno != EINVAL) /* the kernel's way to say that there are no more */
+    if (errno != EINVAL) /* EINVAL means that there are no more capabilities */
         return -1;
     /* CAP_LEASE does nothing in a user namespace. Init keeps it because a process may not trace,
      * renice or reschedule one that holds a capability which it lacks. */
@@ -180,18 +189,18 @@ static const struct step {
     const char *name;
     int (*run)(struct sandbox *sandbox);
 } steps[] = {
-    {"join cgroups", join_cgroups}, /* first, so all that follows is charged */
+    {"join cgroups", join_cgroups}, /* first, so all that follows is charged to the cgroup */
     {"close inherited descriptors", close_inherited},
     {"block signals", block_signals},
     {"enter namespaces", enter_namespaces}, /* after joining: that cgroup becomes the root */
     {"mount proc", mount_proc},
     {"mount scratch", mount_scratch},
-    {"mount workspace", mount_workspace}, /* after the scratch, which takes its changes */
+    {"mount workspace", mount_workspace}, /* after scratch, which holds the upper layer */
     {"mount terminals", mount_terminals},
     {"raise loopback", raise_loopback},
     {"take host uid", take_host_uid},               /* after the last mount */
     {"enter user namespace", enter_user_namespace}, /* after the uid, which becomes its owner */
-    {"leave the host's root", refuse_host_root},    /* after the map, which shows who that is */
+    {"leave the host's root", refuse_host_root},    /* after the uid map, which the check needs */
     {"make pipes", make_stdio},
     {"drop privileges", drop_privileges},
     {"install filter", filter_syscalls}, /* last: it forbids the steps above */

@@ -1,4 +1,7 @@
-/* Makes a guest's standard streams. */
+/*
+ * Makes a guest's standard streams. Runs in init, once it has the guest's uid and has entered the
+ * sandbox's user namespace.
+ */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -6,7 +9,8 @@
 
 #include "init.h"
 
-/* The supervisor fills and seals it, so its pages do not count as the guest's memory. */
+/* Makes the memory file for stdin. The supervisor fills and seals it, so its pages do not count as
+ * the guest's memory. */
 static int make_stdin_file(struct sandbox *sandbox)
 {
     char path[32];
@@ -17,7 +21,8 @@ static int make_stdin_file(struct sandbox *sandbox)
     return fchmod(file, 0444);
 }
 
-/* Made by the guest's own user, who can therefore reopen them as /dev/stdin and the like. */
+/* Makes the pipes as the guest's user, so that the guest can reopen them as /dev/stdin and so
+ * on. */
 int make_stdio(struct sandbox *sandbox)
 {
     for (int stream = 0; stream < 3; stream++) {
@@ -31,7 +36,7 @@ int make_stdio(struct sandbox *sandbox)
     return fchmod(sandbox->guest_stdio[STDOUT_FILENO], RUN_STDOUT_MODE);
 }
 
-/* For a guest that is yet to be executed. A warm one makes the same choice by itself. */
+/* Picks the pipe or the file as stdin, before execve. A warm guest does this by itself. */
 void choose_stdin(struct sandbox *sandbox, const struct sb_command *command)
 {
     int *stdio = sandbox->guest_stdio, pipe = stdio[STDIN_FILENO];
@@ -41,7 +46,7 @@ void choose_stdin(struct sandbox *sandbox, const struct sb_command *command)
     }
 }
 
-/* Init's copies, once the guest has its own. */
+/* Closes init's copies of stdin, once the guest has its own. */
 void close_stdin(struct sandbox *sandbox)
 {
     close_and_clear(&sandbox->guest_stdio[STDIN_FILENO], 1);

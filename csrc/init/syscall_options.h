@@ -1,6 +1,7 @@
 /*
- * What prctl, ioctl and setsockopt may be asked: what runtimes, terminals, servers and debuggers
- * use. The rest would open up more of the kernel, such as BPF, TLS and line disciplines.
+ * The operations allowed in prctl, ioctl and setsockopt: those that runtimes, terminals, servers
+ * and debuggers use. The rest would expose more of the kernel, such as BPF, TLS and line
+ * disciplines.
  */
 #pragma once
 #include <linux/netlink.h>
@@ -13,7 +14,8 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-/* Numbers stand for what some supported hosts' headers lack. Both architectures share them. */
+/* Literal numbers replace names that some supported hosts' headers lack. They are the same on both
+ * architectures. */
 
 static const uint32_t allowed_prctls[] = {
     PR_SET_NAME, PR_GET_NAME, PR_SET_PDEATHSIG, PR_GET_PDEATHSIG, PR_SET_DUMPABLE, PR_GET_DUMPABLE,
@@ -36,7 +38,7 @@ static const uint32_t allowed_ioctls[] = {
     TCGETS, TCSETS, TCSETSW, TCSETSF, TCSBRK, TCSBRKP, TCXONC, TCFLSH, TIOCGWINSZ, TIOCSWINSZ,
     TIOCGPGRP, TIOCSPGRP, TIOCGSID, TIOCSCTTY, TIOCNOTTY, TIOCEXCL, TIOCNXCL, TIOCOUTQ, TIOCGETD,
     TIOCPKT, TIOCGPTN, TIOCSPTLCK, TIOCGPTPEER, TIOCSIG,
-    0x802c542a, 0x402c542b, 0x402c542c, 0x402c542d, /* TCGETS2, and the three that set */
+    0x802c542a, 0x402c542b, 0x402c542c, 0x402c542d, /* TCGETS2 and its three setters */
     /* sockets and interfaces */
     SIOCATMARK, SIOCSPGRP, SIOCGPGRP, SIOCGIFCONF, SIOCGIFNAME, SIOCGIFINDEX, SIOCGIFFLAGS,
     SIOCGIFADDR, SIOCGIFDSTADDR, SIOCGIFBRDADDR, SIOCGIFNETMASK, SIOCGIFHWADDR, SIOCGIFMTU,

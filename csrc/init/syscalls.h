@@ -8,7 +8,7 @@
 
 #if defined(__x86_64__)
 #define NATIVE_ARCH AUDIT_ARCH_X86_64
-/* The older spellings, which aarch64 never had. */
+/* Legacy syscalls, which aarch64 never had. */
 #define ARCH_SYSCALLS(X)                                                                          \
     X(access) X(alarm) X(arch_prctl) X(chmod) X(chown) X(creat) X(dup2) X(epoll_create)           \
     X(epoll_wait) X(eventfd) X(fork) X(futimesat) X(getdents) X(getpgrp) X(inotify_init)          \
@@ -55,7 +55,7 @@
     X(sched_setscheduler) X(sched_yield) X(set_robust_list) X(set_tid_address) X(setpgid)         \
     X(setpriority) X(setrlimit) X(setsid) X(sysinfo) X(times) X(uname) X(wait4) X(waitid)
 
-/* With one id mapped and no capabilities, the setters can only confirm what is so. */
+/* With one id mapped and no capabilities, the setters can only set the current values. */
 #define IDENTITY_SYSCALLS(X)                                                                      \
     X(capget) X(capset) X(getegid) X(geteuid) X(getgid) X(getgroups) X(getresgid) X(getresuid)    \
     X(getuid) X(setfsgid) X(setfsuid) X(setgid) X(setgroups) X(setregid) X(setresgid)             \
@@ -85,12 +85,12 @@
     X(shmat) X(shmctl) X(shmdt) X(shmget) X(mq_getsetattr) X(mq_notify) X(mq_open)                \
     X(mq_timedreceive) X(mq_timedsend) X(mq_unlink)
 
-/* Refused too, but with EPERM, which is what programs expect of them as an ordinary user. */
+/* Refused with EPERM, which is the error that programs expect from these as an ordinary user. */
 #define PRIVILEGED_SYSCALLS(X)                                                                    \
     X(chroot) X(clock_settime) X(mount) X(pivot_root) X(setdomainname) X(sethostname) X(setns)    \
     X(settimeofday) X(umount2) X(unshare)
 
-/* Allowed where tracing is on, and otherwise refused with EPERM. They never reach init, which is
+/* Allowed if tracing is on, and otherwise refused with EPERM. They cannot be used on init, which is
  * not dumpable and holds a capability that guests lack. */
 #define TRACING_SYSCALLS(X) X(process_vm_readv) X(process_vm_writev) X(ptrace)
 

@@ -1,4 +1,7 @@
-/* One sandbox's cgroup. The supervisor names the files, so v1 and v2 look the same here. */
+/*
+ * Creates one sandbox's cgroup. The supervisor names the files, so v1 and v2 look the same here.
+ * Runs in the spawner and in templates, which are privileged.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -21,7 +24,7 @@ static int write_setting(const struct sb_spawn *request, const struct sb_cgroup_
     return write_text(FIRST_HIERARCHY_FD + setting->hierarchy, path, setting->value);
 }
 
-/* Whatever happens, the caller calls close_cgroup, and the supervisor removes the folders. */
+/* Even on failure, the caller must call close_cgroup. The supervisor removes the folders. */
 int make_cgroup(const struct sb_spawn *request, struct cgroup *cgroup, const char **subject)
 {
     *cgroup = (struct cgroup){.v2 = -1};

@@ -1,7 +1,8 @@
 /*
- * The spawner program. It is PID 1 of the namespace that holds its sandboxes, so
- * when it exits the kernel ends them all, and it exits when the supervisor does.
- * What is set here is paid for once and inherited by every sandbox.
+ * The spawner program. It runs as root, or as root of a user namespace if the supervisor is
+ * rootless, and never runs a guest's code. It is PID 1 of the namespace that holds its sandboxes,
+ * so the kernel kills them all when it exits, and it exits when the supervisor does. The steps here
+ * run once, and every sandbox inherits the result.
  */
 #include <errno.h>
 #include <grp.h>
@@ -32,14 +33,15 @@ static int leave_terminal(void)
 
 static int leave_keyring(void)
 {
-    /* A kernel or container without keyrings has none to leave; a full quota leaves the filter. */
+    /* A kernel or container without keyrings has none to leave. If the key quota is full, the
+     * seccomp filter still blocks the keyring calls. */
     long joined = syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL);
     return joined < 0 && errno != ENOSYS && errno != EPERM && errno != EDQUOT ? -1 : 0;
 }
 
 static int leave_groups(void)
 {
-    /* The kernel does not let a rootless user shed groups. */
+    /* The kernel does not let a rootless user drop supplementary groups. */
     return setgroups(0, NULL) < 0 && errno != EPERM ? -1 : 0;
 }
 

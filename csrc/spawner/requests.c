@@ -1,4 +1,7 @@
-/* Turns requests into sandboxes. The spawner program and templates both run this loop. */
+/*
+ * The loop that creates a sandbox for each request. Runs in the spawner and in templates, which are
+ * privileged.
+ */
 #include <errno.h>
 #include <linux/sched.h>
 #include <poll.h>
@@ -30,7 +33,7 @@ static int read_lists(struct sandbox *sandbox, long length)
     return next && sandbox->argv[0] ? 0 : -1;
 }
 
-/* With 0 for `pid`, the kernel chooses. */
+/* Calls clone3, asking for `pid` as the child's pid. If `pid` is 0, the kernel chooses. */
 static pid_t clone_with_pidfd(uint64_t flags, int cgroup, pid_t pid, int *pidfd)
 {
     struct clone_args arguments = {
@@ -49,13 +52,13 @@ static void report_spawned(const struct sandbox *sandbox, int pidfd)
     struct sb_report report = {.kind = SB_SPAWNED};
     int fds[1 + SB_MAX_CGROUP_FILES] = {pidfd};
     memcpy(fds + 1, sandbox->cgroup.counters, sandbox->cgroup.counter_count * sizeof(int));
-    /* No process may outlive the supervisor's chance to hold it. */
+    /* If the supervisor does not get the pidfd, it cannot control the process, so kill it. */
     if (sb_send(sandbox->control, &report, sizeof report, fds, 1 + sandbox->cgroup.counter_count) < 0)
         sb_kill(pidfd);
     close(pidfd);
 }
 
-/* Returns true in a forked guest. */
+/* Creates a sandbox's cgroup and init. Returns true only in a forked guest. */
 static bool spawn_sandbox(struct sandbox *sandbox)
 {
     const char *subject;
@@ -63,7 +66,8 @@ static bool spawn_sandbox(struct sandbox *sandbox)
     if (make_cgroup(&request, &sandbox->cgroup, &subject) < 0) {
         report_failure(sandbox->control, SB_SETUP_FAILED, "make cgroup", subject);
     } else {
-        /* Init makes the other namespaces: it is charged for them, and this loop moves on. */
+        /* Init makes the other namespaces itself, so they are charged to its cgroup and this loop
+         * does not wait for them. */
         pid_t init = clone_with_pidfd(CLONE_NEWPID, sandbox->cgroup.v2, 0, &pidfd);
         if (init == 0) {
             run_init(sandbox);
@@ -78,10 +82,11 @@ static bool spawn_sandbox(struct sandbox *sandbox)
     return false;
 }
 
-/* `control` follows the template's socket as that moves. */
+/* Executes the template. `control` is updated as its socket moves to another descriptor, so that
+ * the caller can report a failure. */
 static int execute_template(const struct sandbox *template, int output, int *control)
 {
-    /* Pipes, as a guest has: the interpreter remembers what kind its streams are. */
+    /* Use pipes, as a guest will have, because the interpreter caches its streams' file types. */
     int input[2];
     TRY(pipe(input));
     int descriptors[SUPERVISOR_FD] = {input[0], output, output, template->control};
@@ -89,16 +94,17 @@ static int execute_template(const struct sandbox *template, int output, int *con
         descriptors[fd] = fd;
     signal(SIGCHLD, SIG_DFL);
     TRY(set_stack_limit(request.stack_bytes));
-    *control = -1; /* a move that fails may leave any socket in either place */
+    *control = -1; /* if the move fails, either descriptor may hold the wrong socket */
     TRY(arrange_descriptors(descriptors, COUNT(descriptors)));
     *control = REQUESTS_FD;
     return execve(template->argv[0], template->argv, template->envp);
 }
 
-/* The control socket becomes the template's own socket for requests. */
+/* Starts a template. The control socket becomes the socket on which it receives requests. */
 static void spawn_template(const struct sandbox *template, int output)
 {
-    /* Libraries notice a fork by a new pid, and a guest's processes count up from 2. */
+    /* Libraries detect a fork by a changed pid. A guest's pids count up from 2, so give the
+     * template a high one. */
     int pidfd;
     pid_t pid, wanted = HIGH_PID;
     while ((pid = clone_with_pidfd(0, -1, wanted, &pidfd)) < 0 && errno == EEXIST)

@@ -1,9 +1,9 @@
 /*
- * Builds the read-only root, once for each spawner. A sandbox copies this short
- * mount table, so it never sees the host's and never pivots.
+ * Builds the read-only root. Runs once in each spawner, with privilege. A sandbox copies this short
+ * mount table, so it never sees the host's and never calls pivot_root.
  *
- * The words come in threes: operation, path in the new root, source. Small files
- * and links come in a bundle, by relative paths.
+ * The arguments come in threes: operation, path in the new root, source. Small files and links come
+ * in a bundle, with relative paths.
  */
 #include <errno.h>
 #include <string.h>
@@ -65,7 +65,7 @@ static int add_copy(const struct entry *entry)
     return copy_bytes(entry->opened, &offset, file, source.st_size);
 }
 
-/* Covers something that a bind brought along. */
+/* Hides a file or folder inside a bind, by mounting /dev/null or an empty tmpfs over it. */
 static int add_cover(const struct entry *entry)
 {
     struct stat covered;
@@ -104,10 +104,10 @@ int build_root(char **words, int word_count, const char **subject)
         errno = E2BIG;
         return -1;
     }
-    /* First, so that no mount below reaches the host. */
+    /* Make mounts private first, so that none of the following ones propagates to the host. */
     TRY(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
 
-    /* Before the new root covers /tmp, where a source may be. */
+    /* Open the sources before the new root covers /tmp, since a source may be there. */
     for (int n = 0; n < count; n++) {
         *subject = words[3 * n + 1];
         TRY(open_entry(&words[3 * n], &entries[n]));
@@ -122,7 +122,7 @@ int build_root(char **words, int word_count, const char **subject)
         close_scoped(&entries[n].opened);
     }
 
-    /* While the host's is still in sight: a user namespace may mount proc only beside another. */
+    /* Mount proc before the pivot: in a user namespace, that needs another proc to be visible. */
     *subject = "/proc";
     TRY(make_folder("proc"));
     TRY(mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL));
@@ -131,7 +131,7 @@ int build_root(char **words, int word_count, const char **subject)
     TRY(syscall(SYS_pivot_root, ".", "."));
     TRY(umount2(".", MNT_DETACH));
 
-    /* After the pivot, so that no link among them can lead to the host. */
+    /* Unpack the files after the pivot, so that no link among them can lead to the host. */
     *subject = "/etc";
     TRY(chdir("/"));
     TRY(unpack_files(ROOT_FILES_FD, 0));

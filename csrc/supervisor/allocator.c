@@ -1,5 +1,8 @@
-/* Left alone, glibc comes to serve blocks of up to 32 MiB from its heap, where the stub of a
- * shrunken buffer keeps the rest from being reused or returned. */
+/*
+ * Tunes malloc. Runs in the supervisor, with its privilege. By default, glibc raises its mmap
+ * threshold until blocks of up to 32 MiB come from the heap. There, what is left of a shrunken
+ * buffer keeps the freed space from being reused or returned.
+ */
 #include <malloc.h>
 
 #include "wire.h"

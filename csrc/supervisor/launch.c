@@ -1,7 +1,6 @@
 /*
- * Starts the spawner from inside the supervisor. The child borrows the
- * supervisor's memory until it executes, so the supervisor's size costs nothing
- * and none of it is copied.
+ * Starts the spawner. Runs in the supervisor, with its privilege. The child shares the supervisor's
+ * memory until execve, so nothing is copied, however large the supervisor is.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -24,7 +23,7 @@ struct launch {
 static int execute_spawner(struct launch *launch)
 {
     static char *const no_environment[] = {NULL};
-    /* Before execve, which takes the capabilities of any user but the namespace's root. */
+    /* Map ids first, because execve clears capabilities unless the user is the namespace's root. */
     if (launch->rootless)
         TRY(map_own_ids(0, launch->uid, launch->gid));
     TRY(arrange_descriptors(launch->descriptors, COUNT(launch->descriptors)));
@@ -54,7 +53,8 @@ int sb_launch_spawner(char *const *argv, int requests, int root_files, const int
     launch.descriptors[SUPERVISOR_FD] = supervisor;
     launch.descriptors[ROOT_FILES_FD] = root_files;
 
-    /* A handler of the supervisor's must not run in the child, on shared memory. */
+    /* Block signals, so that none of the supervisor's handlers runs in the child on shared
+     * memory. */
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);

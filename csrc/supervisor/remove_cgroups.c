@@ -1,4 +1,7 @@
-/* Removes the cgroups of finished sandboxes, many in one call. */
+/*
+ * Removes the cgroups of finished sandboxes, many in one call. Runs in the supervisor, with its
+ * privilege.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>

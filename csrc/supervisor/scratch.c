@@ -1,4 +1,7 @@
-/* Resizes a parked sandbox's tmpfs from outside, since its init can no longer mount. */
+/*
+ * Resizes a parked sandbox's tmpfs from outside, since its init can no longer mount. Runs in the
+ * supervisor, with its privilege.
+ */
 #include <inttypes.h>
 #include <stdio.h>
 

@@ -58,7 +58,7 @@ class CgroupFile(NamedTuple):
 
 
 class Rlimits(NamedTuple):
-    """0 leaves a limit as it is."""
+    """Resource limits for a guest. 0 leaves a limit as it is."""
 
     file_size_bytes: int
     open_files: int
@@ -68,7 +68,10 @@ class Rlimits(NamedTuple):
 
 
 class CommandLine(NamedTuple):
-    """For a guest that is executed at its start. A warm one takes `argv` as more arguments."""
+    """The command line sent with a start command.
+
+    A warm guest is already running, and takes `argv` as extra arguments.
+    """
 
     argv: Sequence[str]
     environment: Mapping[str, str] = {}
@@ -99,7 +102,7 @@ def _c_strings(words: Sequence[str]) -> list[object]:
 
 
 def _guest_strings(words: Sequence[str]) -> bytes:
-    """UTF-8 is the guest's encoding, whatever the supervisor's is."""
+    """Encodes NUL-terminated strings in UTF-8, the guest's encoding, whatever the host's is."""
     return "\0".join([*words, ""]).encode(errors="surrogateescape")
 
 
@@ -112,7 +115,7 @@ def _bundle_parts(files: Iterable[tuple[str, bytes, int]]) -> list[bytes]:
 
 
 def make_memory_file(name: bytes) -> int:
-    """As `os.memfd_create`, which some builds of Python lack."""
+    """Creates a memory file, like `os.memfd_create`, which some builds of Python lack."""
     return _checked(_lib.sb_make_memory_file(name))
 
 
@@ -149,7 +152,7 @@ def launch_spawner(
 
 
 def seal_file(fd: int) -> None:
-    """Makes a file in memory read-only for good, through any descriptor."""
+    """Makes a memory file permanently read-only, through every descriptor."""
     _checked(_lib.sb_seal_file(fd))
 
 
@@ -165,14 +168,14 @@ def reap_process(pidfd: int) -> None:
 
 
 def remove_cgroups(hierarchies: Sequence[int], names: Sequence[str]) -> list[str]:
-    """Returns the names of those that are still busy."""
+    """Removes the named cgroups, and returns the names of those that are still busy."""
     busy = _ffi.new("char[]", len(names))
     _lib.sb_remove_cgroups(hierarchies, len(hierarchies), _c_strings(names), len(names), busy)
     return [name for name, flag in zip(names, _ffi.buffer(busy)[:], strict=True) if flag]
 
 
 class SpawnRequest:
-    """Encoded once, and sent for any number of sandboxes."""
+    """A request to a spawner. It is encoded once, and can be sent for any number of sandboxes."""
 
     def __init__(
         self,
@@ -225,14 +228,17 @@ class SpawnRequest:
 
 
 class ReportReader:
-    """Holds the buffers for one thread's reading."""
+    """Reads reports from native processes. It reuses its buffers, so use one per thread."""
 
     def __init__(self) -> None:
         self._report = _ffi.new("struct sb_report *")
         self._received = _ffi.new("struct sb_descriptors *")
 
     def read(self, channel: int) -> Report | None:
-        """Returns None once the other end is closed. Raises BlockingIOError if nothing waits."""
+        """Returns the next report, or None once the other end is closed.
+
+        Raises BlockingIOError if no report is waiting.
+        """
         report, received = self._report, self._received
         with no_fork:
             if not _checked(_lib.sb_receive(channel, report, _REPORT_BYTES, received, False)):

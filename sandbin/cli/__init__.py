@@ -1,1 +1,1 @@
-"""The command line, one module a command. Private."""
+"""The command-line interface. Private."""

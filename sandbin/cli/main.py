@@ -35,7 +35,7 @@ class _Parser(argparse.ArgumentParser):
     _is_mixing = False
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        """So that an action's flags may come before an argument that can be left out."""
+        """Parses arguments, letting an action's flags come before an optional positional."""
         if (
             self._is_mixing
             or not self.get_default("act")
@@ -61,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"sandbin.cli.commands.{name}")
             module.add_arguments(command)
             command.set_defaults(execute=module.execute)
-    # What follows a `--` is the program's, unless no file came before it.
+    # Arguments after `--` go to the program. If `run` has no file yet, the first is the file.
     own = (
         argv.index("--") if "--" in argv and argv[0] in ("run", "workspace", "agent") else len(argv)
     )
@@ -79,7 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SandbinError as error:
         print(f"sandbin: {error}", file=sys.stderr)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the exit's own flush would fail too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit would fail too
     except KeyboardInterrupt:
         pass
     return 1

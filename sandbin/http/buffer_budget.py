@@ -1,23 +1,26 @@
-"""One bound on what all connections keep in memory: half-sent requests and unread answers."""
+"""Limits the total memory that connections hold in partial requests and unread responses."""
 
 import asyncio
 import time
 
-_UNCOUNTED_BYTES = 65536  # the limit on connections bounds what is below this
+_UNCOUNTED_BYTES = 65536  # smaller buffers are bounded by the limit on connections
 _PROMPT_S = 2
-_HARD_BOUND = 4  # times the usual one, for readers that keep up
+_HARD_BOUND = 4  # a multiple of max_bytes, for peers that are still reading
 
 
 class BufferBudget:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._total_bytes = 0
-        self._held: dict[asyncio.Transport, int] = {}  # the longest-standing first
+        self._held: dict[asyncio.Transport, int] = {}  # oldest first
         self._last_read: dict[asyncio.Transport, float] = {}
         self._review: asyncio.TimerHandle | None = None
 
     def update(self, transport: asyncio.Transport, other_bytes: int = 0) -> None:
-        """Past the bound, those that have held on longest are dropped; honest peers are quick."""
+        """Records how much a connection buffers, and drops connections if the total is too high.
+
+        Those that have held memory longest are dropped first, since well-behaved peers are quick.
+        """
         size = other_bytes + transport.get_write_buffer_size()
         if size <= _UNCOUNTED_BYTES:
             self.forget(transport)
@@ -28,7 +31,7 @@ class BufferBudget:
             self._make_room()
 
     def note_progress(self, transport: asyncio.Transport) -> None:
-        """Its peer has made room for another piece of a large answer."""
+        """Records that the peer has read another piece of a large response."""
         if transport in self._held:
             self._held[transport] = self._held.pop(transport)
             self._last_read[transport] = time.monotonic()
@@ -40,7 +43,7 @@ class BufferBudget:
             if self._total_bytes > self._max_bytes * (_HARD_BOUND if is_prompt else 1):
                 self.forget(transport)
                 transport.abort()
-        # Those that were spared may never read again, and then nothing else would call this.
+        # Check again later: the spared peers may stop reading, and then nothing else calls this.
         if self._total_bytes > self._max_bytes and len(self._held) > 1 and not self._review:
             self._review = asyncio.get_running_loop().call_later(_PROMPT_S, self._look_again)
 

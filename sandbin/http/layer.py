@@ -1,11 +1,11 @@
-"""Something between a socket and its connection, which passes on all that it does not change."""
+"""A base class for layers between a socket and its protocol. By default it forwards every call."""
 
 import asyncio
 from typing import Any, cast
 
 
 class ProtocolLayer(asyncio.Transport, asyncio.BaseProtocol):
-    """The protocol of what is below it, and the transport of what is above."""
+    """Acts as the protocol of the layer below it, and as the transport of the layer above."""
 
     def __init__(self, above: asyncio.Protocol) -> None:
         super().__init__()
@@ -26,7 +26,7 @@ class ProtocolLayer(asyncio.Transport, asyncio.BaseProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._above.connection_lost(exc)
-        self._above = asyncio.Protocol()  # or the two would wait for the collector
+        self._above = asyncio.Protocol()  # break the reference cycle
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         self._below.write(data)

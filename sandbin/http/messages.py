@@ -40,7 +40,7 @@ class Response(NamedTuple):
     headers: Sequence[tuple[str, str]] = ()
     content_type: str = "application/json; charset=utf-8"
     caching: str = "no-store"
-    rest: AsyncGenerator[bytes, None] | None = None  # of a body whose length is not known
+    rest: AsyncGenerator[bytes, None] | None = None  # the rest of a body of unknown length
     held_bytes: int = 0  # what `rest` keeps in memory until it ends
 
 
@@ -74,5 +74,5 @@ def serialize(response: Response, *, with_body: bool, keep_alive: bool) -> bytes
 
 
 def as_chunk(data: bytes) -> bytes:
-    """No data makes the last one."""
+    """Encodes data as an HTTP chunk. Empty data gives the final chunk."""
     return b"%x\r\n%b\r\n" % (len(data), data)

@@ -1,4 +1,4 @@
-"""Parses HTTP/1.1 requests from bytes. No I/O. Where framing is in any doubt, it refuses."""
+"""Parses HTTP/1.1 requests from bytes, with no I/O. It rejects any ambiguous framing."""
 
 import functools
 import re
@@ -41,7 +41,7 @@ def parse_head(head: str) -> tuple[str, str, str, str, Mapping[str, str]]:
     return method, path, query, version, headers
 
 
-# A client sends the same head over and over, and parsing it is much of a refusal's cost.
+# Cached, because clients repeat the same head and parsing is much of the cost of a refusal.
 _parse_known_head = functools.lru_cache(maxsize=128)(parse_head)
 
 
@@ -52,7 +52,7 @@ class RequestParser:
         self._max_body_bytes = max_body_bytes
         self._searched = 0
         self._chunked = False
-        self._needed = 0  # of the body, or of the current chunk
+        self._needed = 0  # bytes in the body, or in the current chunk
         self._body = bytearray()
         self._framing_bytes = 0
         self._in_trailers = False
@@ -74,12 +74,15 @@ class RequestParser:
         self.buffer += data
 
     def take_continue(self) -> bool:
-        """True once for a request that waits for `100 Continue` before it sends its body."""
+        """Returns True, once, if the client is waiting for `100 Continue` to send its body."""
         owed, self._owes_continue = self._owes_continue, False
         return owed
 
     def next_request(self) -> Request | None:
-        """None until a whole request is there. After an HttpError the connection must close."""
+        """Returns the next request, or None until one is complete.
+
+        After an HttpError, the connection must be closed.
+        """
         if self.head is None and not self._read_head():
             return None
         assert self.head

@@ -1,4 +1,4 @@
-"""Keeps clients' input, however costly and from however many, from holding up runs' deadlines."""
+"""Limits the time spent on clients' input, so that no amount of it delays runs' deadlines."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ _GATHER_S = 0.003
 
 
 class ReadScheduler:
-    """Input gets this much of each turn of the event loop. The rest waits, first come first."""
+    """Gives input a time budget in each event loop iteration. The rest waits in arrival order."""
 
     def __init__(self) -> None:
         self.buffer = memoryview(bytearray(_READ_BYTES))
@@ -22,7 +22,7 @@ class ReadScheduler:
         self._gathered: list[Callable[[], None]] = []
 
     def gather(self, work: Callable[[], None]) -> None:
-        """Refusals cost less in a batch, when the processor's caches are warm."""
+        """Delays work briefly to batch it. Refusals cost less while the CPU caches are warm."""
         if not self._gathered:
             asyncio.get_running_loop().call_later(_GATHER_S, self._release)
         self._gathered.append(work)
@@ -55,7 +55,7 @@ class ReadScheduler:
                 try:
                     self._do(self._waiting[0])
                 finally:
-                    self._waiting.popleft()  # only now, so that `defer` sees a turn under way
+                    self._waiting.popleft()  # last, so `defer` does not schedule a second pass
         finally:
             if self._waiting:
                 asyncio.get_running_loop().call_soon(self._next_turn)
@@ -67,7 +67,7 @@ class ThrottledProtocol(ProtocolLayer, asyncio.BufferedProtocol):
         self._scheduler = scheduler
         self._unread: deque[bytes] = deque()  # an empty one is the end of input
         self._paused_above = self._paused = False
-        self.was_refused = False  # for load, so its next request will probably be too
+        self.was_refused = False  # its last request got a 429, so the next probably will too
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._scheduler.buffer

@@ -1,6 +1,6 @@
-"""Passes one HTTP exchange between two streams.
+"""Relays one HTTP exchange between two streams.
 
-A connection carries one request, framed anew here, so nothing can ride along behind it.
+A connection carries one request, which is re-framed here so that no second one can be smuggled.
 """
 
 import asyncio
@@ -42,7 +42,7 @@ class RelayConnection(NamedTuple):
 
 class Redactor(Protocol):
     def feed(self, data: bytes, *, last: bool) -> bytes:
-        """Keeps the length, but may hold bytes back until the last."""
+        """Returns redacted data. The total length is kept, but bytes may be held until `last`."""
 
 
 async def _accept_link(connection: socket.socket, tls: ssl.SSLContext | None) -> RelayConnection:
@@ -94,7 +94,7 @@ class Listener:
         self._connections.add(task := self._loop.create_task(self._serve(connection)))
         task.add_done_callback(lambda _: self._on_done(task, connection))
         self._everyones.add(task)
-        crowded = len(self._everyones) > os.sysconf("SC_OPEN_MAX") // 8  # each takes two
+        crowded = len(self._everyones) > os.sysconf("SC_OPEN_MAX") // 8  # two descriptors each
         if len(self._connections) >= (_ASSURED_CONNECTIONS if crowded else self._most):
             self._loop.remove_reader(self._socket)
 
@@ -132,7 +132,10 @@ class Listener:
 
 
 async def _finish(link: RelayConnection) -> None:
-    """Closing on unread input resets the connection, and the peer may lose the answer."""
+    """Sends EOF, discards the remaining input, and closes the connection.
+
+    Closing with unread input would reset the connection, and the peer could lose the response.
+    """
     async with asyncio.timeout(_HEAD_S):
         if link.writer.can_write_eof():
             link.writer.write_eof()
@@ -143,7 +146,10 @@ async def _finish(link: RelayConnection) -> None:
 
 
 def _refusal(error: HttpError) -> bytes:
-    """The reason is in the status line too, since most tools show no proxy's body."""
+    """Returns an error response for the client.
+
+    The reason is in the status line too, since most tools do not show a proxy's response body.
+    """
     said = f"sandbin: {error.message}".encode("ascii", "backslashreplace")
     said = re.sub(rb"[^ -~]", b"?", said)
     extra = "".join(f"{name}: {value}\r\n" for name, value in error.headers).encode()
@@ -155,7 +161,7 @@ def _refusal(error: HttpError) -> bytes:
 
 
 async def read_request(link: RelayConnection) -> tuple[Request, str]:
-    """The head alone, and the target as it was sent."""
+    """Reads a request's head. Returns it without its body, and the target as it was sent."""
     async with asyncio.timeout(_HEAD_S):
         head = (await link.reader.readuntil(b"\r\n\r\n"))[:-4].decode("latin-1")
     if len(head) > MAX_HEAD_BYTES:
@@ -213,7 +219,7 @@ async def _copy(
 async def tunnel(
     near: RelayConnection, far: RelayConnection, censor: Redactor | None = None
 ) -> None:
-    """Until the far end is done. The near one may stop sending before that."""
+    """Copies bytes both ways until the far end is done. The near end may stop sending earlier."""
 
     async def upward() -> None:
         try:
@@ -227,7 +233,7 @@ async def tunnel(
 
     sending = asyncio.create_task(upward())
     try:
-        async for piece in _pieces(far.reader, {}):  # nothing is held back: its end may be awaited
+        async for piece in _pieces(far.reader, {}):  # hold nothing back: the peer may be waiting
             await near.send(censor.feed(piece, last=True) if censor else piece)
     finally:
         sending.cancel()
@@ -264,10 +270,10 @@ async def exchange(
     censor: Redactor | None = None,
     extra: str = "",
 ) -> None:
-    """`extra` is a header line for the answer."""
+    """Sends a request to `far`, and relays the response with the header line `extra` added."""
     upgrading = request.lists("connection", "upgrade") and request.lists("upgrade", "websocket")
     headers = {name: text for name, text in request.headers.items() if name not in _HOP_BY_HOP}
-    if censor:  # which could not read compressed frames
+    if censor:  # the redactor cannot read compressed frames
         headers.pop("sec-websocket-extensions", None)
     headers["connection"] = "Upgrade" if upgrading else "close"
     target = request.path + (request.query and f"?{request.query}")

@@ -21,10 +21,10 @@ _log = logging.getLogger("sandbin")
 _IDLE_S = 75  # longer than proxies keep an idle connection, so that they close first
 _LINGER_S = 5
 _READ_AHEAD_BYTES = 4 * MAX_HEAD_BYTES
-_REQUESTS_A_TURN = 32  # then a pipelining client lets the others go
+_REQUESTS_A_TURN = 32  # after this many, a pipelining client yields to the others
 
-# A future is cancelled as soon as its caller stops sending. A coroutine is left to finish,
-# unless it only reads and its connection is gone.
+# What a handler may return. A future is cancelled as soon as the client stops sending. A coroutine
+# runs to its end, unless the request is a GET or HEAD and the connection is lost.
 ImmediateResponse = Response | Upgrade
 HandlerResult = (
     ImmediateResponse
@@ -39,7 +39,7 @@ class Application(Protocol):
     def describe(self, error: HttpError, request: Request | None) -> Response: ...
     def common_headers(self, request: Request) -> Sequence[tuple[str, str]]: ...
     def account_of(self, peer: str) -> str | None:
-        """What a peer's connections count against; None for a proxy, which speaks for many."""
+        """Returns the address that a peer's connections count against, or None for a proxy."""
 
 
 class ServerLimits(NamedTuple):
@@ -77,7 +77,7 @@ class Server:
                 del self._per_address[address]
 
     async def listen(self, host: str, port: int, certificate: Certificate | None = None) -> int:
-        """Returns the port."""
+        """Starts listening, and returns the port."""
 
         def connect() -> ThrottledProtocol:
             connection = _Connection(self)
@@ -91,7 +91,7 @@ class Server:
         return int(self._listener.sockets[0].getsockname()[1])
 
     async def close(self, grace_s: float = 1) -> None:
-        """Gives answers that are on their way, and closing WebSockets, a moment."""
+        """Stops the server, giving responses in progress and WebSockets `grace_s` to finish."""
         if self._listener:
             self._listener.close()
         for connection in list(self.connections):
@@ -128,7 +128,7 @@ class _Connection(asyncio.Protocol):
         try:
             self._server.admit(self, self._peer)
         except HttpError as error:
-            self._peer_done = True  # lingering would keep the descriptor that it is refused
+            self._peer_done = True  # close at once: lingering would hold a descriptor
             self._refuse(error)
             return
         self._deadline.set(self._server.bounds.request_timeout_s)
@@ -136,7 +136,7 @@ class _Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._over = True
         self._deadline.close()
-        self._parser.discard()  # now, and not whenever the collector finds this connection
+        self._parser.discard()  # free it now, without waiting for the garbage collector
         self._server.release(self)
         self._cancel_if_abandoned()
         if self._pending and self._only_reads:
@@ -184,7 +184,7 @@ class _Connection(asyncio.Protocol):
             if self._over or self.transport.is_closing():
                 return
             if self._pending or self._stalled:
-                # Reading goes on, to notice a hang-up, but only so far ahead.
+                # Keep reading, to notice a disconnect, but limit the read-ahead.
                 if len(self._parser.buffer) > _READ_AHEAD_BYTES:
                     self.transport.pause_reading()
                 return
@@ -209,7 +209,7 @@ class _Connection(asyncio.Protocol):
         self.transport.resume_reading()
         if self._parser.take_continue():
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        # Set once for each request, so that a trickle cannot keep moving it.
+        # Set once for each request, so that a slow sender cannot keep extending the deadline.
         if self._parser.mid_request and not self._timing_request:
             self._timing_request = True
             self._deadline.set(self._server.bounds.request_timeout_s)
@@ -234,12 +234,12 @@ class _Connection(asyncio.Protocol):
             self._respond(request, answer)
         else:
             self._await(request, self._stream(request, answer, answer.rest))
-            self._only_reads = True  # nothing is left to do but to send it
+            self._only_reads = True  # only sending is left, so a disconnect may cancel it
 
     async def _stream(
         self, request: Request, response: Response, rest: AsyncGenerator[bytes, None]
     ) -> None:
-        """A body that fails lacks its last chunk."""
+        """Sends a streamed response. If the body fails, aborts without the final chunk."""
         keep_alive = (
             bool(response.held_bytes)
             and request.version != "1.0"
@@ -292,7 +292,7 @@ class _Connection(asyncio.Protocol):
         error = done.exception()
         response = self._describe(error, request) if error else done.result()
         if not self._over:
-            if response is not None:  # or it was a stream, which has been sent
+            if response is not None:  # None means a stream that has already been sent
                 self._deliver(request, response)
             self._advance()
 

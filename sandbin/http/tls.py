@@ -1,7 +1,7 @@
-"""TLS between a socket and a connection.
+"""A TLS layer between a socket and a connection.
 
-asyncio's own layer shows a connection only after its handshake, and hides what waits in the
-socket's buffer, so the bounds on connections and memory would not hold behind it.
+asyncio's own layer reports a connection only after its handshake, and hides how much is waiting in
+the socket's buffer, so the limits on connections and memory could not be enforced with it.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ class Certificate:
         self.reload()
 
     def reload(self) -> None:
-        """Blocks. If it raises OSError, the last good certificate stays."""
+        """Reads the files again, which blocks. On OSError, the last good certificate stays."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         context.options |= ssl.OP_NO_RENEGOTIATION
@@ -83,13 +83,13 @@ class TlsLayer(ProtocolLayer, asyncio.Protocol):
 
     def _say_goodbye(self) -> None:
         if self._secure and not self._said_goodbye:
-            with contextlib.suppress(ssl.SSLError):  # it would wait for the peer's own
+            with contextlib.suppress(ssl.SSLError):  # raised until the peer's close_notify comes
                 self._tls.unwrap()
             self._flush()
         self._said_goodbye = True
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
-        """Before the handshake there is no way to say anything, such as why it is refused."""
+        """Encrypts and sends data. Anything written before the handshake is dropped."""
         if not self._secure or self._said_goodbye or self._below.is_closing():
             return
         # In pieces, since OpenSSL's buffer never shrinks.

@@ -22,7 +22,7 @@ _STALL_S = 60
 _CLOSE_S = 5
 _TURN_BYTES = 256 << 10
 
-Rewrite = Callable[[Encoded], Iterable[Encoded]]  # gives the messages to send in place of one
+Rewrite = Callable[[Encoded], Iterable[Encoded]]  # returns the messages to send in place of one
 
 
 class WebSocketHandler(Protocol):
@@ -32,7 +32,7 @@ class WebSocketHandler(Protocol):
 
 
 class Upgrade(NamedTuple):
-    """A handler's answer that turns the connection into a WebSocket."""
+    """A handler's result that turns the connection into a WebSocket."""
 
     open_session: Callable[["WebSocket"], WebSocketHandler]
     rewrite: Rewrite | None = None
@@ -79,7 +79,7 @@ class WebSocket(asyncio.Protocol):
 
     @property
     def writable(self) -> bool:
-        """While this is false, a session sends nothing and waits for `on_writable`."""
+        """Whether a session may send. If not, it must wait for `on_writable`."""
         return self._is_open and not self._stalled and not self._outbox
 
     def send(self, *texts: Encoded, then_close: bool = False) -> None:
@@ -88,7 +88,7 @@ class WebSocket(asyncio.Protocol):
             self._send_some()
 
     def _frames(self, texts: Iterable[Encoded], then_close: bool) -> Iterator[int]:
-        """Each step hands the protocol a frame, and gives its size."""
+        """Passes frames to the protocol one at a time, and yields the size of each."""
         for text in texts:
             for message in self._rewrite(text) if self._rewrite else (text,):
                 if isinstance(message, bytes):
@@ -164,7 +164,7 @@ class WebSocket(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._deadline.close()
-        # Now, and not whenever the collector finds this connection.
+        # Free the buffers now, without waiting for the garbage collector.
         self._message.clear()
         self._outbox.clear()
         self._protocol.reader.discard()
@@ -173,7 +173,7 @@ class WebSocket(asyncio.Protocol):
         self._on_lost()
 
     def _throttle(self) -> None:
-        # A peer that does not read is not read either, or its pings would pile up pongs.
+        # Stop reading from a peer that is not reading, or pongs for its pings would pile up.
         if self._stalled or self._held:
             self._transport.pause_reading()
         else:

@@ -29,7 +29,7 @@ from sandbin.submission.values import read_object
 
 Run = Callable[[Json], Awaitable[Result]]
 
-# Results wait for a slow one ahead of them, but only so many.
+# Results are written in order, so they queue behind a slow run. _WINDOW_* bound that queue.
 _MAX_WARNINGS = 20
 _WINDOW_LINES = 256
 _WINDOW_BYTES = 64 * MIB
@@ -174,7 +174,7 @@ def _with_plain_id(fields: Json) -> Json:
 
 
 async def _next_line(lines: Iterator[Line]) -> Line | None:
-    """On a thread that cannot hold up the exit, since a pipe may stay silent."""
+    """Reads the next line on a daemon thread, so that an idle pipe cannot block the exit."""
     future: concurrent.futures.Future[Line | None] = concurrent.futures.Future()
 
     def read() -> None:

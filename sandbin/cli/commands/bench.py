@@ -63,7 +63,7 @@ def _measure(arguments: argparse.Namespace, seconds: float) -> Json:
     if arguments.server:
         remote = Remote(arguments.server, arguments.key, os.environ.get("SANDBIN_TOKEN"))
         return _under_load(remote, language, seconds, arguments.connections or 8)
-    # Without Go and Java, whose one-time builds would share the cores.
+    # Disable Go and Java, whose one-time builds would compete for the cores.
     flags = ["--languages", "go.enabled=false,java.enabled=false"]
     flags += ["--config", arguments.config] if arguments.config else []
     with own_server([*flags, "--pool-size", "0"]) as (remote, _):

@@ -19,7 +19,7 @@ def execute(arguments: argparse.Namespace) -> int:
     try:
         with progress("checking") as show:
             with_clear_errors(lambda: found.extend(find_damage(settings, show)))
-    finally:  # damage can be what stops it
+    finally:  # print what was found, even if damage made the check fail
         for damage in found:
             print(f"{damage.what}\n  to mend it: {damage.remedy}")
     print(

@@ -59,7 +59,7 @@ class _Examination:
         self.failures += mark == "FAIL"
         print(f"{mark:<5} {subject}: {detail}", flush=True)
         if fix:
-            print(f"\n{fix}\n", flush=True)  # at the margin, so that it can be pasted
+            print(f"\n{fix}\n", flush=True)  # not indented, so that it can be pasted
 
     async def conduct(self) -> None:
         self._try_folder("cache folder", self._settings.cache_dir)
@@ -92,7 +92,7 @@ class _Examination:
         try:
             engine = await Engine.open(self._settings, owns_process=True)
         except HostError as error:
-            # The other needs can be tried without cgroups, so one visit finds every fault.
+            # Go on without cgroups, so that one run of the doctor finds every problem.
             engine = await Engine.open(replace(self._settings, rlimit_only=True))
             self._say("FAIL", "cgroups", error.problem, error.fix)
             return engine
@@ -119,7 +119,10 @@ class _Examination:
             self._say("ok", subject, str(folder))
 
     async def _try_limits(self, engine: "Engine") -> None:
-        """Each trial asks for little more than its limit, so one that fails is harmless."""
+        """Checks that the memory, process and CPU limits are enforced.
+
+        Each test only slightly exceeds its limit, so it is harmless if the limit does not hold.
+        """
         if not (bash := engine.catalog.available.get("bash")):
             self._say("note", "limits", "not tried, for want of bash")
             return
@@ -149,7 +152,7 @@ class _Examination:
                 self._say("FAIL", f"{controller} limit", "does not hold", fix)
 
     async def _try_workspaces(self, engine: "Engine") -> None:
-        """Only a note if it fails, since runs do without."""
+        """Tries a workspace command. A failure is only a note, since runs need no workspaces."""
 
         async def the_engine() -> "Engine":
             return engine

@@ -44,7 +44,10 @@ def _both_ends(text: str) -> str:
 
 
 def _told(outcome: ShellResult | Result) -> tuple[str, bool]:
-    """What the model reads, and whether it is a failure. A grep that finds nothing is none."""
+    """Returns the text for the model, and whether the call failed.
+
+    A shell command that exits non-zero with no stderr, like a grep with no match, has not failed.
+    """
     if isinstance(outcome, ShellResult):
         ending = "" if outcome.ok else f"[exit code {outcome.exit_code}]"
         parts = [outcome.stdout, outcome.stderr, ending]
@@ -85,7 +88,7 @@ async def _build(workspaces: AsyncWorkspaces, arguments: argparse.Namespace) -> 
         result, cwd = await workspace._shell(command, cwd)
         return result
 
-    # Nothing is destroyed, since every change is a version.
+    # These tools are not destructive, since every change is kept as a version.
     contained = ToolAnnotations(destructive_hint=False, open_world_hint=False)
 
     @server.tool(description=manual(), annotations=contained)

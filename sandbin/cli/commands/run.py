@@ -91,10 +91,13 @@ def _extensions_here(settings: Settings) -> dict[str, list[str]]:
 
 
 def _read_if_whole(fd: int | None, most_bytes: int) -> bytes | None:
-    """A file goes with the request, so that the program gets a file too. A pipe stays live."""
+    """Returns the input if it is a regular file of at most `most_bytes`, and otherwise None.
+
+    A file is sent with the request, so that the program's stdin is a file too. A pipe is streamed.
+    """
     if fd is None:
         return b""
-    with contextlib.suppress(OSError):  # unreadable input is no input
+    with contextlib.suppress(OSError):  # treat unreadable input as empty
         status = os.fstat(fd)
         if stat.S_ISREG(status.st_mode) and status.st_size <= most_bytes:
             with open(fd, "rb", closefd=False) as file:
@@ -120,7 +123,7 @@ def _run_local(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
     # Nothing here keeps chunks, so there is no reason to count them.
     if "max_chunks" not in (given := read_limits(settings.limits, "limits")):
         limits["max_chunks"] = 1 << 40
-    if arguments.cases and "output_bytes" in given:  # or it would rise to fit their answers
+    if arguments.cases and "output_bytes" in given:  # or it grows to fit the answers
         limits["output_bytes"] = given["output_bytes"]
     options, names = read_extras(arguments, _extensions_here(settings))
     options["limits"] = limits
@@ -139,11 +142,11 @@ def _run_local(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
 async def _start_remote(
     client: "sandbin.AsyncClient", language: str, code: str, options: RunOptions, fd: int | None
 ) -> tuple["sandbin.AsyncRemoteRun", int | None]:
-    """Returns the run, and the descriptor if its input is still to be passed on."""
+    """Starts the run. Returns it, and the input descriptor if that still has to be forwarded."""
     if (whole_input := _read_if_whole(fd, _MAX_REMOTE_FILE_BYTES)) is not None:
         try:
             return await client.stream(language, code, **options | {"stdin": whole_input}), None
-        except BadRequest:  # it may be too large for this server; any other cause comes again
+        except BadRequest:  # the input may be too large; any other error recurs below
             if fd is None or not whole_input:
                 raise
             os.lseek(fd, -len(whole_input), os.SEEK_CUR)
@@ -161,7 +164,7 @@ def _run_remote(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
     language = code = ""
     if not arguments.reconnect:
         language = arguments.language or pick_language(arguments.file, extensions)
-        code = read_code(arguments)  # before the loop, which would hold back Ctrl+C meanwhile
+        code = read_code(arguments)  # before the event loop, which would delay Ctrl+C
     return asyncio.run(_follow_remote(arguments, language, code, options, names))
 
 
@@ -177,7 +180,7 @@ async def _follow_remote(
     async with client:
         if arguments.reconnect:
             if arguments.stdin is None and not os.isatty(0):
-                input_fd = None  # a watcher's empty input must not close the run's
+                input_fd = None  # our empty stdin must not close the run's stdin
             run = await client.attach(arguments.reconnect)
         else:
             run, input_fd = await _start_remote(client, language, code, options, input_fd)

@@ -39,7 +39,7 @@ _log = logging.getLogger("sandbin")
 
 class _Parts(NamedTuple):
     runs: RunBackend
-    drain: Callable[[float], Awaitable[None]]  # of workspaces and agents
+    drain: Callable[[float], Awaitable[None]]  # drains workspaces and agents
     api: Api
 
 
@@ -59,7 +59,7 @@ def _tls_problem(settings: Settings, error: OSError) -> str:
 
 
 def _load_certificate(settings: Settings) -> Certificate | None:
-    """It is read again at each SIGHUP."""
+    """Loads the TLS certificate, if there is one, and reloads it on each SIGHUP."""
     if not settings.tls_cert:
         return None
     try:
@@ -86,7 +86,7 @@ async def _alone(
     log: ServerLog,
     certificate: Certificate | None,
 ) -> _Parts:
-    # Here, so that a host without the native helper gets its error and not a traceback.
+    # Imported here, so that a missing native helper gives a clear error and not a traceback.
     from sandbin._native import return_large_blocks
     from sandbin.engine.engine import Engine
     from sandbin.service.runs import RunService
@@ -107,7 +107,7 @@ async def _alone(
     workspaces = WorkspaceService(settings, the_engine, settings.host, tls)
     stack.push_async_callback(workspaces.close)
     if workspaces.has_stores or settings.blobs:
-        await workspaces.stores()  # so that a wrong setting shows now, and schemas migrate
+        await workspaces.stores()  # report a wrong setting now, and migrate the schemas
     shell = ShellOperations(workspaces)
     operations, has_operator = Operations(workspaces, shell), bool(settings.token)
     agents = AgentService(settings, workspaces)
@@ -179,7 +179,7 @@ async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> Non
         except (OSError, UnicodeError) as error:
             place = f"host {settings.host}, port {settings.port}"
             raise SettingError(f"cannot listen on {place}: {error}") from None
-        gc.freeze()  # what is loaded by now lasts, and need not lengthen every collection
+        gc.freeze()  # startup objects are never freed, so collections can skip them
 
         is_open = not (settings.token or (settings.require_key and not settings.issue_keys))
         if settings.private and is_open and not binds_loopback(settings.host):

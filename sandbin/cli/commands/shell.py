@@ -55,11 +55,15 @@ class _Conversation:
         return text
 
     def typed(self) -> Iterator[str]:
-        """Nothing else needs the event loop while it waits."""
+        """Yields the commands typed at the prompt.
+
+        It blocks the event loop while it waits, which is safe because nothing else is using the
+        loop.
+        """
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401  (which gives `input` editing and history)
         while True:
-            # In place of asyncio's, which would end the conversation.
+            # Replace asyncio's SIGINT handler, which would exit the shell.
             handler = signal.signal(signal.SIGINT, signal.default_int_handler)
             try:
                 text = self._ask()
@@ -83,7 +87,7 @@ async def _converse(workspaces: AsyncWorkspaces, arguments: argparse.Namespace) 
         ) from None
     if arguments.text is not None:
         return await conversation.say(arguments.text)
-    if not sys.stdin.isatty():  # a script goes as one text, as it would from a model
+    if not sys.stdin.isatty():  # send a script as one text, as a model would
         script = os.fsdecode(sys.stdin.buffer.read(4 * MAX_TEXT + 1))
         return await conversation.say(re.sub(r"(?m)^exit\s*\Z", "", script))
     status = 0

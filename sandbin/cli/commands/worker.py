@@ -29,7 +29,7 @@ def execute(arguments: argparse.Namespace) -> int:
 async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None:
     if not settings.redis:
         raise SettingError("a worker needs its cluster: --redis URL --database URL")
-    # Here, so that a host without the native helper or the extra gets its error.
+    # Imported here, so that a missing native helper or optional dependency gives a clear error.
     from sandbin._native import return_large_blocks
     from sandbin.agents.jobs.runner import JobRunner
     from sandbin.agents.service import AgentService
@@ -69,7 +69,7 @@ async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None
         await worker.open()
         jobs = JobRunner(AgentService(settings, workspaces), among_workers=True)
         stack.push_async_callback(jobs.close)
-        gc.freeze()  # what is loaded by now lasts, and need not lengthen every collection
+        gc.freeze()  # startup objects are never freed, so collections can skip them
         if not engine.host.cgroups:
             _log.warning("this host has no cgroup, so only rlimits apply")
         _log.info("working on %s as %s", ", ".join(engine.catalog.available), node.id)

@@ -1,4 +1,4 @@
-"""What the actions of `sandbin workspace` and `sandbin agent` share: flags, and ways to print."""
+"""Flags and output helpers shared by the actions of `sandbin workspace` and `sandbin agent`."""
 
 import argparse
 import json
@@ -13,7 +13,7 @@ from sandbin._settings import FIELDS, parse_named, parse_words
 from sandbin.model.events import Result
 from sandbin.model.wire import camel_case, result_to_json
 
-Act = Callable[[Any, argparse.Namespace], Awaitable[int | None]]  # of the workspaces or agents
+Act = Callable[[Any, argparse.Namespace], Awaitable[int | None]]  # Any: workspaces or agents
 
 
 class Actions:
@@ -31,7 +31,10 @@ class Actions:
     def add(
         self, usage: str, purpose: str, act: Act, *, lists: bool = False
     ) -> Callable[..., object]:
-        """`usage` is its name and its arguments, of which those in brackets may be left out."""
+        """Adds an action, and returns its parser's `add_argument`.
+
+        `usage` is the action's name followed by its arguments. Those in brackets are optional.
+        """
         name, *places = usage.split()
         parser = self._parsers.add_parser(
             name, help=purpose, description=purpose, allow_abbrev=False
@@ -88,7 +91,7 @@ def print_json(value: object) -> None:
 
 
 def harmless(text: str, keep: str = "") -> str:
-    """A guest chose names, and a terminal would obey what is in them."""
+    """Escapes unprintable characters, so that text from a guest cannot control the terminal."""
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 

@@ -1,4 +1,4 @@
-"""A batch's input, and its output, which is also its record of how far it has come."""
+"""Reads a batch's input and writes its results. The results also record where to resume."""
 
 import codecs
 import contextlib
@@ -22,7 +22,7 @@ MAX_LINE_CHARACTERS = 64 * MIB
 class Line(NamedTuple):
     number: int
     data: bytes | None  # None if it is too long
-    fraction: float  # of the file, so far
+    fraction: float  # how much of the file has been read
 
     @property
     def digest(self) -> str:
@@ -30,7 +30,7 @@ class Line(NamedTuple):
 
 
 def read_lines(name: str) -> Iterator[Line]:
-    """Blank lines are counted, and left out. It opens the file at once."""
+    """Opens the file at once, and returns its lines. Blank lines are counted but skipped."""
     try:
         file = open(0 if name == "-" else name, "rb", closefd=name != "-")  # noqa: SIM115
         utf16 = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -71,7 +71,7 @@ class Results:
             raise BadRequest(f"{path} has results already; add --resume to go on, or remove it")
 
     def skip_done(self, lines: Iterator[Line]) -> None:
-        """Takes from `lines` those that have their results here. Half a last line is dropped."""
+        """Skips the lines that already have results. An incomplete last result is truncated."""
         self._file.seek(kept_bytes := 0)
         for number, row in enumerate(self._file, start=1):
             start = b'{"version":%d,"line":' % VERSION
@@ -105,5 +105,5 @@ class Results:
 
     def close(self) -> None:
         if self._path:
-            with contextlib.suppress(OSError):  # a write has failed, and has said so
+            with contextlib.suppress(OSError):  # a failed write has already been reported
                 self._file.close()

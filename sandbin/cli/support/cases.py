@@ -1,4 +1,4 @@
-"""Reads `--cases`: a JSON list, or a folder of inputs and answers. No test is left out unsaid."""
+"""Reads `--cases`: a JSON list, or a folder of inputs and answers. No test is silently skipped."""
 
 import codecs
 import json
@@ -14,7 +14,7 @@ from sandbin._errors import BadRequest
 from sandbin.cli.support.source import decode, read_file
 
 _INPUT, _ANSWERS = ".in", (".out", ".ans")
-# What lies beside tests in a package, whatever its name.
+# Files in a problem package that are not tests, judged by their extension alone.
 _NO_TEST = re.compile(
     r"(?i).*\.(md|desc|hint|ya?ml|json|toml|pdf|png|jpe?g|svg|c|cc|cpp|h|hpp|py|java|js|go|rs|rb|sh)"
 )
@@ -42,7 +42,7 @@ def _in_number_order(path: Path) -> list[list[str]]:
 
 
 def _walk(folder: Path, above: tuple[str, ...] = ()) -> Iterator[Path]:
-    """Follows links, but not in circles. What archivers and editors hide is left out."""
+    """Yields the files below a folder, except hidden and backup files. Follows non-cyclic links."""
     if (real := os.path.realpath(folder)) in above:
         return
     try:
@@ -55,7 +55,7 @@ def _walk(folder: Path, above: tuple[str, ...] = ()) -> Iterator[Path]:
 
 
 def _read_text(path: Path, *, is_answer: bool, keep_line_ends: bool) -> bytes:
-    """As UTF-8 with plain line ends, however it was saved. An input may be any other bytes too."""
+    """Reads a file as UTF-8 with LF line ends, however it was saved. An input may be binary."""
     data = read_file(path)
     if is_answer or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = decode(data, str(path)).encode()
@@ -71,7 +71,7 @@ def _read_text(path: Path, *, is_answer: bool, keep_line_ends: bool) -> bytes:
 
 
 def _pairs(folder: Path) -> list[tuple[Path, list[Path]]]:
-    """Each input, with the answers of the same name."""
+    """Returns each input file with the answer files of the same name."""
     inputs, others = [], []
     answers: defaultdict[Path, list[Path]] = defaultdict(list)
     for path in sorted(_walk(folder), key=_in_number_order):
@@ -103,9 +103,12 @@ def _pairs(folder: Path) -> list[tuple[Path, list[Path]]]:
 
 
 def read_cases(name: str, *, binary: bool, exact: bool) -> Cases:
-    """With `binary`, files go byte for byte. With `exact`, their line ends are kept."""
+    """Reads the cases from a JSON file or a folder.
+
+    With `binary`, files are used byte for byte. With `exact`, their line ends are kept.
+    """
     if not (folder := Path(name)).is_dir():
-        try:  # null must not mean no grading
+        try:  # a JSON null must not turn grading off
             return Cases(json.loads(decode(read_file(name), name)) or [])
         except json.JSONDecodeError as error:
             raise BadRequest(f"{name} is not JSON: {error}") from None

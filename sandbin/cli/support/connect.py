@@ -1,4 +1,4 @@
-"""Reaches workspaces for a command: through a server, or else in the data folder."""
+"""Connects a command to workspaces: through a server, or directly in the data folder."""
 
 import argparse
 import asyncio
@@ -23,7 +23,10 @@ def add_whereabouts(parser: argparse.ArgumentParser) -> None:
 
 
 def carry_out(arguments: argparse.Namespace) -> int:
-    """Calls `arguments.act`. Its `arguments.run_code` makes one-off runs in the same place."""
+    """Connects to the workspaces, calls `arguments.act`, and returns the exit status.
+
+    It also sets `arguments.run_code`, which makes one-off runs on the same server or local engine.
+    """
     return asyncio.run(_remote(arguments) if arguments.server else _local(arguments)) or 0
 
 

@@ -1,4 +1,4 @@
-"""What the commands that stay up share: their folder, their log, and an orderly end."""
+"""Code shared by `serve` and `worker`: the data folder, logging and graceful shutdown."""
 
 import argparse
 import asyncio
@@ -17,7 +17,7 @@ from sandbin.service.log import ServerLog
 from sandbin.store.choice import is_on_postgres
 from sandbin.workspace.service import private_folders
 
-# Of the settings, the paths that no guest may see, and the log.
+# A daemon's main function. It takes the settings, the paths that no guest may see, and the log.
 Work = Callable[[Settings, list[Path], ServerLog], Coroutine[None, None, None]]
 
 
@@ -55,7 +55,7 @@ class Shutdown:
         self._signalled.clear()
 
     async def grace(self, *drains: Awaitable[None]) -> None:
-        """A second signal ends it."""
+        """Waits until the drains finish, or a second signal arrives."""
         waits: list[asyncio.Future[Any]] = [
             asyncio.gather(*drains),
             asyncio.create_task(self.asked()),

@@ -1,4 +1,4 @@
-"""A benchmark's own server: on loopback, with a token and a throw-away data folder."""
+"""Starts a server for a benchmark: on loopback, with a token and a temporary data folder."""
 
 import contextlib
 import os
@@ -14,13 +14,13 @@ from pathlib import Path
 from sandbin._errors import SandbinError
 from sandbin.client.remote import Remote
 
-# In the single file, the executable is sandbin itself.
+# In the single-file build, the executable is sandbin itself.
 _COMMAND = [sys.executable, *(() if getattr(sys, "frozen", False) else ("-m", "sandbin"))]
 
 
 @contextlib.contextmanager
 def own_server(flags: Sequence[str] = ()) -> Iterator[tuple[Remote, int]]:
-    """Gives the server and its pid."""
+    """Starts a server, yields its `Remote` and its pid, and stops it afterwards."""
     token = secrets.token_hex(16)
     with tempfile.TemporaryDirectory(prefix="sandbin-bench-") as folder:
         log = Path(folder, "log")

@@ -1,4 +1,4 @@
-"""A progress bar on stderr, where that is a terminal."""
+"""A progress bar on stderr, shown only if that is a terminal."""
 
 import contextlib
 import sys
@@ -9,7 +9,7 @@ _STEPS = 20
 
 @contextlib.contextmanager
 def progress(label: str) -> Iterator[Callable[..., None]]:
-    """Gives a function that takes the fraction done, and any words to follow the bar."""
+    """Yields a function that takes the fraction done, and optional text to show after the bar."""
     shown, visible = "", sys.stderr.isatty()
 
     def show(fraction: float, words: str = "") -> None:

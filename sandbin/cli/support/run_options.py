@@ -1,4 +1,4 @@
-"""What `sandbin run` may give a program beside its code: files, variables and test cases."""
+"""The options of `sandbin run` that give a program files, variables and test cases."""
 
 import argparse
 import os
@@ -37,7 +37,10 @@ def add_extras(parser: argparse.ArgumentParser) -> None:
 
 
 def _files(names: list[str], main: str | None) -> list[dict[str, Any]]:
-    """Each keeps its place beside the program, or goes by its own name if it lies elsewhere."""
+    """Reads the named files and folders, to send with the program.
+
+    A path inside the program's folder stays relative to it. Any other goes by its base name.
+    """
     files: list[dict[str, Any]] = []
     beside = Path(os.path.abspath(os.path.dirname(main or "")))
     for path in (Path(os.path.abspath(name)) for name in names):
@@ -77,7 +80,7 @@ def _checker(arguments: argparse.Namespace, extensions: dict[str, list[str]]) ->
 def read_extras(
     arguments: argparse.Namespace, extensions: dict[str, list[str]]
 ) -> tuple[RunOptions, tuple[str, ...]]:
-    """The run's options, and the names of its cases."""
+    """Returns the run's options, and the names of its cases."""
     cases = Cases()
     if arguments.cases:
         exact = arguments.compare == "exact"
@@ -104,7 +107,7 @@ def save_collected(result: Result, folder: Path) -> None:
         for file in one.files or ():
             path = below / read_path(
                 "a collected file", file.path
-            )  # a server's word is checked too
+            )  # do not trust a path from the server
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(file.content)

@@ -1,4 +1,4 @@
-"""Joins this process's terminal to a guest's."""
+"""Connects this process's terminal to a guest's."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from sandbin._errors import SandbinError
 from sandbin.model.events import to_text
 from sandbin.model.wire import Json
 
-_END_AGAIN_S = 0.3  # a terminal loses that key if its mode changes first
+_END_AGAIN_S = 0.3  # how often to resend Ctrl+D, which a terminal loses if its mode changes
 
 Send = Callable[[Json], Awaitable[object]]
 
@@ -30,7 +30,7 @@ def size() -> tuple[int, int]:
 
 @contextlib.contextmanager
 def _raw_input() -> Iterator[None]:
-    """Ctrl+C and the like are then the guest's to act on."""
+    """Puts the terminal in raw mode, so that Ctrl+C and similar keys go to the guest."""
     before = termios.tcgetattr(0) if os.isatty(0) else None
     try:
         if before:
@@ -45,7 +45,7 @@ def _raw_input() -> Iterator[None]:
 async def _read_keys(messages: asyncio.Queue[Json]) -> None:
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     while True:
-        with contextlib.suppress(OSError):  # a file cannot be waited on, and need not be
+        with contextlib.suppress(OSError):  # a regular file cannot be polled, and never blocks
             loop.add_reader(0, ready.set)
             try:
                 await ready.wait()
@@ -56,7 +56,7 @@ async def _read_keys(messages: asyncio.Queue[Json]) -> None:
             data = os.read(0, 4096)
         except OSError:
             data = b""
-        text = to_text(data or b"\x04", "base64")  # a terminal's own end of input
+        text = to_text(data or b"\x04", "base64")  # Ctrl+D, a terminal's end of input
         await messages.put({"type": "stdin", "text": text, "encoding": "base64"})
         await asyncio.sleep(0 if data else _END_AGAIN_S)
 
@@ -72,7 +72,7 @@ async def relay(send: Send, output: AsyncIterator[bytes]) -> None:
         tell({"type": "resize", **dict(zip(("columns", "rows"), size(), strict=True))})
 
     async def pass_on() -> None:
-        with contextlib.suppress(SandbinError, WebSocketException):  # the events say why
+        with contextlib.suppress(SandbinError, WebSocketException):  # the events report the error
             while True:
                 await send(await messages.get())
 

@@ -9,7 +9,7 @@ from sandbin._errors import BadRequest
 
 
 def decode(data: bytes, what: str) -> str:
-    """UTF-8, or UTF-16 as Windows tools save it."""
+    """Decodes UTF-8, or UTF-16 with a byte order mark, as Windows tools save it."""
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return data.decode("utf-16" if utf16 else "utf-8-sig")

@@ -1,4 +1,4 @@
-"""Joins a run to this process's standard streams."""
+"""Connects a run to this process's standard streams."""
 
 import asyncio
 import concurrent.futures
@@ -40,7 +40,10 @@ class Stream(Protocol):
 def _forward_input(
     fd: int, stream: Stream, loop: asyncio.AbstractEventLoop, failures: list[SandbinError]
 ) -> None:
-    """On a thread, since a file or a shared terminal cannot be made non-blocking."""
+    """Forwards input from `fd` to the run.
+
+    It runs on a thread, since a file or a shared terminal cannot be made non-blocking.
+    """
     with contextlib.suppress(RuntimeError, concurrent.futures.CancelledError):  # the run is over
         try:
             while select.select([fd], [], []) and (data := os.read(fd, _READ_BYTES)):
@@ -51,7 +54,7 @@ def _forward_input(
             loop.call_soon_threadsafe(stream.cancel)
             return
         except OSError:
-            pass  # unreadable input is no input
+            pass  # treat unreadable input as the end of input
         loop.call_soon_threadsafe(stream.close_stdin)
 
 
@@ -86,9 +89,10 @@ async def follow(
     warn: Callable[[], None] | None = None,
     case_names: Sequence[str] = (),
 ) -> Result:
-    """Ctrl+C cancels the run; a second one leaves at once. Without `cancels`, it only leaves.
+    """Forwards input to a run, prints its events, and returns its result.
 
-    With `warn`, that comes ahead of both.
+    Ctrl+C cancels the run, and a second one exits at once. If `warn` is given, one more Ctrl+C
+    comes before those two, and calls it. If `cancels` is false, Ctrl+C only exits.
     """
     loop = asyncio.get_running_loop()
     failures: list[SandbinError] = []
@@ -148,7 +152,7 @@ async def follow(
             + "\n",
         )
     else:
-        # A compiler's, or the cause of a failure.
+        # Print stderr that was not streamed: a compiler's output, or the cause of a failure.
         unseen = "" if saw_stderr else result.stderr_bytes.decode(errors="replace")
         mid_line = not unseen.endswith("\n") if unseen else mid_line
         _write("stderr", unseen + "\n" * mid_line + summary(result))

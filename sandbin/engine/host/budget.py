@@ -1,11 +1,11 @@
-"""Makes runs wait until the memory that they were promised is really there."""
+"""Makes each run wait until the memory that its limit allows is available."""
 
 import asyncio
 from collections import deque
 
 
 class MemoryBudget:
-    """First come, first served, so that small runs cannot starve a large one."""
+    """Reserves memory for runs in arrival order, so that small runs cannot starve a large one."""
 
     def __init__(self, total_bytes: int) -> None:
         self.total_bytes = total_bytes
@@ -13,7 +13,7 @@ class MemoryBudget:
         self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
 
     async def reserve(self, size: int) -> None:
-        """A run that asks for more than there is gets all of it, alone."""
+        """Waits for `size` bytes and reserves them. A size above the total takes it all."""
         size = min(size, self.total_bytes)
         if not self._waiting and size <= self._free_bytes:
             self._free_bytes -= size

@@ -11,8 +11,8 @@ CONTROLLERS = ("memory", "pids", "cpu")
 
 class Hierarchy(NamedTuple):
     mount_point: Path
-    folder: Path  # the cgroup that sandbin nests in
-    controllers: tuple[str, ...]  # those that sandbin takes from here
+    folder: Path  # the cgroup under which sandbin creates its own
+    controllers: tuple[str, ...]  # the controllers that sandbin uses in this hierarchy
 
 
 def _unescape(field: str) -> str:
@@ -20,7 +20,7 @@ def _unescape(field: str) -> str:
 
 
 def _locate(controller: str, path: str, mountinfo: str) -> tuple[Path, Path] | None:
-    """The mount point and folder of a cgroup. The v2 tree's controller is the empty string."""
+    """Returns a cgroup's mount point and folder. An empty `controller` means the v2 tree."""
     for line in reversed(mountinfo.splitlines()):
         mount, _, file_system = line.partition(" - ")
         kind, *_, options = file_system.split()
@@ -34,7 +34,7 @@ def _locate(controller: str, path: str, mountinfo: str) -> tuple[Path, Path] | N
 
 
 def parse_hierarchies(mountinfo: str, memberships: str, named: str | None) -> list[Hierarchy]:
-    """The v2 tree first, then a v1 tree for each controller that the host keeps there."""
+    """Returns the v2 hierarchy, then the v1 hierarchy of each controller that is on v1."""
     paths: dict[str, str] = {}
     for line in memberships.splitlines():
         _, controllers, path = line.split(":", 2)

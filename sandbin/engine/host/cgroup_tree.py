@@ -1,4 +1,4 @@
-"""The parent cgroup of one engine's sandboxes: made, locked, and swept when its owner is dead."""
+"""Creates and locks the parent cgroup of an engine's sandboxes, and removes dead engines' ones."""
 
 import contextlib
 import fcntl
@@ -19,12 +19,15 @@ _REMOVAL_TIMEOUT_S = 3
 
 
 def _lock(folder: Path) -> int:
-    """The lock says that the owner lives: the kernel drops it however the owner dies."""
+    """Locks a cgroup folder to show that its owner is alive, and returns the descriptor.
+
+    The kernel releases the lock however the owner dies.
+    """
     with no_fork:
         fd = close_on_fork(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        folder.stat()  # a sweep may have taken it just before the lock
+        folder.stat()  # another engine may have removed it just before the lock
     except OSError:
         os.close(fd)
         raise
@@ -48,7 +51,7 @@ def _sweep(parent: Path) -> None:
 
 
 def memory_available(hierarchies: Sequence[Hierarchy]) -> int:
-    """The host's memory, or less if a cgroup above sandbin says so."""
+    """Returns the host's memory in bytes, or the limit of an enclosing cgroup if that is lower."""
     available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
     for tree in hierarchies:
         for folder in (tree.folder, *tree.folder.parents):
@@ -59,13 +62,13 @@ def memory_available(hierarchies: Sequence[Hierarchy]) -> int:
 
 
 class CgroupTree:
-    """Its methods block."""
+    """The parent cgroup of one engine's sandboxes, in every hierarchy. Its methods block."""
 
     def __init__(self, hierarchies: Sequence[Hierarchy], budget_bytes: int) -> None:
         self.hierarchies = hierarchies
         self.index = {name: n for n, tree in enumerate(hierarchies) for name in tree.controllers}
         self.folders: list[Path] = []
-        self.fds: list[int] = []  # apart from the locks, which a spawner must not keep alive
+        self.fds: list[int] = []  # separate from the locks, so that no spawner holds one
         self._locks: list[int] = []
         try:
             for tree in hierarchies:
@@ -114,12 +117,12 @@ class CgroupTree:
             )
 
     def remove(self, names: Sequence[str]) -> list[str]:
-        """Returns those that are still busy."""
+        """Removes the named child cgroups, and returns those that are still busy."""
         return remove_cgroups(self.fds, names)
 
     def close(self) -> None:
         for folder, lock in zip(self.folders, self._locks, strict=True):
-            with contextlib.suppress(OSError):  # the next start sweeps it
+            with contextlib.suppress(OSError):  # the next engine to start removes it
                 _remove(folder, lock)
         for fd in self._locks + self.fds:
             os.close(fd)

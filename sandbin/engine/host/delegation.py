@@ -88,7 +88,7 @@ def _take(named: str | None) -> list[Hierarchy]:
 
 
 def _enter_scope() -> bool:
-    """What `systemd-run --scope -p Delegate=yes` does, for a process that is already running."""
+    """Moves this running process into a new scope, like `systemd-run --scope -p Delegate=yes`."""
     unit = f"sandbin-{os.urandom(6).hex()}.scope"
     command = [
         "busctl",
@@ -127,7 +127,11 @@ def _enter_scope() -> bool:
 
 
 def take_cgroups(named: str | None, *, owns_process: bool) -> list[Hierarchy]:
-    """`owns_process` is false in someone else's program, which must not leave its service."""
+    """Returns hierarchies in which sandbin can create cgroups, using a systemd scope if needed.
+
+    `owns_process` is false when sandbin is a library in another program. That program must not be
+    moved out of its systemd service.
+    """
     try:
         return _take(named)
     except HostError:
@@ -139,7 +143,7 @@ def take_cgroups(named: str | None, *, owns_process: bool) -> list[Hierarchy]:
 
 
 def give_back(v2: Hierarchy) -> None:
-    """Leaves the leaf and removes it, unless another sandbin still depends on it."""
+    """Moves this process out of the leaf cgroup and removes it, unless another sandbin needs it."""
     leaf = v2.folder / _LEAF
     with contextlib.suppress(OSError):
         children = [child for child in v2.folder.iterdir() if child.is_dir()]

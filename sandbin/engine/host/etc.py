@@ -47,12 +47,12 @@ _MAX_PATH_BYTES = 255
 
 
 def link(path: str, target: str) -> GuestFile:
-    """A symbolic link, as a file of a root."""
+    """Returns a symbolic link to put in a guest's root."""
     return GuestFile(path, os.fsencode(target), stat.S_IFLNK)
 
 
 def _walk(folder: str, left_out: Sequence[str]) -> Iterator[os.DirEntry[str]]:
-    """Files and links, in the folders that every user may enter."""
+    """Yields the files and links in the folders that every user may enter."""
     try:
         entries = list(os.scandir(folder))
     except OSError:

@@ -1,4 +1,4 @@
-"""What an engine holds of its host: a parent cgroup, user ids and a share of the memory."""
+"""The host resources that an engine holds: a parent cgroup, user ids and a memory budget."""
 
 from sandbin._errors import HostError
 from sandbin._settings import EngineSettings
@@ -11,7 +11,7 @@ RLIMIT_HINT = "# or accept weaker limits: --rlimit-only (SANDBIN_RLIMIT_ONLY=tru
 
 
 class Host:
-    """Its methods block."""
+    """Acquires and releases an engine's host resources. Its methods block."""
 
     def __init__(self, settings: EngineSettings, *, owns_process: bool) -> None:
         self.uid_allocator = UidAllocator(settings.guest_uids) if is_root() else None

@@ -12,7 +12,8 @@ _DPKG = Path("/var/lib/dpkg")
 _UCF_DIGESTS = Path("/var/lib/ucf/hashfile")
 _CONFFILES = re.compile(r"\nConffiles:((?:\n .*)+)")
 _CONFFILE = re.compile(r"\n (/etc/.+) ([0-9a-f]{32})(?=\n|$)")
-# A package with none of these holds a site's own settings, and those may be secret.
+# Matches the paths of programs, libraries and their data. A package with none of these holds only a
+# site's own settings, which may be secret.
 _SOFTWARE = re.compile(r"(?m)^/(?:usr/)?(?:s?bin|lib\w*|share/(?!doc|lintian|licenses)[^/\n]+)/")
 _RPM_FORMAT = "[%{=NAME}\\t%{FILEDIGESTS}\\t%{FILENAMES}\\n]"
 
@@ -53,12 +54,12 @@ def _from_rpm() -> dict[str, str]:
 
 
 def packaged_digests() -> dict[str, str]:
-    """The digest, in hex, of each file in /etc that came with a package of software."""
+    """Returns the hex digest of each file in /etc that came with a software package."""
     status = _read(_DPKG / "status")
     return _from_dpkg(status) if status else _from_rpm()
 
 
 def generated_digests() -> dict[str, str]:
-    """The same for files that Debian's packages write as they are installed, such as php.ini."""
+    """Returns the digests of files that Debian packages generate at install, such as php.ini."""
     rows = re.findall(r"(?m)^([0-9a-f]{32}) +(/etc/.+)", _read(_UCF_DIGESTS))
     return {path: digest for digest, path in rows}

@@ -1,7 +1,8 @@
-"""How many processors a guest counts, and the copy of /sys that it counts them in.
+"""Decides how many processors a guest sees, and builds the copy of /sys that shows them.
 
-Programs start a worker for each processor. On a large host those would pass the limits on processes
-and memory, and gain nothing under the limit on CPU, so the rest are shown as offline.
+Programs start a worker for each processor. On a large host those workers would exceed the process
+and memory limits, and gain nothing under the CPU limit, so the extra processors are shown as
+offline.
 """
 
 import contextlib
@@ -29,24 +30,27 @@ _OF_A_CACHE = ("coherency_line_size", "level", "shared_cpu_list", "shared_cpu_ma
 
 @functools.cache
 def host_processors() -> list[int]:
-    """The numbers of those that sandbin, and so its guests, may run on."""
+    """Returns the numbers of the processors that sandbin, and so its guests, may run on."""
     return sorted(os.sched_getaffinity(0))
 
 
 def count_processors(limits: Limits) -> int:
-    """How many a guest with these limits sees."""
+    """Returns how many processors a guest with these limits sees."""
     wanted = min(-(-limits.cpu_percent // 100), limits.pids // _PIDS_FOR_A_WORKER)
     return min(max(wanted, _FEWEST), len(host_processors()))
 
 
 def processor_variables(limits: Limits) -> dict[str, str]:
-    """From 3.13, Python sizes its pools by the scheduler's word and not by /sys."""
+    """Returns the variables that tell a guest's Python how many processors it has.
+
+    From 3.13, Python sizes its pools by the scheduler's affinity mask and not by /sys.
+    """
     count = count_processors(limits)
     return {"PYTHON_CPU_COUNT": str(count)} if count < len(host_processors()) else {}
 
 
 def read_sys(count: int) -> list[GuestFile]:
-    """The files that describe the host's first `count` processors, as if no other were online."""
+    """Returns /sys files that show only the host's first `count` processors as online."""
     numbers = host_processors()[:count]
     paths = [_FOLDER / name for name in _OF_THE_HOST]
     for processor in (_FOLDER / f"cpu{number}" for number in numbers):

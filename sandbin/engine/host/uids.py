@@ -22,7 +22,7 @@ def _mapped(file: str) -> list[range]:
 
 
 def is_root() -> bool:
-    """Root of a user namespace with no other user in it is no more than that one user."""
+    """Returns whether this process is root. Root of a one-uid user namespace does not count."""
     return os.geteuid() == 0 and sum(map(len, _mapped("uid_map"))) > 1
 
 
@@ -54,7 +54,10 @@ class UidAllocator:
         self._free.append(uid)
 
     def claim(self, preferred: int) -> tuple[int, socket.socket]:
-        """An id for files that outlast a sandbox. It is the caller's until the socket closes."""
+        """Reserves a uid for files that outlast a sandbox, using `preferred` if possible.
+
+        Returns the uid and a socket. The uid is reserved until the socket is closed.
+        """
         uids, claim = self._bind([preferred // _BLOCK] if preferred in self._uids else [])
         return preferred if preferred in uids else uids[0], claim
 
@@ -64,7 +67,10 @@ class UidAllocator:
         self._free.extend(uids)
 
     def _bind(self, preferred: list[int]) -> tuple[range, socket.socket]:
-        """An abstract socket's name is held by one process at a time, and dies with it."""
+        """Reserves a block of uids by binding an abstract socket, and returns both.
+
+        Only one process can hold the socket's name, and the kernel frees it when that process dies.
+        """
         first, end = self._uids[0], self._uids[-1] + 1
         blocks = range(first // _BLOCK, (end - 1) // _BLOCK + 1)
         with no_fork:

@@ -74,14 +74,14 @@ class LanguageConfig:
 
 @dataclass(frozen=True, eq=False)
 class Language:
-    """An entry whose toolchain was found."""
+    """A configured language whose toolchain was found on this host."""
 
     name: str
     entry: LanguageConfig
     toolchain: Toolchain
     limits: Limits
     compile_limits: Limits
-    used: "tuple[Language, ...]" = ()  # those of its entry's `uses` that were found
+    used: "tuple[Language, ...]" = ()  # the languages in `entry.uses` that were found
 
     @functools.cached_property
     def folders(self) -> tuple[str, ...]:
@@ -90,7 +90,7 @@ class Language:
 
     @property
     def commands(self) -> dict[str, str]:
-        """The program that each of its usual names stands for."""
+        """Maps each usual command name, such as `python`, to the toolchain's program."""
         return dict.fromkeys(self.entry.commands, self.toolchain.program)
 
     @functools.cached_property
@@ -103,12 +103,12 @@ class Language:
 
     @functools.cached_property
     def version(self) -> str | None:
-        """Blocks, the first time."""
+        """The toolchain's version. The first access runs the program, and blocks."""
         return self.toolchain.version(self.entry.version)
 
     @functools.cached_property
     def suffixes(self) -> tuple[str, ...]:
-        """Of the files that are its sources."""
+        """The extensions of this language's source files."""
         own = os.path.splitext(self.entry.source)[1]
         return tuple(filter(None, (own, *self.entry.extensions)))
 
@@ -199,7 +199,7 @@ def _read_entry(
             raise SettingError(f"{label}.like is {quote(like)}; use one of {', '.join(built_in)}")
         base = {**built_in[like], "aliases": [], "extensions": [], "judge0_ids": []}
     if base.get("program") == ["javac"] and "javac" not in str(changes.get("program", "javac")):
-        base["locate"] = []  # it names the JDK, where another JVM language's script is not
+        base["locate"] = []  # it finds the JDK, which lacks other JVM languages' launchers
     values: dict[str, Any] = {}
     for key, value in [*base.items(), *changes.items()]:
         if key in _LIMIT_KEYS:
@@ -235,7 +235,7 @@ def read_entries(settings: EngineSettings) -> dict[str, LanguageConfig]:
 
 
 def has_built_in_compile(language: Language) -> bool:
-    """Whether it is a built-in language, and compiles as that does."""
+    """Returns whether a language is built in and still has its built-in compile command."""
     return list(language.entry.compile) == _built_in_tables().get(language.name, {}).get("compile")
 
 
@@ -247,10 +247,10 @@ class Catalog:
         lazy: bool = False,
         entries: dict[str, LanguageConfig] | None = None,
     ) -> None:
-        """If `lazy`, a toolchain is looked for when its language is first named, which blocks."""
+        """Finds the languages' toolchains. If `lazy`, each is found on first use, which blocks."""
         self._defaults = Limits().overridden(read_limits(settings.limits, "limits"))
         self._entries = entries = read_entries(settings) if entries is None else entries
-        self._found: dict[str, Language | str] = {}  # or why it is missing
+        self._found: dict[str, Language | str] = {}  # a string says why it is missing
         self._names = {
             alias.lower(): name for name, entry in entries.items() for alias in entry.aliases
         } | {name: name for name in entries}

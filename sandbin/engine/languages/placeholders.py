@@ -9,7 +9,7 @@ from sandbin.engine.languages.catalog import PREPARED_FOLDER, SUPPORT_FOLDER, La
 from sandbin.model.limits import Limits
 
 _PLACEHOLDER = re.compile(r"\{(program|bin|source|support|prepared|cores|heap_mib|stack_mib)\}")
-_RUNTIME_MIB = 48  # what a virtual machine holds beside its heap
+_RUNTIME_MIB = 48  # memory that a virtual machine needs besides its heap
 _ENVIRONMENT = {
     "HOME": "/work",
     "USER": "sandbox",
@@ -47,7 +47,10 @@ def expand_command(
     sources: Sequence[str] = (),
     options: Sequence[str] = (),
 ) -> tuple[str, ...]:
-    """`{sources}` and `{options}` are lists. Options go last where the command has no place."""
+    """Returns `command` with its placeholders filled in.
+
+    `{sources}` and `{options}` expand to lists. If there is no `{options}`, the options go last.
+    """
     sources = sources or [language.entry.source]
     argv: list[str] = []
     for word in command if "{options}" in command else (*command, "{options}"):

@@ -1,4 +1,4 @@
-"""Lets programs built with a sanitizer run as they do on the host, or says what was left out."""
+"""Lets programs built with a sanitizer run as they do on the host, or warns of a skipped check."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,7 @@ _IN_A_BINARY = (b"__asan_init", b"liblsan.so", b"LeakSanitizer")
 
 
 def with_sanitizer_options(environment: Mapping[str, str], *, tracing: bool) -> dict[str, str]:
-    """Adds to the options that are there; of two values for an option, the later counts."""
+    """Returns the environment with sandbin's sanitizer options appended, so that they win."""
     needed = {}
     if SUPPORT_FOLDER in environment.get("LD_PRELOAD", ""):
         needed["ASAN_OPTIONS"] = "verify_asan_link_order=0"  # our library replaces nothing
@@ -24,7 +24,7 @@ def with_sanitizer_options(environment: Mapping[str, str], *, tracing: bool) -> 
 
 
 def unchecked_leaks(contents: Iterable[bytes], setting: str) -> tuple[str, ...]:
-    """A warning, if one of these is a binary with a leak check, or a script that builds one."""
+    """Returns a warning if any content is a binary with a leak check, or a script to build one."""
     for content in contents:
         if _FLAG.search(content) or any(mark in content for mark in _IN_A_BINARY):
             return (f"Leaks were not checked, since that needs the setting `{setting}`.",)

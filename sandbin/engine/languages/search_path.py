@@ -20,14 +20,17 @@ class SearchPath(NamedTuple):
 
 
 def _finds(path: str, name: str, program: str) -> bool:
-    """A link from another folder would do only for some: Python finds its venv by that folder."""
+    """Returns whether looking up `name` on `path` finds `program`, in the program's own folder.
+
+    A link from another folder is not always enough: Python uses that folder to find its venv.
+    """
     found = shutil.which(name, path=path)
     beside = found and os.path.dirname(found) == os.path.dirname(program)
     return bool(found and beside and os.path.samefile(found, program))
 
 
 def plan_search_path(folders: Iterable[str], commands: Mapping[str, str]) -> SearchPath:
-    """The `folders` and then the system's, with each name in `commands` leading to its program."""
+    """Returns a PATH of `folders` and then the system's, with scripts for `commands` as needed."""
     path = ":".join(dict.fromkeys([*folders, *SYSTEM_PATH.split(":")]))
     scripts = tuple(
         GuestFile(

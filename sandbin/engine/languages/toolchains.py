@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sandbin._errors import SettingError
 
-# Ahead of PATH, where a version manager's build may start twice as slowly.
+# Searched before PATH, where a version manager's build may take twice as long to start.
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin"
 _MAX_LINKS = 40
 _PACKAGE_RECORDS = ("/var/lib/dpkg/status", "/var/lib/rpm/rpmdb.sqlite", "/var/lib/pacman/local")
@@ -25,7 +25,7 @@ class Toolchain:
     folders: tuple[str, ...]
 
     def fingerprint(self) -> str:
-        """Changes when the program is upgraded."""
+        """Returns a string that changes when the program is upgraded."""
         try:
             status = os.stat(self.program)
         except OSError:
@@ -33,7 +33,11 @@ class Toolchain:
         return f"{os.path.realpath(self.program)} {status.st_size} {status.st_mtime_ns}"
 
     def last_changes(self) -> list[int]:
-        """Also changes with its libraries and headers, and with a copy of it that kept its date."""
+        """Returns the ctimes of the program and of the package databases.
+
+        Unlike `fingerprint`, these also change when libraries or headers are upgraded, or when the
+        program is replaced by a copy with the same mtime.
+        """
         times = []
         for path in (self.program, *_PACKAGE_RECORDS, *(f"{f}/conda-meta" for f in self.folders)):
             with contextlib.suppress(OSError):
@@ -64,15 +68,19 @@ def _ask(program: str, arguments: Sequence[str]) -> str:
 
 
 def _is_systems_own(program: str) -> bool:
-    """As /usr/bin/python3 is, which leads to python3.11; and unlike a link to snap or rustup."""
+    """Returns whether this is the system's own program, and not a link to snap or rustup.
+
+    For example, /usr/bin/python3 counts when it links to python3.11.
+    """
     name, real_name = Path(program).name, Path(os.path.realpath(program)).name
     return os.path.dirname(program) in ("/usr/bin", "/bin") and real_name.startswith(name)
 
 
 def _behind_shim(program: str, locate: Sequence[str]) -> str | None:
-    """A version manager puts a script or a binary of its own on PATH, in the program's name.
+    """Returns the real program behind a version manager's shim, or None for a broken shim.
 
-    Nothing marks a binary as that, so the program is asked where it, or its root, really is.
+    A shim is a script or binary on PATH with the program's name. A binary shim cannot be recognized
+    by looking at it, so the program is asked for its real path or installation folder.
     """
     with open(program, "rb") as file:
         is_script = file.read(2) == b"#!"
@@ -88,7 +96,10 @@ def _behind_shim(program: str, locate: Sequence[str]) -> str | None:
 
 
 def _own_folder(program: Path) -> Path:
-    """The prefix above `bin`, unless that is a home or a like place that holds much else."""
+    """Returns the program's installation prefix, which is the folder above `bin`.
+
+    If that holds much else, as a home folder does, returns just the program.
+    """
     if program.is_relative_to("/snap"):
         return Path("/snap")  # a snap loads its libraries from others, and all are public
     prefix = program.parent.parent
@@ -102,7 +113,7 @@ def _own_folder(program: Path) -> Path:
 
 
 def _folders(program: Path) -> set[Path]:
-    """Every place on the way to the real file: a venv, say, and then its base interpreter."""
+    """Returns the prefix of each link on the way to the real file, such as a venv and its base."""
     folders = set()
     for _ in range(_MAX_LINKS):
         folders.add(folder := _own_folder(program))
@@ -127,7 +138,7 @@ def find_toolchain(
         if not on_system_path and _own_folder(Path(program)) == Path(program):
             program = os.path.realpath(
                 program
-            )  # a lone link, away from the files beside its target
+            )  # resolve a lone link, so that the files beside its target are found
         folders = {str(folder) for folder in _folders(Path(program))}
         for bind in binds:
             if not os.path.isabs(bind) or not os.path.exists(bind):

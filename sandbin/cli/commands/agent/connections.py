@@ -1,4 +1,4 @@
-"""The actions on connections. A secret never comes as an argument, which others could read."""
+"""The actions on connections. Secrets are never arguments, which other users could read."""
 
 import getpass
 import signal
@@ -21,7 +21,7 @@ def add_actions(actions: Actions) -> None:
 
 def _secret() -> str:
     if sys.stdin.isatty():
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # the loop's would wait for Enter
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would wait for Enter
         try:
             return getpass.getpass("Secret: ")
         except EOFError:

@@ -14,7 +14,7 @@ from sandbin.model.wire import Json
 
 _ID_CHARACTERS = 36
 _TOOL_CHARACTERS = 300
-_NOT_OF_A_TURN = ("turn_queued", "session_failed")  # the turn's own end says why
+_NOT_OF_A_TURN = ("turn_queued", "session_failed")  # turn_finished gives the reason
 _LAST_OF_A_TURN = ("changes_captured", "capture_failed")
 _REMARKS = {
     "session_provisioned": "cloned {base} at {baseCommit:.12}",
@@ -63,7 +63,7 @@ def _remark(event: Json) -> str | None:
 
 
 def show(event: Json, *, as_json: bool) -> None:
-    """What the agent says goes to stdout, and all about it to stderr."""
+    """Prints an event. The agent's messages go to stdout, and status lines to stderr."""
     if as_json:
         print(json.dumps(event), flush=True)
     elif event["type"] == "agent_message":
@@ -90,7 +90,7 @@ async def mention_wait(session: AsyncAgentSession, number: int) -> None:
 
 
 async def follow_turn(session: AsyncAgentSession, number: int, after: int, *, as_json: bool) -> int:
-    """Returns the exit status."""
+    """Prints a turn's events until it ends, and returns the exit status."""
     await mention_wait(session, number)
     with left_running(session):
         async for event in session.events(after):

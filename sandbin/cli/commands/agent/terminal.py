@@ -1,4 +1,4 @@
-"""A shell in a session's work tree, as a turn of its own."""
+"""Opens a shell in a session's work tree. The shell counts as one turn."""
 
 from argparse import Namespace
 from collections.abc import AsyncIterator
@@ -14,7 +14,7 @@ def add_actions(actions: Actions) -> None:
 
 
 async def _terminal(agents: AsyncAgents, arguments: Namespace) -> int:
-    from sandbin.cli.support.screen import relay, size  # which not every system has
+    from sandbin.cli.support.screen import relay, size  # not importable on every system
 
     session = await find(agents, arguments.session)
     columns, rows = size()

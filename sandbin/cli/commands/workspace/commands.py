@@ -23,7 +23,7 @@ from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.command import AsyncCommand
 from sandbin.model.events import Event, OutputEncoding, Result
 
-_NO_EXIT_CODE = 125  # as other tools that run a command have it
+_NO_EXIT_CODE = 125  # the convention among tools that run a command
 
 
 def add_process_flags(add: Callable[..., object]) -> None:
@@ -84,7 +84,7 @@ class _Stream:
 
     def _soon(self, errand: Callable[[], Awaitable[object]]) -> None:
         async def attempt() -> None:
-            with contextlib.suppress(SandbinError):  # following it fails too, and says why
+            with contextlib.suppress(SandbinError):  # the event stream reports the same error
                 await errand()
 
         self._errands.add(asyncio.create_task(attempt()))

@@ -1,4 +1,4 @@
-"""The actions on workspaces as wholes, on setups and on tenants."""
+"""The actions on whole workspaces, on setups and on tenants."""
 
 from argparse import Namespace
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Joins a process of a session that has a terminal."""
+"""Attaches the local terminal to a session's process that has a terminal."""
 
 import json
 import sys

@@ -97,7 +97,7 @@ async def _keep_open(session: AsyncSession, timeout_s: float) -> None:
 
 async def _attach(workspaces: AsyncWorkspaces, arguments: Namespace) -> int:
     from sandbin.cli.commands.workspace.screen import join
-    from sandbin.cli.support.screen import size  # only where there are terminals
+    from sandbin.cli.support.screen import size  # not importable on every system
 
     workspace, options = await workspaces.get(arguments.name), process_options(arguments)
     remote = arguments.remote if arguments.server else None

@@ -1,4 +1,4 @@
-// Runs in the guest's node as it starts, and holds it there until the program has been written.
+// Runs in the guest's node as it starts, and pauses it until the program has been written.
 // Returning lets node load main.js by itself, as a script or as a module, and end as it always does.
 'use strict';
 const fs = require('fs');
@@ -23,7 +23,7 @@ function intercept(object, name, call) {
   Object.defineProperty(object, name, { ...property, [kind]: proxy });
 }
 
-// Node counts these from its own start. Each leaves out the wait here.
+// Subtracts the time spent parked from the clocks that node counts from its own start.
 function rebaseClocks(parked) {
   const adjust = (object, name, change) =>
     intercept(object, name, (original, self, args) => change(original.apply(self, args), self));
@@ -44,7 +44,7 @@ function rebaseClocks(parked) {
   rebaseUserTiming();
 }
 
-// The class of node's own entries has no public name.
+// Returns the prototype of node's own performance entries, whose class has no public name.
 function ownEntryPrototype() {
   const observer = new perfHooks.PerformanceObserver(() => {});
   observer.observe({ entryTypes: ['function'] });
@@ -78,7 +78,7 @@ function rebaseUserTiming() {
   if ('PerformanceMark' in globalThis) globalThis.PerformanceMark = Mark;
 }
 
-// Node compiles each of its own functions on first use. This uses the usual ones before the run.
+// Calls commonly used functions before the run, since node compiles each on first use.
 function rehearse() {
   const sink = new Writable({ write: (_text, _encoding, done) => done() });
   for (let round = 0; round < 2; round++) {
@@ -114,7 +114,7 @@ function park() {
 
 delete require.cache[__filename];
 
-// Or forked children would inherit the flags, and wait here.
+// Remove our flags from execArgv, or forked children would inherit them and wait here.
 const own = process.execArgv.indexOf(__filename) - 1;
 const sized = Number(process.execArgv[own - 1]?.startsWith('--max-old-space-size') ?? 0);
 if (own >= 0) process.execArgv.splice(own - sized, 2 + sized);

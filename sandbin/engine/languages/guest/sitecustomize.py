@@ -1,16 +1,16 @@
-"""Runs in the guest's Python as it starts, and holds it until the program has been written.
+"""Runs in the guest's Python as it starts, and pauses it until the program has been written.
 
-The wait is in a path hook, which the interpreter calls last before it opens the script, to ask
-whether that is an archive. It then runs the script by itself, so tracebacks, recursion depth and
-`__main__` are its own. A template forks there too. This file suits any Python from 3.6, and leaves
-behind no module, path or variable that a plain start would not have.
+It waits in a path hook, which the interpreter calls just before it opens the script, to ask whether
+the script is an archive. The interpreter then runs the script by itself, so tracebacks, recursion
+depth and `__main__` are as usual. A template forks in the same hook. This file works on any Python
+from 3.6, and leaves behind no module, path or variable that a plain start would not have.
 """
 
 import os
 import site
 import sys
 
-TYPE_CHECKING = False  # importing `typing` would show
+TYPE_CHECKING = False  # the program could see that `typing` was imported
 if TYPE_CHECKING:
     from typing import Any
 
@@ -46,7 +46,10 @@ _SAFE_CALLBACKS = [
 
 
 def _hide() -> bool:
-    """Returns whether this is the main interpreter. A subinterpreter inherits only the path."""
+    """Removes this file from the environment, `sys.path` and `sys.modules`.
+
+    Returns whether this is the main interpreter. A subinterpreter inherits only the path.
+    """
     paths = os.environ.get("PYTHONPATH", "").split(":")
     if _FOLDER in paths:
         del os.environ["PYTHONPATH"]
@@ -59,7 +62,7 @@ def _hide() -> bool:
 
 
 def _quick_exit_terms() -> "tuple[set[object], object, list[object]]":
-    """What is safe to leave unfreed, the one type that is not, and the streams' layers."""
+    """Returns the names that are safe to leave unfreed, the unsafe type, and the stream objects."""
     safe: set[object] = {*_SAFE_MODULES.split(), *_SAFE_CALLBACKS}
     unsafe_type = getattr(sys.modules.get("numpy"), "nditer", None)  # which warns if left open
     if unsafe_type:
@@ -79,7 +82,7 @@ def _import_unseen(name: str) -> "Any":
 
 
 def _serve_as_template(preload: str) -> None:
-    """Returns in each forked guest."""
+    """Makes this interpreter a template that forks guests. Returns only in each forked guest."""
     module_spec = sys.modules["_frozen_importlib"].ModuleSpec
     native = sys.modules["_imp"].create_dynamic(
         module_spec("python_guest", None, origin=_FOLDER + "/python_guest.so")
@@ -87,7 +90,7 @@ def _serve_as_template(preload: str) -> None:
     # Before 3.10, the interpreter would go on using `atexit` after that module was freed.
     atexit = _import_unseen("atexit") if sys.version_info >= (3, 10) else None
     gc = _import_unseen("gc")
-    # Only if it is registered first does it run last, after every other handler.
+    # atexit runs handlers in reverse order, so ours runs last only if it is registered first.
     may_exit_quickly = atexit and not atexit._ncallbacks()
     if atexit and may_exit_quickly:
         atexit.register(native.exit_quickly, native.thaw_when_freed(gc))
@@ -101,7 +104,8 @@ def _serve_as_template(preload: str) -> None:
     native.serve()
     if "numpy.random" in sys.modules:  # `random` reseeds itself after a fork
         sys.modules["numpy.random"].seed()
-    # A fork faults on each page that it first touches. This takes the usual ones before the run.
+    # A forked process faults on each page that it first touches. Touch the usual ones before the
+    # run.
     exec(_REHEARSAL, {})
     _reopen_stdin(_stdin_pipe)
     if may_exit_quickly:
@@ -109,7 +113,10 @@ def _serve_as_template(preload: str) -> None:
 
 
 def _reopen_stdin(file: "Any") -> None:
-    """Each layer remembers whether it can seek. A module may hold the upper ones, so they stay."""
+    """Reinitializes `sys.stdin` over `file`, since each layer caches whether it can seek.
+
+    The text and buffer objects are reused, because a module may hold references to them.
+    """
     text: Any = sys.stdin
     write_through = getattr(text, "write_through", False)
     sizes = [os.fstat(0).st_blksize] if sys.version_info < (3, 14) else []  # as `open` chooses
@@ -127,7 +134,7 @@ def _take_arguments() -> None:
 
 
 def _wait_for_script(path: str) -> None:
-    """Returning None says that it is no archive."""
+    """Waits for the script, as a path hook. Returning None means that it is not an archive."""
     if sys._getframe().f_back:
         raise ImportError  # an import is asking, not the interpreter
     try:
@@ -147,7 +154,7 @@ def _wait_for_script(path: str) -> None:
         os.close(_STDIN_FILE)
         os.close(_GATE)
     except BaseException as error:
-        # Going on would run the script before it is there, with the gate open.
+        # Continuing would run the script before it is written, with the gate socket still open.
         os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
         os._exit(1)
 
@@ -155,9 +162,10 @@ def _wait_for_script(path: str) -> None:
 _is_main_interpreter = _hide()
 site.execsitecustomize()  # the one that this file shadows
 if _is_main_interpreter and not os.environ.pop("SANDBIN_UNPARKED", None):
-    # A file object cannot forget that it found a pipe, so a second one waits, unused.
+    # A file object caches that it cannot seek a pipe, so keep an unused one in case stdin is a
+    # file.
     _stdin_pipe = sys.stdin.buffer.raw  # type: ignore[union-attr]
     _stdin_file = type(_stdin_pipe)(0, "rb", False)
     sys.path_hooks.insert(0, _wait_for_script)  # type: ignore[arg-type]
 if __name__ not in sys.modules:
-    raise ImportError(name=__name__)  # which `site` takes for the usual case: there is none
+    raise ImportError(name=__name__)  # `site` takes this to mean that there is no sitecustomize
