@@ -70,7 +70,7 @@ if TYPE_CHECKING:
     from sandbin.shell.shell import Shell, create_shell
     from sandbin.shell.store import RetentionPolicy, Scope, Store, compact
 
-# Loaded on first use, so that a local run does without websockets and ssl.
+# Loaded on first use, so that a local run does not import websockets and ssl.
 _MODULES = {
     "AsyncClient": "client.asynchronous",
     "AsyncRemoteRun": "client.watch",
@@ -115,7 +115,7 @@ _MODULES = {
     "compact": "shell.store",
 }
 
-if not TYPE_CHECKING:  # or a checker would take any name
+if not TYPE_CHECKING:  # a type checker that saw __getattr__ would accept any name
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:

@@ -1,4 +1,4 @@
-"""The errors that callers see. Each message names the cause and the way out."""
+"""The errors that callers see. Each message gives the cause and how to fix it."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,7 @@ class SandbinError(Exception):
 
 
 class BadRequest(SandbinError, ValueError):
-    """A run was asked for that cannot be made: an unknown language, a limit out of range."""
+    """The request is invalid: for example, an unknown language or a limit out of range."""
 
 
 class KeyReused(BadRequest):
@@ -23,24 +23,28 @@ class SettingError(SandbinError, ValueError):
 
 
 class HostError(SandbinError):
-    """This host cannot give a protection that sandbin needs."""
+    """This host cannot provide a protection that sandbin needs."""
 
     def __init__(self, problem: str, fix: str = "sandbin doctor") -> None:
         super().__init__(problem, fix)
         self.problem = problem
+        """What the host lacks."""
         self.fix = fix
+        """The shell commands that fix or diagnose the problem."""
 
     def __str__(self) -> str:
         return f"{self.problem}\nTo fix it, run:\n  " + self.fix.replace("\n", "\n  ")
 
 
 class Refused(SandbinError):
-    """A server turned a well-formed request away, for longer than the client would wait."""
+    """The server refused a valid request, and waiting up to `max_wait_s` would not help."""
 
     def __init__(self, message: str, verdict: str, retry_after_ms: int | None = None) -> None:
         super().__init__(message, verdict, retry_after_ms)
         self.verdict = verdict
+        """Why it was refused, such as `queue_full`, `rate_limited` or `unauthorized`."""
         self.retry_after_ms = retry_after_ms
+        """How long to wait before trying again, if the server said."""
 
     def __str__(self) -> str:
         return f"{self.args[0]} ({self.verdict})"
@@ -51,20 +55,18 @@ class NotFound(SandbinError, LookupError):
 
 
 class ServerError(SandbinError):
-    """A server could not be reached, went away, or did not answer as sandbin does."""
+    """The server could not be reached, went away, or sent an answer that is not sandbin's."""
 
 
 class Conflict(SandbinError):
-    """The state of a workspace or of an agent session stands in the way.
-
-    `reason` is `exists`, `busy`, `quota`, `lease_lost`, `gate` or `failed`. When a workspace is
-    `busy`, `lease` says who has it.
-    """
+    """The current state of a workspace or an agent session does not allow the operation."""
 
     def __init__(self, message: str, reason: str, lease: Mapping[str, Any] | None = None) -> None:
         super().__init__(message, reason, lease)
         self.reason = reason
+        """One of `exists`, `busy`, `quota`, `lease_lost`, `gate` and `failed`."""
         self.lease = lease
+        """For a `busy` workspace, the command or session that holds it."""
 
     def __str__(self) -> str:
         return str(self.args[0])
@@ -75,7 +77,7 @@ class StoreError(SandbinError):
 
 
 class StoreUnreachable(StoreError):
-    """For now: the same request may work later."""
+    """The store cannot be reached for now. The same request may work later."""
 
 
 @contextlib.contextmanager

@@ -1,4 +1,7 @@
-"""The engine as a library. It lives on a thread of its own, so any thread or loop may call it."""
+"""Runs programs in this process, with no server.
+
+The engine has its own thread, so any thread or event loop may call it.
+"""
 
 import asyncio
 import atexit
@@ -10,7 +13,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 from sandbin._errors import SandbinError, SettingError
-from sandbin._settings import ENGINE_NAMES, Settings, load_settings, suggest
+from sandbin._settings import ENGINE_NAMES, RunnerKeywords, Settings, load_settings, suggest
 from sandbin.engine.request import RunRequest, check_switch, check_text
 from sandbin.model.events import Event, Finished, Result
 from sandbin.model.wire import Json
@@ -24,9 +27,23 @@ T = TypeVar("T")
 
 
 class Runner:
-    """An engine with its own settings and pool. `run` and `stream` use a shared one."""
+    """Runs programs on this machine, with its own settings and pool of sandboxes.
 
-    def __init__(self, *, config: str | os.PathLike[str] | None = None, **settings: object) -> None:
+    `sandbin.run` and `sandbin.stream` share a default runner. Create your own to change settings,
+    and close it or use it in a `with` block. Threads may share one.
+
+    Args:
+        config: A TOML file of settings. Defaults to SANDBIN_CONFIG.
+        **settings: The keys of `RunnerKeywords`. They override SANDBIN_* variables and the file.
+
+    Raises:
+        SettingError: A setting is unknown or invalid.
+        HostError: This host cannot provide a protection that sandbin needs.
+    """
+
+    def __init__(
+        self, *, config: str | os.PathLike[str] | None = None, **settings: Unpack[RunnerKeywords]
+    ) -> None:
         for name in settings:
             if name not in ENGINE_NAMES:
                 raise SettingError(
@@ -36,7 +53,7 @@ class Runner:
         self._start(loaded, owns_process=False)
 
     def _start(self, settings: Settings, *, owns_process: bool) -> None:
-        from sandbin.engine.engine import Engine  # not at import: it needs the native helper
+        from sandbin.engine.engine import Engine  # imported late: it needs the native helper
 
         self._pid = os.getpid()
         self._open = True
@@ -54,7 +71,20 @@ class Runner:
         atexit.register(self.close)
 
     def run(self, language: str, code: str | None = None, **options: Unpack[RunOptions]) -> Result:
-        """Runs a program to its end. Its stdin closes after `stdin`."""
+        """Run a program in a sandbox and wait for it to end. Its stdin closes after `stdin`.
+
+        Args:
+            language: The language's name or alias, such as "python".
+            code: The source. Leave it out if `files` has the language's main source file.
+            **options: `stdin`, `limits`, `files`, `cases` and the other keys of `RunOptions`.
+
+        Returns:
+            The result. A crash or a timeout is reported as its `verdict`, not raised.
+
+        Raises:
+            BadRequest: The language is unknown, or an option is invalid.
+            SandbinError: The runner is closed, or was created before a fork.
+        """
         request = self._request(to_fields(language, code, options), wait=True)
         results: queue.SimpleQueue[Result] = queue.SimpleQueue()
         handle = _Handle(self, lambda e: results.put(e.result) if type(e) is Finished else None)
@@ -73,14 +103,28 @@ class Runner:
         close_stdin: bool = True,
         **options: Unpack[RunOptions],
     ) -> "RunStream":
-        """Starts a program and yields its events. Call it with an event loop running."""
+        """Start a program in a sandbox and stream its events. Call this from async code.
+
+        Args:
+            language: The language's name or alias, such as "python".
+            code: The source. Leave it out if `files` has the language's main source file.
+            close_stdin: Whether stdin ends after `stdin`. Pass False to `send` more.
+            **options: `stdin`, `limits`, `files`, `cases` and the other keys of `RunOptions`.
+
+        Returns:
+            The run. Iterate over it with `async for` to get its events.
+
+        Raises:
+            BadRequest: The language is unknown, or an option is invalid.
+            SandbinError: No event loop is running.
+        """
         closing = {"closeStdin": check_switch("close_stdin", close_stdin)}
         return RunStream(
             self, self._request(to_fields(language, code, options) | closing, wait=False)
         )
 
     def close(self) -> None:
-        """Ends the runs in progress as `killed`, and frees all that the runner holds."""
+        """End the runs in progress as `killed`, and free the runner's resources."""
         with self._lock:
             if not self._open or self._pid != os.getpid():
                 return
@@ -116,7 +160,7 @@ class Runner:
 
 
 class CommandRunner(Runner):
-    """For sandbin's own commands, which have read their settings and own their process."""
+    """The CLI's runner. The CLI has already loaded its settings, and owns the whole process."""
 
     def __init__(self, settings: Settings) -> None:
         self._start(settings, owns_process=True)
@@ -127,7 +171,7 @@ def _as_bytes(data: str | bytes) -> bytes:
 
 
 class _Handle:
-    """Reaches a run on the engine's thread. Calls arrive there in the order that they were made."""
+    """Passes calls to a run on the engine's thread, in the order that they were made."""
 
     def __init__(self, runner: Runner, emit: Callable[[Event], None]) -> None:
         self._runner = runner
@@ -150,7 +194,11 @@ class _Handle:
 
 
 class RunStream:
-    """A run in progress. Its last event is Finished. Leaving it early cancels the run."""
+    """A local run in progress, as returned by `stream`.
+
+    Iterate over it with `async for` to get its events. The last is `Finished`. Leaving the loop
+    early cancels the run.
+    """
 
     def __init__(self, runner: Runner, request: RunRequest) -> None:
         try:
@@ -167,7 +215,11 @@ class RunStream:
             self._loop.call_soon_threadsafe(callback, value)
 
     async def send(self, data: str | bytes) -> None:
-        """Writes to the program's stdin, and waits if the program is far behind in reading it."""
+        """Write to the program's stdin. This waits if the program is far behind in reading.
+
+        Args:
+            data: Bytes, or text to send as UTF-8.
+        """
         payload = _as_bytes(data)
         accepted = asyncio.Event()
 
@@ -179,10 +231,11 @@ class RunStream:
             await accepted.wait()
 
     def close_stdin(self) -> None:
+        """Close the program's stdin, so that it reads end-of-file."""
         self._handle.post(lambda run: run.stdin.close())
 
     def cancel(self) -> None:
-        """The run then finishes as `killed`."""
+        """Stop the program. The run then finishes with the verdict `killed`."""
         self._handle.cancel()
 
     async def __aiter__(self) -> AsyncIterator[Event]:
@@ -217,7 +270,20 @@ def _shared_runner() -> Runner:
 
 
 def run(language: str, code: str | None = None, **options: Unpack[RunOptions]) -> Result:
-    """Runs a program in a sandbox, to its end. Its stdin closes after `stdin`."""
+    """Run a program in a sandbox and wait for it to end. Its stdin closes after `stdin`.
+
+    Args:
+        language: The language's name or alias, such as "python".
+        code: The source. Leave it out if `files` has the language's main source file.
+        **options: `stdin`, `limits`, `files`, `cases` and the other keys of `RunOptions`.
+
+    Returns:
+        The result. A crash or a timeout is reported as its `verdict`, not raised.
+
+    Raises:
+        BadRequest: The language is unknown, or an option is invalid.
+        HostError: This host cannot provide a protection that sandbin needs.
+    """
     return _shared_runner().run(language, code, **options)
 
 
@@ -228,5 +294,19 @@ def stream(
     close_stdin: bool = True,
     **options: Unpack[RunOptions],
 ) -> RunStream:
-    """Starts a program in a sandbox: `async for event in sandbin.stream("python", code)`."""
+    """Start a program in a sandbox and stream its events. Call this from async code.
+
+    Args:
+        language: The language's name or alias, such as "python".
+        code: The source. Leave it out if `files` has the language's main source file.
+        close_stdin: Whether stdin ends after `stdin`. Pass False to `send` more.
+        **options: `stdin`, `limits`, `files`, `cases` and the other keys of `RunOptions`.
+
+    Returns:
+        The run. Iterate over it with `async for` to get its events.
+
+    Raises:
+        BadRequest: The language is unknown, or an option is invalid.
+        SandbinError: No event loop is running.
+    """
     return _shared_runner().stream(language, code, close_stdin=close_stdin, **options)

@@ -1,14 +1,14 @@
-"""Every setting, defined once. Flags, SANDBIN_* variables and the TOML file all come from here."""
+"""Defines every setting once. Flags, SANDBIN_* variables and TOML keys all derive from this."""
 
 import difflib
 import ipaddress
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 from sandbin._errors import SettingError
 from sandbin._units import GIB, MIB, parse_bytes, parse_count, parse_milliseconds, quote
@@ -106,7 +106,7 @@ def _id_range(value: object) -> range:
 
 
 def _table(value: object) -> Table:
-    """A TOML table, or the same on one line: `memory_bytes=256M,pids=32`, `c.enabled=false`."""
+    """Parse a TOML table, or its one-line form: `memory_bytes=256M,pids=32`, `c.enabled=false`."""
     if isinstance(value, Mapping):
         return value
     table: dict[str, Any] = {}
@@ -232,7 +232,90 @@ class Settings(WorkspaceSettings):
 # fmt: on
 
 
-# What `private` changes. Each can still be set.
+class RunnerKeywords(TypedDict, total=False):
+    """The settings that `Runner` takes as keywords. They mirror `EngineSettings`.
+
+    Sizes are bytes, or text such as "256M". Times are milliseconds, or text such as "2s". None is
+    the same as leaving the keyword out.
+    """
+
+    python: str | os.PathLike[str] | None
+    """The Python interpreter that runs programs, such as a venv's. Defaults to the system's."""
+    languages: Table | str | None
+    """Changes to the built-in languages, and new languages, by name."""
+    limits: Table | str | None
+    """The default limits of a run."""
+    pool_size: int | None
+    """How many sandboxes to keep ready for each language. 0 turns the pool off."""
+    pool_memory_bytes: int | str | None
+    """How much memory the sandboxes in the pool may hold."""
+    memory_budget_bytes: int | str | None
+    """The memory for all sandboxes together. A run waits until its limit fits."""
+    cache_dir: str | os.PathLike[str] | None
+    """The folder for compiled programs."""
+    cache_bytes: int | str | None
+    """The size of the compile cache. 0 turns it off."""
+    cache_per_key: bool | None
+    """Whether to keep each caller's compiled programs apart."""
+    cgroup: str | None
+    """A delegated cgroup to nest in. Defaults to the one that sandbin starts in."""
+    guest_uids: str | None
+    """The host user ids for programs when sandbin is root, such as "40000-49999"."""
+    tracing: bool | None
+    """Whether a run may trace its own processes, as debuggers and leak checks do."""
+    rlimit_only: bool | None
+    """Whether to run with weaker limits where the host has no cgroup."""
+
+
+class WorkspacesKeywords(RunnerKeywords, total=False):
+    """The settings that `Workspaces` takes as keywords.
+
+    They mirror `WorkspaceSettings`, except `data_dir`, which is a parameter of its own.
+    """
+
+    database: str | None
+    """A `postgresql://` URL, or "memory", to use instead of SQLite in `data_dir`."""
+    blobs: str | os.PathLike[str] | None
+    """Where large files are stored: `s3://bucket/prefix` or a folder."""
+    workspace_limits: Table | str | None
+    """The default limits of a command or a session."""
+    workspace_ceilings: Table | str | None
+    """The highest limits that a tenant may ask for."""
+    workspace_bytes: int | str | None
+    """A workspace's default quota, and the highest that a tenant may ask for."""
+    workspace_setup: Table | str | None
+    """The command that creates each new workspace's first files."""
+    workspace_tools: Sequence[str] | str | None
+    """Folders of extra programs, such as agents' CLIs, that workspaces can see."""
+    workspace_tracing: bool | None
+    """Whether commands and sessions may trace their own processes."""
+    workspace_concurrency: int | None
+    """How many commands may run at once."""
+    workspace_memory_bytes: int | str | None
+    """The part of the memory budget that commands and sessions may use."""
+    max_workspaces: int | None
+    """How many workspaces one tenant may have."""
+    max_session_ms: int | str | None
+    """The longest timeout that a session may have."""
+    lease_ms: int | str | None
+    """How long a process that has stopped responding keeps its workspaces."""
+    checkout_bytes: int | str | None
+    """The size of the cache of checked-out workspaces."""
+    services: Table | str | None
+    """Extra services that a network policy may name."""
+    egress_private: Sequence[str] | str | None
+    """Private addresses or networks that a network policy may reach."""
+    egress_routes: Sequence[str] | str | None
+    """`HOST:PORT=ADDRESS:PORT` pairs that the proxy uses instead of DNS."""
+    egress_ca: str | os.PathLike[str] | None
+    """Extra certificate authorities for the proxy and sandboxed programs to trust."""
+    preview_url: str | None
+    """The public address of sessions' ports, such as `https://*.example.net`."""
+    preview_port: int | None
+    """The port to listen on for `preview_url`."""
+
+
+# The defaults of a private server. An explicit setting still overrides them.
 _PRIVATE_DEFAULTS: Table = {
     "anonymous_per_hour": 0,
     "key_per_hour": 0,
@@ -241,7 +324,7 @@ _PRIVATE_DEFAULTS: Table = {
     "max_per_key": 16_384,
     "max_connections": 16_384,
     "max_connections_per_address": 16_384,
-    "max_body_bytes": 256 * MIB,  # 64 MiB of input, as JSON or base64 may swell it
+    "max_body_bytes": 256 * MIB,  # 64 MiB of input, which grows when encoded as JSON or base64
     "max_buffered_bytes": 4 * GIB,
     "request_timeout_ms": 300_000,
     "max_cases": 5000,
@@ -257,7 +340,7 @@ _PRIVATE_DEFAULTS: Table = {
         "pids": 512,
     },
 }
-# With no quotas, a token has to keep strangers out, and not only lift its holder's limits.
+# A private server has no quotas, so setting a token must also lock out callers who lack it.
 _PRIVATE_WITH_TOKEN: Table = {"require_key": True, "issue_keys": False}
 
 FIELDS = {setting.name: setting for setting in fields(Settings)}
@@ -325,7 +408,7 @@ def load_settings(
     environment: Mapping[str, str] = os.environ,
     serving: bool = False,
 ) -> Settings:
-    """What is `given` beats the environment, which beats the file."""
+    """Merge the settings: `given` overrides the environment, which overrides the config file."""
     config = config or environment.get("SANDBIN_CONFIG")
     values = _from_file(config) if config else {}
     values = _merge(values, _from_environment(environment, serving))

@@ -1,4 +1,4 @@
-"""What a server says about itself and its caller."""
+"""The server's answers about its languages and the caller's quota."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,21 +9,32 @@ from sandbin.model.wire import Json
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class LanguageInfo:
+    """A language that a server can run."""
+
     name: str
+    """The name to pass as `language`."""
     version: str | None
+    """The version of its interpreter or compiler, if known."""
     aliases: tuple[str, ...]
+    """Other names that are accepted as `language`."""
     extensions: tuple[str, ...]
-    limits: Mapping[str, int | None]  # its defaults
+    """The extensions of its source files."""
+    limits: Mapping[str, int | None]
+    """Its default limits, by snake_case name."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Quota:
-    """`per_hour` and `remaining` are None where there is no quota."""
+    """How many runs a caller may start in an hour."""
 
     per_hour: int | None
+    """The runs allowed in an hour, or None if there is no quota."""
     used: int
+    """The runs started in the current hour."""
     remaining: int | None
-    reset_at_ms: int  # since the epoch
+    """The runs left in the current hour, or None if there is no quota."""
+    reset_at_ms: int
+    """When the count starts again, in milliseconds since 1970."""
 
 
 def read_languages(answer: Json) -> list[LanguageInfo]:

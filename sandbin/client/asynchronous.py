@@ -1,4 +1,4 @@
-"""The client for async code. The blocking one is a thin layer over it."""
+"""The client for async code. The blocking client is a thin layer over it."""
 
 import asyncio
 import logging
@@ -36,9 +36,17 @@ def _check_id(run_id: object) -> str:
 
 
 class AsyncClient:
-    """A sandbin server. What is left out comes from SANDBIN_SERVER, SANDBIN_KEY and SANDBIN_TOKEN.
+    """A client for a sandbin server, for async code.
 
-    `max_wait_s` is how long it waits for a busy server, a quota or a lost connection.
+    Args:
+        url: The server's address. Defaults to SANDBIN_SERVER, then to http://127.0.0.1:8080.
+        key: An API key. Defaults to SANDBIN_KEY.
+        token: The operator's or a tenant's bearer token. Defaults to SANDBIN_TOKEN.
+        max_wait_s: How long to wait for a busy server, a quota or a lost connection.
+        ssl_context: The TLS settings for an https address. Defaults to the system's.
+
+    Raises:
+        SettingError: An argument is invalid.
     """
 
     def __init__(
@@ -79,7 +87,25 @@ class AsyncClient:
         save: bool | None = None,
         **options: Unpack[RunOptions],
     ) -> Result:
-        """Runs a program to its end. Cancelling the call cancels the run."""
+        """Run a program on the server and wait for it to end.
+
+        Interrupting or cancelling the call cancels the run.
+
+        Args:
+            language: The language's name or alias, such as "python".
+            code: The source. Leave it out if `files` has the language's main source file.
+            save: Whether the server keeps a permalink. By default it does, unless there are
+                `cases`.
+            **options: `stdin`, `limits`, `files`, `cases` and the other keys of `RunOptions`.
+
+        Returns:
+            The result. A crash or a timeout is reported as its `verdict`, not raised.
+
+        Raises:
+            BadRequest: The language is unknown, or an option is invalid.
+            Refused: The server denied access, or stayed busy for longer than `max_wait_s`.
+            ServerError: The server could not be reached, or failed.
+        """
         result = await self._run_fields(to_fields(language, code, options) | {"save": save})
         for warning in result.warnings:
             logging.getLogger("sandbin").warning("%s", warning)
@@ -97,23 +123,53 @@ class AsyncClient:
         save: bool | None = None,
         **options: Unpack[RunOptions],
     ) -> AsyncRemoteRun:
-        """Starts a program, and follows it."""
+        """Start a program on the server and stream its events.
+
+        Args:
+            language: The language's name or alias, such as "python".
+            code: The source. Leave it out if `files` has the language's main source file.
+            close_stdin: Whether stdin ends after `stdin`. Pass False to `send` more.
+            save: Whether the server keeps a permalink. By default it does, unless there are
+                `cases`.
+            **options: `stdin`, `limits`, `files`, `cases` and the other keys of `RunOptions`.
+
+        Returns:
+            The run, at once. Use it with `await`, `async with` or `async for`, which raise any
+            error from the server.
+        """
         body = to_fields(language, code, options) | {"closeStdin": close_stdin, "save": save}
         return self._follow(
             lambda: self._caller.call(itemgetter("runId"), "POST", "runs", body=body)
         )
 
     def attach(self, run_id: str) -> AsyncRemoteRun:
-        """Follows a run that was started elsewhere, from its first event."""
+        """Follow a run that was started elsewhere, from its first event.
+
+        Args:
+            run_id: The run's id.
+
+        Returns:
+            The run, at once. Awaiting it raises `NotFound` if the server does not know it.
+        """
         return self._follow(_check_id(run_id))
 
     async def cancel(self, run_id: str) -> Result:
-        """Returns once the run has ended, whether by this or before."""
+        """Cancel a run and wait for it to end.
+
+        Args:
+            run_id: The run's id.
+
+        Returns:
+            Its result, also if it had already ended.
+
+        Raises:
+            NotFound: The server does not know the run.
+        """
         return await self._caller.call(_read_result, "DELETE", "runs", _check_id(run_id))
 
     @property
     def workspaces(self) -> "AsyncWorkspaces":
-        """They need the operator's token, or a tenant's."""
+        """The server's workspaces. They need the operator's or a tenant's token."""
         from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
         from sandbin.client.workspaces.channel import RemoteChannel
 
@@ -121,27 +177,39 @@ class AsyncClient:
 
     @property
     def agents(self) -> "AsyncAgents":
-        """They need the operator's token, or a tenant's."""
+        """The server's agent sessions. They need the operator's or a tenant's token."""
         from sandbin.client.agents.asynchronous import AsyncAgents
         from sandbin.client.agents.channel import AgentChannel
 
         return AsyncAgents(AgentChannel(self._caller))
 
     async def languages(self) -> list[LanguageInfo]:
+        """List the languages that the server can run."""
         return await self._caller.call(read_languages, "GET", "languages")
 
     async def create_key(self) -> str:
-        """Gets a new key. This client goes on with the one that it has."""
+        """Ask the server for a new API key and return it. This client keeps its current key.
+
+        Raises:
+            Refused: The server does not issue keys, or this address has asked for too many.
+        """
         return str(await self._caller.call(itemgetter("key"), "POST", "keys"))
 
     async def quota(self, key: str | None = None) -> Quota:
-        """The quota that this client's runs use, or an issued key's."""
+        """Get the hourly quota of runs, and how much of it is used.
+
+        Args:
+            key: An issued key to look up. Defaults to the quota that this client's runs use.
+
+        Raises:
+            NotFound: The server did not issue that key.
+        """
         return await self._caller.call(
             read_quota, "GET", *(("keys", check_text("key", key)) if key else ("quota",))
         )
 
     async def close(self) -> None:
-        """Ends calls in progress. Runs that were being followed go on, on the server."""
+        """Close the connections and end calls in progress. Streamed runs continue on the server."""
         for run in list(self._runs):
             await run._let_go()
         self._caller.transport.close()

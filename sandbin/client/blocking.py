@@ -1,4 +1,4 @@
-"""The client for ordinary code: the async one, on an event loop in a thread of its own."""
+"""The blocking client. It runs the async client on an event loop in a background thread."""
 
 import contextlib
 import functools
@@ -30,29 +30,40 @@ class _Worker(Worker):
 
 
 class RemoteRun:
-    """A run on a server. Iterate it for its events; the last is Finished.
+    """A run on a server. Iterate over it to get its events; the last is `Finished`.
 
-    Leaving its `with` block cancels it, unless it was only attached to.
+    Leaving its `with` block cancels the run, unless it came from `attach`.
     """
 
     def __init__(self, client: "Client", follow: Callable[[AsyncClient], AsyncRemoteRun]) -> None:
-        self._client = client  # which must outlive this
+        self._client = client  # keeps the client, and so its thread, alive
         self._worker = worker = client._own_worker()
         self._run = worker.wait(lambda: follow(worker.client))
         self.id = self._run.id
+        """The run's id, which `Client.attach` and `Client.cancel` take."""
 
     def send(self, data: str | bytes) -> None:
-        """Writes to the program's stdin exactly once, even across a lost connection."""
+        """Write to the program's stdin. The data arrives exactly once, even after a reconnect.
+
+        Args:
+            data: Bytes, or text to send as UTF-8.
+        """
         self._worker.wait(lambda: self._run.send(data))
 
     def close_stdin(self) -> None:
+        """Close the program's stdin, so that it reads end-of-file."""
         self._worker.wait(self._run._close_stdin)
 
     def cancel(self) -> None:
-        """The run then finishes as `killed`."""
+        """Stop the program. The run then finishes with the verdict `killed`."""
         self._worker.wait(self._run._cancel)
 
     def result(self) -> Result:
+        """Wait for the run to end, and return its result.
+
+        Raises:
+            ServerError: The connection was lost for longer than `max_wait_s`.
+        """
         return self._worker.wait(self._run.result)
 
     def __iter__(self) -> Self:
@@ -72,10 +83,17 @@ class RemoteRun:
 
 
 class Client:
-    """A sandbin server. What is left out comes from SANDBIN_SERVER, SANDBIN_KEY and SANDBIN_TOKEN.
+    """A client for a sandbin server. Threads may share it, and a forked child may keep using it.
 
-    `max_wait_s` is how long it waits for a busy server, a quota or a lost connection. Threads may
-    share a client, and a forked process may go on using it.
+    Args:
+        url: The server's address. Defaults to SANDBIN_SERVER, then to http://127.0.0.1:8080.
+        key: An API key. Defaults to SANDBIN_KEY.
+        token: The operator's or a tenant's bearer token. Defaults to SANDBIN_TOKEN.
+        max_wait_s: How long to wait for a busy server, a quota or a lost connection.
+        ssl_context: The TLS settings for an https address. Defaults to the system's.
+
+    Raises:
+        SettingError: An argument is invalid.
     """
 
     def __init__(
@@ -90,7 +108,9 @@ class Client:
         self._make = functools.partial(
             AsyncClient, url, key=key, token=token, max_wait_s=max_wait_s, ssl_context=ssl_context
         )
-        self._workers: dict[int, _Worker] = {}  # a parent's stays, or its sockets would be closed
+        # By process id. A forked child keeps its parent's worker, because dropping it would
+        # close the parent's sockets.
+        self._workers: dict[int, _Worker] = {}
         self._own_worker()
 
     def run(
@@ -101,7 +121,25 @@ class Client:
         save: bool | None = None,
         **options: Unpack[RunOptions],
     ) -> Result:
-        """Runs a program to its end. Ctrl+C cancels the run."""
+        """Run a program on the server and wait for it to end.
+
+        Interrupting or cancelling the call cancels the run.
+
+        Args:
+            language: The language's name or alias, such as "python".
+            code: The source. Leave it out if `files` has the language's main source file.
+            save: Whether the server keeps a permalink. By default it does, unless there are
+                `cases`.
+            **options: `stdin`, `limits`, `files`, `cases` and the other keys of `RunOptions`.
+
+        Returns:
+            The result. A crash or a timeout is reported as its `verdict`, not raised.
+
+        Raises:
+            BadRequest: The language is unknown, or an option is invalid.
+            Refused: The server denied access, or stayed busy for longer than `max_wait_s`.
+            ServerError: The server could not be reached, or failed.
+        """
         return self._call(lambda client: client.run(language, code, save=save, **options))
 
     def stream(
@@ -113,7 +151,24 @@ class Client:
         save: bool | None = None,
         **options: Unpack[RunOptions],
     ) -> RemoteRun:
-        """Starts a program, and follows it."""
+        """Start a program on the server and stream its events.
+
+        Args:
+            language: The language's name or alias, such as "python".
+            code: The source. Leave it out if `files` has the language's main source file.
+            close_stdin: Whether stdin ends after `stdin`. Pass False to `send` more.
+            save: Whether the server keeps a permalink. By default it does, unless there are
+                `cases`.
+            **options: `stdin`, `limits`, `files`, `cases` and the other keys of `RunOptions`.
+
+        Returns:
+            The run, once the server has accepted it.
+
+        Raises:
+            BadRequest: The language is unknown, or an option is invalid.
+            Refused: The server denied access, or stayed busy for longer than `max_wait_s`.
+            ServerError: The server could not be reached, or failed.
+        """
         return RemoteRun(
             self,
             lambda client: client.stream(
@@ -122,16 +177,33 @@ class Client:
         )
 
     def attach(self, run_id: str) -> RemoteRun:
-        """Follows a run that was started elsewhere, from its first event."""
+        """Follow a run that was started elsewhere, from its first event.
+
+        Args:
+            run_id: The run's id.
+
+        Raises:
+            NotFound: The server does not know the run.
+        """
         return RemoteRun(self, lambda client: client.attach(run_id))
 
     def cancel(self, run_id: str) -> Result:
-        """Returns once the run has ended, whether by this or before."""
+        """Cancel a run and wait for it to end.
+
+        Args:
+            run_id: The run's id.
+
+        Returns:
+            Its result, also if it had already ended.
+
+        Raises:
+            NotFound: The server does not know the run.
+        """
         return self._call(lambda client: client.cancel(run_id))
 
     @property
     def workspaces(self) -> "Workspaces":
-        """They need the operator's token, or a tenant's."""
+        """The server's workspaces. They need the operator's or a tenant's token."""
         from sandbin.client.workspaces.blocking import Workspaces
 
         worker = self._own_worker()
@@ -139,25 +211,37 @@ class Client:
 
     @property
     def agents(self) -> "Agents":
-        """They need the operator's token, or a tenant's."""
+        """The server's agent sessions. They need the operator's or a tenant's token."""
         from sandbin.client.agents.blocking import Agents
 
         worker = self._own_worker()
         return Agents._around(worker.client.agents, worker, self)
 
     def languages(self) -> list[LanguageInfo]:
+        """List the languages that the server can run."""
         return self._call(AsyncClient.languages)
 
     def create_key(self) -> str:
-        """Gets a new key. This client goes on with the one that it has."""
+        """Ask the server for a new API key and return it. This client keeps its current key.
+
+        Raises:
+            Refused: The server does not issue keys, or this address has asked for too many.
+        """
         return self._call(AsyncClient.create_key)
 
     def quota(self, key: str | None = None) -> Quota:
-        """The quota that this client's runs use, or an issued key's."""
+        """Get the hourly quota of runs, and how much of it is used.
+
+        Args:
+            key: An issued key to look up. Defaults to the quota that this client's runs use.
+
+        Raises:
+            NotFound: The server did not issue that key.
+        """
         return self._call(lambda client: client.quota(key))
 
     def close(self) -> None:
-        """Runs that were being followed go on, on the server."""
+        """Close the connections and end calls in progress. Streamed runs continue on the server."""
         for worker in self._workers.values():
             worker.stop()
 

@@ -1,4 +1,4 @@
-"""Calls a server's routes. It waits out refusals that will pass, and types those that will not."""
+"""Calls a server's routes. Retries temporary refusals, and raises typed errors for the rest."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ _PASSING = ("queue_full", "key_limit", "rate_limited", "unavailable")
 
 
 def pauses() -> Iterator[float]:
-    """Seconds between tries: longer each time, and uneven so that callers spread out."""
+    """Yield the seconds to wait between retries: exponential backoff with jitter."""
     longest = 0.02
     while True:
         yield random.uniform(longest / 2, longest)
@@ -35,7 +35,7 @@ def pauses() -> Iterator[float]:
 
 
 def encode_body(body: Json) -> bytes:
-    """A lone surrogate goes as its JSON escape, for the server to name."""
+    """Encode a request. A lone surrogate is sent as a JSON escape, so the server can report it."""
     try:
         return json.dumps(body, ensure_ascii=False).encode(errors="backslashreplace")
     except (TypeError, ValueError, RecursionError) as error:
@@ -54,7 +54,7 @@ def _retry_after_ms(answer: HttpResponse, fields: Json) -> int | None:
 
 
 def _error(url: str, answer: HttpResponse, fields: Json) -> SandbinError:
-    """A proxy's own refusals have no JSON."""
+    """Choose the exception for a failed answer. `fields` is empty if a proxy sent the answer."""
     status, message = answer.status, fields.get("message")
     said = str(message or f"{url} answered {status}")
     retry_after_ms = _retry_after_ms(answer, fields)
@@ -86,7 +86,7 @@ class RetryingCaller:
         body: Json | None = None,
         wait: bool = False,
     ) -> T:
-        """With `wait`, the answer comes only when a run ends, so there is no time limit."""
+        """Send a JSON request. With `wait`, the server answers when the run ends: no timeout."""
         target = self.remote.target(*segments) + ("?wait=true" if wait else "")
         data = encode_body(body) if body else b""
         return await self.send(read, method, target, data, None if wait else CONNECT_S)
@@ -101,12 +101,12 @@ class RetryingCaller:
         sink: Sink | None = None,
         headers: bytes = b"",
     ) -> T:
-        """With `sink`, a good answer is no JSON, and goes there."""
+        """Send a request, with retries. With `sink`, a successful body goes there unparsed."""
         deadline, backoff = time.monotonic() + self.max_wait_s, pauses()
         while True:
             answer = await self.transport.exchange(method, target, data, timeout_s, sink, headers)
             if sink and answer.status == 200:
-                sink(answer.body)  # of a proxy that sent it whole
+                sink(answer.body)  # not empty if a proxy sent the body without chunks
                 return read({})
             fields: Json = {}
             with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):

@@ -1,4 +1,4 @@
-"""Makes a class for ordinary code out of an async one. Each call waits in a worker's thread."""
+"""Builds blocking classes from async ones. Each call runs on a worker's event loop and waits."""
 
 import functools
 from collections.abc import Awaitable, Callable
@@ -15,7 +15,7 @@ Outer = TypeVar("Outer", bound="Handle[Any]")
 class Handle(Generic[Inner]):
     _inner: Inner
     _worker: Worker
-    _owner: object  # whose end would stop the worker
+    _owner: object  # kept alive, because collecting it would stop the worker
 
     @classmethod
     def _around(cls, inner: Inner, worker: Worker, owner: object) -> Self:
@@ -30,6 +30,8 @@ class Handle(Generic[Inner]):
 def sync_method(
     method: Callable[Concatenate[Inner, P], Awaitable[T]],
 ) -> Callable[Concatenate[Handle[Inner], P], T]:
+    """Wrap an async method as a blocking one with the same signature and docstring."""
+
     @functools.wraps(method)
     def call(self: Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._worker.wait(lambda: method(self._inner, *args, **kwargs))
@@ -40,6 +42,8 @@ def sync_method(
 def sync_factory(
     kind: Callable[[], type[Outer]], method: Callable[Concatenate[Inner, P], Awaitable[Any]]
 ) -> Callable[Concatenate[Handle[Inner], P], Outer]:
+    """Like `sync_method`, but also wrap the returned async object in the class `kind()`."""
+
     @functools.wraps(method)
     def call(self: Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> Outer:
         inner = self._worker.wait(lambda: method(self._inner, *args, **kwargs))

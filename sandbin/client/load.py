@@ -1,4 +1,4 @@
-"""Generates load on a server. It is lean, since it may share the cores that it measures."""
+"""Generates load on a server. It does little work itself, as it may share the server's cores."""
 
 import contextlib
 import itertools
@@ -39,7 +39,7 @@ _serials = itertools.count(1)
 
 
 def printing(language: str, template: str) -> Iterator[LoadJob]:
-    """Programs that each print a number of their own, so that no two have the same text."""
+    """Yield programs that each print a different number, so that no two have the same source."""
     return (LoadJob(language, template % n, f"{n}\n") for n in _serials)
 
 
@@ -121,7 +121,7 @@ def call(remote: Remote, method: str, path: str, body: Json | None = None) -> Js
 def on_schedule(
     remote: Remote, jobs: Iterator[LoadJob], per_second: float, count: int, **fields: object
 ) -> list[Sample]:
-    """Sends at fixed times, on a new connection if need be, so a slow answer hides no other."""
+    """Send at fixed times. Opens more connections as needed, so a slow answer delays no request."""
     samples: list[Sample] = []
     with contextlib.ExitStack() as stack:
         idle = [stack.enter_context(contextlib.closing(LoadConnection(remote)))]
@@ -148,7 +148,7 @@ def saturate(
     seconds: float,
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> tuple[float, list[Sample]]:
-    """Keeps every connection busy, and returns the runs a second."""
+    """Keep every connection busy. Returns the runs per second and the samples."""
     samples = []
     with contextlib.ExitStack() as stack:
         busy = [

@@ -1,4 +1,4 @@
-"""An event loop in a thread of its own, for ordinary code to wait on."""
+"""An event loop in a background thread, for blocking code to wait on."""
 
 import asyncio
 import concurrent.futures
@@ -15,7 +15,7 @@ _CLEAN_UP_S = 3
 
 
 class Worker:
-    """Holds nothing of its owner, so that a dropped owner can be collected and stop it."""
+    """Runs the loop. It does not refer to its owner, so the owner can be collected and stop it."""
 
     def __init__(self, owner: str, close: Callable[[], Awaitable[None]]) -> None:
         self.loop = asyncio.new_event_loop()
@@ -68,7 +68,7 @@ class Worker:
         try:
             return future.result()
         finally:
-            if future.cancel():  # after Ctrl+C, and the process may exit before it has cleaned up
+            if future.cancel():  # Ctrl+C: let the call clean up before the process exits
                 ended.wait(_CLEAN_UP_S)
 
     def stop(self) -> None:

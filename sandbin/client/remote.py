@@ -1,4 +1,4 @@
-"""Where a server is, and who is calling it."""
+"""A server's address, and the caller's credentials for it."""
 
 import functools
 import ssl
@@ -27,7 +27,7 @@ class Remote:
             valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         except ValueError:
             valid = False
-        if "@" in url:  # and so it is not shown
+        if "@" in url:  # it may hold a password, so the message does not repeat it
             raise SettingError("the server's address holds a login; give a key or a token instead")
         if not valid or parts.query or parts.fragment:
             raise SettingError(f"the server is {url!r}; it must be like http://127.0.0.1:8080")

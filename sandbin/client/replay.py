@@ -1,4 +1,7 @@
-"""Makes one stream of events out of any number of connections, each of which replays. No I/O."""
+"""Merges the events of successive connections into one stream without repeats. No I/O.
+
+The server replays a run from its start on each connection.
+"""
 
 from sandbin.model.events import (
     CaseFinished,
@@ -40,7 +43,7 @@ class Deduplicator:
                 self._delivered[stream] = max(self._delivered[stream], self._received[stream])
                 return [Chunk(stream, text[repeated:], t_ms)] if text[repeated:] else []
             case Finished(result):
-                # One who joins after the end is sent the result alone.
+                # A client that joins after the end gets only the result: rebuild the events.
                 self.reconnected()
                 t_ms = int(result.duration_ms)
                 whole: list[Event] = [Started()] if result.duration_ms else []

@@ -1,4 +1,4 @@
-"""HTTP/1.1 exchanges with one server, over connections that are kept for the next."""
+"""Sends HTTP/1.1 requests to one server, and reuses the connections."""
 
 import asyncio
 import contextlib
@@ -13,9 +13,9 @@ from sandbin.client.remote import Remote
 Sink = Callable[[bytes], object]
 
 CONNECT_S = 30
-_KEEP_S = 4  # below any server's own time, so a request never meets a closing connection
+_KEEP_S = 4  # shorter than servers' idle timeouts, so a reused connection is not about to close
 _MAX_IDLE = 64
-# A run may be silent for long, so only the kernel's probes can tell that its server is gone.
+# A run may send nothing for a long time, so only TCP keepalive can detect a dead server.
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
@@ -48,7 +48,7 @@ def keep_alive(connection: Any) -> None:
 
 
 async def let_sockets_close() -> None:
-    """An aborted connection closes a layer on each turn of the loop."""
+    """Yield to the loop a few times: an aborted connection closes one layer per iteration."""
     for _ in range(4):
         await asyncio.sleep(0)
 
@@ -97,7 +97,7 @@ class Transport:
         sink: Sink | None = None,
         headers: bytes = b"",
     ) -> HttpResponse:
-        """A request is never sent twice, since the first may have started a run."""
+        """Send a request and read its answer. It never resends: that could start a second run."""
         if self._closed:
             raise SandbinError("this client is closed")
         link = self._take_idle() or await self._connect()
@@ -108,7 +108,7 @@ class Transport:
                 answer = await _read_answer(link.reader, sink)
         except BaseException as error:
             link.drop()
-            if isinstance(error, SandbinError):  # the sink's own
+            if isinstance(error, SandbinError):  # raised by the sink
                 raise
             if self._closed and isinstance(error, Exception):
                 raise SandbinError("the client was closed during this call") from None

@@ -1,4 +1,4 @@
-"""A run on a server, followed over a WebSocket that is opened again whenever it drops."""
+"""Follows a run on a server over a WebSocket, and reconnects whenever that drops."""
 
 import asyncio
 import contextlib
@@ -40,24 +40,24 @@ async def open_websocket(
         max_size=None,
         proxy=None,
         compression=None,
-        ping_interval=None,  # a server that holds back stdin does not answer pings either
+        ping_interval=None,  # a server that pauses reading stdin cannot answer pings
     )
     keep_alive(socket.transport.get_extra_info("socket"))
     return socket
 
 
 class AsyncRemoteRun:
-    """A run on a server. Await it for its `id`, and iterate it for its events.
+    """A run on a server, for async code. Await it to get its `id`, and iterate for its events.
 
-    Leaving its `async with` block cancels it, unless it was only attached to.
+    Leaving its `async with` block cancels the run, unless it came from `attach`.
     """
 
     def __init__(self, caller: RetryingCaller, run: str | Callable[[], Awaitable[str]]) -> None:
-        """`run` is an id, or starts one and gives its id."""
+        """`run` is an existing run's id, or a function that starts a run and returns its id."""
         self._caller = caller
         self._id = run if isinstance(run, str) else None
         self._owned = self._id is None
-        self._heard = False  # that the server knows the run
+        self._heard = False  # whether the server has confirmed that the run exists
         self._socket: ClientConnection | None = None
         self._events: deque[Event] = deque()  # bounded by the run's own limits
         self._outcome: Result | SandbinError | None = None
@@ -69,12 +69,17 @@ class AsyncRemoteRun:
 
     @property
     def id(self) -> str:
+        """The run's id. Raises `SandbinError` until the server has accepted the run."""
         if self._id is None:
             raise SandbinError("the run has no id until the server accepts it; await it first")
         return self._id
 
     async def send(self, data: str | bytes) -> None:
-        """Writes to the program's stdin exactly once, even across a lost connection."""
+        """Write to the program's stdin. The data arrives exactly once, even after a reconnect.
+
+        Args:
+            data: Bytes, or text to send as UTF-8.
+        """
         data = data if isinstance(data, bytes) else check_text("stdin", data).encode()
         async with self._sending:
             for start in range(0, len(data), _PIECE_BYTES):
@@ -85,13 +90,19 @@ class AsyncRemoteRun:
             raise self._outcome
 
     def close_stdin(self) -> None:
+        """Close the program's stdin, so that it reads end-of-file."""
         self._run_errand(self._close_stdin())
 
     def cancel(self) -> None:
-        """The run then finishes as `killed`."""
+        """Stop the program. The run then finishes with the verdict `killed`."""
         self._run_errand(self._cancel())
 
     async def result(self) -> Result:
+        """Wait for the run to end, and return its result.
+
+        Raises:
+            ServerError: The connection was lost for longer than `max_wait_s`.
+        """
         await self._until(lambda: False)
         if not isinstance(self._outcome, Result):
             raise self._outcome or AssertionError
@@ -104,7 +115,7 @@ class AsyncRemoteRun:
         try:
             await self._until(lambda: bool(self._id) if self._owned else self._heard)
         except asyncio.CancelledError:
-            if self._owned:  # its caller will never learn of it
+            if self._owned:  # the caller never gets the run, so could not cancel it
                 self.cancel()
             raise
         if isinstance(self._outcome, SandbinError):
@@ -128,7 +139,7 @@ class AsyncRemoteRun:
         raise self._outcome if isinstance(self._outcome, SandbinError) else StopAsyncIteration
 
     async def _let_go(self) -> None:
-        """What was asked for just before still gets a moment to arrive."""
+        """Stop following the run. A pending cancel or close of stdin gets a moment to finish."""
         if self._errands:
             await asyncio.wait(self._errands, timeout=5)
         tasks = [self._follower, *self._errands]
@@ -153,7 +164,7 @@ class AsyncRemoteRun:
             await self._deliver({"type": "stdin_close"})
 
     async def _cancel(self) -> None:
-        """By HTTP first, since the socket may be backed up with stdin."""
+        """Cancel over HTTP first, because the WebSocket may be blocked by unread stdin."""
         await self._until(lambda: self._id is not None)
         if self._id and not isinstance(self._outcome, Result) and not await self._delete():
             await self._deliver({"type": "cancel"})
@@ -164,7 +175,10 @@ class AsyncRemoteRun:
         return False
 
     async def _deliver(self, message: Json) -> None:
-        """The pong shows that the server has the message. It knows a repeat by its id."""
+        """Send a message, and send it again after a reconnect until the server has it.
+
+        A pong shows that the message arrived. The server drops a repeat by its id.
+        """
         failed = None
         while True:
             await self._until(lambda: self._socket not in (None, failed))  # noqa: B023
@@ -180,7 +194,7 @@ class AsyncRemoteRun:
         self._id = run if isinstance(run, str) else await run()
         self._notify()
         seen, backoff = Deduplicator(), pauses()
-        # An id that was handed in may be for a server that was never there.
+        # When attaching, do not retry the first connection: the address may simply be wrong.
         deadline = time.monotonic() + (self._caller.max_wait_s if self._owned else 0)
         while True:
             try:
@@ -197,7 +211,7 @@ class AsyncRemoteRun:
             await asyncio.sleep(next(backoff))
 
     async def _listen(self, socket: ClientConnection, seen: Deduplicator) -> bool:
-        """Returns whether the run's end came."""
+        """Read events from one connection, and return whether the run finished."""
         seen.reconnected()
         try:
             self._socket = socket

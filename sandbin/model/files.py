@@ -1,4 +1,4 @@
-"""Files as they are given to a sandbox, and the folders there that can be written."""
+"""The files that are put into a sandbox, and the sandbox's writable folders."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ SCRATCH_FOLDERS = ("/work", "/tmp", "/var/tmp", "/dev/shm")
 
 
 class GuestFile(NamedTuple):
-    """A relative `name` is below the working folder."""
+    """A file to put into a sandbox. A relative `name` starts at the working folder."""
 
     name: str
     content: bytes

@@ -20,12 +20,12 @@ def encode(value: object) -> bytes:
 
 
 def encode_exactly(value: object) -> bytes:
-    """A lone surrogate, as in a name that is not UTF-8, goes as its JSON escape."""
+    """Encode as JSON. A lone surrogate, as in a file name that is not UTF-8, becomes an escape."""
     return _encoder.encode(value).encode(errors="backslashreplace")
 
 
 def _text_size(value: object, measure: Callable[[str], int] = len) -> int:
-    """Of the strings in it, apart from keys."""
+    """Add up the sizes of the strings in a JSON value, not counting keys."""
     if isinstance(value, str):
         return measure(value)
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
@@ -53,7 +53,7 @@ def _parts(value: Any) -> Iterator[bytes]:
 
 
 class LazyJson:
-    """Its length is that of the text which it holds. Its value must not change."""
+    """A value that is encoded later, and so must not change. `len` is the size of its strings."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -66,7 +66,7 @@ class LazyJson:
         return encode_exactly(self.value)
 
     def pieces(self) -> Iterator[bytes]:
-        """Each has some hundreds of KiB at most, and none is empty."""
+        """Yield the JSON in non-empty pieces of at most a few hundred KiB."""
         piece = bytearray()
         for part in _parts(self.value):
             piece += part
@@ -81,13 +81,13 @@ Encoded = bytes | LazyJson
 
 
 def encode_lazily(value: object) -> Encoded:
-    """What is small is encoded now."""
+    """Encode a small value now, and wrap a large one to be encoded as it is sent."""
     lazy = LazyJson(value)
     return lazy if len(lazy) > _LAZY_CHARACTERS else bytes(lazy)
 
 
 def memory_bytes(encoded: Encoded) -> int:
-    """One emoji makes Python keep four bytes for each character of a string."""
+    """Measure the memory held. One emoji makes Python use four bytes for every character."""
     return len(encoded) if isinstance(encoded, bytes) else _text_size(encoded.value, sys.getsizeof)
 
 
@@ -96,7 +96,7 @@ def decode(encoded: Encoded) -> Any:
 
 
 def with_result(start: bytes, result: Encoded) -> Encoded:
-    """`start` is an object's JSON up to its last field, which is to be `result`."""
+    """Finish a JSON object with a last field, `result`. `start` is the JSON before that field."""
     if isinstance(result, LazyJson):
         return LazyJson(json.loads(start + b'"result":0}') | {"result": result.value})
     return b'%b"result":%b}' % (start, result)

@@ -1,7 +1,7 @@
 """The limits of one run, and the ranges that they may take."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from sandbin._errors import BadRequest, SettingError
 from sandbin._settings import parse_named, suggest
@@ -14,7 +14,40 @@ from sandbin._units import (
     quote,
 )
 
-LimitValues = Mapping[str, int | str | None]
+
+class LimitOptions(TypedDict, total=False):
+    """The limits of a run or a command. A limit that is left out keeps its default.
+
+    Sizes are bytes, or text such as "256M". Times are milliseconds, or text such as "2s".
+    """
+
+    memory_bytes: int | str | None
+    """Memory, including temporary files."""
+    cpu_percent: int | str | None
+    """The share of CPU. 100 is one core."""
+    wall_clock_ms: int | str | None
+    """Elapsed time, without queueing and compiling."""
+    pids: int | str | None
+    """Processes and threads."""
+    output_bytes: int | str | None
+    """Output on stdout and stderr together."""
+    max_chunks: int | str | None
+    """The number of chunks that streamed output may come in."""
+    file_size_bytes: int | str | None
+    """The size of any one file that the program writes."""
+    tmpfs_bytes: int | str | None
+    """The space in /work, /tmp, /var/tmp and /dev/shm together."""
+    open_files: int | str | None
+    """Open file descriptors."""
+    cpu_ms: int | str | None
+    """The CPU time of all processes together."""
+    stack_bytes: int | str | None
+    """The stack size. The part that is used counts as memory."""
+    collect_bytes: int | str | None
+    """The total size of the files that `collect` returns."""
+
+
+LimitValues = LimitOptions | Mapping[str, int | str | None]
 
 
 class Limits(NamedTuple):
@@ -39,7 +72,7 @@ class _Range(NamedTuple):
     json_name: str
     parse: Callable[[object], int]
     least: int
-    most: int  # what the kernel and the clocks take, whatever the operator allows
+    most: int  # the most that the kernel and timers accept, whatever the operator allows
 
 
 _RANGES = {

@@ -1,4 +1,4 @@
-"""What can be asked of workspaces and agents. Routes, clients and the embedded door follow it."""
+"""The operations on workspaces and agents. Routes, clients and in-process calls all use them."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ class Operation(NamedTuple):
 
     @property
     def places(self) -> list[str]:
-        """The fields in its path."""
+        """The names of the fields that are part of its path."""
         return [part[1:-1] for part in self.path.split("/") if part.startswith("{")]
 
     @property

@@ -1,4 +1,4 @@
-"""Decides how a run ended, from the supervisor's own acts and the kernel's counters alone."""
+"""Decides how a run ended, using only what the supervisor did and the kernel's counters."""
 
 import os
 import signal
@@ -45,7 +45,7 @@ class Exit(NamedTuple):
 
 
 def signal_number(name: str) -> int:
-    """Of a name that `Exit.signal` gave."""
+    """Convert a name from `Exit.signal` back to the signal's number."""
     return signal.Signals.__members__.get(name) or int(name.removeprefix("SIG"))
 
 
@@ -56,7 +56,7 @@ class Judgement(NamedTuple):
 
 
 class Failure(Exception):
-    """The sandbox failed, which is never the guest's doing."""
+    """The sandbox itself failed. This is never the program's fault."""
 
     def __init__(self, verdict: Literal["setup_failed", "spawn_failed"], cause: str) -> None:
         super().__init__(cause)
@@ -82,9 +82,13 @@ def judge(
     *,
     stdin_open: bool = False,
 ) -> Judgement:
-    """`stop` is why the supervisor stopped the run. `ended` is None if init never said."""
+    """Choose a run's verdict.
+
+    `stop` is why the supervisor stopped the run, if it did. `ended` is None if the sandbox's init
+    never reported an exit.
+    """
     if ended and not ended.was_stopped:
-        stop = None  # it had ended by itself before the order came
+        stop = None  # the program had already ended when it was told to stop
     if stop == "backstop":
         return Judgement(
             "killed", "backstop", "The sandbox did not stop when told, and was killed."

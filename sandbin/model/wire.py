@@ -1,4 +1,4 @@
-"""Events and results as the contract's JSON, and back. camelCase goes no further than here."""
+"""Converts events and results to the API's camelCase JSON, and back."""
 
 import functools
 import re
@@ -118,7 +118,7 @@ def result_from_json(shaped: Json) -> Result:
 
 
 def event_from_json(message: Json) -> Event | None:
-    """None for a kind that a later server added."""
+    """Parse an event. Returns None for an unknown type, which a newer server may send."""
     match message["type"]:
         case "chunk":
             return Chunk(message["stream"], message["text"], message["t"])

@@ -1,4 +1,4 @@
-"""Read-only views of a workspace, whichever door asks. Every method blocks."""
+"""Read-only views of a workspace, for both `Inspector` and the HTTP routes. Every method blocks."""
 
 import re
 from dataclasses import dataclass
@@ -23,27 +23,46 @@ _BEFORE_ALL = "0-0-0-0"
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class FileVersion:
+    """One version of a path, without its content."""
+
     path: str
+    """The path, starting with `/`."""
     version: int
+    """The version's number. Each path counts its own, from 1."""
     commit: int
+    """The commit that made this version."""
     kind: Literal["file", "folder", "link", "deleted"]
+    """What the path is in this version."""
     size: int
+    """Its size in bytes, or 0 if it was deleted."""
     sha256: str | None
-    modified_at: int | None  # in milliseconds since 1970
+    """The content's hash in hex, or None if there is no content."""
+    modified_at: int | None
+    """When it changed, in milliseconds since 1970, if known."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class FileContent(FileVersion):
-    content: bytes | None  # a link's target. None if it is large, and has a `url`
+    """One version of a file, with its content or an address to get that from."""
+
+    content: bytes | None
+    """The file's bytes, or a link's target. None if the file is large and has a `url`."""
     url: str | None
+    """For a file above 100 KiB, an address that needs no token and lasts 15 minutes."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class ChangeFeed:
+    """One page of a workspace's changes."""
+
     events: list[FileVersion]
+    """The new versions, oldest first."""
     cursor: str
+    """The cursor to pass to the next call of `changes`."""
     more: bool
-    gap: bool  # some events are gone, by compaction or because the workspace was deleted
+    """Whether more events are already waiting."""
+    gap: bool
+    """Whether events were lost, to compaction or because the workspace was deleted."""
 
 
 def _fields(found: Dated) -> dict[str, object]:
@@ -64,7 +83,7 @@ def _describe(found: Dated) -> FileVersion:
 
 
 def _path(value: object) -> bytes:
-    """As the shell shows it, so /work is a folder like any other."""
+    """Read a path as the shell does: /work is an ordinary folder, not another name for the root."""
     return read_path(value.lstrip("/") if isinstance(value, str) else value)
 
 
@@ -73,7 +92,7 @@ def _limit(value: object) -> int:
 
 
 class Inspection:
-    """With no workspace, it is that of a scope that has no files yet."""
+    """The views of one workspace. `scope` is None if the workspace does not exist yet."""
 
     def __init__(self, stores: Stores, scope: WorkspaceRow | None) -> None:
         self._stores = stores
@@ -128,7 +147,7 @@ class Inspection:
 
     def diff(self, path: object, old: object, new: object) -> str | None:
         scope, found, after = self._file(path, new, "to")
-        if old is None:  # the one before it, of those that are kept
+        if old is None:  # use the latest earlier version that is still stored
             earlier = versions.of_path(
                 self._database, scope, found.path, 1, found.version.number - 1
             )
@@ -146,8 +165,11 @@ class Inspection:
         return Patcher().unified(found.path, *sides)
 
     def changes(self, cursor: object, limit: object = None) -> ChangeFeed:
-        """A cursor holds a workspace, the commit to go on with, how much of that was seen, and how
-        often the workspace had been compacted."""
+        """List the versions made since a cursor.
+
+        A cursor has four parts: the workspace's id, the commit to continue from, how many of that
+        commit's versions were already returned, and how often the workspace had been compacted.
+        """
         scope, most = self._scope, _limit(limit)
         if (
             not (given := isinstance(cursor, str) and _CURSOR.fullmatch(cursor))

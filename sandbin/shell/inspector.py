@@ -1,4 +1,4 @@
-"""The inspector, for a host application."""
+"""The public API of the inspector, for applications that embed it."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Inspector:
-    """One scope's files for people and pages. It changes nothing, and follows no link."""
+    """A read-only view of a scope's files and their history. It never follows links."""
 
     def __init__(self, store: Store, scope: Scope) -> None:
         check_pair(store, scope)
@@ -28,26 +28,81 @@ class Inspector:
     async def tree(
         self, path: str = "/", *, recursive: bool = True, deleted: bool = False
     ) -> list[FileVersion]:
-        """What is in a folder, and never any content."""
+        """List the latest version of each path in a folder, without content.
+
+        Args:
+            path: The folder.
+            recursive: Whether to include what is in its subfolders.
+            deleted: Whether to include deleted paths.
+        """
         return await self._look(lambda it: it.tree(path, recursive=recursive, deleted=deleted))
 
     async def read(self, path: str, version: int | None = None) -> FileContent:
+        """Read one version of a file.
+
+        Args:
+            path: The file.
+            version: The version's number. Defaults to the latest.
+
+        Returns:
+            The version with its `content`, or with a `url` if it is above 100 KiB.
+
+        Raises:
+            NotFound: There is no such file or version, or the version is a deletion.
+            BadRequest: The path is a folder.
+        """
         return await self._look(lambda it: it.read(path, version))
 
     async def history(
         self, path: str, *, limit: int = 1000, before: int | None = None
     ) -> list[FileVersion]:
-        """The newest first, deletions too."""
+        """List a path's versions, newest first, including deletions.
+
+        Args:
+            path: The path.
+            limit: The most versions to return, up to 10,000.
+            before: Return only versions with a lower number than this.
+        """
         return await self._look(lambda it: it.history(path, limit, before))
 
     async def diff(self, path: str, old: int | None = None, new: int | None = None) -> str | None:
-        """Between two versions, by default the last two. None unless both are small text."""
+        """Compare two versions of a file.
+
+        Args:
+            path: The file.
+            old: The older version. Defaults to the one before `new`.
+            new: The newer version. Defaults to the latest.
+
+        Returns:
+            A unified diff. None unless both versions are small text, or if compaction left no
+            version before `new`.
+
+        Raises:
+            NotFound: There is no such file or version.
+        """
         return await self._look(lambda it: it.diff(path, old, new))
 
     async def changes(self, cursor: str | None = None, *, limit: int = 1000) -> ChangeFeed:
-        """The versions made since a cursor, in order. With none, it starts from now."""
+        """List the versions made since a cursor, oldest first.
+
+        Args:
+            cursor: The `cursor` of an earlier answer. Without one, the feed starts from now.
+            limit: The most versions to return, up to 10,000.
+
+        Raises:
+            BadRequest: The cursor is malformed.
+        """
         return await self._look(lambda it: it.changes(cursor, limit))
 
 
 def create_inspector(store: Store, scope: Scope) -> Inspector:
+    """Create a read-only view of a scope's files.
+
+    Args:
+        store: Where the files are kept.
+        scope: Whose files to use.
+
+    Raises:
+        BadRequest: `store` is not a `Store`, or `scope` is not a `Scope`.
+    """
     return Inspector(store, scope)

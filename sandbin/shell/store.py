@@ -1,4 +1,4 @@
-"""Where shells keep their files, whose files they are, and how history is thinned."""
+"""The shell's storage, the scopes that divide it, and the removal of old versions."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ _HASHED = "x--"
 
 
 def _as_name(label: str, given: object, is_name: Callable[[str], object]) -> str:
-    """No two ids come to the same name."""
+    """Turn an id into a valid name, by hashing if needed. Different ids get different names."""
     if not (text := check_text(label, given)):
         raise BadRequest(f"{label} is empty")
     if is_name(text) and not text.startswith(_HASHED):
@@ -35,30 +35,47 @@ def _as_name(label: str, given: object, is_name: Callable[[str], object]) -> str
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """One agent's files: the workspace `workspace` of the tenant `tenant`.
+    """Selects one agent's files: a workspace of a tenant. A shell cannot leave its scope.
 
-    Those are the two ids themselves, or their hashes if they could not be such names.
+    Raises:
+        BadRequest: An id is empty, or is not text.
     """
 
     tenant_id: str
+    """Your id for the tenant. The operator's tenant is "default"."""
     agent_id: str
+    """Your id for the agent."""
 
     def __post_init__(self) -> None:
         _ = self.tenant, self.workspace
 
     @property
     def tenant(self) -> str:
+        """The tenant's name: `tenant_id`, or its hash if that is not a valid name."""
         return _as_name("tenant_id", self.tenant_id, TENANT.fullmatch)
 
     @property
     def workspace(self) -> str:
+        """The workspace's name: `agent_id`, or its hash if that is not a valid name."""
         return _as_name("agent_id", self.agent_id, NAME.fullmatch)
 
 
 class Store:
-    """The stores of workspaces, with the same settings. Opening them blocks, and migrates them.
+    """The database and blob store that hold shells' files. `Workspaces` uses the same ones.
 
-    `pool` is a `psycopg_pool.ConnectionPool`, in place of a URL as `database`.
+    Create one for the process. Creating it blocks, and migrates the database's schema.
+
+    Args:
+        data_dir: The folder for the SQLite database and large files.
+        database: A `postgresql://` URL, or "memory" for tests, to use instead of SQLite.
+        blobs: Where large files are stored: `s3://bucket/prefix` or a folder.
+        pool: Your application's `psycopg_pool.ConnectionPool`, instead of `database`.
+        config: A TOML file of settings. Defaults to SANDBIN_CONFIG.
+
+    Raises:
+        BadRequest: Both `database` and `pool` are given.
+        SettingError: A setting is invalid.
+        StoreError: The store cannot be opened.
     """
 
     def __init__(
@@ -74,13 +91,13 @@ class Store:
             raise BadRequest("give either database or pool, and not both")
         given = {
             "data_dir": data_dir,
-            "database": "pool" if pool is not None else database,  # whatever the variables say
+            "database": "pool" if pool is not None else database,  # overrides SANDBIN_DATABASE
             "blobs": blobs and os.fspath(blobs),
         }
         settings = load_settings(given, config=os.fspath(config) if config else None)
         self._quota_bytes = settings.workspace_bytes
         self._stores = with_clear_errors(lambda: Stores(settings, pool))
-        # Memory never makes a caller wait, so a thread would only cost time.
+        # An in-memory store never blocks, so threads would only slow it down.
         self._threads = None if is_in_memory(settings) else Threads()
         self._release = weakref.finalize(self, self._stores.close)
 
@@ -92,12 +109,12 @@ class Store:
         return work(self._stores)
 
     def _create(self, scope: Scope) -> None:
-        with contextlib.suppress(Conflict):  # another shell came first
+        with contextlib.suppress(Conflict):  # another shell created it first
             registry = self._stores.registry
             registry.create(scope.tenant, scope.workspace, PLAIN_TRAITS, self._quota_bytes, None)
 
     def close(self) -> None:
-        """Waits for the commands that have begun."""
+        """Wait for the commands in progress, and then close the store."""
         if self._threads:
             self._threads.close()
         self._release()
@@ -123,7 +140,10 @@ def check_pair(store: object, scope: object) -> None:
 
 @dataclass(frozen=True, slots=True)
 class RetentionPolicy:
-    keep_versions: int  # of each path, a deletion counting as one
+    """How much history `compact` keeps."""
+
+    keep_versions: int
+    """How many of each path's newest versions to keep, at least 1. A deletion counts as one."""
 
     def __post_init__(self) -> None:
         if type(self.keep_versions) is not int:
@@ -132,7 +152,21 @@ class RetentionPolicy:
 
 
 async def compact(store: Store, scope: Scope, policy: RetentionPolicy) -> int:
-    """Removes old versions that no fork needs, and returns how many."""
+    """Remove old versions of a scope's files, except those that a fork needs.
+
+    Commits that lose a version can no longer be read, forked or restored as a whole.
+
+    Args:
+        store: Where the files are kept.
+        scope: Whose files to compact.
+        policy: How many versions to keep.
+
+    Returns:
+        The number of versions removed.
+
+    Raises:
+        Conflict: A command or a session is running in the workspace.
+    """
     check_pair(store, scope)
     if not isinstance(policy, RetentionPolicy):
         raise BadRequest(f"policy is {quote(policy)}; it must be a sandbin.RetentionPolicy")

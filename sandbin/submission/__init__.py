@@ -1,1 +1,1 @@
-"""Turns what a caller asks for into a validated request, the same at every door. Private."""
+"""Turns a caller's input into a validated request, in the same way for every entry point."""

@@ -1,7 +1,7 @@
-"""The keyword arguments of the library and the client, and the request's fields for them."""
+"""The keyword arguments of a run, and their conversion to the fields of POST /runs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Required, TypedDict
 
 from sandbin._errors import BadRequest
 from sandbin._settings import suggest
@@ -10,26 +10,101 @@ from sandbin.model.events import Encoding, to_text
 from sandbin.model.limits import JSON_NAMES, LimitValues, read_overrides
 from sandbin.model.wire import Json, camel_case, content_to_json
 
-Files = Mapping[str, str | bytes] | Sequence[Mapping[str, Any]]
+
+class FileOptions(TypedDict, total=False):
+    """One file to put into the working folder, in the list form of `files`."""
+
+    path: Required[str]
+    """Its relative path. It may not contain `..`."""
+    content: Required[str | bytes]
+    """Its text or bytes."""
+    encoding: Encoding | None
+    """"base64" if `content` is base64 text. Bytes need no encoding."""
+    executable: bool | None
+    """Whether the file may be executed."""
+
+
+# Here and in RunOptions, a plain Mapping is allowed beside the TypedDict. Otherwise a type checker
+# would reject dictionaries that were built beforehand or loaded from JSON.
+Files = Mapping[str, str | bytes] | Sequence[FileOptions | Mapping[str, Any]]
+
+
+class CaseOptions(TypedDict, total=False):
+    """One test case. It runs in its own sandbox, and is judged outside it."""
+
+    stdin: str | bytes | None
+    """The case's input."""
+    expected: str | bytes | None
+    """The right output. Without it, exit code 0 passes."""
+    args: Sequence[str] | None
+    """Command-line arguments that replace the run's."""
+    limits: LimitValues | None
+    """Limits that override the run's."""
+
+
+class CheckerOptions(TypedDict, total=False):
+    """A program that judges each case's output, in a sandbox of its own.
+
+    Its arguments name three files: the input, the output and the expected output. Exit code 0
+    accepts, and 1 or 2 rejects. What it prints becomes the case's `message`.
+    """
+
+    language: Required[str]
+    """The checker's language."""
+    code: str | None
+    """The checker's source."""
+    files: Files | None
+    """Extra files that it needs, such as a header."""
+    compile_args: Sequence[str] | None
+    """Extra arguments for its compiler."""
+    limits: LimitValues | None
+    """Its own limits."""
 
 
 class RunOptions(TypedDict, total=False):
+    """The keyword arguments of `run` and `stream`."""
+
     stdin: str | bytes
+    """The program's input. It cannot be combined with `cases`."""
     limits: LimitValues | None
+    """Limits that override the defaults, such as `{"memory_bytes": "256M"}`."""
     start: Literal["fresh"] | None
+    """"fresh" starts a new interpreter instead of forking a running one."""
     buffered: bool
+    """Let the program buffer its output. That is faster, but a kill loses what was not flushed.
+    Defaults to True with `cases`, and otherwise to False.
+    """
     files: Files | None
+    """Files to put beside the source: `{path: content}`, or a list of `FileOptions`."""
     args: Sequence[str]
+    """The program's command-line arguments."""
     env: Mapping[str, str] | None
+    """Environment variables. No name may start with `SANDBIN_`."""
     compile_args: Sequence[str]
+    """Extra arguments for the compiler."""
     collect: Sequence[str]
+    """Globs of the files to return in `Result.files`, however the program ends."""
     output_encoding: Encoding
-    cases: Sequence[Mapping[str, Any]] | None
+    """Use "base64" for output that is not text, and then read `Result.stdout_bytes`."""
+    cases: Sequence[CaseOptions | Mapping[str, Any]] | None
+    """Test cases. The program is compiled once, and run once for each."""
     compare: Comparison | None
+    """How output is compared with `expected`.
+
+    `trimmed`, the default, ignores whitespace at the end of each line and of the whole. `exact`
+    ignores nothing. `tokens` splits at any whitespace. `floats` is `tokens` with a tolerance.
+    """
     tolerance: float | None
-    checker: Mapping[str, Any] | None
+    """The error allowed in numbers: absolute, or relative for expected values above 1.
+
+    It implies `compare="floats"`, whose default is 1e-6.
+    """
+    checker: CheckerOptions | Mapping[str, Any] | None
+    """A program that judges each output, instead of `compare` and `tolerance`."""
     stop_on_failure: bool
+    """Report the cases after the first failure as `skipped`."""
     retry: bool
+    """In a cluster, start the run again if its worker dies."""
 
 
 def _is_text(value: object) -> bool:
@@ -54,7 +129,9 @@ def _file(entry: object) -> object:
 
 
 def _shaped(values: object, prefix: str) -> Any:
-    """What is of the wrong type goes on as it is, for the reader to name."""
+    """Convert options to JSON fields. Values of the wrong type pass through; the reader reports
+    them.
+    """
     if not isinstance(values, Mapping):
         return values
     fields = {}

@@ -59,7 +59,7 @@ _MAX_WARNINGS = 10
 
 
 class RequestLimits(NamedTuple):
-    """A server's. A local run has none."""
+    """The most that a server lets a request ask for. A local run has no such bounds."""
 
     ceilings: Mapping[str, int] = {}
     cases: int | None = None
@@ -120,7 +120,7 @@ def _program(
 
 
 def _ignored(fields: Fields) -> tuple[str, ...]:
-    """Earlier clients send fields of their own, so those are named and not refused."""
+    """Warn about unknown fields. They are not refused, because older clients send their own."""
     unknown = [name for name in fields if name not in _FIELDS and fields[name] is not None]
     warnings = [
         f"The field {quote(name)} was ignored{_ADVICE.get(name) or suggest(name, _FIELDS)}"
@@ -132,9 +132,9 @@ def _ignored(fields: Fields) -> tuple[str, ...]:
 
 
 def room_for_output(limits: Limits, expected: bytes, most_bytes: int | None) -> Limits:
-    """Raises the cap on output, up to `most_bytes`, so that the expected output fits with ease.
+    """Raise the output limit to twice the expected output's size, but at most to `most_bytes`.
 
-    A right output may be longer, by its line ends, spaces or digits.
+    A correct output may be longer than the expected one, in line endings, spaces or digits.
     """
     wanted = min(2 * len(expected), most_bytes or 2 * len(expected))
     return limits._replace(output_bytes=max(limits.output_bytes, wanted))
@@ -147,7 +147,7 @@ def _sets_output_cap(fields: Fields) -> bool:
 def _fit_output(
     name: str, case: Case, fields: Fields, is_chosen: bool, bounds: RequestLimits
 ) -> Case:
-    """Or the right output would be cut off, and the program blamed for it."""
+    """Make sure the expected output fits the limit, or a correct program would be cut off."""
     limits, expected = case.limits, case.expected or b""
     if not is_chosen:
         limits = room_for_output(limits, expected, bounds.ceilings.get("output_bytes"))
@@ -211,7 +211,7 @@ def _grading(
 def read_request(
     fields: Fields, catalog: Catalog, bounds: RequestLimits, *, wait: bool
 ) -> RunRequest:
-    """With `wait`, no one watches the run or types into it."""
+    """Validate a request. `wait` means that nobody streams the run or writes to its stdin."""
     get, has_cases = fields.get, fields.get("cases") is not None
     run = _program(fields, catalog, bounds)
     stdin_encoding = check_choice("stdinEncoding", get("stdinEncoding"), ENCODINGS)

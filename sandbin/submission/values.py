@@ -27,7 +27,7 @@ _VARIABLE = re.compile(r"[^=\0]+")
 
 
 def _has_too_much_structure(data: bytes) -> bool:
-    """Long strings are cheap to parse. Millions of small values would take seconds."""
+    """Detect JSON that is slow to parse: long strings are cheap, but many values take seconds."""
     if len(data) <= _MAX_STRUCTURE_BYTES:
         return False
     pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', _MAX_QUOTES)
@@ -53,9 +53,10 @@ def read_object(data: bytes, what: str) -> dict[str, Any]:
 def check_object(
     name: str, value: object, known: Iterable[str] | None = None, *, advice: str = ""
 ) -> dict[str, Any]:
-    """A misspelt `expected` would pass every case, so a field that is not `known` is refused.
+    """Check that a value is an object with only `known` fields.
 
-    `advice` ends the refusal when no known field is close.
+    Unknown fields are refused because a misspelt `expected` would let every case pass. `advice` is
+    added to the error when no known field is similar.
     """
     if not isinstance(value, dict):
         raise BadRequest(f"{name} is {quote(value)}; it must be an object")
@@ -77,7 +78,7 @@ def check_list(name: str, value: object, most: int | None) -> list[Any]:
 
 
 def check_choice(name: str, value: object, choices: Sequence[T]) -> T:
-    """The first choice is the default."""
+    """Return the choice that matches the value. None selects the first."""
     word = value.lower().replace("-", "") if isinstance(value, str) else value
     for choice in choices:
         if word is None or word == choice:
@@ -92,7 +93,7 @@ def read_bytes(name: str, value: object, encoding: str) -> bytes:
     try:
         if encoding == "hex":
             return bytes.fromhex(text)
-        # As tools write it: in lines, URL-safe, or without its padding.
+        # Accept the common variants: wrapped in lines, URL-safe, or without padding.
         bare = text.encode().translate(bytes.maketrans(b"-_", b"+/"), b" \t\r\n").rstrip(b"=")
         return base64.b64decode(bare + b"=" * (-len(bare) % 4), validate=True)
     except ValueError:
@@ -112,7 +113,7 @@ def read_words(
 
 
 def read_variables(value: object) -> dict[str, str]:
-    """No message shows a value, which may be a secret."""
+    """Validate `env`. Errors never show a variable's value, which may be a secret."""
     variables = {} if value is None else check_object("env", value)
     for name, text in variables.items():
         if not _VARIABLE.fullmatch(check_text("a name in env", name)):
@@ -126,7 +127,7 @@ def read_variables(value: object) -> dict[str, str]:
 
 
 def read_path(name: str, value: object) -> str:
-    """Returns it without `.` and doubled slashes."""
+    """Validate a relative path, and return it without `.` parts and doubled slashes."""
     path = check_text(name, value)
     if len(path.encode()) > _MAX_PATH_BYTES:
         raise BadRequest(f"{name} is {quote(path)}; it may have up to {_MAX_PATH_BYTES} bytes")
@@ -137,7 +138,7 @@ def read_path(name: str, value: object) -> str:
 
 
 def check_layout(name: str, files: Sequence[GuestFile], taken: Iterable[str]) -> None:
-    """`taken` are the names of the files that sandbin puts there itself."""
+    """Check that no paths collide. `taken` names the files that sandbin adds itself."""
     paths = set(taken)
     for file in files:
         if file.name in paths:

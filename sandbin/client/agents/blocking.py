@@ -1,4 +1,4 @@
-"""The same classes for ordinary code."""
+"""Blocking versions of the agent classes. Wrapped methods keep their async docstrings."""
 
 from collections.abc import Iterator
 
@@ -8,14 +8,19 @@ from sandbin.model.wire import Json
 
 
 class AgentSession(Handle[AsyncAgentSession]):
-    __doc__ = AsyncAgentSession.__doc__
+    """A coding agent working on a repository. It keeps working even if nobody follows it."""
 
     @property
     def id(self) -> str:
+        """The session's id."""
         return self._inner.id
 
     def events(self, after: int = 0) -> Iterator[Json]:
-        """Its journal past that cursor, and then as it grows, until it has nothing left to do."""
+        """Yield the session's past events, and then new ones until it has nothing left to do.
+
+        Args:
+            after: Skip the events up to and including this cursor.
+        """
         pages = self._inner._pages(after)
         while (page := self._worker.wait(lambda: anext(pages, None))) is not None:
             yield from page
@@ -39,7 +44,7 @@ def _session_class() -> type[AgentSession]:
 
 
 class Agents(Handle[AsyncAgents]):
-    __doc__ = AsyncAgents.__doc__
+    """One tenant's agent sessions and stored credentials. Get it from a client's `agents`."""
 
     create = sync_factory(_session_class, AsyncAgents.create)
     get = sync_factory(_session_class, AsyncAgents.get)

@@ -1,4 +1,4 @@
-"""The way to a server's agent sessions. Each request can be sent again, so a restart loses none."""
+"""Carries agent operations to a server. Requests that are safe to repeat survive its restart."""
 
 import uuid
 from typing import IO
@@ -16,7 +16,8 @@ _HARMLESS = ("session", "events", "turn", "screen", "change_set", "cancel", "clo
 
 class AgentChannel(RemoteChannel):
     _operations = AGENT_OPERATIONS
-    _has_answered = False  # until it has, the address is more likely wrong than the server away
+    # Before the first answer, a failure to connect probably means a wrong address: do not retry.
+    _has_answered = False
 
     async def ask(
         self, name: str, fields: Json, content: IO[bytes] | None = None, sink: Sink | None = None

@@ -1,4 +1,4 @@
-"""Python's arguments as a request's fields. What is wrong goes on, for the reader to name."""
+"""Converts Python arguments to request fields. Most bad values pass through to validation."""
 
 import math
 import os
@@ -14,22 +14,36 @@ from sandbin.model.limits import JSON_NAMES, LimitValues, read_overrides
 from sandbin.model.wire import Json, camel_case, content_to_json
 
 PathLike = str | os.PathLike[str]
-Seconds = float | str  # or with a unit, as in "10m"
+Seconds = float | str  # seconds, or text with a unit, such as "10m"
 Setup = Mapping[str, Any] | Literal[False] | None
 
 
 class WorkspaceOptions(TypedDict, total=False):
+    """The settings of one workspace."""
+
     metadata: Mapping[str, Any] | None
+    """Your own JSON data, stored with the workspace."""
     policy: Policy | None
+    """What its commands may reach on the network: "deny-all" (the default), "allow-all", or a list
+    of services and domains.
+    """
     ports: Sequence[int] | None
+    """The ports, from 1024 up, that `Session.url` may expose."""
     quota_bytes: int | str | None
+    """The most that its files may total, in bytes or as text such as "1G"."""
 
 
 class CommandOptions(TypedDict, total=False):
+    """The further keyword arguments of a command."""
+
     stdin: str | bytes
+    """The command's input."""
     close_stdin: bool
+    """Whether stdin ends after `stdin`. Defaults to True unless there is a terminal."""
     limits: LimitValues | None
+    """Limits that override the defaults."""
     output_encoding: OutputEncoding
+    """Use "base64" or "escaped" to keep output that is not UTF-8 exact."""
 
 
 def plain(value: Any) -> Any:

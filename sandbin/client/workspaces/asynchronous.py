@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, Unpack
 
+from sandbin._settings import WorkspacesKeywords
 from sandbin.client.workspaces.arguments import Setup, WorkspaceOptions, named_fields, setup_fields
 from sandbin.client.workspaces.channel import Channel
 from sandbin.client.workspaces.command import ResourceRef
@@ -14,9 +15,20 @@ from sandbin.model.wire import Json
 
 
 class AsyncWorkspaces:
-    """The workspaces in a data folder, with no server. A client's `workspaces` has a server's.
+    """Creates, finds and deletes one tenant's workspaces, for async code.
 
-    With `tenant`, it acts as that tenant, and otherwise as the operator.
+    Calling this class opens the workspaces in this process, with no server. A client's `workspaces`
+    has the same methods for a server's.
+
+    Args:
+        data_dir: The folder that holds the workspaces. Several processes may share it.
+        tenant: The tenant to act as. Defaults to the operator.
+        config: A TOML file of settings. Defaults to SANDBIN_CONFIG.
+        **settings: The keys of `WorkspacesKeywords`. They override SANDBIN_* variables and the
+            file.
+
+    Raises:
+        SettingError: A setting is unknown or invalid.
     """
 
     def __init__(
@@ -25,9 +37,9 @@ class AsyncWorkspaces:
         *,
         tenant: str | None = None,
         config: str | os.PathLike[str] | None = None,
-        **settings: object,
+        **settings: Unpack[WorkspacesKeywords],
     ) -> None:
-        from sandbin.client.workspaces.embedded import EmbeddedChannel  # a client does without
+        from sandbin.client.workspaces.embedded import EmbeddedChannel  # clients never load it
 
         self._root = ResourceRef(
             EmbeddedChannel.open({"data_dir": data_dir, **settings}, config, tenant), {}
@@ -42,47 +54,104 @@ class AsyncWorkspaces:
     async def create(
         self, name: str, *, setup: Setup = None, **traits: Unpack[WorkspaceOptions]
     ) -> AsyncWorkspace:
-        """It starts from `setup`, or else from the operator's. With False, it starts empty."""
+        """Create a workspace and return it.
+
+        Args:
+            name: Up to 100 letters, digits, `.`, `-` and `_`.
+            setup: A command whose result the workspace starts from, as in `bootstrap`. Defaults to
+                the `workspace_setup` setting. With False, the workspace starts empty.
+            **traits: `metadata`, `policy`, `ports` and `quota_bytes`. See `WorkspaceOptions`.
+
+        Raises:
+            Conflict: The name is taken, the tenant has too many workspaces, or the setup failed.
+        """
         fields = named_fields(traits, WorkspaceOptions.__optional_keys__)
         await self._root.ask("create", name=name, setup=setup_fields(setup), **fields)
         return AsyncWorkspace(self._root, name)
 
     async def get(self, name: str) -> AsyncWorkspace:
+        """Return the existing workspace called `name`.
+
+        Raises:
+            NotFound: There is no such workspace.
+        """
         await self._root.ask("get", name=name)
         return AsyncWorkspace(self._root, name)
 
     async def list(self) -> builtins.list[WorkspaceInfo]:
+        """List the tenant's workspaces."""
         return [read(WorkspaceInfo, info) for info in (await self._root.ask("list"))["workspaces"]]
 
     async def delete(self, name: str) -> None:
+        """Erase the workspace called `name`, with its history. Forks keep their files.
+
+        Raises:
+            NotFound: There is no such workspace.
+            Conflict: A command or session holds the workspace.
+        """
         await self._root.ask("delete", name=name)
 
     async def bootstrap(self, setup: Mapping[str, Any] | None = None) -> bool:
-        """Makes a setup ahead of its first use. Returns False if it was there already."""
+        """Run a setup command now, so that the first `create` that uses it need not wait.
+
+        Args:
+            setup: Its `command`, `args`, `env`, `policy` and `limits`. Defaults to the
+                `workspace_setup` setting.
+
+        Returns:
+            True if it ran, and False if its result was already stored.
+
+        Raises:
+            Conflict: The setup failed.
+        """
         return bool((await self._root.ask("bootstrap", setup=setup_fields(setup)))["created"])
 
     async def delete_setup(self, setup: Mapping[str, Any] | None = None) -> bool:
-        """Its next use runs it again. Returns False if there was none."""
+        """Erase a setup's stored result, so that its next use runs it again.
+
+        Args:
+            setup: Its `command`, `args`, `env`, `policy` and `limits`. Defaults to the
+                `workspace_setup` setting.
+
+        Returns:
+            False if no result was stored.
+        """
         return bool((await self._root.ask("delete_setup", setup=setup_fields(setup)))["deleted"])
 
     async def issue_token(
         self, tenant: str, credentials: Sequence[str] | Mapping[str, Any] | None = None
     ) -> str:
-        """For the operator. `credentials`, if given, replace those that the tenant was granted."""
+        """Issue a new token for a tenant, and return it. Only the operator may.
+
+        Args:
+            tenant: The tenant's name.
+            credentials: The credentials that the tenant may use: their names, or a mapping from
+                each name to the `methods` and `paths` allowed. If given, they replace earlier
+                grants.
+        """
         issued = await self._root.ask("issue_token", name=tenant, credentials=credentials)
         return str(issued["token"])
 
     async def tenants(self) -> dict[str, Json]:
-        """For the operator: each, with the credentials that it was granted."""
+        """Map each tenant's name to the credentials that it was granted. Only the operator may."""
         listed = (await self._root.ask("tenants"))["tenants"]
         return {tenant["name"]: tenant["credentials"] for tenant in listed}
 
     async def revoke(self, tenant: str) -> None:
-        """For the operator: ends its tokens, grants and commands. Its workspaces stay."""
+        """End a tenant's tokens, grants and commands, but keep its workspaces.
+
+        Only the operator may.
+
+        Args:
+            tenant: The tenant's name.
+        """
         await self._root.ask("revoke", name=tenant)
 
     async def close(self) -> None:
-        """With no server, this ends and commits what still runs."""
+        """Stop and commit what is still running, and close the stores.
+
+        For a client's `workspaces`, this does nothing.
+        """
         await self._root.channel.close()
 
     async def __aenter__(self) -> Self:

@@ -1,10 +1,11 @@
-"""The same classes for ordinary code."""
+"""Blocking versions of the workspace classes. Wrapped methods keep their async docstrings."""
 
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, Unpack, overload
 
+from sandbin._settings import WorkspacesKeywords
 from sandbin.client.handles import Handle, sync_factory, sync_method
 from sandbin.client.workspaces.arguments import CommandOptions, PathLike, Seconds
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
@@ -16,14 +17,15 @@ from sandbin.model.events import Chunk, CommandResult
 
 
 class Command(Handle[AsyncCommand]):
-    __doc__ = AsyncCommand.__doc__
+    """A command that was started in a workspace. It keeps running even if nobody follows it."""
 
     @property
     def id(self) -> str:
+        """The command's id, which the workspace's `command` method takes."""
         return self._inner.id
 
     def logs(self) -> Iterator[Chunk]:
-        """Its output from the start, and then as it comes, until it ends."""
+        """Yield the command's output from the start, and then live until it ends."""
         batches = self._inner._batches()
         while (batch := self._worker.wait(lambda: anext(batches, None))) is not None:
             yield from (event for event in batch if isinstance(event, Chunk))
@@ -38,10 +40,15 @@ class Command(Handle[AsyncCommand]):
 
 
 class Session(Handle[AsyncSession]):
-    __doc__ = AsyncSession.__doc__
+    """A sandbox that stays up between commands, and has exclusive use of its workspace.
+
+    Leaving its `with` block commits. After an exception, it does what `on_expiry` says instead. A
+    session from `attach_session` stays open.
+    """
 
     @property
     def id(self) -> str:
+        """The session's id, which `attach_session` takes."""
         return self._inner.id
 
     info = sync_method(AsyncSession.info)
@@ -61,10 +68,15 @@ class Session(Handle[AsyncSession]):
 
 
 class Workspace(Handle[AsyncWorkspace]):
-    __doc__ = AsyncWorkspace.__doc__
+    """A persistent folder that commands can run in, with a numbered commit for every change.
+
+    Each method that changes files returns its commit's number. Paths start at the workspace's root,
+    which both `/` and `/work` name. Get one from `create`, `get` or `fork`.
+    """
 
     @property
     def name(self) -> str:
+        """The workspace's name."""
         return self._inner.name
 
     info = sync_method(AsyncWorkspace.info)
@@ -115,13 +127,48 @@ class Workspace(Handle[AsyncWorkspace]):
     ) -> Command: ...
     @functools.wraps(AsyncWorkspace.run_command)
     def run_command(self, *args: Any, **kwargs: Any) -> Any:
+        """Run a command in a sandbox over the workspace, and commit its changes.
+
+        The changes are committed however it ends. A workspace's commands run one at a time.
+
+        Args:
+            command: The program to run. It is not passed through a shell.
+            args: Its arguments.
+            cwd: Its working folder. Defaults to the workspace's root.
+            env: Extra environment variables.
+            timeout: Seconds, or text such as "10m". Defaults to the `wall_clock_ms` limit.
+            policy: A network policy to use instead of the workspace's.
+            detached: Whether to return at once instead of waiting.
+            **options: `stdin`, `close_stdin`, `limits` and `output_encoding`.
+
+        Returns:
+            The result, once the changes are committed. If `detached`, the running command.
+
+        Raises:
+            BadRequest: An argument is invalid.
+            Conflict: A session holds the workspace.
+        """
         answer = self._worker.wait(lambda: self._inner.run_command(*args, **kwargs))
         is_handle = isinstance(answer, AsyncCommand)
         return Command._around(answer, self._worker, self._owner) if is_handle else answer
 
 
 class Workspaces(Handle[AsyncWorkspaces]):
-    __doc__ = AsyncWorkspaces.__doc__
+    """Creates, finds and deletes one tenant's workspaces.
+
+    Calling this class opens the workspaces in this process, with no server. A client's `workspaces`
+    has the same methods for a server's.
+
+    Args:
+        data_dir: The folder that holds the workspaces. Several processes may share it.
+        tenant: The tenant to act as. Defaults to the operator.
+        config: A TOML file of settings. Defaults to SANDBIN_CONFIG.
+        **settings: The keys of `WorkspacesKeywords`. They override SANDBIN_* variables and the
+            file.
+
+    Raises:
+        SettingError: A setting is unknown or invalid.
+    """
 
     _stop: Callable[[], None] | None = None
 
@@ -131,9 +178,9 @@ class Workspaces(Handle[AsyncWorkspaces]):
         *,
         tenant: str | None = None,
         config: str | os.PathLike[str] | None = None,
-        **settings: object,
+        **settings: Unpack[WorkspacesKeywords],
     ) -> None:
-        from sandbin.client.workspaces.embedded import EmbeddedChannel  # a client does without
+        from sandbin.client.workspaces.embedded import EmbeddedChannel  # clients never load it
 
         channel = EmbeddedChannel.open({"data_dir": data_dir, **settings}, config, tenant)
         self._inner, self._worker = AsyncWorkspaces._over(channel), channel.worker
@@ -150,7 +197,10 @@ class Workspaces(Handle[AsyncWorkspaces]):
     revoke = sync_method(AsyncWorkspaces.revoke)
 
     def close(self) -> None:
-        """With no server, this ends and commits what still runs."""
+        """Stop and commit what is still running, and close the stores.
+
+        For a client's `workspaces`, this does nothing.
+        """
         if self._stop:
             self._stop()
 

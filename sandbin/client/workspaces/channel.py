@@ -1,4 +1,4 @@
-"""How an operation reaches workspaces. This module has the way through a server."""
+"""The interface that carries workspace operations, and its implementation over HTTP."""
 
 import asyncio
 import re
@@ -14,7 +14,7 @@ from sandbin.engine.request import check_text
 from sandbin.model.operations import OPERATIONS
 from sandbin.model.wire import Json
 
-_PIECE_BYTES = 1 << 20  # as much as nginx takes by default
+_PIECE_BYTES = 1 << 20  # nginx's default limit on a request's body
 _FOLLOWING = ("command", "events")
 
 
@@ -22,7 +22,7 @@ class Channel(Protocol):
     async def ask(
         self, name: str, fields: Json, content: IO[bytes] | None = None, sink: Sink | None = None
     ) -> Json:
-        """`sink` takes the pieces of an answer that is a file."""
+        """Perform an operation. If the answer is a file, `sink` receives it in pieces."""
 
     async def close(self) -> None: ...
 
@@ -42,7 +42,7 @@ class RemoteChannel:
     async def ask(
         self, name: str, fields: Json, content: IO[bytes] | None = None, sink: Sink | None = None
     ) -> Json:
-        if name == "start":  # a cluster's 503 does not say whether it began
+        if name == "start":  # needs a key: after a cluster's 503, it may have started
             return await self._call(name, fields, sink, key=secrets.token_hex(16))
         if content is None:
             return await (self._follow if name in _FOLLOWING else self._call)(name, fields, sink)
@@ -54,19 +54,19 @@ class RemoteChannel:
         return await self._call(name, fields | answer, None, piece)
 
     async def close(self) -> None:
-        """The connections are the client's."""
+        """Do nothing: the client owns the connections."""
 
     async def _follow(
         self, name: str, fields: Json, sink: Sink | None, key: str | None = None
     ) -> Json:
-        """A command outlives a connection, and asking after it again does no harm."""
+        """Call an operation that is safe to repeat, and retry if the connection is lost."""
         deadline, backoff = None, pauses()
         while True:
             asked = time.monotonic()
             try:
                 return await self._call(name, fields, sink, key=key)
             except ServerError:
-                if deadline is None or time.monotonic() - asked > 1:  # it was a new loss
+                if deadline is None or time.monotonic() - asked > 1:  # a new outage
                     deadline = time.monotonic() + self._caller.max_wait_s
                 if time.monotonic() >= deadline:
                     raise

@@ -22,7 +22,7 @@ _UNDO_S = 15
 
 
 class ResourceRef(NamedTuple):
-    """A channel, and the fields that name one thing behind it."""
+    """A channel, plus the fields that identify one resource, such as a workspace's name."""
 
     channel: Channel
     fields: Json
@@ -43,10 +43,11 @@ class ResourceRef(NamedTuple):
 
 
 class AsyncCommand:
-    """A command that was started. It goes on whether or not anyone follows it."""
+    """A command that was started in a workspace. It keeps running even if nobody follows it."""
 
     def __init__(self, workspace: ResourceRef, command_id: str) -> None:
         self.id = command_id
+        """The command's id, which the workspace's `command` method takes."""
         self._place = ResourceRef(
             workspace.channel, {"name": workspace.fields["name"], "id": command_id}
         )
@@ -55,37 +56,52 @@ class AsyncCommand:
         return f"<command {self.id}>"
 
     async def logs(self) -> AsyncIterator[Chunk]:
-        """Its output from the start, and then as it comes, until it ends."""
+        """Yield the command's output from the start, and then live until it ends."""
         async for batch in self._batches():
             for event in batch:
                 if isinstance(event, Chunk):
                     yield event
 
     async def wait(self) -> CommandResult:
-        """For a durable command, this returns once its changes are committed."""
+        """Wait for the command to end, and return its result.
+
+        Outside a session, this also waits until its changes are committed.
+        """
         return command_result_from_json((await self._place.ask("command", wait=True))["result"])
 
     async def record(self) -> CommandRecord:
+        """Get the command's record, without waiting for it to end."""
         return read(CommandRecord, await self._place.ask("command"))
 
     async def cancel(self) -> CommandResult:
-        """Returns once it has ended, whether by this or before."""
+        """Stop the command, and return its result once it has ended. It may have ended already."""
         return command_result_from_json((await self._place.ask("cancel"))["result"])
 
     async def send(self, data: str | bytes) -> None:
-        """Writes to its stdin, which needs `close_stdin=False` or a terminal."""
+        """Write to the command's stdin. It must have `close_stdin=False` or a terminal.
+
+        Args:
+            data: Bytes, or text to send as UTF-8.
+        """
         data = data if isinstance(data, bytes) else check_text("stdin", data).encode()
         for start in range(0, len(data), _PIECE_BYTES):
             text, encoding = content_to_json(data[start : start + _PIECE_BYTES]).values()
             await self._tell("stdin", text=text, encoding=encoding)
 
     async def close_stdin(self) -> None:
+        """Close the command's stdin, so that it reads end-of-file."""
         await self._tell("stdin_close")
 
     async def signal(self, name: str | signal.Signals) -> None:
+        """Send a signal to the command's processes.
+
+        Args:
+            name: The signal, such as "SIGINT" or `signal.SIGINT`.
+        """
         await self._tell("signal", signal=getattr(name, "name", name))
 
     async def resize(self, columns: int, rows: int) -> None:
+        """Change the size of the command's terminal to `columns` by `rows`."""
         await self._tell("resize", columns=columns, rows=rows)
 
     async def _tell(self, kind: str, **fields: object) -> None:
@@ -98,7 +114,7 @@ class AsyncCommand:
             place, events = answer["next"], [*filter(None, map(event_from_json, answer["events"]))]
             news = [new for event in events for new in seen.news(event)]
             ended = any(isinstance(event, Finished) for event in events)
-            # Where the stream is gone, the record's output stands in for the rest of it.
+            # If the stream is no longer kept, take the remaining output from the result.
             yield events if answer["whole"] else news
 
 
@@ -110,7 +126,7 @@ async def start(place: ResourceRef, fields: Json) -> AsyncCommand:
 async def undone_if_cancelled(
     make: Awaitable[T], undo: Callable[[T], Awaitable[object]]
 ) -> AsyncIterator[T]:
-    """Its caller would never learn of what was made."""
+    """Await `make`, and `undo` it on cancellation, since the caller would get no handle to it."""
     making = asyncio.ensure_future(make)
     try:
         yield await asyncio.shield(making)

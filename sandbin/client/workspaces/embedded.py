@@ -1,4 +1,4 @@
-"""The way to workspaces with no server: stores and engine live in a thread of this process."""
+"""Workspaces without a server: the stores and the engine run in a thread of this process."""
 
 import asyncio
 import atexit
@@ -57,7 +57,7 @@ class EmbeddedChannel:
         return cls(settings, file, tenant, owns_process=False)
 
     async def _open_engine(self) -> "Engine":
-        from sandbin.engine.engine import Engine  # not at import: it needs the native helper
+        from sandbin.engine.engine import Engine  # imported late: it needs the native helper
 
         return await Engine.open(
             self._operations.service.settings,
@@ -67,7 +67,7 @@ class EmbeddedChannel:
         )
 
     async def run(self, language: str, code: str, **options: Unpack[RunOptions]) -> Result:
-        """A one-off run, on the engine and within the budget that commands have."""
+        """Run a one-off program, on the same engine and memory budget as workspace commands."""
 
         async def run() -> Result:
             engine, fields = await self._engine(), to_fields(language, code, options)
@@ -83,11 +83,12 @@ class EmbeddedChannel:
         if asyncio.get_running_loop() is not self.worker.loop:
             asked = self.worker.submit(lambda: self.ask(name, fields, content, sink))
             return await asyncio.wrap_future(asked)
-        # Through JSON both ways, so that it takes and gives just what a server does.
+        # Pass both request and reply through JSON, so that this behaves exactly like a server.
         performing = self._perform(name, json.loads(encode_body(fields)), content, sink)
         if OPERATIONS[name].method == "GET":
             return await performing
-        self._changes.add(change := asyncio.create_task(performing))  # never left half done
+        # A change runs as its own task, so that cancelling the caller cannot leave it half done.
+        self._changes.add(change := asyncio.create_task(performing))
         change.add_done_callback(self._changes.discard)
         change.add_done_callback(lambda _: change.cancelled() or change.exception())
         return await asyncio.shield(change)

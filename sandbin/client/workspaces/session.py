@@ -18,14 +18,15 @@ from sandbin.model.events import CommandResult
 
 
 class AsyncSession:
-    """A sandbox that stays up, and has its workspace to itself.
+    """A sandbox that stays up between commands, and has exclusive use of its workspace.
 
-    Leaving its `with` block commits, or after an exception ends it as its expiry would. One that
-    was only attached to stays open.
+    Leaving its `with` block commits. After an exception, it does what `on_expiry` says instead. A
+    session from `attach_session` stays open.
     """
 
     def __init__(self, workspace: ResourceRef, opened: SessionInfo, *, owned: bool) -> None:
         self.id = opened.id
+        """The session's id, which `attach_session` takes."""
         self._place = workspace.within(session=opened.id)
         self._on_expiry = opened.on_expiry
         self._owned = owned
@@ -34,6 +35,11 @@ class AsyncSession:
         return f"<session {self.id}>"
 
     async def info(self) -> SessionInfo:
+        """Get the session's current state.
+
+        Raises:
+            NotFound: The session has ended.
+        """
         return read(SessionInfo, await self._place.ask("session"))
 
     async def exec(
@@ -46,7 +52,17 @@ class AsyncSession:
         policy: Policy | None = None,
         **options: Unpack[CommandOptions],
     ) -> CommandResult:
-        """Runs a process to its end. Nothing is committed."""
+        """Run a process in the session, and return its result. Nothing is committed.
+
+        Args:
+            command: The program to run. It is not passed through a shell.
+            args: Its arguments.
+            cwd: Its working folder. Defaults to the workspace's root.
+            env: Extra environment variables.
+            timeout: Seconds, or text such as "10m". By default there is none.
+            policy: A network policy to use instead of the session's.
+            **options: `stdin`, `close_stdin`, `limits` and `output_encoding`.
+        """
         return await run(
             self._place, command_fields(command, args, cwd, env, timeout, policy, options)
         )
@@ -63,7 +79,18 @@ class AsyncSession:
         terminal: tuple[int, int] | None = None,
         **options: Unpack[CommandOptions],
     ) -> AsyncCommand:
-        """`terminal` gives it one, of so many columns and rows."""
+        """Start a process in the session, and return it without waiting.
+
+        Args:
+            command: The program to run. It is not passed through a shell.
+            args: Its arguments.
+            cwd: Its working folder. Defaults to the workspace's root.
+            env: Extra environment variables.
+            timeout: Seconds, or text such as "10m". By default there is none.
+            policy: A network policy to use instead of the session's.
+            terminal: Give the process a terminal of this many columns and rows, such as (80, 24).
+            **options: `stdin`, `close_stdin`, `limits` and `output_encoding`.
+        """
         fields = command_fields(command, args, cwd, env, timeout, policy, options)
         if terminal is not None:
             if not isinstance(terminal, tuple | list) or len(terminal) != 2:
@@ -72,26 +99,48 @@ class AsyncSession:
         return await start(self._place, fields)
 
     async def extend(self, timeout: Seconds) -> SessionInfo:
-        """It then expires so long from now."""
+        """Set when the session expires, and return its new state.
+
+        Args:
+            timeout: The time from now: seconds, or text such as "10m".
+        """
         changed = await self._place.ask("change_session", timeoutMs=milliseconds(timeout))
         return read(SessionInfo, changed)
 
     async def set_policy(self, policy: Policy) -> SessionInfo:
-        """For all of its processes that have none of their own, at once."""
+        """Change the session's network policy at once, and return its new state.
+
+        Args:
+            policy: The new policy. It applies to every process that has none of its own.
+        """
         return read(SessionInfo, await self._place.ask("change_session", policy=policy))
 
     async def url(self, port: int) -> str:
-        """Whoever has this address reaches the port, until the session ends."""
+        """Get an address for a port in the session. Anyone can use it until the session ends.
+
+        Args:
+            port: The port. It must be in the workspace's `ports`.
+        """
         return str((await self._place.ask("url", port=port))["url"])
 
     async def commit(self, *, keep_open: bool = False) -> int:
-        """Returns the commit's number. If it fails, the session stays open."""
+        """Commit the session's changes and end it. If the commit fails, the session stays open.
+
+        Args:
+            keep_open: Whether to keep the session running. This needs cgroups.
+
+        Returns:
+            The commit's number.
+
+        Raises:
+            Conflict: The commit was refused, for example because it would exceed the quota.
+        """
         number = int((await self._place.ask("commit", keepOpen=keep_open))["commit"])
         self._owned &= keep_open
         return number
 
     async def discard(self) -> None:
-        """Ends it, and drops what it changed since its last commit."""
+        """End the session, and drop the changes made since its last commit."""
         await self._place.ask("discard")
         self._owned = False
 

@@ -1,4 +1,4 @@
-"""Folders of this machine to tar, and back."""
+"""Packs local folders into tar archives, and unpacks them."""
 
 import contextlib
 import errno
@@ -25,7 +25,7 @@ def local_errors(doing: str, path: str) -> Iterator[None]:
 
 
 def pack(folder: str, archive: IO[bytes]) -> None:
-    """Links stay links. Sockets, FIFOs and devices are left out."""
+    """Write a folder as tar. Links stay links. Sockets, FIFOs and devices are left out."""
     with tarfile.open(fileobj=archive, mode="w", encoding="utf-8") as tar:
         for name in sorted(os.listdir(folder)):
             tar.add(os.path.join(folder, name), name, filter=lambda m: None if m.isdev() else m)
@@ -34,7 +34,10 @@ def pack(folder: str, archive: IO[bytes]) -> None:
 
 @contextlib.contextmanager
 def _entered(top: int, names: list[str]) -> Iterator[int]:
-    """Never through a link: an earlier download may have left one that a guest chose."""
+    """Open a subfolder, creating it if needed.
+
+    Links are replaced, never followed: an earlier download may have left one that a guest chose.
+    """
     here = os.dup(top)
     try:
         for name in names:
@@ -51,7 +54,7 @@ def _entered(top: int, names: list[str]) -> Iterator[int]:
 
 
 def _place(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: int, name: str) -> None:
-    """By a rename, so that what was there is replaced whole and never followed."""
+    """Write one file or link by renaming, so that an existing one is replaced and not followed."""
     draft = f".sandbin-{secrets.token_hex(8)}"
     try:
         if member.issym():
@@ -70,7 +73,7 @@ def _place(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: int, name: str
 
 
 def unpack(archive: IO[bytes], folder: str, only_name: str | None = None) -> None:
-    """On top of what is there. `only_name` is for an archive of one file."""
+    """Extract an archive over a folder's contents. `only_name` renames an archive's one file."""
     archive.seek(0)
     os.makedirs(folder, exist_ok=True)
     modes: list[tuple[list[str], int]] = []
@@ -86,7 +89,7 @@ def unpack(archive: IO[bytes], folder: str, only_name: str | None = None) -> Non
                         modes.append((names, member.mode & 0o1777))
                     with _entered(top, names if member.isdir() else names[:-1]) as inner:
                         if member.isdir():
-                            os.fchmod(inner, 0o700)  # until it is filled
+                            os.fchmod(inner, 0o700)  # writable for now; its mode is set last
                         else:
                             _place(tar, member, inner, names[-1])
         except tarfile.TarError as error:

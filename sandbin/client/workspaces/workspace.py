@@ -46,30 +46,55 @@ from sandbin.shell.result import ShellResult
 
 
 class AsyncWorkspace:
-    """Files that last, and commands over them. Each change returns its commit's number."""
+    """A persistent folder that commands can run in, with a numbered commit for every change.
+
+    Each method that changes files returns its commit's number. Paths start at the workspace's root,
+    which both `/` and `/work` name. Get one from `create`, `get` or `fork`.
+    """
 
     def __init__(self, root: ResourceRef, name: str) -> None:
         self.name = name
+        """The workspace's name."""
         self._place = root.within(name=name)
 
     def __repr__(self) -> str:
         return f"<workspace {self.name}>"
 
     async def info(self) -> WorkspaceInfo:
+        """Get the workspace's settings and current state."""
         return read(WorkspaceInfo, await self._place.ask("get"))
 
     async def update(self, **traits: Unpack[WorkspaceOptions]) -> WorkspaceInfo:
-        """Replaces those that are given."""
+        """Replace the settings that are given, and return the workspace's new state.
+
+        Args:
+            **traits: `metadata`, `policy`, `ports` and `quota_bytes`. See `WorkspaceOptions`.
+        """
         fields = named_fields(traits, WorkspaceOptions.__optional_keys__)
         return read(WorkspaceInfo, await self._place.ask("update", **fields))
 
     async def delete(self) -> None:
+        """Erase the workspace, with its history and records. Forks keep their files.
+
+        Raises:
+            Conflict: A command or session holds the workspace.
+        """
         await self._place.ask("delete")
 
     async def fork(
         self, name: str, commit: int | None = None, **traits: Unpack[WorkspaceOptions]
     ) -> "AsyncWorkspace":
-        """No content is copied. What is not given is as in this one."""
+        """Create a new workspace that starts with this one's files. No content is copied.
+
+        Args:
+            name: The new workspace's name.
+            commit: The commit to start from. Defaults to the latest.
+            **traits: `metadata`, `policy`, `ports` and `quota_bytes`. See `WorkspaceOptions`. Those
+                that are left out are the same as this workspace's.
+
+        Raises:
+            Conflict: A workspace with that name exists.
+        """
         fields = named_fields(traits, WorkspaceOptions.__optional_keys__)
         await self._place.ask("fork", to=name, commit=commit, **fields)
         return AsyncWorkspace(self._place, name)
@@ -77,16 +102,47 @@ class AsyncWorkspace:
     async def entries(
         self, path: PathLike = "", commit: int | None = None, *, recursive: bool = False
     ) -> list[Entry]:
+        """List what is in a folder.
+
+        Args:
+            path: The folder. Defaults to the root.
+            commit: The commit to read from. Defaults to the latest.
+            recursive: Whether to include what is in its subfolders.
+
+        Raises:
+            NotFound: There is no such path or commit.
+        """
         answer = await self._place.ask("entries", path=path, commit=commit, recursive=recursive)
         return [read(Entry, entry) for entry in answer["entries"]]
 
     async def read(self, path: PathLike, commit: int | None = None) -> bytes:
+        """Return a file's content. Links are followed, but never out of the workspace.
+
+        Args:
+            path: The file.
+            commit: The commit to read from. Defaults to the latest.
+
+        Raises:
+            NotFound: There is no such file or commit.
+        """
         pieces: list[bytes] = []
         await self._place.ask("read", None, pieces.append, path=path, commit=commit)
         return b"".join(pieces)
 
     async def write(self, path: PathLike, content: str | bytes, mode: int | None = None) -> int:
-        """Makes the folders that it needs. A file that was there keeps its mode."""
+        """Write a file, and create the folders that it needs.
+
+        Args:
+            path: The file.
+            content: Bytes, or text to store as UTF-8.
+            mode: Its permission bits, up to 0o777. By default an existing file keeps its own.
+
+        Returns:
+            The commit's number.
+
+        Raises:
+            Conflict: A command or session holds the workspace, or the quota would be exceeded.
+        """
         if isinstance(content, str):
             content = check_text("content", content).encode()
         elif not isinstance(content, bytes | bytearray | memoryview):
@@ -100,11 +156,34 @@ class AsyncWorkspace:
         return int((await self._place.ask("write", content, path=path, mode=octal))["commit"])
 
     async def remove(self, path: PathLike) -> int:
-        """A folder goes with all that is in it."""
+        """Remove a file, or a folder with everything in it.
+
+        Args:
+            path: The file or folder.
+
+        Returns:
+            The commit's number.
+
+        Raises:
+            NotFound: There is no such path.
+            Conflict: A command or session holds the workspace.
+        """
         return int((await self._place.ask("remove", path=path))["commit"])
 
     async def upload(self, source: PathLike, path: PathLike = "") -> int:
-        """Puts a folder's contents into `path`, or a file at it, in one commit."""
+        """Copy a local file, or a local folder's contents, into the workspace in one commit.
+
+        Args:
+            source: The file or folder on this machine.
+            path: Where to put it. Defaults to the root. A file keeps its name if this ends in `/`.
+
+        Returns:
+            The commit's number.
+
+        Raises:
+            BadRequest: `source` cannot be read.
+            Conflict: A command or session holds the workspace, or the quota would be exceeded.
+        """
         source, path = os.fspath(source), os.fspath(path)
         with transfer.local_errors("read", source):
             if stat.S_ISDIR(mode := os.stat(source).st_mode):
@@ -117,7 +196,17 @@ class AsyncWorkspace:
                 return await self._write(path, file, mode & 0o777)
 
     async def download(self, path: PathLike, to: PathLike, commit: int | None = None) -> None:
-        """Puts a folder's contents into `to`, or a file at it. No link there is followed."""
+        """Copy a file, or a folder's contents, from the workspace to this machine.
+
+        Args:
+            path: The file or folder in the workspace.
+            to: Where to put it. Links that are already inside it are replaced, never followed.
+            commit: The commit to read from. Defaults to the latest.
+
+        Raises:
+            NotFound: There is no such path or commit.
+            BadRequest: `to` cannot be written.
+        """
         found, to = await self._place.ask("entries", path=path, commit=commit), os.fspath(to)
         folder, name = to, None
         if found["kind"] != "folder" and not os.path.isdir(to):
@@ -130,25 +219,63 @@ class AsyncWorkspace:
     async def history(
         self, path: PathLike = "", *, limit: int = 100, before: int | None = None
     ) -> list[Commit]:
-        """The newest first. With a path, those that changed it or something in it."""
+        """List commits, newest first.
+
+        Args:
+            path: List only the commits that changed this path or something in it.
+            limit: The most commits to return.
+            before: Return only commits with a lower number than this.
+        """
         answer = await self._place.ask("history", path=path, limit=limit, before=before)
         return [read(Commit, commit) for commit in answer["commits"]]
 
     async def diff(self, old: int | None = None, new: int | None = None) -> list[Change]:
-        """By default `new` is the latest commit, and `old` the one before `new`."""
+        """List the paths that differ between two commits.
+
+        Args:
+            old: The older commit. Defaults to the one before `new`.
+            new: The newer commit. Defaults to the latest.
+        """
         answer = await self._place.ask("diff", **{"from": old, "to": new})
         return [read(Change, change) for change in answer["changes"]]
 
     async def restore(self, commit: int) -> int:
-        """Commits that state again, so no history is lost."""
+        """Bring back an earlier commit's files as a new commit, so that no history is lost.
+
+        Args:
+            commit: The commit to restore.
+
+        Returns:
+            The new commit's number.
+
+        Raises:
+            Conflict: A command or session holds the workspace.
+        """
         return int((await self._place.ask("restore", commit=commit))["commit"])
 
     async def compact(self, keep_versions: int) -> int:
-        """Removes each path's older versions, unless a fork needs them. Returns how many."""
+        """Remove old versions of files, except those that a fork needs.
+
+        Commits that lose a version can no longer be read, forked or restored as a whole.
+
+        Args:
+            keep_versions: How many of each path's newest versions to keep.
+
+        Returns:
+            The number of versions removed.
+
+        Raises:
+            Conflict: A command or session holds the workspace.
+        """
         return int((await self._place.ask("compact", keepVersions=keep_versions))["removed"])
 
     async def shell(self, text: str, cwd: str = "/") -> ShellResult:
-        """Types into the shell that executes nothing. No sandbox is started."""
+        """Interpret commands such as `ls`, `cat` and `grep` without starting a sandbox.
+
+        Args:
+            text: The commands. `help` lists those that are supported.
+            cwd: The folder to start in.
+        """
         return (await self._shell(text, cwd))[0]
 
     async def _shell(self, text: str, cwd: str) -> tuple[ShellResult, str]:
@@ -157,39 +284,83 @@ class AsyncWorkspace:
             *(answer[key] for key in ("ok", "exitCode", "stdout", "stderr"))
         ), answer["cwd"]
 
-    # fmt: off
     @overload
     async def run_command(
-        self, command: str, args: Sequence[str] = (), cwd: PathLike | None = None,
-        env: Mapping[str, str] | None = None, timeout: Seconds | None = None,
-        policy: Policy | None = None, *, detached: Literal[False] = False,
+        self,
+        command: str,
+        args: Sequence[str] = (),
+        cwd: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: Seconds | None = None,
+        policy: Policy | None = None,
+        *,
+        detached: Literal[False] = False,
         **options: Unpack[CommandOptions],
     ) -> CommandResult: ...
     @overload
     async def run_command(
-        self, command: str, args: Sequence[str] = (), cwd: PathLike | None = None,
-        env: Mapping[str, str] | None = None, timeout: Seconds | None = None,
-        policy: Policy | None = None, *, detached: Literal[True],
+        self,
+        command: str,
+        args: Sequence[str] = (),
+        cwd: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: Seconds | None = None,
+        policy: Policy | None = None,
+        *,
+        detached: Literal[True],
         **options: Unpack[CommandOptions],
     ) -> AsyncCommand: ...
     async def run_command(
-        self, command: str, args: Sequence[str] = (), cwd: PathLike | None = None,
-        env: Mapping[str, str] | None = None, timeout: Seconds | None = None,
-        policy: Policy | None = None, *, detached: bool = False,
+        self,
+        command: str,
+        args: Sequence[str] = (),
+        cwd: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: Seconds | None = None,
+        policy: Policy | None = None,
+        *,
+        detached: bool = False,
         **options: Unpack[CommandOptions],
     ) -> CommandResult | AsyncCommand:
-        """Returns once it has exited and its changes are committed, or if detached at once."""
+        """Run a command in a sandbox over the workspace, and commit its changes.
+
+        The changes are committed however it ends. A workspace's commands run one at a time.
+
+        Args:
+            command: The program to run. It is not passed through a shell.
+            args: Its arguments.
+            cwd: Its working folder. Defaults to the workspace's root.
+            env: Extra environment variables.
+            timeout: Seconds, or text such as "10m". Defaults to the `wall_clock_ms` limit.
+            policy: A network policy to use instead of the workspace's.
+            detached: Whether to return at once instead of waiting.
+            **options: `stdin`, `close_stdin`, `limits` and `output_encoding`.
+
+        Returns:
+            The result, once the changes are committed. If `detached`, the running command.
+
+        Raises:
+            BadRequest: An argument is invalid.
+            Conflict: A session holds the workspace.
+        """
         fields = command_fields(command, args, cwd, env, timeout, policy, options)
         return await (start(self._place, fields) if detached else run(self._place, fields))
-    # fmt: on
 
     async def commands(self, *, limit: int = 100) -> list[CommandRecord]:
-        """The newest first, without their output."""
+        """List the records of commands, newest first, without their output.
+
+        Args:
+            limit: The most records to return.
+        """
         answer = await self._place.ask("commands", limit=limit)
         return [read(CommandRecord, record) for record in answer["commands"]]
 
     async def command(self, command_id: str) -> AsyncCommand:
-        """One that was started before, or elsewhere."""
+        """Return the command with this id, which was started earlier or by another client.
+
+        Raises:
+            NotFound: There is no record of that command.
+        """
         return AsyncCommand(self._place, (await self._place.ask("command", id=command_id))["id"])
 
     async def open_session(
@@ -200,6 +371,17 @@ class AsyncWorkspace:
         limits: LimitValues | None = None,
         on_expiry: Literal["commit", "discard"] = "commit",
     ) -> AsyncSession:
+        """Start a sandbox that stays up between commands, and has exclusive use of the workspace.
+
+        Args:
+            timeout: When it expires: seconds, or text such as "30m". Defaults to 15 minutes.
+            policy: A network policy to use instead of the workspace's.
+            limits: The limits that all of its processes share.
+            on_expiry: What happens to its changes when it expires.
+
+        Raises:
+            Conflict: A command or session holds the workspace.
+        """
         opening = self._place.ask(
             "open_session",
             timeoutMs=milliseconds(timeout),
@@ -213,6 +395,13 @@ class AsyncWorkspace:
             return AsyncSession(self._place, read(SessionInfo, opened), owned=True)
 
     async def attach_session(self, session_id: str | None = None) -> AsyncSession:
-        """The one that is open, whoever opened it."""
+        """Return the workspace's open session, whoever opened it.
+
+        Args:
+            session_id: If given, the open session must have this id.
+
+        Raises:
+            NotFound: No such session is open.
+        """
         found = await self._place.ask("session", session=session_id)
         return AsyncSession(self._place, read(SessionInfo, found), owned=False)
