@@ -39,7 +39,7 @@ class KeyFile:
                     if (entry := json.loads(line))["version"] == VERSION:
                         hashes.add(entry["sha256"])
                 except (ValueError, KeyError, TypeError, RecursionError):
-                    self.damaged_lines += bool(line.strip())
+                    self.damaged_lines += bool(line.strip()) and line.endswith(b"\n")
             self._identity = status.st_ino, status.st_size
         return hashes
 
