@@ -1,8 +1,9 @@
 """Keeps sandbin's descriptors out of the children that its host program forks.
 
-An idle child that held the writing end of a guest's stdin would keep it from ever ending, and one
-that held a lock or a scratch folder would keep those too. Linux has no close-on-fork flag, so such
-a file is marked, by a signal number that it is never asked to send, and the child looks for marks.
+An idle child holding the write end of a guest's stdin would keep the guest from seeing EOF, and one
+holding a lock or a scratch folder would keep those alive. Linux has no close-on-fork flag, so we
+mark such a file with F_SETSIG, using a signal that is never sent. After a fork, the child closes
+every marked file.
 """
 
 import contextlib
@@ -12,7 +13,7 @@ import threading
 
 _MARK = 61
 
-# Held from the making of a descriptor until it is marked.
+# Hold this lock from creating a descriptor until it is marked.
 no_fork = threading.RLock()
 
 if sys.platform == "linux":

@@ -4,7 +4,10 @@ import os
 
 
 def identify(path: str | os.PathLike[str]) -> tuple[int, int] | None:
-    """Its device and inode, or None if it is gone. No other file has them while it is in use."""
+    """Returns the file's device and inode, or None if it is gone.
+
+    No other file has the same pair while this one is in use.
+    """
     try:
         status = os.stat(path)
     except OSError:

@@ -1,4 +1,7 @@
-"""Numbers as people type them: 256M, 1.5s. Each parser raises ValueError with what it takes."""
+"""Parses and formats numbers as people type them: 256M, 1.5s.
+
+On bad input, each parser raises a ValueError that says what it accepts.
+"""
 
 import re
 from collections.abc import Mapping

@@ -1,1 +1,1 @@
-"""Routes only: parse, call one service, shape the reply. Private."""
+"""The HTTP API. Each route parses a request, calls one service and builds the reply. Private."""

@@ -1,4 +1,7 @@
-"""Answers from coroutines that on one machine never wait, and there need no task."""
+"""Runs a coroutine until it first suspends, and creates a task only if it does.
+
+Outside a cluster, the handlers that use this never suspend, so they need no task.
+"""
 
 import asyncio
 from collections.abc import Coroutine, Generator
@@ -10,7 +13,7 @@ T = TypeVar("T")
 
 
 class _Rest(Generic[T]):
-    """Of a coroutine that has taken its first step."""
+    """An awaitable that resumes a coroutine which has already suspended once."""
 
     def __init__(self, work: Coroutine[Any, Any, T], awaited: object) -> None:
         self._work = work
@@ -36,7 +39,10 @@ async def _finish(rest: _Rest[T]) -> T:
 
 
 def eagerly(work: Coroutine[Any, Any, T]) -> T | asyncio.Task[T]:
-    """Its first step is in no task, so it can use no timeout."""
+    """Returns the result of `work` if it never suspends, or else a task that finishes it.
+
+    Until it first suspends, `work` runs outside any task, so it cannot use `asyncio.timeout`.
+    """
     try:
         awaited = work.send(None)
     except StopIteration as end:
@@ -46,7 +52,10 @@ def eagerly(work: Coroutine[Any, Any, T]) -> T | asyncio.Task[T]:
 
 
 def flattened(task: asyncio.Task[Response | asyncio.Future[Response]]) -> asyncio.Future[Response]:
-    """A plain future, which the server cancels at a hang-up. That reaches the task's own answer."""
+    """Returns one future for a task whose result is a response or a future of a response.
+
+    The server cancels it when the client hangs up, which also cancels the inner future.
+    """
     answer: asyncio.Future[Response] = task.get_loop().create_future()
 
     def pass_on(done: asyncio.Future[Any]) -> None:

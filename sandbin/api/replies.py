@@ -1,4 +1,4 @@
-"""The shapes that every route shares."""
+"""Builds the JSON responses and refusals that all routes use."""
 
 import asyncio
 import functools
@@ -29,7 +29,7 @@ def json_reply(status: int, encoded: Encoded) -> Response:
 
 
 def output_reply(status: int, body: object) -> Response:
-    """For a body with a guest's output in it, which may be large."""
+    """Returns a JSON response for a body that holds a guest's output, which may be large."""
     return json_reply(status, encode_lazily(body))
 
 

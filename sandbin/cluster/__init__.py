@@ -1,1 +1,1 @@
-"""The same queue and events on Redis Streams, for front ends and workers."""
+"""Shares the run queue and runs' events among front ends and workers, through Redis Streams."""

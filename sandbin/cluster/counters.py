@@ -43,6 +43,8 @@ def _histogram(named: Counter[str], name: str) -> Histogram:
 
 
 class Summed(Metrics):
+    """The whole cluster's metrics, rebuilt from the counters in Redis."""
+
     def __init__(
         self, flat: Sequence[bytes], steps: Sequence[Sequence[bytes]], uptime_ms: int
     ) -> None:

@@ -1,4 +1,4 @@
-"""Results for runs that no worker can end: those cancelled in the queue, and those of the dead."""
+"""Makes results for runs that no worker will finish: cancelled while queued, or worker lost."""
 
 import json
 import time
@@ -41,7 +41,10 @@ def forgotten(run_id: str) -> Result:
 
 
 async def conclude(link: RedisLink, run_id: str) -> None:
-    """With the output and the cases that were heard of. Of nodes that race here, one counts."""
+    """Stores a `killed` result, with the output and cases that Redis has received so far.
+
+    If several nodes do this at once, only one result is kept.
+    """
     if not (found := await link.call("doomed", run_id)):
         return
     record = StoredRun(*found)

@@ -38,7 +38,7 @@ from sandbin.store.permalinks import RUN_ID
 
 _log = logging.getLogger("sandbin")
 
-_OFFER_S = 60  # for which a language outlives its last worker, as the script's UNSERVED_MS
+_OFFER_S = 60  # how long a language outlives its last worker; equals UNSERVED_MS in the Lua
 _POSITIONS_S = 0.05
 _ROLL_CALL_TICKS = 60
 _MOST_AT_ONCE = 4096  # a script takes no more than 8,000 arguments
@@ -59,7 +59,7 @@ class FrontEnd(RunBackend):
         self.catalog = Offered(settings, [])
         self.access = Access(settings, SharedKeyStore(node.link, self._postgres))
         self.archive = SharedArchive(settings, node.link, self._postgres)
-        self.metrics = Metrics()  # of what Redis has not been told yet
+        self.metrics = Metrics()  # counts not yet sent to Redis
         self.on_new_catalog: Callable[[], None] = lambda: None
         self._offers: dict[str, tuple[float, Json]] = {}
         self._misfit: str | None = None
@@ -109,7 +109,7 @@ class FrontEnd(RunBackend):
             )
 
     def shed_load(self, caller: Caller) -> None:
-        """Only Redis knows whether the queue is full."""
+        """Does nothing: only Redis knows whether the queue is full."""
 
     def _mirror(self, run_id: str, listener: Callable[[Event], None] | None = None) -> Mirror:
         mirror = Mirror(self._node, run_id, listener, self._mirrors.pop, self.archive)
@@ -147,7 +147,7 @@ class FrontEnd(RunBackend):
                 order.note,
             )
         ]
-        # Before, since a run's events can arrive ahead of the answer.
+        # Create the mirrors first, since a run's events can arrive before Redis replies.
         mirrors = [self._mirror(order.id, order.listener) if follow else None for order in orders]
         outcome = b""
         try:
@@ -192,7 +192,10 @@ class FrontEnd(RunBackend):
             mirror.catch_up()
 
     async def _follow_positions(self) -> None:
-        """Now and then it asks after all runs, in case Redis has lost one."""
+        """Polls the queue positions of watched runs.
+
+        It sometimes polls every run, in case Redis has lost one.
+        """
         for tick in itertools.count(1):
             await asyncio.sleep(_POSITIONS_S)
             is_roll_call = not tick % _ROLL_CALL_TICKS
@@ -226,7 +229,7 @@ class FrontEnd(RunBackend):
         totals, steps, about, uptime_ms, running, capacity, waiting, lanes = told
         workers = sorted(map(json.loads, about), key=lambda worker: (worker["host"], worker["pid"]))
         if {w["id"] for w in workers} != {w["id"] for w in self._node.survey.workers}:
-            await self._node.beat()  # so that a worker that it lists is one that it uses
+            await self._node.beat()  # refresh, so that every worker listed is also in use
         starting = min(waiting, max(0, capacity - running))
         bounds = capacity, self._settings.max_queue_length, self._settings.max_per_key
         parked = {n: sum(w["parked"].get(n, 0) for w in workers) for n in self.catalog.available}
@@ -253,7 +256,7 @@ class FrontEnd(RunBackend):
 
     @property
     def is_busy(self) -> bool:
-        """Only callers who are waiting here need this front end."""
+        """Whether a caller is waiting for a run here. Other runs do not need this front end."""
         return any(mirror.awaiters or mirror.listener for mirror in self._mirrors.values())
 
     async def drain(self, grace_s: float) -> None:
@@ -263,7 +266,7 @@ class FrontEnd(RunBackend):
             await asyncio.sleep(_POSITIONS_S)
 
     async def close(self) -> None:
-        """Runs go on. Their watchers can come back through another front end."""
+        """Closes this front end. Runs continue, and their watchers can reconnect to another."""
         self._stopping = True
         for mirror in self._mirrors.values():
             mirror.run.is_out_of_reach = True

@@ -1,4 +1,4 @@
-"""One run on a worker. What it says goes to Redis in batches, and its input comes from there."""
+"""One run on a worker. Its events go to Redis in batches, and its input comes from Redis."""
 
 import asyncio
 import dataclasses
@@ -17,11 +17,13 @@ from sandbin.service.record import RunRecord
 from sandbin.service.slots import QueueSlots
 from sandbin.service.transcript import encode_frame
 
-_FIRST_BATCH_S = 0.01  # most runs end within it, and then need only the one
+_FIRST_BATCH_S = 0.01  # most runs end within this time, and so need only one batch
 _INPUTS_AT_ONCE = 4
 
 
 class Ticket(NamedTuple):
+    """Identifies a queued run's entry in a Redis stream. `kind` names the languages it needs."""
+
     kind: bytes
     id: bytes
 
@@ -35,7 +37,7 @@ class WorkerRun:
         slots: QueueSlots,
         on_end: Callable[["WorkerRun", Result | None], None],
     ) -> None:
-        """`on_end` gets the result once Redis has it, or None if the run went to another."""
+        """`on_end` gets the result once Redis has it, or None if another worker takes the run."""
         self.ticket = ticket
         self.queued = queued
         self.record = RunRecord(Submission(queued.request, queued.save), queued.caller_label, slots)
@@ -53,7 +55,11 @@ class WorkerRun:
 
     @property
     def holds_a_slot(self) -> bool:
-        """One with cases takes turns case by case. One that went well only waits for Redis."""
+        """Whether this run counts against the worker's slots.
+
+        A run with cases takes a slot for each case instead. A run that has succeeded is only
+        waiting for Redis.
+        """
         return not (self.queued.request.grading or (self._result and self._result.verdict == "ok"))
 
     def on_event(self, event: Event) -> None:
@@ -73,7 +79,8 @@ class WorkerRun:
         if compilation := self.record.run.compilation:
             shaped = encode(dataclasses.asdict(compilation))
             self.record.frames.append(b'%b"compilation":%b}' % (COMPILED, shaped))
-        # Until a run is heard from it can go to another worker, so a retry needs only silence.
+        # A run can move to another worker until its first batch is published. So a run that allows
+        # retries publishes nothing until it ends.
         if not self.queued.retry:
             self._first_batch = asyncio.get_running_loop().call_later(_FIRST_BATCH_S, self._send)
         asyncio.get_running_loop().call_soon(self._pass_signals_on)
@@ -107,7 +114,7 @@ class WorkerRun:
                 return
             if not is_heard:
                 self.lose()
-            elif self._batches == 1 and self._last_input:  # which Redis need no longer keep
+            elif self._batches == 1 and self._last_input:  # Redis can now drop that input
                 self.listen()
         self._sending = None
 

@@ -1,4 +1,4 @@
-"""Connections to Redis. Calls that are made together share one round trip, and one sync."""
+"""Connections to Redis. Concurrent calls are pipelined into one round trip and one fsync."""
 
 import asyncio
 import contextlib
@@ -37,7 +37,7 @@ Argument = str | bytes | int
 
 
 class Unavailable(Refusal, HttpError):
-    """A refusal for the routes that expect one, and a 503 for all others."""
+    """The cluster cannot be used now. Routes that catch Refusal handle it; others answer 503."""
 
     def __init__(self, why: str) -> None:
         HttpError.__init__(self, 503, why, [("Retry-After", "1")])
@@ -65,7 +65,10 @@ class RedisLink:
         self._sending: asyncio.Task[None] | None = None
 
     def command(self, *words: Argument) -> asyncio.Future[Any]:
-        """If it raises Unavailable, the command may or may not have been carried out."""
+        """Queues a command, and returns a future of its reply.
+
+        If the future raises Unavailable, the command may or may not have been executed.
+        """
         answer = asyncio.get_running_loop().create_future()
         encoded = (w.encode(errors="backslashreplace") if type(w) is str else w for w in words)
         self._unsent.append((tuple(encoded), answer))
@@ -92,7 +95,7 @@ class RedisLink:
                     _log.exception("a call to Redis failed inside sandbin")
                 with contextlib.suppress(RedisError, OSError):
                     await self._connection.disconnect(nowait=True)
-                # Those behind it too, or they would each wait as long again.
+                # Fail the queued calls too, or each would wait for its own timeout.
                 for _, answer in (*batch, *self._unsent):
                     if not answer.done():
                         answer.set_exception(_unreachable(error))
@@ -134,7 +137,10 @@ class RedisLink:
 async def listen(
     url: str, node: str, on_message: Callable[[bytes], None], on_joined: Callable[[], None]
 ) -> None:
-    """Messages only hurry a node along. After a gap, `on_joined` fetches what it missed."""
+    """Subscribes to this node's channel, and reconnects whenever the connection fails.
+
+    Messages only reduce latency. After a reconnection, `on_joined` fetches what was missed.
+    """
     connection = _connection(url)
     while True:
         try:
@@ -144,7 +150,7 @@ async def listen(
                 on_joined()
                 while True:
                     message = (await connection.read_response())[2]
-                    if message == b"B":  # its own beat, by which it knows that the line is open
+                    if message == b"B":  # the node's own heartbeat: the connection is alive
                         patience.reschedule(asyncio.get_running_loop().time() + _PATIENCE_S)
                     else:
                         on_message(message)

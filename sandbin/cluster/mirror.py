@@ -1,4 +1,4 @@
-"""A front end's copy of a run's stream, and its way to type into that run."""
+"""A front end's copy of a run's event stream, and its means of sending input to that run."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from sandbin.model.events import Compilation, Event, Finished
 from sandbin.model.wire import encode, event_from_json, result_from_json, result_to_json
 from sandbin.service.backend import LiveRun, ResultStore
 
-COMPILED = b'{"type":"compiled",'  # a frame for front ends alone
+COMPILED = b'{"type":"compiled",'  # read by front ends, and never sent to clients
 _FULL_PAUSE_S = 0.02
 _BYTES_FOR_AN_INPUT = 200
 
@@ -25,7 +25,7 @@ class _RemoteInput:
         self._node = node
         self._run_id = run_id
         self._unsent: deque[tuple[str, bytes, str]] = deque()
-        self._unsent_bytes = self._untaken_bytes = 0  # here, and in Redis
+        self._unsent_bytes = self._untaken_bytes = 0  # buffered here, and buffered in Redis
         self._is_closed = False
         self._sending: asyncio.Task[None] | None = None
         self._senders: list[Callable[[], None]] = []
@@ -95,13 +95,15 @@ class _RemoteRun:
             self._node.spawn(cancel())
 
     def signal(self, number: int) -> bool:
-        """Its worker keeps one that comes before there is a guest."""
+        """Sends a signal. The worker holds it if the guest has not started yet."""
         told = "signal", int(number), secrets.token_hex(8)
         self._node.spawn(self._node.link.insist("tell", self._id, *told))
         return True
 
 
 class Mirror(LiveRun):
+    """A local copy of the transcript of a run that is queued in Redis or running on a worker."""
+
     run: _RemoteRun
 
     def __init__(
@@ -123,7 +125,11 @@ class Mirror(LiveRun):
         self._fetching: asyncio.Task[None] | None = None
 
     def hear(self, message: bytes) -> None:
-        """A batch's number, its frames and perhaps the result; or nothing, if those are large."""
+        """Handles a published batch, and fetches from Redis if any was missed.
+
+        The message holds the batch's number, its frames and perhaps the result. It is empty if
+        those were too large to publish.
+        """
         number, frames, result_json = message.split(b"\0") if message else (b"-1", b"", b"")
         if int(number) == self._batches + 1 and not self._fetching:
             self._take([frames], result_json)
@@ -145,7 +151,7 @@ class Mirror(LiveRun):
         self._fetching = None
 
     async def _from_afar(self) -> bytes:
-        """For a run that Redis no longer has."""
+        """Returns the saved result of a run that Redis no longer has, or else a `killed` result."""
         while True:
             with contextlib.suppress(Unavailable):
                 saved = await self._past.result(self._id)

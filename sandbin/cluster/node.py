@@ -1,4 +1,4 @@
-"""What front ends and workers have in common: a beat, a line for messages, and calls."""
+"""What front ends and workers share: a heartbeat, a message channel, and calls between nodes."""
 
 import asyncio
 import contextlib
@@ -23,6 +23,8 @@ _RECOMMENDED = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy"
 
 
 class Survey(NamedTuple):
+    """The state of the cluster, as Redis returns it at each heartbeat."""
+
     workers: list[Json]
     kinds: list[str]
     has_catalog: bool
@@ -35,16 +37,19 @@ class Gone(Exception):
 
 
 class Node:
+    """One process's membership of the cluster, as a front end or a worker."""
+
     def __init__(self, settings: Settings, node_id: str) -> None:
         self.id = node_id
         self._url = settings.redis or ""
         self._timeout_ms = settings.worker_timeout_ms
         self.link = RedisLink(self._url)
         self.survey = Survey([], [], False, b"", [])
-        self.trouble: str | None = None  # with Redis
+        self.trouble: str | None = None  # why Redis is unavailable, if it is
         self.handlers: dict[bytes, Callable[[bytes], None]] = {b"A": self._on_answer}
         self.on_joined: list[Callable[[], None]] = []
-        self.report: Callable[[], tuple[Json, Json]] = lambda: ({}, {})  # its beat, and about it
+        # Returns the heartbeat's fields, and a description of this node.
+        self.report: Callable[[], tuple[Json, Json]] = lambda: ({}, {})
         self.on_survey: Callable[[], Awaitable[None]] | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
         self._asked: dict[str, asyncio.Event] = {}
@@ -73,7 +78,7 @@ class Node:
         except TimeoutError:
             raise SettingError(self.trouble or "Redis takes no subscription") from None
         self.spawn(self._beat_forever())
-        with contextlib.suppress(Unavailable):  # some hosted ones do not tell
+        with contextlib.suppress(Unavailable):  # some hosted services refuse CONFIG GET
             for name, wanted in _RECOMMENDED.items():
                 if (told := await self.link.command("CONFIG", "GET", name))[1:] != [
                     wanted.encode()
@@ -123,10 +128,10 @@ class Node:
                 async with asyncio.timeout(min(1, self._timeout_ms / 5000)):
                     await self._beat_now.wait()
             self._beat_now.clear()
-            await asyncio.wait([self.spawn(self.beat())])  # so that no fault ends the beating
+            await asyncio.wait([self.spawn(self.beat())])  # an error must not stop the heartbeat
 
     async def ask(self, node: str, body: bytes) -> bytes | None:
-        """None if that node is not there."""
+        """Calls another node and returns its answer, or None if there is no such node."""
         answered = self._asked[call_id := f"{self.id}-{secrets.token_hex(8)}"] = asyncio.Event()
         try:
             if not await self.link.call("ask", node, call_id, body):
@@ -147,7 +152,7 @@ class Node:
             answered.set()
 
     def answer_with(self, handle: Callable[[bytes], Awaitable[bytes]]) -> None:
-        """Each call is handled once, however often it is fetched."""
+        """Serves other nodes' calls with `handle`, once each, even if one is fetched again."""
         in_hand: set[bytes] = set()
         there_are_calls = asyncio.Event()
 

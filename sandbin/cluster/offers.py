@@ -10,7 +10,7 @@ from sandbin.engine.languages.toolchains import Toolchain
 from sandbin.model.limits import Limits
 from sandbin.model.wire import Json
 
-# Not its variables or folders, which are the worker's own business.
+# The language fields that a worker advertises. Its environment and folders are left out.
 _TOLD = (
     "source",
     "run",
@@ -28,6 +28,8 @@ _TOLD = (
 
 @dataclasses.dataclass(frozen=True)
 class _Elsewhere(Toolchain):
+    """A toolchain on a worker, of which only the version is known here."""
+
     told_version: str | None = None
 
     def version(self, arguments: Sequence[str]) -> str | None:
@@ -35,7 +37,7 @@ class _Elsewhere(Toolchain):
 
 
 def describe(catalog: Catalog, budget_bytes: int) -> bytes:
-    """It blocks, to ask for versions."""
+    """Returns a worker's languages and memory budget as JSON. It blocks to read the versions."""
     languages = {
         name: {"version": found.version, **{key: getattr(found.entry, key) for key in _TOLD}}
         for name, found in catalog.available.items()
@@ -50,13 +52,16 @@ def _entry(told: Json) -> LanguageConfig:
 
 
 def just_named(name: str) -> Language:
-    """For a request that is only read, and never run."""
+    """Returns a placeholder language, for a request that is decoded but never run."""
     entry = LanguageConfig(source="", program=(), run=())
     return Language(name, entry, _Elsewhere("", ()), Limits(), Limits())
 
 
 class Offered(Catalog):
-    """Default limits are this front end's own. Where workers differ, the first one counts."""
+    """The catalog of the languages that workers offer.
+
+    Default limits come from this front end's settings. Where workers differ, the first one wins.
+    """
 
     def __init__(self, settings: EngineSettings, offers: Iterable[Json]) -> None:
         self._told: dict[str, Json] = {}

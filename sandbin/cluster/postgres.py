@@ -1,4 +1,4 @@
-"""What a cluster keeps in PostgreSQL: keys, and permalinks, which reach it by way of Redis."""
+"""A cluster's keys and permalinks in PostgreSQL. Permalinks are written to Redis first."""
 
 import asyncio
 import contextlib
@@ -34,7 +34,7 @@ _KNOWN_KEYS = 100_000
 
 
 class PostgresExecutor:
-    """Runs blocking work, and knows whether the database answers."""
+    """Runs blocking queries in threads, and tracks whether the database is reachable."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -79,7 +79,7 @@ class SharedKeyStore:
         self._link = link
         self._postgres = postgres
         self._table = KeyTable(postgres.database)
-        self._known: set[str] = set()  # a key is never taken back
+        self._known: set[str] = set()  # keys are never revoked, so this cannot go stale
 
     async def has_key(self, digest: str) -> bool:
         if digest not in self._known and await self._postgres(self._table.has, digest):
@@ -101,14 +101,17 @@ class SharedKeyStore:
 
 
 def _document(record: StoredRun) -> tuple[bytes, str]:
-    """With its caller."""
+    """Returns a stored run's permalink, and its caller's label."""
     queued = unpack(record.request or b"", just_named)
     parts = record.created_at_ms, queued.request, record.frames, record.result_json or b""
     return permalink_of(record.id.decode(), *parts), queued.caller_label
 
 
 class SharedArchive:
-    """A permalink is in Redis with its result, and so can be read before it has been moved."""
+    """Reads results and permalinks, and moves permalinks from Redis to PostgreSQL.
+
+    A permalink reaches Redis with its result, so it can be read before it has been moved.
+    """
 
     def __init__(self, settings: Settings, link: RedisLink, postgres: PostgresExecutor) -> None:
         self._link = link
@@ -117,7 +120,7 @@ class SharedArchive:
         self._table = PermalinkTable(
             postgres.database, settings.permalink_lifetime_ms, settings.permalink_bytes
         )
-        # One at a time, since anyone may ask and one may be a hundred megabytes.
+        # Read one permalink at a time: anyone may request one, and it may be 100 MB.
         self._reading = asyncio.Lock()
         self._moving = asyncio.Lock()
 

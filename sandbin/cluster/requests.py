@@ -1,4 +1,4 @@
-"""A validated request as JSON, for its way from a front end to a worker."""
+"""Encodes a validated request as JSON, to send it from a front end to a worker."""
 
 import base64
 import json
@@ -35,7 +35,7 @@ class QueuedRun(NamedTuple):
 
 
 def kind_of(request: RunRequest) -> str:
-    """The languages that its worker must have."""
+    """Returns the languages that a worker needs for this request, as a JSON list."""
     checker = request.grading and request.grading.checker
     return json.dumps(sorted({each.language.name for each in (request, checker) if each}))
 

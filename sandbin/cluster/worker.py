@@ -1,4 +1,4 @@
-"""A worker: it takes tickets for the languages that it has, as long as it has room."""
+"""A worker: it takes queued runs in the languages that it has, while it has free slots."""
 
 import asyncio
 import contextlib
@@ -36,9 +36,10 @@ class Worker:
         self._node = node
         self._engine = engine
         self._log = log
-        self._reader = RedisLink(settings.redis or "")  # its own, since it blocks
+        self._reader = RedisLink(settings.redis or "")  # a separate connection, as reads block
         self._slots = settings.max_concurrency
-        self._queue: FairQueue[QueueSlots] = FairQueue(self._slots, 0, 0)  # for cases' turns
+        # Shares slots among cases.
+        self._queue: FairQueue[QueueSlots] = FairQueue(self._slots, 0, 0)
         self._jobs: dict[Ticket, WorkerRun] = {}
         self._by_id: dict[str, WorkerRun] = {}
         self._tickets_in_hand: list[Ticket] = []
@@ -115,7 +116,8 @@ class Worker:
                 await self._take_some()
 
     async def _take_some(self) -> None:
-        # Each stream gives up to COUNT, and those past the room go back. So streams take turns.
+        # Each stream returns up to COUNT tickets, and those that do not fit are given back. Rotate
+        # the streams so that each gets to be first.
         streams = self._streams = [*self._streams[1:], self._streams[0]]
         try:
             found = await self._reader.command(
@@ -162,7 +164,7 @@ class Worker:
             lane.decode(),
         )
         slots.run_id = run_id
-        if earlier := self._by_id.get(run_id):  # which was taken from it while it stalled
+        if earlier := self._by_id.get(run_id):  # it was reassigned while this worker stalled
             earlier.lose()
         self._jobs[job.ticket] = self._by_id[run_id] = job
         if was_told or run_id in self._early:
@@ -171,7 +173,7 @@ class Worker:
 
     def _on_event(self, job: WorkerRun, event: Event) -> None:
         job.on_event(event)
-        if isinstance(event, Finished):  # so the next is fetched while this result is synced
+        if isinstance(event, Finished):  # fetch the next run while Redis stores this result
             self._changed.set()
 
     def _dispatch(self) -> None:
@@ -185,7 +187,8 @@ class Worker:
             del self._by_id[job.record.run.id]
         if result:
             self._log.add_run(job.queued.caller_label, job.queued.request.language.name, result)
-            # Or it would fail every run at once, and so take most of them.
+            # Stop taking runs if sandboxes fail. A worker that fails each run at once would
+            # otherwise take most of the queue.
             self._is_sick |= result.verdict in ("spawn_failed", "setup_failed")
         self._changed.set()
         self._dispatch()
@@ -201,7 +204,7 @@ class Worker:
     def _on_input(self, run_id: bytes) -> None:
         if job := self._by_id.get(run_id.decode()):
             job.listen()
-        elif self._tickets_in_hand:  # the message came ahead of the answer that begins its run
+        elif self._tickets_in_hand:  # the input arrived before Redis replied to "begin"
             self._early.add(run_id.decode())
 
     def _catch_up(self) -> None:
@@ -228,7 +231,10 @@ class Worker:
         await self._until_idle(grace_s)
 
     async def close(self) -> None:
-        """A run that was not heard from yet goes to another worker, and the rest end `killed`."""
+        """Stops the worker.
+
+        Runs that have published nothing are requeued; the rest end `killed`.
+        """
         await self.drain(2 * _BLOCK_MS / 1000 if not self._jobs else 0)
         for job in list(self._jobs.values()):
             job.record.run.cancel("shutdown")

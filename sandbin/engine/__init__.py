@@ -1,1 +1,1 @@
-"""One run: limits, cgroups, sandbox, warm pool, languages, output, verdict. Private."""
+"""Executes runs: limits, cgroups, sandboxes, the pool, languages, output and verdicts. Private."""

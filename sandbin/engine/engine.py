@@ -1,4 +1,4 @@
-"""Puts the parts together. An engine belongs to the event loop that opened it."""
+"""Connects the pool, compilers and runtimes. Use an engine only on the loop that opened it."""
 
 import asyncio
 import contextlib
@@ -74,7 +74,7 @@ class Engine:
         owns_process: bool = False,
         lazy: bool = False,
     ) -> "Engine":
-        """`private` paths stay out of guests' sight even if they lie inside a toolchain."""
+        """Creates an engine. Guests cannot see the `private` paths, even inside a toolchain."""
         host = await asyncio.to_thread(Host, settings, owns_process=owns_process)
         try:
             if not host.cgroups:  # every thread's stack then counts as memory used
@@ -100,7 +100,7 @@ class Engine:
                 try:
                     await self.factory.start_template(spec)
                 except TemplateDiffers:
-                    pass  # no wrong setting: its first run says why, and starts fresh
+                    pass  # not a bad setting: the first run logs why, and starts fresh
                 except TemplateUnavailable as why:
                     raise SettingError(f"languages.{language.name}.preload: {why}") from None
                 except Failure as failure:
@@ -115,7 +115,7 @@ class Engine:
         waited_s: float = 0,
         caller: str = "",
     ) -> Run:
-        """The run takes input from now on, and waits for its `start`."""
+        """Creates a run. It accepts input at once, but executes only after `start` is called."""
 
         def relay(event: Event) -> None:
             if type(event) is Finished:
@@ -155,15 +155,18 @@ class Engine:
             run.cancel()
 
     def preparation(self, language: Language) -> asyncio.Task[None] | None:
-        """The one-time build that this language's runs have to wait for, if there is one."""
+        """Returns the one-time build that this language's runs must wait for, if there is one."""
         compiler = self._runtime(language).compiler
         return compiler.preparation() if compiler and compiler.needs_preparation() else None
 
     async def warm_differences(self, language: Language) -> dict[Launch, str | None]:
-        """For each way in which its interpreter can wait: how that changes an answer, or None."""
+        """Self-tests each warm launch mode, and returns how it differs from a plain start.
+
+        A mode's value is None if it behaves the same.
+        """
         differences = {}
         for spec in self._runtime(language).warm_specs():
-            with contextlib.suppress(TemplateUnavailable):  # and so never forked
+            with contextlib.suppress(TemplateUnavailable):  # then it is never forked
                 differences[spec.launch] = await self.factory.difference(spec)
         return differences
 

@@ -51,7 +51,7 @@ class OverlaySandbox:
         return not room.f_bavail or not room.f_favail
 
     async def open_socket(self) -> socket.socket:
-        """An unbound TCP socket in the sandbox's network, for IPv6 too if the host has that."""
+        """Returns an unbound TCP socket in the sandbox's network, with IPv6 if the host has it."""
         loop, answered = asyncio.get_running_loop(), asyncio.Event()
         channel = await self.sandbox.ask(ask_for_socket)
         try:
@@ -81,7 +81,7 @@ class OverlaySandbox:
 
     @contextlib.asynccontextmanager
     async def frozen(self) -> AsyncIterator[None]:
-        """Holds every process still, if the host has cgroups. Raises Conflict if it cannot."""
+        """Freezes every process, if the host has cgroups. Raises Conflict if that times out."""
         if not (cgroup := self.sandbox.cgroup):
             yield
             return
@@ -115,10 +115,10 @@ class OverlaySandboxFactory:
         *,
         tracing: bool,
     ) -> None:
-        """Blocks. `files` go into the root, and `tools` are folders to show in it."""
+        """Plans the root, which blocks. `files` are added to it, and `tools` folders mounted."""
         self.engine = engine
         total = engine.budget.total_bytes
-        # A share of its own, or commands that wait for memory would hold up the runs behind them.
+        # Commands have their own budget, so that those waiting for memory do not block runs.
         self.budget = MemoryBudget(min(memory_bytes or total // 2, total))
         self._reader = ReportReader()
         self.tracing = tracing
@@ -155,7 +155,10 @@ class OverlaySandboxFactory:
     async def open(
         self, checkout: str, host_uid: int, limits: Limits, *, session: bool
     ) -> AsyncIterator[OverlaySandbox]:
-        """The caller holds `memory` around this. `checkout` is below the folder of checkouts."""
+        """Builds a sandbox over a checkout, and destroys it on exit. Call this inside `memory`.
+
+        `checkout` is relative to the folder of checkouts.
+        """
         launch = Launch.SESSION if session else Launch.ON_START
         spec = SandboxSpec(
             self._root(count_processors(limits)),

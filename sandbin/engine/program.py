@@ -28,7 +28,7 @@ class Program:
             await asyncio.shield(compiler.preparation())
 
     async def build(self, cache_scope: str) -> Judgement | None:
-        """Returns why it cannot run, if it cannot."""
+        """Compiles the program if necessary. Returns the judgement if that fails, or else None."""
         if not (compiler := self._runtime.compiler):
             return None
         compiled = await compiler.compile(
@@ -39,7 +39,7 @@ class Program:
         return rejection
 
     def warnings(self) -> tuple[str, ...]:
-        """Once it is built: what its runs will leave unchecked."""
+        """Returns warnings about leak checks that will not work. Call this after `build`."""
         if self._runtime.tracing:
             return ()
         files = (self._main,) if self.compilation else (self._main, *self.request.files)
@@ -52,7 +52,10 @@ class Program:
         emit: Callable[[Event], None] = lambda _: None,
         on_execution: Callable[[Execution], None] = lambda _: None,
     ) -> Outcome:
-        """`request` is the one that it was built from, or that with a case's own values."""
+        """Runs the built program once, in a sandbox of its own.
+
+        `request` is the original request, or a copy with one case's arguments and limits.
+        """
         spec, line = self._runtime.plan(request)
         async with self._runtime.launcher.sandbox(spec, request.limits) as (sandbox, waited_s):
             if request.language.entry.warm != "none" and line and line.environment:

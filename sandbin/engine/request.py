@@ -1,4 +1,4 @@
-"""A validated request for a run, and the checks that every door to the engine shares."""
+"""A validated request for a run, and the checks that every interface to the engine shares."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -60,7 +60,7 @@ class RunRequest(NamedTuple):
         return self.source or self.language.entry.source
 
     def size_bytes(self) -> int:
-        """About what it takes to hold."""
+        """Returns roughly how much memory this request takes."""
         size = len(self.code) + len(self.stdin) + sum(len(file.content) for file in self.files)
         if grading := self.grading:
             size += sum(len(case.stdin) + len(case.expected or b"") for case in grading.cases)

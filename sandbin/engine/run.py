@@ -59,7 +59,7 @@ class Run:
         self._grader = request.grading and Grader(request, request.grading, slots, self._on_case)
 
     def start(self) -> None:
-        """Until now the run only waited, which counts against no limit."""
+        """Starts the run. The time that it has waited counts against no limit."""
         if not self._interruption:
             self._task = asyncio.create_task(self._run())
             self._task.add_done_callback(self._finish_if_cut_short)
@@ -76,7 +76,7 @@ class Run:
             self._finish(Outcome(INTERRUPTED[why]))
 
     def signal(self, number: int) -> bool:
-        """Returns whether there was a guest to send it to."""
+        """Sends a signal to the guest, and returns whether there was one."""
         if self._execution:
             self._execution.signal(number)
         return self._execution is not None
@@ -155,7 +155,7 @@ class Run:
             fields |= {"cases": tuple(self._cases), "passed": outcome.judgement.verdict == "ok"}
         self.result = Result(**fields, compile=self.compilation)
         self.stdin.detach()
-        # Without these cycles, a finished run is freed at once and not by a later collection.
+        # Break the reference cycles, so that the run is freed without the garbage collector.
         emit, self._execution, self._task, self._grader = self._emit, None, None, None
         del self._emit
         emit(Finished(self.result))

@@ -1,4 +1,4 @@
-"""One language, ready to run on one engine: its blueprints and its compiler."""
+"""One language, ready to run on one engine: its sandbox specs and its compiler."""
 
 import functools
 import sys
@@ -45,7 +45,7 @@ class Runtime:
             )
         self._roots = roots
         self._has_pool = settings.pool_size > 0
-        # A run's own module would have come before a preload, or before what that imports.
+        # In a plain start, a run's own module would shadow a preloaded one or its imports.
         preloads = [name.partition(".")[0] for name in language.entry.preload]
         modules = [*preloads, *(sys.stdlib_module_names if preloads else ())]
         shadows = (name + end for name in modules for end in (".py", "/"))
@@ -58,20 +58,24 @@ class Runtime:
     def spec(
         self, *, fresh: bool = False, buffered: bool = False, limits: Limits | None = None
     ) -> SandboxSpec:
-        """The sandbox that waits for a run, by default for one with the language's own limits."""
+        """Returns the spec of a pooled sandbox, by default with the language's own limits."""
         launch = _LAUNCHES[self.language.entry.warm]
         if launch is Launch.FORKED and (fresh or not self._has_pool):
             launch = Launch.PARKED
         return self._spec(launch, buffered, limits or self.language.limits)
 
     def warm_specs(self) -> list[SandboxSpec]:
-        """One for each way in which an interpreter can wait, whether or not the pool is on."""
+        """Returns a spec for each warm launch mode of the language, even if the pool is off."""
         warm = self.language.entry.warm
         launches = {"none": [], "park": [Launch.PARKED], "fork": [Launch.PARKED, Launch.FORKED]}
         return [self._spec(launch, False, self.language.limits) for launch in launches[warm]]
 
     def plan(self, request: RunRequest) -> tuple[SandboxSpec, CommandLine | None]:
-        """A run is executed at its start if it wants what a waiting interpreter has fixed."""
+        """Returns the sandbox spec for a request, and the command line to send, if any.
+
+        A warm interpreter has already fixed its options, environment and size. A request that needs
+        different ones gets a sandbox that executes its command when the run starts.
+        """
         limits, buffered = request.limits, request.buffered
         argv, environment = self._expand(
             limits, buffered, request.source_name, request.runtime_options
@@ -89,17 +93,17 @@ class Runtime:
         line = CommandLine(
             (*argv, *request.args), environment, limits.stack_bytes, request.merge_stderr
         )
-        # The command line says the rest, so only the root has to suit.
+        # The command line carries everything else, so only the root has to match.
         processors = count_processors(limits)
         return self._spec(Launch.ON_START, buffered, self.language.limits, processors), line
 
     def _find_size(self, limits: Limits) -> tuple[object, ...]:
-        """What a process that is started ahead takes from these limits."""
+        """Returns the values that a process started ahead of its run derives from these limits."""
         argv, environment = self._expand(limits, False, self.language.entry.source, ())
         return argv, *environment.items(), limits.stack_bytes, count_processors(limits)
 
     def _pooled_size(self, limits: Limits) -> Limits | None:
-        """The limits of the sandboxes that wait for such a run, if any may.
+        """Returns the limits of the pooled sandboxes that suit such a run, or None if none do.
 
         Only limits above the defaults get a pool: below them, an interpreter may not even start.
         """
@@ -125,7 +129,7 @@ class Runtime:
         self, argv: tuple[str, ...], environment: Mapping[str, str], launch: Launch
     ) -> dict[str, str]:
         completed = with_sanitizer_options(environment, tracing=self.tracing)
-        # A run's own variable may have taken the hook's place, and then nothing would hide this.
+        # A run's own variable may have disabled the hook, which is what hides this variable.
         if launch is Launch.ON_START and has_own_hook(argv, environment):
             completed |= UNPARKED
         return completed

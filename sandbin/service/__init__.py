@@ -1,1 +1,1 @@
-"""Many callers on one engine: queue, quotas, keys, run records, metrics. Private."""
+"""Shares one engine among many callers: queue, quotas, keys, run records, metrics. Private."""

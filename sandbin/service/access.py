@@ -1,4 +1,4 @@
-"""Who is calling, and how much they may still run."""
+"""Identifies callers, issues keys and tracks quotas."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ _WITHOUT_KEY = ". No issued key came in X-Sandbin-Key; one from POST /keys has i
 
 
 class Caller(NamedTuple):
-    lane: str  # its place in the queue's turns, and what maxPerKey counts
+    lane: str  # the caller's lane in the fair queue; maxPerKey applies to each lane
     quota: Quota | None  # None for the operator, who has no limit of either kind
     account: str = ""
     label: str = "operator"  # for the log
@@ -36,7 +36,7 @@ class QuotaUsage(NamedTuple):
 
 
 class HashedSecret:
-    """Compared by digest, so the time taken tells neither its text nor its length."""
+    """A secret that is compared by digest, so timing reveals neither its text nor its length."""
 
     def __init__(self, text: str) -> None:
         self._digest = _digest(text)
@@ -121,7 +121,7 @@ class Access:
         if token is None or self._token is None:
             return False
         if not self._token.matches(token):
-            if token.startswith(TENANT_TOKEN_PREFIX):  # which counts only under /workspaces
+            if token.startswith(TENANT_TOKEN_PREFIX):  # valid only on the tenants' routes
                 return False
             raise Refusal("unauthorized", "the bearer token is not this server's")
         return True

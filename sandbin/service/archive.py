@@ -41,7 +41,7 @@ class Archive:
         self._writes: queue.SimpleQueue[_Write] = queue.SimpleQueue()
         self._unwritten_bytes = 0
         threading.Thread(target=self._write_forever, name="permalinks", daemon=True).start()
-        # One at a time, since anyone may ask and one may be a hundred megabytes.
+        # Read one permalink at a time: anyone may request one, and it may be 100 MB.
         self._reading = asyncio.Lock()
         self._reader = ThreadPoolExecutor(1, "permalink reader")
         self._failing = False
@@ -56,7 +56,7 @@ class Archive:
         size: int,
         then: Callable[[bool], None],
     ) -> None:
-        """Calls `then` once, with whether the permalink can be read. A slow disk means no.
+        """Saves a permalink, and calls `then` once with whether it was saved in time.
 
         `compose` runs in another thread, and holds about `size` bytes until then.
         """
@@ -102,7 +102,10 @@ class Archive:
         then(failure is None)
 
     def remember(self, run_id: str, result_json: Encoded, *, saved: bool) -> None:
-        """A large result must not push out the small ones that have nowhere else to be."""
+        """Keeps a result in memory for a while.
+
+        Large results are skipped, so that they do not evict small ones that have no permalink.
+        """
         if memory_bytes(result_json) > (_RECENT_BYTES // 512 if saved else _RECENT_BYTES // 4):
             return
         now = time.monotonic()

@@ -1,4 +1,4 @@
-"""What the routes may ask of runs, whether those are on this machine or in a cluster."""
+"""The interface through which routes use runs, on this machine or in a cluster."""
 
 import abc
 import asyncio
@@ -22,11 +22,13 @@ from sandbin.store.permalink_format import Permalink
 
 @dataclass(frozen=True, slots=True)
 class Submission:
+    """A request for a run, with the options for queueing and recording it."""
+
     request: RunRequest
     save: bool = False
     retry: bool = False  # on another worker, if its own dies
     listener: Callable[[Event], None] | None = None  # for a peer's protocol
-    note: bytes = b""  # which a cluster keeps with the result, for its other front ends
+    note: bytes = b""  # a cluster stores this with the result, for its other front ends
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
 
@@ -37,12 +39,14 @@ class RunControls(Controls, Protocol):
 
 
 class LiveRun(Transcript):
+    """A queued or running run: its transcript, its controls and the callers waiting for it."""
+
     run: RunControls
 
     def __init__(self, listener: Callable[[Event], None] | None) -> None:
         super().__init__()
         self.listener = listener
-        self.awaiters: list[Callable[[], None]] = []  # of the result alone
+        self.awaiters: list[Callable[[], None]] = []  # called only when the result is ready
 
     def conclude(self, result_json: Encoded) -> None:
         self.result_json, self.position, self.listener = result_json, None, None
@@ -55,7 +59,7 @@ class LiveRun(Transcript):
 class Accepted(NamedTuple):
     id: str
     position: int | None
-    live: LiveRun | None  # always, if it was to be followed and is no repeat
+    live: LiveRun | None  # always set if `follow` was true and the request is not a repeat
 
 
 class RunStatus(NamedTuple):
@@ -86,7 +90,7 @@ class MetricsSnapshot(NamedTuple):
 
 
 class ResultStore(Protocol):
-    """Where runs are once they have ended."""
+    """Looks up the results and permalinks of finished runs."""
 
     def recent_result(self, run_id: str) -> Encoded | None: ...
     async def result(self, run_id: str) -> Encoded | None: ...
@@ -95,7 +99,7 @@ class ResultStore(Protocol):
 
 
 class RunBackend(abc.ABC):
-    """On one machine, `submit`, `find` and `standing` never wait."""
+    """Accepts and tracks runs. On one machine, `submit`, `find` and `standing` never suspend."""
 
     is_shared = False
     catalog: Catalog
@@ -105,11 +109,11 @@ class RunBackend(abc.ABC):
 
     @abc.abstractmethod
     def check_open(self) -> None:
-        """Refuses if no run at all can be taken now."""
+        """Raises Refusal if no run at all can be accepted now."""
 
     @abc.abstractmethod
     def shed_load(self, caller: Caller) -> None:
-        """Refuses what can be refused before the body is read."""
+        """Raises Refusal under overload, before the request's body is parsed."""
 
     @abc.abstractmethod
     async def submit(
@@ -120,11 +124,14 @@ class RunBackend(abc.ABC):
         follow: bool = True,
         attempt: IdempotencyKey | None = None,
     ) -> list[Accepted]:
-        """All or none, and they count once against `max_per_key`. The refused use no quota."""
+        """Queues all the submissions or none.
+
+        Together they count once against `max_per_key`. Refused submissions use no quota.
+        """
 
     @abc.abstractmethod
     async def find(self, run_id: str) -> LiveRun | None:
-        """None unless it is waiting or running."""
+        """Returns the run if it is queued or running, or else None."""
 
     @abc.abstractmethod
     async def standing(self, run_id: str) -> RunStatus | None: ...
@@ -133,14 +140,14 @@ class RunBackend(abc.ABC):
         return None
 
     async def drop_note(self, run_id: str) -> None:  # noqa: B027
-        """Only a cluster keeps any."""
+        """Deletes a run's note. Only a cluster stores notes."""
 
     @abc.abstractmethod
     async def figures(self) -> MetricsSnapshot: ...
 
     @abc.abstractmethod
     def learn_versions(self) -> asyncio.Future[object]:
-        """Once it is done, a language's `version` no longer blocks."""
+        """Finds the languages' versions. Once the future is done, `version` no longer blocks."""
 
     @abc.abstractmethod
     async def unready_because(self) -> str | None: ...

@@ -13,8 +13,8 @@ _MAX_KEYS = 200_000
 
 
 class IdempotencyKey(NamedTuple):
-    key: str  # a hash, of its caller too
-    fingerprint: str  # of the body
+    key: str  # a hash of the key and its caller
+    fingerprint: str  # a hash of the body
 
 
 def read_key(key: str) -> str:

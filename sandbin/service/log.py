@@ -12,7 +12,7 @@ from typing import NamedTuple
 from sandbin.model.events import Result
 
 _MAX_WAITING = 20_000
-_GATHER_S = 0.2  # lines share a write, and the event loop is not asked for the GIL for each
+_GATHER_S = 0.2  # batch lines, so that the writer does not take the GIL for each one
 _ID_CHARACTERS = 8  # enough to find a run; the whole id would open its permalink
 
 

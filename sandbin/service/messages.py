@@ -1,4 +1,4 @@
-"""What a watcher may say to a run or a command."""
+"""Handles the messages that a client sends to a run or a command: stdin and cancellation."""
 
 from collections.abc import Callable
 from typing import Protocol, runtime_checkable

@@ -29,7 +29,7 @@ class Histogram:
         self.smallest_ms = min(self.smallest_ms, ms)
 
     def quantile_ms(self, fraction: float) -> float | None:
-        """An estimate, as if each bucket's times were spread evenly."""
+        """Estimates a quantile, assuming that each bucket's times are spread evenly."""
         rank, lower = fraction * sum(self.counts), 0.0
         for count, upper in zip(self.counts, (*BOUNDS_MS, self.largest_ms), strict=True):
             if count and rank <= count:
@@ -74,7 +74,7 @@ class Metrics:
         return self._steps[-1]
 
     def recent_steps(self) -> list[Step]:
-        """Those that are complete, oldest first."""
+        """Returns the recent steps that are complete, oldest first."""
         now, known = self.uptime_ms // STEP_MS, {step.number: step for step in self._steps}
         return [known.get(number) or Step(number) for number in range(max(0, now - _STEPS), now)]
 

@@ -1,4 +1,4 @@
-"""What of a finished run its permalink holds."""
+"""Builds the permalink of a finished run."""
 
 import json
 from collections.abc import Sequence
@@ -24,8 +24,8 @@ def permalink_of(
     frames: Sequence[Frame],
     result_json: Encoded,
 ) -> bytes:
-    """As it is stored. It blocks."""
-    if request.grading and request.grading.checker:  # whose words may quote the expected output
+    """Returns a run's permalink in its stored format. It blocks."""
+    if request.grading and request.grading.checker:  # a checker may quote the expected output
         result = decode(result_json)
         cases = [case | _UNSAID for case in result["cases"]]
         silent = {"stderr": ""} if result["verdict"] == "checker_error" else {}
@@ -36,7 +36,7 @@ def permalink_of(
         "code": request.code,
         "stdin": stdin["content"],
     }
-    # Never `env`, nor a case's input or what it expects.
+    # Never save `env`, or a case's input or expected output.
     optional = {
         "stdinEncoding": stdin["encoding"] == "base64" and "base64",
         "files": [{"path": f.name, **content_to_json(f.content)} for f in request.files],

@@ -1,4 +1,4 @@
-"""A bounded queue in which lanes take turns. No I/O: it only says who goes next."""
+"""A bounded queue with one lane per caller, served round-robin. It does no I/O."""
 
 import itertools
 from collections import Counter
@@ -25,9 +25,10 @@ class FairQueue(Generic[T]):
         self.max_per_lane = max_per_lane
         self.running = 0
         self.waiting = 0
-        self._lanes: dict[str, list[T]] = {}  # those with something waiting, next turn first
+        # Lanes with waiting items, the next to be served first.
+        self._lanes: dict[str, list[T]] = {}
         self._load: Counter[str] = Counter()
-        self._returning: set[T] = set()  # started before, and in line for one more turn
+        self._returning: set[T] = set()  # already started, and waiting for another slot
 
     @property
     def lanes(self) -> int:
@@ -67,7 +68,10 @@ class FairQueue(Generic[T]):
         return None
 
     def ask_again(self, lane: str, item: T) -> None:
-        """For one more slot, at the back of its lane. It takes no place in the queue's length."""
+        """Queues a started item for another slot, at the back of its lane.
+
+        It does not count towards the queue's length.
+        """
         self._lanes.setdefault(lane, []).append(item)
         self._returning.add(item)
 
@@ -75,7 +79,7 @@ class FairQueue(Generic[T]):
         self.running -= 1
 
     def remove(self, lane: str, item: T) -> None:
-        """For an item that has finished, or that leaves while it waits. Its slots go separately."""
+        """Removes a finished or waiting item. Its slots must be freed separately."""
         if item in self._lanes.get(lane, ()):
             self._lanes[lane].remove(item)
             if not self._lanes[lane]:
@@ -87,7 +91,7 @@ class FairQueue(Generic[T]):
             del self._load[lane]
 
     def order(self) -> list[T]:
-        """The waiting, as they would start if no one else came."""
+        """Returns the waiting items in the order in which they would start if no more arrived."""
         rounds = itertools.zip_longest(*self._lanes.values())
         return [
             item

@@ -1,4 +1,4 @@
-"""Fixed windows of one hour, in memory. No I/O; the caller gives the time."""
+"""Hourly quotas, counted in memory in fixed windows. No I/O; the caller gives the time."""
 
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class _Window:
 
 class Quota:
     def __init__(self, per_hour: int, name: str = "") -> None:
-        """0 means no limit."""
+        """A `per_hour` of 0 means no limit."""
         self.per_hour = per_hour
         self.name = name
         self._windows: OrderedDict[str, _Window] = OrderedDict()  # the soonest to end first
@@ -28,7 +28,7 @@ class Quota:
         return window.used, window.ends_ms - now_ms
 
     def retry_after_ms(self, who: str, now_ms: int, count: int = 1) -> int | None:
-        """None while there is quota left."""
+        """Returns the time until the quota renews, or None if it has room for `count` more."""
         used, left_ms = self.standing(who, now_ms)
         return left_ms if self.per_hour and used + count > self.per_hour else None
 

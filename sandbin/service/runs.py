@@ -1,4 +1,4 @@
-"""Admits runs, starts them in turn, and records what they say."""
+"""Admits runs, starts them as slots become free, and records their events."""
 
 import asyncio
 import contextlib
@@ -55,7 +55,7 @@ class RunService(RunBackend):
         )
         self.live: dict[str, RunRecord] = {}
         self._unprepared: set[str] = set()
-        self._watched: set[RunRecord] = set()  # of those that wait, so their places are kept fresh
+        self._watched: set[RunRecord] = set()  # queued runs whose positions are kept up to date
         self._waiting_bytes = 0
         self._max_waiting_bytes = settings.max_queue_bytes or math.inf
         self._stopping = False
@@ -65,7 +65,7 @@ class RunService(RunBackend):
         self._probe: tuple[float, asyncio.Task[str | None]] | None = None
 
     def shed_load(self, caller: Caller) -> None:
-        """Once reading all the bodies would slow the runs down."""
+        """Refuses early once the queue is full and parsing every body would slow the runs."""
         if self.queue.is_full:
             second, count = int(time.monotonic()), self._met_full_queue[1]
             self._met_full_queue = second, (count + 1 if second == self._met_full_queue[0] else 1)
@@ -174,7 +174,7 @@ class RunService(RunBackend):
             self._waiting_bytes -= record.run.request.size_bytes()
 
     def _renumber(self) -> None:
-        """It takes as long as the queue is, so it is done only for someone who is looking."""
+        """Updates queue positions. This scans the queue, so it is done only when someone asks."""
         for position, record in enumerate(self._waiting()):
             if record.position != position:
                 record.position = position
@@ -232,7 +232,10 @@ class RunService(RunBackend):
         return asyncio.shield(self._versions)
 
     async def unready_because(self) -> str | None:
-        """None if a sandbox can really start. Callers share one trial a second."""
+        """Returns why a sandbox cannot start, or None.
+
+        It builds at most one test sandbox a second.
+        """
         if self._stopping:
             return "this server is stopping"
         now = time.monotonic()
@@ -265,7 +268,7 @@ class RunService(RunBackend):
     async def close(self) -> None:
         """Ends the remaining runs as `killed`. Each still gets its result."""
         self._stopping = True
-        # The waiting first, or each slot that is freed would start one of them.
+        # Cancel queued runs first, or each freed slot would start one of them.
         for record in [*reversed(self._waiting()), *self.live.values()]:
             record.run.cancel("shutdown")
         await self._until_none_live()

@@ -1,4 +1,4 @@
-"""One run's hold on the queue's slots: the one that it starts in, and one for each of its cases."""
+"""The queue slots that one run holds: the one that it starts in, and one for each case."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,7 +19,7 @@ class QueueSlots:
         queue.add(lane, self)
 
     def grant(self) -> bool:
-        """Hands it the slot that the queue has just counted. Returns whether that is its first."""
+        """Gives the run the slot that the queue just allotted. Returns whether it is its first."""
         if self._asked is None:
             self._holds_first = True
         elif self._asked.cancelled():

@@ -1,4 +1,4 @@
-"""The frames of a stream. Watchers keep their own place in it, so a slow one costs nothing."""
+"""Stores a stream's frames. Each watcher keeps its own offset, so a slow one costs nothing."""
 
 from collections.abc import Callable
 
@@ -25,19 +25,19 @@ def _size(frame: Frame) -> int:
 
 class Transcript:
     def __init__(self, window_bytes: int | None = None) -> None:
-        """With a window, the oldest frames make way."""
+        """If `window_bytes` is given, the oldest frames are dropped to stay near that size."""
         self.position: int | None = None  # while it waits
         self.frames: list[Frame] = []
         self.dropped = 0
         self.held_bytes = 0
         self.result_json: Encoded | None = None
-        self.watchers: set[Callable[[], None]] = set()  # of every change
+        self.watchers: set[Callable[[], None]] = set()  # called at every change
         self._window_bytes = window_bytes
 
     def add(self, event: Started | Stats | Chunk | CaseFinished) -> None:
         frame: Frame
         if isinstance(event, Chunk):
-            frame = event  # whose text the result shares
+            frame = event  # not encoded yet, so the result can share its text
         elif isinstance(event, Stats):
             figures = event.t_ms, event.mem_bytes, event.cpu_ms
             frame = b'{"type":"stats","t":%d,"memBytes":%d,"cpuMs":%a}' % figures
@@ -60,7 +60,7 @@ class Transcript:
         self.dropped += count
 
     def read(self, place: int, enough_bytes: int) -> tuple[list[Encoded], int, bool]:
-        """Some frames from that place on, the next place, and whether that is the end for now."""
+        """Returns frames from offset `place`, the next offset, and whether the reader caught up."""
         first = last = max(0, place - self.dropped)
         while last < len(self.frames) and enough_bytes > 0:
             enough_bytes -= _size(self.frames[last])

@@ -1,1 +1,1 @@
-"""Other services' protocols, each a translation over the same queue, quotas and limits."""
+"""The APIs of other services ("peers"), translated onto sandbin's queue, quotas and limits."""

@@ -1,4 +1,4 @@
-"""What every peer's protocol needs of this server."""
+"""Code shared by all the peers' APIs: authentication, limits and running a request."""
 
 import asyncio
 import math
@@ -21,14 +21,18 @@ from sandbin.service.refusal import Refusal
 from sandbin.submission.reader import own_files
 from sandbin.submission.values import check_layout
 
-# No peer optimises, and programs that work there may crash at -O2. Nor does any name an edition.
+# Peers do not optimise, and programs that work there may crash at -O2. They also set no Rust
+# edition.
 _PLAIN_COMPILES = {"c": ("-O0",), "cpp": ("-O0",), "rust": ("-Copt-level=0", "--edition=2015")}
 _PRIVATE_MEMORY_BYTES = GIB
 RUN_MAIN: dict[str, tuple[str, ...]] = {"java": ("--prefer-class-Main",)}  # for Build.java
 
 
 def until_hang_up(work: Coroutine[None, None, Response]) -> asyncio.Future[Response]:
-    """A plain future, which the server cancels when its caller stops sending."""
+    """Runs `work`, and returns a future whose cancellation cancels it.
+
+    The server cancels a plain future, unlike a task, when the client hangs up.
+    """
     task = asyncio.create_task(work)
     answer: asyncio.Future[Response] = task.get_loop().create_future()
 
@@ -46,14 +50,20 @@ def until_hang_up(work: Coroutine[None, None, Response]) -> asyncio.Future[Respo
 
 
 def compile_args_like(language: Language, peers: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
-    """What makes a built-in compile command work as a peer's does. An operator's own is kept."""
+    """Returns the arguments that make a built-in compile command behave like the peer's.
+
+    A compile command that the operator configured gets none.
+    """
     if not has_built_in_compile(language):
         return ()
     return (*_PLAIN_COMPILES.get(language.name, ()), *peers.get(language.name, ()))
 
 
 def program(language: Language, code: str, files: list[GuestFile], label: str) -> RunRequest:
-    """As peers run it: output buffered, stdin closed. A file may have the source's usual name."""
+    """Builds a request that runs as it would on a peer: output buffered and stdin closed.
+
+    If one of `files` has the source file's usual name, the source file is renamed.
+    """
     source = language.entry.source
     while any(file.name == source for file in files):
         source = f"_{source}"
@@ -72,6 +82,8 @@ def program(language: Language, code: str, files: list[GuestFile], label: str) -
 
 
 class CompatContext:
+    """Gives a peer's handlers access to this server's settings, limits and run backend."""
+
     def __init__(
         self, settings: Settings, service: RunBackend, ceilings: Mapping[str, int]
     ) -> None:
@@ -81,9 +93,9 @@ class CompatContext:
         self.ceilings = ceilings
 
     async def identify(self, request: Request, header: str = "") -> Caller:
-        """The peer's own header for credentials may hold a key or the operator's token.
+        """Identifies the caller, and raises any refusal that does not need the request's body.
 
-        It also refuses what can be refused before the body is read.
+        `header` is the peer's own credentials header. It may hold a key or the operator's token.
         """
         access, own = self.service.access, request.headers.get(header)
         token = bearer_token(request)
@@ -100,9 +112,10 @@ class CompatContext:
         return caller
 
     def limit(self, field: str, value: object, name: str, unit: int, at_least: int = 0) -> int:
-        """A peer's `field`, in its `unit`, as the limit `name`. The ceiling is `at_least` that.
+        """Checks a peer's `field`, and converts it from `unit` to a value for the limit `name`.
 
-        Peers take lower limits than a sandbox can have, so those are raised to the least.
+        `at_least` raises the ceiling if that is lower. Peers accept lower limits than a sandbox can
+        have, so those are raised to the minimum.
         """
         least, most = BOUNDS[name]
         most = max(at_least, self.ceilings.get(name, most))
@@ -115,12 +128,12 @@ class CompatContext:
         return max(least, math.ceil(round(value * unit, 6)))
 
     def unlimited(self, limits: Limits) -> Limits:
-        """These defaults, for a caller who sets no limit on memory."""
+        """Returns the limits for a caller who sets no memory limit. A private server gives more."""
         least = self.default("memory_bytes", _PRIVATE_MEMORY_BYTES) if self.settings.private else 0
         return limits._replace(memory_bytes=max(limits.memory_bytes, least))
 
     def default(self, name: str, value: int) -> int:
-        """The peer's own default, as far as this server allows."""
+        """Returns the peer's default `value`, capped at this server's ceiling."""
         return min(value, self.ceilings.get(name, value))
 
     async def run(
@@ -129,7 +142,7 @@ class CompatContext:
         caller: Caller,
         listener: Callable[[Event], None] = lambda _: None,
     ) -> Result:
-        """Cancelling this cancels the run."""
+        """Submits a run and returns its result. Cancelling this call cancels the run."""
         finished: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
 
         def listen(event: Event) -> None:
@@ -151,7 +164,7 @@ class CompatContext:
         return accepted.live
 
     def refuse(self, error: BadRequest | Refusal, status: int, body: bytes) -> Response:
-        """`status` is the peer's for a bad request. Any other refusal keeps its own."""
+        """Counts a refusal and returns its response. `status` is used only for a bad request."""
         if isinstance(error, BadRequest):
             self.service.metrics.count_refusal("bad_request")
             return Response(status, body)

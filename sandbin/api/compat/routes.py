@@ -17,7 +17,7 @@ JUDGE0_PREFIX = "/judge0"
 
 
 def peer_routes(context: CompatContext) -> dict[str, Routes]:
-    """Returns each peer's routes. Judge0's are also below a prefix, to spare a clash with ours."""
+    """Returns each peer's routes. Judge0's are also under a prefix, where none clash with ours."""
     piston, info, fusion = Piston(context), Info(context), SandboxFusion(context)
     submissions = Submissions(context, info.by_id)
     judge0: Routes = {

@@ -37,7 +37,10 @@ _WORK = "/work/"
 
 
 def _path(label: str, given: object) -> str | None:
-    """Relative if it is in the working folder, and None if it is where no run can write."""
+    """Normalises a guest's path, and makes it relative if it is in the working folder.
+
+    Returns None if it is outside the folders that a run can write to.
+    """
     path = "/" + posixpath.normpath(posixpath.join(_WORK, check_text(label, given))).lstrip("/")
     if not path.startswith(tuple(f"{folder}/" for folder in SCRATCH_FOLDERS)):
         return None
@@ -59,7 +62,7 @@ def _files(given: object) -> list[GuestFile]:
 
 
 def _number(value: object) -> object:
-    """SandboxFusion takes a number in a string too."""
+    """Converts a numeric string to a number, since SandboxFusion accepts those."""
     with contextlib.suppress(ValueError):
         return float(value[:40]) if isinstance(value, str) else value
     return value
@@ -109,7 +112,7 @@ class SandboxFusion:
         self._context = context
 
     def ping(self, request: Request) -> Response:
-        """Its clients ask this to see that the server is up."""
+        """Answers the health check that SandboxFusion's clients send."""
         return reply(200, "pong")
 
     def run_code(self, request: Request) -> asyncio.Future[Response]:
@@ -126,7 +129,7 @@ class SandboxFusion:
             return context.refuse(error, 422, encode({"detail": detail}))
 
     def _language(self, name: str) -> tuple[Language, tuple[str, ...]]:
-        """Also gives its interpreter's options."""
+        """Returns the language called `name`, and the options for its interpreter."""
         catalog = self._context.catalog
         try:
             language = catalog.find(name)
@@ -148,13 +151,14 @@ class SandboxFusion:
         if megabytes is None or (isinstance(megabytes, int | float) and megabytes <= 0):
             return context.unlimited(limits)
         memory_bytes = context.limit("memory_limit_MB", megabytes, "memory_bytes", MIB)
-        if "stack_bytes" not in language.entry.limits:  # there, the stack may take all of it
+        # SandboxFusion's stack may use all the memory.
+        if "stack_bytes" not in language.entry.limits:
             stack_bytes = max(limits.stack_bytes, context.default("stack_bytes", memory_bytes))
             limits = limits._replace(stack_bytes=stack_bytes)
         return limits._replace(memory_bytes=memory_bytes)
 
     def _translate(self, fields: Json) -> tuple[RunRequest, dict[str, str]]:
-        """Also gives the path of each file to fetch, by the name that it was asked by."""
+        """Returns the request, and a map from each name in `fetch_files` to its path."""
         get = fields.get
         language, options = self._language(check_text("language", get("language")))
         run = program(language, check_text("code", get("code")), _files(get("files")), "files")

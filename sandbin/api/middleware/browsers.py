@@ -14,7 +14,10 @@ _OWN_HEADERS = "Content-Type, Authorization, X-Sandbin-Key, X-Auth-Token, Idempo
 
 
 def _preflight(request: Request) -> Response:
-    """Any header is allowed: pages written for a hosted Judge0 send its gateway's."""
+    """Answers a CORS preflight.
+
+    Any header is allowed, because pages written for a hosted Judge0 send its gateway's headers.
+    """
     asked = re.findall(
         r"[\w!#$%&'*+.^`|~-]+", request.headers.get("access-control-request-headers", ""), re.ASCII
     )
@@ -34,7 +37,7 @@ def _is_loopback(name: str) -> bool:
 
 
 def binds_loopback(host: str) -> bool:
-    """By what the name resolves to, since `127.1` and a line in /etc/hosts mean loopback too."""
+    """Returns whether `host` resolves only to loopback, as `127.1` or an /etc/hosts name may."""
     try:
         return all(_is_loopback(str(found[4][0])) for found in socket.getaddrinfo(host, None))
     except (OSError, UnicodeError):
@@ -43,7 +46,7 @@ def binds_loopback(host: str) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def _read_host(header: str) -> tuple[str, bool]:
-    """The name without its port, and whether it can only mean this machine."""
+    """Returns the host name without its port, and whether it is a loopback name."""
     host = header.lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     return name.removesuffix("."), _is_loopback(name.removesuffix("."))

@@ -13,7 +13,7 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 @functools.lru_cache(maxsize=4096)
 def _parse(text: str) -> Address | None:
-    """Takes the forms that proxies write: with a port, in brackets, or mapped into IPv6."""
+    """Parses an IP address as proxies write it: with a port, in brackets, or mapped into IPv6."""
     if text.startswith("["):
         text = text[1:].partition("]")[0]
     elif text.count(":") == 1:
@@ -47,7 +47,11 @@ def account_of_peer(peer: str, trusted_proxies: Sequence[Network]) -> str | None
 
 
 def address_of(request: Request, trusted_proxies: Sequence[Network]) -> str:
-    """Walks back through listed proxies only; what is further left is the caller's own claim."""
+    """Returns the client's address, or its /64 network for IPv6.
+
+    X-Forwarded-For is read from the right, and only through trusted proxies. The client could have
+    forged any entry further left.
+    """
     if not trusted_proxies:
         return _account_of_text(request.peer)
     address = _parse(request.peer)
@@ -70,7 +74,7 @@ def bearer_token(request: Request) -> str | None:
 
 
 def basic_login(request: Request) -> str:
-    """`user:password`, or nothing."""
+    """Returns the Basic credentials as `user:password`, or "" if there are none."""
     try:
         return base64.b64decode(_credentials(request, "basic") or "").decode()
     except ValueError:

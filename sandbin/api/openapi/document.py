@@ -194,7 +194,7 @@ def _server() -> Json:
 
 
 def _peers(peers: Mapping[str, Routes]) -> Json:
-    """Their shapes are their own projects' to describe."""
+    """Lists the peers' routes without schemas, which the peers' own projects document."""
     paths: Json = {}
     for peer, routes in peers.items():
         for path, methods in routes.items():

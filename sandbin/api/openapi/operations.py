@@ -1,4 +1,4 @@
-"""Makes an OpenAPI entry out of a row of `_operations`."""
+"""Makes an OpenAPI entry from a row of the tables in `model/operations.py`."""
 
 from sandbin.api.openapi.schemas import TEXT, ref
 from sandbin.model.operations import Operation
@@ -29,7 +29,11 @@ def _json(schema: Json) -> Json:
 def describe(
     tag: str, name: str, operation: Operation, kinds: Json, needed: str, answer: Json | None
 ) -> Json:
-    """`kinds` has the fields that are no text. Without `answer`, that is a file."""
+    """Returns the OpenAPI entry of one operation.
+
+    `kinds` has the schemas of the fields that are not strings. If `answer` is None, the response is
+    a file.
+    """
     fields = {field: kinds.get(field, TEXT) for field in operation.fields}
     required = needed.split()
     done: Json = {"description": "Done", "content": _json(answer) if answer else BYTES}

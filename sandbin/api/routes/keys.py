@@ -46,7 +46,7 @@ class KeyRoutes:
         return reply(200, {"key": key, **_shape(standing)})
 
     async def quota(self, request: Request) -> Response:
-        """The caller's own, whoever that is."""
+        """Returns the caller's own quota, whether it is an address, a key or the operator."""
         settings = self._settings
         try:
             kind, standing = await self._service.access.own_standing(

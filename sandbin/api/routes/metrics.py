@@ -16,7 +16,10 @@ _CHALLENGE = ("WWW-Authenticate", 'Basic realm="sandbin metrics", charset="UTF-8
 
 
 def _family(name: str, kind: str, meaning: str, samples: Mapping[str, float]) -> Iterator[str]:
-    """A sample's key is what follows the family's name: a suffix, labels, or nothing."""
+    """Yields the lines of one Prometheus metric family.
+
+    Each key of `samples` is appended to the family's name: a suffix, labels, or nothing.
+    """
     yield f"# HELP sandbin_{name} {meaning}\n# TYPE sandbin_{name} {kind}\n"
     yield from (f"sandbin_{name}{rest} {value}\n" for rest, value in samples.items())
 

@@ -1,4 +1,4 @@
-"""The pages and their files. Nothing is filled in here: they fetch their data, as any client."""
+"""Serves the web pages and their files. They are static, and fetch their data from the API."""
 
 import hashlib
 from pathlib import Path
@@ -20,7 +20,7 @@ _POLICY = (
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
-# A permalink's address is its password, so no other site is told it.
+# Anyone with a permalink's URL can read it, so the URL is never sent to another site.
 _GUARDS = (("Content-Security-Policy", _POLICY), ("Referrer-Policy", "same-origin"))
 
 
@@ -38,7 +38,10 @@ class Pages:
         }
 
     def page(self, request: Request, name: str) -> Response:
-        """Its links are relative, so that a proxy may serve it below a path."""
+        """Returns a page, or redirects to remove a trailing slash.
+
+        The pages use relative links, so that a proxy can serve them under a path prefix.
+        """
         if request.path != "/" and request.path.endswith("/"):
             last = quote(request.path[:-1].rpartition("/")[2], safe="")
             return Response(308, b"{}", [("Location", f"../{last}")])

@@ -1,4 +1,4 @@
-"""What POST /runs may ask for on this server, and what it did ask for."""
+"""Works out this server's ceilings on limits, and parses the query and body of POST /runs."""
 
 import os
 import resource
@@ -31,7 +31,11 @@ def _whole_host(budget_bytes: int) -> dict[str, int]:
 
 
 def read_ceilings(settings: Settings, catalog: Catalog, budget_bytes: int) -> dict[str, int]:
-    """A built-in ceiling gives way to the host and to a higher default; the operator's does not."""
+    """Returns the highest value that a request may set for each limit.
+
+    Built-in ceilings are adjusted to fit the host and the languages' defaults. Ceilings that the
+    operator set are never adjusted.
+    """
     chosen = read_limits(settings.ceilings, "ceilings")
     ceilings = _whole_host(budget_bytes) if settings.private else SERVER_CEILINGS
     ceilings = ceilings | {"memory_bytes": min(ceilings["memory_bytes"], budget_bytes)} | chosen

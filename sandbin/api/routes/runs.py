@@ -27,7 +27,10 @@ def _with_result(prefix: bytes, result_json: Encoded) -> Response:
 
 
 def _when_finished(live: LiveRun, prefix: bytes, *, owns_run: bool) -> asyncio.Future[Response]:
-    """If it owns the run, cancelling the answer cancels that."""
+    """Returns a future of the response that is sent when the run finishes.
+
+    With `owns_run`, cancelling the future cancels the run.
+    """
     answer: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
 
     def watch() -> None:
@@ -74,7 +77,7 @@ class RunRoutes:
             attempt = read_idempotency_key(
                 request.headers.get("idempotency-key"), caller, request.body
             )
-            if not attempt:  # a repeat needs no room
+            if not attempt:  # a repeated request needs no room in the queue
                 service.shed_load(caller)
             service.check_open()
             order = read_order(request.body, service.catalog, self._bounds, wait=wait)
@@ -90,7 +93,7 @@ class RunRoutes:
         if not wait:
             return Response(202, b'%b"position":%d}' % (prefix, run.position or 0))
         if live := run.live or await service.find(run.id):
-            # With a key, its caller means to come back for it.
+            # A caller who sent an idempotency key may retry, so hanging up does not cancel the run.
             return _when_finished(live, prefix, owns_run=not attempt)
         if result_json := await service.archive.result(run.id):
             return _with_result(prefix, result_json)

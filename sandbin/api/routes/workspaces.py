@@ -82,7 +82,7 @@ async def _rest(pieces: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, No
 
 
 async def _download(pieces: AsyncGenerator[bytes, None]) -> Response:
-    first = await anext(pieces, b"")  # here, where a failure can still be told
+    first = await anext(pieces, b"")  # read now, while an error response can still be sent
     return Response(200, first, _AS_DOWNLOAD, "application/octet-stream", rest=_rest(pieces))
 
 
@@ -148,7 +148,7 @@ class WorkspaceRoutes:
     async def _identify(self, token: str | None) -> Tenant | None:
         if token and self._access.holds_token(token):
             return OPERATOR
-        # A stranger's request must not make a database.
+        # An unauthenticated request must not cause the database to be created.
         if token and token.startswith(TENANT_TOKEN_PREFIX) and self._service.has_stores:
             return await self._service.threads(
                 (await self._service.stores()).tenants.holding, token

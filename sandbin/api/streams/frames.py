@@ -1,7 +1,7 @@
 """Keeps a stream's messages within the 1 MiB that the `websockets` library takes by default.
 
-Such a client drops the connection at a larger message, and never gets its result. It does not say
-what its limit is, so it is known by its handshake, and every other client's messages stay whole.
+Such a client drops the connection at a larger message, and never gets its result. It does not
+announce its limit, so we recognise it by its handshake. Other clients get whole messages.
 """
 
 import itertools
@@ -15,7 +15,7 @@ from sandbin.model.lazy_json import Encoded, LazyJson, decode
 from sandbin.model.wire import Json, encode_exactly
 
 _MAX_BYTES = MIB
-_CHUNK_CHARACTERS = 128 << 10  # JSON takes up to six bytes for one
+_CHUNK_CHARACTERS = 128 << 10  # JSON needs up to six bytes per character
 _STREAMS = ("stdout", "stderr")
 _SHORTENED = (
     "This result is shortened to fit a message of 1 MiB. The earlier messages have all its output, "
@@ -24,7 +24,7 @@ _SHORTENED = (
 
 
 def split_text(text: str) -> Iterator[str]:
-    """Into pieces that each fit a message."""
+    """Splits text into pieces that each fit in a message."""
     return (text[n : n + _CHUNK_CHARACTERS] for n in range(0, len(text), _CHUNK_CHARACTERS))
 
 
@@ -43,7 +43,7 @@ def _cut(holder: Json, kept: int) -> Json:
 
 
 def _shortened(kind: str, key: str, result: Json) -> bytes | None:
-    """Halves the output until the message fits. None if the output is not what is too large."""
+    """Halves the output until the message fits. Returns None if it is too large even without."""
     result = {**result, "shortened": True, "warnings": [*result.get("warnings", ()), _SHORTENED]}
     if len(encode_exactly({"type": kind, key: _cut(result, 0)})) > _MAX_BYTES:
         return None
@@ -75,13 +75,16 @@ class _Fitter:
         return [frame]
 
     def _is_within_defaults(self, result: Json) -> bool:
-        """Whoever raised the cap on output has had to raise the client's limit too."""
+        """Returns whether the output is within the default output limit.
+
+        A caller who raised that limit must have raised its client's message limit too.
+        """
         size = sum(len(result[name]) for name in _STREAMS)
         size = size * 3 // 4 - 4 if result.get("outputEncoding") == "base64" else size
         return self._default_output_bytes is None or size <= self._default_output_bytes
 
     def _replay(self, result: Json) -> Iterator[Encoded]:
-        """For a client that joined after the end, and would have got the result alone."""
+        """Yields the output and cases as messages, for a client that joined after the run ended."""
         for name in _STREAMS:
             yield from _chunks(name, result[name], int(result["durationMs"]))
         for case in result.get("cases", ()):
@@ -89,7 +92,7 @@ class _Fitter:
 
 
 def fit_frames(request: Request, default_output_bytes: int) -> Rewrite | None:
-    """What fits the messages to this client, or None if it takes them whole."""
+    """Returns a function that fits messages to this client's limit, or None if none is needed."""
     if whole := dict(parse_qsl(request.query)).get("whole"):
         return _Fitter(None) if whole.lower() == "false" else None
     # sandbin's own client is built on the same library. It has no limit, and offers no extension.

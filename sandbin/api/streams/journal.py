@@ -1,4 +1,4 @@
-"""One WebSocket that follows an agent session's journal, an event to a message."""
+"""A WebSocket that follows an agent session's journal, and sends one event per message."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

@@ -1,4 +1,4 @@
-"""One WebSocket that watches a workspace's command on a worker, by asking for its events."""
+"""A WebSocket that follows a workspace command on a worker, by polling for its events."""
 
 import asyncio
 from collections import deque
@@ -18,7 +18,7 @@ class RelayedStream:
         self._ask = ask
         self._socket = socket
         self._writable = asyncio.Event()
-        self._unsent: deque[bytes] = deque()  # reading is held while there are any
+        self._unsent: deque[bytes] = deque()  # the socket is not read until this is empty
         self._telling: asyncio.Task[None] | None = None
         self._watching = asyncio.create_task(self._guarded(self._watch))
 

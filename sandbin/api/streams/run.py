@@ -25,6 +25,8 @@ def _error(message: str) -> bytes:
 
 
 class LiveStream:
+    """Sends a transcript to a WebSocket as it grows, and passes the client's input to the run."""
+
     def __init__(self, socket: WebSocket, record: Transcript, run: Controls) -> None:
         self._socket = socket
         self._run = run
@@ -64,21 +66,23 @@ class LiveStream:
 
 
 class EndedStream:
+    """Sends a result that is already known, and closes the WebSocket."""
+
     def __init__(self, result_json: Encoded, socket: WebSocket) -> None:
         socket.send(finished_frame(result_json), then_close=True)
 
     def on_message(self, data: bytes) -> None:
-        """Input for what has ended goes nowhere."""
+        """Ignores input, since the run has ended."""
 
     def on_writable(self) -> None:
-        """There is only the one message."""
+        """Does nothing: the only message has been sent."""
 
     def on_close(self) -> None:
-        """It holds nothing."""
+        """Does nothing: there is nothing to release."""
 
 
 class LateStream(EndedStream):
-    """Joined after a run's end, or to a run that never was."""
+    """Looks up and sends the result of a run that has ended, or an error if it is unknown."""
 
     def __init__(self, socket: WebSocket, archive: ResultStore, run_id: str) -> None:
         self._socket = socket
@@ -95,7 +99,7 @@ class LateStream(EndedStream):
         except OSError as error:
             _log.error("a permalink could not be read: %s", error.strerror)
             frame = _error(f"the run's record could not be read: {error.strerror}")
-        except Refusal:  # with no error, so that a client comes back
+        except Refusal:  # send no error message, so that the client reconnects
             self._socket.close(_TRY_AGAIN_LATER, "the cluster is unavailable")
             return
         self._socket.send(frame, then_close=True)

@@ -1,4 +1,4 @@
-"""Types a WebSocket's input into a run, and stops reading the socket while the run is behind."""
+"""Forwards a WebSocket's input to a run's stdin, and pauses reading while the buffer is full."""
 
 from sandbin.http.websocket import WebSocket
 from sandbin.service.messages import StdinWriter

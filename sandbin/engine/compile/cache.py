@@ -1,4 +1,7 @@
-"""Compiled programs by their inputs: the recent in memory, the rest on disk. Guests see neither."""
+"""Caches compiled programs by a hash of their inputs, in memory and on disk.
+
+Guests can see neither copy.
+"""
 
 import asyncio
 import contextlib
@@ -43,7 +46,7 @@ def _decode(data: bytes) -> Compiled | None:
 
 
 class CompileCache:
-    """A cache that cannot be read or written only costs a compile."""
+    """An LRU cache of compiled programs. A disk error only causes another compile."""
 
     def __init__(self, cache_dir: Path, max_bytes: int) -> None:
         self._folder = cache_dir / _FOLDER
@@ -103,7 +106,10 @@ class CompileCache:
                 self._disk_bytes += size
 
     def _trim(self) -> int:
-        """Drops the least recently used, and a tenth more so that the next write need not scan."""
+        """Evicts the least recently used files if the cache is too large, and returns its size.
+
+        It frees an extra tenth, so that the next write need not scan the folder.
+        """
         files = [(entry.stat(), entry.path) for entry in os.scandir(self._folder)]
         total = sum(status.st_size for status, _ in files)
         if total > self._max_bytes:

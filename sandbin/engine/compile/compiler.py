@@ -1,4 +1,4 @@
-"""Compiles one language's programs, in sandboxes, and builds what its compiles share."""
+"""Compiles one language's programs in sandboxes, and runs its one-time `prepare` command."""
 
 import asyncio
 import functools
@@ -80,7 +80,7 @@ class Compiler:
         self._prepare_spec = replace(spec, background=True)
 
     def _use(self, fingerprint: str) -> None:
-        """Finds what was prepared for the toolchain as it is now."""
+        """Selects the prepared files and the sandbox spec for this toolchain fingerprint."""
         entry, self._fingerprint = self._language.entry, fingerprint
         recipe = (fingerprint, entry.prepare, entry.compile, entry.compile_env)
         self._recipe = hashlib.sha256(repr(recipe).encode())
@@ -94,14 +94,17 @@ class Compiler:
         self.spec = self._make_spec(entry.compile, self._language.compile_limits, binds)
 
     def _start_over(self) -> None:
-        """Drops the sandboxes that wait with the old files, and looks at the toolchain again."""
+        """Discards the parked sandboxes that use the old files, and checks the toolchain again."""
         self._launcher.discard(self.spec)
         self._use(self._language.toolchain.fingerprint())
         if self._preparing and self._preparing.done():
             self._preparing = None
 
     def needs_preparation(self) -> bool:
-        """Also notices that the toolchain was upgraded, or that what was prepared is gone."""
+        """Returns whether the one-time build must run.
+
+        It must run again if the toolchain was upgraded or the prepared files are gone.
+        """
         if self._is_prepared and (
             self._language.toolchain.fingerprint() != self._fingerprint
             or (self._language.entry.prepare and identify(self._prepared) != self._prepared_id)
@@ -110,7 +113,7 @@ class Compiler:
         return not self._is_prepared
 
     async def _is_stale(self, used: SandboxSpec) -> bool:
-        """Whether a compile in such a sandbox may have failed for want of prepared files."""
+        """Returns whether a compile with spec `used` may have failed for lack of prepared files."""
         return bool(self._language.entry.prepare) and (
             used is not self.spec
             or identify(self._prepared) != self._prepared_id
@@ -130,7 +133,10 @@ class Compiler:
         return SandboxSpec(root, Launch.ON_START, argv, environment, limits)
 
     def preparation(self) -> asyncio.Task[None]:
-        """The one build. A failed one stands for a while, and is the answer to every run."""
+        """Returns the shared task of the one-time build, and starts it if necessary.
+
+        After a failure, every run gets the same failed task until it is time to retry.
+        """
         if self._preparing is None or (
             self._preparing.done() and time.monotonic() > self._retry_at
         ):
@@ -180,7 +186,7 @@ class Compiler:
     async def compile(
         self, request: RunRequest, files: Sequence[GuestFile], cache_scope: str
     ) -> CompileResult:
-        """Only compiles with the same `cache_scope` share their programs."""
+        """Compiles a program, or gets it from the cache. Each `cache_scope` is cached apart."""
         spec = self.spec
         try:
             result = await self._compile(request, files, cache_scope)
@@ -189,7 +195,7 @@ class Compiler:
         except Failure:
             if not await self._is_stale(spec):
                 raise
-        if self.spec is spec:  # or another compile has seen to that
+        if self.spec is spec:  # otherwise another compile has already started over
             self._start_over()
         if self.needs_preparation():
             await asyncio.shield(self.preparation())
@@ -261,7 +267,10 @@ class Compiler:
 
 
 def _read_program(folder: int) -> bytes | None:
-    """Closes `folder`. The guest's limit on file size bounds what is read."""
+    """Returns the compiled program, or None if it cannot be read, and closes `folder`.
+
+    The guest's limit on file size bounds how much is read.
+    """
     try:
         with open_file(folder, COMPILED_FILE) as file:
             return file.read()
@@ -273,7 +282,7 @@ def _read_program(folder: int) -> bytes | None:
 
 def _rejection(judgement: Judgement) -> Judgement:
     if judgement.verdict == "killed":
-        return judgement  # the host's doing, not the source's
+        return judgement  # caused by the host, not by the source code
     if judgement.verdict == "ok":
         return Judgement("compile_error", None, f"The compiler made no file named {COMPILED_FILE}.")
     message = judgement.message.replace("The program", "The compiler")

@@ -17,7 +17,10 @@ _SIZES = ".sizes.json"
 
 
 def publish(folder: int, destination: Path) -> None:
-    """Closes the sandbox's `folder`. The copy appears whole or not at all; a twin's may win."""
+    """Copies the files in a sandbox's `folder` to `destination` atomically, and closes `folder`.
+
+    If another process publishes at the same time, its copy may be the one that is kept.
+    """
     try:
         destination.parent.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=destination.parent) as staging:

@@ -1,4 +1,4 @@
-"""Gathers the files that a run asked to have back, from its hostile working folder. It blocks."""
+"""Collects a run's requested files from its untrusted working folder. It blocks."""
 
 import contextlib
 import fnmatch
@@ -13,12 +13,12 @@ from sandbin.model.events import File
 from sandbin.model.files import SCRATCH_FOLDERS
 
 MAX_FILES = 256
-_MAX_ENTRIES = 10_000  # that match, or lead to a match
+_MAX_ENTRIES = 10_000  # counts only entries that match or lead to a match
 _MAX_DEPTH = 32
 _MAX_SECONDS = 2
 
 _Segment = re.Pattern[str] | None  # None is `**`
-_Place = tuple[int, int]  # a glob, and how many of its segments are behind
+_Place = tuple[int, int]  # a glob's index, and how many of its segments have matched
 
 
 def _parse(glob: str) -> list[_Segment]:
@@ -52,7 +52,7 @@ class _Collector:
                 self.truncated = True
 
     def _after(self, name: str, places: set[_Place]) -> tuple[bool, set[_Place]]:
-        """Whether a glob ends at `name`, and the places that go on below it."""
+        """Returns whether a glob ends at `name`, and the positions to match from inside it."""
         matched, deeper = False, set()
         for number, behind in places:
             segments = self._globs[number]
@@ -86,7 +86,7 @@ class _Collector:
 
 @contextlib.contextmanager
 def _open_scratch(work: int, path: str) -> Iterator[int]:
-    """Another of the sandbox's writable folders, by way of its read-only root."""
+    """Opens another of the sandbox's writable folders, by way of its read-only root."""
     root = os.open("..", os.O_PATH, dir_fd=work)
     try:
         # Once the sandbox's mounts are gone, `..` stays among the guest's own files and links.

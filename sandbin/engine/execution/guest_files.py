@@ -1,4 +1,4 @@
-"""The one way to open what a guest has made. It blocks."""
+"""Safely opens files and folders that a guest made. Always use this for them. It blocks."""
 
 import contextlib
 import errno
@@ -18,7 +18,7 @@ def _opened(folder: int, name: str | bytes, kind: int, needed: int) -> Iterator[
         path, mode = f"/proc/self/fd/{place}", os.fstat(place).st_mode
         if stat.S_IFMT(mode) != kind:
             raise OSError(errno.EINVAL, "it is another kind of file")
-        # A guest may have taken its own permissions away, which binds a rootless supervisor too.
+        # A guest may have removed its own permissions, which also blocks a rootless supervisor.
         if mode & needed != needed:
             os.chmod(path, needed)
             stack.callback(os.chmod, path, stat.S_IMODE(mode))
@@ -27,12 +27,12 @@ def _opened(folder: int, name: str | bytes, kind: int, needed: int) -> Iterator[
 
 
 def open_folder(folder: int, name: str | bytes) -> contextlib.AbstractContextManager[int]:
-    """Raises OSError if `name` is anything else, such as a link to one."""
+    """Opens a guest's folder. Raises OSError if `name` is anything else, such as a link to one."""
     return _opened(folder, name, stat.S_IFDIR, 0o500)
 
 
 @contextlib.contextmanager
 def open_file(folder: int, name: str | bytes) -> Iterator[BinaryIO]:
-    """Raises OSError if `name` is anything but a regular file."""
+    """Opens a guest's file for reading. Raises OSError if `name` is not a regular file."""
     with _opened(folder, name, stat.S_IFREG, 0o400) as fd, open(fd, "rb", closefd=False) as file:
         yield file

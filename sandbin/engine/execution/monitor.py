@@ -21,10 +21,12 @@ _BACKSTOP_MS = 2000
 _PIPE_BYTES = 65536  # the kernel's default
 _BUFFERED_PIPE_BYTES = 512 << 10
 _RLIMIT_NOTICE = " This host has no cgroup, so only rlimits applied."
-_MOST_UNREAD_BYTES = 1 << 20  # as far as a guest can grow a pipe
+_MOST_UNREAD_BYTES = 1 << 20  # the largest that a guest can make a pipe
 
 
 class Outcome(NamedTuple):
+    """What one execution produced, before it is turned into a `Result`."""
+
     judgement: Judgement
     exit: Exit | None = None
     usage: Usage = Usage()
@@ -70,6 +72,8 @@ class Outcome(NamedTuple):
 
 
 class Execution:
+    """Starts one guest in a sandbox, streams its output, and stops it at a limit."""
+
     def __init__(
         self,
         sandbox: Sandbox,
@@ -135,7 +139,7 @@ class Execution:
                 await self._ended
             return self._conclude()
         finally:
-            sandbox.ignore()  # or a pipe could still add a chunk, or set a timer that outlives it
+            sandbox.ignore()  # otherwise late output could add a chunk or set a timer
             self._end()
             self._stdin.detach()
 
@@ -178,7 +182,7 @@ class Execution:
             if cgroup:
                 self._emit(Stats(int(now_ms), cgroup.memory_bytes(), cpu_ms))
                 if cgroup.oom_kills():
-                    self.stop("memory")  # the kernel took one process; the run goes with it
+                    self.stop("memory")  # the kernel killed one process; end the whole run
                 elif cgroup.sockets_pass_limit():
                     self.stop("sockets")
         if self._limits.cpu_ms is not None and cpu_ms >= self._limits.cpu_ms:
@@ -193,12 +197,12 @@ class Execution:
         self._end()
 
     def _read(self, name: StreamName) -> int:
-        """Returns how much there was, or -1 if no more will come or be kept."""
+        """Reads once from a stream. Returns the byte count, or -1 at EOF or past the limit."""
         try:
             data = os.read(self._sandbox.outputs[name], self._read_bytes)
         except BlockingIOError:
             return 0
-        except OSError:  # a terminal's way to end
+        except OSError:  # a terminal reports EOF as an error
             return -1
         self._output.feed(name, data)
         return len(data) if data and not self._output.exceeded else -1
@@ -211,8 +215,8 @@ class Execution:
                 self._paced[name] = self._loop.call_later(wait_ms / 1000, self._on_turn, name)
         elif chunk := self._output.take(name, now_ms):
             self._emit(chunk)
-        # Small writes gather in the pipe until the stream's turn; a full pipe holds the guest up.
-        # So does output that has no cap to end it.
+        # Leave small writes in the pipe until the next chunk is due; a full pipe blocks the guest.
+        # Do the same for rolling output, which has no limit to stop it.
         if size < 0 or (wait_ms and (size < self._read_bytes // 16 or self._output.rolling)):
             self._sandbox.unwatch_output(name)
         if self._output.exceeded:
@@ -236,7 +240,7 @@ class Execution:
         if sandbox.failure and not usage.oom_kills:
             raise sandbox.failure
         for name in sandbox.outputs:
-            left = _MOST_UNREAD_BYTES  # in a session, what it left running may still be writing
+            left = _MOST_UNREAD_BYTES  # in a session, background processes may still be writing
             while left > 0 and (size := self._read(name)) > 0:
                 left -= size if output.rolling else 0
         for chunk in output.finish(self._now_ms()):

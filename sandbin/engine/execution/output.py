@@ -30,9 +30,9 @@ class Output:
         encoding: OutputEncoding = "utf8",
         rolling: bool = False,
     ) -> None:
-        """With `merge_excess`, what would pass `max_chunks` is held until the end instead.
+        """With `merge_excess`, text past `max_chunks` is held and sent at the end.
 
-        Output that is `rolling` has no cap. Each stream keeps about its last `max_bytes`.
+        With `rolling`, output has no cap, and each stream keeps about its last `max_bytes`.
         """
         self.rolling = rolling
         self.rolled = False
@@ -68,13 +68,13 @@ class Output:
         return max(0, self._streams[name].last_ms + PACE_MS - now_ms)
 
     def take(self, name: StreamName, now_ms: float) -> Chunk | None:
-        """The stream's next chunk, if it has text and its turn has come."""
+        """Returns the stream's next chunk, if it has text and the chunk is due."""
         if self.wait_ms(name, now_ms) or (self._merge_excess and self._chunks_left <= 0):
             return None
         return self._release(name, now_ms)
 
     def finish(self, now_ms: float) -> list[Chunk]:
-        """Whatever is still held, without waiting for its turn."""
+        """Returns all the remaining text as chunks, whether or not they are due."""
         chunks = []
         for name, stream in self._streams.items():
             # A character that our own cap cut is dropped; one that the guest left open is invalid.

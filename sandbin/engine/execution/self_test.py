@@ -1,4 +1,4 @@
-"""Runs a few programs in a waiting interpreter and in a plain one, and compares their answers."""
+"""Runs a few programs in a warm interpreter and in a plain one, and compares the results."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from sandbin.model.limits import Limits
 from sandbin.model.verdict import Failure
 
 _STDIN = b"first\nsecond\n"
-_WALL_CLOCK_MS = 60_000  # which only a hang reaches
+_WALL_CLOCK_MS = 60_000  # only a hung program reaches this
 
 
 class _Answer(NamedTuple):
@@ -27,7 +27,7 @@ class _Answer(NamedTuple):
 
 
 async def _answer(build: Build, spec: SandboxSpec, program: GuestFile) -> _Answer:
-    """The operator's own limits may be too low for these programs."""
+    """Runs one test program. It sets its own limits, since the operator's may be too low."""
     default, own = Limits(wall_clock_ms=_WALL_CLOCK_MS), spec.limits
     memory_bytes, pids = max(default.memory_bytes, own.memory_bytes), max(default.pids, own.pids)
     limits = default._replace(memory_bytes=memory_bytes, pids=pids)
@@ -44,7 +44,10 @@ async def _answer(build: Build, spec: SandboxSpec, program: GuestFile) -> _Answe
 
 
 class SelfTest:
-    """Remembers the plain answers, so that a renewed template costs only its own forks."""
+    """Compares warm interpreters with plain ones.
+
+    The plain results are cached, so testing a renewed template runs only its forks.
+    """
 
     def __init__(self, build_plain: Build) -> None:
         self._build_plain = build_plain

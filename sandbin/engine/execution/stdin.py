@@ -9,7 +9,7 @@ from sandbin._errors import BadRequest
 from sandbin._units import MIB
 
 HIGH_WATER_BYTES = 8 * MIB
-MAX_UNREAD_BYTES = 24 * MIB  # for senders that each keep to the high-water mark, but are many
+MAX_UNREAD_BYTES = 24 * MIB  # a hard cap, since many senders can each reach the high-water mark
 _WRITTEN_INLINE_BYTES = MIB
 
 
@@ -28,7 +28,7 @@ def _write_sealed(fd: int, data: bytes) -> None:
 
 class Stdin:
     def __init__(self, data: bytes = b"", *, closed: bool = False) -> None:
-        """Input that is `closed` from the start is given whole, and the guest gets it as a file."""
+        """If `closed` is true, `data` is the whole input, and the guest gets it as a file."""
         self.open = not closed
         self._whole = data if closed else None
         self._pending = bytearray(b"" if closed else data)
@@ -40,7 +40,7 @@ class Stdin:
 
     @property
     def full(self) -> bool:
-        """Senders wait while this holds."""
+        """Whether the buffer is past its high-water mark. Senders should wait while it is."""
         return len(self._pending) > HIGH_WATER_BYTES
 
     def when_room(self, callback: Callable[[], None]) -> None:
@@ -51,7 +51,7 @@ class Stdin:
         self._senders = [sender for sender in self._senders if sender != callback]
 
     def offer(self, data: bytes, input_id: str | None = None) -> None:
-        """Writes for a sender that is one of any number. What it sends again is known by its id."""
+        """Writes input from one of several senders. A recently seen `input_id` is ignored."""
         if input_id in self._recent_ids:
             return
         if self.full and len(self._pending) + len(data) > MAX_UNREAD_BYTES:
@@ -61,7 +61,7 @@ class Stdin:
             self._recent_ids.append(input_id)
 
     def write(self, data: bytes) -> None:
-        """Input after the end, or for a program that stopped reading, goes nowhere."""
+        """Queues input. It is dropped if stdin is closed or the program has stopped reading."""
         if self.open and data:
             self._pending += data
             self._flush()
@@ -86,7 +86,7 @@ class Stdin:
         return data is not None
 
     def attach(self, fd: int, close_pipe: Callable[[], None]) -> None:
-        """From now on, the input goes to this pipe, unless a file has taken it."""
+        """Sends the input to this pipe from now on, unless `fill` has written it to a file."""
         if self._whole:
             self._pending += self._whole
         self._whole = None

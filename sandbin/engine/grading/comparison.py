@@ -1,4 +1,4 @@
-"""Compares an output with what was expected. A difference is told by its place, never its text."""
+"""Compares an output with the expected one. Messages say where they differ, but quote neither."""
 
 import itertools
 import math
@@ -23,14 +23,14 @@ def _close(output: bytes, expected: bytes, tolerance: float) -> bool:
 
 
 def _parts(text: bytes, how: Comparison) -> Iterable[bytes]:
-    """One at a time, since a list of millions would hold the interpreter and much memory."""
+    """Yields lines or tokens lazily. A list of millions would hold the GIL and much memory."""
     if how == "trimmed":
         return (line[0].rstrip() for line in _LINE.finditer(text.rstrip()))
     return (part[0] for part in (_LINE if how == "exact" else _TOKEN).finditer(text))
 
 
 def difference(output: bytes, expected: bytes, how: Comparison, tolerance: float) -> str | None:
-    """None if they agree."""
+    """Returns a message that says where the two differ, or None if they match."""
     if output == expected or (how != "exact" and output.rstrip() == expected.rstrip()):
         return None
     unit = "line" if how in ("trimmed", "exact") else "token"

@@ -1,4 +1,4 @@
-"""Runs one built program against its cases, each in its own sandbox and on its own turn."""
+"""Runs one built program against its cases, each in its own sandbox and its own slot."""
 
 import asyncio
 import functools
@@ -24,23 +24,23 @@ _SKIPPED = Outcome(SKIPPED)
 
 
 class Slots(Protocol):
-    """Where a run's cases get their leave to start."""
+    """Limits how many cases run at once. Each case takes a slot, and gives it back after."""
 
     def release_first(self) -> None:
-        """Gives up the turn on which the run was started and compiled."""
+        """Releases the slot in which the run was started and compiled."""
 
     async def take(self) -> None: ...
     def give_back(self) -> None: ...
 
 
 class SharedSlots:
-    """For an engine with no queue in front of it."""
+    """Slots backed by a semaphore, for an engine with no queue in front of it."""
 
     def __init__(self, count: int) -> None:
         self._free = asyncio.Semaphore(count)
 
     def release_first(self) -> None:
-        """Runs start here without one."""
+        """Does nothing: without a queue, a run starts without a slot."""
 
     async def take(self) -> None:
         await self._free.acquire()
@@ -55,7 +55,10 @@ class Graded(NamedTuple):
 
 
 def _failed_to_load(checker: RunRequest, checked: Outcome, output: bytes) -> bool:
-    """An interpreter exits with a rejection's code when it cannot parse or import a program."""
+    """Returns whether the checker failed with a syntax or import error.
+
+    An interpreter then exits with the same code as a checker that rejects the output.
+    """
     pattern = checker.language.entry.load_error
     found = pattern and re.search(pattern, checked.stderr[:_SEARCHED_CHARACTERS])
     # A checker may quote the output, which must not be able to pass for such an error.
@@ -67,7 +70,7 @@ def _saying(outcome: Outcome, message: str) -> Outcome:
 
 
 class Grader:
-    """Cases are reported in order, so what is reported never depends on which ended first."""
+    """Runs cases concurrently but reports them in order, whichever of them ends first."""
 
     def __init__(
         self,
@@ -138,7 +141,7 @@ class Grader:
     async def _grade(self, program: Program, checker: Program | None, case: Case) -> Graded:
         count = len(self._grading.cases)
         limits = case.limits._replace(collect_bytes=case.limits.collect_bytes // count)
-        # In base64, so that what is judged is the very bytes.
+        # Use base64, so that the exact bytes are judged.
         request = self._request._replace(
             args=case.args, limits=limits, merge_chunks=True, output_encoding="base64"
         )
@@ -172,7 +175,7 @@ class Grader:
     async def _check(self, checker: Program, case: Case, outcome: Outcome, output: bytes) -> Graded:
         request = checker.request
         contents = case.stdin, output, case.expected or b""
-        # Files count as memory, and these three are not of the checker's making.
+        # Files count as memory, so raise the checker's limit by the size of these three.
         memory_bytes = request.limits.memory_bytes + sum(map(len, contents)) // MIB * MIB
         request = request._replace(
             files=(*request.files, *map(GuestFile, CHECKER_FILES, contents)),
@@ -199,7 +202,7 @@ class Grader:
         )
 
     def conclusion(self) -> Outcome:
-        """Of the whole: the first case that did not pass speaks for it."""
+        """Returns the whole run's outcome. The first case that did not pass sets the verdict."""
         ran = [graded.outcome for graded in self.reported if graded.outcome is not _SKIPPED]
         total, passed = len(self.reported), sum(graded.passed for graded in self.reported)
         first = next((n for n, graded in enumerate(self.reported) if not graded.passed), None)
@@ -225,7 +228,7 @@ class Grader:
 
 
 def _shortened(outcome: Outcome, size: int, encoding: Encoding) -> Outcome:
-    """Takes output in base64."""
+    """Cuts each stream to `size` bytes, and converts it from base64 to `encoding`."""
     stdout, stderr = (
         to_bytes(text[: (size // 3 + 1) * 4], "base64") for text in (outcome.stdout, outcome.stderr)
     )

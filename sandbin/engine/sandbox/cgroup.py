@@ -36,7 +36,10 @@ def _cpu_quota(tree: CgroupTree, percent: int | None) -> CgroupFile:
 
 
 def limit_files(tree: CgroupTree, limits: Limits) -> list[CgroupFile]:
-    """In the order for lowering: v1 wants memory at or below memory-and-swap at every step."""
+    """Returns the cgroup files and values that set these limits, in the order for lowering them.
+
+    In v1, the memory limit must never exceed the memory-and-swap limit, even between writes.
+    """
     v1 = tree.index["memory"]
     memory = _V1_MEMORY_LIMITS if v1 else ["memory.max"]
     return [
@@ -51,7 +54,7 @@ def limit_files(tree: CgroupTree, limits: Limits) -> list[CgroupFile]:
 
 
 def background_file(tree: CgroupTree) -> CgroupFile:
-    """Gives way to every other sandbox."""
+    """Returns the setting that gives a sandbox a lower CPU priority than all others."""
     v1 = tree.index["cpu"]
     return CgroupFile(v1, "cpu.shares", "10") if v1 else CgroupFile(v1, "cpu.weight", "1")
 
@@ -103,7 +106,10 @@ class Cgroup:
         return self._read_number("pids", "pids.current") - _INIT
 
     def sockets_pass_limit(self) -> bool:
-        """v1 lets each socket have one packet past the limit, and never kills for the sum."""
+        """Returns whether socket buffers exceed the memory limit.
+
+        v1 lets each socket have one packet past the limit, and never kills for the total.
+        """
         if _V1_SOCKET_BYTES not in self._tree.memory_files:
             return False
         with contextlib.suppress(OSError):
@@ -130,7 +136,7 @@ class Cgroup:
         self._warm_up_us = self._cpu_us()
 
     def unthrottle(self) -> None:
-        """Dying takes CPU time too, which a low quota would spread over seconds."""
+        """Removes the CPU quota. Exiting takes CPU time, which a low quota spreads over seconds."""
         with contextlib.suppress(OSError):
             self._write(_cpu_quota(self._tree, None))
 

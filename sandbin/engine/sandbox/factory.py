@@ -1,4 +1,4 @@
-"""Builds sandboxes from blueprints, and clears away what each leaves behind."""
+"""Builds sandboxes from specs, and cleans up after each one."""
 
 import asyncio
 import functools
@@ -30,14 +30,17 @@ Build = Callable[[SandboxSpec, Limits], Awaitable[Sandbox]]
 
 
 class InterpreterTest(Protocol):
-    """Compares a waiting interpreter with the plain one. `execution.self_test` has the one."""
+    """Compares a warm interpreter with a plain one. `execution.self_test` implements it."""
 
     async def difference(self, spec: SandboxSpec, build_warm: Build) -> str | None:
         """Says how the sandboxes from `build_warm` answer differently, or returns None."""
 
 
 async def _stop_if_starved(sandbox: Sandbox) -> None:
-    """An interpreter that is refused a thread as it starts may wait for it for ever."""
+    """Stops a sandbox that hits its pids limit during warm-up and does not become ready.
+
+    An interpreter that cannot create a thread as it starts may wait for ever.
+    """
     refused = False
     while not (await asyncio.wait([sandbox.settled], timeout=_STARVED_S))[0]:
         if refused:
@@ -47,7 +50,10 @@ async def _stop_if_starved(sandbox: Sandbox) -> None:
 
 
 def _died_warming(sandbox: Sandbox, spec: SandboxSpec) -> Failure:
-    """Under its language's own limits, which leaves the run blameless."""
+    """Returns the failure for an interpreter that exited during warm-up.
+
+    It had its language's own limits, so the run is not at fault.
+    """
     try:
         said = os.read(sandbox.outputs["stderr"], 1000).decode(errors="replace").strip()
     except BlockingIOError:
@@ -72,7 +78,7 @@ class SandboxFactory:
         self._remover: asyncio.Task[None] | None = None
 
     async def build(self, spec: SandboxSpec, limits: Limits) -> Sandbox:
-        """Returns a sandbox that is ready, or whose guest `limits` ended while it warmed up."""
+        """Returns a sandbox that is ready, or one that `limits` killed during warm-up."""
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 return await self._build_on(*await self._spawner_for(spec), spec, limits)
@@ -84,11 +90,11 @@ class SandboxFactory:
         raise AssertionError
 
     async def start_template(self, spec: SandboxSpec) -> None:
-        """Raises TemplateUnavailable, which a build would work around."""
+        """Starts the spec's template. Raises TemplateUnavailable, where `build` would fall back."""
         await self._spawners.template(spec)
 
     async def difference(self, spec: SandboxSpec) -> str | None:
-        """How this kind of waiting interpreter answers unlike a plain one, if it does."""
+        """Returns how this spec's warm interpreter differs from a plain one, or None."""
         if spec.launch is not Launch.FORKED:
             return await self._self_test.difference(spec, self.build)
         try:

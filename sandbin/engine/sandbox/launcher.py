@@ -1,4 +1,4 @@
-"""The one way to run a process: wait for memory, claim a sandbox, watch it, and let it go."""
+"""Provides a sandbox for one execution: reserves memory, claims it, and disposes of it after."""
 
 import asyncio
 import functools
@@ -26,7 +26,7 @@ class Launcher:
     async def sandbox(
         self, spec: SandboxSpec, limits: Limits
     ) -> AsyncIterator[tuple[Sandbox, float]]:
-        """Gives the sandbox, and the seconds that it waited for memory."""
+        """Yields a sandbox, and the number of seconds spent waiting for memory."""
         asked = self._loop.time()
         await self._budget.reserve(limits.memory_bytes)
         waited_s = self._loop.time() - asked
@@ -48,7 +48,7 @@ class Launcher:
                 sandbox.dispose()
 
     def discard(self, spec: SandboxSpec) -> None:
-        """Ends the sandboxes of this kind that wait, and parks no more."""
+        """Destroys the parked sandboxes with this spec, and stops parking new ones."""
         self._pool.discard(spec)
 
     def _tear_down(self) -> None:

@@ -1,4 +1,4 @@
-"""Holds a process by its pidfd, which cannot come to mean another process."""
+"""Kills and watches processes by pidfd, which unlike a PID is never reused for another."""
 
 import asyncio
 import errno
@@ -26,7 +26,10 @@ def failure_of(report: Report) -> Failure:
 
 
 def kill_and_watch(pidfd: int, on_gone: Callable[[], None]) -> None:
-    """Takes the pidfd over. For a PID namespace's first process, gone means all of it."""
+    """Kills a process, and calls `on_gone` once it has exited. Takes ownership of `pidfd`.
+
+    If it is a PID namespace's init, every process in the namespace has exited by then.
+    """
     loop = asyncio.get_running_loop()
 
     def gone() -> None:

@@ -1,4 +1,7 @@
-"""Parks sandboxes ahead of requests. A shelf grows when found empty, and shrinks when idle."""
+"""Keeps sandboxes built ahead of requests ("parked"), in one bucket for each spec.
+
+A bucket grows when a run finds it empty, and shrinks when it is idle.
+"""
 
 import asyncio
 import contextlib
@@ -26,7 +29,7 @@ class _Bucket:
         self.building: deque[asyncio.Task[Sandbox]] = deque()
         self.floor = 0
         self.target = 0
-        self.fewest = 0  # parked at any moment since the last review
+        self.fewest = 0  # the fewest parked at any moment since the last review
         self.bytes_each = _UNMEASURED_BYTES
 
     def __len__(self) -> int:
@@ -70,7 +73,7 @@ class Pool:
             if sandbox.start_kind == "cold":
                 sandbox.start_kind = "parked"
             return sandbox
-        # A low CPU quota is the program's to live with, not the interpreter's start.
+        # Warm up with the spec's CPU quota. The run's own quota applies only to its program.
         warm_up = spec.limits._replace(memory_bytes=limits.memory_bytes, pids=limits.pids)
         return _as_cold(await self._factory.build(spec, warm_up))
 
@@ -114,7 +117,7 @@ class Pool:
             bucket.bytes_each = sandbox.cgroup.memory_bytes()
         sandbox.on_end = functools.partial(self._drop, bucket, sandbox)
         bucket.parked.append(sandbox)
-        # Builds were started on the last measure, which this one may have just raised.
+        # Builds were started using the previous size estimate, which may just have grown.
         while bucket.parked and self._room_bytes() < 0:
             bucket.parked.pop().dispose()
 
@@ -129,7 +132,7 @@ class Pool:
             self._review_timer = self._loop.call_later(_REVIEW_S, self._review)
 
     def _review(self) -> None:
-        """Gives up half of what each shelf did not need."""
+        """Shrinks each bucket by half the sandboxes that it did not need since the last review."""
         self._review_timer = None
         for bucket in self._buckets.values():
             spare = bucket.fewest if bucket.parked else bucket.target - 1
@@ -184,7 +187,7 @@ def _abandon(build: asyncio.Task[Sandbox]) -> None:
 
 
 async def _take_over(build: asyncio.Task[Sandbox]) -> Sandbox:
-    """A sandbox that is on its way is never later than a new one."""
+    """Waits for a build that is in progress, which is never slower than starting a new one."""
     try:
         return _as_cold(await build)
     except asyncio.CancelledError:

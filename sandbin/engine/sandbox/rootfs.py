@@ -17,7 +17,7 @@ from sandbin.model.files import SCRATCH_FOLDERS, GuestFile
 Mount = tuple[str, str, str]  # operation, path, source
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
-# What toolchains under /usr reach for. Nothing here says anything about the host's users.
+# Configuration that toolchains under /usr need. It reveals nothing about the host's users.
 _SYSTEM_CONFIGURATION = ("/etc/alternatives", "/etc/python3*", "/etc/java*")
 # Software and its indexes that distributions keep outside /usr.
 _SYSTEM_DATA = (
@@ -63,13 +63,16 @@ def _is_inside(path: str, folders: Iterable[str]) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Root:
-    """One spawner serves each. `Roots` gives the same object for the same contents."""
+    """The contents of a root file system. Each root has its own spawner.
+
+    `Roots` returns the same object for the same contents.
+    """
 
     mounts: tuple[Mount, ...]
     files: tuple[GuestFile, ...]  # by absolute paths; of two with one path, the later counts
 
     def all_files(self) -> list[GuestFile]:
-        """Those that no mount, and no folder of other files, takes the place of."""
+        """Returns the files, except those whose path is taken by a mount or a folder."""
         files = {file.name: file for file in self.files}
         taken = [path for kind, path, _ in self.mounts if kind != "folder"]
         folders = {os.path.dirname(path) for path in (*taken, *files)}
@@ -82,7 +85,7 @@ class Root:
         ]
 
     def identify_binds(self) -> list[object]:
-        """Changes when a folder of sandbin's own that is bound here is deleted, or made again."""
+        """Returns a value that changes if a bound folder of ours is deleted or recreated."""
         return [identify(source) for source in self._own_folders]
 
     @functools.cached_property
@@ -100,7 +103,7 @@ class Roots:
     """Plans an engine's roots. The host's /etc is read once, when this is made, which blocks."""
 
     def __init__(self, private: Iterable[Path]) -> None:
-        """`private` paths are covered wherever a bind would bring them into sight."""
+        """The `private` paths are hidden wherever a bind mount would expose them."""
         self._private = list(private)
         system = [path for path in _SYSTEM if os.path.exists(path)]
         links = {path: os.readlink(path) for path in system if os.path.islink(path)}

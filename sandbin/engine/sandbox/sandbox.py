@@ -1,4 +1,4 @@
-"""The supervisor's hold on one sandbox, from the request for it until nothing of it is left."""
+"""The supervisor's handle on one sandbox, from the request for it until it is destroyed."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ _OWN_INODES = 8  # the writable folders
 
 
 def scratch_size(limits: Limits, files: Sequence[GuestFile] = ()) -> tuple[int, int]:
-    """Bytes and inodes. The program's own files come on top of what it may write."""
+    """Returns the scratch's bytes and inodes: what the guest may write, plus its own files."""
     pages = -(-limits.tmpfs_bytes // _PAGE_BYTES)
     file_pages = max(1, sum(-(-len(file.content) // _PAGE_BYTES) for file in files))
     inodes = max(1, sum(1 + file.name.count("/") for file in files))
@@ -129,16 +129,16 @@ class Sandbox:
                 stdin_is_file=stdin_is_file,
             )
         except ConnectionError:
-            pass  # init has just died, and that news is on its way
+            pass  # init has just died, which `_on_control` will notice
         except OSError as error:
             raise Failure("spawn_failed", f"send the program: {error.strerror}") from None
-        # Now, while init holds the scratch too: the last close frees it, which can take long.
+        # Close it while init still holds the scratch, since the last close is slow: it frees it.
         self._scratch = _close(self._scratch)
         if not keep_work:
             self.work_folder = _close(self.work_folder)
 
     def _apply(self, limits: Limits, files: Sequence[GuestFile]) -> Rlimits:
-        """Returns the limits that are left for init to set."""
+        """Applies the cgroup and scratch limits, and returns the rlimits for init to set."""
         if self.cgroup:
             self.cgroup.begin(limits)
         size = scratch_size(limits, files)
@@ -174,7 +174,7 @@ class Sandbox:
             self.cgroup.unthrottle()
 
     def signal(self, number: int) -> None:
-        """To all of the guest's processes; in a session, to that one's group."""
+        """Signals all the guest's processes or, in a session, this guest's process group."""
         if self._control >= 0:
             with contextlib.suppress(OSError):
                 send_signal(self._control, number)
@@ -186,7 +186,7 @@ class Sandbox:
                 send_deadline(self._control, after_ms)
 
     def start_reading(self, on_output: Callable[[StreamName], None]) -> None:
-        """Until this is called, what the guest writes waits in its pipes."""
+        """Starts calling `on_output`. Until then, what the guest writes stays in its pipes."""
         self._on_output = on_output
         for name in self.outputs:
             self.watch_output(name)
@@ -208,7 +208,7 @@ class Sandbox:
         self.stdin = _close(self.stdin)
 
     def take_stdin_file(self) -> int:
-        """An empty file in memory that can be the guest's stdin, or -1. The caller closes it."""
+        """Returns an empty in-memory file for the guest's stdin, or -1. The caller closes it."""
         if not self.takes_stdin_file:
             self._stdin_file = _close(self._stdin_file)
         fd, self._stdin_file = self._stdin_file, -1
@@ -236,7 +236,7 @@ class Sandbox:
             self.cgroup = None
         if self._state is State.GONE:
             self._announce_gone()
-        elif self._state in KILLABLE:  # otherwise the spawner still has to say what there is to end
+        elif self._state in KILLABLE:  # otherwise wait for the spawner to send the pidfd
             self._end_processes()
 
     def _on_control(self) -> None:
@@ -278,7 +278,7 @@ class Sandbox:
             return
         self._take_descriptors(report.fds)
         for name in self.outputs:
-            self.watch_output(name)  # now, to keep it off the run's path
+            self.watch_output(name)  # done now, so that it adds no latency to the run
         if report.kind is ReportKind.READY:
             self._advance(Event.READY)
 

@@ -28,7 +28,10 @@ class SessionProcess(Sandbox):
             fcntl.ioctl(self.outputs["stdout"], termios.TIOCSWINSZ, size)
 
     def usage(self) -> Usage:
-        """The cgroup is shared, so its OOM kills are laid to those that died of SIGKILL."""
+        """Returns this process's usage.
+
+        The cgroup is shared, so its OOM kills are attributed to processes that died of SIGKILL.
+        """
         own, shared, ended = super().usage(), self._around.usage(), self.exit
         if ended and (ended.was_stopped or ended.wait_status != signal.SIGKILL):
             return own

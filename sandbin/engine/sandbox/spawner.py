@@ -13,18 +13,18 @@ from sandbin.model.verdict import Failure
 _log = logging.getLogger("sandbin")
 
 _TICK_S = 1
-_STUCK_TICKS = 3  # counted one by one, so that a pause of the supervisor's own is only one
+_STUCK_TICKS = 3  # counted in ticks, so that a long pause of the supervisor counts only once
 
 
 class SpawnerLost(Failure):
-    """Nothing of the guest's had run, so trying again with a new spawner is safe."""
+    """The spawner or sandbox died before any guest code ran, so it is safe to retry."""
 
     def __init__(self) -> None:
         super().__init__("setup_failed", "the sandbox ended without a word")
 
 
 class HasThreads(Failure):
-    """A template cannot fork."""
+    """A template has started a thread, so it cannot fork."""
 
     def __init__(self) -> None:
         super().__init__("spawn_failed", "a module started a thread as it was imported")
@@ -41,7 +41,8 @@ class Spawner:
         self._failure: Failure | None = None
         self.gone = asyncio.Event()
         self.sent = 0
-        self.parent: Spawner | None = None  # a template's, whose namespace holds its sandboxes
+        # For a template, the spawner whose namespace holds its sandboxes.
+        self.parent: Spawner | None = None
         self.on_first_report: Callable[[], None] = lambda: None
         self.on_close: Callable[[], None] = lambda: None
         self._unanswered: set[Callable[[Failure], None]] = set()
@@ -71,7 +72,10 @@ class Spawner:
         return self._failure is None and not self._retired
 
     def expect_answer(self, give_up: Callable[[Failure], None]) -> Callable[[], None]:
-        """Returns what to call at the answer. If the process is stuck, `give_up` is called."""
+        """Starts a watchdog for one request, and returns a function to call when it is answered.
+
+        If the process is stuck, `give_up` is called.
+        """
         self._unanswered.add(give_up)
         self._watchdog = self._watchdog or self._loop.call_later(_TICK_S, self._tick)
 
@@ -93,7 +97,7 @@ class Spawner:
             self._watchdog = self._loop.call_later(_TICK_S, self._tick)
 
     def hold(self) -> Callable[[], None]:
-        """For what would end with the spawner program. Returns what lets go."""
+        """Keeps the spawner alive, even if retired, until the returned function is called."""
         if self.parent:
             return self.parent.hold()
         self._holders += 1
@@ -122,7 +126,7 @@ class Spawner:
             try:
                 request.send(self._requests, fds, cgroup, host_uid)
             except BlockingIOError:
-                await asyncio.sleep(0.001)  # dozens are ahead of this one
+                await asyncio.sleep(0.001)  # the socket is full of earlier requests
             except ConnectionError:
                 self.close()
             else:
@@ -152,7 +156,7 @@ class Spawner:
             self.close(failure_of(report))
 
     def close(self, failure: Failure | None = None) -> None:
-        """Closing the spawner program ends its sandboxes. A template's live on."""
+        """Kills the process. A spawner's sandboxes end with it, but a template's keep running."""
         if self._failure:
             return
         self._failure = failure or SpawnerLost()

@@ -1,4 +1,4 @@
-"""Keeps a live spawner for each root, and a live template for each forked blueprint."""
+"""Keeps a live spawner for each root, and a live template for each spec that is forked."""
 
 import asyncio
 import contextlib
@@ -29,7 +29,7 @@ class TemplateUnavailable(Exception):
 
 
 class TemplateDiffers(TemplateUnavailable):
-    """Its forks do not answer as the plain interpreter does."""
+    """The template's forks behave differently from the plain interpreter."""
 
 
 class Spawners:
@@ -81,7 +81,7 @@ class Spawners:
         try:
             spawner = await launch()
         except TemplateDiffers:
-            if key in self._current:  # the next run then learns why, and does without
+            if key in self._current:  # the next run then logs why, and uses no template
                 self._loop.call_later(_RETIREMENT_S, self._current.pop(key)[0].close)
             raise
         except Exception as error:

@@ -24,16 +24,17 @@ class SandboxSpec:
     launch: Launch
     argv: tuple[str, ...]
     environment: Mapping[str, str]
-    limits: Limits  # what it is parked with: the likeliest, so that a claim writes nothing
+    # The limits that it is parked with. They are the likeliest, so a claim rarely changes any.
+    limits: Limits
     background: bool = False
     tracing: bool = False
     preload: tuple[str, ...] = ()  # what its template imports
-    self_test: tuple[GuestFile, ...] = ()  # programs that must answer alike warm and plain
+    self_test: tuple[GuestFile, ...] = ()  # programs that must behave the same warm and plain
     checkout: str = ""  # a workspace's files, by their path in the root
     host_uid: int = 0  # their owner, if the supervisor is root
 
     @property
     def takes_stdin_file(self) -> bool:
-        """An operator's own start-up hook knows only the pipe."""
+        """Whether stdin can be a file. An operator's own start-up hook supports only a pipe."""
         is_warm = self.launch in (Launch.PARKED, Launch.FORKED)
         return not is_warm or has_own_hook(self.argv, self.environment)

@@ -1,4 +1,4 @@
-"""Tells a submission's `callback_url` of its end, if the operator lists that host."""
+"""Sends a finished submission to its `callback_url`, if the operator allows that host."""
 
 import contextlib
 import http.client
@@ -23,7 +23,10 @@ _PORTS = {"http": 80, "https": 443}
 
 
 def read_callback_url(given: object, hosts: Sequence[str]) -> SplitResult | None:
-    """A host that is listed without a port has only its scheme's own."""
+    """Parses a callback URL, and checks that it points to one of `hosts`.
+
+    A host listed without a port allows only the scheme's default port.
+    """
     if not given:
         return None
     try:
@@ -39,7 +42,10 @@ def read_callback_url(given: object, hosts: Sequence[str]) -> SplitResult | None
 
 
 def _put(url: SplitResult, body: bytes) -> bool:
-    """It follows no redirect, which could lead anywhere."""
+    """Sends one callback, and returns False if it should be retried.
+
+    Redirects are not followed, since they could lead anywhere.
+    """
     kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
     target = quote((url.path or "/") + (f"?{url.query}" if url.query else ""), safe="%/?&=:@+,;")
     with contextlib.suppress(OSError, ValueError, http.client.HTTPException):

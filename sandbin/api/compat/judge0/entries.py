@@ -1,4 +1,4 @@
-"""Submissions by their tokens, in memory, and each one's fields as Judge0 gives them."""
+"""Stores submissions by token, and formats their fields as Judge0 does."""
 
 import asyncio
 import json
@@ -45,7 +45,7 @@ DEFAULT_FIELDS = (
     "message",
     "status",
 )
-# Its SDK fails on any field that came after version 1.13.1.
+# Judge0's SDK fails on any field added after version 1.13.1.
 ALL_FIELDS = (
     *DEFAULT_FIELDS,
     *LIMITS,
@@ -113,7 +113,7 @@ def _ending(result: Result) -> tuple[int, str | None]:
 
 
 def outcome_of(result: Result, expected: bytes | None, file_bytes: int) -> Json:
-    """It may take long, for a large output."""
+    """Converts a result to Judge0's fields. This can be slow for a large output."""
     status, message = _ending(result)
     stdout, stderr, compiled = result.stdout_bytes, result.stderr_bytes, result.compile
     if result.duration_ms and max(len(stdout), len(stderr)) > file_bytes:
@@ -188,7 +188,7 @@ class Judge0Record:
 
     @classmethod
     def from_note(cls, noted: RunMetadata) -> "Judge0Record":
-        """It may take long, as `outcome_of` does."""
+        """Rebuilds a record from what a cluster stored. Like `outcome_of`, it can be slow."""
         entry, (plain, binary) = cls.__new__(cls), json.loads(noted.note)
         fields = plain | {name: to_bytes(text, "base64") for name, text in binary.items()}
         entry.token, entry._fields = fields["token"], fields
@@ -201,7 +201,10 @@ class Judge0Record:
         return entry
 
     def shown(self, names: Sequence[str], *, base64: bool) -> Json:
-        """Raises UnicodeDecodeError if a field is not text, and has to be."""
+        """Returns the named fields as JSON.
+
+        Raises UnicodeDecodeError if `base64` is false and a field is not valid UTF-8.
+        """
         status = {"id": self.status_id, "description": STATUSES[self.status_id]}
         chosen = {name: status if name == "status" else self._fields.get(name) for name in names}
         for name, value in chosen.items():
@@ -211,7 +214,10 @@ class Judge0Record:
 
 
 class Judge0Records:
-    """The queue bounds the live ones. Of the finished, the oldest go first."""
+    """Keeps records in memory, and evicts the oldest finished ones first.
+
+    The queue already limits the number of unfinished ones.
+    """
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
@@ -245,16 +251,16 @@ class Judge0Records:
 
 
 class SharedJudge0Records(Judge0Records):
-    """A cluster keeps each as its run's note, so that any front end can show it."""
+    """Stores each record as its run's note in the cluster, so that any front end can read it."""
 
     def __init__(self, service: RunBackend) -> None:
         self._service = service
 
     def add(self, entry: Judge0Record) -> None:
-        """It came with its run."""
+        """Does nothing: the record was stored when its run was submitted."""
 
     def retire(self, entry: Judge0Record) -> None:
-        """Its run's result says so."""
+        """Does nothing: the run's stored result shows that it has finished."""
 
     async def delete(self, token: str) -> None:
         await self._service.drop_note(token)

@@ -16,7 +16,7 @@ from sandbin.model.limits import Limits, read_limits
 from sandbin.model.wire import Json
 from sandbin.service.refusal import Refusal
 
-_VERSION = "1.13.1"  # its SDK picks language ids by this
+_VERSION = "1.13.1"  # Judge0's SDK chooses language ids by this version
 
 
 def is_judge0_client(request: Request) -> bool:

@@ -27,7 +27,8 @@ LIMITS = {
     "max_processes_and_or_threads": ("pids", 1),
     "max_file_size": ("file_size_bytes", KIB),
 }
-# Taken and shown, with their defaults. A program runs once, within limits on all its processes.
+# Fields that are accepted and echoed but have no effect, with their defaults. A program always runs
+# once, and its limits cover all its processes together.
 NO_EFFECT: Json = {
     "number_of_runs": 1,
     "enable_per_process_and_thread_time_limit": False,
@@ -63,7 +64,7 @@ def _about(field: str) -> Iterator[None]:
 
 
 def _number(value: object) -> object:
-    """Judge0 takes numbers as strings too, as a form sends them."""
+    """Converts a numeric string to a number. Judge0 accepts those, since forms send them."""
     if not isinstance(value, str):
         return value
     with contextlib.suppress(ValueError):
@@ -76,7 +77,7 @@ def _switch(fields: Json, field: str) -> bool:
 
 
 def _text(value: object) -> object:
-    """Judge0 turns a number or a switch into text, as Rails does."""
+    """Converts a number or a boolean to text, as Judge0 does through Rails."""
     if isinstance(value, bool):
         return "t" if value else "f"
     return str(value) if isinstance(value, int | float) else value

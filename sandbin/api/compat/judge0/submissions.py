@@ -150,7 +150,7 @@ class Submissions:
             _check_batch(len(tokens))
             by_token = {token: await self._entries.find(token) for token in set(tokens)}
             for token, entry in by_token.items():
-                # Or a short request could ask for a huge answer.
+                # Otherwise a short request could ask for a huge response.
                 if entry and entry.size() * (tokens.count(token) - 1) > MIB:
                     raise BadRequest("tokens names a large submission twice")
             found = [by_token[token] for token in tokens]

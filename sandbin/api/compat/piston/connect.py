@@ -44,7 +44,7 @@ class _Session:
             _INIT_TIMEOUT_S, self._end, 4001, "Initialization Timeout"
         )
         self._beginning: asyncio.Task[None] | None = None
-        self._early: list[bytes] | None = None  # what came while the run was being admitted
+        self._early: list[bytes] | None = None  # messages received while the run is being submitted
 
     def on_message(self, data: bytes) -> None:
         if self._ending:
@@ -87,7 +87,7 @@ class _Session:
     async def _begin(self, message: Json) -> None:
         context, events = self._piston.context, list[Event]()
 
-        def listen(event: Event) -> None:  # which may come before the run's acceptance does
+        def listen(event: Event) -> None:  # events can arrive before `start` returns
             (self._on_event if self._run else events.append)(event)
 
         try:
@@ -159,7 +159,7 @@ class _Session:
             self._socket.close(*self._ending)
 
     def on_close(self) -> None:
-        """No one else can reach the run, so it ends with its socket."""
+        """Cancels the run, since only this socket can reach it."""
         self._timer.cancel()
         self._ending = 1006, ""
         self._unsent.clear()

@@ -1,4 +1,4 @@
-"""Piston's v2 API."""
+"""Piston's /api/v2/execute and /api/v2/runtimes."""
 
 import asyncio
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ def runtime_of(language: Language) -> Json:
 
 
 def _file(index: int, given: object) -> tuple[GuestFile, bool]:
-    """Also says whether it is source code, as each file in UTF-8 is."""
+    """Reads one entry of `files`. Returns the file, and whether it is source code (UTF-8)."""
     name = f"files[{index}]"
     fields = values.check_object(name, given)
     said = str(fields.get("encoding")).lower()
@@ -75,7 +75,7 @@ def _program(language: Language, given: object) -> RunRequest:
 
 
 def _arguments(given: object) -> object:
-    """Piston passes numbers on as text."""
+    """Converts numeric arguments to text, as Piston does."""
     if not isinstance(given, list):
         return given
     return [
@@ -178,7 +178,7 @@ class Piston:
         return output_reply(200, body)
 
     def translate(self, fields: Json) -> RunRequest:
-        """Needs the languages' versions to have been learned."""
+        """Converts Piston's fields to a request. Await `learn_versions` before calling this."""
         language, stdin = self._language(fields), fields.get("stdin")
         default_ms = self.context.default("wall_clock_ms", _RUN_TIMEOUT_MS)
         return _program(language, fields.get("files"))._replace(
