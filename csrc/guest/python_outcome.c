@@ -24,7 +24,7 @@ static void *main_interpreter;
 static pthread_t main_thread;
 
 static enum { WAITING, OPENED, RUNNING, SUCCEEDED } script = WAITING;
-static _Atomic bool in_doubt;
+static _Atomic bool needs_full_teardown;
 
 /* Audit events after which the program's code could run during teardown, or its exit status could
  * change. */
@@ -64,8 +64,8 @@ static PyObject *evaluate_and_watch(PyThreadState *thread, void *frame, int thro
     PyObject *result = usual_evaluator(thread, frame, throwing);
     script = SUCCEEDED;
     if ((!result && !is_clean_exit()) || get_evaluator(main_interpreter) != usual_evaluator)
-        in_doubt = true;
-    if (!in_doubt)
+        needs_full_teardown = true;
+    if (!needs_full_teardown)
         set_evaluator(main_interpreter, evaluate_and_watch);
     return result;
 }
@@ -77,7 +77,7 @@ static PyObject *evaluate_inner_code(PyThreadState *thread, void *frame, int thr
     set_evaluator(main_interpreter, usual_evaluator);
     PyObject *result = usual_evaluator(thread, frame, throwing);
     if (!result && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
-        in_doubt = true;
+        needs_full_teardown = true;
     return result;
 }
 
@@ -89,15 +89,15 @@ static int on_audit_event(const char *event, PyObject *arguments, void *unused)
     } else if (script == OPENED && strcmp(event, "exec") == 0 && !PyEval_GetFrame()) {
         script = RUNNING;
         set_evaluator(main_interpreter, evaluate_and_watch);
-    } else if (script >= RUNNING && !in_doubt && strcmp(event, "exec") == 0) {
+    } else if (script >= RUNNING && !needs_full_teardown && strcmp(event, "exec") == 0) {
         if (get_evaluator(main_interpreter) == usual_evaluator)
             set_evaluator(main_interpreter, evaluate_inner_code);
         else
-            in_doubt = true;
+            needs_full_teardown = true;
     } else if (*event == 'c' || *event == 's') {
         for (size_t n = 0; n < COUNT(doubtful_events); n++)
             if (strncmp(event, doubtful_events[n], strlen(doubtful_events[n])) == 0)
-                in_doubt = true;
+                needs_full_teardown = true;
     }
     return 0;
 }
@@ -120,5 +120,5 @@ bool watch_outcome(void)
 /* Whether every frame that the interpreter started, including the script's, succeeded. */
 bool script_succeeded(void)
 {
-    return script == SUCCEEDED && !in_doubt && pthread_equal(pthread_self(), main_thread);
+    return script == SUCCEEDED && !needs_full_teardown && pthread_equal(pthread_self(), main_thread);
 }

@@ -14,7 +14,7 @@ struct sandbox {
     const struct sb_spawn *request;
     char **argv;
     char **envp;
-    char **carried;
+    char **scratch_binds;
     struct cgroup cgroup;
     int control;
     int scratch_settings; /* lets the supervisor resize the scratch file system */
@@ -41,7 +41,7 @@ void choose_stdin(struct sandbox *sandbox, const struct sb_command *command);
 void close_stdin(struct sandbox *sandbox);
 
 /* command_line.c */
-extern char go_and_strings[1 + SB_START_STRINGS_BYTES];
+extern char start_message[1 + SB_START_STRINGS_BYTES];
 int read_strings(int bundle, const struct sb_command *command);
 int take_command_line(struct sandbox *sandbox, const struct sb_command *command);
 

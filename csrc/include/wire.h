@@ -60,7 +60,7 @@ struct sb_spawn {
     struct sb_cgroup_file counters[SB_MAX_CGROUP_FILES]; /* opened for the supervisor */
     uint32_t argument_count;
     uint32_t variable_count;
-    uint32_t carried_count;         /* binds under scratch, which init mounts again on top */
+    uint32_t scratch_bind_count;         /* binds under scratch, which init mounts again on top */
     char strings[SB_STRINGS_BYTES]; /* those three lists in order; sent only as far as used */
 };
 

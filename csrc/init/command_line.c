@@ -9,8 +9,8 @@
 
 /* What init writes to a warm guest's gate: a start byte, then the strings. Closing the gate is not
  * enough as a signal, because the guest would mistake init's death for its start. */
-char go_and_strings[1 + SB_START_STRINGS_BYTES];
-static char *const strings = go_and_strings + 1;
+char start_message[1 + SB_START_STRINGS_BYTES];
+static char *const strings = start_message + 1;
 
 int read_strings(int bundle, const struct sb_command *command)
 {

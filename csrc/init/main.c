@@ -46,7 +46,7 @@ static void receive_command(struct sb_command *command, struct sb_descriptors *r
 }
 
 /* Waits for a command. Returns the signal to send to the guest, or 0 to stop the guest. */
-static int await_order(void)
+static int await_signal_or_stop(void)
 {
     struct sb_command order;
     struct sb_descriptors none;
@@ -84,14 +84,14 @@ static bool guest_gets_warm(const struct sandbox *sandbox)
 {
     char byte;
     if (wait_for(sandbox->gate, NO_DEADLINE) != READABLE) {
-        await_order();
+        await_signal_or_stop();
         kill(-1, SIGKILL);
         return false;
     }
     return read(sandbox->gate, &byte, 1) == 1;
 }
 
-static void hand_over(const struct sandbox *sandbox, enum sb_report_kind kind)
+static void send_ready(const struct sandbox *sandbox, enum sb_report_kind kind)
 {
     const int *stdio = sandbox->supervisor_stdio;
     struct sb_report report = {.kind = kind};
@@ -146,9 +146,9 @@ static struct start start_guest(struct sandbox *sandbox)
         if (clock_getcpuclockid(sandbox->guest, &guest_clock) == 0)
             start.guest_cpu_ns = read_clock_ns(guest_clock);
         ssize_t size = 1 + command.strings_bytes;
-        go_and_strings[0] = (command.strings_bytes ? ARGUMENTS_FOLLOW : 0) |
+        start_message[0] = (command.strings_bytes ? ARGUMENTS_FOLLOW : 0) |
                             (command.stdin_is_file ? STDIN_IS_FILE : 0);
-        if (write(sandbox->gate, go_and_strings, size) != size)
+        if (write(sandbox->gate, start_message, size) != size)
             _exit(0);
         close(sandbox->gate);
     }
@@ -179,7 +179,7 @@ static void await_guest(pid_t guest, int child_signals, uint64_t deadline, struc
                 _exit(1);
             continue;
         }
-        int signal = wakeup == SUPERVISOR ? await_order() : 0;
+        int signal = wakeup == SUPERVISOR ? await_signal_or_stop() : 0;
         if (!signal)
             deadline = NO_DEADLINE;
         if (reap(guest, &report->wait_status))
@@ -222,7 +222,7 @@ static _Noreturn void supervise(struct sandbox *sandbox)
         fail(SB_SPAWN_FAILED, "watch children", NULL);
 
     bool usable = sandbox->gate < 0 || guest_gets_warm(sandbox);
-    hand_over(sandbox, usable ? SB_READY : SB_DIED_WARMING);
+    send_ready(sandbox, usable ? SB_READY : SB_DIED_WARMING);
     if (sandbox->request->launch == SB_LAUNCH_SESSION)
         host_session(sandbox, child_signals);
     struct start start = usable ? start_guest(sandbox)
@@ -239,7 +239,7 @@ static _Noreturn void supervise(struct sandbox *sandbox)
 
     /* Exit only once the supervisor disconnects, so that teardown does not slow its reply. */
     for (;;)
-        await_order();
+        await_signal_or_stop();
 }
 
 void run_init(struct sandbox *sandbox)

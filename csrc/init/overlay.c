@@ -19,7 +19,7 @@
 /* Returns the overlay option for the kind of xattr that can be set here, or NULL if neither can.
  * Without xattrs, an overlay still mounts but later fails to replace folders. The trusted.sandbin
  * xattr stays on the upper layer, and tells the supervisor which kind to read. */
-static const char *choose_marks(void)
+static const char *choose_xattr_option(void)
 {
     if (setxattr(UPPER, "trusted.sandbin", "", 0, 0) == 0)
         return "redirect_dir=on";
@@ -33,7 +33,7 @@ static int mount_overlay(struct sandbox *sandbox)
     const struct sb_spawn *request = sandbox->request;
     TRY(mkdir(UPPER, 0755));
     TRY(mkdir(STATE, 0700));
-    const char *marks = choose_marks();
+    const char *marks = choose_xattr_option();
     if (!marks)
         return -1;
     TRY(chown(UPPER, request->host_uid, request->host_uid));

@@ -107,7 +107,7 @@ static void start_process(struct process *process, const struct sb_command *comm
     }
 }
 
-static void obey(struct process *process)
+static void handle_process_command(struct process *process)
 {
     struct sb_command order;
     struct sb_descriptors received;
@@ -153,7 +153,7 @@ static void reap(int child_signals)
                 report_exit(&processes[n], status, &usage);
 }
 
-static void obey_supervisor(void)
+static void handle_session_command(void)
 {
     struct sb_command order;
     struct sb_descriptors received;
@@ -170,7 +170,7 @@ static void obey_supervisor(void)
 }
 
 /* Kills the guests that are past a deadline, and returns the next deadline. */
-static uint64_t keep_deadlines(void)
+static uint64_t enforce_deadlines(void)
 {
     uint64_t now = read_clock_ns(CLOCK_MONOTONIC);
     if (now >= session_deadline) {
@@ -200,15 +200,15 @@ _Noreturn void host_session(struct sandbox *sandbox, int child_signals)
         struct pollfd watched[2 + MAX_PROCESSES] = {{CONTROL_FD, POLLIN, 0}, {child_signals, POLLIN, 0}};
         for (size_t n = 0; n < MAX_PROCESSES; n++)
             watched[2 + n] = (struct pollfd){processes[n].own.control, POLLIN, 0};
-        if (poll(watched, COUNT(watched), ms_until(keep_deadlines())) < 0 && errno != EINTR)
+        if (poll(watched, COUNT(watched), ms_until(enforce_deadlines())) < 0 && errno != EINTR)
             _exit(1);
         /* Reap before reading commands, so that a guest which exited is not reported as stopped. */
         if (watched[1].revents)
             reap(child_signals);
         for (size_t n = 0; n < MAX_PROCESSES; n++)
             if (watched[2 + n].revents)
-                obey(&processes[n]);
+                handle_process_command(&processes[n]);
         if (watched[0].revents)
-            obey_supervisor();
+            handle_session_command();
     }
 }

@@ -92,8 +92,8 @@ static int mount_scratch(struct sandbox *sandbox)
     /* A toolchain may be bound below one of these folders. Clone its mount before the tmpfs covers
      * it, and attach it again afterwards. */
     int toolchains[SB_MAX_STRINGS];
-    for (size_t n = 0; sandbox->carried[n]; n++)
-        TRY(toolchains[n] = clone_tree(sandbox->carried[n]));
+    for (size_t n = 0; sandbox->scratch_binds[n]; n++)
+        TRY(toolchains[n] = clone_tree(sandbox->scratch_binds[n]));
 
     char options[96];
     snprintf(options, sizeof options, "size=%llu,nr_inodes=%llu",
@@ -106,11 +106,11 @@ static int mount_scratch(struct sandbox *sandbox)
         TRY(chown(folders[n].part, request->host_uid, request->host_uid));
         TRY(mount(folders[n].part, folders[n].mount_point, NULL, MS_BIND, NULL));
     }
-    for (size_t n = 0; sandbox->carried[n]; n++) {
+    for (size_t n = 0; sandbox->scratch_binds[n]; n++) {
         SCOPED int toolchain = toolchains[n];
-        TRY(make_parents(sandbox->carried[n]));
-        TRY(make_mount_point(toolchain, sandbox->carried[n]));
-        TRY(attach_tree(toolchain, sandbox->carried[n]));
+        TRY(make_parents(sandbox->scratch_binds[n]));
+        TRY(make_mount_point(toolchain, sandbox->scratch_binds[n]));
+        TRY(attach_tree(toolchain, sandbox->scratch_binds[n]));
     }
     return chdir(WORK_FOLDER);
 }

@@ -22,14 +22,14 @@ static int read_lists(struct sandbox *sandbox, long length)
 {
     char *next = request.strings, *end = (char *)&request + length;
     errno = EINVAL;
-    if ((uint64_t)request.argument_count + request.variable_count + request.carried_count > SB_MAX_STRINGS)
+    if ((uint64_t)request.argument_count + request.variable_count + request.scratch_bind_count > SB_MAX_STRINGS)
         return -1;
     sandbox->argv = words;
     sandbox->envp = sandbox->argv + request.argument_count + 1;
-    sandbox->carried = sandbox->envp + request.variable_count + 1;
+    sandbox->scratch_binds = sandbox->envp + request.variable_count + 1;
     next = split_strings(next, end, request.argument_count, sandbox->argv);
     next = split_strings(next, end, request.variable_count, sandbox->envp);
-    next = split_strings(next, end, request.carried_count, sandbox->carried);
+    next = split_strings(next, end, request.scratch_bind_count, sandbox->scratch_binds);
     return next && sandbox->argv[0] ? 0 : -1;
 }
 

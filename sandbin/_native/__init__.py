@@ -186,7 +186,7 @@ class SpawnRequest:
         stack_bytes: int,
         scratch_bytes: int = 0,
         scratch_inodes: int = 0,
-        carried: Sequence[str] = (),
+        scratch_binds: Sequence[str] = (),
         checkout: str = "",
         tracing: bool = False,
         takes_stdin_file: bool = False,
@@ -194,7 +194,7 @@ class SpawnRequest:
         settings: Sequence[CgroupFile] = (),
         counters: Sequence[CgroupFile] = (),
     ) -> None:
-        words = [*argv, *(f"{name}={value}" for name, value in environment.items()), *carried]
+        words = [*argv, *(f"{name}={value}" for name, value in environment.items()), *scratch_binds]
         strings = _guest_strings(words)
         if len(strings) > _lib.SB_STRINGS_BYTES or len(words) > _lib.SB_MAX_STRINGS:
             raise OSError(errno.E2BIG, os.strerror(errno.E2BIG))
@@ -216,7 +216,7 @@ class SpawnRequest:
                 "counters": [(n, name.encode(), b"") for n, name, _ in counters],
                 "argument_count": len(argv),
                 "variable_count": len(environment),
-                "carried_count": len(carried),
+                "scratch_bind_count": len(scratch_binds),
                 "strings": strings,
             },
         )

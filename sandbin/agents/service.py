@@ -29,7 +29,7 @@ class AgentService:
         self.settings = settings
         self.workspaces = workspaces
         self.threads = workspaces.threads
-        self.outside = UpstreamClient(workspaces.resolver, settings.egress_ca)
+        self.upstream = UpstreamClient(workspaces.resolver, settings.egress_ca)
         self.work_arrived = asyncio.Event()
         self._connections: Connections | None = None
         self._followed = weakref.WeakValueDictionary[str, asyncio.Event]()

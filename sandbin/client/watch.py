@@ -63,7 +63,7 @@ class AsyncRemoteRun:
         self._outcome: Result | SandbinError | None = None
         self._changed = asyncio.Event()
         self._sending = asyncio.Lock()
-        self._errands: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
         self._follower = asyncio.create_task(self._follow(run))
         self._follower.add_done_callback(self._on_followed)
 
@@ -140,9 +140,9 @@ class AsyncRemoteRun:
 
     async def _let_go(self) -> None:
         """Stop following the run. A pending cancel or close of stdin gets a moment to finish."""
-        if self._errands:
-            await asyncio.wait(self._errands, timeout=5)
-        tasks = [self._follower, *self._errands]
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=5)
+        tasks = [self._follower, *self._tasks]
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
@@ -156,8 +156,8 @@ class AsyncRemoteRun:
             await self._changed.wait()
 
     def _run_errand(self, errand: Coroutine[None, None, None]) -> None:
-        self._errands.add(task := asyncio.create_task(errand))
-        task.add_done_callback(self._errands.discard)
+        self._tasks.add(task := asyncio.create_task(errand))
+        task.add_done_callback(self._tasks.discard)
 
     async def _close_stdin(self) -> None:
         async with self._sending:

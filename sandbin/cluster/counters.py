@@ -42,7 +42,7 @@ def _histogram(named: Counter[str], name: str) -> Histogram:
     return histogram
 
 
-class Summed(Metrics):
+class ClusterMetrics(Metrics):
     """The whole cluster's metrics, rebuilt from the counters in Redis."""
 
     def __init__(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sandbin.cluster import counters
 from sandbin.cluster.link import RedisLink
-from sandbin.cluster.offers import just_named
+from sandbin.cluster.offers import placeholder_language
 from sandbin.cluster.requests import unpack
 from sandbin.model.events import CaseFinished, CaseResult, Chunk, Reason, Result
 from sandbin.model.verdict import INTERRUPTED, SKIPPED
@@ -48,7 +48,7 @@ async def conclude(link: RedisLink, run_id: str) -> None:
     if not (found := await link.call("doomed", run_id)):
         return
     record = StoredRun(*found)
-    request = unpack(record.request or b"", just_named).request
+    request = unpack(record.request or b"", placeholder_language).request
     events = [event_from_json(json.loads(frame)) for frame in record.frames]
     common: dict[str, Any] = {"id": run_id, "output_encoding": request.output_encoding}
     common["files"] = () if request.collect else None

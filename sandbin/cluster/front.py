@@ -14,7 +14,7 @@ from sandbin.cluster import counters
 from sandbin.cluster.link import Unavailable
 from sandbin.cluster.mirror import Mirror
 from sandbin.cluster.node import Node
-from sandbin.cluster.offers import Offered
+from sandbin.cluster.offers import ClusterCatalog
 from sandbin.cluster.postgres import PostgresExecutor, SharedArchive, SharedKeyStore, account_name
 from sandbin.cluster.requests import QueuedRun, kind_of, pack
 from sandbin.model.events import Event
@@ -48,7 +48,7 @@ _WORKER_FIELDS = ("id", "host", "pid", "languages", "slots", "running", "command
 
 class FrontEnd(RunBackend):
     is_shared = True
-    catalog: Offered
+    catalog: ClusterCatalog
     archive: SharedArchive
 
     def __init__(self, settings: Settings, node: Node, database: Database) -> None:
@@ -56,13 +56,13 @@ class FrontEnd(RunBackend):
         self._node = node
         self._link = node.link
         self._postgres = PostgresExecutor(database)
-        self.catalog = Offered(settings, [])
+        self.catalog = ClusterCatalog(settings, [])
         self.access = Access(settings, SharedKeyStore(node.link, self._postgres))
         self.archive = SharedArchive(settings, node.link, self._postgres)
         self.metrics = Metrics()  # counts not yet sent to Redis
         self.on_new_catalog: Callable[[], None] = lambda: None
         self._offers: dict[str, tuple[float, Json]] = {}
-        self._misfit: str | None = None
+        self._settings_error: str | None = None
         self._mirrors: dict[str, Mirror] = {}
         self._stopping = False
         node.report = lambda: ({"counted": self._take_counts()}, {})
@@ -88,20 +88,20 @@ class FrontEnd(RunBackend):
                 self._offers[digest] = now, json.loads(offer)
         self._offers = {k: v for k, v in self._offers.items() if v[0] > now - _OFFER_S}
         if set(self._offers) != before:
-            self.catalog = Offered(
+            self.catalog = ClusterCatalog(
                 self._settings, (self._offers[k][1] for k in sorted(self._offers))
             )
             try:
                 self.on_new_catalog()
-                self._misfit = None
+                self._settings_error = None
             except SettingError as error:
                 _log.error("no run is taken, since a worker does not fit: %s", error)
-                self._misfit = f"a worker does not fit this front end's settings: {error}"
+                self._settings_error = f"a worker does not fit this front end's settings: {error}"
 
     def check_open(self) -> None:
         if self._stopping:
             raise Refusal("unavailable", "this server is stopping")
-        if why := self._postgres.trouble or self._misfit:
+        if why := self._postgres.trouble or self._settings_error:
             raise Unavailable(why)
         if not self._offers:
             raise Unavailable(
@@ -117,57 +117,67 @@ class FrontEnd(RunBackend):
         return mirror
 
     def _terms(
-        self, orders: Sequence[Submission], caller: Caller, attempt: IdempotencyKey | None
+        self,
+        submissions: Sequence[Submission],
+        caller: Caller,
+        idempotency_key: IdempotencyKey | None,
     ) -> Json:
         terms: Json = {
             "lane": caller.lane,
             "maxLength": self._settings.max_queue_length,
             "maxPerLane": self._settings.max_per_key,
-            "runs": [{"id": o.id, "kind": kind_of(o.request), "save": o.save} for o in orders],
+            "runs": [{"id": o.id, "kind": kind_of(o.request), "save": o.save} for o in submissions],
         }
         if quota := caller.quota:
             terms |= {"quota": account_name(quota, caller.account), "perHour": quota.per_hour}
-        return terms | (attempt._asdict() if attempt else {})
+        return terms | (idempotency_key._asdict() if idempotency_key else {})
 
     async def submit(
         self,
-        orders: Sequence[Submission],
+        submissions: Sequence[Submission],
         caller: Caller,
         *,
         follow: bool = True,
-        attempt: IdempotencyKey | None = None,
+        idempotency_key: IdempotencyKey | None = None,
     ) -> list[Accepted]:
         self.check_open()
-        terms = self._terms(orders, caller, attempt) | {"follower": self._node.id * follow}
+        terms = self._terms(submissions, caller, idempotency_key) | {
+            "follower": self._node.id * follow
+        }
         blobs = [
             blob
-            for order in orders
+            for submission in submissions
             for blob in (
-                pack(QueuedRun(order.request, caller.label, order.save, order.retry)),
-                order.note,
+                pack(
+                    QueuedRun(submission.request, caller.label, submission.save, submission.retry)
+                ),
+                submission.note,
             )
         ]
         # Create the mirrors first, since a run's events can arrive before Redis replies.
-        mirrors = [self._mirror(order.id, order.listener) if follow else None for order in orders]
+        mirrors = [
+            self._mirror(submission.id, submission.listener) if follow else None
+            for submission in submissions
+        ]
         outcome = b""
         try:
             outcome, *details = await self._link.call("submit", json.dumps(terms), *blobs)
         finally:
-            for order in orders if outcome != b"accepted" else ():
-                self._mirrors.pop(order.id, None)
-        if outcome == b"repeat" and attempt:
-            if details[0][36:].decode() != attempt.fingerprint:
+            for submission in submissions if outcome != b"accepted" else ():
+                self._mirrors.pop(submission.id, None)
+        if outcome == b"repeat" and idempotency_key:
+            if details[0][36:].decode() != idempotency_key.fingerprint:
                 raise KeyReused
             return [Accepted(details[0][:36].decode(), details[1], None)]
         if outcome == b"rate_limited" and caller.quota:
-            raise used_up(caller.quota, details[0], len(orders))
+            raise used_up(caller.quota, details[0], len(submissions))
         if outcome != b"accepted":
             is_full = outcome == b"queue_full"
             raise queue_full(details[0]) if is_full else lane_full(self._settings.max_per_key)
         for mirror, position in zip(mirrors, details, strict=True):
             if mirror:
-                mirror.move_to(position)
-        return list(map(Accepted, (order.id for order in orders), details, mirrors))
+                mirror.set_position(position)
+        return list(map(Accepted, (submission.id for submission in submissions), details, mirrors))
 
     async def standing(self, run_id: str) -> RunStatus | None:
         if not RUN_ID.fullmatch(run_id):
@@ -180,12 +190,12 @@ class FrontEnd(RunBackend):
             return None
         if not (mirror := self._mirrors.get(run_id)):
             (mirror := self._mirror(run_id)).catch_up()
-        mirror.move_to(standing.position)
+        mirror.set_position(standing.position)
         return mirror
 
     def _on_events(self, message: bytes) -> None:
         if mirror := self._mirrors.get(message[:36].decode()):
-            mirror.hear(message[36:])
+            mirror.on_batch(message[36:])
 
     def _catch_up(self) -> None:
         for mirror in self._mirrors.values():
@@ -207,7 +217,7 @@ class FrontEnd(RunBackend):
             with contextlib.suppress(Unavailable):
                 standings = await self._link.call("standings", *dict(watched)) if watched else []
                 for (run_id, mirror), (state, position) in zip(watched, standings, strict=True):
-                    mirror.move_to(position)
+                    mirror.set_position(position)
                     if not state and self._mirrors.get(run_id) is mirror:
                         mirror.catch_up()
 
@@ -234,7 +244,7 @@ class FrontEnd(RunBackend):
         bounds = capacity, self._settings.max_queue_length, self._settings.max_per_key
         parked = {n: sum(w["parked"].get(n, 0) for w in workers) for n in self.catalog.available}
         return MetricsSnapshot(
-            counters.Summed(totals, steps, max(1, uptime_ms)),
+            counters.ClusterMetrics(totals, steps, max(1, uptime_ms)),
             QueueMetrics(running + starting, waiting - starting, lanes, *bounds),
             parked,
             [{name: worker[name] for name in _WORKER_FIELDS} for worker in workers],

@@ -95,7 +95,7 @@ class WorkerRun:
         while self._result or self._sent_frames < len(record.frames):
             result, ending = self._result, (b"", "")
             if result and (self._is_lost or (result.reason == "shutdown" and not self._batches)):
-                await link.insist("give_back", *self.ticket)
+                await link.call_with_retry("give_back", *self.ticket)
                 self._on_end(self, None)
                 return
             if result:
@@ -108,7 +108,7 @@ class WorkerRun:
             frames = b"\n".join(bytes(encode_frame(f)) for f in record.frames[self._sent_frames :])
             self._sent_frames, self._batches = len(record.frames), self._batches + 1
             batch = record.run.id, self.ticket.id, self._batches, frames
-            is_heard = await link.insist("publish", *batch, *ending)
+            is_heard = await link.call_with_retry("publish", *batch, *ending)
             if result:
                 self._on_end(self, result if is_heard else None)
                 return
@@ -131,7 +131,7 @@ class WorkerRun:
         while self._is_told and not self._result:
             self._is_told, most = False, 0 if run.stdin.full else _INPUTS_AT_ONCE
             place = run.id, self.ticket.id, self._last_input, self._taken_bytes
-            if not (told := await self._node.link.insist("listen", *place, most)):
+            if not (told := await self._node.link.call_with_retry("listen", *place, most)):
                 self.lose()
                 break
             cancelled, signals, inputs = told

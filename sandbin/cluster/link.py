@@ -30,7 +30,7 @@ _SHAS = {
     is_new: hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
     for is_new, script in _SCRIPTS.items()
 }
-_PATIENCE_S = 5
+_TIMEOUT_S = 5
 PAUSE_S = 0.1
 
 Argument = str | bytes | int
@@ -78,7 +78,7 @@ class RedisLink:
     def call(self, operation: str, *arguments: Argument) -> asyncio.Future[Any]:
         return self.command("EVALSHA", _SHAS[operation in _NEW_WORK], 0, operation, *arguments)
 
-    async def insist(self, operation: str, *arguments: Argument) -> Any:
+    async def call_with_retry(self, operation: str, *arguments: Argument) -> Any:
         while True:
             with contextlib.suppress(Unavailable):
                 return await self.call(operation, *arguments)
@@ -88,7 +88,7 @@ class RedisLink:
         while self._unsent:
             batch, self._unsent = self._unsent, []
             try:
-                async with asyncio.timeout(_PATIENCE_S) as patience:
+                async with asyncio.timeout(_TIMEOUT_S) as patience:
                     await self._exchange(batch, patience)
             except Exception as error:
                 if not isinstance(error, RedisError | OSError):
@@ -125,7 +125,7 @@ class RedisLink:
                 if not answer.done():
                     answer.set_result(reply)
             if batch[1:]:
-                patience.reschedule(asyncio.get_running_loop().time() + _PATIENCE_S)
+                patience.reschedule(asyncio.get_running_loop().time() + _TIMEOUT_S)
 
     async def close(self) -> None:
         if self._sending:
@@ -144,14 +144,14 @@ async def listen(
     connection = _connection(url)
     while True:
         try:
-            async with asyncio.timeout(_PATIENCE_S) as patience:
+            async with asyncio.timeout(_TIMEOUT_S) as patience:
                 await connection.send_command("SUBSCRIBE", f"{PREFIX}to:{node}")
                 await connection.read_response()
                 on_joined()
                 while True:
                     message = (await connection.read_response())[2]
                     if message == b"B":  # the node's own heartbeat: the connection is alive
-                        patience.reschedule(asyncio.get_running_loop().time() + _PATIENCE_S)
+                        patience.reschedule(asyncio.get_running_loop().time() + _TIMEOUT_S)
                     else:
                         on_message(message)
         except (RedisError, OSError):

@@ -65,9 +65,13 @@ class _RemoteInput:
         while self._unsent or self.full:
             if self._untaken_bytes > HIGH_WATER_BYTES:
                 await asyncio.sleep(_FULL_PAUSE_S)
-                untaken = await self._node.link.insist("tell", self._run_id, "nothing", "", "")
+                untaken = await self._node.link.call_with_retry(
+                    "tell", self._run_id, "nothing", "", ""
+                )
             else:
-                untaken = await self._node.link.insist("tell", self._run_id, *self._unsent[0])
+                untaken = await self._node.link.call_with_retry(
+                    "tell", self._run_id, *self._unsent[0]
+                )
                 self._unsent_bytes -= len(self._unsent.popleft()[1]) + _BYTES_FOR_AN_INPUT
             if untaken is None:
                 self._unsent.clear()
@@ -87,7 +91,10 @@ class _RemoteRun:
 
     def cancel(self) -> None:
         async def cancel() -> None:
-            if await self._node.link.insist("tell", self._id, "cancel", "", "cancel") is None:
+            if (
+                await self._node.link.call_with_retry("tell", self._id, "cancel", "", "cancel")
+                is None
+            ):
                 await endings.conclude(self._node.link, self._id)
 
         if not self.is_out_of_reach:
@@ -97,7 +104,7 @@ class _RemoteRun:
     def signal(self, number: int) -> bool:
         """Sends a signal. The worker holds it if the guest has not started yet."""
         told = "signal", int(number), secrets.token_hex(8)
-        self._node.spawn(self._node.link.insist("tell", self._id, *told))
+        self._node.spawn(self._node.link.call_with_retry("tell", self._id, *told))
         return True
 
 
@@ -112,19 +119,19 @@ class Mirror(LiveRun):
         run_id: str,
         listener: Callable[[Event], None] | None,
         on_end: Callable[[str], object],
-        past: ResultStore,
+        results: ResultStore,
     ) -> None:
         super().__init__(listener)
         self.run = _RemoteRun(node, run_id)
         self._node = node
         self._id = run_id
         self._on_end = on_end
-        self._past = past
+        self._results = results
         self._batches = 0
         self._is_behind = False
         self._fetching: asyncio.Task[None] | None = None
 
-    def hear(self, message: bytes) -> None:
+    def on_batch(self, message: bytes) -> None:
         """Handles a published batch, and fetches from Redis if any was missed.
 
         The message holds the batch's number, its frames and perhaps the result. It is empty if
@@ -143,22 +150,24 @@ class Mirror(LiveRun):
     async def _fetch_all(self) -> None:
         while self._is_behind and not self.result_json:
             self._is_behind = False
-            found = await self._node.link.insist("follow", self._id, self._node.id, self._batches)
-            batches, result_json, position = found or ([], await self._from_afar(), None)
+            found = await self._node.link.call_with_retry(
+                "follow", self._id, self._node.id, self._batches
+            )
+            batches, result_json, position = found or ([], await self._load_saved_result(), None)
             self._is_behind |= len(batches) == 64
             self._take(batches, result_json)
-            self.move_to(position)
+            self.set_position(position)
         self._fetching = None
 
-    async def _from_afar(self) -> bytes:
+    async def _load_saved_result(self) -> bytes:
         """Returns the saved result of a run that Redis no longer has, or else a `killed` result."""
         while True:
             with contextlib.suppress(Unavailable):
-                saved = await self._past.result(self._id)
+                saved = await self._results.result(self._id)
                 return bytes(saved or encode(result_to_json(endings.forgotten(self._id))))
             await asyncio.sleep(PAUSE_S)
 
-    def move_to(self, position: int | None) -> None:
+    def set_position(self, position: int | None) -> None:
         if position != self.position and not self.frames and not self.result_json:
             self.position = position
             self.notify()

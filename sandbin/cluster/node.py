@@ -22,7 +22,7 @@ _FIRST_CONTACT_S = 10
 _RECOMMENDED = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
 
 
-class Survey(NamedTuple):
+class ClusterState(NamedTuple):
     """The state of the cluster, as Redis returns it at each heartbeat."""
 
     workers: list[Json]
@@ -32,7 +32,7 @@ class Survey(NamedTuple):
     lost_tickets: list[list[bytes]]
 
 
-class Gone(Exception):
+class NodeLost(Exception):
     """A node died before it answered."""
 
 
@@ -44,7 +44,7 @@ class Node:
         self._url = settings.redis or ""
         self._timeout_ms = settings.worker_timeout_ms
         self.link = RedisLink(self._url)
-        self.survey = Survey([], [], False, b"", [])
+        self.survey = ClusterState([], [], False, b"", [])
         self.trouble: str | None = None  # why Redis is unavailable, if it is
         self.handlers: dict[bytes, Callable[[bytes], None]] = {b"A": self._on_answer}
         self.on_joined: list[Callable[[], None]] = []
@@ -105,7 +105,7 @@ class Node:
         try:
             arguments = json.dumps(beat), json.dumps(about), secrets.token_hex(32)
             workers, kinds, doomed, *rest = await self.link.call("beat", *arguments)
-            self.survey = Survey(
+            self.survey = ClusterState(
                 list(map(json.loads, workers)), list(map(bytes.decode, kinds)), *rest
             )
             if self.on_survey:
@@ -140,10 +140,12 @@ class Node:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(answered.wait(), 1)
                 answered.clear()
-                if isinstance(answer := await self.link.insist("collect", node, call_id), bytes):
+                if isinstance(
+                    answer := await self.link.call_with_retry("collect", node, call_id), bytes
+                ):
                     return answer
                 if not answer:
-                    raise Gone
+                    raise NodeLost
         finally:
             del self._asked[call_id]
 
@@ -157,13 +159,13 @@ class Node:
         there_are_calls = asyncio.Event()
 
         async def answer(call_id: bytes, body: bytes) -> None:
-            await self.link.insist("answer", self.id, call_id, await handle(body))
+            await self.link.call_with_retry("answer", self.id, call_id, await handle(body))
             in_hand.discard(call_id)
 
         async def take_calls() -> None:
             while await there_are_calls.wait():
                 there_are_calls.clear()
-                for call_id, body in await self.link.insist("calls", self.id, *in_hand):
+                for call_id, body in await self.link.call_with_retry("calls", self.id, *in_hand):
                     in_hand.add(call_id)
                     self.spawn(answer(call_id, body))
 

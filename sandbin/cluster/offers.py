@@ -27,7 +27,7 @@ _TOLD = (
 
 
 @dataclasses.dataclass(frozen=True)
-class _Elsewhere(Toolchain):
+class _RemoteToolchain(Toolchain):
     """A toolchain on a worker, of which only the version is known here."""
 
     told_version: str | None = None
@@ -51,13 +51,13 @@ def _entry(told: Json) -> LanguageConfig:
     return LanguageConfig(program=(), **values)
 
 
-def just_named(name: str) -> Language:
+def placeholder_language(name: str) -> Language:
     """Returns a placeholder language, for a request that is decoded but never run."""
     entry = LanguageConfig(source="", program=(), run=())
-    return Language(name, entry, _Elsewhere("", ()), Limits(), Limits())
+    return Language(name, entry, _RemoteToolchain("", ()), Limits(), Limits())
 
 
-class Offered(Catalog):
+class ClusterCatalog(Catalog):
     """The catalog of the languages that workers offer.
 
     Default limits come from this front end's settings. Where workers differ, the first one wins.
@@ -72,10 +72,14 @@ class Offered(Catalog):
             self._missing |= offer["missing"]
             budgets.append(offer["budgetBytes"])
         self.budget_bytes: int = min(budgets, default=1 << 50)
-        absent = {name: just_named(name).entry for name in self._missing if name not in self._told}
+        absent = {
+            name: placeholder_language(name).entry
+            for name in self._missing
+            if name not in self._told
+        }
         super().__init__(settings, entries={k: _entry(v) for k, v in self._told.items()} | absent)
 
     def _search(self, name: str, entry: LanguageConfig) -> Language | str:
         if name not in self._told:
             return f"no worker has it ({self._missing[name]})"
-        return self._with_limits(name, entry, _Elsewhere("", (), self._told[name]["version"]))
+        return self._with_limits(name, entry, _RemoteToolchain("", (), self._told[name]["version"]))

@@ -12,7 +12,7 @@ from sandbin._errors import StoreError
 from sandbin._settings import Settings
 from sandbin.cluster.endings import StoredRun
 from sandbin.cluster.link import RedisLink, Unavailable
-from sandbin.cluster.offers import just_named
+from sandbin.cluster.offers import placeholder_language
 from sandbin.cluster.requests import unpack
 from sandbin.model.lazy_json import Encoded
 from sandbin.service.access import used_up
@@ -26,7 +26,7 @@ from sandbin.store.shared import KeyTable, PermalinkTable
 _log = logging.getLogger("sandbin")
 T = TypeVar("T")
 
-_PATIENCE_S = 5
+_TIMEOUT_S = 5
 _GATHER_S = 0.5
 _FULL_BATCH = 100
 _SWEEP_S = 60
@@ -52,7 +52,7 @@ class PostgresExecutor:
     async def watch(self) -> None:
         while True:
             asking = asyncio.ensure_future(asyncio.to_thread(self.database.rows, "SELECT 1"))
-            if not (await asyncio.wait([asking], timeout=_PATIENCE_S))[0]:
+            if not (await asyncio.wait([asking], timeout=_TIMEOUT_S))[0]:
                 self._note("PostgreSQL did not answer in time")
             try:
                 await asking
@@ -102,7 +102,7 @@ class SharedKeyStore:
 
 def _document(record: StoredRun) -> tuple[bytes, str]:
     """Returns a stored run's permalink, and its caller's label."""
-    queued = unpack(record.request or b"", just_named)
+    queued = unpack(record.request or b"", placeholder_language)
     parts = record.created_at_ms, queued.request, record.frames, record.result_json or b""
     return permalink_of(record.id.decode(), *parts), queued.caller_label
 
@@ -164,7 +164,7 @@ class SharedArchive:
 
     async def move_the_rest(self) -> None:
         with contextlib.suppress(Unavailable, TimeoutError):
-            async with asyncio.timeout(_PATIENCE_S):
+            async with asyncio.timeout(_TIMEOUT_S):
                 async with self._moving:
                     while await self._move_some():
                         pass

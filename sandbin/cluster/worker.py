@@ -27,7 +27,7 @@ from sandbin.service.slots import QueueSlots
 _log = logging.getLogger("sandbin")
 
 _BLOCK_MS = 250
-_LAST_WORDS_S = 10
+_SHUTDOWN_TIMEOUT_S = 10
 _STREAM = f"{PREFIX}work:"
 
 
@@ -47,7 +47,7 @@ class Worker:
         self._streams: list[str] = []
         self._unprepared: set[str] = set()
         self._changed = asyncio.Event()
-        self._stopping = self._is_sick = False
+        self._stopping = self._is_unhealthy = False
         self._taking: asyncio.Task[None] | None = None
         self._offer = self._digest = b""
         self.count_commands: Callable[[], int] = lambda: 0
@@ -80,7 +80,7 @@ class Worker:
         about = {
             "catalog": digest,
             "languages": list(engine.catalog.available),
-            "slots": 0 if self._stopping or self._is_sick else self._slots,
+            "slots": 0 if self._stopping or self._is_unhealthy else self._slots,
             "running": len(self._jobs),
             "commands": self.count_commands(),
             "parked": {name: engine.parked(it) for name, it in engine.catalog.available.items()},
@@ -107,7 +107,7 @@ class Worker:
 
     async def _take_forever(self) -> None:
         while not self._stopping:
-            if self._is_sick:
+            if self._is_unhealthy:
                 await self._recover()
             elif self._room() <= 0 or not self._streams:
                 self._changed.clear()
@@ -143,7 +143,9 @@ class Worker:
         if tickets:
             self._tickets_in_hand, room = tickets, 0 if self._stopping else self._room()
             words = (word for ticket in tickets for word in ticket)
-            for begun in await self._node.link.insist("begin", self._node.id, room, *words):
+            for begun in await self._node.link.call_with_retry(
+                "begin", self._node.id, room, *words
+            ):
                 self._begin(*begun)
             self._tickets_in_hand, self._early = [], set()
 
@@ -189,14 +191,14 @@ class Worker:
             self._log.add_run(job.queued.caller_label, job.queued.request.language.name, result)
             # Stop taking runs if sandboxes fail. A worker that fails each run at once would
             # otherwise take most of the queue.
-            self._is_sick |= result.verdict in ("spawn_failed", "setup_failed")
+            self._is_unhealthy |= result.verdict in ("spawn_failed", "setup_failed")
         self._changed.set()
         self._dispatch()
 
     async def _recover(self) -> None:
         try:
             await self._engine.probe()
-            self._is_sick = False
+            self._is_unhealthy = False
         except Failure as failure:
             _log.warning("no runs are taken while sandboxes fail: %s", failure)
             await asyncio.sleep(2)
@@ -238,5 +240,5 @@ class Worker:
         await self.drain(2 * _BLOCK_MS / 1000 if not self._jobs else 0)
         for job in list(self._jobs.values()):
             job.record.run.cancel("shutdown")
-        await self._until_idle(_LAST_WORDS_S)
+        await self._until_idle(_SHUTDOWN_TIMEOUT_S)
         await self._reader.close()

@@ -32,7 +32,7 @@ _GIT_CONFIG = GuestFile(
 )
 _PROGRAMS = ("bin", "node_modules/.bin")
 _FREEZE_S = 5
-_NO_MARKS = "mount workspace: Operation not supported"
+_NO_XATTRS = "mount workspace: Operation not supported"
 
 
 class OverlaySandbox:
@@ -173,7 +173,7 @@ class OverlaySandboxFactory:
         try:
             overlay = OverlaySandbox(await self.engine.factory.build(spec, limits), self._reader)
         except Failure as failure:
-            if str(failure) == _NO_MARKS:
+            if str(failure) == _NO_XATTRS:
                 fix = "workspaces need sandbin to be root, or Linux 6.6 or later"
                 raise Failure("setup_failed", f"{failure}; {fix}") from None
             raise

@@ -102,7 +102,7 @@ class Run:
             outcome = await self._grade(self._grader, program)
         else:
             outcome = await program.execute(request, self.stdin, self._emit, self._on_execution)
-        return outcome.warning_of(program.warnings())
+        return outcome.with_warnings(program.warnings())
 
     async def _grade(self, grader: Grader, program: Program) -> Outcome:
         checker = None

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 _UNCOUNTED_BYTES = 65536  # smaller buffers are bounded by the limit on connections
-_PROMPT_S = 2
+_RECENT_READ_S = 2
 _HARD_BOUND = 4  # a multiple of max_bytes, for peers that are still reading
 
 
@@ -37,7 +37,7 @@ class BufferBudget:
             self._last_read[transport] = time.monotonic()
 
     def _make_room(self) -> None:
-        recent = time.monotonic() - _PROMPT_S
+        recent = time.monotonic() - _RECENT_READ_S
         for transport in list(self._held)[:-1]:
             is_prompt = self._last_read.get(transport, 0) > recent
             if self._total_bytes > self._max_bytes * (_HARD_BOUND if is_prompt else 1):
@@ -45,7 +45,7 @@ class BufferBudget:
                 transport.abort()
         # Check again later: the spared peers may stop reading, and then nothing else calls this.
         if self._total_bytes > self._max_bytes and len(self._held) > 1 and not self._review:
-            self._review = asyncio.get_running_loop().call_later(_PROMPT_S, self._look_again)
+            self._review = asyncio.get_running_loop().call_later(_RECENT_READ_S, self._look_again)
 
     def _look_again(self) -> None:
         self._review = None

@@ -206,18 +206,18 @@ async def _copy(
     source: RelayConnection,
     sink: RelayConnection,
     headers: Mapping[str, str],
-    censor: Redactor | None = None,
+    redactor: Redactor | None = None,
 ) -> None:
     frame = as_chunk if "transfer-encoding" in headers else bytes
     async for piece in _pieces(source.reader, headers):
-        if piece := censor.feed(piece, last=False) if censor else piece:
+        if piece := redactor.feed(piece, last=False) if redactor else piece:
             await sink.send(frame(piece))
-    held = censor.feed(b"", last=True) if censor else b""
+    held = redactor.feed(b"", last=True) if redactor else b""
     await sink.send((held and frame(held)) + frame(b""))
 
 
 async def tunnel(
-    near: RelayConnection, far: RelayConnection, censor: Redactor | None = None
+    near: RelayConnection, far: RelayConnection, redactor: Redactor | None = None
 ) -> None:
     """Copies bytes both ways until the far end is done. The near end may stop sending earlier."""
 
@@ -234,7 +234,7 @@ async def tunnel(
     sending = asyncio.create_task(upward())
     try:
         async for piece in _pieces(far.reader, {}):  # hold nothing back: the peer may be waiting
-            await near.send(censor.feed(piece, last=True) if censor else piece)
+            await near.send(redactor.feed(piece, last=True) if redactor else piece)
     finally:
         sending.cancel()
         await asyncio.wait([sending])
@@ -252,10 +252,12 @@ async def _send_body(request: Request, near: RelayConnection, far: RelayConnecti
     far.drop()  # its caller has hung up
 
 
-async def _read_answer(far: RelayConnection, censor: Redactor | None) -> tuple[int, list[str]]:
+async def _read_answer(far: RelayConnection, redactor: Redactor | None) -> tuple[int, list[str]]:
     try:
         head = await far.reader.readuntil(b"\r\n\r\n")
-        lines = (censor.feed(head, last=True) if censor else head).decode("latin-1").split("\r\n")
+        lines = (
+            (redactor.feed(head, last=True) if redactor else head).decode("latin-1").split("\r\n")
+        )
         if not (status := re.match(r"HTTP/1\.[01] ([1-5][0-9][0-9])", lines[0])):
             raise ValueError
     except _BROKEN:
@@ -267,13 +269,13 @@ async def exchange(
     request: Request,
     near: RelayConnection,
     far: RelayConnection,
-    censor: Redactor | None = None,
+    redactor: Redactor | None = None,
     extra: str = "",
 ) -> None:
     """Sends a request to `far`, and relays the response with the header line `extra` added."""
     upgrading = request.lists("connection", "upgrade") and request.lists("upgrade", "websocket")
     headers = {name: text for name, text in request.headers.items() if name not in _HOP_BY_HOP}
-    if censor:  # the redactor cannot read compressed frames
+    if redactor:  # the redactor cannot read compressed frames
         headers.pop("sec-websocket-extensions", None)
     headers["connection"] = "Upgrade" if upgrading else "close"
     target = request.path + (request.query and f"?{request.query}")
@@ -283,18 +285,18 @@ async def exchange(
     sending = None if upgrading else asyncio.create_task(_send_body(request, near, far))
     try:
         async with asyncio.timeout(_HEAD_S if upgrading else None):  # no hang-up would be noticed
-            status, lines = await _read_answer(far, censor)
+            status, lines = await _read_answer(far, redactor)
             while status < 200 and not (status == 101 and upgrading):
                 await near.send("\r\n".join([*lines, "", ""]).encode("latin-1"))
-                status, lines = await _read_answer(far, censor)
+                status, lines = await _read_answer(far, redactor)
         kept = [line for line in lines if line.partition(":")[0].lower() not in _HOP_BY_HOP]
         kept += filter(None, [extra, f"Connection: {'Upgrade' if status == 101 else 'close'}"])
         await near.send("\r\n".join([*kept, "", ""]).encode("latin-1"))
         if status == 101:
-            await tunnel(near, far, censor)
+            await tunnel(near, far, redactor)
         elif request.method != "HEAD" and status not in (204, 304):
             pairs = (line.partition(":") for line in lines[1:])
-            await _copy(far, near, {name.lower(): value for name, _, value in pairs}, censor)
+            await _copy(far, near, {name.lower(): value for name, _, value in pairs}, redactor)
     finally:
         if sending:
             sending.cancel()

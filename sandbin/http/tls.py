@@ -81,7 +81,7 @@ class TlsLayer(ProtocolLayer, asyncio.Protocol):
         if (data := self._outgoing.read()) and not self._below.is_closing():
             self._below.write(data)
 
-    def _say_goodbye(self) -> None:
+    def _send_close_notify(self) -> None:
         if self._secure and not self._said_goodbye:
             with contextlib.suppress(ssl.SSLError):  # raised until the peer's close_notify comes
                 self._tls.unwrap()
@@ -100,9 +100,9 @@ class TlsLayer(ProtocolLayer, asyncio.Protocol):
         self._below.write(b"".join(sealed))
 
     def write_eof(self) -> None:
-        self._say_goodbye()
+        self._send_close_notify()
         self._below.write_eof()
 
     def close(self) -> None:
-        self._say_goodbye()
+        self._send_close_notify()
         self._below.close()

@@ -78,7 +78,7 @@ class LocalKeyStore:
         self._hashes = self._file.load()
 
     async def has_key(self, digest: str) -> bool:
-        if digest not in self._hashes and self._file.has_news():
+        if digest not in self._hashes and self._file.has_changed():
             with contextlib.suppress(OSError):  # another server on this folder may have issued it
                 self._hashes |= self._file.load()
         return digest in self._hashes
@@ -153,7 +153,7 @@ class Access:
             await self._standing(self._keyed, _digest(key)) if await self._is_issued(key) else None
         )
 
-    async def own_standing(
+    async def own_quota_usage(
         self, address: str, key: str | None, token: str | None
     ) -> tuple[Literal["operator", "key", "address"], QuotaUsage]:
         if self.is_operator(token):

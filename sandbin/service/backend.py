@@ -118,11 +118,11 @@ class RunBackend(abc.ABC):
     @abc.abstractmethod
     async def submit(
         self,
-        orders: Sequence[Submission],
+        submissions: Sequence[Submission],
         caller: Caller,
         *,
         follow: bool = True,
-        attempt: IdempotencyKey | None = None,
+        idempotency_key: IdempotencyKey | None = None,
     ) -> list[Accepted]:
         """Queues all the submissions or none.
 

@@ -34,16 +34,16 @@ class IdempotencyCache:
     def __init__(self) -> None:
         self._known: OrderedDict[str, tuple[float, str, str]] = OrderedDict()  # the oldest first
 
-    def first_run(self, attempt: IdempotencyKey, now_ms: float) -> str | None:
-        expires_ms, fingerprint, run_id = self._known.get(attempt.key, (0, "", ""))
+    def first_run(self, idempotency_key: IdempotencyKey, now_ms: float) -> str | None:
+        expires_ms, fingerprint, run_id = self._known.get(idempotency_key.key, (0, "", ""))
         if expires_ms <= now_ms:
             return None
-        if fingerprint != attempt.fingerprint:
+        if fingerprint != idempotency_key.fingerprint:
             raise KeyReused
         return run_id
 
-    def add(self, attempt: IdempotencyKey, run_id: str, now_ms: float) -> None:
+    def add(self, idempotency_key: IdempotencyKey, run_id: str, now_ms: float) -> None:
         known = self._known
         while known and (len(known) >= _MAX_KEYS or next(iter(known.values()))[0] <= now_ms):
             known.popitem(last=False)
-        known[attempt.key] = now_ms + LIFETIME_MS, attempt.fingerprint, run_id
+        known[idempotency_key.key] = now_ms + LIFETIME_MS, idempotency_key.fingerprint, run_id

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 class RunRecord(LiveRun):
     run: "Run"
 
-    def __init__(self, order: Submission, caller_label: str, slots: QueueSlots) -> None:
-        super().__init__(order.listener)
+    def __init__(self, submission: Submission, caller_label: str, slots: QueueSlots) -> None:
+        super().__init__(submission.listener)
         self.caller_label = caller_label
         self.slots = slots
         self.accepted_at = time.monotonic()
-        self.save = order.save
+        self.save = submission.save
         self.created_at_ms = int(time.time() * 1000)

@@ -46,7 +46,7 @@ class RunService(RunBackend):
         self.engine = engine
         self.catalog = engine.catalog
         self._key_store = LocalKeyStore(settings)
-        self._repeats = IdempotencyCache()
+        self._idempotency_cache = IdempotencyCache()
         self.access = Access(settings, self._key_store)
         self.archive = Archive(settings)
         self.metrics = Metrics()
@@ -87,26 +87,30 @@ class RunService(RunBackend):
 
     async def submit(
         self,
-        orders: Sequence[Submission],
+        submissions: Sequence[Submission],
         caller: Caller,
         *,
         follow: bool = True,
-        attempt: IdempotencyKey | None = None,
+        idempotency_key: IdempotencyKey | None = None,
     ) -> list[Accepted]:
         now_ms = time.monotonic() * 1000
-        if attempt and (first := self._repeats.first_run(attempt, now_ms)):
+        if idempotency_key and (
+            first := self._idempotency_cache.first_run(idempotency_key, now_ms)
+        ):
             live = await self.find(first)
             return [Accepted(first, live.position if live else None, live)]
-        preparing = any(self.engine.preparation(order.request.language) for order in orders)
-        self._check_room(caller, can_start=not preparing, count=len(orders))
-        if attempt:
-            self._repeats.add(attempt, orders[0].id, now_ms)
+        preparing = any(
+            self.engine.preparation(submission.request.language) for submission in submissions
+        )
+        self._check_room(caller, can_start=not preparing, count=len(submissions))
+        if idempotency_key:
+            self._idempotency_cache.add(idempotency_key, submissions[0].id, now_ms)
         accepted = []
-        for order in orders:
+        for submission in submissions:
             if caller.quota:
                 await self._key_store.spend(caller.quota, caller.account)
-            record = self._admit(order, caller)
-            accepted.append(Accepted(order.id, record.position, record))
+            record = self._admit(submission, caller)
+            accepted.append(Accepted(submission.id, record.position, record))
         return accepted
 
     async def find(self, run_id: str) -> RunRecord | None:
@@ -127,12 +131,14 @@ class RunService(RunBackend):
             self.metrics, queue, {name: self.engine.parked(it) for name, it in available}
         )
 
-    def _admit(self, order: Submission, caller: Caller) -> RunRecord:
+    def _admit(self, submission: Submission, caller: Caller) -> RunRecord:
         self.metrics.accepted += 1
-        request, slots = order.request, QueueSlots(self.queue, caller.lane, self._dispatch)
-        record = RunRecord(order, caller.label, slots)
+        request, slots = submission.request, QueueSlots(self.queue, caller.lane, self._dispatch)
+        record = RunRecord(submission, caller.label, slots)
         emit = functools.partial(self._on_event, record)
-        record.run = run = self.engine.create(request, emit, slots, order.id, caller=caller.lane)
+        record.run = run = self.engine.create(
+            request, emit, slots, submission.id, caller=caller.lane
+        )
         slots.run_id = run.id
         self.live[run.id] = record
         # A run that waits for its language's one-time build must not hold a slot meanwhile.

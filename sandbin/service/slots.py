@@ -41,10 +41,10 @@ class QueueSlots:
             await asked
         except asyncio.CancelledError:
             if not asked.cancelled():
-                self.give_back()
+                self.release()
             raise
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         self._queue.free_slot()
         self._dispatch()
 

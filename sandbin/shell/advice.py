@@ -2,7 +2,7 @@
 
 import re
 
-from sandbin.shell.refusals import ShellError, short
+from sandbin.shell.errors import ShellError, short
 
 _WRITE = "write a file with cat > /path/file <<'EOF', and change one with sed -i"
 _PLAIN = "type each command out, and join them with ;, && or ||"

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from sandbin.shell.disk import Disk, display_path, is_a_folder
-from sandbin.shell.refusals import ShellError, short, teaching
+from sandbin.shell.disk import ShellFileSystem, display_path, is_a_folder
+from sandbin.shell.errors import ShellError, format_error, short
 from sandbin.shell.streams import Pieces
 
 NULL = "/dev/null"
@@ -50,7 +50,12 @@ class Call:
     fed_by: "Call | None" = None
 
     def __init__(
-        self, name: str, usage: str, args: list[str], disk: Disk, notify: Callable[[str], None]
+        self,
+        name: str,
+        usage: str,
+        args: list[str],
+        disk: ShellFileSystem,
+        notify: Callable[[str], None],
     ) -> None:
         self.name = name
         self.args = args
@@ -64,31 +69,31 @@ class Call:
         (call := Call(name, usage, args, self.disk, self._notify)).errors = self.errors
         return call
 
-    def complain(self, refusal: ShellError, status: int | None = None) -> None:
+    def report_error(self, refusal: ShellError, status: int | None = None) -> None:
         self.status, self.has_failed = status or refusal.status, True
-        self.remark(refusal.problem, refusal.instead or f"type {self._usage}")
+        self.warn(refusal.problem, refusal.instead or f"type {self._usage}")
 
-    def remark(self, problem: str, instead: str) -> None:
+    def warn(self, problem: str, instead: str) -> None:
         if len(self.errors) < _MAX_COMPLAINTS:
-            self.errors.append(teaching(self.name, problem, instead))
+            self.errors.append(format_error(self.name, problem, instead))
 
-    def is_spoiled(self, output: bytes) -> bool:
+    def output_is_incomplete(self, output: bytes) -> bool:
         """Return whether the command failed midway, or failed with no output.
 
         Such output must not overwrite a file.
         """
         return self.was_cut_short or (self.has_failed and not output)
 
-    def lacks_its_input(self, output: bytes) -> bool:
-        """Return whether `is_spoiled` is true of an earlier command in the pipeline.
+    def fail_if_upstream_failed(self, output: bytes) -> bool:
+        """Return whether `output_is_incomplete` is true of an earlier command in the pipeline.
 
         If so, this command is marked as failed too.
         """
         earlier = self.fed_by
-        while earlier and not earlier.is_spoiled(output):
+        while earlier and not earlier.output_is_incomplete(output):
             earlier = earlier.fed_by
         if earlier:
-            self.complain(
+            self.report_error(
                 ShellError(f"nothing was written, since {earlier.name} failed", "mend that", 1)
             )
         return bool(earlier)
@@ -151,7 +156,7 @@ class Call:
             try:
                 opened = self.open(name)
             except ShellError as refusal:
-                self.complain(refusal, status)
+                self.report_error(refusal, status)
             else:
                 yield opened
 
@@ -171,7 +176,7 @@ class Call:
                 try:
                     written.append(plan(name))
                 except ShellError as refusal:
-                    self.complain(refusal)
+                    self.report_error(refusal)
 
         versions = self.disk.change(plan_all)
         for path in written:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sandbin._errors import BadRequest
 from sandbin._units import format_bytes
-from sandbin.shell.refusals import (
+from sandbin.shell.errors import (
     MAX_HELD_BYTES,
     ShellError,
     TimeBudget,
@@ -61,7 +61,7 @@ def is_a_folder(typed: str) -> ShellError:
     )
 
 
-class Disk:
+class ShellFileSystem:
     """The shell's view of a workspace: its files, the working directory and pending changes."""
 
     def __init__(

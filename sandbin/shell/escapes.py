@@ -2,7 +2,7 @@
 
 import re
 
-from sandbin.shell.refusals import to_bytes
+from sandbin.shell.errors import to_bytes
 
 _LETTERS = dict(zip(b"abeEfnrtv\\", b"\a\b\x1b\x1b\f\n\r\t\v\\", strict=True))
 _COMMON = rb"x([0-9a-fA-F]{1,2})|(u[0-9a-fA-F]{1,4}|U[0-9a-fA-F]{1,8})"

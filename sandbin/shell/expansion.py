@@ -4,9 +4,9 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from sandbin.shell.disk import Disk
+from sandbin.shell.disk import ShellFileSystem
+from sandbin.shell.errors import MAX_WORDS, ShellError, short, to_text
 from sandbin.shell.patterns.matching import glob
-from sandbin.shell.refusals import MAX_WORDS, ShellError, short, to_text
 from sandbin.shell.tokens import Word
 from sandbin.workspace.versions.entries import is_folder, split
 
@@ -56,7 +56,7 @@ def _first_braces(pattern: str) -> tuple[int, int, list[str]] | None:
     return best[0], best[-1] + 1, options
 
 
-def _without_braces(pattern: str, disk: Disk) -> Iterator[str]:
+def _without_braces(pattern: str, disk: ShellFileSystem) -> Iterator[str]:
     ahead = [iter([pattern])]
     while ahead:
         disk.deadline.check()
@@ -74,7 +74,7 @@ def _filled(pattern: str, start: int, end: int, options: list[str]) -> Iterator[
     return (pattern[:start] + option + pattern[end:] for option in options)
 
 
-def _matches(pattern: str, disk: Disk) -> list[str]:
+def _matches(pattern: str, disk: ShellFileSystem) -> list[str]:
     found, parts = [""], pattern.split("/")
     for place, part in enumerate(parts, 1):
         slash = "/" * (place < len(parts))
@@ -96,7 +96,7 @@ def _matches(pattern: str, disk: Disk) -> list[str]:
     return sorted(typed for typed in found if _exists(typed, disk))
 
 
-def _children(typed: str, disk: Disk) -> list[bytes]:
+def _children(typed: str, disk: ShellFileSystem) -> list[bytes]:
     try:
         path, entry = disk.find(typed)
     except ShellError:
@@ -104,14 +104,14 @@ def _children(typed: str, disk: Disk) -> list[bytes]:
     return list(disk.children(path)) if is_folder(entry) else []
 
 
-def _exists(typed: str, disk: Disk) -> bool:
+def _exists(typed: str, disk: ShellFileSystem) -> bool:
     try:
         return bool(disk.find(typed, follow=False)[1])
     except ShellError:
         return False
 
 
-def expand(words: list[Word], disk: Disk) -> list[str]:
+def expand(words: list[Word], disk: ShellFileSystem) -> list[str]:
     """Expand words into arguments. A glob that matches nothing is left as it is."""
     expanded: list[str] = []
     size = 0

@@ -11,7 +11,7 @@ from sandbin.workspace.requests import read_number, read_path
 from sandbin.workspace.versions import log as versions
 from sandbin.workspace.versions.contents import INLINE_BYTES
 from sandbin.workspace.versions.entries import TreeEntry, is_folder, quote_path, to_text
-from sandbin.workspace.versions.log import Dated
+from sandbin.workspace.versions.log import TimestampedVersion
 from sandbin.workspace.versions.patches import Patcher
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
@@ -65,7 +65,7 @@ class ChangeFeed:
     """Whether events were lost, to compaction or because the workspace was deleted."""
 
 
-def _fields(found: Dated) -> dict[str, object]:
+def _fields(found: TimestampedVersion) -> dict[str, object]:
     path, (commit, number, entry), at = found
     return {
         "path": f"/{to_text(path)}",
@@ -78,7 +78,7 @@ def _fields(found: Dated) -> dict[str, object]:
     }
 
 
-def _describe(found: Dated) -> FileVersion:
+def _describe(found: TimestampedVersion) -> FileVersion:
     return FileVersion(**_fields(found))  # type: ignore[arg-type]
 
 
@@ -107,7 +107,7 @@ class Inspection:
         found = tree.listing(folder, recursive=recursive, deleted=deleted)
         if not found and (own := tree.version(folder)) and own.entry and not is_folder(own.entry):
             found = {folder: own}
-        return [_describe(Dated(*item, 0)) for item in found.items()]
+        return [_describe(TimestampedVersion(*item, 0)) for item in found.items()]
 
     def history(
         self, path: object, limit: object = None, before: object = None
@@ -122,7 +122,7 @@ class Inspection:
 
     def _file(
         self, path: object, version: object, label: str
-    ) -> tuple[WorkspaceRow, Dated, TreeEntry | None]:
+    ) -> tuple[WorkspaceRow, TimestampedVersion, TreeEntry | None]:
         wanted, number = _path(path), read_number(label, version, 1)
         if scope := self._scope:
             for found in versions.of_path(self._database, scope, wanted, 1, number or 1 << 62):

@@ -13,27 +13,27 @@ from sandbin._units import format_bytes
 from sandbin.shell import streams
 from sandbin.shell.call import NULL, Call, Input
 from sandbin.shell.commands import COMMANDS
-from sandbin.shell.disk import Disk
-from sandbin.shell.expansion import expand
-from sandbin.shell.refusals import (
+from sandbin.shell.disk import ShellFileSystem
+from sandbin.shell.errors import (
     MAX_TEXT,
     SECONDS,
     TRY_AGAIN,
     OutOfTime,
     ShellError,
+    format_error,
     short,
-    teaching,
     to_bytes,
 )
+from sandbin.shell.expansion import expand
 from sandbin.shell.result import ShellResult
-from sandbin.shell.screen import Screen
+from sandbin.shell.screen import OutputBuffer
 from sandbin.shell.streams import Pieces
 from sandbin.shell.syntax import ParsedCommand, Step, parse
 from sandbin.shell.tokens import Word, tokenize
 
 _log = logging.getLogger("sandbin")
 
-_LITERAL = teaching(
+_LITERAL = format_error(
     "shell",
     "$ and ` were kept as plain text, since nothing is substituted here",
     "type the value out, use && or || in place of $?, or use single quotes if that was meant",
@@ -84,12 +84,12 @@ def _read(text: object) -> tuple[list[Step], bool]:
     return parse(tokens, COMMANDS), looks_expanded
 
 
-def interpret(text: object, disk: Disk) -> ShellResult:
+def interpret(text: object, disk: ShellFileSystem) -> ShellResult:
     """Run shell input and return its result.
 
     Errors are reported in the result. Only NotFound is raised, if the workspace does not exist.
     """
-    screen, status = Screen(), 0
+    screen, status = OutputBuffer(), 0
     try:
         steps, looks_expanded = _read(text)
         for after, negated, pipeline in steps:
@@ -98,20 +98,24 @@ def interpret(text: object, disk: Disk) -> ShellResult:
                 status = int(not status) if negated else status
         return screen.result(status, _LITERAL * looks_expanded)
     except ShellError as refusal:
-        said = teaching("shell", refusal.problem, refusal.instead or "type help")
+        said = format_error("shell", refusal.problem, refusal.instead or "type help")
         return screen.result(refusal.status, said)
     except OutOfTime:
         instead = "name fewer files, use a simpler pattern, or send fewer commands at once"
-        return screen.result(124, teaching("shell", f"stopped after {SECONDS} seconds", instead))
+        return screen.result(
+            124, format_error("shell", f"stopped after {SECONDS} seconds", instead)
+        )
     except NotFound:
         raise
     except Exception as error:
         _log.exception("the shell failed")
         problem = f"a fault in sandbin ({type(error).__name__})"
-        return screen.result(125, teaching("shell", problem, "put the command another way"))
+        return screen.result(125, format_error("shell", problem, "put the command another way"))
 
 
-def _run_pipeline(pipeline: list[ParsedCommand], disk: Disk, screen: Screen) -> int:
+def _run_pipeline(
+    pipeline: list[ParsedCommand], disk: ShellFileSystem, screen: OutputBuffer
+) -> int:
     disk.deadline.check()
     disk.refresh()
     cwd = disk.cwd
@@ -133,11 +137,11 @@ def _run_pipeline(pipeline: list[ParsedCommand], disk: Disk, screen: Screen) -> 
     finally:
         for call in calls:
             if call.errors:
-                screen.complain("".join(call.errors))
+                screen.report_error("".join(call.errors))
     return call.status
 
 
-def _start(command: ParsedCommand, call: Call, screen: Screen) -> Pieces:
+def _start(command: ParsedCommand, call: Call, screen: OutputBuffer) -> Pieces:
     output: Pieces = ()
     sinks: list[_Sink] = ["output", "errors"]
     try:
@@ -158,7 +162,7 @@ def _start(command: ParsedCommand, call: Call, screen: Screen) -> Pieces:
 def _report(call: Call, error: ShellError | SandbinError | OSError) -> None:
     if isinstance(error, NotFound):
         raise error
-    call.complain(error if isinstance(error, ShellError) else _failure(error))
+    call.report_error(error if isinstance(error, ShellError) else _failure(error))
     call.was_cut_short = True
 
 
@@ -209,7 +213,7 @@ def _tagged(call: Call, output: Pieces, sinks: list[_Sink]) -> Iterator[tuple[_S
 
 
 def _routed(
-    call: Call, output: Pieces, sinks: list[_Sink], files: list[_File], screen: Screen
+    call: Call, output: Pieces, sinks: list[_Sink], files: list[_File], screen: OutputBuffer
 ) -> Pieces:
     tagged = _tagged(call, output, sinks)
     if not files and sinks[0] == "output":
@@ -219,7 +223,7 @@ def _routed(
         for sink, piece in tagged:
             call.deadline.check()
             if sink == "errors":
-                screen.complain(piece.decode(errors="replace"))
+                screen.report_error(piece.decode(errors="replace"))
             elif sink != "nowhere":
                 streams.hold(held.setdefault(sink, bytearray()), piece)
         if files:
@@ -233,7 +237,8 @@ def _write(call: Call, contents: dict[_File, bytes], for_errors: _Sink) -> None:
     wanted = {
         file.name: (data, file.append)
         for file, data in contents.items()
-        if file == for_errors or not (call.is_spoiled(data) or call.lacks_its_input(data))
+        if file == for_errors
+        or not (call.output_is_incomplete(data) or call.fail_if_upstream_failed(data))
     }
     call.change_each(
         list(wanted), lambda name: call.disk.write(name, wanted[name][0], append=wanted[name][1])

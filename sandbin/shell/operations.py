@@ -7,10 +7,10 @@ from collections.abc import AsyncGenerator, Callable
 from sandbin._errors import BadRequest
 from sandbin.model.wire import Json, camel_case, encode_exactly
 from sandbin.shell.blob_links import BlobLinks
-from sandbin.shell.disk import Disk, display_path
+from sandbin.shell.disk import ShellFileSystem, display_path
+from sandbin.shell.errors import TimeBudget
 from sandbin.shell.inspection import FileVersion, Inspection
 from sandbin.shell.interpreter import interpret
-from sandbin.shell.refusals import TimeBudget
 from sandbin.workspace.operations import Handler
 from sandbin.workspace.requests import read_flag, read_path
 from sandbin.workspace.service import OperationCall, WorkspaceService
@@ -54,7 +54,8 @@ class ShellOperations:
 
         def work() -> Json:
             result = interpret(
-                text, disk := Disk(stores, scope.tenant, scope.name, cwd, cwd, TimeBudget())
+                text,
+                disk := ShellFileSystem(stores, scope.tenant, scope.name, cwd, cwd, TimeBudget()),
             )
             return {camel_case(name): value for name, value in result._asdict().items()} | {
                 "cwd": disk.cwd

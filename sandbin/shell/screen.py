@@ -21,7 +21,7 @@ def _cut(data: bytes, room: int) -> bytes:
     return data[:room] + hint.encode()
 
 
-class Screen:
+class OutputBuffer:
     __slots__ = ("_errors", "_output", "_room", "_was_cut")
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class Screen:
     def notify(self, text: str) -> None:
         self.show([text.encode(errors="backslashreplace")])
 
-    def complain(self, text: str) -> None:
+    def report_error(self, text: str) -> None:
         room = _ERROR_CHARACTERS - len(self._errors)
         if room >= 0:
             more = "\n[more errors were dropped; to see them, name fewer files]\n"

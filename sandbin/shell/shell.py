@@ -1,9 +1,9 @@
 """The public API of the shell, for applications that embed it."""
 
 from sandbin._errors import NotFound, SandbinError
-from sandbin.shell.disk import Disk
+from sandbin.shell.disk import ShellFileSystem
+from sandbin.shell.errors import TRY_AGAIN, TimeBudget, format_error
 from sandbin.shell.interpreter import interpret
-from sandbin.shell.refusals import TRY_AGAIN, TimeBudget, teaching
 from sandbin.shell.result import ShellResult
 from sandbin.shell.store import Scope, Store, check_pair
 from sandbin.workspace.registry.stores import Stores
@@ -34,11 +34,11 @@ class Shell:
         try:
             return await self._store._perform(lambda stores: self._run(stores, text))
         except SandbinError as error:
-            return ShellResult(False, 1, "", teaching("shell", str(error), TRY_AGAIN))
+            return ShellResult(False, 1, "", format_error("shell", str(error), TRY_AGAIN))
 
     def _run(self, stores: Stores, text: str, *, may_create: bool = True) -> ShellResult:
         before = self._folders
-        disk = Disk(stores, *self._names, *before, TimeBudget())
+        disk = ShellFileSystem(stores, *self._names, *before, TimeBudget())
         try:
             result = interpret(text, disk)
         except NotFound:

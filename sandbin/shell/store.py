@@ -13,10 +13,10 @@ from sandbin._errors import BadRequest, Conflict, StoreError
 from sandbin._settings import load_settings
 from sandbin._units import quote
 from sandbin.engine.request import check_text
-from sandbin.store.choice import is_in_memory
+from sandbin.store.backends import is_in_memory
 from sandbin.workspace.editing import retention
 from sandbin.workspace.registry.stores import Stores
-from sandbin.workspace.registry.workspaces import PLAIN_TRAITS
+from sandbin.workspace.registry.workspaces import DEFAULT_OPTIONS
 from sandbin.workspace.requests import NAME, TENANT, need_number
 from sandbin.workspace.threads import Threads, with_clear_errors
 
@@ -111,7 +111,7 @@ class Store:
     def _create(self, scope: Scope) -> None:
         with contextlib.suppress(Conflict):  # another shell created it first
             registry = self._stores.registry
-            registry.create(scope.tenant, scope.workspace, PLAIN_TRAITS, self._quota_bytes, None)
+            registry.create(scope.tenant, scope.workspace, DEFAULT_OPTIONS, self._quota_bytes, None)
 
     def close(self) -> None:
         """Wait for the commands in progress, and then close the store."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from sandbin._units import KIB, format_bytes
 from sandbin.shell.disk import too_large
-from sandbin.shell.refusals import MAX_HELD_BYTES, MAX_LINE_BYTES, ShellError, TimeBudget
+from sandbin.shell.errors import MAX_HELD_BYTES, MAX_LINE_BYTES, ShellError, TimeBudget
 
 Pieces = Iterable[bytes]
 _BLOCK_BYTES = 128 * KIB

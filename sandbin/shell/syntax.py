@@ -5,7 +5,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from sandbin.shell.advice import unknown_command
-from sandbin.shell.refusals import ShellError, short
+from sandbin.shell.errors import ShellError, short
 from sandbin.shell.tokens import Token, Word
 
 _MAX_STAGES = 32

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
+from sandbin.shell.errors import MAX_WORDS, ShellError, Unfinished, short, to_text
 from sandbin.shell.escapes import PRINTF, unescape
-from sandbin.shell.refusals import MAX_WORDS, ShellError, Unfinished, short, to_text
 
 
 class Word(NamedTuple):

@@ -17,16 +17,16 @@ from pathlib import Path
 
 from sandbin._errors import Conflict, SettingError, StoreError
 from sandbin._settings import WorkspaceSettings
+from sandbin.store.backends import connect, is_in_memory, open_blobs, reading, sqlite_file
 from sandbin.store.blobs import (
     INLINE_BYTES,
     Blobs,
     copy_blob,
-    is_sound,
-    make_lasting_folder,
+    is_intact,
+    make_durable_folder,
     sync_folder,
 )
-from sandbin.store.choice import connect, is_in_memory, open_blobs, reading, sqlite_file
-from sandbin.store.database import Database, marks
+from sandbin.store.database import Database, placeholders
 from sandbin.store.schema import STEPS
 from sandbin.store.sqlite import Sqlite
 
@@ -55,7 +55,7 @@ def _copy_rows(source: Database, target: Database, show: Show) -> set[str]:
     with target.transaction() as sql, contextlib.closing(source.dump(tables)) as batches:
         for table, rows in batches:
             show(tables.index(table) / len(tables), table)
-            sql.many(f"INSERT INTO {table} VALUES ({marks(len(rows[0]))})", rows)
+            sql.many(f"INSERT INTO {table} VALUES ({placeholders(len(rows[0]))})", rows)
             for tenant, sha256, data in rows if table == "contents" else ():
                 if hashlib.sha256(data).digest() != sha256:
                     damaged.add(f"{tenant}/{sha256.hex()}")
@@ -76,7 +76,7 @@ def _copy_blobs(named: dict[str, int], source: Blobs, target: Blobs, show: Show)
     failed, done, total = set(), 0, sum(named.values())
     for key, size in named.items():
         show(done / total, "large files")
-        if not is_sound(target, key, size) and not copy_blob(source, target, key):
+        if not is_intact(target, key, size) and not copy_blob(source, target, key):
             failed.add(key)
         done += size
     return failed
@@ -89,7 +89,7 @@ def _files(folder: Path, patterns: Sequence[str]) -> list[Path]:
 def _copy_files(source: Path, target: Path, names: Sequence[Path], show: Show) -> None:
     for done, name in enumerate(names):
         show(done / len(names), "permalinks and keys")
-        make_lasting_folder((target / name).parent)
+        make_durable_folder((target / name).parent)
         draft = (target / name).with_suffix(".part")
         with contextlib.suppress(FileNotFoundError):  # it expired after it was listed
             shutil.copy2(source / name, draft)
@@ -132,7 +132,7 @@ def back_up(settings: WorkspaceSettings, folder: Path, show: Show, *, with_key: 
     lacking: set[str] = set()
     with reading(settings) as source:
         try:
-            make_lasting_folder(folder)
+            make_durable_folder(folder)
         except OSError as error:
             raise SettingError(f"cannot make {folder}: {error.strerror}") from None
         if source:

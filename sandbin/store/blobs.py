@@ -37,7 +37,7 @@ def _has_hash(key: str, pieces: Iterable[bytes]) -> bool:
     return key.endswith(f"/{digest.hexdigest()}")
 
 
-def is_sound(blobs: Blobs, key: str, size: int) -> bool:
+def is_intact(blobs: Blobs, key: str, size: int) -> bool:
     """Return whether the blob exists, has this size, and matches the hash in its key."""
     return blobs.size(key) == size and _has_hash(key, blobs.pieces(key))
 
@@ -61,9 +61,9 @@ def sync_folder(folder: Path) -> None:
             os.close(fd)
 
 
-def make_lasting_folder(folder: Path) -> None:
+def make_durable_folder(folder: Path) -> None:
     if not folder.is_dir():
-        make_lasting_folder(folder.parent)
+        make_durable_folder(folder.parent)
         folder.mkdir(0o700, exist_ok=True)
         sync_folder(folder.parent)
 
@@ -74,7 +74,7 @@ class FolderBlobs:
         self._incoming = folder / ".incoming"
         if read_only:
             return
-        make_lasting_folder(self._incoming)
+        make_durable_folder(self._incoming)
         for path in self._incoming.iterdir():
             with contextlib.suppress(FileNotFoundError):
                 if path.stat().st_mtime < time.time() - _ABANDONED_S:
@@ -89,7 +89,7 @@ class FolderBlobs:
     def put(self, key: str, source: IO[bytes]) -> None:
         path = self._folder / key
         for folder in (path.parent, self._incoming):
-            make_lasting_folder(folder)
+            make_durable_folder(folder)
         fd, name = tempfile.mkstemp(dir=self._incoming)
         try:
             with open(fd, "wb") as target:

@@ -130,5 +130,5 @@ def in_batches(items: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
     return (items[first : first + size] for first in range(0, len(items), size))
 
 
-def marks(count: int, each: str = "?") -> str:
+def placeholders(count: int, each: str = "?") -> str:
     return ", ".join([each] * count)

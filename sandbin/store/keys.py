@@ -16,7 +16,7 @@ class KeyFile:
         self._identity: tuple[int, int] | None = None
         self.damaged_lines = 0
 
-    def has_news(self) -> bool:
+    def has_changed(self) -> bool:
         """Return whether the file has changed since the last `load`."""
         try:
             status = self._path.stat()

@@ -24,8 +24,8 @@ from sandbin.store.database import (
     Row,
     Sql,
     Transaction,
-    marks,
     on_conflict,
+    placeholders,
 )
 
 _SESSION = {
@@ -82,7 +82,8 @@ def _as_one(
         f"locked AS MATERIALIZED (SELECT {', '.join(map(_locking, locks))})",
         f"found AS ({update} AND (SELECT true FROM locked) RETURNING 1)",
         *(
-            f"r{n} AS (INSERT INTO {table} SELECT {marks(size)} FROM found {on_conflict(table)})"
+            f"r{n} AS (INSERT INTO {table} SELECT {placeholders(size)} FROM found "
+            f"{on_conflict(table)})"
             for n, (table, size) in enumerate(tables)
         ),
     ]

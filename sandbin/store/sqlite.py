@@ -12,7 +12,15 @@ from typing import ClassVar
 
 from sandbin._errors import StoreError
 from sandbin._paths import identify
-from sandbin.store.database import DUMPED_ROWS, Database, Row, Sql, Transaction, marks, on_conflict
+from sandbin.store.database import (
+    DUMPED_ROWS,
+    Database,
+    Row,
+    Sql,
+    Transaction,
+    on_conflict,
+    placeholders,
+)
 
 _BUSY_S = 120  # another process may be committing a million files
 _PRAGMAS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON", "temp_store = MEMORY")
@@ -20,7 +28,7 @@ _PRAGMAS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON", "temp_
 
 @functools.cache
 def _insertion(table: str, columns: int) -> str:
-    return f"INSERT INTO {table} VALUES ({marks(columns)}) {on_conflict(table)}"
+    return f"INSERT INTO {table} VALUES ({placeholders(columns)}) {on_conflict(table)}"
 
 
 class _Connection:

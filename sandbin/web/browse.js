@@ -92,17 +92,17 @@ async function follow() {
 }
 
 function showOnly(part) {
-  for (const id of ['door', 'none', 'browser']) byId(id).hidden = id !== part;
-  byId('leave').hidden = part === 'door';
+  for (const id of ['sign-in', 'none', 'browser']) byId(id).hidden = id !== part;
+  byId('leave').hidden = part === 'sign-in';
 }
 
 function showDoor() {
   [token, followed] = [undefined, {}];
-  showOnly('door');
+  showOnly('sign-in');
   byId('token').focus();
 }
 
-byId('door').onsubmit = async (event) => {
+byId('sign-in').onsubmit = async (event) => {
   event.preventDefault();
   const typed = byId('token').value.trim();
   try {

@@ -47,7 +47,7 @@ function show() {
 function showDoor() {
   login.token = undefined;
   showSession();
-  [byId('door').hidden, byId('console').hidden, byId('leave').hidden] = [false, true, true];
+  [byId('sign-in').hidden, byId('console').hidden, byId('leave').hidden] = [false, true, true];
   byId('token').focus();
 }
 
@@ -57,7 +57,7 @@ async function keepListFresh() {
   setTimeout(() => requestAnimationFrame(keepListFresh), LIST_MS);
 }
 
-byId('door').onsubmit = async (event) => {
+byId('sign-in').onsubmit = async (event) => {
   event.preventDefault();
   const token = byId('token').value.trim();
   try {
@@ -65,7 +65,7 @@ byId('door').onsubmit = async (event) => {
     [login.token, byId('token').value] = [token, ''];
     form.elements.harness.replaceChildren(...harnesses.map(({ name }) => make('option', {}, name)));
     byId('connect').elements.service.replaceChildren(...services.map((name) => make('option', {}, name)));
-    [byId('door').hidden, byId('console').hidden, byId('leave').hidden] = [true, false, false];
+    [byId('sign-in').hidden, byId('console').hidden, byId('leave').hidden] = [true, false, false];
     show();
   } catch (problem) {
     complain(problem.status === 401 ? { status: 401, message: 'the server does not accept that token' } : problem);

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sandbin._settings import WorkspaceSettings
-from sandbin.store.blobs import INLINE_BYTES, Blobs, is_sound
-from sandbin.store.choice import open_blobs, reading
-from sandbin.store.database import Database, in_batches, marks
+from sandbin.store.backends import open_blobs, reading
+from sandbin.store.blobs import INLINE_BYTES, Blobs, is_intact
+from sandbin.store.database import Database, in_batches, placeholders
 from sandbin.store.keys import KeyFile
 from sandbin.store.permalink_format import read
 from sandbin.workspace.execution.checkouts import altered_checkouts
 from sandbin.workspace.versions.entries import quote_path
-from sandbin.workspace.versions.workspace_row import COLUMNS, WorkspaceRow, read_scope
+from sandbin.workspace.versions.workspace_row import COLUMNS, WorkspaceRow, parse_workspace_row
 
 ShowProgress = Callable[[float, str], None]
 
@@ -53,13 +53,13 @@ def _contents(database: Database, blobs: Blobs, show: ShowProgress) -> Iterator[
         inline: dict[tuple[str, bytes], bytes] = {}
         for tenant in {tenant for tenant, _, _ in batch}:
             hashes = [sha256 for owner, sha256, _ in batch if owner == tenant]
-            rows = database.rows(f"{wanted}({marks(len(hashes))})", tenant, *hashes)
+            rows = database.rows(f"{wanted}({placeholders(len(hashes))})", tenant, *hashes)
             inline |= {(tenant, sha256): data for _, sha256, data in rows}
         for tenant, sha256, size in batch:
             show(done / total, "files")
             done += size + 1
             if size > INLINE_BYTES:
-                is_whole = is_sound(blobs, f"{tenant}/{sha256.hex()}", size)
+                is_whole = is_intact(blobs, f"{tenant}/{sha256.hex()}", size)
             else:
                 is_whole = hashlib.sha256(inline.get((tenant, sha256), b"")).digest() == sha256
             # If no version refers to the content, it was deleted after it was listed.
@@ -73,7 +73,7 @@ def _contents(database: Database, blobs: Blobs, show: ShowProgress) -> Iterator[
 
 def _scope(database: Database, workspace: int) -> WorkspaceRow | None:
     wanted = f"SELECT {COLUMNS} FROM workspaces WHERE id = ? AND name IS NOT NULL"
-    return next(map(read_scope, database.rows(wanted, workspace)), None)
+    return next(map(parse_workspace_row, database.rows(wanted, workspace)), None)
 
 
 def _workspaces(database: Database, data_dir: Path, show: ShowProgress) -> Iterator[Damage]:

@@ -10,14 +10,14 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 from sandbin._errors import Conflict, StoreError
 from sandbin._settings import WorkspaceSettings
 from sandbin.model.wire import Json
-from sandbin.store.choice import blob_folder, sqlite_file
+from sandbin.store.backends import blob_folder, sqlite_file
 from sandbin.workspace.egress.addresses import Resolver
 from sandbin.workspace.execution.previews import Previews
 from sandbin.workspace.execution.setups import Setups
 from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.registry.tenants import Tenant
 from sandbin.workspace.requests import RequestReader, read_name
-from sandbin.workspace.threads import Bulk, Once, Threads
+from sandbin.workspace.threads import Once, TenantThreadPool, Threads
 from sandbin.workspace.uploads import Uploads
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
@@ -64,7 +64,7 @@ class WorkspaceService:
         self._open_engine = open_engine
         self._closed = False
         self.threads = Threads()
-        self.bulk = Bulk()
+        self.bulk = TenantThreadPool()
         self.stores = Once(lambda: asyncio.create_task(self._open_stores()))
         self.command_registry: Once[CommandRegistry] = Once(
             lambda: asyncio.create_task(self._open_command_registry())

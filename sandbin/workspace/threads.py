@@ -99,7 +99,7 @@ class Threads:
             thread.join()
 
 
-class Bulk:
+class TenantThreadPool:
     """A separate thread pool for work whose size a tenant controls.
 
     No tenant can occupy all of its threads, or any of the threads that commands need.

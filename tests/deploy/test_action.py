@@ -30,7 +30,7 @@ pytestmark = pytest.mark.needs("root")
 @pytest.fixture(scope="module")
 def runner_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runner")
-    ignored = shutil.ignore_patterns(".*", "build", "data", "dist", "*.so", "spawner", "*.egg-info")
+    ignored = shutil.ignore_patterns(".*", "build", "data", "dist", "*.so", "*.egg-info")
     shutil.copytree(PROJECT, folder / "action", ignore=ignored)
     return folder
 

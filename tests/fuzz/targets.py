@@ -5,7 +5,7 @@ import json
 
 from sandbin._errors import BadRequest
 from sandbin._settings import EngineSettings
-from sandbin.api.routes.run_body import read_order, read_wait
+from sandbin.api.routes.run_body import read_submission, read_wait
 from sandbin.engine.languages.catalog import Catalog
 from sandbin.model.limits import SERVER_CEILINGS
 from sandbin.model.wire import encode
@@ -95,7 +95,7 @@ def submission(data):
     query, _, body = data.partition(b"\n")
     try:
         wait = read_wait(query.decode("latin-1"))
-        order = read_order(body, _catalog(), RequestLimits(SERVER_CEILINGS, 9), wait=wait)
+        order = read_submission(body, _catalog(), RequestLimits(SERVER_CEILINGS, 9), wait=wait)
     except BadRequest as error:
         assert len(json.loads(encode(str(error)))) < 1000
         return False

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import sandbin
-from sandbin.shell import refusals
+from sandbin.shell import errors as refusals
 from sandbin.shell.screen import OUTPUT_BYTES
 from tests.shell.conftest import say
 from tests.support.mangling import faults

@@ -291,7 +291,7 @@ async def test_no_change_is_missed_when_transactions_end_out_of_order(
             await say(shell, "touch overtaking")
             commit(
                 first_to_begin,
-                stores.leases.lock_free(first_to_begin, found),
+                stores.leases.lock_unleased(first_to_begin, found),
                 {b"slow": FOLDER},
                 "write",
             )

@@ -11,7 +11,7 @@ import pytest
 
 import sandbin
 from sandbin._settings import load_settings
-from sandbin.store.choice import open_database
+from sandbin.store.backends import open_database
 from sandbin.store.shared import KeyTable, PermalinkTable
 from tests.agents.conftest import SHELL, TOKEN, environment, printed
 from tests.cli.test_commands import cli

@@ -15,7 +15,7 @@ import pytest
 
 import sandbin
 from sandbin._settings import load_settings
-from sandbin.store.choice import open_database
+from sandbin.store.backends import open_database
 from tests.cli.test_commands import cli
 from tests.support.evidence import eventually, unique_name
 from tests.support.servers import COMMAND, FEW_LANGUAGES

@@ -11,7 +11,7 @@ import pytest
 
 import sandbin
 from sandbin.workspace.egress.addresses import is_public
-from sandbin.workspace.egress.policy import Narrowing
+from sandbin.workspace.egress.policy import RequestFilter
 from sandbin.workspace.egress.redaction import SecretRedactor
 from tests.support.evidence import descendants, unique_name
 from tests.support.servers import Server
@@ -274,7 +274,7 @@ def test_a_grant_is_narrowed_by_method_and_path(tenant, seen):
 
 
 def test_a_path_counts_only_in_its_plain_spelling():
-    narrowing = Narrowing(paths=("/repos/*/app",))
+    narrowing = RequestFilter(paths=("/repos/*/app",))
     assert narrowing.admits("GET", "/repos/acme/app/issues")
     for path in (
         "/repos/acme/apple",
@@ -326,8 +326,8 @@ def test_a_credential_does_not_follow_a_redirect(workspace, seen):
 def test_a_secret_is_masked_wherever_the_pieces_are_cut():
     text = b"sec said: secret-word, secret-wor"
     for cut in range(len(text)):
-        censor = SecretRedactor(["secret-word"])
-        said = censor.feed(text[:cut], last=False) + censor.feed(text[cut:], last=True)
+        redactor = SecretRedactor(["secret-word"])
+        said = redactor.feed(text[:cut], last=False) + redactor.feed(text[cut:], last=True)
         assert said == b"sec said: ***********, secret-wor"
 
 

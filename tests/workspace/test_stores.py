@@ -9,7 +9,7 @@ import pytest
 
 import sandbin
 from sandbin._settings import load_settings
-from sandbin.store.choice import open_database
+from sandbin.store.backends import open_database
 from sandbin.store.schema import STEPS
 from tests.support.evidence import unique_name
 from tests.support.servers import FEW_LANGUAGES

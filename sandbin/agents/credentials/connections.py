@@ -47,10 +47,10 @@ def _read(sql: Sql, tenant: str, name: str) -> tuple[Json, bytes | None]:
 class Connections:
     def __init__(self, stores: Stores, settings: Settings) -> None:
         self._database = stores.database
-        self._sealer = functools.cache(lambda: SecretCipher(settings, stores.folder))
+        self._cipher = functools.cache(lambda: SecretCipher(settings, stores.folder))
 
     def check_ready(self) -> None:
-        self._sealer()
+        self._cipher()
 
     def all(self, tenant: str) -> list[Json]:
         rows = self._database.rows("SELECT facts FROM connections WHERE tenant = ?", tenant)
@@ -63,7 +63,7 @@ class Connections:
         facts, sealed = _read(self._database, tenant, name)
         if sealed is None:
             raise Conflict(f"the connection {name} is revoked; rotate it to use it again", "failed")
-        if (text := self._sealer().open(sealed, _owner(tenant, facts))) is None:
+        if (text := self._cipher().open(sealed, _owner(tenant, facts))) is None:
             raise Conflict(
                 f"the connection {name} was stored under another SANDBIN_CONNECTION_KEY; "
                 "add that key, or rotate the connection",
@@ -75,7 +75,7 @@ class Connections:
         version = {"version": facts["version"] + 1, "createdAt": now_ms()}
         versions = [*facts["versions"], version][-_VERSIONS_SHOWN:]
         facts = facts | check | {"version": version["version"], "versions": versions}
-        return facts, self._sealer().seal(secret, _owner(tenant, facts))
+        return facts, self._cipher().seal(secret, _owner(tenant, facts))
 
     def add(self, tenant: str, name: str, service: str, secret: str, check: Json) -> Json:
         blank = {"name": name, "service": service, "version": 0, "versions": []}
@@ -126,7 +126,7 @@ class Connections:
         def how(facts: Json, sealed: bytes | None) -> tuple[Json, bytes | None]:
             if sealed is None or facts["version"] != checked.version:
                 return facts, sealed
-            return facts | check, self._sealer().seal(checked.text, _owner(tenant, facts))
+            return facts | check, self._cipher().seal(checked.text, _owner(tenant, facts))
 
         return self._change(tenant, checked.name, how)
 

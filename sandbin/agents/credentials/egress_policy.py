@@ -11,15 +11,15 @@ from sandbin.model.wire import Json
 from sandbin.workspace.egress.policy import (
     PLACEHOLDER,
     Credential,
-    Narrowing,
     Policy,
+    RequestFilter,
     Rules,
     Written,
 )
-from sandbin.workspace.egress.services import Domain, Service, Use
+from sandbin.workspace.egress.services import CredentialBinding, Domain, Service
 
 GITHUB = "github"
-_GIT = Use(Domain(HOST, 443), "authorization", "Basic {}", "x-access-token")
+_GIT = CredentialBinding(Domain(HOST, 443), "authorization", "Basic {}", "x-access-token")
 
 
 def git_url(repository: str) -> str:
@@ -52,7 +52,7 @@ class AgentEgressPolicy(Policy):
                 self._credentials += (Credential(use, secret.text, ()) for use in service.uses)
                 self._variables[service.credential] = PLACEHOLDER
         steps = "info/refs", "git-upload-pack", *["git-receive-pack"] * pushes
-        only = Narrowing(("GET", "POST"), tuple(f"/{repository}.git/{step}" for step in steps))
+        only = RequestFilter(("GET", "POST"), tuple(f"/{repository}.git/{step}" for step in steps))
         self._credentials.append(Credential(_GIT, token, (only,)))
 
     def rules(self, grants: Json | None, environment: Mapping[str, str]) -> Rules:

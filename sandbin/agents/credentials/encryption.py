@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from sandbin._errors import SettingError, needs_extra
 from sandbin._settings import Settings, parse_words
-from sandbin.store.choice import is_on_postgres
+from sandbin.store.backends import is_on_postgres
 from sandbin.workspace.egress.trust import publish
 
 if TYPE_CHECKING:

@@ -52,18 +52,18 @@ def _rate_limit_ms(answer: UpstreamResponse) -> int | None:
 class GitHub:
     def __init__(
         self,
-        outside: UpstreamClient,
+        upstream: UpstreamClient,
         repository: str,
         credential: Callable[[], Awaitable[Credential]],
     ) -> None:
         """`credential` is called before each request, and may raise to prevent the request."""
-        self._outside = outside
+        self._upstream = upstream
         self._credential = credential
         self._owner = repository.partition("/")[0]
         self._pulls = f"/repos/{repository}/pulls"
 
     async def _ask(self, method: str, path: str, body: Json | None = None) -> UpstreamResponse:
-        answer = await self._outside.call(await self._credential(), method, path, body, _HEADERS)
+        answer = await self._upstream.call(await self._credential(), method, path, body, _HEADERS)
         # GraphQL reports errors with status 200.
         objects = answer.status == 200 and type(answer.body) is dict and answer.body.get("errors")
         if answer.status < 300 and answer.body is not None and not objects:

@@ -9,10 +9,10 @@ from sandbin.agents.jobs.claim import Claim
 from sandbin.agents.jobs.git import Git, open_trusted_clone
 from sandbin.agents.jobs.queue import PermanentError, RetryableError
 from sandbin.agents.session.journal import LockedJournal
-from sandbin.agents.session.state import obstacles
+from sandbin.agents.session.state import merge_blockers
 from sandbin.model.wire import Json
 from sandbin.workspace.egress.policy import Credential
-from sandbin.workspace.egress.services import Domain, Use
+from sandbin.workspace.egress.services import CredentialBinding, Domain
 
 _LOOK = """
 git -C repo ls-remote origin "$1" >/tmp/refs
@@ -29,9 +29,9 @@ def _github(claim: Claim, state: Json) -> GitHub:
     async def credential() -> Credential:
         await claim.check_held()
         [secret] = await claim.secrets([state["connections"][GITHUB]])
-        return Credential(Use(Domain(API_HOST, 443)), secret.text, ())
+        return Credential(CredentialBinding(Domain(API_HOST, 443)), secret.text, ())
 
-    return GitHub(claim.agents.outside, state["repository"], credential)
+    return GitHub(claim.agents.upstream, state["repository"], credential)
 
 
 async def _check_base(git: Git, state: Json) -> None:
@@ -113,7 +113,7 @@ async def _close_gate(claim: Claim) -> PermanentError:
 
 
 async def _check_gate(claim: Claim, commit: str) -> None:
-    if reasons := obstacles(state := await claim.state()):
+    if reasons := merge_blockers(state := await claim.state()):
         raise PermanentError(f"the gate was shut meanwhile: {'; '.join(reasons)}")
     if state["approval"]["commit"] != commit:
         raise PermanentError("another commit was approved meanwhile")

@@ -19,7 +19,7 @@ from sandbin.model.wire import Json
 from sandbin.workspace.egress.addresses import PrivateAddress, Resolver
 from sandbin.workspace.egress.policy import Credential
 from sandbin.workspace.egress.redaction import SecretRedactor
-from sandbin.workspace.egress.services import Service, Use
+from sandbin.workspace.egress.services import CredentialBinding, Service
 from sandbin.workspace.egress.trust import read_authorities, upstream_context
 from sandbin.workspace.threads import Threads
 from sandbin.workspace.versions.holders import now_ms
@@ -41,7 +41,7 @@ class UpstreamResponse(NamedTuple):
     body: Any  # None if it is not JSON
 
 
-def use_at(service: Service, host: str) -> Use | None:
+def use_at(service: Service, host: str) -> CredentialBinding | None:
     return next((use for use in service.uses if use.domain.host == host), None)
 
 

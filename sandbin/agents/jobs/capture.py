@@ -59,7 +59,7 @@ def _copy(claim: Claim, source: WorkspaceRow, target: WorkspaceRow) -> None:
         path: entry for path, entry in wanted.items() if entries.differ(there.get(path), entry)
     }
     with stores.database.transaction() as sql:
-        commit(sql, stores.leases.lock_free(sql, target), changes, "write")
+        commit(sql, stores.leases.lock_unleased(sql, target), changes, "write")
         jobs.fenced(sql, claim.job)
 
 

@@ -28,7 +28,7 @@ _SMALL_BYTES = 512 * MIB
 _SPARE_MS = 60_000  # extra sandbox time, so that a command times out before its sandbox does
 
 
-class NeedsRoom(Exception):
+class SandboxTooSmall(Exception):
     """A job ran out of memory or space in a small sandbox, and needs a full-size one."""
 
 
@@ -74,7 +74,7 @@ class Claim:
     async def sandbox(
         self,
         scope: WorkspaceRow,
-        reach: AgentEgressPolicy,
+        egress_policy: AgentEgressPolicy,
         limits: Json,
         timeout_ms: int,
         ending: "Ending",
@@ -93,7 +93,13 @@ class Claim:
         asked["output_bytes"] = _KEPT_OUTPUT_BYTES
         try:
             session = await command_registry.open_session(
-                self._tenant, scope, timeout_ms + _SPARE_MS, reach, asked, ending, spare_bytes
+                self._tenant,
+                scope,
+                timeout_ms + _SPARE_MS,
+                egress_policy,
+                asked,
+                ending,
+                spare_bytes,
             )
         except Conflict as error:
             if error.reason == "busy":
@@ -107,9 +113,10 @@ class Claim:
         finally:
             await session.abandon()
 
-    async def follow(self, session: "LiveSession", reach: AgentEgressPolicy) -> None:
+    async def follow(self, session: "LiveSession", egress_policy: AgentEgressPolicy) -> None:
         session.follow(
-            reach, (await self.agents.workspaces.command_registry()).rules(self._tenant, reach)
+            egress_policy,
+            (await self.agents.workspaces.command_registry()).rules(self._tenant, egress_policy),
         )
 
     async def start(

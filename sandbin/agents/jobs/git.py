@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from sandbin.agents.credentials.egress_policy import GITHUB, AgentEgressPolicy
 from sandbin.agents.delivery.github import HOST
-from sandbin.agents.jobs.claim import Claim, NeedsRoom
+from sandbin.agents.jobs.claim import Claim, SandboxTooSmall
 from sandbin.agents.jobs.queue import Deferred, PermanentError, RetryableError
 from sandbin.agents.service import wait_briefly
 from sandbin.agents.session.workspaces import trusted_clone
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _TIMEOUT_MS = 900_000
 _ROOM = ("memoryBytes", "tmpfsBytes", "fileSizeBytes")  # the session limits that also apply to git
 _ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}
-_PASSING = re.compile(
+_RETRYABLE = re.compile(
     r"(error:|response|code|HTTP) (5\d\d|429)\b|early EOF|unexpected disconnect|Empty reply"
     r"|Connection reset|Recv failure|timed out|TLS connection was non-properly|stale info"
 )
@@ -68,7 +68,7 @@ class Git:
             return Deferred("sandbin was stopping")
         lacked_room = "Bytes" in result["message"] or result["verdict"] == "memory_limit"
         if self._claim.is_small and (lacked_room or "No space" in said):
-            return NeedsRoom()
+            return SandboxTooSmall()
         if result["verdict"] != "error" or result["denied"] or lacked_room:
             return PermanentError(f"git: {said} {result['message']}")
         if _REFUSED.search(said):
@@ -79,7 +79,7 @@ class Git:
             )
         return (
             RetryableError(f"git: {said}")
-            if _PASSING.search(said)
+            if _RETRYABLE.search(said)
             else PermanentError(f"git: {said}")
         )
 
@@ -90,8 +90,10 @@ async def open_trusted_clone(
 ) -> AsyncIterator[Git]:
     name = access != "none" and state["connections"].get(GITHUB)
     secrets = await claim.secrets([name] if name else [])
-    reach = AgentEgressPolicy(DENY_ALL, {}, secrets, state["repository"], pushes=access == "push")
+    egress_policy = AgentEgressPolicy(
+        DENY_ALL, {}, secrets, state["repository"], pushes=access == "push"
+    )
     limits = {name: value for name, value in state["limits"].items() if name in _ROOM}
     scope = await claim.find(trusted_clone(state["id"]))
-    async with claim.sandbox(scope, reach, limits, 2 * _TIMEOUT_MS, "discard") as session:
+    async with claim.sandbox(scope, egress_policy, limits, 2 * _TIMEOUT_MS, "discard") as session:
         yield Git(claim, state, scope, session)

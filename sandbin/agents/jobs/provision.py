@@ -14,7 +14,7 @@ from sandbin.agents.session.journal import LockedJournal
 from sandbin.agents.session.turns import finish_turn
 from sandbin.agents.session.workspaces import agent_workspace, trusted_clone
 from sandbin.model.wire import Json
-from sandbin.workspace.registry.workspaces import PLAIN_TRAITS
+from sandbin.workspace.registry.workspaces import DEFAULT_OPTIONS
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 # `!diff` stops a .gitattributes file from marking text as binary, which would hide it from review.
@@ -57,7 +57,7 @@ async def _create(
         claim.stores.registry.create,
         claim.job.tenant,
         name,
-        PLAIN_TRAITS,
+        DEFAULT_OPTIONS,
         claim.agents.settings.workspace_bytes,
         None,
         source=source,

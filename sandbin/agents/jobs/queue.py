@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from sandbin._errors import Conflict, NotFound
 from sandbin.agents.session.journal import LockedJournal
-from sandbin.store.database import Sql, Transaction, marks
+from sandbin.store.database import Sql, Transaction, placeholders
 from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.registry.tenants import OPERATOR
 from sandbin.workspace.versions.holders import now_ms
@@ -17,7 +17,7 @@ from sandbin.workspace.versions.holders import now_ms
 Kind = Literal["provision", "turn", "capture", "deliver", "merge"]
 MAX_ATTEMPTS = 8
 _ONE = "session = ? AND cause = ?"
-_IN_GOOD_STANDING = f"(tenant = '{OPERATOR.name}' OR tenant IN (SELECT name FROM tenants))"
+_TENANT_ACTIVE = f"(tenant = '{OPERATOR.name}' OR tenant IN (SELECT name FROM tenants))"
 _CANDIDATES = 500
 
 
@@ -97,7 +97,7 @@ def pass_to_capture(entry: LockedJournal, cause: int) -> None:
     )
 
 
-def put_off(entry: LockedJournal, job: Job, wait_ms: int, *, counted: bool) -> None:
+def reschedule(entry: LockedJournal, job: Job, wait_ms: int, *, counted: bool) -> None:
     entry.sql.rows(
         f"UPDATE jobs SET holder = NULL, due_at = ?, attempts = attempts + ? WHERE {_ONE}",
         now_ms() + wait_ms,
@@ -113,7 +113,7 @@ def is_cancelled(sql: Sql, job: Job) -> bool:
     Raises ClaimLost if this claim no longer holds.
     """
     rows = sql.rows(
-        f"""SELECT cancelled, {_IN_GOOD_STANDING} FROM jobs
+        f"""SELECT cancelled, {_TENANT_ACTIVE} FROM jobs
         WHERE {_ONE} AND fence = ? AND holder = ?""",
         job.session,
         job.cause,
@@ -138,7 +138,7 @@ def fenced(sql: Transaction, job: Job) -> LockedJournal:
     return entry
 
 
-def any_owed(sql: Sql) -> bool:
+def has_jobs(sql: Sql) -> bool:
     return bool(sql.rows("SELECT 1 FROM jobs LIMIT 1"))
 
 
@@ -149,9 +149,9 @@ def unclaimed(stores: Stores, running: Collection[tuple[str, int]]) -> list[Job]
     alive = [each for each in others if each != holder.id and holder.is_alive(sql, each)]
     rows = sql.rows(
         f"""SELECT {", ".join(Job._fields)} FROM jobs j WHERE due_at <= ?
-        AND coalesce(holder, '') NOT IN ({marks(len(alive) + 1)})
+        AND coalesce(holder, '') NOT IN ({placeholders(len(alive) + 1)})
         AND cause = (SELECT min(cause) FROM jobs WHERE session = j.session AND lane = j.lane)
-        AND {_IN_GOOD_STANDING}
+        AND {_TENANT_ACTIVE}
         ORDER BY kind = 'turn', due_at LIMIT ?""",
         now_ms(),
         "-",

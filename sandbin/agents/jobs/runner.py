@@ -9,7 +9,7 @@ from sandbin._errors import Conflict, SandbinError, StoreError, StoreUnreachable
 from sandbin.agents.delivery import pull_request as delivery
 from sandbin.agents.jobs import capture, provision, turn
 from sandbin.agents.jobs import queue as jobs
-from sandbin.agents.jobs.claim import Claim, NeedsRoom
+from sandbin.agents.jobs.claim import Claim, SandboxTooSmall
 from sandbin.agents.jobs.queue import ClaimLost, Deferred, Job, PermanentError, RetryableError
 from sandbin.agents.service import POLL_S, AgentService, wait_briefly
 from sandbin.agents.session.journal import LockedJournal, read_event
@@ -33,10 +33,10 @@ _IDLE_S = 2
 _OUTGROWN_MS = 30_000
 
 
-def _put_off(entry: LockedJournal, job: Job, trouble: RetryableError) -> None:
+def _reschedule(entry: LockedJournal, job: Job, trouble: RetryableError) -> None:
     counted = not isinstance(trouble, Deferred)
     wait_ms = max(trouble.wait_ms, jobs.backoff_ms(job.attempts if counted else 0))
-    jobs.put_off(entry, job, wait_ms, counted=counted)
+    jobs.reschedule(entry, job, wait_ms, counted=counted)
     if counted or read_event(entry.sql, entry.id, entry.cursor).get("message") != str(trouble):
         entry.add("job_delayed", job=job.kind, message=str(trouble), waitMs=wait_ms)
 
@@ -78,7 +78,7 @@ class JobRunner:
     async def _claim_some(self, stores: Stores) -> bool:
         """Claim and start the jobs that can run now. Returns whether the queue has any jobs."""
         threads, running = self._agents.threads, self._running
-        if not await threads(jobs.any_owed, stores.database):
+        if not await threads(jobs.has_jobs, stores.database):
             return False
         for job in await threads(jobs.unclaimed, stores, {c.job[:2] for c in running.values()}):
             if self._stopping or not self._has_room(job):
@@ -103,7 +103,7 @@ class JobRunner:
             if claim.job.attempts >= jobs.MAX_ATTEMPTS:
                 return PermanentError(f"it was cut short {claim.job.attempts} times")
             await _KINDS[claim.job.kind][0](claim)
-        except NeedsRoom:
+        except SandboxTooSmall:
             claim.is_small = False
             again = await self._attempt(claim)
             return Deferred(str(again), _OUTGROWN_MS) if isinstance(again, Deferred) else again
@@ -133,7 +133,7 @@ class JobRunner:
         def record(entry: LockedJournal) -> None:
             has_more = isinstance(trouble, Deferred) or job.attempts + 1 < jobs.MAX_ATTEMPTS
             if isinstance(trouble, RetryableError) and has_more:
-                _put_off(entry, job, trouble)
+                _reschedule(entry, job, trouble)
             else:
                 _KINDS[job.kind][1](claim, entry, str(trouble))
 
@@ -164,4 +164,4 @@ class JobRunner:
         if self._running:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.gather(*self._running), _IDLE_S * 5)
-        self._agents.outside.threads.close()
+        self._agents.upstream.threads.close()

@@ -59,7 +59,7 @@ class _Turn:
         self._secrets = await self._claim.secrets(self._state["connections"].values())
         return self._secrets != earlier
 
-    def _reach(self) -> AgentEgressPolicy:
+    def _egress_policy(self) -> AgentEgressPolicy:
         services = self._claim.agents.workspaces.reader.services
         return AgentEgressPolicy(
             self._state["policy"], services, self._secrets, self._state["repository"]
@@ -103,14 +103,14 @@ class _Turn:
             await claim.write(lambda entry: entry.add("terminal_opened", **opened))
         return command
 
-    async def _heed(self, session: "LiveSession", command: "RunningCommand") -> None:
+    async def _apply_updates(self, session: "LiveSession", command: "RunningCommand") -> None:
         """Apply cancellations and changes to secrets, whichever process they were made in."""
         try:
             if await self._claim.is_cancelled():
                 self._stopped = "cancelled", None
             elif await self._renew_secrets():
                 with contextlib.suppress(NotFound):  # the sandbox session has just ended
-                    await self._claim.follow(session, self._reach())
+                    await self._claim.follow(session, self._egress_policy())
         except ClaimLost:
             raise
         except Conflict as error:
@@ -118,27 +118,29 @@ class _Turn:
         if self._stopped:
             command.cancel()
 
-    async def _start_reading(self, session: "LiveSession", command: "RunningCommand") -> None:
+    async def _supervise(self, session: "LiveSession", command: "RunningCommand") -> None:
         claim, is_terminal = self._claim, self._order["terminal"]
-        scribe = None if is_terminal else Transcriber(claim, self._number, self._harness, command)
+        transcriber = (
+            None if is_terminal else Transcriber(claim, self._number, self._harness, command)
+        )
         while True:
-            await wait_briefly(scribe.arrived if scribe else command.finished)
+            await wait_briefly(transcriber.arrived if transcriber else command.finished)
             try:
                 if not (is_over := bool(command.result)):
-                    await self._heed(session, command)
-                if scribe:
-                    await scribe.flush()
+                    await self._apply_updates(session, command)
+                if transcriber:
+                    await transcriber.flush()
                 if is_over:
                     break
-                if scribe and (scribe.is_behind or command.result):
-                    scribe.arrived.set()
+                if transcriber and (transcriber.is_behind or command.result):
+                    transcriber.arrived.set()
                 else:
                     await asyncio.sleep(_BATCH_S)
             except StoreUnreachable:
                 if claim.stopping:
                     raise
                 await asyncio.sleep(POLL_S)
-        if scribe and scribe.overflowed:
+        if transcriber and transcriber.overflowed:
             self._stopped = "failed", _TOO_MUCH
 
     def _outcome(self, session: "LiveSession", result: Json) -> tuple[str, str | None]:
@@ -161,8 +163,8 @@ class _Turn:
         claim, state = self._claim, self._state
         await self._renew_secrets()
         room = state["limits"], state["timeoutMs"]
-        async with claim.sandbox(self._scope, self._reach(), *room, "commit") as session:
-            await self._start_reading(session, command := await self._start(session))
+        async with claim.sandbox(self._scope, self._egress_policy(), *room, "commit") as session:
+            await self._supervise(session, command := await self._start(session))
             await session.expire("cancelled")
         result = command.result or {}
         ending = self._number, *self._outcome(session, result), self._harness.answer

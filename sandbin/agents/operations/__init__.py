@@ -8,7 +8,7 @@ from sandbin.agents.operations.connections import ConnectionOperations
 from sandbin.agents.operations.sessions import SessionOperations
 from sandbin.agents.operations.turns import TurnOperations
 from sandbin.agents.service import AgentService
-from sandbin.agents.session.idempotency import Repeat
+from sandbin.agents.session.idempotency import AgentIdempotencyKey
 from sandbin.model.operations import AGENT_OPERATIONS
 from sandbin.submission.values import check_object
 from sandbin.workspace.operations import Operations
@@ -54,5 +54,7 @@ class AgentOperations:
         known = (*operation.fields, *operation.places, "")
         advice = f"; it takes {', '.join(operation.fields) or 'none'}"
         check_object("the request", call.fields, known, advice=advice)
-        repeat = None if key is None else Repeat(call.tenant.name, key, name, call.fields)
+        repeat = (
+            None if key is None else AgentIdempotencyKey(call.tenant.name, key, name, call.fields)
+        )
         return await self._handlers[name](AgentRequest(call.tenant, call.fields, repeat))

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
 from sandbin.agents.service import AgentService, wait_briefly
-from sandbin.agents.session.idempotency import Repeat, Written
+from sandbin.agents.session.idempotency import AgentIdempotencyKey, JournalPosition
 from sandbin.agents.session.journal import LockedJournal
 from sandbin.agents.session.requests import read_id
 from sandbin.model.wire import Json
@@ -20,7 +20,7 @@ _QUIET_S = 20  # a long poll returns after this long, before a proxy can time it
 class AgentRequest(NamedTuple):
     tenant: Tenant
     fields: Json
-    repeat: Repeat | None
+    repeat: AgentIdempotencyKey | None
 
     @property
     def session(self) -> str:
@@ -37,14 +37,14 @@ class OperationGroup:
     async def _state(self, request: AgentRequest) -> Json:
         return await self._agents.state(request.tenant.name, request.session)
 
-    async def _earlier(self, request: AgentRequest) -> Written | None:
+    async def _earlier(self, request: AgentRequest) -> JournalPosition | None:
         database = (await self._service.stores()).database
         return await self._threads(request.repeat.earlier, database) if request.repeat else None
 
     async def _once(
-        self, request: AgentRequest, session: str, work: Callable[[Transaction], Written]
-    ) -> Written:
-        def unless_done(sql: Transaction) -> Written:
+        self, request: AgentRequest, session: str, work: Callable[[Transaction], JournalPosition]
+    ) -> JournalPosition:
+        def unless_done(sql: Transaction) -> JournalPosition:
             if not (repeat := request.repeat):
                 return work(sql)
             repeat.lock(sql)
@@ -58,12 +58,12 @@ class OperationGroup:
 
     async def _change(
         self, request: AgentRequest, change: Callable[[LockedJournal], object]
-    ) -> Written:
+    ) -> JournalPosition:
         """Apply `change` to the journal once per idempotency key. Returns the resulting cursor."""
 
-        def work(sql: Transaction) -> Written:
+        def work(sql: Transaction) -> JournalPosition:
             change(entry := LockedJournal(sql, request.tenant.name, request.session))
-            return Written(entry.id, entry.cursor)
+            return JournalPosition(entry.id, entry.cursor)
 
         return await self._once(request, request.session, work)
 

@@ -8,7 +8,13 @@ from sandbin.agents.jobs import queue as jobs
 from sandbin.agents.operations.base import AgentRequest, OperationGroup
 from sandbin.agents.session.journal import LockedJournal
 from sandbin.agents.session.requests import read_change_set, read_line, read_prose
-from sandbin.agents.session.state import is_merged, is_pending, obstacles, show, show_change_set
+from sandbin.agents.session.state import (
+    is_merged,
+    is_pending,
+    merge_blockers,
+    show,
+    show_change_set,
+)
 from sandbin.agents.session.turns import check_usable
 from sandbin.agents.session.workspaces import FILES, PATCH, read_files, trusted_clone
 from sandbin.engine.request import check_switch
@@ -104,7 +110,7 @@ class ChangeOperations(OperationGroup):
         def change(entry: LockedJournal) -> None:
             _check_may_ship(state := entry.state)
             _check_at_rest(state)
-            if reasons := obstacles(state):
+            if reasons := merge_blockers(state):
                 raise Conflict(f"the gate is shut: {'; '.join(reasons)}", "gate")
             cause = entry.add("merge_requested", commit=state["approval"]["commit"], method=method)
             jobs.add(entry, "merge", cause)

@@ -28,7 +28,7 @@ class ConnectionOperations(OperationGroup):
         if service not in self._services:  # do not echo it: it may be the secret, sent by mistake
             raise BadRequest(f"service must be one of {', '.join(self._services)}")
         known = self._service.reader.services[service]
-        return await self._agents.outside.check(service, known, secret)
+        return await self._agents.upstream.check(service, known, secret)
 
     async def _accepted(self, request: AgentRequest, service: str) -> tuple[str, Json]:
         await self._threads((await self._agents.connections()).check_ready)

@@ -10,7 +10,7 @@ from sandbin.agents.operations.base import AgentRequest, OperationGroup
 from sandbin.agents.service import POLL_S
 from sandbin.agents.session import erasure
 from sandbin.agents.session.contracts import CONTRACTS, brief
-from sandbin.agents.session.idempotency import Written
+from sandbin.agents.session.idempotency import JournalPosition
 from sandbin.agents.session.journal import LockedJournal, last_cursor, read_events, state_from
 from sandbin.agents.session.requests import (
     inherited,
@@ -69,7 +69,7 @@ class SessionOperations(OperationGroup):
         jobs.add(entry, "provision", entry.cursor)
         return entry
 
-    async def _shown(self, request: AgentRequest, written: Written) -> Json:
+    async def _shown(self, request: AgentRequest, written: JournalPosition) -> Json:
         return show(await self._agents.state(request.tenant.name, written.session))
 
     async def create(self, request: AgentRequest) -> Json:
@@ -80,11 +80,11 @@ class SessionOperations(OperationGroup):
         facts = {"id": session, "parent": None, "kind": None, "depth": 0, "origin": None}
         facts |= read_source(fields, session) | await self._read_agent(request, fields)
 
-        def work(sql: Transaction) -> Written:
+        def work(sql: Transaction) -> JournalPosition:
             entry = self._begin(sql, request, session, facts)
             if message:
                 queue_turn(entry, message)
-            return Written(session, 1)
+            return JournalPosition(session, 1)
 
         return await self._shown(request, await self._once(request, session, work))
 
@@ -116,7 +116,7 @@ class SessionOperations(OperationGroup):
         facts["origin"] = {"base": base, "kept": found["kept"]}
         facts["title"] = facts["title"] or f"{kind.capitalize()} of {found['commit'][:12]}"
 
-        def work(sql: Transaction) -> Written:
+        def work(sql: Transaction) -> JournalPosition:
             above = LockedJournal(sql, request.tenant.name, parent["id"])
             check_usable(above.state)
             if len(above.state["children"]) >= _MAX_CHILDREN:
@@ -125,7 +125,7 @@ class SessionOperations(OperationGroup):
             above.add("child_started", child=child | {"commit": found["commit"]})
             entry = self._begin(sql, request, above.root, facts)
             queue_turn(entry, brief(kind, base, found["commit"], message))
-            return Written(session, 1)
+            return JournalPosition(session, 1)
 
         return await self._shown(request, await self._once(request, parent["id"], work))
 

@@ -10,7 +10,7 @@ from sandbin.service.idempotency import read_key
 from sandbin.store.database import Sql, Transaction
 
 
-class Written(NamedTuple):
+class JournalPosition(NamedTuple):
     """The result of a write: the session and its journal cursor."""
 
     session: str
@@ -21,7 +21,7 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-class Repeat:
+class AgentIdempotencyKey:
     """A request's idempotency key and fingerprint, used to recognize a retry of that request."""
 
     def __init__(self, tenant: str, key: str, operation: str, fields: Json) -> None:
@@ -29,16 +29,16 @@ class Repeat:
         given = {name: value for name, value in fields.items() if value is not None}
         self._fingerprint = _digest([operation, given])
 
-    def earlier(self, sql: Sql) -> Written | None:
+    def earlier(self, sql: Sql) -> JournalPosition | None:
         wanted = "SELECT fingerprint, session, event FROM agent_requests"
         rows = sql.rows(f"{wanted} WHERE tenant = ? AND sha256 = ?", *self._key)
         if rows and rows[0][0] != self._fingerprint:
             raise KeyReused
-        return Written(*rows[0][1:]) if rows else None
+        return JournalPosition(*rows[0][1:]) if rows else None
 
     def lock(self, sql: Transaction) -> None:
         sql.lock(f"request {' '.join(self._key)}")
 
-    def remember(self, sql: Transaction, written: Written) -> None:
+    def remember(self, sql: Transaction, written: JournalPosition) -> None:
         row = *self._key, self._fingerprint, *written
         sql.rows("INSERT INTO agent_requests VALUES (?, ?, ?, ?, ?)", *row)

@@ -145,7 +145,7 @@ def _missing_review(state: Json, kind: str, commit: str) -> str | None:
     return None if verdict in _FAVOURABLE else f"its {kind} child says {verdict}"
 
 
-def obstacles(state: Json) -> list[str]:
+def merge_blockers(state: Json) -> list[str]:
     """Return the reasons why the session cannot be merged. The gate is open if there are none."""
     approval, delivery = state["approval"], state["delivery"]
     if is_merged(state):
@@ -193,7 +193,7 @@ def show_in_a_list(state: Json) -> Json:
 
 
 def show(state: Json) -> Json:
-    reasons = obstacles(state)
+    reasons = merge_blockers(state)
     return _without(state, "provisioned", "conversation", "sent", "pushed", "closed", "origin") | {
         "status": status_of(state),
         "turns": [*map(show_turn, state["turns"])],

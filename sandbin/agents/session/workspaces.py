@@ -5,7 +5,7 @@ The agent works in the agent workspace and can corrupt anything there. The trust
 """
 
 from sandbin.model.wire import Json
-from sandbin.workspace.registry.workspaces import OF_AN_AGENT
+from sandbin.workspace.registry.workspaces import AGENT_PREFIX
 from sandbin.workspace.versions.entries import to_text
 
 REPOSITORY, PATCH, FILES = b"repo", b"patch", b"files"
@@ -13,11 +13,11 @@ _STATUSES = {b"A": "added", b"D": "deleted"}
 
 
 def agent_workspace(session: str) -> str:
-    return OF_AN_AGENT + session
+    return AGENT_PREFIX + session
 
 
 def trusted_clone(session: str) -> str:
-    return f"{OF_AN_AGENT}{session}.git"
+    return f"{AGENT_PREFIX}{session}.git"
 
 
 def read_files(listing: bytes) -> list[Json]:

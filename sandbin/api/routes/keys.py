@@ -49,7 +49,7 @@ class KeyRoutes:
         """Returns the caller's own quota, whether it is an address, a key or the operator."""
         settings = self._settings
         try:
-            kind, standing = await self._service.access.own_standing(
+            kind, standing = await self._service.access.own_quota_usage(
                 address_of(request, settings.trusted_proxies),
                 request.headers.get("x-sandbin-key"),
                 bearer_token(request),

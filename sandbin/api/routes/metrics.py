@@ -139,7 +139,7 @@ class MetricsRoutes:
                 gauges[f"worker_{name}"] = meaning, _by("worker", each)
         histograms = {
             "run_latency_seconds": ("From acceptance to the result.", metrics.latency),
-            "run_queued_seconds": ("Time waited for a turn or for memory.", metrics.queued),
+            "run_queued_seconds": ("Time waited for a slot or for memory.", metrics.queued),
             "run_duration_seconds": ("The guest's own time.", metrics.duration),
         }
         lines = itertools.chain(

@@ -66,7 +66,9 @@ def read_wait(query: str) -> bool:
         raise BadRequest(f"wait is {quote(value)}; it must be true or false") from None
 
 
-def read_order(body: bytes, catalog: Catalog, bounds: RequestLimits, *, wait: bool) -> Submission:
+def read_submission(
+    body: bytes, catalog: Catalog, bounds: RequestLimits, *, wait: bool
+) -> Submission:
     fields = read_object(body, "the body")
     request = read_request(fields, catalog, bounds, wait=wait)
     # Hidden tests stay hidden, since a case's output may show its input.

@@ -7,7 +7,7 @@ from sandbin._settings import Settings
 from sandbin.api.eager import eagerly, flattened
 from sandbin.api.middleware.callers import address_of, bearer_token
 from sandbin.api.replies import json_reply, refusal_reply, reply
-from sandbin.api.routes.run_body import read_order, read_wait
+from sandbin.api.routes.run_body import read_submission, read_wait
 from sandbin.api.streams.frames import fit_frames
 from sandbin.api.streams.run import LateStream, LiveStream
 from sandbin.http.messages import HttpError, Request, Response
@@ -74,27 +74,29 @@ class RunRoutes:
                 request.headers.get("x-sandbin-key"),
                 bearer_token(request),
             )
-            attempt = read_idempotency_key(
+            idempotency_key = read_idempotency_key(
                 request.headers.get("idempotency-key"), caller, request.body
             )
-            if not attempt:  # a repeated request needs no room in the queue
+            if not idempotency_key:  # a repeated request needs no room in the queue
                 service.shed_load(caller)
             service.check_open()
-            order = read_order(request.body, service.catalog, self._bounds, wait=wait)
-            [run] = await service.submit([order], caller, follow=wait, attempt=attempt)
+            submission = read_submission(request.body, service.catalog, self._bounds, wait=wait)
+            [run] = await service.submit(
+                [submission], caller, follow=wait, idempotency_key=idempotency_key
+            )
         except BadRequest as error:
             return self.reject(422 if isinstance(error, KeyReused) else 400, str(error))
         except Refusal as refusal:
             service.metrics.count_refusal(refusal.verdict)
             return refusal_reply(refusal)
         prefix = b'{"accepted":true,"runId":"%b",' % run.id.encode()
-        if warnings := order.request.warnings:
+        if warnings := submission.request.warnings:
             prefix += b'"warnings":%b,' % encode(warnings)
         if not wait:
             return Response(202, b'%b"position":%d}' % (prefix, run.position or 0))
         if live := run.live or await service.find(run.id):
             # A caller who sent an idempotency key may retry, so hanging up does not cancel the run.
-            return _when_finished(live, prefix, owns_run=not attempt)
+            return _when_finished(live, prefix, owns_run=not idempotency_key)
         if result_json := await service.archive.result(run.id):
             return _with_result(prefix, result_json)
         raise HttpError(410, f"this Idempotency-Key began the run {run.id}, whose result is gone")

@@ -40,17 +40,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    examination = _Examination(replace(read_settings(arguments), pool_size=0))
-    asyncio.run(examination.conduct())
-    print(f"{examination.failures} to fix." if examination.failures else "This host is ready.")
-    return 1 if examination.failures else 0
+    check = _HostCheck(replace(read_settings(arguments), pool_size=0))
+    asyncio.run(check.run())
+    print(f"{check.failures} to fix." if check.failures else "This host is ready.")
+    return 1 if check.failures else 0
 
 
 def _install(name: str) -> str:
     return f"sudo apt-get install {_PACKAGES.get(name, name)}"
 
 
-class _Examination:
+class _HostCheck:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.failures = 0
@@ -61,7 +61,7 @@ class _Examination:
         if fix:
             print(f"\n{fix}\n", flush=True)  # not indented, so that it can be pasted
 
-    async def conduct(self) -> None:
+    async def run(self) -> None:
         self._try_folder("cache folder", self._settings.cache_dir)
         self._try_folder("data folder", self._settings.data_dir)
         try:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from sandbin._errors import Conflict, SandbinError, needs_extra
 from sandbin._version import VERSION
-from sandbin.cli.support.connect import add_whereabouts, carry_out
+from sandbin.cli.support.connect import add_connection_flags, run_action
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.model.events import CommandResult, Result
 from sandbin.shell.commands import manual
@@ -28,12 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "name", metavar="NAME", nargs="?", default="mcp", help="a workspace, made if need be (mcp)"
     )
-    add_whereabouts(parser)
+    add_connection_flags(parser)
     parser.set_defaults(act=_serve)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    return carry_out(arguments)
+    return run_action(arguments)
 
 
 def _both_ends(text: str) -> str:

@@ -7,9 +7,9 @@ import dataclasses
 from sandbin._errors import SettingError
 from sandbin.agents.credentials.encryption import KEY_FILE
 from sandbin.cli.support.options import STORE_NAMES, add_settings, read_settings
-from sandbin.store.choice import is_on_postgres, open_blobs, open_database, sqlite_file
+from sandbin.store.backends import is_on_postgres, open_blobs, open_database, sqlite_file
+from sandbin.store.cluster_import import copy_agents, copy_permalinks, copy_workspaces
 from sandbin.store.keys import KeyFile
-from sandbin.store.moving import copy_agents, copy_permalinks, copy_workspaces
 from sandbin.store.shared import KeyTable
 from sandbin.workspace.threads import with_clear_errors
 from sandbin.workspace.versions.holders import is_in_use

@@ -21,7 +21,7 @@ from sandbin.api.app import Api
 from sandbin.api.middleware.browsers import binds_loopback
 from sandbin.api.routes.run_body import read_ceilings
 from sandbin.api.routes.workspaces import WorkspaceRoutes
-from sandbin.cli.support.daemon import Shutdown, stay_up
+from sandbin.cli.support.daemon import Shutdown, run_daemon
 from sandbin.cli.support.options import add_settings
 from sandbin.http.server import Server, ServerLimits
 from sandbin.http.tls import Certificate
@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    return stay_up(arguments, _serve)
+    return run_daemon(arguments, _serve)
 
 
 def _tls_problem(settings: Settings, error: OSError) -> str:
@@ -79,7 +79,7 @@ def _load_certificate(settings: Settings) -> Certificate | None:
     return certificate
 
 
-async def _alone(
+async def _as_single_node(
     stack: contextlib.AsyncExitStack,
     settings: Settings,
     private: list[Path],
@@ -160,7 +160,7 @@ async def _serve(settings: Settings, private: list[Path], log: ServerLog) -> Non
         runs, drain, api = await (
             _as_front_end(stack, settings)
             if settings.redis
-            else _alone(stack, settings, private, log, certificate)
+            else _as_single_node(stack, settings, private, log, certificate)
         )
         bounds = ServerLimits(
             settings.max_body_bytes,

@@ -9,23 +9,23 @@ import sys
 from collections.abc import Iterator
 
 from sandbin._errors import NotFound
-from sandbin.cli.support.actions import harmless
-from sandbin.cli.support.connect import add_whereabouts, carry_out
+from sandbin.cli.support.actions import escape_unprintable
+from sandbin.cli.support.connect import add_connection_flags, run_action
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.workspace import AsyncWorkspace
-from sandbin.shell.refusals import MAX_TEXT, ShellError, Unfinished
+from sandbin.shell.errors import MAX_TEXT, ShellError, Unfinished
 from sandbin.shell.tokens import tokenize
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="a workspace")
     parser.add_argument("-c", dest="text", metavar="TEXT", help="type just this, and exit")
-    add_whereabouts(parser)
+    add_connection_flags(parser)
     parser.set_defaults(act=_converse)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    return carry_out(arguments)
+    return run_action(arguments)
 
 
 def _is_unfinished(text: str) -> bool:
@@ -36,7 +36,7 @@ def _is_unfinished(text: str) -> bool:
     return last in (["|"], ["&&"], ["||"]) or text.endswith("\\\n")
 
 
-class _Conversation:
+class _ShellSession:
     def __init__(self, workspace: AsyncWorkspace) -> None:
         self._workspace = workspace
         self._cwd = "/"
@@ -44,12 +44,14 @@ class _Conversation:
     async def say(self, text: str) -> int:
         result, self._cwd = await self._workspace._shell(text, self._cwd)
         for stream, said in ((sys.stdout, result.stdout), (sys.stderr, result.stderr)):
-            stream.buffer.write((harmless(said, "\n\t") if stream.isatty() else said).encode())
+            stream.buffer.write(
+                (escape_unprintable(said, "\n\t") if stream.isatty() else said).encode()
+            )
             stream.flush()
         return result.exit_code
 
     def _ask(self) -> str:
-        text = input(f"{self._workspace.name}:{harmless(self._cwd)}$ ") + "\n"
+        text = input(f"{self._workspace.name}:{escape_unprintable(self._cwd)}$ ") + "\n"
         while _is_unfinished(text):
             text += input("> ") + "\n"
         return text
@@ -80,7 +82,7 @@ class _Conversation:
 
 async def _converse(workspaces: AsyncWorkspaces, arguments: argparse.Namespace) -> int:
     try:
-        conversation = _Conversation(await workspaces.get(arguments.name))
+        conversation = _ShellSession(await workspaces.get(arguments.name))
     except NotFound as error:
         raise NotFound(
             f"{error}; make it with: sandbin workspace create {arguments.name}"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sandbin._errors import SettingError
 from sandbin._settings import FIELDS, Settings
-from sandbin.cli.support.daemon import Shutdown, stay_up
+from sandbin.cli.support.daemon import Shutdown, run_daemon
 from sandbin.cli.support.options import add_settings
 from sandbin.service.log import ServerLog
 from sandbin.workspace.service import WorkspaceService
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    return stay_up(arguments, _work)
+    return run_daemon(arguments, _work)
 
 
 async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None:
@@ -38,7 +38,7 @@ async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None
     from sandbin.engine.engine import Engine
     from sandbin.workspace.execution.checkouts import forget_deleted
     from sandbin.workspace.operations import Operations
-    from sandbin.workspace.operations.forwarding import Answering
+    from sandbin.workspace.operations.forwarding import ForwardedCallHandler
 
     return_large_blocks()
     stop = Shutdown(at_hang_up=True)
@@ -56,9 +56,11 @@ async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None
         node = Node(settings, stores.holder.id)  # so that a lease names its worker
         stack.push_async_callback(node.close)
         everywhere = settings.host in ("0.0.0.0", "::")
-        answering = Answering(Operations(workspaces), socket.getfqdn() if everywhere else None)
+        answering = ForwardedCallHandler(
+            Operations(workspaces), socket.getfqdn() if everywhere else None
+        )
         node.answer_with(answering)
-        node.spawn(answering.heed_revocations())
+        node.spawn(answering.poll_revocations())
         worker = Worker(settings, node, engine, log)
         worker.count_commands = lambda: (
             ((it := workspaces.command_registry.made) and it.unfinished) or 0

@@ -90,7 +90,7 @@ def print_json(value: object) -> None:
     print(json.dumps(value, default=_shaped, indent=2))
 
 
-def harmless(text: str, keep: str = "") -> str:
+def escape_unprintable(text: str, keep: str = "") -> str:
     """Escapes unprintable characters, so that text from a guest cannot control the terminal."""
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
@@ -101,7 +101,7 @@ def print_rows(
     if arguments.json:
         print_json(values)
         return
-    table = [[harmless(str(cell)) for cell in row] for row in rows]
+    table = [[escape_unprintable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
         print("  ".join([*map(str.ljust, row[:-1], widths), row[-1]]).rstrip())

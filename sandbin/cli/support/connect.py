@@ -13,7 +13,7 @@ from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 _LOCAL = ("data_dir", "config", "tenant")
 
 
-def add_whereabouts(parser: argparse.ArgumentParser) -> None:
+def add_connection_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("where").add_argument
     server = os.environ.get("SANDBIN_SERVER")
     add("-s", "--server", metavar="URL", default=server, help="a server (SANDBIN_SERVER)")
@@ -22,7 +22,7 @@ def add_whereabouts(parser: argparse.ArgumentParser) -> None:
     add("--tenant", metavar="TENANT", help="with no server: act as this tenant")
 
 
-def carry_out(arguments: argparse.Namespace) -> int:
+def run_action(arguments: argparse.Namespace) -> int:
     """Connects to the workspaces, calls `arguments.act`, and returns the exit status.
 
     It also sets `arguments.run_code`, which makes one-off runs on the same server or local engine.

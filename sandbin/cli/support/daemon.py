@@ -14,14 +14,14 @@ from sandbin._errors import SettingError
 from sandbin._settings import Settings
 from sandbin.cli.support.options import read_settings
 from sandbin.service.log import ServerLog
-from sandbin.store.choice import is_on_postgres
+from sandbin.store.backends import is_on_postgres
 from sandbin.workspace.service import private_folders
 
 # A daemon's main function. It takes the settings, the paths that no guest may see, and the log.
 Work = Callable[[Settings, list[Path], ServerLog], Coroutine[None, None, None]]
 
 
-def stay_up(arguments: argparse.Namespace, work: Work) -> int:
+def run_daemon(arguments: argparse.Namespace, work: Work) -> int:
     import resource
 
     settings = read_settings(arguments, serving=True)

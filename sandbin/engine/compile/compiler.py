@@ -244,7 +244,7 @@ class Compiler:
         self,
         spec: SandboxSpec,
         files: Sequence[GuestFile],
-        harvest: Callable[[int], T],
+        read_result: Callable[[int], T],
         line: CommandLine | None = None,
         limits: Limits | None = None,
     ) -> tuple[Outcome, T | None, float]:
@@ -257,7 +257,7 @@ class Compiler:
                 return outcome, None, waited_s
             # Shielded, because the thread is what closes the folder.
             loop = asyncio.get_running_loop()
-            harvesting = loop.run_in_executor(None, harvest, sandbox.take_work_folder())
+            harvesting = loop.run_in_executor(None, read_result, sandbox.take_work_folder())
             return outcome, await asyncio.shield(harvesting), waited_s
 
     async def close(self) -> None:

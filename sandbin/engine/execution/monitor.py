@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
     files_truncated: bool = False
     warnings: tuple[str, ...] = ()
 
-    def warning_of(self, warnings: tuple[str, ...]) -> "Outcome":
+    def with_warnings(self, warnings: tuple[str, ...]) -> "Outcome":
         """Adds warnings about the run. The message has them too, for the peers' protocols."""
         if not warnings:
             return self
@@ -139,7 +139,7 @@ class Execution:
                 await self._ended
             return self._conclude()
         finally:
-            sandbox.ignore()  # otherwise late output could add a chunk or set a timer
+            sandbox.stop_reading()  # otherwise late output could add a chunk or set a timer
             self._end()
             self._stdin.detach()
 
@@ -212,7 +212,7 @@ class Execution:
         now_ms = self._now_ms()
         if wait_ms := self._output.wait_ms(name, now_ms):
             if name not in self._paced:
-                self._paced[name] = self._loop.call_later(wait_ms / 1000, self._on_turn, name)
+                self._paced[name] = self._loop.call_later(wait_ms / 1000, self._on_chunk_due, name)
         elif chunk := self._output.take(name, now_ms):
             self._emit(chunk)
         # Leave small writes in the pipe until the next chunk is due; a full pipe blocks the guest.
@@ -222,7 +222,7 @@ class Execution:
         if self._output.exceeded:
             self.stop("output")
 
-    def _on_turn(self, name: StreamName) -> None:
+    def _on_chunk_due(self, name: StreamName) -> None:
         del self._paced[name]
         self._sandbox.watch_output(name)
         self._on_output(name)

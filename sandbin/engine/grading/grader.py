@@ -30,7 +30,7 @@ class Slots(Protocol):
         """Releases the slot in which the run was started and compiled."""
 
     async def take(self) -> None: ...
-    def give_back(self) -> None: ...
+    def release(self) -> None: ...
 
 
 class SharedSlots:
@@ -45,7 +45,7 @@ class SharedSlots:
     async def take(self) -> None:
         await self._free.acquire()
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         self._free.release()
 
 
@@ -99,7 +99,7 @@ class Grader:
                 total_ms = self._grading.total_ms
                 self.out_of_time = total_ms is not None and self._spent_ms >= total_ms
                 if index >= self._wanted or self.out_of_time:
-                    self._slots.give_back()
+                    self._slots.release()
                     break
                 task = self._running[index] = asyncio.create_task(
                     self._grade(program, checker, case)
@@ -125,7 +125,7 @@ class Grader:
             self._fault = self._fault or task.exception()
             if index < self._wanted and not task.exception():
                 self._note(index, task.result())
-        self._slots.give_back()
+        self._slots.release()
 
     def _note(self, index: int, graded: Graded) -> None:
         self._done[index] = graded
@@ -206,25 +206,27 @@ class Grader:
         ran = [graded.outcome for graded in self.reported if graded.outcome is not _SKIPPED]
         total, passed = len(self.reported), sum(graded.passed for graded in self.reported)
         first = next((n for n, graded in enumerate(self.reported) if not graded.passed), None)
-        speaker = self.reported[first or 0].outcome
-        verdict, reason, message = speaker.judgement
+        deciding_case = self.reported[first or 0].outcome
+        verdict, reason, message = deciding_case.judgement
         tally = f"{passed} of {total} cases passed."
         if first is None:
             judgement = Judgement("ok", None, tally)
-        elif speaker is _SKIPPED and self.out_of_time:
+        elif deciding_case is _SKIPPED and self.out_of_time:
             limit = f"The cases together may take {self._grading.total_ms} ms."
             judgement = Judgement("timeout", "total_time", f"{tally} {limit}")
         else:
             verdict = "wrong_answer" if verdict == "ok" else verdict
             judgement = Judgement(verdict, reason, f"{tally} Case {first}: {message}")
-        usage = speaker.usage._replace(
+        usage = deciding_case.usage._replace(
             cpu_ms=round(sum(outcome.usage.cpu_ms for outcome in ran), 3),
             peak_bytes=max((outcome.usage.peak_bytes for outcome in ran), default=0),
             oom_kills=sum(outcome.usage.oom_kills for outcome in ran),
             pids_max_hits=sum(outcome.usage.pids_max_hits for outcome in ran),
         )
         duration_ms = round(sum(outcome.duration_ms for outcome in ran), 3)
-        return Outcome(judgement, speaker.exit, usage, duration_ms=duration_ms, start=speaker.start)
+        return Outcome(
+            judgement, deciding_case.exit, usage, duration_ms=duration_ms, start=deciding_case.start
+        )
 
 
 def _shortened(outcome: Outcome, size: int, encoding: Encoding) -> Outcome:

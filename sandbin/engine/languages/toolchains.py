@@ -76,7 +76,7 @@ def _is_systems_own(program: str) -> bool:
     return os.path.dirname(program) in ("/usr/bin", "/bin") and real_name.startswith(name)
 
 
-def _behind_shim(program: str, locate: Sequence[str]) -> str | None:
+def _resolve_shim(program: str, locate: Sequence[str]) -> str | None:
     """Returns the real program behind a version manager's shim, or None for a broken shim.
 
     A shim is a script or binary on PATH with the program's name. A binary shim cannot be recognized
@@ -95,7 +95,7 @@ def _behind_shim(program: str, locate: Sequence[str]) -> str | None:
     return None if is_script or Path(program).with_name("rustup").exists() else program
 
 
-def _own_folder(program: Path) -> Path:
+def _install_prefix(program: Path) -> Path:
     """Returns the program's installation prefix, which is the folder above `bin`.
 
     If that holds much else, as a home folder does, returns just the program.
@@ -116,10 +116,10 @@ def _folders(program: Path) -> set[Path]:
     """Returns the prefix of each link on the way to the real file, such as a venv and its base."""
     folders = set()
     for _ in range(_MAX_LINKS):
-        folders.add(folder := _own_folder(program))
+        folders.add(folder := _install_prefix(program))
         if (venv := folder / "pyvenv.cfg").is_file():
             homes = re.findall(r"(?m)^home\s*=\s*(.*?)\s*$", os.fsdecode(venv.read_bytes()))
-            folders.update(_own_folder(Path(home, "python3")) for home in homes)
+            folders.update(_install_prefix(Path(home, "python3")) for home in homes)
         if not program.is_symlink():
             break
         program = Path(os.path.normpath(program.parent / program.readlink()))
@@ -132,10 +132,10 @@ def find_toolchain(
     search_path = f"{SYSTEM_PATH}:{os.environ.get('PATH', '')}"
     for candidate in candidates:
         found = shutil.which(os.path.expanduser(candidate), path=search_path)
-        if not found or not (program := _behind_shim(os.path.abspath(found), locate)):
+        if not found or not (program := _resolve_shim(os.path.abspath(found), locate)):
             continue
         on_system_path = os.path.dirname(program) in SYSTEM_PATH.split(":")
-        if not on_system_path and _own_folder(Path(program)) == Path(program):
+        if not on_system_path and _install_prefix(Path(program)) == Path(program):
             program = os.path.realpath(
                 program
             )  # resolve a lone link, so that the files beside its target are found

@@ -168,7 +168,7 @@ class SandboxFactory:
             stack_bytes=spec.limits.stack_bytes,
             scratch_bytes=scratch_bytes,
             scratch_inodes=scratch_inodes,
-            carried=spec.root.binds_under_scratch,
+            scratch_binds=spec.root.binds_under_scratch,
             tracing=spec.tracing,
             takes_stdin_file=spec.takes_stdin_file,
             checkout=spec.checkout,

@@ -191,7 +191,7 @@ class Sandbox:
         for name in self.outputs:
             self.watch_output(name)
 
-    def ignore(self) -> None:
+    def stop_reading(self) -> None:
         self._on_output, self.on_end = self.unwatch_output, _ignore
 
     def watch_output(self, name: StreamName) -> None:

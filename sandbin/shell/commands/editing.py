@@ -1,8 +1,8 @@
 """The commands that change files. Each makes one commit, and none copies any content."""
 
 from sandbin.shell.call import NULL, Call
-from sandbin.shell.disk import Disk, Found, later_than
-from sandbin.shell.refusals import ShellError, quoted, short
+from sandbin.shell.disk import Found, ShellFileSystem, later_than
+from sandbin.shell.errors import ShellError, quoted, short
 from sandbin.shell.streams import Pieces, whole
 from sandbin.workspace.versions.entries import FOLDER, TreeEntry, fits, is_folder, split
 
@@ -24,7 +24,7 @@ def tee(call: Call) -> Pieces:
     flags, names = _operands(call, "a", 0)
     data = whole(call.open("-").pieces, call.deadline)
     names = [name for name in names if name != NULL]
-    if call.lacks_its_input(data):
+    if call.fail_if_upstream_failed(data):
         return ()
     call.change_each(names, lambda name: call.disk.write(name, data, append="a" in flags))
     return [data]
@@ -58,7 +58,7 @@ def mkdir(call: Call) -> Pieces:
     return ()
 
 
-def _with_all_in_it(disk: Disk, found: Found) -> dict[bytes, TreeEntry]:
+def _with_all_in_it(disk: ShellFileSystem, found: Found) -> dict[bytes, TreeEntry]:
     return {found.path: found.entry} | (disk.below(found.path) if is_folder(found.entry) else {})
 
 
@@ -100,7 +100,9 @@ def rmdir(call: Call) -> Pieces:
     return ()
 
 
-def _destination(disk: Disk, name: str, source: Found, target: str, *, of_many: bool) -> str:
+def _destination(
+    disk: ShellFileSystem, name: str, source: Found, target: str, *, of_many: bool
+) -> str:
     there = disk.find(target)[1]
     if of_many and not is_folder(there) and not target.endswith("/"):
         raise _failed(target, "Not a directory", "end it with / to make it, or name one source")
@@ -112,7 +114,9 @@ def _destination(disk: Disk, name: str, source: Found, target: str, *, of_many: 
     return target
 
 
-def _place(disk: Disk, name: str, source: Found, target: bytes) -> dict[bytes, TreeEntry]:
+def _place(
+    disk: ShellFileSystem, name: str, source: Found, target: bytes
+) -> dict[bytes, TreeEntry]:
     """Return the entries to create at `target`, by path, after checking for conflicts."""
     if is_folder(source.entry) and (not source.path or target.startswith(source.path + b"/")):
         raise _failed(name, "a folder cannot go into itself", "choose a place outside it")

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from sandbin.shell.call import Call, count
 from sandbin.shell.disk import Found
+from sandbin.shell.errors import ShellError, short, to_bytes, to_text
 from sandbin.shell.patterns.matching import glob
-from sandbin.shell.refusals import ShellError, short, to_bytes, to_text
 from sandbin.shell.streams import Pieces, gather
 from sandbin.workspace.versions.entries import is_folder
 
@@ -139,7 +139,7 @@ class _Expression:
             disk = self._call.disk
             if is_folder(visit.found.entry) and disk.children(visit.found.path):
                 problem = f"{short(visit.typed)}: Directory not empty"
-                self._call.complain(ShellError(problem, f"type rm -r {short(visit.typed)}", 1))
+                self._call.report_error(ShellError(problem, f"type rm -r {short(visit.typed)}", 1))
                 return False
             disk.put(visit.found.path, None)
         return True
@@ -167,7 +167,7 @@ def _walk_all(call: Call, starts: list[str], expression: _Expression) -> Iterato
         try:
             yield from _walk(call, start, expression)
         except ShellError as refusal:
-            call.complain(refusal, 1)
+            call.report_error(refusal, 1)
 
 
 def find(call: Call) -> Pieces:

@@ -8,10 +8,10 @@ from sandbin.shell import streams
 from sandbin.shell.call import Call, Input, Options, count
 from sandbin.shell.commands.grep_files import Files
 from sandbin.shell.disk import too_large
+from sandbin.shell.errors import MAX_HELD_BYTES, ShellError, short, to_bytes, to_text
 from sandbin.shell.patterns import nodes
 from sandbin.shell.patterns.matching import Pattern
-from sandbin.shell.patterns.reading import MAX_LENGTH, read_expression, too_complex
-from sandbin.shell.refusals import MAX_HELD_BYTES, ShellError, short, to_bytes, to_text
+from sandbin.shell.patterns.parser import MAX_LENGTH, read_expression, too_complex
 
 _LETTERS = "rRinlLcvwxoqshHaIEFGPe:A:B:C:m:"
 _LONG = {
@@ -170,9 +170,7 @@ class _Scanner:
                 if held_bytes + 100 * len(earlier) > MAX_HELD_BYTES:
                     raise too_large("the context")
         if withheld:
-            self._call.remark(
-                f"{short(source.name)}: binary file matches", "add -a to see its lines"
-            )
+            self._call.warn(f"{short(source.name)}: binary file matches", "add -a to see its lines")
         if "q" in options:
             return
         if options.keys() & "lL":
@@ -198,9 +196,11 @@ def grep(call: Call) -> Iterator[bytes]:
         try:
             yield from scanner.scan(source, labelled=labelled)
         except ShellError as refusal:
-            call.complain(ShellError(f"{short(source.name)}: {refusal.problem}", refusal.instead))
+            call.report_error(
+                ShellError(f"{short(source.name)}: {refusal.problem}", refusal.instead)
+            )
         if scanner.has_matched and "q" in options:
             return
     call.status = 2 if call.has_failed else int(not scanner.has_matched)
     if not scanner.has_matched and any("\\d" in text for text in texts) and "F" not in options:
-        call.remark("\\d is just the letter d", "type [0-9] for a digit")
+        call.warn("\\d is just the letter d", "type [0-9] for a digit")

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from sandbin._units import MIB, format_bytes
 from sandbin.shell.call import Call, Input, Options
 from sandbin.shell.disk import Found, depth_first, is_a_folder
+from sandbin.shell.errors import ShellError, short, to_text
 from sandbin.shell.patterns.matching import glob
-from sandbin.shell.refusals import ShellError, short, to_text
 from sandbin.store.database import in_batches
 from sandbin.workspace.editing.search import Search
 from sandbin.workspace.versions.contents import INLINE_BYTES
@@ -53,10 +53,10 @@ class Files:
                     yield from self._named(name, recursive or len(names) == 1)
                 except ShellError as refusal:
                     errors = len(call.errors)
-                    call.complain(refusal, 2)
+                    call.report_error(refusal, 2)
                     del call.errors[errors if "s" in self._options else len(call.errors) :]
         if self._skipped:
-            call.remark(
+            call.warn(
                 f"skipped {len(self._skipped)} large files after scanning "
                 f"{format_bytes(SCANNED_BYTES)}: {short(', '.join(self._skipped))}",
                 "name each to scan it: grep PATTERN FILE",

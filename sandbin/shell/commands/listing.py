@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from sandbin._units import format_bytes
 from sandbin.shell.call import Call, Options, count
 from sandbin.shell.disk import Found
-from sandbin.shell.refusals import ShellError, to_bytes
+from sandbin.shell.errors import ShellError, to_bytes
 from sandbin.shell.streams import Pieces
 from sandbin.workspace.versions.entries import FOLDER, TreeEntry, split
 
@@ -93,7 +93,7 @@ def _listing(call: Call, options: Options, names: list[str]) -> Iterator[bytes]:
                 path, entry = call.disk.find(name)
                 found = Found(path, entry) if entry else found
         except ShellError as refusal:
-            call.complain(refusal, 2)
+            call.report_error(refusal, 2)
             continue
         is_opened = found.entry.kind == "folder" and "d" not in options
         (folders if is_opened else files).append((to_bytes(name), found))
@@ -136,7 +136,7 @@ def tree(call: Call) -> Iterator[bytes]:
         try:
             found = call.disk.need(name)
         except ShellError as refusal:
-            call.complain(refusal, 2)
+            call.report_error(refusal, 2)
             continue
         yield to_bytes(f"{name}\n")
         counts["folders" if found.entry.kind == "folder" else "files"] += 1

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sandbin.shell import streams
 from sandbin.shell.call import Call, Options
-from sandbin.shell.refusals import ShellError, short, to_bytes
+from sandbin.shell.errors import ShellError, short, to_bytes
 
 _SORT_OPTIONS = {
     "reverse": "r",

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 
 from sandbin.shell.call import Call
+from sandbin.shell.errors import ShellError, short, to_bytes
 from sandbin.shell.escapes import ECHO, PRINTF, ends_early, unescape
-from sandbin.shell.refusals import ShellError, short, to_bytes
 from sandbin.shell.streams import Pieces
 
 _DIRECTIVE = re.compile(r"(%[-+ 0#]{0,9}[0-9]*(?:\.[0-9]*)?.?)", re.S)
@@ -30,7 +30,7 @@ def _number(call: Call, text: str, *, whole: bool) -> float:
         return ord(text[1:2] or "\0")
     found = (_WHOLE if whole else _REAL).match(text)
     if text and not (found and found.end() == len(text)):
-        call.complain(ShellError(f"{short(text)}: invalid number", "print it with %s", 1))
+        call.report_error(ShellError(f"{short(text)}: invalid number", "print it with %s", 1))
     if not found or not whole:
         return float(found[0]) if found else 0
     sign, hexadecimal, octal, decimal = found.groups()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from sandbin.shell import streams
 from sandbin.shell.call import Call, Input, count
 from sandbin.shell.disk import is_a_folder, too_large
-from sandbin.shell.refusals import MAX_HELD_BYTES, ShellError, to_bytes
+from sandbin.shell.errors import MAX_HELD_BYTES, ShellError, to_bytes
 from sandbin.shell.streams import Pieces
 
 _END_OPTIONS = {"lines": "n", "bytes": "c", "quiet": "q", "verbose": "v"}
@@ -132,7 +132,7 @@ def wc(call: Call) -> Iterator[bytes]:
         try:
             source = call.open(name)
         except ShellError as refusal:
-            call.complain(refusal)
+            call.report_error(refusal)
             if refusal.problem != is_a_folder(name).problem:
                 continue
             source = Input(name, (), None)  # GNU wc prints a row for a folder too

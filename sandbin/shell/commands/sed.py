@@ -8,8 +8,7 @@ from sandbin.shell import streams
 from sandbin.shell.call import Call
 from sandbin.shell.commands.sed_script import Address, Edit, Script, Substitution
 from sandbin.shell.disk import too_large
-from sandbin.shell.patterns.matching import Pattern
-from sandbin.shell.refusals import (
+from sandbin.shell.errors import (
     MAX_HELD_BYTES,
     MAX_LINE_BYTES,
     ShellError,
@@ -17,6 +16,7 @@ from sandbin.shell.refusals import (
     to_bytes,
     to_text,
 )
+from sandbin.shell.patterns.matching import Pattern
 from sandbin.shell.streams import Pieces
 
 _LONG = {"quiet": "n", "silent": "n", "regexp-extended": "E", "expression": "e", "in-place": "i"}
@@ -161,7 +161,7 @@ def sed(call: Call) -> Pieces:
             call.disk.write(name + suffix, old)
         if new != old:
             return call.disk.write(name, new)
-        call.remark(f"{short(name)} is unchanged", "check the pattern with grep -n")
+        call.warn(f"{short(name)} is unchanged", "check the pattern with grep -n")
         return None
 
     if "i" not in options:

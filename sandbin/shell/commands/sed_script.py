@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field
 
+from sandbin.shell.errors import ShellError, TimeBudget, short
 from sandbin.shell.patterns.matching import Pattern
-from sandbin.shell.patterns.reading import read_expression
-from sandbin.shell.refusals import ShellError, TimeBudget, short
+from sandbin.shell.patterns.parser import read_expression
 
 _MAX_EDITS = 100
 _CONTROLS = {"n": "\n", "t": "\t", "r": "\r"}

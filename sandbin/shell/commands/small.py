@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from sandbin.shell.call import Call
 from sandbin.shell.disk import display_path
-from sandbin.shell.refusals import ShellError, short, to_bytes
+from sandbin.shell.errors import ShellError, short, to_bytes
 from sandbin.shell.streams import Pieces
 from sandbin.workspace.versions.entries import TreeEntry
 

@@ -8,19 +8,26 @@ from sandbin._units import MIB, format_bytes
 from sandbin.shell import streams
 from sandbin.shell.call import NULL, Call, count
 from sandbin.shell.commands.listing import when
-from sandbin.shell.disk import Disk, Found, display_path, is_a_folder, later_than, split_version
-from sandbin.shell.refusals import ShellError, quoted, short, to_bytes
+from sandbin.shell.disk import (
+    Found,
+    ShellFileSystem,
+    display_path,
+    is_a_folder,
+    later_than,
+    split_version,
+)
+from sandbin.shell.errors import ShellError, quoted, short, to_bytes
 from sandbin.shell.streams import Pieces
 from sandbin.workspace.versions import log as versions
 from sandbin.workspace.versions.entries import TreeEntry, differ, is_folder
-from sandbin.workspace.versions.log import Dated
+from sandbin.workspace.versions.log import TimestampedVersion
 from sandbin.workspace.versions.patches import Patcher, text_lines
 
 _MAX_ROWS = 10_000
 _MAX_COMPARED_BYTES = 4 * MIB
 
 
-def _latest(disk: Disk, typed: str, limit: int) -> list[Dated]:
+def _latest(disk: ShellFileSystem, typed: str, limit: int) -> list[TimestampedVersion]:
     path = disk.find(typed)[0]
     if not (found := versions.of_path(disk.stores.database, disk.draft().scope, path, limit)):
         disk.need(typed)
@@ -81,7 +88,7 @@ def diff(call: Call) -> Iterator[bytes]:
         sides = names if names[1:] else _last_change(call, names[0])
         old, new = (_side(call, name) for name in sides)
     except ShellError as refusal:
-        call.complain(refusal, 2)
+        call.report_error(refusal, 2)
         return
     if old == new:
         return
@@ -97,7 +104,7 @@ def diff(call: Call) -> Iterator[bytes]:
         yield from map(to_bytes, Patcher().hunks(before, after, context))
 
 
-def _earlier(disk: Disk, name: str) -> Found:
+def _earlier(disk: ShellFileSystem, name: str) -> Found:
     plain, number = split_version(name)
     if number is not None and not disk.find(name)[1]:
         return disk.old_version(plain, number)
@@ -111,7 +118,7 @@ def _earlier(disk: Disk, name: str) -> Found:
     raise ShellError(f"{short(name)} has no change to undo", instead, 1)
 
 
-def _as_it_was(disk: Disk, name: str, folder: bytes) -> dict[bytes, TreeEntry]:
+def _as_it_was(disk: ShellFileSystem, name: str, folder: bytes) -> dict[bytes, TreeEntry]:
     """Return the entries that a folder held just before it was removed."""
     draft = disk.draft()
     if draft.entry(folder) or not (removal := draft.version(folder)):

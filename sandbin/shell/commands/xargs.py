@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from sandbin.shell import streams
 from sandbin.shell.call import Call, Definition, Input, count
-from sandbin.shell.refusals import MAX_TEXT, MAX_WORDS, ShellError, short, to_text
+from sandbin.shell.errors import MAX_TEXT, MAX_WORDS, ShellError, short, to_text
 from sandbin.shell.streams import Pieces
 
 _PART = re.compile(r"""'([^'\n]*)'|"([^"\n]*)"|\\(.)|([^ \t\n'"\\]+)|([ \t\n]+)|.""", re.S)
@@ -75,7 +75,7 @@ def xargs(call: Call, commands: Mapping[str, Definition]) -> Pieces:
         try:
             streams.hold(output, streams.whole(commands[name].run(inner), call.deadline))
         except ShellError as refusal:
-            inner.complain(refusal)
+            inner.report_error(refusal)
         if inner.status:
             call.status, call.has_failed = 123, call.has_failed or inner.has_failed
     return [bytes(output)]

@@ -5,11 +5,11 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+from sandbin.shell.errors import ShellError, TimeBudget
 from sandbin.shell.patterns import nodes
-from sandbin.shell.patterns.nodes import Between, Node, kind_of
-from sandbin.shell.patterns.program import Fork, Mark, Program, Take, compile_program
-from sandbin.shell.patterns.reading import read_glob
-from sandbin.shell.refusals import ShellError, TimeBudget
+from sandbin.shell.patterns.nodes import Assertion, Node, kind_of
+from sandbin.shell.patterns.parser import read_glob
+from sandbin.shell.patterns.program import Consume, Program, Save, Split, compile_program
 
 _MAX_REMEMBERED = 200_000  # program steps cached across all of an automaton's states
 _MAX_TRIED = 1_000_000
@@ -66,12 +66,12 @@ class _Automaton:
             seen.add(at)
             if at == end:
                 continue
-            if isinstance(step := self._program[at], Take):
+            if isinstance(step := self._program[at], Consume):
                 if character and step.test(character):
                     taken.add(at + 1)
-            elif isinstance(step, Fork):
+            elif isinstance(step, Split):
                 ahead += step.targets
-            elif isinstance(step, Mark) or step.test(state.before, after):
+            elif isinstance(step, Save) or step.test(state.before, after):
                 ahead.append(at + 1)
         return self._state(frozenset(taken), after, end in seen)
 
@@ -145,13 +145,13 @@ class Pattern:
                         "the match is too long to take groups from", "use & or less of it"
                     )
                 self._deadline.check()
-                if isinstance(step := self._program[index], Fork):
+                if isinstance(step := self._program[index], Split):
                     ahead += [(target, at, marks) for target in reversed(step.targets)]
-                elif isinstance(step, Mark):
+                elif isinstance(step, Save):
                     ahead.append(
                         (index + 1, at, marks | {step.slot: at} if step.slot < 20 else marks)
                     )
-                elif isinstance(step, Between):
+                elif isinstance(step, Assertion):
                     if step.test(kind_of(text[at - 1] if at else ""), kind_of(text[at : at + 1])):
                         ahead.append((index + 1, at, marks))
                 elif at < end and step.test(text[at]):

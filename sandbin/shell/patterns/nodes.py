@@ -13,7 +13,7 @@ class OneOf(NamedTuple):
     negated: bool = False
 
 
-class Between(NamedTuple):
+class Assertion(NamedTuple):
     """A zero-width assertion on the kinds of the characters on each side: edge, word or other."""
 
     test: Callable[[str, str], bool]
@@ -38,7 +38,7 @@ class Group(NamedTuple):
     item: "Node"
 
 
-Node = Literal | OneOf | Between | Chain | Choice | Repeat | Group
+Node = Literal | OneOf | Assertion | Chain | Choice | Repeat | Group
 
 
 def is_word(character: str) -> bool:
@@ -50,8 +50,8 @@ def kind_of(character: str) -> str:
 
 
 ANY = OneOf(bool)
-START = Between(lambda before, _: before == "edge")
-END = Between(lambda _, after: after == "edge")
+START = Assertion(lambda before, _: before == "edge")
+END = Assertion(lambda _, after: after == "edge")
 
 
 def exactly(text: str) -> Chain:
@@ -65,9 +65,9 @@ def whole(node: Node) -> Node:
 def as_word(node: Node) -> Node:
     return Chain(
         [
-            Between(lambda before, _: before != "word"),
+            Assertion(lambda before, _: before != "word"),
             node,
-            Between(lambda _, after: after != "word"),
+            Assertion(lambda _, after: after != "word"),
         ]
     )
 
@@ -96,7 +96,7 @@ def needles(node: Node) -> list[str]:
     for item in (*_flat(node), ANY):
         if isinstance(item, Literal):
             run.append(item.character)
-        elif not isinstance(item, Between):
+        elif not isinstance(item, Assertion):
             candidates += [["".join(run)]] if run else []
             run = []
         if isinstance(item, Repeat) and item.least:

@@ -3,31 +3,40 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sandbin.shell.patterns.nodes import Between, Chain, Choice, Group, Literal, Node, OneOf, Repeat
-from sandbin.shell.patterns.reading import too_complex
+from sandbin.shell.patterns.nodes import (
+    Assertion,
+    Chain,
+    Choice,
+    Group,
+    Literal,
+    Node,
+    OneOf,
+    Repeat,
+)
+from sandbin.shell.patterns.parser import too_complex
 
 _MAX_NODES = 20_000
 
 
-class Take(NamedTuple):
+class Consume(NamedTuple):
     """A step that consumes one character if it passes `test`."""
 
     test: Callable[[str], bool]
 
 
-class Fork(NamedTuple):
+class Split(NamedTuple):
     """A step that branches to other steps without consuming a character."""
 
     targets: list[int]  # in order of preference
 
 
-class Mark(NamedTuple):
+class Save(NamedTuple):
     """A step that records the position where a capture group starts or ends."""
 
     slot: int
 
 
-Program = list[Take | Fork | Mark | Between]  # running past the last step is a match
+Program = list[Consume | Split | Save | Assertion]  # running past the last step is a match
 
 
 def _in_any_case(test: Callable[[str], bool]) -> Callable[[str], bool]:
@@ -49,8 +58,8 @@ class _Builder:
         self._any_case = any_case
         self._nodes = 0
 
-    def _fork(self, *targets: int) -> Fork:
-        self.steps.append(fork := Fork(list(targets)))
+    def _fork(self, *targets: int) -> Split:
+        self.steps.append(fork := Split(list(targets)))
         return fork
 
     def add(self, node: Node) -> None:
@@ -61,16 +70,16 @@ class _Builder:
             test = node.character.__eq__ if isinstance(node, Literal) else node.test
             matches = _in_any_case(test) if self._any_case else test
             negated = isinstance(node, OneOf) and node.negated
-            self.steps.append(Take((lambda c: not matches(c)) if negated else matches))
-        elif isinstance(node, Between):
+            self.steps.append(Consume((lambda c: not matches(c)) if negated else matches))
+        elif isinstance(node, Assertion):
             self.steps.append(node)
         elif isinstance(node, Chain):
             for item in node.items:
                 self.add(item)
         elif isinstance(node, Group):
-            self.steps.append(Mark(2 * node.number))
+            self.steps.append(Save(2 * node.number))
             self.add(node.item)
-            self.steps.append(Mark(2 * node.number + 1))
+            self.steps.append(Save(2 * node.number + 1))
         elif isinstance(node, Choice):
             self._add_choice(node)
         else:

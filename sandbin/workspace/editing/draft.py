@@ -18,7 +18,7 @@ from sandbin.workspace.versions.workspace_row import (
     commit,
     commit_row,
     missing,
-    read_scope,
+    parse_workspace_row,
     totals,
     version_rows,
 )
@@ -76,7 +76,7 @@ class Draft:
 
     @property
     def scope(self) -> WorkspaceRow:
-        self._scope = self._scope or read_scope(self._row)
+        self._scope = self._scope or parse_workspace_row(self._row)
         return self._scope
 
     @property
@@ -192,7 +192,7 @@ class Draft:
             for data in added:
                 staging.add(data)
             with self._stores.database.transaction() as sql:
-                now = self._stores.leases.lock_free(sql, self.scope)
+                now = self._stores.leases.lock_unleased(sql, self.scope)
                 if now.compactions != self.scope.compactions:  # an old version may be gone
                     raise Stale
                 listed = tuple(self._listed)

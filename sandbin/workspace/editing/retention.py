@@ -24,7 +24,7 @@ def compact(stores: Stores, scope: WorkspaceRow, keep_versions: int) -> int:
     total, removed = 0, _ROWS_AT_ONCE
     while removed == _ROWS_AT_ONCE:
         with stores.database.transaction() as sql:
-            removed = _remove_some(sql, stores.leases.lock_free(sql, scope), keep_versions)
+            removed = _remove_some(sql, stores.leases.lock_unleased(sql, scope), keep_versions)
         total += removed
     stores.contents.sweep()
     if total:

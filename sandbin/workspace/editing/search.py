@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from sandbin._units import MIB
-from sandbin.store.database import PreparedStatement, Row, in_batches, marks
+from sandbin.store.database import PreparedStatement, Row, in_batches, placeholders
 from sandbin.workspace.editing.draft import Draft
 from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.versions.contents import INLINE_BYTES
@@ -22,7 +22,7 @@ _LARGE = PreparedStatement(f"""SELECT {COLUMNS} FROM versions v
     WHERE workspace = ? AND size > {INLINE_BYTES} AND {_IS_LATEST}""")
 # `workspace + 0` stops the planner from using the path index, which would read the whole workspace.
 _BY_CONTENT = PreparedStatement(f"""SELECT {COLUMNS} FROM versions v
-    WHERE sha256 IN ({marks(_HITS_AT_ONCE)}) AND workspace + 0 = ? AND {_IS_LATEST}""")
+    WHERE sha256 IN ({placeholders(_HITS_AT_ONCE)}) AND workspace + 0 = ? AND {_IS_LATEST}""")
 _PLAIN = re.compile(rb"[ -\[\]-~]+")
 _TO_WORDS = bytes(
     byte if byte > 127 or bytes([byte]).isalnum() else 32 for byte in range(256)

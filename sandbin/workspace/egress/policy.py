@@ -14,9 +14,9 @@ from sandbin.submission.values import check_list, check_object
 from sandbin.workspace.egress.services import (
     GATEWAY_URL,
     HEADER_NAME,
+    CredentialBinding,
     Domain,
     Service,
-    Use,
     read_domain,
 )
 
@@ -32,7 +32,7 @@ _OWN_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "up
 _UNPLAIN = re.compile(r"(^|/)\.\.?(/|$)|//|[\\;#?%\x00-\x1f]")
 
 
-class Narrowing(NamedTuple):
+class RequestFilter(NamedTuple):
     """Restricts a credential to certain HTTP methods and paths. None means no restriction."""
 
     methods: tuple[str, ...] | None = None
@@ -52,7 +52,7 @@ class Narrowing(NamedTuple):
         )
 
 
-def read_narrowing(label: str, table: Json) -> Narrowing:
+def read_narrowing(label: str, table: Json) -> RequestFilter:
     lists: list[tuple[str, ...] | None] = []
     for key, pattern, example in (
         ("methods", "[A-Za-z]{1,20}", "GET"),
@@ -63,13 +63,13 @@ def read_narrowing(label: str, table: Json) -> Narrowing:
             if not re.fullmatch(pattern, check_text(f"{label}.{key}", word)):
                 raise BadRequest(f"{label}.{key} has {quote(word)}; write it like {example}")
         lists.append(None if table.get(key) is None else words)
-    return Narrowing(lists[0] and tuple(word.upper() for word in lists[0]), lists[1])
+    return RequestFilter(lists[0] and tuple(word.upper() for word in lists[0]), lists[1])
 
 
 class Credential(NamedTuple):
-    use: Use
+    use: CredentialBinding
     secret: str  # if empty, matching requests are allowed but no header is added
-    narrowings: tuple[Narrowing, ...]
+    narrowings: tuple[RequestFilter, ...]
 
     def __repr__(self) -> str:
         return f"a credential for {self.use.domain.host}"
@@ -106,7 +106,7 @@ class Rules(NamedTuple):
 class _Item(NamedTuple):
     name: str
     service: Service
-    narrowing: Narrowing = Narrowing()
+    narrowing: RequestFilter = RequestFilter()
     secret: str | None = None
     literals: tuple[Credential, ...] = ()
 
@@ -169,7 +169,7 @@ class Policy:
         if named:
             service = self._services[name := self._named(label, table.get("service"))]
             secret = check_secret(f"{label}.secret", table["secret"]) if "secret" in table else None
-            if not service.credential and (secret or narrowing != Narrowing()):
+            if not service.credential and (secret or narrowing != RequestFilter()):
                 raise BadRequest(f"{label}: {name} has no credential to give or to narrow")
             self._items.append(_Item(name, service, narrowing, secret))
             return table | {"service": name} | ({"secret": _REDACTED} if secret else {})
@@ -178,14 +178,14 @@ class Policy:
         headers = check_object(f"{label}.headers", table.get("headers", {}))
         if not domains:
             raise BadRequest(f"{label} needs a service, or domains")
-        if not headers and narrowing != Narrowing():
+        if not headers and narrowing != RequestFilter():
             raise BadRequest(f"{label}: methods and paths narrow a credential, and it has none")
         for name in check_list(f"{label}.headers", list(headers), 16):
             if not HEADER_NAME.fullmatch(name) or name.lower() in _OWN_HEADERS:
                 raise BadRequest(f"{label}.headers has a name that cannot be added")
         literals = tuple(
             Credential(
-                Use(domain, name.lower(), "{}"),
+                CredentialBinding(domain, name.lower(), "{}"),
                 check_secret(f"{label}.headers", value),
                 (narrowing,),
             )

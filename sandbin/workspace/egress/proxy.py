@@ -10,7 +10,7 @@ from sandbin.http.relay import Listener, RelayConnection, exchange, read_request
 from sandbin.model.wire import Json
 from sandbin.workspace.egress import trust
 from sandbin.workspace.egress.addresses import PrivateAddress, Resolver
-from sandbin.workspace.egress.policy import Credential, Narrowing, Rules
+from sandbin.workspace.egress.policy import Credential, RequestFilter, Rules
 from sandbin.workspace.egress.redaction import SecretRedactor
 from sandbin.workspace.egress.services import split_place
 
@@ -38,7 +38,9 @@ class Proxy:
     def __init__(
         self, inside: socket.socket, rules: Rules, resolver: Resolver, trusted: trust.TrustStore
     ) -> None:
-        self.witnesses: dict[str, list[Json]] = {}  # by command id; every denial is added to each
+        self.denials_by_command: dict[
+            str, list[Json]
+        ] = {}  # by command id; every denial is added to each
         self._rules = rules
         self._resolver = resolver
         self._trust = trusted
@@ -77,7 +79,7 @@ class Proxy:
 
     def _deny(self, host: str, port: int, reason: str, why: str) -> HttpError:
         denial = {"host": host, "port": port, "reason": reason}
-        for denials in self.witnesses.values():
+        for denials in self.denials_by_command.values():
             if denial not in denials and len(denials) < _MAX_DENIALS:
                 denials.append(denial)
         return HttpError(403, f"{host}:{port} was denied: {why}")
@@ -157,7 +159,7 @@ class Proxy:
 def _with(credentials: list[Credential], request: Request) -> Request:
     # Ask for an uncompressed response, so that SecretRedactor can read it.
     headers = {**request.headers, "accept-encoding": "identity"}
-    if any(narrowing != Narrowing() for c in credentials for narrowing in c.narrowings):
+    if any(narrowing != RequestFilter() for c in credentials for narrowing in c.narrowings):
         headers = {n: v for n, v in headers.items() if n.replace("_", "-") not in _OVERRIDES}
     headers |= {c.use.header: c.value for c in credentials if c.secret}
     return replace(request, headers=headers)

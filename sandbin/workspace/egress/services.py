@@ -59,7 +59,7 @@ def read_domain(label: str, value: object) -> Domain:
     raise BadRequest(f"{label} is {shown}; write example.com, *.example.com or example.com:8443")
 
 
-class Use(NamedTuple):
+class CredentialBinding(NamedTuple):
     """How a credential is sent to one domain."""
 
     domain: Domain
@@ -76,7 +76,7 @@ class Use(NamedTuple):
 class Service(NamedTuple):
     domains: tuple[Domain, ...] = ()  # in addition to the domains in `uses`
     credential: str | None = None  # the environment variable that holds the secret
-    uses: tuple[Use, ...] = ()
+    uses: tuple[CredentialBinding, ...] = ()
     works_without: bool = False
 
 
@@ -85,7 +85,7 @@ def _domains(*hosts: str) -> tuple[Domain, ...]:
 
 
 def _keyed(credential: str, host: str, *how: str) -> Service:
-    return Service((), credential, (Use(Domain(host, 443), *how),))
+    return Service((), credential, (CredentialBinding(Domain(host, 443), *how),))
 
 
 _PRESETS = {
@@ -96,9 +96,11 @@ _PRESETS = {
         _domains("github.com", "codeload.github.com", "*.githubusercontent.com"),
         "GITHUB_TOKEN",
         (
-            Use(Domain("github.com", 443), "authorization", "Basic {}", "x-access-token"),
-            Use(Domain("api.github.com", 443)),
-            Use(Domain("uploads.github.com", 443)),
+            CredentialBinding(
+                Domain("github.com", 443), "authorization", "Basic {}", "x-access-token"
+            ),
+            CredentialBinding(Domain("api.github.com", 443)),
+            CredentialBinding(Domain("uploads.github.com", 443)),
         ),
         works_without=True,
     ),
@@ -113,7 +115,7 @@ def _gateway(environment: Mapping[str, str]) -> Service:
     if not (url := environment.get(GATEWAY_URL, "").strip()):
         return Service((), "AI_GATEWAY_API_KEY")
     place = url.lower().startswith("https://") and split_place(urlsplit(url).netloc)
-    uses = (Use(Domain(place[0], place[1] or 443)),) if place else ()
+    uses = (CredentialBinding(Domain(place[0], place[1] or 443)),) if place else ()
     return Service((), "AI_GATEWAY_API_KEY", uses)
 
 
@@ -138,7 +140,9 @@ def _read_service(label: str, table: object) -> Service:
         )
     if any(domain.host == "*" for domain in domains):
         raise BadRequest(f"{label} would send its credential to any host")
-    return Service((), credential, tuple(Use(domain, header, form) for domain in domains))
+    return Service(
+        (), credential, tuple(CredentialBinding(domain, header, form) for domain in domains)
+    )
 
 
 def read_services(

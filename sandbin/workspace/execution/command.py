@@ -86,8 +86,7 @@ class RunningCommand:
     def stored(self) -> Json:
         return self.record | ({"fingerprint": self.fingerprint} if self.fingerprint else {})
 
-    @property
-    def shown(self) -> Json:
+    def to_json(self) -> Json:
         status = "finished" if self.result else "running"
         return self.record | {"status": status, "result": self.result}
 
@@ -174,7 +173,7 @@ class RunningCommand:
         line = CommandLine((request.cwd, *request.argv), environment, self.limits.stack_bytes)
         outcome = await self._execution.run((), line)
         words = () if tracing else (word.encode(errors="replace") for word in request.argv)
-        return outcome.warning_of(unchecked_leaks(words, "workspace_tracing"))
+        return outcome.with_warnings(unchecked_leaks(words, "workspace_tracing"))
 
     def result_of(
         self, outcome: Outcome, limited_by: str, overlay: OverlaySandbox | None = None

@@ -113,7 +113,7 @@ class CommandRegistry:
             limits = self._reader.limits(request.limits, self.memory_bytes)
             command = RunningCommand(scope, request, limits, policy.shown, None, command_id)
             self.rules(tenant, policy)  # validate now, so that the caller gets any error at once
-            rules_at = functools.partial(self._rules_at_its_turn, tenant, command)
+            rules_at = functools.partial(self._current_rules, tenant, command)
             work = self._durable.run(command, rules_at, is_setup=is_setup)
         command.fingerprint = fingerprint
         recorded = asyncio.ensure_future(self._executor.threads(self._record, command, not session))
@@ -123,7 +123,7 @@ class CommandRegistry:
         await asyncio.shield(recorded)
         return command
 
-    async def _rules_at_its_turn(
+    async def _current_rules(
         self, tenant: Tenant, command: RunningCommand, held: WorkspaceRow
     ) -> Rules:
         """Return the rules for a command about to run.

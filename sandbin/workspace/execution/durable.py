@@ -26,7 +26,7 @@ class DurableCommands:
         self._stores = executor.stores
         self._threads = executor.threads
         self._slots = asyncio.Semaphore(concurrency)
-        self._turns = weakref.WeakValueDictionary[int, asyncio.Lock]()
+        self._workspace_locks = weakref.WeakValueDictionary[int, asyncio.Lock]()
 
     async def run(
         self,
@@ -40,18 +40,18 @@ class DurableCommands:
         A setup runs only if no other process has completed it meanwhile, and is committed only if
         it succeeds.
         """
-        turn = self._turns.setdefault(command.scope.id, asyncio.Lock())
+        workspace_lock = self._workspace_locks.setdefault(command.scope.id, asyncio.Lock())
         held: WorkspaceRow | None = None
         result: Json | None = None
         async with contextlib.AsyncExitStack() as waits:
             try:
                 with command.interruptible():
-                    await waits.enter_async_context(turn)
+                    await waits.enter_async_context(workspace_lock)
                 held = await self._take_lease(command)
                 if is_setup and held.settings.get("made"):
                     raise Interrupted
                 with command.interruptible():
-                    await waits.enter_async_context(self._room(command))
+                    await waits.enter_async_context(self._reserve_capacity(command))
                 async with self._executor.overlay(held, command.limits, session=False) as overlay:
                     result = await self._execute(command, await rules_at(held), overlay)
                     if not is_setup or result["verdict"] == "ok":
@@ -66,7 +66,7 @@ class DurableCommands:
         return result
 
     @contextlib.asynccontextmanager
-    async def _room(self, command: RunningCommand) -> AsyncIterator[None]:
+    async def _reserve_capacity(self, command: RunningCommand) -> AsyncIterator[None]:
         async with self._slots, self._executor.memory(command.limits, session=False):
             yield
 
@@ -86,7 +86,7 @@ class DurableCommands:
         self, command: RunningCommand, rules: Rules, overlay: OverlaySandbox
     ) -> Json:
         async with self._executor.proxy(overlay, rules) as proxy:
-            proxy.witnesses[command.id] = command.denied
+            proxy.denials_by_command[command.id] = command.denied
             outcome = await self._executor.execute(command, overlay.sandbox, proxy)
         if outcome.exit:  # init reports the exit only after all other processes have ended
             overlay.sandbox.dispose()
@@ -98,14 +98,14 @@ class DurableCommands:
         self, overlay: OverlaySandbox, held: WorkspaceRow, result: Json, is_setup: bool
     ) -> Json:
         def conclude(sql: Transaction, committed: Committed) -> None:
-            self._stores.records.finish(sql, held, result | committed.shown)
+            self._stores.records.finish(sql, held, result | committed.to_json())
             if is_setup:
                 self._stores.registry.mark_made(sql, held)
             self._stores.leases.release(sql, held)
 
         committed = await self._threads(self._executor.commit, overlay, held, also=conclude)
         self._stores.leases.forget(held)
-        return result | committed.shown
+        return result | committed.to_json()
 
     def _failed(self, command: RunningCommand, result: Json | None, error: Exception) -> Json:
         limited_by = self._executor.limited_by

@@ -41,8 +41,7 @@ class Committed(NamedTuple):
     skipped: list[str]
     changes: dict[bytes, entries.TreeEntry | None]  # relative to the checkout
 
-    @property
-    def shown(self) -> Json:
+    def to_json(self) -> Json:
         return {"commit": self.number, "skipped": self.skipped}
 
 

@@ -21,7 +21,7 @@ from sandbin.workspace.versions.tree import Tree
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 
-def _mark(fd: int, name: str) -> bytes | None:
+def _get_xattr(fd: int, name: str) -> bytes | None:
     try:
         return os.getxattr(fd, name)
     except OSError:
@@ -42,8 +42,8 @@ class UpperLayer:
         os.fchmod(upper, 0o700)
         try:
             # Read only the xattr namespace that this overlay uses. A guest can forge the other.
-            trusted = _mark(upper, "trusted.sandbin") is not None
-            self._marks = "trusted.overlay" if trusted else "user.overlay"
+            trusted = _get_xattr(upper, "trusted.sandbin") is not None
+            self._xattr_prefix = "trusted.overlay" if trusted else "user.overlay"
             self._walk(upper, b"", b"")
         finally:
             os.fchmod(upper, mode)
@@ -63,8 +63,8 @@ class UpperLayer:
 
     def _source_of(self, fd: int, path: bytes, name: bytes, outer: bytes | None) -> bytes | None:
         usual = None if outer is None else join(outer, name)
-        moved_from = _mark(fd, f"{self._marks}.redirect")
-        if _mark(fd, f"{self._marks}.opaque") == b"y":
+        moved_from = _get_xattr(fd, f"{self._xattr_prefix}.redirect")
+        if _get_xattr(fd, f"{self._xattr_prefix}.opaque") == b"y":
             source = None
         elif not moved_from:
             source = usual

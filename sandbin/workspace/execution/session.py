@@ -96,8 +96,7 @@ class LiveSession:
         with contextlib.suppress(SandbinError), self._stores.leases.ending(self._held):
             pass
 
-    @property
-    def shown(self) -> Json:
+    def to_json(self) -> Json:
         return {
             "id": self.id,
             "workspace": self._held.name,
@@ -161,8 +160,8 @@ class LiveSession:
                 proxy = self._proxy
                 if rules is not None:
                     proxy = await stack.enter_async_context(executor.proxy(self._overlay, rules))
-                proxy.witnesses[command.id] = command.denied
-                stack.callback(proxy.witnesses.pop, command.id)
+                proxy.denials_by_command[command.id] = command.denied
+                stack.callback(proxy.denials_by_command.pop, command.id)
                 terminal = command.request.terminal is not None
                 process = await self._overlay.open_process(command.limits, terminal=terminal)
                 stack.callback(process.dispose)

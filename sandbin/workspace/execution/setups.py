@@ -9,7 +9,7 @@ from sandbin._errors import Conflict, NotFound
 from sandbin.workspace.execution.checkouts import forget_checkouts
 from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.registry.tenants import Tenant
-from sandbin.workspace.registry.workspaces import OF_A_SETUP
+from sandbin.workspace.registry.workspaces import SETUP_PREFIX
 from sandbin.workspace.requests import RequestReader, Setup
 from sandbin.workspace.threads import Threads
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
@@ -43,7 +43,7 @@ class Setups:
 
         Concurrent callers share one attempt.
         """
-        key = tenant.name, OF_A_SETUP + setup.fingerprint
+        key = tenant.name, SETUP_PREFIX + setup.fingerprint
         if key not in self._making:
             scope = await self._threads(self._stores.registry.find_or_none, *key)
             if scope and scope.settings.get("made"):
@@ -57,7 +57,7 @@ class Setups:
 
     def delete(self, tenant: Tenant, setup: Setup) -> bool:
         """Delete a setup, and return whether it existed. Blocks."""
-        scope = self._stores.registry.find_or_none(tenant.name, OF_A_SETUP + setup.fingerprint)
+        scope = self._stores.registry.find_or_none(tenant.name, SETUP_PREFIX + setup.fingerprint)
         if scope:
             self._stores.registry.delete(scope)
             forget_checkouts(self._stores, scope.id)

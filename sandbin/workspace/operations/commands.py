@@ -72,7 +72,7 @@ class CommandOperations:
             raise KeyReused
         if wait:
             await command.finished.wait()
-        return command.shown
+        return command.to_json()
 
     async def _is_repeat(
         self,
@@ -135,14 +135,14 @@ class CommandOperations:
             await asyncio.sleep(_POLL_S)
         if wait:
             await found.finished.wait()
-        return found.shown
+        return found.to_json()
 
     async def cancel(self, call: OperationCall) -> Json:
         if isinstance(found := await self.control(call), dict):
             return found
         found.cancel()
         await found.finished.wait()
-        return found.shown
+        return found.to_json()
 
     async def events(self, call: OperationCall) -> bytes:
         place = read_number("after", call.fields.get("after")) or 0
@@ -205,10 +205,10 @@ class CommandOperations:
         session = await command_registry.open_session(
             call.tenant, scope, timeout_ms, policy, limits, on_expiry
         )
-        return session.shown
+        return session.to_json()
 
     async def session(self, call: OperationCall) -> Json:
-        return (await self._live(call)).shown
+        return (await self._live(call)).to_json()
 
     async def change_session(self, call: OperationCall) -> Json:
         timeout = call.fields.get("timeoutMs")
@@ -220,11 +220,11 @@ class CommandOperations:
             )
         if timeout_ms:
             await session.extend(timeout_ms)
-        return session.shown
+        return session.to_json()
 
     async def commit(self, call: OperationCall) -> Json:
         keep_open = read_flag("keepOpen", call.fields.get("keepOpen"))
-        return (await (await self._live(call)).commit(keep_open=keep_open)).shown
+        return (await (await self._live(call)).commit(keep_open=keep_open)).to_json()
 
     async def discard(self, call: OperationCall) -> Json:
         await (session := await self._live(call)).discard()

@@ -9,7 +9,7 @@ import random
 from sandbin import _errors
 from sandbin._errors import Conflict, SandbinError, SettingError
 from sandbin.cluster.link import Unavailable
-from sandbin.cluster.node import Gone, Node
+from sandbin.cluster.node import Node, NodeLost
 from sandbin.model.wire import Json, encode_exactly
 from sandbin.workspace.execution.checkouts import forget_checkouts
 from sandbin.workspace.operations import HandlerGroup, Operations
@@ -44,7 +44,7 @@ def _unpack_answer(answer: bytes) -> bytes:
     raise _ERRORS[kind](*arguments)
 
 
-class Answering:
+class ForwardedCallHandler:
     """Handles the operations that other nodes forward to this one.
 
     `known_as` is the name by which callers reach this machine's previews.
@@ -72,7 +72,7 @@ class Answering:
                 ["ServerError", ["a worker failed; its log has the cause"]]
             )
 
-    async def heed_revocations(self) -> None:
+    async def poll_revocations(self) -> None:
         """Poll forever for revoked tenants, and end their commands and sessions.
 
         This is a fallback, since the notice of a revocation may not get through Redis.
@@ -112,7 +112,7 @@ class Forwarding(Operations):
     def __init__(self, service: WorkspaceService, node: Node, shell: HandlerGroup) -> None:
         super().__init__(service, shell)
         self._node = node
-        node.answer_with(Answering(self))
+        node.answer_with(ForwardedCallHandler(self))
 
     async def perform(self, name: str, call: OperationCall) -> Reply:
         if not self.service.settings.blobs:
@@ -152,7 +152,7 @@ class Forwarding(Operations):
             holder = await self.service.threads(stores.records.holder_of, scope, command_id)
         try:
             return await self._ask(holder, name, call)
-        except Gone:
+        except NodeLost:
             if name in _OF_A_COMMAND:
                 return None
             raise Conflict(_LOST, "lease_lost") from None
@@ -183,7 +183,7 @@ class Forwarding(Operations):
                         with contextlib.suppress(Unavailable):
                             await link.call("checkout", scope.id, worker["id"])
                     return answer
-            except Gone:
+            except NodeLost:
                 raise Conflict(_LOST, "lease_lost") from None
         raise Unavailable(self._node.trouble or "there is no worker; start one with sandbin worker")
 
@@ -212,7 +212,7 @@ class Forwarding(Operations):
         """Handle part of an upload. All parts go to the front end that received the first."""
         owner, _, upload = str(call.fields.get("upload", "")).partition(".")
         if upload and owner != self._node.id:
-            with contextlib.suppress(Gone):
+            with contextlib.suppress(NodeLost):
                 if answer := await self._ask(owner, name, call):
                     return answer
         elif upload:

@@ -4,7 +4,7 @@ from sandbin._errors import BadRequest, Refused
 from sandbin.model.wire import Json
 from sandbin.workspace.execution.checkouts import forget_checkouts
 from sandbin.workspace.registry.stores import Stores
-from sandbin.workspace.registry.workspaces import PLAIN_TRAITS
+from sandbin.workspace.registry.workspaces import DEFAULT_OPTIONS
 from sandbin.workspace.requests import Setup, read_name, read_number, read_tenant
 from sandbin.workspace.service import OperationCall, WorkspaceService
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
@@ -48,7 +48,7 @@ class RegistryOperations:
             stores.registry.create,
             call.tenant.name,
             name,
-            PLAIN_TRAITS | traits,
+            DEFAULT_OPTIONS | traits,
             quota or self._service.settings.workspace_bytes,
             self._most(call),
             source=source,

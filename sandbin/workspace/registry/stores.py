@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from sandbin._settings import WorkspaceSettings
-from sandbin.store.blobs import make_lasting_folder
-from sandbin.store.choice import is_in_memory, open_blobs, open_database
+from sandbin.store.backends import is_in_memory, open_blobs, open_database
+from sandbin.store.blobs import make_durable_folder
 from sandbin.workspace.registry.records import Records
 from sandbin.workspace.registry.tenants import Tenants
 from sandbin.workspace.registry.workspaces import Registry
@@ -25,7 +25,7 @@ class Stores:
                 self.folder = Path(
                     stack.enter_context(tempfile.TemporaryDirectory(prefix="sandbin"))
                 )
-            make_lasting_folder(self.folder)
+            make_durable_folder(self.folder)
             self.database = database = open_database(settings, pool)
             stack.callback(database.close)
             self.holder = Holder(database, self.folder, settings.lease_ms)

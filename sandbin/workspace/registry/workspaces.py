@@ -7,7 +7,7 @@ from collections.abc import Callable
 from sandbin._errors import Conflict, NotFound
 from sandbin._units import quote
 from sandbin.model.wire import Json
-from sandbin.store.database import Database, Transaction, marks
+from sandbin.store.database import Database, Transaction, placeholders
 from sandbin.workspace.versions.contents import Contents
 from sandbin.workspace.versions.holders import now_ms
 from sandbin.workspace.versions.leases import Leases
@@ -18,13 +18,13 @@ from sandbin.workspace.versions.workspace_row import (
     add_versions,
     find,
     lock,
-    read_scope,
+    parse_workspace_row,
 )
 
-PLAIN_TRAITS: Json = {"metadata": {}, "policy": "deny-all", "ports": []}
+DEFAULT_OPTIONS: Json = {"metadata": {}, "policy": "deny-all", "ports": []}
 # Name prefixes of hidden workspaces. Callers cannot use names that start with them.
-OF_A_SETUP, OF_AN_AGENT = "=", "+"
-_IS_HIDDEN = f"(substr(name, 1, 1) IN ('{OF_A_SETUP}', '{OF_AN_AGENT}'))"
+SETUP_PREFIX, AGENT_PREFIX = "=", "+"
+_IS_HIDDEN = f"(substr(name, 1, 1) IN ('{SETUP_PREFIX}', '{AGENT_PREFIX}'))"
 _MAX_LINEAGE = 32  # each ancestor adds a query to every read
 
 # A deleted workspace's row is still needed if a fork inherited it as that path's version.
@@ -46,11 +46,11 @@ class Registry:
         return find(self._database, tenant, name)
 
     def all(self, tenant: str, *, setups: bool = False) -> list[WorkspaceRow]:
-        wanted = f"substr(name, 1, 1) = '{OF_A_SETUP}'" if setups else f"NOT {_IS_HIDDEN}"
+        wanted = f"substr(name, 1, 1) = '{SETUP_PREFIX}'" if setups else f"NOT {_IS_HIDDEN}"
         rows = self._database.rows(
             f"SELECT {COLUMNS} FROM workspaces WHERE tenant = ? AND {wanted}", tenant
         )
-        return sorted(map(read_scope, rows), key=lambda scope: scope.name)
+        return sorted(map(parse_workspace_row, rows), key=lambda scope: scope.name)
 
     def create(
         self,
@@ -95,14 +95,14 @@ class Registry:
                 scope = self._branch(sql, scope, lock(sql, source), commit)
             stored = {"lineage": json.dumps(scope.lineage), "settings": json.dumps(settings)}
             sql.rows(
-                f"INSERT INTO workspaces ({COLUMNS}) VALUES ({marks(len(scope))})",
+                f"INSERT INTO workspaces ({COLUMNS}) VALUES ({placeholders(len(scope))})",
                 *(scope._asdict() | stored).values(),
             )
             if not source:
                 add_commit(sql, scope, "create", None, 0)
             else:
-                kind = "setup" if source.name.startswith(OF_A_SETUP) else "fork"
-                add_commit(sql, scope, kind, source.name.removeprefix(OF_A_SETUP), 0)
+                kind = "setup" if source.name.startswith(SETUP_PREFIX) else "fork"
+                add_commit(sql, scope, kind, source.name.removeprefix(SETUP_PREFIX), 0)
             if also:
                 also(sql)
         return scope
@@ -156,7 +156,7 @@ class Registry:
     def delete(self, scope: WorkspaceRow, *, unless_made: bool = False) -> None:
         with self._database.transaction() as sql:
             sql.lock(f"names {scope.tenant}")  # so no fork is made meanwhile
-            if self._leases.lock_free(sql, scope).settings.get("made") and unless_made:
+            if self._leases.lock_unleased(sql, scope).settings.get("made") and unless_made:
                 return
             sql.rows("UPDATE workspaces SET name = NULL, settings = '{}' WHERE id = ?", scope.id)
             for table in ("commits", "commands"):

@@ -13,8 +13,8 @@ from typing import IO
 from sandbin._errors import Conflict, StoreError
 from sandbin._units import MIB
 from sandbin.store.blobs import INLINE_BYTES as INLINE_BYTES
-from sandbin.store.blobs import PIECE_BYTES, Blobs, is_sound
-from sandbin.store.database import Database, Transaction, in_batches, marks, on_conflict
+from sandbin.store.blobs import PIECE_BYTES, Blobs, is_intact
+from sandbin.store.database import Database, Transaction, in_batches, on_conflict, placeholders
 from sandbin.workspace.versions.entries import TreeEntry, quote_path
 from sandbin.workspace.versions.holders import Holder
 
@@ -47,7 +47,7 @@ class Contents:
         """
         for batch in in_batches(list(entries), _BATCH):
             small = {entry.sha256 for _, entry in batch if entry.size <= INLINE_BYTES} - {None}
-            wanted = f"tenant = ? AND sha256 IN ({marks(len(small))})"
+            wanted = f"tenant = ? AND sha256 IN ({placeholders(len(small))})"
             found = small and self.database.rows(
                 f"SELECT sha256, data FROM contents WHERE {wanted}", tenant, *small
             )
@@ -163,7 +163,7 @@ class Staging:
             return size, sha256
         if size > INLINE_BYTES:
             self._write_and_pin({sha256: size})  # pin first, or a sweep could erase the blob
-            if not is_sound(self._contents.blobs, key := _key(self._tenant, sha256), size):
+            if not is_intact(self._contents.blobs, key := _key(self._tenant, sha256), size):
                 source.seek(0)
                 self._contents.blobs.put(key, source)
         else:

@@ -120,7 +120,7 @@ class WorkspaceFiles:
         staging: Staging | None = None,
     ) -> WorkspaceRow:
         with self._database.transaction() as sql:
-            scope = self._leases.lock_free(sql, scope)
+            scope = self._leases.lock_unleased(sql, scope)
             if staging:
                 staging.settle(sql)
             return commit(sql, scope, plan(scope.tree(sql)), kind)
@@ -157,7 +157,7 @@ class WorkspaceFiles:
         """
 
         with self._database.transaction() as sql:
-            scope = self._leases.lock_free(sql, scope)  # lock first, to keep compaction out
+            scope = self._leases.lock_unleased(sql, scope)  # lock first, to keep compaction out
             past, tree = scope.tree(sql, wanted), scope.tree(sql)
             paths = tree.touched_since(wanted)
             then, now = past.entries(paths), tree.entries(paths)

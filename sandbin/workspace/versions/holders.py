@@ -75,20 +75,22 @@ class Holder:
         folder.mkdir(0o700, exist_ok=True)
         for path in folder.iterdir():
             if lock := try_lock(path):
-                self._bury(database, path, lock)
+                self._remove_holder(database, path, lock)
         while True:
             self.id = secrets.token_hex(8)
             self._lock = try_lock(folder / self.id, os.O_CREAT)
             if self._lock is not None or not _HAS_LOCKS:
                 break
         self.holding: set[object] = set()  # no heartbeat is sent while this is empty
-        self.owed: list[Callable[[Sql], object]] = []  # lease releases that failed, to be retried
+        self.pending_releases: list[
+            Callable[[Sql], object]
+        ] = []  # lease releases that failed, to be retried
         self._closing = threading.Event()
-        self._pulses = [
+        self._heartbeat_threads = [
             threading.Thread(target=work, name="sandbin pulse", daemon=True)
             for work in (self._beat, self._touch)
         ]
-        for pulse in self._pulses:
+        for pulse in self._heartbeat_threads:
             pulse.start()
 
     def announce(self, sql: Sql) -> None:
@@ -115,7 +117,7 @@ class Holder:
         heard = "SELECT 1 FROM holders WHERE id = ? AND alive_until > ?"
         return bool(sql.rows(heard, holder, now_ms()))
 
-    def _bury(self, database: Database, path: Path, lock: int | None) -> None:
+    def _remove_holder(self, database: Database, path: Path, lock: int | None) -> None:
         try:
             with database.transaction() as sql:
                 sql.rows("DELETE FROM holders WHERE id = ?", path.name)
@@ -134,10 +136,10 @@ class Holder:
     def _beat(self) -> None:
         while not self._closing.wait(max(0.01, self._lease_ms / 3000)):
             try:
-                while self.owed:
+                while self.pending_releases:
                     with self._database.transaction() as sql:
-                        self.owed[0](sql)
-                    del self.owed[0]
+                        self.pending_releases[0](sql)
+                    del self.pending_releases[0]
                 if self.holding:
                     with self._database.transaction() as sql:
                         self.announce(sql)
@@ -146,7 +148,7 @@ class Holder:
 
     def close(self) -> None:
         self._closing.set()
-        for pulse in self._pulses:
+        for pulse in self._heartbeat_threads:
             pulse.join()
         with contextlib.suppress(StoreError):  # on failure, the next start cleans up
-            self._bury(self._database, self._folder / self.id, self._lock)
+            self._remove_holder(self._database, self._folder / self.id, self._lock)

@@ -37,7 +37,7 @@ class Leases:
     def current(self, sql: Sql, scope: WorkspaceRow) -> Json | None:
         return scope.lease if scope.holder and self._holder.is_alive(sql, scope.holder) else None
 
-    def lock_free(self, sql: Transaction, scope: WorkspaceRow) -> WorkspaceRow:
+    def lock_unleased(self, sql: Transaction, scope: WorkspaceRow) -> WorkspaceRow:
         """Lock the workspace's row for a change made without a lease, and return the current row.
 
         Raises Conflict if the workspace is leased. An expired lease is released, so that its holder
@@ -53,7 +53,7 @@ class Leases:
     def take(self, scope: WorkspaceRow, details: Json) -> WorkspaceRow:
         lease = {**details, "since": now_ms(), "host": socket.gethostname(), "pid": os.getpid()}
         with self._database.transaction() as sql:
-            scope = self.lock_free(sql, scope)
+            scope = self.lock_unleased(sql, scope)
             scope = scope._replace(fence=scope.fence + 1, holder=self._holder.id, lease=lease)
             sql.rows(
                 "UPDATE workspaces SET fence = ?, holder = ?, lease = ? WHERE id = ?",
@@ -94,7 +94,7 @@ class Leases:
                 self.release(sql, held)
                 yield sql
         except StoreError:
-            self._holder.owed.append(lambda sql: self.release(sql, held))
+            self._holder.pending_releases.append(lambda sql: self.release(sql, held))
             raise
         finally:
             self.forget(held)

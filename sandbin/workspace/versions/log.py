@@ -12,7 +12,7 @@ _DATED = f"""SELECT {COLUMNS}, (
 ) FROM versions v WHERE v.workspace = ?"""
 
 
-class Dated(NamedTuple):
+class TimestampedVersion(NamedTuple):
     """A version of a path, with the time of its commit."""
 
     path: bytes
@@ -20,13 +20,13 @@ class Dated(NamedTuple):
     committed_at: int
 
 
-def _dated(row: Row) -> Dated:
-    return Dated(*read_version(row), row[-1] or 0)
+def _dated(row: Row) -> TimestampedVersion:
+    return TimestampedVersion(*read_version(row), row[-1] or 0)
 
 
 def of_path(
     sql: Sql, scope: WorkspaceRow, path: bytes, limit: int, up_to: int = 1 << 62
-) -> list[Dated]:
+) -> list[TimestampedVersion]:
     """Return a path's versions, newest first.
 
     For a fork, these are its own versions and the one that it inherited.
@@ -44,16 +44,16 @@ def of_path(
     if len(found) < limit and scope.lineage:
         first = Tree(sql, scope.lineage).version(path)
         if first and first.entry and first.number <= up_to:
-            found.append(Dated(path, first, scope.created_at))
+            found.append(TimestampedVersion(path, first, scope.created_at))
     return found
 
 
-def numbered(sql: Sql, scope: WorkspaceRow, path: bytes, number: int) -> Dated | None:
+def numbered(sql: Sql, scope: WorkspaceRow, path: bytes, number: int) -> TimestampedVersion | None:
     found = of_path(sql, scope, path, 1, number)
     return found[0] if found and found[0].version.number == number else None
 
 
-def in_folder(sql: Sql, scope: WorkspaceRow, folder: bytes, limit: int) -> list[Dated]:
+def in_folder(sql: Sql, scope: WorkspaceRow, folder: bytes, limit: int) -> list[TimestampedVersion]:
     """Return the versions of the paths under a folder, newest first."""
     where, bounds = within(folder)
     rows = sql.rows(
@@ -67,7 +67,9 @@ def in_folder(sql: Sql, scope: WorkspaceRow, folder: bytes, limit: int) -> list[
     return list(map(_dated, rows))
 
 
-def following(sql: Sql, scope: WorkspaceRow, commit: int, skip: int, limit: int) -> list[Dated]:
+def following(
+    sql: Sql, scope: WorkspaceRow, commit: int, skip: int, limit: int
+) -> list[TimestampedVersion]:
     """Return the versions from `commit` onwards, in commit order.
 
     A commit gets its number under the workspace's lock. So no commit with a number up to the head

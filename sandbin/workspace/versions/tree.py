@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sandbin._errors import Conflict
-from sandbin.store.database import PreparedStatement, Row, Sql, in_batches, marks
+from sandbin.store.database import PreparedStatement, Row, Sql, in_batches, placeholders
 from sandbin.workspace.versions.entries import FOLDER, TreeEntry, split
 
 # (workspace id, last visible commit) pairs: the workspace itself, then its parent, and so on.
@@ -61,7 +61,7 @@ class Tree:
             wanted = [path for path in wanted if path not in found]
             for batch in in_batches(wanted, _BATCH):
                 rows = self._sql.rows(
-                    f"""WITH w (folder, name) AS (VALUES {marks(len(batch), "(?, ?)")})
+                    f"""WITH w (folder, name) AS (VALUES {placeholders(len(batch), "(?, ?)")})
                     SELECT {COLUMNS} FROM w CROSS JOIN versions v
                     WHERE v.workspace = ? AND v.folder = w.folder AND v.name = w.name
                     AND v.number = {LATEST.format("w")}""",

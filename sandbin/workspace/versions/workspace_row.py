@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sandbin._errors import Conflict, NotFound
 from sandbin._units import MIB, format_bytes, quote
 from sandbin.model.wire import Json
-from sandbin.store.database import Row, Sql, Transaction, marks
+from sandbin.store.database import Row, Sql, Transaction, placeholders
 from sandbin.workspace.versions.entries import Changes, split
 from sandbin.workspace.versions.holders import now_ms
 from sandbin.workspace.versions.tree import Tree, Version
@@ -65,7 +65,7 @@ class WorkspaceRow(NamedTuple):
 COLUMNS = ", ".join(WorkspaceRow._fields)
 
 
-def read_scope(row: Row) -> WorkspaceRow:
+def parse_workspace_row(row: Row) -> WorkspaceRow:
     lineage = (
         [] if row[5] == "[]" else [(workspace, last) for workspace, last in json.loads(row[5])]
     )
@@ -83,14 +83,14 @@ def find(sql: Sql, tenant: str, name: str) -> WorkspaceRow:
     rows = sql.rows(f"SELECT {COLUMNS} FROM workspaces WHERE tenant = ? AND name = ?", tenant, name)
     if not rows:
         raise missing(name)
-    return read_scope(rows[0])
+    return parse_workspace_row(rows[0])
 
 
 def lock(sql: Transaction, scope: WorkspaceRow) -> WorkspaceRow:
     """Lock the workspace until the transaction ends, and return its current row."""
     sql.lock(f"workspace {scope.id}")
     rows = sql.rows(f"SELECT {COLUMNS} FROM workspaces WHERE id = ?", scope.id)
-    if not rows or (fresh := read_scope(rows[0])).name != scope.name:
+    if not rows or (fresh := parse_workspace_row(rows[0])).name != scope.name:
         raise missing(scope.name)
     return fresh
 
@@ -104,7 +104,7 @@ def version_rows(workspace: int, versions: Mapping[bytes, Version]) -> list[Row]
 
 
 def add_versions(sql: Transaction, workspace: int, versions: Mapping[bytes, Version]) -> None:
-    sql.many(f"INSERT INTO versions VALUES ({marks(10)})", version_rows(workspace, versions))
+    sql.many(f"INSERT INTO versions VALUES ({placeholders(10)})", version_rows(workspace, versions))
 
 
 def commit_row(scope: WorkspaceRow, kind: str, source: str | None, changed: int) -> Row:
@@ -112,7 +112,9 @@ def commit_row(scope: WorkspaceRow, kind: str, source: str | None, changed: int)
 
 
 def add_commit(sql: Sql, scope: WorkspaceRow, kind: str, source: str | None, changed: int) -> None:
-    sql.rows(f"INSERT INTO commits VALUES ({marks(8)})", *commit_row(scope, kind, source, changed))
+    sql.rows(
+        f"INSERT INTO commits VALUES ({placeholders(8)})", *commit_row(scope, kind, source, changed)
+    )
 
 
 def row_bytes(rows: int, path_bytes: int) -> int:

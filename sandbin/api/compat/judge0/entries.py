@@ -200,7 +200,7 @@ class Judge0Record:
             entry.start()
         return entry
 
-    def shown(self, names: Sequence[str], *, base64: bool) -> Json:
+    def to_json(self, names: Sequence[str], *, base64: bool) -> Json:
         """Returns the named fields as JSON.
 
         Raises UnicodeDecodeError if `base64` is false and a field is not valid UTF-8.

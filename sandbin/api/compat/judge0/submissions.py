@@ -100,7 +100,7 @@ class Submissions:
             return reply(201, {"token": entry.token})
         await finished.wait()
         try:
-            return output_reply(201, entry.shown(options.fields, base64=options.base64))
+            return output_reply(201, entry.to_json(options.fields, base64=options.base64))
         except UnicodeDecodeError:
             return reply(201, {"error": _NOT_TEXT, "token": entry.token})
 
@@ -134,7 +134,7 @@ class Submissions:
         try:
             options, entry = _options(request), await self._entries.find(token.lower())
             return (
-                output_reply(200, entry.shown(options.fields, base64=options.base64))
+                output_reply(200, entry.to_json(options.fields, base64=options.base64))
                 if entry
                 else reply(404, _NOT_FOUND)
             )
@@ -155,7 +155,7 @@ class Submissions:
                     raise BadRequest("tokens names a large submission twice")
             found = [by_token[token] for token in tokens]
             shown = [
-                entry and entry.shown(options.fields, base64=options.base64) for entry in found
+                entry and entry.to_json(options.fields, base64=options.base64) for entry in found
             ]
         except (BadRequest, UnicodeDecodeError) as error:
             return reply(400, {"error": str(error) if isinstance(error, BadRequest) else _NOT_TEXT})
@@ -169,7 +169,7 @@ class Submissions:
                 raise BadRequest(
                     f"submission cannot be deleted because its status is {entry.status_id}"
                 )
-            shown = entry.shown(_options(request).fields, base64=True)
+            shown = entry.to_json(_options(request).fields, base64=True)
         except BadRequest as error:
             return reply(400, {"error": str(error)})
         await self._entries.delete(entry.token)
@@ -215,7 +215,7 @@ class Submissions:
             self._entries.retire(entry)
             finished.set()
             if callback:
-                self._callbacks.send(callback, encode(entry.shown(DEFAULT_FIELDS, base64=True)))
+                self._callbacks.send(callback, encode(entry.to_json(DEFAULT_FIELDS, base64=True)))
 
         def judge(result: Result) -> None:
             if len(result.stdout) + len(expected or b"") <= _JUDGED_INLINE_CHARACTERS:

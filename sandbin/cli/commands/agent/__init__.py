@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         group.add_actions(actions)
 
 
-async def _carry_out(arguments: argparse.Namespace) -> int | None:
+async def _run_action(arguments: argparse.Namespace) -> int | None:
     async with AsyncClient(arguments.server, max_wait_s=MAX_WAIT_S) as client:
         status: int | None = await arguments.act(client.agents, arguments)
         return status
@@ -36,4 +36,4 @@ async def _carry_out(arguments: argparse.Namespace) -> int | None:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.args and not hasattr(arguments, "words"):
         raise BadRequest("this action takes no command; send a message that starts with - on stdin")
-    return asyncio.run(_carry_out(arguments)) or 0
+    return asyncio.run(_run_action(arguments)) or 0

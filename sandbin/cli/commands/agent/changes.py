@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 
 from sandbin.cli.commands.agent.following import find
-from sandbin.cli.support.actions import Actions, harmless, print_rows, say
+from sandbin.cli.support.actions import Actions, escape_unprintable, print_rows, say
 from sandbin.client.agents.asynchronous import AsyncAgents
 from sandbin.client.agents.values import AgentSessionInfo
 
@@ -33,7 +33,7 @@ async def _files(agents: AsyncAgents, arguments: Namespace) -> None:
 async def _diff(agents: AsyncAgents, arguments: Namespace) -> None:
     patch = await (await find(agents, arguments.session)).patch(arguments.change_set)
     if sys.stdout.isatty():
-        patch = harmless(patch.decode(errors="backslashreplace"), keep="\n\t").encode()
+        patch = escape_unprintable(patch.decode(errors="backslashreplace"), keep="\n\t").encode()
     sys.stdout.buffer.write(patch)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from sandbin._errors import BadRequest, NotFound
 from sandbin._units import quote
-from sandbin.cli.support.actions import harmless, say
+from sandbin.cli.support.actions import escape_unprintable, say
 from sandbin.client.agents.asynchronous import AsyncAgents, AsyncAgentSession
 from sandbin.model.wire import Json
 
@@ -67,12 +67,12 @@ def show(event: Json, *, as_json: bool) -> None:
     if as_json:
         print(json.dumps(event), flush=True)
     elif event["type"] == "agent_message":
-        print(harmless(event["text"], keep="\n\t"), flush=True)
+        print(escape_unprintable(event["text"], keep="\n\t"), flush=True)
     elif event["type"] == "agent_output":
         stream = sys.stdout if event["stream"] == "stdout" else sys.stderr
-        print(harmless(event["text"], keep="\n\t"), end="", file=stream, flush=True)
+        print(escape_unprintable(event["text"], keep="\n\t"), end="", file=stream, flush=True)
     elif remark := _remark(event):
-        say(harmless(" ".join(remark.split())))
+        say(escape_unprintable(" ".join(remark.split())))
 
 
 @contextlib.contextmanager

@@ -80,14 +80,14 @@ class _Stream:
     def __init__(self, command: AsyncCommand) -> None:
         self.send = command.send
         self._command = command
-        self._errands: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     def _soon(self, errand: Callable[[], Awaitable[object]]) -> None:
         async def attempt() -> None:
             with contextlib.suppress(SandbinError):  # the event stream reports the same error
                 await errand()
 
-        self._errands.add(asyncio.create_task(attempt()))
+        self._tasks.add(asyncio.create_task(attempt()))
 
     def close_stdin(self) -> None:
         self._soon(self._command.close_stdin)
@@ -99,8 +99,8 @@ class _Stream:
         self._soon(lambda: self._command.signal("SIGINT"))
 
     async def settle(self) -> None:
-        if self._errands:
-            await asyncio.wait(self._errands, timeout=5)
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=5)
 
     async def __aiter__(self) -> AsyncIterator[Event]:
         async for batch in self._command._batches():
@@ -108,7 +108,7 @@ class _Stream:
                 yield event
 
 
-async def _carry_out(start: Callable[..., Awaitable[AsyncCommand]], arguments: Namespace) -> int:
+async def _run_action(start: Callable[..., Awaitable[AsyncCommand]], arguments: Namespace) -> int:
     if not (words := [*arguments.words, *arguments.args]):
         raise BadRequest("there is no command; give it after --")
     if arguments.detach:
@@ -135,14 +135,14 @@ async def _carry_out(start: Callable[..., Awaitable[AsyncCommand]], arguments: N
 
 async def _run(workspaces: AsyncWorkspaces, arguments: Namespace) -> int:
     run = (await workspaces.get(arguments.name)).run_command
-    return await _carry_out(
+    return await _run_action(
         lambda *words, **options: run(*words, detached=True, **options), arguments
     )
 
 
 async def _exec(workspaces: AsyncWorkspaces, arguments: Namespace) -> int:
     session = await (await workspaces.get(arguments.name)).attach_session()
-    return await _carry_out(session.start_process, arguments)
+    return await _run_action(session.start_process, arguments)
 
 
 async def _list(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:

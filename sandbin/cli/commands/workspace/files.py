@@ -5,7 +5,14 @@ import sys
 import tempfile
 from argparse import Namespace
 
-from sandbin.cli.support.actions import Actions, harmless, print_json, print_rows, say, when
+from sandbin.cli.support.actions import (
+    Actions,
+    escape_unprintable,
+    print_json,
+    print_rows,
+    say,
+    when,
+)
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.transfer import local_errors
 from sandbin.workspace.requests import read_mode
@@ -89,8 +96,12 @@ async def _diff(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
         print_json(changes)
         return
     for change in changes:
-        print(f"{change.change} {harmless(change.path)}", flush=True)
-        patch = harmless(change.patch or "", "\n\t") if sys.stdout.isatty() else change.patch or ""
+        print(f"{change.change} {escape_unprintable(change.path)}", flush=True)
+        patch = (
+            escape_unprintable(change.patch or "", "\n\t")
+            if sys.stdout.isatty()
+            else change.patch or ""
+        )
         sys.stdout.buffer.write(patch.encode(errors="surrogateescape"))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sandbin._errors import SettingError, StoreError, needs_extra
 from sandbin._settings import WorkspaceSettings
-from sandbin.store.blobs import Blobs, FolderBlobs, MemoryBlobs, make_lasting_folder, sync_folder
+from sandbin.store.blobs import Blobs, FolderBlobs, MemoryBlobs, make_durable_folder, sync_folder
 from sandbin.store.database import Database, check_known
 from sandbin.store.schema import STEPS
 
@@ -54,7 +54,7 @@ def connect(
         elif read_only:
             database = Sqlite(sqlite_file(settings), read_only=True)
         else:
-            make_lasting_folder(settings.data_dir)
+            make_durable_folder(settings.data_dir)
             database = Sqlite(sqlite_file(settings))
             sync_folder(settings.data_dir)
     return database

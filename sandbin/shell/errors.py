@@ -44,7 +44,7 @@ class TimeBudget:
             raise OutOfTime
 
 
-def teaching(who: str, problem: str, instead: str) -> str:
+def format_error(who: str, problem: str, instead: str) -> str:
     return f"{who}: {problem}. Instead, {instead}\n"
 
 

@@ -4,11 +4,12 @@ import re
 import string
 from collections.abc import Callable
 
+from sandbin.shell.errors import ShellError, short
 from sandbin.shell.patterns.nodes import (
     ANY,
     END,
     START,
-    Between,
+    Assertion,
     Chain,
     Choice,
     Group,
@@ -19,7 +20,6 @@ from sandbin.shell.patterns.nodes import (
     is_word,
     whole,
 )
-from sandbin.shell.refusals import ShellError, short
 
 MAX_LENGTH = 5000
 _MAX_DEPTH = 40
@@ -42,10 +42,10 @@ _ESCAPES: dict[str, Node] = {
     "W": OneOf(is_word, negated=True),
     "s": OneOf(_CLASSES["space"]),
     "S": OneOf(_CLASSES["space"], negated=True),
-    "b": Between(lambda before, after: (before == "word") != (after == "word")),
-    "B": Between(lambda before, after: (before == "word") == (after == "word")),
-    "<": Between(lambda before, after: before != "word" and after == "word"),
-    ">": Between(lambda before, after: before == "word" and after != "word"),
+    "b": Assertion(lambda before, after: (before == "word") != (after == "word")),
+    "B": Assertion(lambda before, after: (before == "word") == (after == "word")),
+    "<": Assertion(lambda before, after: before != "word" and after == "word"),
+    ">": Assertion(lambda before, after: before == "word" and after != "word"),
     "`": START,
     "'": END,
 }

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from sandbin._errors import Conflict, StoreError
 from sandbin._settings import Settings
 from sandbin.model.lazy_json import decode
-from sandbin.store.blobs import INLINE_BYTES, Blobs, copy_blob, is_sound
-from sandbin.store.database import Database, Row, Transaction, in_batches, marks
+from sandbin.store.blobs import INLINE_BYTES, Blobs, copy_blob, is_intact
+from sandbin.store.database import Database, Row, Transaction, in_batches, placeholders
 from sandbin.store.permalink_format import Permalink, pack
 from sandbin.store.permalinks import Permalinks
 from sandbin.store.shared import PermalinkTable
@@ -46,7 +46,10 @@ def _rows(source: Database, table: str, workspace: int) -> Iterator[list[Row]]:
 
 def _add(sql: Transaction, table: str, rows: list[Row]) -> None:
     if rows:
-        sql.many(f"INSERT INTO {table} VALUES ({marks(len(rows[0]))}) ON CONFLICT DO NOTHING", rows)
+        sql.many(
+            f"INSERT INTO {table} VALUES ({placeholders(len(rows[0]))}) ON CONFLICT DO NOTHING",
+            rows,
+        )
 
 
 def _is_new(sql: Transaction, item: str) -> bool:
@@ -57,7 +60,7 @@ def _copy_blobs(source: Database, old: Blobs, new: Blobs, workspace: int, tenant
     large = "SELECT DISTINCT sha256, size FROM versions WHERE workspace = ? AND size > ?"
     for sha256, size in source.rows(large, workspace, INLINE_BYTES):
         key = f"{tenant}/{sha256.hex()}"
-        if not is_sound(new, key, size) and not copy_blob(old, new, key):
+        if not is_intact(new, key, size) and not copy_blob(old, new, key):
             raise StoreError(f"the blob {key} is neither in the data folder nor in `blobs`")
 
 
@@ -75,7 +78,7 @@ def _copy_workspace(source: Database, sql: Transaction, row: Row) -> None:
             _add(sql, table, rows)
     named = "SELECT DISTINCT sha256 FROM versions WHERE workspace = ? AND sha256 IS NOT NULL"
     for batch in in_batches([sha256 for (sha256,) in source.rows(named, workspace)], 200):
-        held = f"SELECT * FROM contents WHERE tenant = ? AND sha256 IN ({marks(len(batch))})"
+        held = f"SELECT * FROM contents WHERE tenant = ? AND sha256 IN ({placeholders(len(batch))})"
         _add(sql, "contents", source.rows(held, tenant, *batch))
 
 
