@@ -1,6 +1,7 @@
 """One stuck process or one deleted folder does not stop the rest."""
 
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -143,3 +144,21 @@ def test_the_compile_cache_can_be_kept_apart_for_each_key(serve, apart):
         server.run(code, "c", headers=key)["compile"]["cached"] for key in (first, first, second)
     ]
     assert cached == [False, True, not apart]
+
+
+def test_a_template_that_fails_before_it_starts_ends_no_other_sandbox(serve):
+    server = serve("--anonymous-per-hour", "0")
+    lasting = server.submit("print(input())", limits={"wallClockMs": 60_000})
+    eventually(lambda: server.run("")["start"] == "forked")
+    (template,) = templates_of(server.process.pid)
+    spawner = int(status(template)["PPid"])
+    used = {int(fd) for fd in os.listdir(f"/proc/{spawner}/fd")}
+    # Room for a request's two descriptors and a pidfd, but not for the template's pipe.
+    too_few = sorted(set(range(100)) - used)[3]
+    _, most = resource.prlimit(spawner, resource.RLIMIT_NOFILE)
+    resource.prlimit(spawner, resource.RLIMIT_NOFILE, (too_few, most))
+    os.kill(template, signal.SIGKILL)
+    eventually(lambda: "Too many open files" in server.run("")["message"])
+    with server.watch(lasting) as watcher:
+        watcher.send("stdin", text="alive\n")
+        assert watcher.rest()[-1]["result"]["stdout"] == "alive\n"
