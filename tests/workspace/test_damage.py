@@ -98,6 +98,7 @@ def test_the_shell_mends_what_it_writes_again(new_place):
         assert workspace.read("a") == b"words\n"
 
 
+@pytest.mark.one_machine
 def test_check_finds_each_other_kind_of_damage(serve):
     server = serve(env={"SANDBIN_TOKEN": TOKEN})
     place, run_id = Place(server.data), server.run("print(1)", save=True)["id"]
@@ -140,6 +141,7 @@ def test_check_shows_its_progress_on_a_terminal_and_makes_nothing(new_place):
 
 
 @pytest.mark.parametrize("deleted", ["", "workspaces.sqlite3-wal"])
+@pytest.mark.one_machine
 def test_nothing_is_acknowledged_once_the_data_folder_is_deleted(serve, deleted):
     server = serve(env={"SANDBIN_TOKEN": TOKEN})
     with sandbin.Client(server.url, token=TOKEN, max_wait_s=0) as client:
@@ -159,6 +161,7 @@ def test_nothing_is_acknowledged_once_the_data_folder_is_deleted(serve, deleted)
     assert (reply.status, "data folder was deleted" in reply.json["message"]) == (503, True)
 
 
+@pytest.mark.one_machine
 def test_a_key_works_on_every_server_of_its_data_folder(serve):
     first, second = serve(), serve()
     for issuer, other in itertools.permutations((first, second)):
@@ -208,6 +211,7 @@ def test_a_backup_made_among_writes_and_compactions_is_whole(new_place, tmp_path
     assert "not empty" in cli("restore", tmp_path / "backup", *new.flags).stderr
 
 
+@pytest.mark.one_machine
 def test_a_servers_keys_and_permalinks_come_back_too(serve, tmp_path):
     server = serve()
     key, result = (
