@@ -18,7 +18,7 @@ install: $(VENV)/.installed
 test: $(VENV)/.extra-test
 	$(BIN)/pytest --durations=15 $(ARGS)
 
-# For everyday work: the main path of each area, in about two minutes.
+# For everyday work: the main path of each area, in under two minutes.
 quick: $(VENV)/.extra-test
 	$(BIN)/pytest -q -x $(QUICK) $(ARGS)
 
