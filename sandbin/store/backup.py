@@ -21,6 +21,7 @@ from sandbin.store.backends import connect, is_in_memory, open_blobs, reading, s
 from sandbin.store.blobs import (
     INLINE_BYTES,
     Blobs,
+    blob_key,
     copy_blob,
     is_intact,
     make_durable_folder,
@@ -58,7 +59,7 @@ def _copy_rows(source: Database, target: Database, show: Show) -> set[str]:
             sql.many(f"INSERT INTO {table} VALUES ({placeholders(len(rows[0]))})", rows)
             for tenant, sha256, data in rows if table == "contents" else ():
                 if hashlib.sha256(data).digest() != sha256:
-                    damaged.add(f"{tenant}/{sha256.hex()}")
+                    damaged.add(blob_key(tenant, sha256))
     return damaged
 
 
@@ -68,7 +69,7 @@ def _named_blobs(database: Database) -> dict[str, int]:
         JOIN workspaces w ON w.id = v.workspace WHERE v.size > ?""",
         INLINE_BYTES,
     )
-    return {f"{tenant}/{sha256.hex()}": size for tenant, sha256, size in rows}
+    return {blob_key(tenant, sha256): size for tenant, sha256, size in rows}
 
 
 def _copy_blobs(named: dict[str, int], source: Blobs, target: Blobs, show: Show) -> set[str]:

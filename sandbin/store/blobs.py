@@ -30,6 +30,11 @@ class Blobs(Protocol):
         """Return a URL that works without credentials for `seconds`, or None if unsupported."""
 
 
+def blob_key(tenant: str, sha256: bytes | None) -> str:
+    """Returns the key under which a tenant's content is stored."""
+    return f"{tenant}/{(sha256 or b'').hex()}"
+
+
 def _has_hash(key: str, pieces: Iterable[bytes]) -> bool:
     digest = hashlib.sha256()
     for piece in pieces:

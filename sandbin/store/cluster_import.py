@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from sandbin._errors import Conflict, StoreError
 from sandbin._settings import Settings
 from sandbin.model.lazy_json import decode
-from sandbin.store.blobs import INLINE_BYTES, Blobs, copy_blob, is_intact
+from sandbin.store.blobs import INLINE_BYTES, Blobs, blob_key, copy_blob, is_intact
 from sandbin.store.database import Database, Row, Transaction, in_batches, placeholders
 from sandbin.store.permalink_format import Permalink, pack
 from sandbin.store.permalinks import Permalinks
@@ -59,7 +59,7 @@ def _is_new(sql: Transaction, item: str) -> bool:
 def _copy_blobs(source: Database, old: Blobs, new: Blobs, workspace: int, tenant: str) -> None:
     large = "SELECT DISTINCT sha256, size FROM versions WHERE workspace = ? AND size > ?"
     for sha256, size in source.rows(large, workspace, INLINE_BYTES):
-        key = f"{tenant}/{sha256.hex()}"
+        key = blob_key(tenant, sha256)
         if not is_intact(new, key, size) and not copy_blob(old, new, key):
             raise StoreError(f"the blob {key} is neither in the data folder nor in `blobs`")
 

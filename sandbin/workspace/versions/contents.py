@@ -13,7 +13,7 @@ from typing import IO
 from sandbin._errors import Conflict, StoreError
 from sandbin._units import MIB
 from sandbin.store.blobs import INLINE_BYTES as INLINE_BYTES
-from sandbin.store.blobs import PIECE_BYTES, Blobs, is_intact
+from sandbin.store.blobs import PIECE_BYTES, Blobs, blob_key, is_intact
 from sandbin.store.database import Database, Transaction, in_batches, on_conflict, placeholders
 from sandbin.workspace.versions.entries import TreeEntry, quote_path
 from sandbin.workspace.versions.holders import Holder
@@ -25,10 +25,6 @@ _UNWRITTEN_BYTES = 8 * MIB  # a smaller commit writes its contents in its own tr
 class Damaged(StoreError):
     def __init__(self, path: bytes) -> None:
         super().__init__(f"the stored content of {quote_path(path)} is missing or damaged")
-
-
-def _key(tenant: str, sha256: bytes | None) -> str:
-    return f"{tenant}/{(sha256 or b'').hex()}"
 
 
 class Contents:
@@ -60,7 +56,7 @@ class Contents:
     ) -> Generator[bytes, None, None]:
         digest, held = hashlib.sha256(), inline
         if entry.size > INLINE_BYTES:
-            with contextlib.closing(self.blobs.pieces(_key(tenant, entry.sha256))) as pieces:
+            with contextlib.closing(self.blobs.pieces(blob_key(tenant, entry.sha256))) as pieces:
                 for piece in pieces:
                     if held:
                         digest.update(held)
@@ -79,7 +75,7 @@ class Contents:
         return b"".join(self.pieces(tenant, path, entry))
 
     def url(self, tenant: str, entry: TreeEntry, seconds: int) -> str | None:
-        return self.blobs.url(_key(tenant, entry.sha256), seconds)
+        return self.blobs.url(blob_key(tenant, entry.sha256), seconds)
 
     def drop_damaged(self, tenant: str, entries: Iterable[tuple[bytes, TreeEntry]]) -> bool:
         """Erase these entries' damaged contents, and return whether there were any.
@@ -107,7 +103,7 @@ class Contents:
             )
         for sha256, size in doomed:
             if size > INLINE_BYTES:
-                self.blobs.delete(_key(tenant, sha256))
+                self.blobs.delete(blob_key(tenant, sha256))
 
     def sweep(self) -> None:
         """Erase pinned contents with no live holder, unless a version or another pin uses them."""
@@ -163,7 +159,7 @@ class Staging:
             return size, sha256
         if size > INLINE_BYTES:
             self._write_and_pin({sha256: size})  # pin first, or a sweep could erase the blob
-            if not is_intact(self._contents.blobs, key := _key(self._tenant, sha256), size):
+            if not is_intact(self._contents.blobs, key := blob_key(self._tenant, sha256), size):
                 source.seek(0)
                 self._contents.blobs.put(key, source)
         else:
