@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 NATIVE := pyproject.toml setup.py sandbin/_native/build.py $(wildcard csrc/*/*)
 C_CHECK := -std=gnu11 -D_GNU_SOURCE=1 -O2 -Wall -Wextra -Werror -Icsrc/include
 QUICK := tests/api/test_runs.py tests/api/test_stream.py tests/compat/test_piston.py \
-    tests/engine/test_layers.py tests/engine/test_verdicts.py tests/http/test_parser.py tests/service \
+    tests/engine/sandbox/test_layers.py tests/engine/execution/test_verdicts.py tests/http/test_parser.py tests/service \
     tests/shell/test_dialect.py tests/store tests/test_library.py tests/test_settings.py \
     tests/workspace/test_commands.py tests/workspace/test_files.py tests/agents/test_harnesses.py
 

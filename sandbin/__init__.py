@@ -40,13 +40,6 @@ from sandbin.model.events import (
 if TYPE_CHECKING:
     from sandbin.client.agents.asynchronous import AsyncAgents, AsyncAgentSession
     from sandbin.client.agents.blocking import Agents, AgentSession
-    from sandbin.client.agents.values import (
-        AgentSessionInfo,
-        AgentSessionSummary,
-        ChangeSet,
-        Connection,
-        Turn,
-    )
     from sandbin.client.answers import LanguageInfo, Quota
     from sandbin.client.asynchronous import AsyncClient
     from sandbin.client.blocking import Client, RemoteRun
@@ -55,16 +48,25 @@ if TYPE_CHECKING:
     from sandbin.client.workspaces.blocking import Command, Session, Workspace, Workspaces
     from sandbin.client.workspaces.command import AsyncCommand
     from sandbin.client.workspaces.session import AsyncSession
-    from sandbin.client.workspaces.values import (
+    from sandbin.client.workspaces.workspace import AsyncWorkspace
+    from sandbin.model.agents import (
+        AgentSessionInfo,
+        AgentSessionSummary,
+        ChangeSet,
+        Connection,
+        Turn,
+    )
+    from sandbin.model.workspaces import (
         Change,
+        ChangeFeed,
         CommandRecord,
         Commit,
         Entry,
+        FileContent,
+        FileVersion,
         SessionInfo,
         WorkspaceInfo,
     )
-    from sandbin.client.workspaces.workspace import AsyncWorkspace
-    from sandbin.shell.inspection import ChangeFeed, FileContent, FileVersion
     from sandbin.shell.inspector import Inspector, create_inspector
     from sandbin.shell.result import ShellResult
     from sandbin.shell.shell import Shell, create_shell
@@ -85,25 +87,25 @@ _MODULES = {
     "Workspaces": "client.workspaces.blocking",
     "AsyncCommand": "client.workspaces.command",
     "AsyncSession": "client.workspaces.session",
-    "Change": "client.workspaces.values",
-    "CommandRecord": "client.workspaces.values",
-    "Commit": "client.workspaces.values",
-    "Entry": "client.workspaces.values",
-    "SessionInfo": "client.workspaces.values",
-    "WorkspaceInfo": "client.workspaces.values",
+    "Change": "model.workspaces",
+    "CommandRecord": "model.workspaces",
+    "Commit": "model.workspaces",
+    "Entry": "model.workspaces",
+    "SessionInfo": "model.workspaces",
+    "WorkspaceInfo": "model.workspaces",
     "AsyncWorkspace": "client.workspaces.workspace",
     "AsyncAgents": "client.agents.asynchronous",
     "AsyncAgentSession": "client.agents.asynchronous",
     "Agents": "client.agents.blocking",
     "AgentSession": "client.agents.blocking",
-    "AgentSessionInfo": "client.agents.values",
-    "AgentSessionSummary": "client.agents.values",
-    "ChangeSet": "client.agents.values",
-    "Connection": "client.agents.values",
-    "Turn": "client.agents.values",
-    "ChangeFeed": "shell.inspection",
-    "FileContent": "shell.inspection",
-    "FileVersion": "shell.inspection",
+    "AgentSessionInfo": "model.agents",
+    "AgentSessionSummary": "model.agents",
+    "ChangeSet": "model.agents",
+    "Connection": "model.agents",
+    "Turn": "model.agents",
+    "ChangeFeed": "model.workspaces",
+    "FileContent": "model.workspaces",
+    "FileVersion": "model.workspaces",
     "Inspector": "shell.inspector",
     "create_inspector": "shell.inspector",
     "ShellResult": "shell.result",

@@ -7,23 +7,22 @@ import asyncio
 import atexit
 import contextlib
 import os
-import queue
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import TYPE_CHECKING, Self, TypeVar, Unpack
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING, Self, Unpack
 
 from sandbin._errors import SandbinError, SettingError
+from sandbin._loop_thread import Closed, LoopThread
 from sandbin._settings import ENGINE_NAMES, RunnerKeywords, Settings, load_settings, suggest
-from sandbin.engine.request import RunRequest, check_switch, check_text
+from sandbin.engine.request import RunRequest
 from sandbin.model.events import Event, Finished, Result
+from sandbin.model.values import check_switch, check_text
 from sandbin.model.wire import Json
 from sandbin.submission.options import RunOptions, to_fields
 from sandbin.submission.reader import RequestLimits, read_request
 
 if TYPE_CHECKING:
     from sandbin.engine.run import Run
-
-T = TypeVar("T")
 
 
 class Runner:
@@ -55,18 +54,16 @@ class Runner:
     def _start(self, settings: Settings, *, owns_process: bool) -> None:
         from sandbin.engine.engine import Engine  # imported late: it needs the native helper
 
-        self._pid = os.getpid()
-        self._open = True
-        self._lock = threading.RLock()
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="sandbin", daemon=True)
-        self._thread.start()
+        async def open_engine() -> None:
+            self._engine = await Engine.open(settings, owns_process=owns_process, lazy=owns_process)
+            opened.push_async_callback(self._engine.close)
+
+        opened = contextlib.AsyncExitStack()
+        self._loop_thread = LoopThread("Runner", opened.aclose)
         try:
-            self._engine = self._wait(
-                Engine.open(settings, owns_process=owns_process, lazy=owns_process)
-            )
+            self._loop_thread.wait(open_engine)
         except BaseException:
-            self._stop_thread()
+            self._loop_thread.stop()
             raise
         atexit.register(self.close)
 
@@ -86,14 +83,7 @@ class Runner:
             SandbinError: The runner is closed, or was created before a fork.
         """
         request = self._request(to_fields(language, code, options), wait=True)
-        results: queue.SimpleQueue[Result] = queue.SimpleQueue()
-        handle = _Handle(self, lambda e: results.put(e.result) if type(e) is Finished else None)
-        handle.begin(request)
-        try:
-            return results.get()
-        except BaseException:
-            handle.cancel()
-            raise
+        return self._loop_thread.wait(lambda: self._engine.run(request))
 
     def stream(
         self,
@@ -125,13 +115,8 @@ class Runner:
 
     def close(self) -> None:
         """End the runs in progress as `killed`, and free the runner's resources."""
-        with self._lock:
-            if not self._open or self._pid != os.getpid():
-                return
-            self._open = False
         atexit.unregister(self.close)
-        self._wait(self._engine.close())
-        self._stop_thread()
+        self._loop_thread.stop()
 
     def __enter__(self) -> Self:
         return self
@@ -142,55 +127,12 @@ class Runner:
     def _request(self, fields: Json, *, wait: bool) -> RunRequest:
         return read_request(fields, self._engine.catalog, RequestLimits(), wait=wait)
 
-    def _post(self, callback: Callable[[], object]) -> bool:
-        if self._pid != os.getpid():
-            raise SandbinError("this Runner was made before a fork; make a new one in the child")
-        with self._lock:
-            if self._open:
-                self._loop.call_soon_threadsafe(callback)
-            return self._open
-
-    def _wait(self, work: Coroutine[None, None, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
-
-    def _stop_thread(self) -> None:
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
 
 class CommandRunner(Runner):
     """The CLI's runner. The CLI has already loaded its settings, and owns the whole process."""
 
     def __init__(self, settings: Settings) -> None:
         self._start(settings, owns_process=True)
-
-
-def _as_bytes(data: str | bytes) -> bytes:
-    return data if isinstance(data, bytes) else check_text("stdin", data).encode()
-
-
-class _Handle:
-    """Passes calls to a run on the engine's thread, in the order that they were made."""
-
-    def __init__(self, runner: Runner, emit: Callable[[Event], None]) -> None:
-        self._runner = runner
-        self._emit = emit
-        self._run: Run
-
-    def begin(self, request: RunRequest) -> None:
-        def begin() -> None:
-            self._run = self._runner._engine.create(request, self._emit)
-            self._run.start()
-
-        if not self._runner._post(begin):
-            raise SandbinError("this Runner is closed")
-
-    def post(self, action: Callable[["Run"], object]) -> bool:
-        return self._runner._post(lambda: action(self._run))
-
-    def cancel(self) -> None:
-        self.post(lambda run: run.cancel())
 
 
 class RunStream:
@@ -207,12 +149,28 @@ class RunStream:
             raise SandbinError("stream is for `async for`; outside async code, use run") from None
         self._events: asyncio.Queue[Event] = asyncio.Queue()  # bounded by the run's own limits
         self._finished = False
-        self._handle = _Handle(runner, lambda event: self._call(self._events.put_nowait, event))
-        self._handle.begin(request)
+        self._loop_thread = runner._loop_thread
+        self._run: Run
 
-    def _call(self, callback: Callable[[T], object], value: T) -> None:
+        async def run() -> None:
+            self._run = runner._engine.create(request, self._emit)
+            self._run.start()
+            self._emit(Finished(await self._run.result()))
+
+        self._loop_thread.submit(run)
+
+    def _emit(self, event: Event) -> None:
         with contextlib.suppress(RuntimeError):  # the caller's loop has closed
-            self._loop.call_soon_threadsafe(callback, value)
+            self._loop.call_soon_threadsafe(self._events.put_nowait, event)
+
+    def _post(self, action: Callable[[], object]) -> None:
+        """Calls `action` on the engine's thread. Calls keep the order that they were made in."""
+
+        async def act() -> None:
+            action()
+
+        with contextlib.suppress(Closed):
+            self._loop_thread.submit(act)
 
     async def send(self, data: str | bytes) -> None:
         """Write to the program's stdin. This waits if the program is far behind in reading.
@@ -220,23 +178,23 @@ class RunStream:
         Args:
             data: Bytes, or text to send as UTF-8.
         """
-        payload = _as_bytes(data)
-        accepted = asyncio.Event()
+        payload = data if isinstance(data, bytes) else check_text("stdin", data).encode()
 
-        def write(run: "Run") -> None:
-            run.stdin.write(payload)
-            run.stdin.when_room(lambda: self._call(asyncio.Event.set, accepted))
+        async def write() -> None:
+            self._run.stdin.write(payload)
+            self._run.stdin.when_room((room := asyncio.Event()).set)
+            await room.wait()
 
-        if self._handle.post(write):
-            await accepted.wait()
+        with contextlib.suppress(Closed):
+            await asyncio.wrap_future(self._loop_thread.submit(write))
 
     def close_stdin(self) -> None:
         """Close the program's stdin, so that it reads end-of-file."""
-        self._handle.post(lambda run: run.stdin.close())
+        self._post(lambda: self._run.stdin.close())
 
     def cancel(self) -> None:
         """Stop the program. The run then finishes with the verdict `killed`."""
-        self._handle.cancel()
+        self._post(lambda: self._run.cancel())
 
     async def __aiter__(self) -> AsyncIterator[Event]:
         try:

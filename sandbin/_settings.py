@@ -344,6 +344,8 @@ _PRIVATE_DEFAULTS: Table = {
 _PRIVATE_WITH_TOKEN: Table = {"require_key": True, "issue_keys": False}
 
 FIELDS = {setting.name: setting for setting in fields(Settings)}
+# The keys of a language's table that give its numbers in peers' protocols.
+PEER_ID_KEYS = ("judge0_ids",)
 ENGINE_NAMES = tuple(setting.name for setting in fields(EngineSettings))
 WORKSPACE_NAMES = tuple(setting.name for setting in fields(WorkspaceSettings))
 

@@ -76,7 +76,7 @@ def _fill(workspace: sandbin.Workspace, files: int) -> None:
             member.size = len(content := b"export default %d\n" % number * 20)
             tar.addfile(member, io.BytesIO(content))
     archive.seek(0)
-    workspace._worker.wait(lambda: workspace._inner._place.ask("upload", archive))
+    workspace._loop_thread.wait(lambda: workspace._inner._upload(archive))
 
 
 def durable(session: Session) -> None:

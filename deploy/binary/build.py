@@ -15,7 +15,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 PROJECT = HERE.parents[1]
 _DATA = (
-    "web/*",
+    "web/**/*.*",
     "engine/languages/*.toml",
     "engine/languages/guest/[!_]*",
     "_native/spawner",

@@ -8,7 +8,7 @@ from sandbin.api.compat.routes import peer_routes, shared_languages_route
 from sandbin.api.middleware.browsers import BrowserGuard
 from sandbin.api.middleware.callers import account_of_peer
 from sandbin.api.replies import reply
-from sandbin.api.router import Router, Routes
+from sandbin.api.router import Route, Router, Routes
 from sandbin.api.routes.keys import KeyRoutes
 from sandbin.api.routes.metrics import MetricsRoutes
 from sandbin.api.routes.pages import Pages
@@ -45,8 +45,8 @@ class Api:
         pages = Pages(service.archive)
         metrics = MetricsRoutes(settings, service, pages)
         routes: Routes = {
-            "/runs": {"POST": runs.submit},
-            "/runs/*/stream": {"GET": runs.stream},
+            "/runs": {"POST": Route(runs.submit, is_eager=True, cancel_on_hang_up=True)},
+            "/runs/*/stream": {"GET": Route(runs.stream, is_eager=True)},
             "/runs/*": {"GET": runs.status, "DELETE": runs.cancel},
             "/r/*/data": {"GET": runs.permalink},
             "/keys": {"POST": keys.issue},
@@ -65,7 +65,7 @@ class Api:
             "/browse": {"GET": pages.browser},
             "/console": {"GET": pages.console},
             "/blobs/*": {"GET": own.blob},
-            "/static/*": {"GET": pages.static},
+            "/static/**": {"GET": pages.static},
         }
         self._router = Router(routes, *peers.values(), own.table())
 

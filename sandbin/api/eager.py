@@ -1,71 +1,43 @@
 """Runs a coroutine until it first suspends, and creates a task only if it does.
 
-Outside a cluster, the handlers that use this never suspend, so they need no task.
+An overloaded server refuses most requests before they suspend. With no task for each refusal, it
+has more time left for the runs that it accepted.
 """
 
-import asyncio
 from collections.abc import Coroutine, Generator
-from typing import Any, Generic, TypeVar
-
-from sandbin.http.messages import Response
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
-class _Rest(Generic[T]):
-    """An awaitable that resumes a coroutine which has already suspended once."""
+class _Resumed(Coroutine[Any, Any, T]):
+    """A coroutine that has already suspended once. Its task's first step repeats that."""
 
     def __init__(self, work: Coroutine[Any, Any, T], awaited: object) -> None:
         self._work = work
-        self._awaited = awaited
+        self._unreported = [awaited]
 
-    def __await__(self) -> Generator[object, None, T]:
-        awaited = self._awaited
-        try:
-            while True:
-                try:
-                    yield awaited
-                except BaseException as error:
-                    awaited = self._work.throw(error)
-                else:
-                    awaited = self._work.send(None)
-        except StopIteration as end:
-            value: T = end.value
-            return value
+    def send(self, value: Any) -> Any:
+        return self._unreported.pop() if self._unreported else self._work.send(value)
 
+    def throw(self, *error: Any) -> Any:
+        self._unreported.clear()
+        return self._work.throw(*error)
 
-async def _finish(rest: _Rest[T]) -> T:
-    return await rest
+    def close(self) -> None:
+        self._work.close()
+
+    def __await__(self) -> Generator[Any, None, T]:
+        raise TypeError("give this to a task")
 
 
-def eagerly(work: Coroutine[Any, Any, T]) -> T | asyncio.Task[T]:
-    """Returns the result of `work` if it never suspends, or else a task that finishes it.
+def eagerly(work: Coroutine[Any, Any, T]) -> T | Coroutine[Any, Any, T]:
+    """Returns the result of `work` if it never suspends, or else the rest of it, for a task.
 
     Until it first suspends, `work` runs outside any task, so it cannot use `asyncio.timeout`.
     """
     try:
-        awaited = work.send(None)
+        return _Resumed(work, work.send(None))
     except StopIteration as end:
         value: T = end.value
         return value
-    return asyncio.create_task(_finish(_Rest(work, awaited)))
-
-
-def flattened(task: asyncio.Task[Response | asyncio.Future[Response]]) -> asyncio.Future[Response]:
-    """Returns one future for a task whose result is a response or a future of a response.
-
-    The server cancels it when the client hangs up, which also cancels the inner future.
-    """
-    answer: asyncio.Future[Response] = task.get_loop().create_future()
-
-    def pass_on(done: asyncio.Future[Any]) -> None:
-        if done.cancelled():
-            answer.cancel()
-        elif not (error := done.exception()) and isinstance(later := done.result(), asyncio.Future):
-            later.add_done_callback(pass_on)
-            answer.add_done_callback(lambda _: later.cancel())
-        elif not answer.done():
-            answer.set_exception(error) if error else answer.set_result(done.result())
-
-    task.add_done_callback(pass_on)
-    return answer

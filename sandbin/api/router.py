@@ -1,13 +1,36 @@
 """Finds the handler for a request's method and path."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, Protocol
 
+from sandbin.api.eager import eagerly
 from sandbin.http.messages import HttpError, Request
-from sandbin.http.server import HandlerResult
+from sandbin.http.server import HandlerResult, ImmediateResponse
 
-# Handlers by path and then by method. A `*` matches one segment, which the handler is given.
-Routes = dict[str, dict[str, Callable[..., HandlerResult]]]
+
+class _Handler(Protocol):
+    def __call__(self, *args: Any, **kwargs: Any) -> HandlerResult: ...
+
+
+# Handlers by path and then by method. The handler is given what each `*` matches: one segment, or
+# with `**` any number.
+Routes = dict[str, dict[str, _Handler]]
+
+
+@dataclass(frozen=True)
+class Route:
+    """An async handler with options. A handler that needs none goes into a table as it is."""
+
+    handler: Callable[..., Coroutine[None, None, ImmediateResponse]]
+    is_eager: bool = False  # see `eagerly`
+    cancel_on_hang_up: bool = False
+
+    def __call__(self, request: Request, *segments: str) -> HandlerResult:
+        request.cancel_on_hang_up = self.cancel_on_hang_up
+        work = self.handler(request, *segments)
+        return eagerly(work) if self.is_eager else work
 
 
 class Router:
@@ -37,4 +60,5 @@ class Router:
 
 
 def _pattern(path: str) -> re.Pattern[str]:
-    return re.compile(re.escape(path).replace(r"\*", "([^/]+)") + ("" if path == "/" else "/?"))
+    pattern = re.escape(path).replace(r"\*\*", "(.+?)").replace(r"\*", "([^/]+)")
+    return re.compile(pattern + ("" if path == "/" else "/?"))

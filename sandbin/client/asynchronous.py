@@ -9,14 +9,14 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Self, Unpack
 
 from sandbin._errors import BadRequest, SandbinError, SettingError
+from sandbin._loop_thread import let_sockets_close
 from sandbin._units import quote
 from sandbin.client.answers import LanguageInfo, Quota, read_languages, read_quota
 from sandbin.client.calls import RetryingCaller
 from sandbin.client.remote import Remote
-from sandbin.client.transport import let_sockets_close
 from sandbin.client.watch import AsyncRemoteRun
-from sandbin.engine.request import check_text
 from sandbin.model.events import Result
+from sandbin.model.values import check_text
 from sandbin.model.wire import Json, result_from_json
 from sandbin.submission.options import RunOptions, to_fields
 

@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 from sandbin._errors import SandbinError
+from sandbin._loop_thread import LoopThread
 from sandbin.client.answers import LanguageInfo, Quota
 from sandbin.client.asynchronous import AsyncClient
-from sandbin.client.loop_thread import Worker
 from sandbin.client.watch import AsyncRemoteRun
 from sandbin.model.events import Event, Result
 from sandbin.submission.options import RunOptions
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class _Worker(Worker):
+class _ClientThread(LoopThread):
     def __init__(self, client: AsyncClient) -> None:
         super().__init__("Client", client.close)
         self.client = client
@@ -37,8 +37,8 @@ class RemoteRun:
 
     def __init__(self, client: "Client", follow: Callable[[AsyncClient], AsyncRemoteRun]) -> None:
         self._client = client  # keeps the client, and so its thread, alive
-        self._worker = worker = client._own_worker()
-        self._run = worker.wait(lambda: follow(worker.client))
+        self._loop_thread = loop_thread = client._own_thread()
+        self._run = loop_thread.wait(lambda: follow(loop_thread.client))
         self.id = self._run.id
         """The run's id, which `Client.attach` and `Client.cancel` take."""
 
@@ -48,15 +48,15 @@ class RemoteRun:
         Args:
             data: Bytes, or text to send as UTF-8.
         """
-        self._worker.wait(lambda: self._run.send(data))
+        self._loop_thread.wait(lambda: self._run.send(data))
 
     def close_stdin(self) -> None:
         """Close the program's stdin, so that it reads end-of-file."""
-        self._worker.wait(self._run._close_stdin)
+        self._loop_thread.wait(self._run._close_stdin)
 
     def cancel(self) -> None:
         """Stop the program. The run then finishes with the verdict `killed`."""
-        self._worker.wait(self._run._cancel)
+        self._loop_thread.wait(self._run._cancel)
 
     def result(self) -> Result:
         """Wait for the run to end, and return its result.
@@ -64,13 +64,13 @@ class RemoteRun:
         Raises:
             ServerError: The connection was lost for longer than `max_wait_s`.
         """
-        return self._worker.wait(self._run.result)
+        return self._loop_thread.wait(self._run.result)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Event:
-        if (event := self._worker.wait(lambda: anext(self._run, None))) is None:
+        if (event := self._loop_thread.wait(lambda: anext(self._run, None))) is None:
             raise StopIteration
         return event
 
@@ -79,7 +79,7 @@ class RemoteRun:
 
     def __exit__(self, *_: object) -> None:
         with contextlib.suppress(SandbinError):  # the client was closed first
-            self._worker.wait(self._run.__aexit__)
+            self._loop_thread.wait(self._run.__aexit__)
 
 
 class Client:
@@ -108,10 +108,10 @@ class Client:
         self._make = functools.partial(
             AsyncClient, url, key=key, token=token, max_wait_s=max_wait_s, ssl_context=ssl_context
         )
-        # By process id. A forked child keeps its parent's worker, because dropping it would
+        # By process id. A forked child keeps its parent's thread, because dropping it would
         # close the parent's sockets.
-        self._workers: dict[int, _Worker] = {}
-        self._own_worker()
+        self._threads: dict[int, _ClientThread] = {}
+        self._own_thread()
 
     def run(
         self,
@@ -206,16 +206,16 @@ class Client:
         """The server's workspaces. They need the operator's or a tenant's token."""
         from sandbin.client.workspaces.blocking import Workspaces
 
-        worker = self._own_worker()
-        return Workspaces._around(worker.client.workspaces, worker, self)
+        loop_thread = self._own_thread()
+        return Workspaces._around(loop_thread.client.workspaces, loop_thread, self)
 
     @property
     def agents(self) -> "Agents":
         """The server's agent sessions. They need the operator's or a tenant's token."""
         from sandbin.client.agents.blocking import Agents
 
-        worker = self._own_worker()
-        return Agents._around(worker.client.agents, worker, self)
+        loop_thread = self._own_thread()
+        return Agents._around(loop_thread.client.agents, loop_thread, self)
 
     def languages(self) -> list[LanguageInfo]:
         """List the languages that the server can run."""
@@ -242,8 +242,8 @@ class Client:
 
     def close(self) -> None:
         """Close the connections and end calls in progress. Streamed runs continue on the server."""
-        for worker in self._workers.values():
-            worker.stop()
+        for loop_thread in self._threads.values():
+            loop_thread.stop()
 
     def __enter__(self) -> Self:
         return self
@@ -251,12 +251,12 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _own_worker(self) -> _Worker:
-        if (pid := os.getpid()) not in self._workers:
-            weakref.finalize(self, (worker := _Worker(self._make())).stop)
-            self._workers.setdefault(pid, worker)
-        return self._workers[pid]
+    def _own_thread(self) -> _ClientThread:
+        if (pid := os.getpid()) not in self._threads:
+            weakref.finalize(self, (loop_thread := _ClientThread(self._make())).stop)
+            self._threads.setdefault(pid, loop_thread)
+        return self._threads[pid]
 
     def _call(self, work: Callable[[AsyncClient], Awaitable[T]]) -> T:
-        worker = self._own_worker()
-        return worker.wait(lambda: work(worker.client))
+        loop_thread = self._own_thread()
+        return loop_thread.wait(lambda: work(loop_thread.client))

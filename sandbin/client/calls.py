@@ -106,7 +106,6 @@ class RetryingCaller:
         while True:
             answer = await self.transport.exchange(method, target, data, timeout_s, sink, headers)
             if sink and answer.status == 200:
-                sink(answer.body)  # not empty if a proxy sent the body without chunks
                 return read({})
             fields: Json = {}
             with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):

@@ -1,10 +1,10 @@
-"""Builds blocking classes from async ones. Each call runs on a worker's event loop and waits."""
+"""Builds blocking classes from async ones. Each call runs on a thread's event loop and waits."""
 
 import functools
 from collections.abc import Awaitable, Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from sandbin.client.loop_thread import Worker
+from sandbin._loop_thread import LoopThread
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -14,13 +14,13 @@ Outer = TypeVar("Outer", bound="Handle[Any]")
 
 class Handle(Generic[Inner]):
     _inner: Inner
-    _worker: Worker
-    _owner: object  # kept alive, because collecting it would stop the worker
+    _loop_thread: LoopThread
+    _owner: object  # kept alive, because collecting it would stop the thread
 
     @classmethod
-    def _around(cls, inner: Inner, worker: Worker, owner: object) -> Self:
+    def _around(cls, inner: Inner, loop_thread: LoopThread, owner: object) -> Self:
         handle = cls.__new__(cls)
-        handle._inner, handle._worker, handle._owner = inner, worker, owner
+        handle._inner, handle._loop_thread, handle._owner = inner, loop_thread, owner
         return handle
 
     def __repr__(self) -> str:
@@ -34,7 +34,7 @@ def sync_method(
 
     @functools.wraps(method)
     def call(self: Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._worker.wait(lambda: method(self._inner, *args, **kwargs))
+        return self._loop_thread.wait(lambda: method(self._inner, *args, **kwargs))
 
     return call
 
@@ -46,7 +46,7 @@ def sync_factory(
 
     @functools.wraps(method)
     def call(self: Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> Outer:
-        inner = self._worker.wait(lambda: method(self._inner, *args, **kwargs))
-        return kind()._around(inner, self._worker, self._owner)
+        inner = self._loop_thread.wait(lambda: method(self._inner, *args, **kwargs))
+        return kind()._around(inner, self._loop_thread, self._owner)
 
     return call

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import re
 import select
 import socket
 import time
@@ -12,10 +11,11 @@ from typing import NamedTuple
 
 from sandbin._errors import SandbinError
 from sandbin.client.remote import Remote
+from sandbin.http.framing import BodyDecoder, parse_response_head
+from sandbin.http.messages import HttpError
 from sandbin.model.wire import Json
 
 _TIMEOUT_S = 120
-_LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
 
 
 class LoadJob(NamedTuple):
@@ -82,21 +82,27 @@ class LoadConnection:
         self.sent_at = time.perf_counter()
         self.socket.sendall(request)
 
+    def _read(self) -> bytes:
+        if not (data := self.socket.recv(65536)):
+            raise SandbinError("the server closed the connection")
+        return data
+
     def receive(self) -> Json:
-        data, size = b"", None
-        while size is None or len(data) < size:
-            if not (more := self.socket.recv(65536)):
-                raise SandbinError("the server closed the connection")
-            data += more
-            if size is None and (end := data.find(b"\r\n\r\n")) >= 0:
-                length = _LENGTH.search(data, 0, end)
-                size = end + 4 + (int(length[1]) if length else 0)
-        self.answered_at = time.perf_counter()
+        buffer = bytearray()
+        while (end := buffer.find(b"\r\n\r\n")) < 0:
+            buffer += self._read()
         try:
-            answer: Json = json.loads(data[end + 4 :])
-        except ValueError:
+            status, headers = parse_response_head(bytes(buffer[:end]))
+            del buffer[: end + 4]
+            body = (decoder := BodyDecoder(headers)).take(buffer)
+            while not decoder.is_done:
+                buffer += self._read()
+                body += decoder.take(buffer)
+            self.answered_at = time.perf_counter()
+            answer: Json = json.loads(body)
+        except (ValueError, HttpError):
             raise SandbinError("the server did not answer as sandbin does") from None
-        if data[9:10] != b"2":
+        if status >= 300:
             raise SandbinError(f"the server refused: {answer.get('message')}")
         return answer
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from sandbin._errors import SandbinError, ServerError
 from sandbin.client.remote import Remote
+from sandbin.http.framing import BodyDecoder, parse_response_head
+from sandbin.http.streams import read_body
 
 Sink = Callable[[bytes], object]
 
@@ -47,37 +49,15 @@ def keep_alive(connection: Any) -> None:
                 connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
-async def let_sockets_close() -> None:
-    """Yield to the loop a few times: an aborted connection closes one layer per iteration."""
-    for _ in range(4):
-        await asyncio.sleep(0)
-
-
-async def _read_chunks(reader: asyncio.StreamReader, sink: Sink | None) -> bytes:
-    chunks: list[bytes] = []
-    while size := int((await reader.readline()).partition(b";")[0], 16):
-        (sink or chunks.append)((await reader.readexactly(size + 2))[:-2])
-    while (await reader.readline()).strip():
-        pass
-    return b"".join(chunks)
-
-
 async def _read_answer(reader: asyncio.StreamReader, sink: Sink | None) -> HttpResponse:
-    first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")
-    status = int(first.partition(" ")[2][:3])
-    if status < 200:
-        return await _read_answer(reader, sink)
-    pairs = (line.partition(":") for line in lines)
-    headers = {name.lower(): value.strip() for name, _, value in pairs}
-    if "chunked" in headers.get("transfer-encoding", "").lower():
-        return HttpResponse(
-            status, headers, await _read_chunks(reader, sink if status == 200 else None)
-        )
-    if "content-length" in headers:
-        return HttpResponse(
-            status, headers, await reader.readexactly(int(headers["content-length"]))
-        )
-    return HttpResponse(status, headers, await reader.read())
+    """Reads a response. With `sink`, a successful one's body goes there."""
+    status = 100
+    while status < 200:
+        status, headers = parse_response_head(await reader.readuntil(b"\r\n\r\n"))
+    pieces: list[bytes] = []
+    async for piece in read_body(reader, BodyDecoder(headers)):
+        (sink if sink and status == 200 else pieces.append)(piece)
+    return HttpResponse(status, headers, b"".join(pieces))
 
 
 class Transport:

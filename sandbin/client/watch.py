@@ -18,8 +18,8 @@ from sandbin.client.calls import RetryingCaller, pauses
 from sandbin.client.remote import Remote
 from sandbin.client.replay import Deduplicator
 from sandbin.client.transport import CONNECT_S, keep_alive
-from sandbin.engine.request import check_text
 from sandbin.model.events import Event, Finished, Result
+from sandbin.model.values import check_text
 from sandbin.model.wire import Json, content_to_json, event_from_json
 
 _PIECE_BYTES = 65536

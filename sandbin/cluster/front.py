@@ -151,7 +151,7 @@ class FrontEnd(RunBackend):
                 pack(
                     QueuedRun(submission.request, caller.label, submission.save, submission.retry)
                 ),
-                submission.note,
+                submission.attachment,
             )
         ]
         # Create the mirrors first, since a run's events can arrive before Redis replies.
@@ -162,6 +162,10 @@ class FrontEnd(RunBackend):
         outcome = b""
         try:
             outcome, *details = await self._link.call("submit", json.dumps(terms), *blobs)
+        except asyncio.CancelledError:  # the caller hung up, but Redis still gets the runs
+            for abandoned in filter(None, () if idempotency_key else mirrors):
+                abandoned.run.cancel()
+            raise
         finally:
             for submission in submissions if outcome != b"accepted" else ():
                 self._mirrors.pop(submission.id, None)
@@ -179,18 +183,18 @@ class FrontEnd(RunBackend):
                 mirror.set_position(position)
         return list(map(Accepted, (submission.id for submission in submissions), details, mirrors))
 
-    async def standing(self, run_id: str) -> RunStatus | None:
+    async def status(self, run_id: str) -> RunStatus | None:
         if not RUN_ID.fullmatch(run_id):
             return None
         [(state, position)] = await self._link.call("standings", run_id)
         return RunStatus(position) if state in _LIVE else None
 
     async def find(self, run_id: str) -> Mirror | None:
-        if not (standing := await self.standing(run_id)):
+        if not (status := await self.status(run_id)):
             return None
         if not (mirror := self._mirrors.get(run_id)):
             (mirror := self._mirror(run_id)).catch_up()
-        mirror.set_position(standing.position)
+        mirror.set_position(status.position)
         return mirror
 
     def _on_events(self, message: bytes) -> None:
@@ -215,28 +219,28 @@ class FrontEnd(RunBackend):
                 if is_roll_call or (it.watchers and not it.frames)
             ][:_MOST_AT_ONCE]
             with contextlib.suppress(Unavailable):
-                standings = await self._link.call("standings", *dict(watched)) if watched else []
-                for (run_id, mirror), (state, position) in zip(watched, standings, strict=True):
+                statuses = await self._link.call("standings", *dict(watched)) if watched else []
+                for (run_id, mirror), (state, position) in zip(watched, statuses, strict=True):
                     mirror.set_position(position)
                     if not state and self._mirrors.get(run_id) is mirror:
                         mirror.catch_up()
 
-    async def noted(self, run_id: str) -> RunMetadata | None:
+    async def metadata(self, run_id: str) -> RunMetadata | None:
         if not RUN_ID.fullmatch(run_id):
             return None
-        note, batches, result_json, finished_at_ms = await self._link.call("noted", run_id)
+        attachment, batches, result_json, finished_at_ms = await self._link.call("noted", run_id)
         return (
-            RunMetadata(note, bool(batches), result_json, int(finished_at_ms or 0))
-            if note
+            RunMetadata(attachment, bool(batches), result_json, int(finished_at_ms or 0))
+            if attachment
             else None
         )
 
-    async def drop_note(self, run_id: str) -> None:
+    async def delete_attachment(self, run_id: str) -> None:
         await self._link.call("drop_note", run_id)
 
-    async def figures(self) -> MetricsSnapshot:
-        told = await self._link.call("figures", json.dumps(self._take_counts()))
-        totals, steps, about, uptime_ms, running, capacity, waiting, lanes = told
+    async def snapshot(self) -> MetricsSnapshot:
+        stored = await self._link.call("figures", json.dumps(self._take_counts()))
+        totals, steps, about, uptime_ms, running, capacity, waiting, lanes = stored
         workers = sorted(map(json.loads, about), key=lambda worker: (worker["host"], worker["pid"]))
         if {w["id"] for w in workers} != {w["id"] for w in self._node.survey.workers}:
             await self._node.beat()  # refresh, so that every worker listed is also in use
@@ -267,7 +271,7 @@ class FrontEnd(RunBackend):
     @property
     def is_busy(self) -> bool:
         """Whether a caller is waiting for a run here. Other runs do not need this front end."""
-        return any(mirror.awaiters or mirror.listener for mirror in self._mirrors.values())
+        return any(mirror.waiters or mirror.listener for mirror in self._mirrors.values())
 
     async def drain(self, grace_s: float) -> None:
         self._stopping = True

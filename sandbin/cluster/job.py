@@ -63,17 +63,18 @@ class WorkerRun:
         return not (self.queued.request.grading or (self._result and self._result.verdict == "ok"))
 
     def on_event(self, event: Event) -> None:
-        record = self.record
-        if isinstance(event, Finished):
-            self._result = event.result
-            record.slots.leave()
+        if isinstance(event, Started):
+            self._on_started()
+        if not isinstance(event, Queued | Finished):
+            self.record.add(event)
+        if self._batches:
             self._send()
-        elif not isinstance(event, Queued):
-            if isinstance(event, Started):
-                self._on_started()
-            record.add(event)
-            if self._batches:
-                self._send()
+
+    async def send_result(self) -> None:
+        """Waits for the run's end, frees its slot, and starts sending its result."""
+        self._result = await self.record.run.result()
+        self.record.slots.leave()
+        self._send()
 
     def _on_started(self) -> None:
         if compilation := self.record.run.compilation:

@@ -11,8 +11,8 @@ from sandbin.cluster import endings
 from sandbin.cluster.link import PAUSE_S, Unavailable
 from sandbin.cluster.node import Node
 from sandbin.engine.execution.stdin import HIGH_WATER_BYTES, MAX_UNREAD_BYTES, too_much_unread
-from sandbin.model.events import Compilation, Event, Finished
-from sandbin.model.wire import encode, event_from_json, result_from_json, result_to_json
+from sandbin.model.events import Compilation, Event
+from sandbin.model.wire import encode, event_from_json, result_to_json
 from sandbin.service.backend import LiveRun, ResultStore
 
 COMPILED = b'{"type":"compiled",'  # read by front ends, and never sent to clients
@@ -187,8 +187,4 @@ class Mirror(LiveRun):
             return
         self.run.is_out_of_reach = True
         self._on_end(self._id)
-        if self.listener:
-            result = result_from_json(json.loads(result_json))
-            self.run.compilation = result.compile
-            self.listener(Finished(result))
         self.conclude(result_json)

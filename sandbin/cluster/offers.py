@@ -4,14 +4,14 @@ import dataclasses
 import json
 from collections.abc import Iterable, Sequence
 
-from sandbin._settings import EngineSettings
+from sandbin._settings import PEER_ID_KEYS, EngineSettings
 from sandbin.engine.languages.catalog import Catalog, Language, LanguageConfig
 from sandbin.engine.languages.toolchains import Toolchain
 from sandbin.model.limits import Limits
 from sandbin.model.wire import Json
 
 # The language fields that a worker advertises. Its environment and folders are left out.
-_TOLD = (
+_ADVERTISED = (
     "source",
     "run",
     "aliases",
@@ -22,7 +22,6 @@ _TOLD = (
     "compile_limits",
     "hello",
     "example",
-    "judge0_ids",
 )
 
 
@@ -30,25 +29,33 @@ _TOLD = (
 class _RemoteToolchain(Toolchain):
     """A toolchain on a worker, of which only the version is known here."""
 
-    told_version: str | None = None
+    offered_version: str | None = None
 
     def version(self, arguments: Sequence[str]) -> str | None:
-        return self.told_version
+        return self.offered_version
 
 
 def describe(catalog: Catalog, budget_bytes: int) -> bytes:
     """Returns a worker's languages and memory budget as JSON. It blocks to read the versions."""
     languages = {
-        name: {"version": found.version, **{key: getattr(found.entry, key) for key in _TOLD}}
+        name: {
+            "version": found.version,
+            **{key: getattr(found.entry, key) for key in _ADVERTISED},
+            **found.entry.peer_ids,
+        }
         for name, found in catalog.available.items()
     }
     offer = {"languages": languages, "missing": catalog.missing, "budgetBytes": budget_bytes}
     return json.dumps(offer).encode()
 
 
-def _entry(told: Json) -> LanguageConfig:
-    values: Json = {k: tuple(told[k]) if isinstance(told[k], list) else told[k] for k in _TOLD}
-    return LanguageConfig(program=(), **values)
+def _entry(offered: Json) -> LanguageConfig:
+    values: Json = {
+        k: tuple(offered[k]) if isinstance(offered[k], list) else offered[k] for k in _ADVERTISED
+    }
+    return LanguageConfig(
+        program=(), peer_ids={key: offered[key] for key in PEER_ID_KEYS}, **values
+    )
 
 
 def placeholder_language(name: str) -> Language:
@@ -64,22 +71,26 @@ class ClusterCatalog(Catalog):
     """
 
     def __init__(self, settings: EngineSettings, offers: Iterable[Json]) -> None:
-        self._told: dict[str, Json] = {}
+        self._offered: dict[str, Json] = {}
         self._missing: dict[str, str] = {}
         budgets = []
         for offer in offers:
-            self._told |= {k: v for k, v in offer["languages"].items() if k not in self._told}
+            self._offered |= {k: v for k, v in offer["languages"].items() if k not in self._offered}
             self._missing |= offer["missing"]
             budgets.append(offer["budgetBytes"])
         self.budget_bytes: int = min(budgets, default=1 << 50)
         absent = {
             name: placeholder_language(name).entry
             for name in self._missing
-            if name not in self._told
+            if name not in self._offered
         }
-        super().__init__(settings, entries={k: _entry(v) for k, v in self._told.items()} | absent)
+        super().__init__(
+            settings, entries={k: _entry(v) for k, v in self._offered.items()} | absent
+        )
 
     def _search(self, name: str, entry: LanguageConfig) -> Language | str:
-        if name not in self._told:
+        if name not in self._offered:
             return f"no worker has it ({self._missing[name]})"
-        return self._with_limits(name, entry, _RemoteToolchain("", (), self._told[name]["version"]))
+        return self._with_limits(
+            name, entry, _RemoteToolchain("", (), self._offered[name]["version"])
+        )

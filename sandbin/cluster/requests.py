@@ -1,30 +1,18 @@
-"""Encodes a validated request as JSON, to send it from a front end to a worker."""
+"""Encodes a validated request as JSON, to send it from a front end to a worker.
+
+The encoding follows the annotations of `RunRequest`. Redis may hold requests across an upgrade, so
+a new field needs a default, and goes last.
+"""
 
 import base64
+import functools
 import json
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, get_type_hints
 
 from sandbin.engine.languages.catalog import Language
-from sandbin.engine.request import Case, Grading, RunRequest
-from sandbin.model.files import GuestFile
-from sandbin.model.limits import Limits
-from sandbin.model.wire import Json
-
-_PLAIN = (
-    "code",
-    "close_stdin",
-    "fresh",
-    "buffered",
-    "merge_chunks",
-    "env",
-    "output_encoding",
-    "source",
-    "compile_alone",
-    "merge_stderr",
-)
-_WORDS = ("args", "compile_args", "collect", "runtime_options", "optional_libraries", "warnings")
-_DEFAULTS = RunRequest._field_defaults
+from sandbin.engine.request import Grading, RunRequest
+from sandbin.model.schema import Hint
 
 
 class QueuedRun(NamedTuple):
@@ -40,54 +28,41 @@ def kind_of(request: RunRequest) -> str:
     return json.dumps(sorted({each.language.name for each in (request, checker) if each}))
 
 
-def _text(data: bytes | None) -> str | None:
-    return None if data is None else base64.b64encode(data).decode()
+def _encode(value: Any) -> Any:
+    if isinstance(value, RunRequest | Grading):
+        left_out = RunRequest._field_defaults
+        given = value._asdict().items()
+        return {name: _encode(each) for name, each in given if each != left_out.get(name, ...)}
+    if isinstance(value, tuple):
+        return list(map(_encode, value))
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return value.name if isinstance(value, Language) else value
 
 
-def _shape(request: RunRequest) -> Json:
-    values = {name: getattr(request, name) for name in (*_PLAIN, *_WORDS, "compile_limits")}
-    shaped = {name: value for name, value in values.items() if value != _DEFAULTS.get(name)}
-    shaped |= {"language": request.language.name, "limits": request.limits}
-    if request.stdin:
-        shaped["stdin"] = _text(request.stdin)
-    if request.files:
-        shaped["files"] = [(name, _text(content), mode) for name, content, mode in request.files]
-    if grading := request.grading:
-        cases = [(_text(case.stdin), _text(case.expected), *case[2:]) for case in grading.cases]
-        checker = grading.checker and _shape(grading.checker)
-        shaped["grading"] = grading._asdict() | {"cases": cases, "checker": checker}
-    return shaped
+@functools.cache
+def _hints(kind: type) -> dict[str, Hint]:
+    return {name: Hint.of(hint) for name, hint in get_type_hints(kind).items()}
 
 
-def _read(shaped: Json, language_of: Callable[[str], Language]) -> RunRequest:
-    decode = base64.b64decode
-    values: Json = shaped | {name: tuple(shaped.get(name, ())) for name in _WORDS}
-    values |= {name: Limits(*shaped[name]) for name in shaped.keys() & {"limits", "compile_limits"}}
-    values |= {
-        "language": language_of(shaped["language"]),
-        "stdin": decode(shaped.get("stdin", "")),
-    }
-    files = shaped.get("files", ())
-    values["files"] = tuple(GuestFile(name, decode(content), mode) for name, content, mode in files)
-    if grading := shaped.get("grading"):
-        cases = tuple(
-            Case(
-                decode(stdin),
-                None if wanted is None else decode(wanted),
-                tuple(args),
-                Limits(*limits),
-            )
-            for stdin, wanted, args, limits in grading["cases"]
-        )
-        checker = grading["checker"] and _read(grading["checker"], language_of)
-        values["grading"] = Grading(**grading | {"cases": cases, "checker": checker})
-    return RunRequest(**values)
+def _decode(hint: Hint, value: Any, language_of: Callable[[str], Language]) -> Any:
+    if value is None or isinstance(value, int):
+        return value
+    if hint.kind in (bytes, Language):
+        return base64.b64decode(value) if hint.kind is bytes else language_of(value)
+    if item := hint.item:
+        return tuple(_decode(item, each, language_of) for each in value)
+    if not hasattr(hint.kind, "_fields"):
+        return value
+    hints = _hints(hint.kind)
+    given = value.items() if isinstance(value, dict) else zip(hints, value, strict=False)
+    return hint.kind(**{name: _decode(hints[name], each, language_of) for name, each in given})
 
 
 def pack(queued: QueuedRun) -> bytes:
-    return json.dumps([_shape(queued.request), *queued[1:]], separators=(",", ":")).encode()
+    return json.dumps(_encode(queued), separators=(",", ":")).encode()
 
 
 def unpack(data: bytes, language_of: Callable[[str], Language]) -> QueuedRun:
-    shaped, *rest = json.loads(data)
-    return QueuedRun(_read(shaped, language_of), *rest)
+    queued: QueuedRun = _decode(Hint.of(QueuedRun), json.loads(data), language_of)
+    return queued

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import hashlib
 import itertools
 import json
@@ -17,7 +16,7 @@ from sandbin.cluster.link import PAUSE_S, PREFIX, RedisLink, Unavailable
 from sandbin.cluster.node import Node
 from sandbin.cluster.requests import unpack
 from sandbin.engine.engine import Engine
-from sandbin.model.events import Event, Finished, Result
+from sandbin.model.events import Result
 from sandbin.model.verdict import Failure
 from sandbin.model.wire import Json
 from sandbin.service.log import ServerLog
@@ -159,7 +158,7 @@ class Worker:
         job.record.accepted_at -= waited_ms / 1000
         job.record.run = self._engine.create(
             queued.request,
-            functools.partial(self._on_event, job),
+            job.on_event,
             slots,
             run_id,
             waited_ms / 1000,
@@ -171,12 +170,12 @@ class Worker:
         self._jobs[job.ticket] = self._by_id[run_id] = job
         if was_told or run_id in self._early:
             job.listen()
+        self._node.spawn(self._finish(job))
         self._dispatch()
 
-    def _on_event(self, job: WorkerRun, event: Event) -> None:
-        job.on_event(event)
-        if isinstance(event, Finished):  # fetch the next run while Redis stores this result
-            self._changed.set()
+    async def _finish(self, job: WorkerRun) -> None:
+        await job.send_result()
+        self._changed.set()  # fetch the next run while Redis stores this result
 
     def _dispatch(self) -> None:
         while slots := self._queue.take_next():

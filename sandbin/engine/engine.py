@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +27,7 @@ from sandbin.engine.sandbox.launcher import Launcher
 from sandbin.engine.sandbox.pool import Pool
 from sandbin.engine.sandbox.rootfs import Roots
 from sandbin.engine.sandbox.spawners import TemplateDiffers, TemplateUnavailable
-from sandbin.model.events import Event, Finished, Result
+from sandbin.model.events import Event, Result
 from sandbin.model.limits import read_limits
 from sandbin.model.verdict import Failure
 
@@ -49,8 +50,7 @@ class Engine:
         self._slots = SharedSlots(len(os.sched_getaffinity(0)))
         for language in catalog.found_so_far:
             self._runtime(language)
-        self._runs: set[Run] = set()
-        self._idle = asyncio.Event()
+        self._runs = weakref.WeakSet[Run]()
         self._closed = False
 
     def _runtime(self, language: Language) -> Runtime:
@@ -115,21 +115,16 @@ class Engine:
         waited_s: float = 0,
         caller: str = "",
     ) -> Run:
-        """Creates a run. It accepts input at once, but executes only after `start` is called."""
+        """Creates a run. It accepts input at once, but executes only after `start` is called.
 
-        def relay(event: Event) -> None:
-            if type(event) is Finished:
-                self._runs.remove(run)
-                if not self._runs:
-                    self._idle.set()
-            emit(event)
-
+        `emit` gets its start, output and samples as they happen. Await `result` for its end.
+        """
         limited_by: Literal["cgroup", "rlimit"] = "cgroup" if self.host.cgroups else "rlimit"
         run = Run(
             request,
             self._runtime,
             slots or self._slots,
-            relay,
+            emit,
             limited_by,
             run_id,
             waited_s,
@@ -141,16 +136,10 @@ class Engine:
         return run
 
     async def run(self, request: RunRequest) -> Result:
-        finished: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-
-        def emit(event: Event) -> None:
-            if type(event) is Finished and not finished.done():
-                finished.set_result(event.result)
-
-        run = self.create(request, emit)
+        run = self.create(request, lambda _: None)
         run.start()
         try:
-            return await finished
+            return await run.result()
         finally:
             run.cancel()
 
@@ -203,11 +192,11 @@ class Engine:
             return
         self._closed = True
         self._pool.close()
-        while self._runs:
-            self._idle.clear()
-            for run in list(self._runs):
+        while unfinished := [run for run in self._runs if not run.finished.is_set()]:
+            for run in unfinished:
                 run.cancel("shutdown")
-            await self._idle.wait()
+            for run in unfinished:
+                await run.finished.wait()
         for runtime in self._runtimes.values():
             if runtime.compiler:
                 await runtime.compiler.close()

@@ -1,17 +1,14 @@
-"""A validated request for a run, and the checks that every interface to the engine shares."""
+"""A validated request for a run."""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from sandbin._errors import BadRequest
-from sandbin._units import quote
 from sandbin.engine.languages.catalog import Language
-from sandbin.model.events import Encoding
+from sandbin.model.events import Comparison, Encoding
 from sandbin.model.files import GuestFile
 from sandbin.model.limits import Limits
 
 CHECKER_FILES = ("input", "output", "expected")
-Comparison = Literal["trimmed", "exact", "tokens", "floats"]
 
 
 class Case(NamedTuple):
@@ -66,29 +63,3 @@ class RunRequest(NamedTuple):
             size += sum(len(case.stdin) + len(case.expected or b"") for case in grading.cases)
             size += grading.checker.size_bytes() if grading.checker else 0
         return size
-
-
-def check_text(name: str, value: object) -> str:
-    if not isinstance(value, str):
-        said = "missing" if value is None else quote(value)
-        raise BadRequest(f"{name} is {said}; it must be a string")
-    if not value.isascii():
-        try:
-            value.encode()
-        except UnicodeEncodeError as error:
-            message = f"{name} has a lone surrogate at {error.start}; it must be valid Unicode"
-            raise BadRequest(message) from None
-    return value
-
-
-def check_switch(name: str, value: object, default: bool = False) -> bool:
-    if value is not None and not isinstance(value, bool):
-        raise BadRequest(f"{name} is {quote(value)}; it must be true or false")
-    return default if value is None else value
-
-
-def check_start(value: object) -> bool:
-    """Returns whether a newly executed interpreter is asked for."""
-    if value is not None and value != "fresh":
-        raise BadRequest(f'start is {quote(value)}; it must be "fresh", or left out')
-    return value is not None

@@ -1,14 +1,13 @@
-"""One run, from its request to its result. It always ends with exactly one Finished event."""
+"""One run, from its request to its result. It always gets exactly one result."""
 
 import asyncio
 import logging
-import time
 import uuid
 from collections.abc import Callable
 from typing import Any, Literal
 
 from sandbin.engine.execution.monitor import Execution, Outcome
-from sandbin.engine.execution.stdin import Stdin
+from sandbin.engine.execution.process import LiveProcess
 from sandbin.engine.grading.grader import Graded, Grader, Slots
 from sandbin.engine.languages.catalog import Language
 from sandbin.engine.program import Program
@@ -19,17 +18,16 @@ from sandbin.model.events import (
     CaseResult,
     Compilation,
     Event,
-    Finished,
     Result,
     Started,
     to_text,
 )
-from sandbin.model.verdict import INTERRUPTED, Failure, Interruption, Judgement
+from sandbin.model.verdict import Failure, Judgement
 
 _log = logging.getLogger("sandbin")
 
 
-class Run:
+class Run(LiveProcess):
     def __init__(
         self,
         request: RunRequest,
@@ -41,20 +39,16 @@ class Run:
         waited_s: float,
         cache_scope: str,
     ) -> None:
+        super().__init__(request.stdin, close_stdin=request.close_stdin, waited_s=waited_s)
         self._cache_scope = cache_scope
         self.id = run_id or str(uuid.uuid4())
         self.request = request
-        self.stdin = Stdin(request.stdin, closed=request.close_stdin)
-        self.result: Result | None = None
+        self._result: Result
         self.compilation: Compilation | None = None
         self._runtime_of = runtime_of
         self._emit = emit
         self._limited_by = limited_by
-        self._created = time.monotonic() - waited_s
-        self._queued_s: float | None = None
         self._task: asyncio.Task[None] | None = None
-        self._execution: Execution | None = None
-        self._interruption: Interruption | None = None
         self._cases: list[CaseResult] = []
         self._grader = request.grading and Grader(request, request.grading, slots, self._on_case)
 
@@ -64,22 +58,16 @@ class Run:
             self._task = asyncio.create_task(self._run())
             self._task.add_done_callback(self._finish_if_cut_short)
 
-    def cancel(self, why: Interruption = "cancelled") -> None:
-        if self.result or self._interruption:
-            return
-        self._interruption = why
-        if self._execution:
-            self._execution.stop(why)
-        elif self._task:
+    async def result(self) -> Result:
+        """Waits for the run to end. Cancelling this call does not cancel the run."""
+        await self.finished.wait()
+        return self._result
+
+    def _stop_waiting(self) -> None:
+        if self._task:
             self._task.cancel()
         else:
-            self._finish(Outcome(INTERRUPTED[why]))
-
-    def signal(self, number: int) -> bool:
-        """Sends a signal to the guest, and returns whether there was one."""
-        if self._execution:
-            self._execution.signal(number)
-        return self._execution is not None
+            self._finish(self.interruption)
 
     async def _run(self) -> None:
         try:
@@ -92,7 +80,7 @@ class Run:
         request = self.request
         program = Program(self._runtime_of(request.language), request)
         await program.await_toolchain()
-        self._queued_s = time.monotonic() - self._created
+        self._queued_s = self.queued_s
         rejection = await program.build(self._cache_scope)
         self.compilation = compilation = program.compilation
         self._queued_s += program.waited_s
@@ -118,8 +106,8 @@ class Run:
         grader.skip_the_rest()
         return grader.conclusion()
 
-    def _never_ran(self, judgement: Judgement, said: str) -> Outcome:
-        return Outcome(judgement, stderr=to_text(said.encode(), self.request.output_encoding))
+    def _never_ran(self, judgement: Judgement, stderr: str) -> Outcome:
+        return Outcome(judgement, stderr=to_text(stderr.encode(), self.request.output_encoding))
 
     def _on_execution(self, execution: Execution) -> None:
         self._execution = execution
@@ -131,7 +119,7 @@ class Run:
 
     def _finish_if_cut_short(self, task: asyncio.Task[None]) -> None:
         if task.cancelled():
-            self._finish(Outcome(INTERRUPTED[self._interruption or "shutdown"]))
+            self._finish(self.interruption)
         elif error := task.exception():
             _log.error("run %s failed inside sandbin", self.id[:8], exc_info=error)
             self._finish(Outcome(Failure("spawn_failed", "a fault in sandbin").judgement))
@@ -145,17 +133,15 @@ class Run:
         }
 
     def _finish(self, outcome: Outcome) -> None:
-        if self.result:
+        if self.finished.is_set():
             return
-        queued_s = time.monotonic() - self._created if self._queued_s is None else self._queued_s
-        fields = self._fields(outcome, queued_s)
+        fields = self._fields(outcome, self.queued_s)
         fields["warnings"] = (*self.request.warnings, *outcome.warnings)
         if self._grader:
             self._grader.skip_the_rest()
             fields |= {"cases": tuple(self._cases), "passed": outcome.judgement.verdict == "ok"}
-        self.result = Result(**fields, compile=self.compilation)
-        self.stdin.detach()
+        self._result = Result(**fields, compile=self.compilation)
         # Break the reference cycles, so that the run is freed without the garbage collector.
-        emit, self._execution, self._task, self._grader = self._emit, None, None, None
+        self._task = self._grader = None
         del self._emit
-        emit(Finished(self.result))
+        self._end()

@@ -22,6 +22,7 @@ class Request:
     headers: Mapping[str, str]  # names in lower case; repeated ones joined with commas
     body: bytes = b""
     peer: str = ""
+    cancel_on_hang_up: bool = False  # whether its handler is cancelled if the client stops sending
 
     def lists(self, header: str, word: str) -> bool:
         value = self.headers.get(header)

@@ -1,21 +1,18 @@
-"""Parses HTTP/1.1 requests from bytes, with no I/O. It rejects any ambiguous framing."""
+"""Parses HTTP/1.1 requests from bytes, with no I/O."""
 
 import functools
 import re
 from collections.abc import Mapping
 
+from sandbin.http.framing import HEADER, TOKEN, BodyDecoder
 from sandbin.http.messages import HttpError, Request
 
 MAX_HEAD_BYTES = 16384  # what common proxies pass on
-_MAX_CHUNK_LINE_BYTES = 1024
 _MAX_FRAMING_BYTES = 1 << 20  # chunk lines and trailers, which cost time and are not body
 
-_TOKEN = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 _HEAD_END = re.compile(rb"\n\r?\n")
-_REQUEST_LINE = re.compile(rf"({_TOKEN}) ([!-~]+) HTTP/([0-9]\.[0-9])\r?")
-_HEADER = re.compile(rf"({_TOKEN}):([\t -~\x80-\xff]*)\r?")
+_REQUEST_LINE = re.compile(rf"({TOKEN}) ([!-~]+) HTTP/([0-9]\.[0-9])\r?")
 _ABSOLUTE_TARGET = re.compile(r"https?://([^/?]*)/?", re.IGNORECASE)
-_CHUNK_LINE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[\t -~\x80-\xff]*)?")
 
 
 def parse_head(head: str) -> tuple[str, str, str, str, Mapping[str, str]]:
@@ -27,7 +24,7 @@ def parse_head(head: str) -> tuple[str, str, str, str, Mapping[str, str]]:
         raise HttpError(505, "this server speaks HTTP/1.1")
     headers: dict[str, str] = {}
     for line in lines:
-        if not (match := _HEADER.fullmatch(line)):
+        if not (match := HEADER.fullmatch(line)):
             raise HttpError(400, "a header is malformed")
         name, value = match[1].lower(), match[2].strip(" \t")
         if name == "host" and name in headers:
@@ -51,11 +48,8 @@ class RequestParser:
         self.head: Request | None = None  # while its body is still arriving
         self._max_body_bytes = max_body_bytes
         self._searched = 0
-        self._chunked = False
-        self._needed = 0  # bytes in the body, or in the current chunk
+        self._decoder: BodyDecoder
         self._body = bytearray()
-        self._framing_bytes = 0
-        self._in_trailers = False
         self._owes_continue = False
 
     @property
@@ -86,20 +80,17 @@ class RequestParser:
         if self.head is None and not self._read_head():
             return None
         assert self.head
-        body = self._read_chunks() if self._chunked else self._take(self._needed)
-        if body is None:
-            return None
+        piece = self._decoder.take(self.buffer)
+        self._check_size()
+        if self._body or not self._decoder.is_done:
+            self._body += piece
+            if not self._decoder.is_done:
+                return None
+            piece, self._body = bytes(self._body), bytearray()
         request, self.head = self.head, None
-        request.body = body
+        request.body = piece
         self._owes_continue = False
         return request
-
-    def _take(self, size: int) -> bytes | None:
-        if len(self.buffer) < size:
-            return None
-        taken = bytes(self.buffer[:size])
-        del self.buffer[:size]
-        return taken
 
     def _read_head(self) -> bool:
         if self.buffer.startswith((b"\r", b"\n")):  # some clients end a body with a spare line
@@ -120,62 +111,15 @@ class RequestParser:
         return True
 
     def _plan_body(self, head: Request) -> None:
-        encoding, length = head.headers.get("transfer-encoding"), head.headers.get("content-length")
-        self._chunked, self._needed = encoding is not None, 0
-        if encoding is not None:
-            if length is not None or head.version == "1.0":
-                raise HttpError(400, "Transfer-Encoding cannot go with Content-Length or HTTP/1.0")
-            if encoding.lower() != "chunked":
-                raise HttpError(501, "the only Transfer-Encoding here is chunked")
-            self._framing_bytes, self._in_trailers = 0, False
-        elif length is not None:
-            if not (length.isascii() and length.isdigit() and len(length) <= 20):
-                raise HttpError(400, "Content-Length must be one whole number")
-            self._needed = self._within_limit(int(length))
+        self._decoder = BodyDecoder.of_request(head)
+        self._check_size()
         if "expect" in head.headers and head.version != "1.0":
             if head.headers["expect"].lower() != "100-continue":
                 raise HttpError(417, "the only Expect here is 100-continue")
             self._owes_continue = True
 
-    def _within_limit(self, size: int) -> int:
-        if len(self._body) + size > self._max_body_bytes:
-            raise HttpError(
-                413, f"the body is too large; this server allows up to {self._max_body_bytes} bytes"
-            )
-        return size
-
-    def _read_line(self) -> bytes | None:
-        end = self.buffer.find(b"\n", 0, _MAX_CHUNK_LINE_BYTES)
-        if end < 0 and len(self.buffer) < _MAX_CHUNK_LINE_BYTES:
-            return None
-        line = self._take(end + 1) or b""
-        if not line.endswith(b"\r\n") or line.count(b"\r") > 1:
-            raise HttpError(400, "a chunk's size line or a trailer is malformed")
-        self._framing_bytes += len(line)
-        if self._framing_bytes > _MAX_FRAMING_BYTES:
+    def _check_size(self) -> None:
+        if self._decoder.announced_bytes > (most := self._max_body_bytes):
+            raise HttpError(413, f"the body is too large; this server allows up to {most} bytes")
+        if self._decoder.framing_bytes > _MAX_FRAMING_BYTES:
             raise HttpError(413, "the body comes in too many chunks")
-        return line[:-2]
-
-    def _read_chunks(self) -> bytes | None:
-        while True:
-            if self._needed:
-                if (chunk := self._take(self._needed + 2)) is None:
-                    return None
-                if not chunk.endswith(b"\r\n"):
-                    raise HttpError(400, "a chunk is longer than its size line says")
-                self._body += chunk[:-2]
-                self._needed = 0
-            if (line := self._read_line()) is None:
-                return None
-            if not self._in_trailers:
-                if not (match := _CHUNK_LINE.fullmatch(line)):
-                    raise HttpError(400, "a chunk's size line is malformed")
-                self._needed = self._within_limit(int(match[1], 16))
-                self._in_trailers = not self._needed
-            elif not line:
-                body, self._body = bytes(self._body), bytearray()
-                return body
-            elif not (trailer := _HEADER.fullmatch(line.decode("latin-1"))):
-                raise HttpError(400, "a trailer is malformed")
-            elif trailer[1].lower() in ("content-length", "transfer-encoding"):
-                raise HttpError(400, f"{trailer[1]} cannot be a trailer")

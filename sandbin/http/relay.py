@@ -10,20 +10,20 @@ import os
 import re
 import socket
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import ClassVar, NamedTuple, Protocol
 
+from sandbin.http.framing import BodyDecoder, parse_response_head
 from sandbin.http.messages import HttpError, Request, as_chunk
 from sandbin.http.parser import MAX_HEAD_BYTES, parse_head
+from sandbin.http.streams import PIECE_BYTES, read_body
 
 _log = logging.getLogger("sandbin")
 
-_PIECE_BYTES = 65536
 _HEAD_S = 30
 _MAX_CONNECTIONS = 128  # for one listener; more wait in its backlog
 _ASSURED_CONNECTIONS = 2  # for one listener, however many the others have
 _HOP_BY_HOP = ("connection", "keep-alive", "proxy-connection", "proxy-authorization", "te")
-_CHUNK_LINE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\r\n]*)?\r\n")
 _BROKEN = (OSError, EOFError, ValueError, asyncio.LimitOverrunError)
 
 
@@ -139,7 +139,7 @@ async def _finish(link: RelayConnection) -> None:
     async with asyncio.timeout(_HEAD_S):
         if link.writer.can_write_eof():
             link.writer.write_eof()
-            while await link.reader.read(_PIECE_BYTES):
+            while await link.reader.read(PIECE_BYTES):
                 await asyncio.sleep(0)
         link.writer.close()
         await link.writer.wait_closed()
@@ -150,13 +150,13 @@ def _refusal(error: HttpError) -> bytes:
 
     The reason is in the status line too, since most tools do not show a proxy's response body.
     """
-    said = f"sandbin: {error.message}".encode("ascii", "backslashreplace")
-    said = re.sub(rb"[^ -~]", b"?", said)
+    text = f"sandbin: {error.message}".encode("ascii", "backslashreplace")
+    text = re.sub(rb"[^ -~]", b"?", text)
     extra = "".join(f"{name}: {value}\r\n" for name, value in error.headers).encode()
     head = b"HTTP/1.1 %d %b\r\nContent-Type: text/plain\r\nContent-Length: %d\r\n"
-    return head % (error.status, said, len(said) + 1) + b"%bConnection: close\r\n\r\n%b\n" % (
+    return head % (error.status, text, len(text) + 1) + b"%bConnection: close\r\n\r\n%b\n" % (
         extra,
-        said,
+        text,
     )
 
 
@@ -167,39 +167,8 @@ async def read_request(link: RelayConnection) -> tuple[Request, str]:
     if len(head) > MAX_HEAD_BYTES:
         raise HttpError(431, f"the request's headers pass {MAX_HEAD_BYTES} bytes")
     request = Request(*parse_head(head))
-    length, encoding = (request.headers.get(n) for n in ("content-length", "transfer-encoding"))
-    if encoding is not None and (length is not None or encoding.lower() != "chunked"):
-        raise HttpError(400, "the only Transfer-Encoding is chunked, without a Content-Length")
-    if length is not None and not re.fullmatch("[0-9]{1,18}", length):
-        raise HttpError(400, "Content-Length must be one whole number")
+    BodyDecoder.of_request(request)  # so that bad framing is refused before anything is sent on
     return request, head.split(" ", 2)[1]
-
-
-async def _exactly(reader: asyncio.StreamReader, size: int) -> AsyncIterator[bytes]:
-    while size:
-        if not (piece := await reader.read(min(size, _PIECE_BYTES))):
-            raise EOFError
-        size -= len(piece)
-        yield piece
-
-
-async def _pieces(reader: asyncio.StreamReader, headers: Mapping[str, str]) -> AsyncIterator[bytes]:
-    if "transfer-encoding" in headers:
-        while True:
-            if not (line := _CHUNK_LINE.fullmatch(await reader.readline())):
-                raise ValueError("a chunk's size line is malformed")
-            if not (size := int(line[1], 16)):
-                return  # trailers are dropped
-            async for piece in _exactly(reader, size):
-                yield piece
-            if await reader.readexactly(2) != b"\r\n":
-                raise ValueError("a chunk is longer than its size line says")
-    elif "content-length" in headers:
-        async for piece in _exactly(reader, int(headers["content-length"])):
-            yield piece
-    else:
-        while piece := await reader.read(_PIECE_BYTES):
-            yield piece
 
 
 async def _copy(
@@ -209,7 +178,7 @@ async def _copy(
     redactor: Redactor | None = None,
 ) -> None:
     frame = as_chunk if "transfer-encoding" in headers else bytes
-    async for piece in _pieces(source.reader, headers):
+    async for piece in read_body(source.reader, BodyDecoder(headers)):
         if piece := redactor.feed(piece, last=False) if redactor else piece:
             await sink.send(frame(piece))
     held = redactor.feed(b"", last=True) if redactor else b""
@@ -233,7 +202,7 @@ async def tunnel(
 
     sending = asyncio.create_task(upward())
     try:
-        async for piece in _pieces(far.reader, {}):  # hold nothing back: the peer may be waiting
+        while piece := await far.reader.read(PIECE_BYTES):  # hold nothing back: the peer may wait
             await near.send(redactor.feed(piece, last=True) if redactor else piece)
     finally:
         sending.cancel()
@@ -247,22 +216,20 @@ async def _send_body(request: Request, near: RelayConnection, far: RelayConnecti
                 await _copy(near, far, request.headers)
             except ConnectionError:
                 return  # perhaps the far end has answered already
-        while await near.reader.read(_PIECE_BYTES):
+        while await near.reader.read(PIECE_BYTES):
             await asyncio.sleep(0)
     far.drop()  # its caller has hung up
 
 
-async def _read_answer(far: RelayConnection, redactor: Redactor | None) -> tuple[int, list[str]]:
+async def _read_head(
+    far: RelayConnection, redactor: Redactor | None
+) -> tuple[bytes, int, dict[str, str]]:
     try:
         head = await far.reader.readuntil(b"\r\n\r\n")
-        lines = (
-            (redactor.feed(head, last=True) if redactor else head).decode("latin-1").split("\r\n")
-        )
-        if not (status := re.match(r"HTTP/1\.[01] ([1-5][0-9][0-9])", lines[0])):
-            raise ValueError
+        head = redactor.feed(head, last=True) if redactor else head
+        return head, *parse_response_head(head)
     except _BROKEN:
         raise HttpError(502, "the other end did not answer in HTTP") from None
-    return int(status[1]), lines[:-2]
 
 
 async def exchange(
@@ -285,18 +252,18 @@ async def exchange(
     sending = None if upgrading else asyncio.create_task(_send_body(request, near, far))
     try:
         async with asyncio.timeout(_HEAD_S if upgrading else None):  # no hang-up would be noticed
-            status, lines = await _read_answer(far, redactor)
+            head, status, headers = await _read_head(far, redactor)
             while status < 200 and not (status == 101 and upgrading):
-                await near.send("\r\n".join([*lines, "", ""]).encode("latin-1"))
-                status, lines = await _read_answer(far, redactor)
+                await near.send(head)
+                head, status, headers = await _read_head(far, redactor)
+        lines = head.decode("latin-1").split("\r\n")[:-2]
         kept = [line for line in lines if line.partition(":")[0].lower() not in _HOP_BY_HOP]
         kept += filter(None, [extra, f"Connection: {'Upgrade' if status == 101 else 'close'}"])
         await near.send("\r\n".join([*kept, "", ""]).encode("latin-1"))
         if status == 101:
             await tunnel(near, far, redactor)
         elif request.method != "HEAD" and status not in (204, 304):
-            pairs = (line.partition(":") for line in lines[1:])
-            await _copy(far, near, {name.lower(): value for name, _, value in pairs}, redactor)
+            await _copy(far, near, headers, redactor)
     finally:
         if sending:
             sending.cancel()

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import socket
 from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Coroutine, Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
 from sandbin.http.buffer_budget import BufferBudget
@@ -23,15 +23,10 @@ _LINGER_S = 5
 _READ_AHEAD_BYTES = 4 * MAX_HEAD_BYTES
 _REQUESTS_A_TURN = 32  # after this many, a pipelining client yields to the others
 
-# What a handler may return. A future is cancelled as soon as the client stops sending. A coroutine
-# runs to its end, unless the request is a GET or HEAD and the connection is lost.
+# What a handler may return. A coroutine runs to its end, unless the request is a GET or HEAD and
+# the connection is lost, or the request has `cancel_on_hang_up`.
 ImmediateResponse = Response | Upgrade
-HandlerResult = (
-    ImmediateResponse
-    | asyncio.Future[Response]
-    | asyncio.Task[Upgrade]
-    | Coroutine[None, None, ImmediateResponse]
-)
+HandlerResult = ImmediateResponse | Coroutine[None, None, ImmediateResponse]
 
 
 class Application(Protocol):
@@ -114,7 +109,7 @@ class _Connection(asyncio.Protocol):
         self._deadline = Deadline(self._on_deadline)
         self._pending: asyncio.Future[Any] | None = None
         self._drained: asyncio.Event | None = None
-        self._only_reads = False
+        self._only_reads = self._cancel_on_hang_up = False
         self._unsent_bytes = 0
         self._timing_request = False
         self._stalled = False
@@ -176,7 +171,7 @@ class _Connection(asyncio.Protocol):
             )
 
     def _cancel_if_abandoned(self) -> None:
-        if self._pending and not isinstance(self._pending, asyncio.Task):
+        if self._pending and self._cancel_on_hang_up:
             self._pending.cancel()
 
     def _advance(self) -> None:
@@ -233,6 +228,7 @@ class _Connection(asyncio.Protocol):
         elif answer.rest is None:
             self._respond(request, answer)
         else:
+            request.cancel_on_hang_up = False  # a client that only stopped sending may still read
             self._await(request, self._stream(request, answer, answer.rest))
             self._only_reads = True  # only sending is left, so a disconnect may cancel it
 
@@ -240,12 +236,7 @@ class _Connection(asyncio.Protocol):
         self, request: Request, response: Response, rest: AsyncGenerator[bytes, None]
     ) -> None:
         """Sends a streamed response. If the body fails, aborts without the final chunk."""
-        keep_alive = (
-            bool(response.held_bytes)
-            and request.version != "1.0"
-            and request.keep_alive
-            and not self._last
-        )
+        keep_alive = request.version != "1.0" and request.keep_alive and not self._last
         self._unsent_bytes = response.held_bytes
         frame = bytes if request.version == "1.0" else as_chunk
         headers = [*response.headers, *self._server.application.common_headers(request)]
@@ -275,10 +266,13 @@ class _Connection(asyncio.Protocol):
         if not keep_alive or self._last:
             self._hang_up()
 
-    def _await(self, request: Request, answer: Awaitable[ImmediateResponse | None]) -> None:
+    def _await(
+        self, request: Request, answer: Coroutine[None, None, ImmediateResponse | None]
+    ) -> None:
         self._deadline.clear()
         self._only_reads = request.method in ("GET", "HEAD")
-        self._pending = asyncio.ensure_future(answer)
+        self._cancel_on_hang_up = request.cancel_on_hang_up
+        self._pending = asyncio.create_task(answer)
         self._pending.add_done_callback(lambda done: self._on_answer(request, done))
         if self._peer_done:
             self._cancel_if_abandoned()

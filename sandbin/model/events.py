@@ -32,6 +32,7 @@ Reason = Literal[
     "total_time",
 ]
 Start = Literal["cold", "parked", "forked"]
+Comparison = Literal["trimmed", "exact", "tokens", "floats"]
 StreamName = Literal["stdout", "stderr"]
 Encoding = Literal["utf8", "base64"]
 # "escaped" turns each byte that is not UTF-8 into a lone surrogate. It is lossless like base64,
@@ -173,11 +174,11 @@ class Denial:
 class CommandResult(Result):
     """The result of a command in a workspace."""
 
-    commit: int | None
+    commit: int | None = None
     """The commit that has its changes. None in a session, or if nothing could be committed."""
-    denied: tuple[Denial, ...]
+    denied: tuple[Denial, ...] = ()
     """The network requests that were refused."""
-    skipped: tuple[str, ...]
+    skipped: tuple[str, ...] = ()
     """Paths that a commit cannot hold, such as FIFOs and sockets."""
 
 

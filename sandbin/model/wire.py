@@ -35,7 +35,7 @@ def camel_case(name: str) -> str:
 
 
 # A result has these only if its request asked for them.
-_OPTIONAL = (
+OPTIONAL_FIELDS = (
     "compile",
     "output_encoding",
     "files",
@@ -45,7 +45,7 @@ _OPTIONAL = (
     "warnings",
 )
 _RESULT_NAMES = {field.name: camel_case(field.name) for field in fields(Result)}
-_ALWAYS = {name: key for name, key in _RESULT_NAMES.items() if name not in _OPTIONAL}
+_ALWAYS = {name: key for name, key in _RESULT_NAMES.items() if name not in OPTIONAL_FIELDS}
 _COMPILATION_NAMES = {field.name: camel_case(field.name) for field in fields(Compilation)}
 _result_values = attrgetter(*_ALWAYS)
 

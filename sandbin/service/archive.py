@@ -26,7 +26,8 @@ _UNWRITTEN_BYTES = 128 * MIB
 _WRITE_S = 5
 _SWEEP_S = 3600
 
-_Write = tuple[str, str, Callable[[], bytes], Callable[[OSError | None], None]]
+_Written = asyncio.Future[OSError | None]
+_Write = tuple[str, str, Callable[[], bytes], int, _Written]
 
 
 class Archive:
@@ -48,39 +49,31 @@ class Archive:
         self._sweep_now = asyncio.Event()
         self._sweeper = asyncio.create_task(self._sweep_forever())
 
-    def save(
-        self,
-        run_id: str,
-        owner: str,
-        compose: Callable[[], bytes],
-        size: int,
-        then: Callable[[bool], None],
-    ) -> None:
-        """Saves a permalink, and calls `then` once with whether it was saved in time.
+    async def save(self, run_id: str, owner: str, compose: Callable[[], bytes], size: int) -> bool:
+        """Saves a permalink, and returns whether it was saved in time.
 
         `compose` runs in another thread, and holds about `size` bytes until then.
         """
-        if self._unwritten_bytes > _UNWRITTEN_BYTES:
-            self._report(OSError("the disk is too far behind"), then)
-            return
-        size += _ENTRY_BYTES
-        self._unwritten_bytes += size
-        patience = self._loop.call_later(_WRITE_S, lambda: settle(OSError("the disk is too slow")))
-
-        def settle(failure: OSError | None) -> None:
-            if not patience.cancelled():
-                patience.cancel()
-                self._report(failure, then)
-
-        def written(failure: OSError | None) -> None:
-            self._unwritten_bytes -= size
-            settle(failure)
-
-        self._writes.put((run_id, owner, compose, written))
+        failure: OSError | None = OSError("the disk is too far behind")
+        if self._unwritten_bytes <= _UNWRITTEN_BYTES:
+            written: _Written = self._loop.create_future()
+            self._unwritten_bytes += size + _ENTRY_BYTES
+            self._writes.put((run_id, owner, compose, size + _ENTRY_BYTES, written))
+            try:
+                async with asyncio.timeout(_WRITE_S):
+                    failure = await written
+            except TimeoutError:
+                failure = OSError("the disk is too slow")
+        if failure and not self._failing:
+            _log.warning("a permalink was not saved: %s", failure.strerror or failure)
+        self._failing = failure is not None
+        if self._permalinks.over_cap:
+            self._sweep_now.set()
+        return failure is None
 
     def _write_forever(self) -> None:
         while True:
-            run_id, owner, compose, written = self._writes.get()
+            run_id, owner, compose, size, written = self._writes.get()
             failure = None
             try:
                 self._permalinks.save(run_id, compose(), owner)
@@ -90,16 +83,13 @@ class Archive:
                 _log.exception("a permalink could not be composed")
                 failure = OSError(str(error))
             with contextlib.suppress(RuntimeError):  # the server stopped while the disk hung
-                self._loop.call_soon_threadsafe(written, failure)
+                self._loop.call_soon_threadsafe(self._on_written, size, written, failure)
             del compose, written
 
-    def _report(self, failure: OSError | None, then: Callable[[bool], None]) -> None:
-        if failure and not self._failing:
-            _log.warning("a permalink was not saved: %s", failure.strerror or failure)
-        self._failing = failure is not None
-        if self._permalinks.over_cap:
-            self._sweep_now.set()
-        then(failure is None)
+    def _on_written(self, size: int, written: _Written, failure: OSError | None) -> None:
+        self._unwritten_bytes -= size
+        if not written.done():
+            written.set_result(failure)
 
     def remember(self, run_id: str, result_json: Encoded, *, saved: bool) -> None:
         """Keeps a result in memory for a while.

@@ -9,9 +9,9 @@ from typing import NamedTuple, Protocol
 
 from sandbin.engine.languages.catalog import Catalog
 from sandbin.engine.request import RunRequest
-from sandbin.model.events import Compilation, Event
-from sandbin.model.lazy_json import Encoded
-from sandbin.model.wire import Json
+from sandbin.model.events import Compilation, Event, Result
+from sandbin.model.lazy_json import Encoded, decode
+from sandbin.model.wire import Json, result_from_json
 from sandbin.service.access import Access, Caller
 from sandbin.service.idempotency import IdempotencyKey
 from sandbin.service.messages import Controls
@@ -27,8 +27,8 @@ class Submission:
     request: RunRequest
     save: bool = False
     retry: bool = False  # on another worker, if its own dies
-    listener: Callable[[Event], None] | None = None  # for a peer's protocol
-    note: bytes = b""  # a cluster stores this with the result, for its other front ends
+    listener: Callable[[Event], None] | None = None  # gets its start and output as they happen
+    attachment: bytes = b""  # a cluster stores this with the run, for its other front ends
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
 
@@ -46,14 +46,30 @@ class LiveRun(Transcript):
     def __init__(self, listener: Callable[[Event], None] | None) -> None:
         super().__init__()
         self.listener = listener
-        self.awaiters: list[Callable[[], None]] = []  # called only when the result is ready
+        self.waiters = 0
+        self._result: Result | None = None
+        self._concluded = asyncio.Event()
 
-    def conclude(self, result_json: Encoded) -> None:
+    async def encoded_result(self) -> Encoded:
+        """Waits until the run has ended and been recorded, and returns its result as JSON."""
+        self.waiters += 1
+        try:
+            await self._concluded.wait()
+        finally:
+            self.waiters -= 1
+        assert self.result_json
+        return self.result_json
+
+    async def result(self) -> Result:
+        encoded = await self.encoded_result()
+        return self._result or result_from_json(decode(encoded))
+
+    def conclude(self, result_json: Encoded, result: Result | None = None) -> None:
         self.result_json, self.position, self.listener = result_json, None, None
+        self._result = result
         self.notify()
         self.watchers.clear()
-        while self.awaiters:
-            self.awaiters.pop()()
+        self._concluded.set()
 
 
 class Accepted(NamedTuple):
@@ -67,7 +83,7 @@ class RunStatus(NamedTuple):
 
 
 class RunMetadata(NamedTuple):
-    note: bytes
+    attachment: bytes
     has_started: bool
     result_json: bytes | None
     finished_at_ms: int
@@ -99,7 +115,7 @@ class ResultStore(Protocol):
 
 
 class RunBackend(abc.ABC):
-    """Accepts and tracks runs. On one machine, `submit`, `find` and `standing` never suspend."""
+    """Accepts and tracks runs. On one machine, `submit`, `find` and `status` never suspend."""
 
     is_shared = False
     catalog: Catalog
@@ -134,16 +150,17 @@ class RunBackend(abc.ABC):
         """Returns the run if it is queued or running, or else None."""
 
     @abc.abstractmethod
-    async def standing(self, run_id: str) -> RunStatus | None: ...
+    async def status(self, run_id: str) -> RunStatus | None: ...
 
-    async def noted(self, run_id: str) -> RunMetadata | None:
+    async def metadata(self, run_id: str) -> RunMetadata | None:
+        """Returns what is stored of a run that has an attachment. Only a cluster stores those."""
         return None
 
-    async def drop_note(self, run_id: str) -> None:  # noqa: B027
-        """Deletes a run's note. Only a cluster stores notes."""
+    async def delete_attachment(self, run_id: str) -> None:  # noqa: B027
+        """Deletes a run's attachment."""
 
     @abc.abstractmethod
-    async def figures(self) -> MetricsSnapshot: ...
+    async def snapshot(self) -> MetricsSnapshot: ...
 
     @abc.abstractmethod
     def learn_versions(self) -> asyncio.Future[object]:

@@ -1,6 +1,8 @@
-"""Idempotency keys: a request that is sent again gets the run that it began. No I/O."""
+"""Idempotency keys: a request that is sent again changes nothing. No I/O."""
 
 import hashlib
+import hmac
+import json
 from collections import OrderedDict
 from typing import NamedTuple
 
@@ -23,11 +25,24 @@ def read_key(key: str) -> str:
     return key
 
 
+def fingerprint_of(request: object, secret: str | None = None) -> str:
+    """Hashes a request's body or fields, to tell a repeat from another request with the same key.
+
+    Fields that may hold secrets need a `secret` that is never stored, such as the idempotency key.
+    Otherwise they could be guessed from a stored fingerprint.
+    """
+    if not isinstance(request, bytes):
+        request = json.dumps(request, sort_keys=True, default=dict).encode()
+    if secret is None:
+        return hashlib.sha256(request).hexdigest()
+    return hmac.digest(secret.encode(errors="replace"), request, "sha256").hex()
+
+
 def read_idempotency_key(key: str | None, caller: Caller, body: bytes) -> IdempotencyKey | None:
     if key is None:
         return None
     scoped = f"{caller.account}\n{caller.lane}\n{read_key(key)}".encode()
-    return IdempotencyKey(*(hashlib.sha256(data).hexdigest()[:32] for data in (scoped, body)))
+    return IdempotencyKey(*(fingerprint_of(data)[:32] for data in (scoped, body)))
 
 
 class IdempotencyCache:

@@ -5,9 +5,8 @@ from typing import Protocol, runtime_checkable
 
 from sandbin._errors import BadRequest
 from sandbin._units import quote
+from sandbin.model.values import ENCODINGS, check_choice, read_bytes
 from sandbin.model.wire import Json
-from sandbin.submission.reader import ENCODINGS
-from sandbin.submission.values import check_choice, read_bytes
 
 
 class StdinWriter(Protocol):

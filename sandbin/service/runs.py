@@ -6,15 +6,16 @@ import functools
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
 from sandbin._settings import Settings
 from sandbin.engine.engine import Engine
-from sandbin.model.events import Event, Finished, Queued, Result
-from sandbin.model.lazy_json import Encoded, encode_lazily, memory_bytes
+from sandbin.model.events import Event, Finished, Queued
+from sandbin.model.lazy_json import encode_lazily, memory_bytes
 from sandbin.model.verdict import Failure
-from sandbin.model.wire import Json, result_to_json
+from sandbin.model.wire import result_to_json
 from sandbin.service.access import Access, Caller, LocalKeyStore
 from sandbin.service.archive import Archive
 from sandbin.service.backend import (
@@ -61,7 +62,7 @@ class RunService(RunBackend):
         self._stopping = False
         self._versions: asyncio.Future[list[str | None]] | None = None
         self._met_full_queue = 0, 0  # in which second, and how many requests
-        self._none_live = asyncio.Event()
+        self._recorders: set[asyncio.Task[None]] = set()  # one for each live run
         self._probe: tuple[float, asyncio.Task[str | None]] | None = None
 
     def shed_load(self, caller: Caller) -> None:
@@ -119,12 +120,12 @@ class RunService(RunBackend):
             self._renumber()
         return record
 
-    async def standing(self, run_id: str) -> RunStatus | None:
+    async def status(self, run_id: str) -> RunStatus | None:
         if (record := self.live.get(run_id)) and record.position is not None:
             self._renumber()
         return RunStatus(record.position) if record else None
 
-    async def figures(self) -> MetricsSnapshot:
+    async def snapshot(self) -> MetricsSnapshot:
         queue = QueueMetrics(*(getattr(self.queue, name) for name in QueueMetrics._fields))
         available = self.catalog.available.items()
         return MetricsSnapshot(
@@ -141,6 +142,8 @@ class RunService(RunBackend):
         )
         slots.run_id = run.id
         self.live[run.id] = record
+        self._recorders.add(recorder := asyncio.create_task(self._record_result(record)))
+        recorder.add_done_callback(self._recorders.discard)
         # A run that waits for its language's one-time build must not hold a slot meanwhile.
         if preparation := self.engine.preparation(request.language):
             self._unprepared.add(run.id)
@@ -190,45 +193,34 @@ class RunService(RunBackend):
     def _on_event(self, record: RunRecord, event: Event) -> None:
         if record.listener:
             record.listener(event)
-        if isinstance(event, Finished):
-            self._on_finished(record, event.result)
-        elif not isinstance(event, Queued):
+        if not isinstance(event, Queued | Finished):
             record.add(event)
 
-    def _on_finished(self, record: RunRecord, result: Result) -> None:
-        shaped = result_to_json(result)
-        shaped["saved"] = record.save
-        result_json = encode_lazily(shaped)
-        language = record.run.request.language.name
+    async def _record_result(self, record: RunRecord) -> None:
+        """Waits for a run's end, frees its slot, saves its permalink, and answers its callers."""
+        result, request = await record.run.result(), record.run.request
         latency_ms = (time.monotonic() - record.accepted_at) * 1000
-        self.metrics.count_finished(language, result, latency_ms)
-        self._log.add_run(record.caller_label, language, result)
+        self.metrics.count_finished(request.language.name, result, latency_ms)
+        self._log.add_run(record.caller_label, request.language.name, result)
         self._unprepared.discard(result.id)
         self._stop_waiting(record)
         record.slots.leave()
-        record.listener = None
-        if record.save:
-            on_saved = functools.partial(self._on_saved, record, shaped, result_json)
-            parts = record.created_at_ms, record.run.request, record.frames, result_json
-            compose = functools.partial(permalink_of, result.id, *parts)
-            size = memory_bytes(result_json) + record.run.request.size_bytes()
-            self.archive.save(result.id, record.caller_label, compose, size, on_saved)
-        else:
-            self._publish(record, result_json, saved=False)
         self._dispatch()
-
-    def _on_saved(self, record: RunRecord, shaped: Json, result_json: Encoded, saved: bool) -> None:
-        if not saved:
-            message = f"{shaped['message']} Its permalink could not be saved."
-            result_json = encode_lazily(shaped | {"saved": False, "message": message})
-        self._publish(record, result_json, saved=saved)
-
-    def _publish(self, record: RunRecord, result_json: Encoded, *, saved: bool) -> None:
-        record.conclude(result_json)
-        self.archive.remember(record.run.id, result_json, saved=saved)
-        del self.live[record.run.id]
-        if not self.live:
-            self._none_live.set()
+        result_json = encode_lazily(result_to_json(result) | {"saved": (saved := record.save)})
+        if record.save:
+            parts = result.id, record.created_at_ms, request, record.frames, result_json
+            compose = functools.partial(permalink_of, *parts)
+            size = memory_bytes(result_json) + request.size_bytes()
+            if not (
+                saved := await self.archive.save(result.id, record.caller_label, compose, size)
+            ):
+                result = replace(
+                    result, message=f"{result.message} Its permalink could not be saved."
+                )
+                result_json = encode_lazily(result_to_json(result))
+        record.conclude(result_json, result)
+        self.archive.remember(result.id, result_json, saved=saved)
+        del self.live[result.id]
 
     def learn_versions(self) -> asyncio.Future[Any]:
         if self._versions is None:
@@ -257,9 +249,8 @@ class RunService(RunBackend):
         return None
 
     async def _until_none_live(self) -> None:
-        while self.live:
-            self._none_live.clear()
-            await self._none_live.wait()
+        while self._recorders:
+            await asyncio.wait(self._recorders)
 
     @property
     def is_busy(self) -> bool:

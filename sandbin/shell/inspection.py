@@ -1,13 +1,13 @@
 """Read-only views of a workspace, for both `Inspector` and the HTTP routes. Every method blocks."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal
 
 from sandbin._errors import BadRequest, NotFound
 from sandbin._units import quote
+from sandbin.model.values import read_number
+from sandbin.model.workspaces import ChangeFeed, FileContent, FileVersion
 from sandbin.workspace.registry.stores import Stores
-from sandbin.workspace.requests import read_number, read_path
+from sandbin.workspace.requests import read_path
 from sandbin.workspace.versions import log as versions
 from sandbin.workspace.versions.contents import INLINE_BYTES
 from sandbin.workspace.versions.entries import TreeEntry, is_folder, quote_path, to_text
@@ -19,50 +19,6 @@ URL_SECONDS = 900
 _MAX_LIMIT = 10_000
 _CURSOR = re.compile(r"([0-9a-f]{1,16})-([0-9]{1,18})-([0-9]{1,18})-([0-9]{1,18})")
 _BEFORE_ALL = "0-0-0-0"
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class FileVersion:
-    """One version of a path, without its content."""
-
-    path: str
-    """The path, starting with `/`."""
-    version: int
-    """The version's number. Each path counts its own, from 1."""
-    commit: int
-    """The commit that made this version."""
-    kind: Literal["file", "folder", "link", "deleted"]
-    """What the path is in this version."""
-    size: int
-    """Its size in bytes, or 0 if it was deleted."""
-    sha256: str | None
-    """The content's hash in hex, or None if there is no content."""
-    modified_at: int | None
-    """When it changed, in milliseconds since 1970, if known."""
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class FileContent(FileVersion):
-    """One version of a file, with its content or an address to get that from."""
-
-    content: bytes | None
-    """The file's bytes, or a link's target. None if the file is large and has a `url`."""
-    url: str | None
-    """For a file above 100 KiB, an address that needs no token and lasts 15 minutes."""
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class ChangeFeed:
-    """One page of a workspace's changes."""
-
-    events: list[FileVersion]
-    """The new versions, oldest first."""
-    cursor: str
-    """The cursor to pass to the next call of `changes`."""
-    more: bool
-    """Whether more events are already waiting."""
-    gap: bool
-    """Whether events were lost, to compaction or because the workspace was deleted."""
 
 
 def _fields(found: TimestampedVersion) -> dict[str, object]:
@@ -82,9 +38,9 @@ def _describe(found: TimestampedVersion) -> FileVersion:
     return FileVersion(**_fields(found))  # type: ignore[arg-type]
 
 
-def _path(value: object) -> bytes:
+def read_shell_path(value: object, label: str = "path") -> bytes:
     """Read a path as the shell does: /work is an ordinary folder, not another name for the root."""
-    return read_path(value.lstrip("/") if isinstance(value, str) else value)
+    return read_path(value.lstrip("/") if isinstance(value, str) else value, label)
 
 
 def _limit(value: object) -> int:
@@ -100,7 +56,7 @@ class Inspection:
         self._scope = scope
 
     def tree(self, path: object, *, recursive: bool, deleted: bool) -> list[FileVersion]:
-        folder = _path(path)
+        folder = read_shell_path(path)
         if not self._scope:
             return []
         tree = self._scope.tree(self._database)
@@ -112,7 +68,7 @@ class Inspection:
     def history(
         self, path: object, limit: object = None, before: object = None
     ) -> list[FileVersion]:
-        wanted, most = _path(path), _limit(limit)
+        wanted, most = read_shell_path(path), _limit(limit)
         up_to = (read_number("before", before, 1) or 1 << 62) - 1
         if not self._scope:
             return []
@@ -123,7 +79,7 @@ class Inspection:
     def _file(
         self, path: object, version: object, label: str
     ) -> tuple[WorkspaceRow, TimestampedVersion, TreeEntry | None]:
-        wanted, number = _path(path), read_number(label, version, 1)
+        wanted, number = read_shell_path(path), read_number(label, version, 1)
         if scope := self._scope:
             for found in versions.of_path(self._database, scope, wanted, 1, number or 1 << 62):
                 if is_folder(found.version.entry):

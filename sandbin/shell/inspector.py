@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from sandbin.shell.inspection import ChangeFeed, FileContent, FileVersion, Inspection
+from sandbin.model.workspaces import ChangeFeed, FileContent, FileVersion
+from sandbin.shell.inspection import Inspection
 from sandbin.shell.store import Scope, Store, check_pair
 from sandbin.workspace.registry.stores import Stores
 

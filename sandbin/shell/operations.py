@@ -1,33 +1,19 @@
 """The shell and the inspector as operations on a workspace."""
 
-import base64
 import dataclasses
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 
 from sandbin._errors import BadRequest
-from sandbin.model.wire import Json, camel_case, encode_exactly
+from sandbin.model.operations import A
+from sandbin.model.operations import workspaces as api
+from sandbin.model.wire import Json, content_to_json
 from sandbin.shell.blob_links import BlobLinks
 from sandbin.shell.disk import ShellFileSystem, display_path
 from sandbin.shell.errors import TimeBudget
-from sandbin.shell.inspection import FileVersion, Inspection
+from sandbin.shell.inspection import Inspection, read_shell_path
 from sandbin.shell.interpreter import interpret
-from sandbin.workspace.operations import Handler
-from sandbin.workspace.requests import read_flag, read_path
-from sandbin.workspace.service import OperationCall, WorkspaceService
+from sandbin.workspace.service import Download, Handlers, OperationCall, Reply, WorkspaceService
 from sandbin.workspace.versions.contents import INLINE_BYTES
-
-_FIELDS = {field.name: camel_case(field.name) for field in dataclasses.fields(FileVersion)}
-
-
-def _shape(version: FileVersion) -> Json:
-    return {shaped: getattr(version, name) for name, shaped in _FIELDS.items()}
-
-
-def _inline(content: bytes) -> Json:
-    try:
-        return {"content": content.decode(), "encoding": "utf8"}
-    except UnicodeDecodeError:
-        return {"content": base64.b64encode(content).decode(), "encoding": "base64"}
 
 
 class ShellOperations:
@@ -36,84 +22,69 @@ class ShellOperations:
     ) -> None:
         self._service = service
         self._links = BlobLinks(link_key)
-        self.handlers: dict[str, Handler] = {
-            "shell": self.shell,
-            "inspect_tree": self.inspect_tree,
-            "inspect_read": self.inspect_read,
-            "inspect_history": self.inspect_history,
-            "inspect_diff": self.inspect_diff,
-            "inspect_changes": self.inspect_changes,
+        self.handlers: Handlers = {
+            api.RunShell: self.shell,
+            api.InspectTree: self.tree,
+            api.InspectRead: self.read,
+            api.InspectHistory: self.history,
+            api.InspectDiff: self.diff,
+            api.InspectChanges: self.changes,
         }
 
-    async def shell(self, call: OperationCall) -> Json:
-        text, cwd = call.fields.get("text"), call.fields.get("cwd")
-        if not isinstance(text, str):
+    async def shell(self, call: OperationCall[api.RunShell]) -> Reply:
+        if not isinstance(text := call.operation.text, str):
             raise BadRequest("text must be a string, such as ls /")
-        cwd = display_path(read_path(cwd.lstrip("/") if isinstance(cwd, str) else cwd or "", "cwd"))
+        cwd = display_path(read_shell_path(call.operation.cwd or "", "cwd"))
         stores, scope = await self._service.find(call)
 
-        def work() -> Json:
-            result = interpret(
-                text,
-                disk := ShellFileSystem(stores, scope.tenant, scope.name, cwd, cwd, TimeBudget()),
-            )
-            return {camel_case(name): value for name, value in result._asdict().items()} | {
-                "cwd": disk.cwd
-            }
+        def work() -> api.ShellAnswer:
+            disk = ShellFileSystem(stores, scope.tenant, scope.name, cwd, cwd, TimeBudget())
+            return api.ShellAnswer(**interpret(text, disk)._asdict(), cwd=disk.cwd)
 
-        return await self._service.bulk(scope.tenant, work)
+        return call.answer(await self._service.bulk(scope.tenant, work))
 
-    async def _look(self, call: OperationCall, look: Callable[[Inspection, Json], Json]) -> bytes:
+    async def _inspect(
+        self, call: OperationCall[api.OnWorkspace[A]], inspect: Callable[[Inspection], A]
+    ) -> Reply:
         stores, scope = await self._service.find(call)
         return await self._service.bulk(
-            scope.tenant, lambda: encode_exactly(look(Inspection(stores, scope), call.fields))
+            scope.tenant, lambda: bytes(call.answer(inspect(Inspection(stores, scope))))
         )
 
-    async def inspect_tree(self, call: OperationCall) -> bytes:
-        def look(inspection: Inspection, fields: Json) -> Json:
-            found = inspection.tree(
-                fields.get("path", "/"),
-                recursive=read_flag("recursive", fields.get("recursive", True)),
-                deleted=read_flag("deleted", fields.get("deleted")),
-            )
-            return {"entries": list(map(_shape, found))}
+    async def tree(self, call: OperationCall[api.InspectTree]) -> Reply:
+        asked = call.operation
+        return await self._inspect(
+            call, lambda it: it.tree(asked.path, recursive=asked.recursive, deleted=asked.deleted)
+        )
 
-        return await self._look(call, look)
-
-    async def inspect_read(self, call: OperationCall) -> bytes:
-        def look(inspection: Inspection, fields: Json) -> Json:
-            found = inspection.read(fields.get("path"), fields.get("version"))
+    async def read(self, call: OperationCall[api.InspectRead]) -> Reply:
+        def inspect(inspection: Inspection) -> api.InspectedFile:
+            found = inspection.read(call.operation.path, call.operation.version)
+            fields: Json = dataclasses.asdict(found) | {"content": None}
             if found.size <= INLINE_BYTES:
-                return _shape(found) | _inline(found.content or b"") | {"url": None}
-            url = found.url
-            if not url or url.startswith("file:"):
-                url = self._links.sign(call.tenant.name, found.sha256 or "", found.size)
-            return _shape(found) | {"content": None, "encoding": None, "url": url}
+                fields |= content_to_json(found.content or b"")
+            elif not found.url or found.url.startswith("file:"):
+                fields["url"] = self._links.sign(call.tenant.name, found.sha256 or "", found.size)
+            return api.InspectedFile(**fields)
 
-        return await self._look(call, look)
+        return await self._inspect(call, inspect)
 
-    async def inspect_history(self, call: OperationCall) -> bytes:
-        def look(inspection: Inspection, fields: Json) -> Json:
-            found = inspection.history(*map(fields.get, ("path", "limit", "before")))
-            return {"versions": list(map(_shape, found))}
-
-        return await self._look(call, look)
-
-    async def inspect_diff(self, call: OperationCall) -> bytes:
-        return await self._look(
-            call, lambda it, fields: {"patch": it.diff(*map(fields.get, ("path", "from", "to")))}
+    async def history(self, call: OperationCall[api.InspectHistory]) -> Reply:
+        asked = call.operation
+        return await self._inspect(
+            call, lambda it: it.history(asked.path, asked.limit, asked.before)
         )
 
-    async def inspect_changes(self, call: OperationCall) -> bytes:
-        def look(inspection: Inspection, fields: Json) -> Json:
-            feed = inspection.changes(fields.get("cursor") or None, fields.get("limit"))
-            events = list(map(_shape, feed.events))
-            return {"events": events, "cursor": feed.cursor, "more": feed.more, "gap": feed.gap}
+    async def diff(self, call: OperationCall[api.InspectDiff]) -> Reply:
+        asked = call.operation
+        return await self._inspect(call, lambda it: it.diff(asked.path, asked.from_, asked.to))
 
-        return await self._look(call, look)
+    async def changes(self, call: OperationCall[api.InspectChanges]) -> Reply:
+        asked = call.operation
+        return await self._inspect(call, lambda it: it.changes(asked.cursor or None, asked.limit))
 
-    async def blob(self, token: str) -> AsyncGenerator[bytes, None]:
-        """Stream the blob behind a signed URL from `inspect_read`, to anyone who has the URL."""
+    async def blob(self, token: str) -> Download:
+        """Stream the blob behind a signed URL from `read`, to anyone who has the URL."""
         tenant, entry = self._links.open(token)
         pieces = (await self._service.stores()).contents.pieces(tenant, b"that blob", entry)
         return self._service.bulk.stream(tenant, pieces)

@@ -12,12 +12,12 @@ from typing import Self, TypeVar
 from sandbin._errors import BadRequest, Conflict, StoreError
 from sandbin._settings import load_settings
 from sandbin._units import quote
-from sandbin.engine.request import check_text
+from sandbin.model.values import NAME, check_text, need_number
 from sandbin.store.backends import is_in_memory
 from sandbin.workspace.editing import retention
 from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.registry.workspaces import DEFAULT_OPTIONS
-from sandbin.workspace.requests import NAME, TENANT, need_number
+from sandbin.workspace.requests import TENANT
 from sandbin.workspace.threads import Threads, with_clear_errors
 
 T = TypeVar("T")

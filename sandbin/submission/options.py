@@ -5,9 +5,9 @@ from typing import Any, Literal, Required, TypedDict
 
 from sandbin._errors import BadRequest
 from sandbin._settings import suggest
-from sandbin.engine.request import Comparison, check_text
-from sandbin.model.events import Encoding, to_text
+from sandbin.model.events import Comparison, Encoding, to_text
 from sandbin.model.limits import JSON_NAMES, LimitValues, read_overrides
+from sandbin.model.values import check_text
 from sandbin.model.wire import Json, camel_case, content_to_json
 
 

@@ -1,54 +1,25 @@
-"""Reads the fields of POST /runs, once, into a frozen request."""
+"""Turns the fields of POST /runs into a frozen request, and checks how they go together."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple
 
 from sandbin._errors import BadRequest
 from sandbin._settings import suggest
 from sandbin._units import quote
 from sandbin.engine.languages.catalog import COMPILED_FILE, Catalog, Language
-from sandbin.engine.request import (
-    CHECKER_FILES,
-    Case,
-    Comparison,
-    Grading,
-    RunRequest,
-    check_start,
-    check_switch,
-    check_text,
-)
-from sandbin.model.events import Encoding
+from sandbin.engine.request import CHECKER_FILES, Case, Grading, RunRequest
 from sandbin.model.files import GuestFile
 from sandbin.model.limits import JSON_NAMES, Limits, read_json_limits
-from sandbin.submission.values import (
-    MAX_FILES,
-    MAX_GLOBS,
-    check_choice,
+from sandbin.model.operations.runs import RunCase, RunProgram, StartRun
+from sandbin.model.schema import fields_of
+from sandbin.model.values import (
     check_layout,
     check_list,
-    check_object,
+    check_text,
     read_bytes,
-    read_path,
-    read_variables,
-    read_words,
 )
+from sandbin.model.wire import Json
 
-Fields = Mapping[str, Any]
-ENCODINGS: tuple[Encoding, ...] = get_args(Encoding)
-_GRADING_FIELDS = ("compare", "tolerance", "checker", "stopOnFailure")
-_PROGRAM_FIELDS = ("language", "code", "files", "compileArgs", "limits")
-_FIELDS = frozenset(
-    (
-        *_PROGRAM_FIELDS,
-        *_GRADING_FIELDS,
-        "stdin",
-        "closeStdin",
-        "start",
-        "buffered",
-        "save",
-        "retry",
-    )
-) | {"args", "env", "collect", "stdinEncoding", "outputEncoding", "cases"}
 _ADVICE = {
     "expected": "; it belongs in an item of cases",
     "timeout": "; use limits.wallClockMs",
@@ -70,60 +41,53 @@ def own_files(language: Language, source: str) -> tuple[str, ...]:
     return (source, COMPILED_FILE) if language.entry.compile else (source,)
 
 
-def _limits(below: Limits, fields: Fields, bounds: RequestLimits, prefix: str) -> Limits:
-    if fields.get("limits") is None:
+def _limits(below: Limits, given: Json | None, bounds: RequestLimits, prefix: str) -> Limits:
+    if given is None:
         return below
-    return below.overridden(read_json_limits(fields["limits"], bounds.ceilings, f"{prefix}limits"))
-
-
-def _file(name: str, value: object) -> GuestFile:
-    fields = check_object(name, value, ("path", "content", "encoding", "executable"))
-    encoding = check_choice(f"{name}.encoding", fields.get("encoding"), ENCODINGS)
-    return GuestFile(
-        read_path(f"{name}.path", fields.get("path")),
-        read_bytes(f"{name}.content", fields.get("content"), encoding),
-        0o755 if check_switch(f"{name}.executable", fields.get("executable")) else 0o644,
-    )
+    return below.overridden(read_json_limits(given, bounds.ceilings, f"{prefix}limits"))
 
 
 def _program(
-    fields: Fields,
+    fields: RunProgram,
     catalog: Catalog,
     bounds: RequestLimits,
     prefix: str = "",
     given: Sequence[str] = (),
 ) -> RunRequest:
-    if fields.get("language") is None:
+    if fields.language is None:
         raise BadRequest(f"{prefix}language is missing; use {', '.join(catalog.available)}")
     label = f"{prefix}language"
-    language = catalog.find(check_text(label, fields["language"]), label)
-    code, source, files = fields.get("code"), language.entry.source, []
-    if fields.get("files") is not None:
-        listed = enumerate(check_list(f"{prefix}files", fields["files"], MAX_FILES))
-        files = [_file(f"{prefix}files[{n}]", file) for n, file in listed]
-        if code is None and (main := next((f for f in files if f.name == source), None)):
-            files.remove(main)
-            code = main.content.decode(errors="surrogateescape")
-        check_layout(f"{prefix}files", files, (*own_files(language, source), *given))
-    compile_args: tuple[str, ...] = ()
-    if fields.get("compileArgs") is not None:
-        compile_args = read_words(f"{prefix}compileArgs", fields["compileArgs"])
-        if compile_args and not language.entry.compile:
-            raise BadRequest(f"{prefix}compileArgs is given, but {language.name} is not compiled")
+    language = catalog.find(check_text(label, fields.language), label)
+    code, source = fields.code, language.entry.source
+    files = [
+        GuestFile(
+            file.path,
+            read_bytes(f"{prefix}files[{n}].content", file.content, file.encoding),
+            0o755 if file.executable else 0o644,
+        )
+        for n, file in enumerate(fields.files)
+    ]
+    if code is None and (main := next((f for f in files if f.name == source), None)):
+        files.remove(main)
+        code = main.content.decode(errors="surrogateescape")
+    check_layout(f"{prefix}files", files, (*own_files(language, source), *given))
+    if fields.compile_args and not language.entry.compile:
+        raise BadRequest(f"{prefix}compileArgs is given, but {language.name} is not compiled")
     return RunRequest(
         language,
         check_text(f"{prefix}code", code),
-        _limits(language.limits, fields, bounds, prefix),
+        _limits(language.limits, fields.limits, bounds, prefix),
         files=tuple(files),
-        compile_args=compile_args,
+        compile_args=fields.compile_args,
     )
 
 
-def _ignored(fields: Fields) -> tuple[str, ...]:
+def _ignored(fields: Json) -> tuple[str, ...]:
     """Warn about unknown fields. They are not refused, because older clients send their own."""
-    unknown = [name for name in fields if name not in _FIELDS and fields[name] is not None]
+    known = fields_of(StartRun)
+    unknown = [name for name in fields if name not in known and fields[name] is not None]
     warnings = [
-        f"The field {quote(name)} was ignored{_ADVICE.get(name) or suggest(name, _FIELDS)}"
+        f"The field {quote(name)} was ignored{_ADVICE.get(name) or suggest(name, known)}"
         for name in unknown[:_MAX_WARNINGS]
     ]
     if len(unknown) > _MAX_WARNINGS:
@@ -140,97 +104,66 @@ def room_for_output(limits: Limits, expected: bytes, most_bytes: int | None) -> 
     return limits._replace(output_bytes=max(limits.output_bytes, wanted))
 
 
-def _sets_output_cap(fields: Fields) -> bool:
-    return (fields.get("limits") or {}).get("outputBytes") is not None
-
-
-def _fit_output(
-    name: str, case: Case, fields: Fields, is_chosen: bool, bounds: RequestLimits
+def _case(
+    name: str, case: RunCase, fields: StartRun, limits: Limits, bounds: RequestLimits
 ) -> Case:
-    """Make sure the expected output fits the limit, or a correct program would be cut off."""
-    limits, expected = case.limits, case.expected or b""
+    """Reads a case. Its expected output must fit the limit, or a right answer would be cut off."""
+    stdin = read_bytes(f"{name}.stdin", case.stdin, fields.stdin_encoding)
+    expected = read_bytes(f"{name}.expected", case.expected or "", fields.output_encoding)
+    limits = _limits(limits, case.limits, bounds, f"{name}.")
+    is_chosen = any((each.limits or {}).get("outputBytes") is not None for each in (fields, case))
     if not is_chosen:
         limits = room_for_output(limits, expected, bounds.ceilings.get("output_bytes"))
-    if len(expected) > limits.output_bytes and fields.get("checker") is None:
-        is_exact = str(fields.get("compare")).lower() == "exact"
-        if len(expected if is_exact else expected.rstrip()) > limits.output_bytes:
-            cap = "limits.outputBytes is" if is_chosen else "this server allows an output of"
-            size = f"{name}.expected has {len(expected)} bytes"
-            raise BadRequest(f"{size}, but {cap} {limits.output_bytes}")
-    return case._replace(limits=limits)
+    least_bytes = len(expected if fields.compare == "exact" else expected.rstrip())
+    if least_bytes > limits.output_bytes and not fields.checker:
+        cap = "limits.outputBytes is" if is_chosen else "this server allows an output of"
+        size = f"{name}.expected has {len(expected)} bytes"
+        raise BadRequest(f"{size}, but {cap} {limits.output_bytes}")
+    args = fields.args if case.args is None else case.args
+    return Case(stdin, None if case.expected is None else expected, args, limits)
 
 
-def _case(
-    name: str, value: object, run: RunRequest, stdin_encoding: str, bounds: RequestLimits
-) -> Case:
-    fields = check_object(name, value, ("stdin", "expected", "args", "limits"))
-    stdin, expected, args = fields.get("stdin"), fields.get("expected"), fields.get("args")
-    return Case(
-        b"" if stdin is None else read_bytes(f"{name}.stdin", stdin, stdin_encoding),
-        None if expected is None else read_bytes(f"{name}.expected", expected, run.output_encoding),
-        run.args if args is None else read_words(f"{name}.args", args),
-        _limits(run.limits, fields, bounds, f"{name}."),
-    )
-
-
-def _grading(
-    fields: Fields, run: RunRequest, stdin_encoding: str, catalog: Catalog, bounds: RequestLimits
-) -> Grading:
-    if not (listed := check_list("cases", fields["cases"], bounds.cases)):
+def _grading(fields: StartRun, run: RunRequest, catalog: Catalog, bounds: RequestLimits) -> Grading:
+    compare, tolerance, checker = fields.compare, fields.tolerance, None
+    if not (cases := check_list("cases", fields.cases, bounds.cases)):
         raise BadRequest("cases is empty; give at least one, or leave it out")
     if run.stdin:
         raise BadRequest("stdin cannot go with cases; give each case its own")
-    cases = []
-    for number, given in enumerate(listed):
-        case = _case(name := f"cases[{number}]", given, run, stdin_encoding, bounds)
-        is_chosen = _sets_output_cap(fields) or _sets_output_cap(given)
-        cases.append(_fit_output(name, case, fields, is_chosen, bounds))
-    compare, tolerance, checker = map(fields.get, _GRADING_FIELDS[:3])
-    if checker is not None:
-        if compare is not None or tolerance is not None:
+    if fields.checker:
+        if compare or tolerance is not None:
             raise BadRequest("checker cannot go with compare or tolerance")
-        checker = check_object("checker", checker, _PROGRAM_FIELDS)
-        checker = _program(checker, catalog, bounds, "checker.", CHECKER_FILES)
-    how: Comparison = check_choice("compare", compare, get_args(Comparison))
-    if tolerance is not None:
-        if type(tolerance) not in (int, float) or not 0 <= tolerance <= 1e9:
-            raise BadRequest(f"tolerance is {quote(tolerance)}; it must be a number, 0 or more")
-        if compare is not None and how != "floats":
-            raise BadRequest(f"tolerance cannot go with compare {quote(compare)}")
-        how = "floats"
+        checker = _program(fields.checker, catalog, bounds, "checker.", CHECKER_FILES)
+    if tolerance is not None and compare not in (None, "floats"):
+        raise BadRequest(f"tolerance cannot go with compare {quote(compare)}")
     grading = Grading(
-        tuple(cases),
-        how,
+        tuple(_case(f"cases[{n}]", it, fields, run.limits, bounds) for n, it in enumerate(cases)),
+        compare or "trimmed",
         checker=checker and checker._replace(buffered=True, merge_chunks=True),
-        stop_on_failure=check_switch("stopOnFailure", fields.get("stopOnFailure")),
+        stop_on_failure=fields.stop_on_failure,
         total_ms=bounds.cases_ms,
     )
-    return grading if tolerance is None else grading._replace(tolerance=tolerance)
+    return grading if tolerance is None else grading._replace(compare="floats", tolerance=tolerance)
 
 
-def read_request(
-    fields: Fields, catalog: Catalog, bounds: RequestLimits, *, wait: bool
-) -> RunRequest:
+def read_request(given: Json, catalog: Catalog, bounds: RequestLimits, *, wait: bool) -> RunRequest:
     """Validate a request. `wait` means that nobody streams the run or writes to its stdin."""
-    get, has_cases = fields.get, fields.get("cases") is not None
-    run = _program(fields, catalog, bounds)
-    stdin_encoding = check_choice("stdinEncoding", get("stdinEncoding"), ENCODINGS)
-    globs = enumerate(check_list("collect", get("collect"), MAX_GLOBS))
-    run = run._replace(
-        stdin=b"" if get("stdin") is None else read_bytes("stdin", get("stdin"), stdin_encoding),
-        close_stdin=check_switch("closeStdin", get("closeStdin")) or wait or has_cases,
-        fresh=check_start(get("start")),
-        buffered=check_switch("buffered", get("buffered"), default=has_cases),
+    fields = StartRun.read_known(given)
+    has_cases = fields.cases is not None
+    run = _program(fields, catalog, bounds)._replace(
+        stdin=read_bytes("stdin", fields.stdin, fields.stdin_encoding),
+        close_stdin=fields.close_stdin or wait or has_cases,
+        fresh=fields.start is not None,
+        buffered=has_cases if fields.buffered is None else fields.buffered,
         merge_chunks=wait,
-        warnings=_ignored(fields),
-        args=() if get("args") is None else read_words("args", get("args")),
-        env={} if get("env") is None else read_variables(get("env")),
-        collect=tuple(read_path(f"collect[{n}]", glob) for n, glob in globs),
-        output_encoding=check_choice("outputEncoding", get("outputEncoding"), ENCODINGS),
+        warnings=_ignored(given),
+        args=fields.args,
+        env=fields.env or {},
+        collect=tuple(fields.collect),
+        output_encoding=fields.output_encoding,
     )
     if has_cases:
-        return run._replace(grading=_grading(fields, run, stdin_encoding, catalog, bounds))
-    for name in _GRADING_FIELDS:
-        if get(name) is not None and not (name == "stopOnFailure" and get(name) is False):
+        return run._replace(grading=_grading(fields, run, catalog, bounds))
+    for name in ("compare", "tolerance", "checker", "stopOnFailure"):
+        if given.get(name) is not None and given[name] is not False:
             raise BadRequest(f"{name} is given, but cases is not")
     return run

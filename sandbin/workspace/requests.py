@@ -1,40 +1,34 @@
-"""Parses and validates workspace requests for every interface. Each error names its field."""
+"""Checks the fields of workspace operations against this server's settings and each other."""
 
 import hashlib
 import json
 import re
 from collections.abc import Mapping
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from sandbin._errors import BadRequest, SettingError
 from sandbin._settings import WorkspaceSettings
-from sandbin._units import GIB, KIB, MIB, parse_bytes, parse_milliseconds, quote
-from sandbin.engine.request import check_switch, check_text
+from sandbin._units import GIB, MIB, parse_bytes, parse_milliseconds, quote
 from sandbin.model.events import OutputEncoding
 from sandbin.model.limits import Limits, read_json_limits, read_limits
-from sandbin.model.wire import Json
-from sandbin.submission.reader import ENCODINGS
-from sandbin.submission.values import (
-    check_choice,
-    check_list,
+from sandbin.model.operations.workspaces import SetupFields, StartCommand, WorkspaceFields
+from sandbin.model.values import (
     check_object,
+    check_text,
+    need_number,
     read_bytes,
-    read_variables,
     read_words,
 )
+from sandbin.model.wire import Json
 from sandbin.workspace.egress.policy import Policy, read_narrowing
 from sandbin.workspace.egress.services import read_services
 from sandbin.workspace.registry.tenants import OPERATOR, Tenant
 from sandbin.workspace.versions.entries import check_path
 
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 TENANT = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
 _MAX_METADATA_BYTES = 16384
-_MAX_PORTS = 16
-_MAX_ARGS = 1024, 120 * KIB  # argument count and total bytes; Linux caps one argument at 128 KiB
 # These limits apply to a session as a whole. Its processes can set only the others.
 _SHARED_LIMITS = ("memory_bytes", "cpu_percent", "pids", "tmpfs_bytes")
-_SETUP_FIELDS = ("command", "args", "env", "policy", "limits")
 
 _LIMITS = Limits(
     memory_bytes=2 * GIB,
@@ -76,15 +70,6 @@ class Setup(NamedTuple):
     command: CommandRequest
 
 
-def read_name(value: object, label: str = "name") -> str:
-    if not NAME.fullmatch(name := check_text(label, value)):
-        raise BadRequest(
-            f"{label} is {quote(name)}; it must be up to 100 letters, digits, dots, dashes or "
-            "underscores, and start with a letter or a digit"
-        )
-    return name
-
-
 def read_tenant(value: object) -> str:
     if not TENANT.fullmatch(name := check_text("name", value).lower()) or name == OPERATOR.name:
         raise BadRequest(
@@ -92,27 +77,6 @@ def read_tenant(value: object) -> str:
             f"underscores, and not {OPERATOR.name}, which is the operator's"
         )
     return name
-
-
-def read_number(label: str, value: object, least: int = 0, most: int = 1 << 62) -> int | None:
-    """Parse an optional whole number. Digit strings are accepted, for query parameters."""
-    if isinstance(value, str) and re.fullmatch("[0-9]{1,19}", value):
-        value = int(value)
-    if value is not None and (type(value) is not int or not least <= value <= most):
-        wanted = f"from {least} to {most}" if most < 1 << 62 else f"of {least} or more"
-        raise BadRequest(f"{label} is {quote(value)}; it must be a whole number {wanted}")
-    return value
-
-
-def need_number(label: str, value: object, least: int = 0, most: int = 1 << 62) -> int:
-    if (number := read_number(label, value, least, most)) is None:
-        raise BadRequest(f"{label} is missing; it must be a whole number")
-    return number
-
-
-def read_flag(label: str, value: object) -> bool:
-    words = {"true": True, "1": True, "": True, "false": False, "0": False}
-    return check_switch(label, words.get(value.lower(), value) if isinstance(value, str) else value)
 
 
 def read_path(value: object, label: str = "path") -> bytes:
@@ -196,57 +160,53 @@ class RequestReader:
         most = self.settings.max_session_ms
         return min(900_000, most) if value is None else _read_unit("timeoutMs", value, most)
 
-    def traits(self, fields: Json) -> Json:
-        """Parse a workspace's metadata, policy and ports, returning only those that are given."""
-        traits: Json = {}
-        if (metadata := fields.get("metadata")) is not None:
+    def options(self, fields: WorkspaceFields) -> Json:
+        """Return the metadata, policy and ports that are given, as a workspace stores them."""
+        options: Json = {}
+        if (metadata := fields.metadata) is not None:
             try:
-                size = len(json.dumps(check_object("metadata", metadata), allow_nan=False))
+                text = json.dumps(metadata, allow_nan=False)
             except (ValueError, RecursionError) as error:
                 raise BadRequest(f"metadata is not plain JSON: {error}") from None
-            if size > _MAX_METADATA_BYTES or json.dumps(metadata).count("[") > 200:
+            if len(text) > _MAX_METADATA_BYTES or text.count("[") > 200:
                 raise BadRequest(f"metadata may have {_MAX_METADATA_BYTES} bytes and 200 lists")
-            traits["metadata"] = metadata
-        if policy := self.policy(fields.get("policy")):
-            traits["policy"] = policy.storable("a workspace")
-        if fields.get("ports") is not None:
-            ports = check_list("ports", fields["ports"], _MAX_PORTS)
-            traits["ports"] = sorted({need_number("a port", port, 1024, 65535) for port in ports})
-        return traits
+            options["metadata"] = metadata
+        if policy := self.policy(fields.policy):
+            options["policy"] = policy.storable("a workspace")
+        if fields.ports is not None:
+            options["ports"] = sorted({*fields.ports})
+        return options
 
-    def command(self, tenant: Tenant, fields: Json) -> CommandRequest:
-        if not (command := check_text("command", fields.get("command"))):
+    def command(self, tenant: Tenant, fields: StartCommand) -> CommandRequest:
+        if not fields.command:
             raise BadRequest("command is empty; name a program, such as sh")
-        cwd = check_text("cwd", "." if fields.get("cwd") is None else fields["cwd"]) or "."
-        read_words("command and cwd", [command, cwd])
-        limits = self.asked_limits(tenant, fields.get("limits"))
-        if (timeout := fields.get("timeoutMs")) is not None:
+        cwd, terminal = check_text("cwd", fields.cwd) or ".", fields.terminal
+        read_words("command and cwd", [fields.command, cwd])
+        limits = self.asked_limits(tenant, fields.limits)
+        if fields.timeout_ms is not None:
             most = None if tenant.grants is None else self._ceilings["wall_clock_ms"]
-            timeout_ms = _read_unit("timeoutMs", timeout, most)
+            timeout_ms = _read_unit("timeoutMs", fields.timeout_ms, most)
             limits |= self.asked_limits(tenant, {"wallClockMs": timeout_ms})
-        in_session, terminal = fields.get("session") is not None, fields.get("terminal")
-        if in_session and (
-            shared := [name for name in (*_SHARED_LIMITS, "cpu_ms") if name in limits]
-        ):
+        shared = [name for name in (*_SHARED_LIMITS, "cpu_ms") if name in limits]
+        if fields.session is not None and shared:
             raise BadRequest(f"limits has {shared[0]}, which no one process of a session can have")
-        if terminal is not None and not in_session:
+        if terminal is not None and fields.session is None:
             raise BadRequest("a terminal needs a live session; open one first")
-        stdin_encoding = check_choice("stdinEncoding", fields.get("stdinEncoding"), ENCODINGS)
-        stdin = fields.get("stdin")
         return CommandRequest(
-            (command, *read_words("args", fields.get("args"), *_MAX_ARGS)),
+            (fields.command, *fields.args),
             cwd,
-            read_variables(fields.get("env")),
-            b"" if stdin is None else read_bytes("stdin", stdin, stdin_encoding),
-            check_switch("closeStdin", fields.get("closeStdin"), default=terminal is None),
+            fields.env or {},
+            read_bytes("stdin", fields.stdin, fields.stdin_encoding),
+            terminal is None if fields.close_stdin is None else fields.close_stdin,
             limits,
-            self.policy(fields.get("policy")),
-            check_choice("outputEncoding", fields.get("outputEncoding"), get_args(OutputEncoding)),
-            None if terminal is None else read_size(check_object("terminal", terminal)),
+            self.policy(fields.policy),
+            fields.output_encoding,
+            None if terminal is None else read_size(terminal),
         )
 
     def setup(self, tenant: Tenant, table: object) -> Setup:
-        command = self.command(tenant, check_object("setup", table, _SETUP_FIELDS))
+        fields = vars(SetupFields.read(table, "setup"))
+        command = self.command(tenant, StartCommand(name="", **fields))
         policy = command.policy or Policy([], self.services)
         identity = json.dumps(
             [command.argv, sorted(command.env.items()), policy.storable("a setup")]

@@ -5,18 +5,22 @@ import os
 import ssl
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from sandbin._errors import Conflict, StoreError
 from sandbin._settings import WorkspaceSettings
-from sandbin.model.wire import Json
+from sandbin.model.lazy_json import Encoded, decode, encode_lazily
+from sandbin.model.operations import A, Operation
+from sandbin.model.operations.workspaces import OnWorkspace
+from sandbin.model.schema import to_json
+from sandbin.model.values import read_name
 from sandbin.store.backends import blob_folder, sqlite_file
 from sandbin.workspace.egress.addresses import Resolver
 from sandbin.workspace.execution.previews import Previews
 from sandbin.workspace.execution.setups import Setups
 from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.registry.tenants import Tenant
-from sandbin.workspace.requests import RequestReader, read_name
+from sandbin.workspace.requests import RequestReader
 from sandbin.workspace.threads import Once, TenantThreadPool, Threads
 from sandbin.workspace.uploads import Uploads
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
@@ -26,19 +30,40 @@ if TYPE_CHECKING:
     from sandbin.workspace.execution.commands import CommandRegistry
 
 
-class OperationCall(NamedTuple):
-    """The arguments of one workspace operation, and the tenant that called it."""
+Op = TypeVar("Op", bound=Operation[Any], covariant=True)
+
+
+class OperationCall(NamedTuple, Generic[Op]):
+    """One validated operation, and who called it."""
 
     tenant: Tenant
-    fields: Json
+    operation: Op
     content: bytes | IO[bytes] = b""
     known_as: str | None = None  # the name by which the caller reached this machine
     hidden: bool = False  # set by sandbin itself to name a hidden workspace, which callers cannot
     idempotency_key: str | None = None
 
+    def answer(self: "OperationCall[Operation[A]]", answer: A) -> Encoded:
+        """Encodes the answer, whose type the operation declares."""
+        shaped, key = to_json(answer), self.operation.endpoint.key
+        return encode_lazily({key: shaped} if key else shaped or {})
 
-# JSON, or JSON that is encoded already, or a file's content.
-Reply = Json | bytes | AsyncGenerator[bytes, None]
+    def instead(self, operation: Operation[Any]) -> "OperationCall[Any]":
+        """Returns the same caller's call of another operation."""
+        return OperationCall(self.tenant, operation, *self[2:])
+
+
+Download = AsyncGenerator[bytes, None]
+Reply = Encoded | Download
+Handler = Callable[[Any], Awaitable[Reply]]
+Handlers = dict[type[Operation[Any]], Handler]
+
+
+async def answer_to(operation: Operation[A], perform: Handler, call: OperationCall[Any]) -> A:
+    """Performs an operation for the caller of `call`, and parses its answer."""
+    reply = await perform(call.instead(operation))
+    assert isinstance(reply, Encoded)
+    return operation.parse_answer(decode(reply))
 
 
 def private_folders(settings: WorkspaceSettings) -> list[Path]:
@@ -108,9 +133,9 @@ class WorkspaceService:
             await self.threads(WorkspaceExecutor, *parts), self.reader, self._previews
         )
 
-    async def find(self, call: OperationCall) -> tuple[Stores, WorkspaceRow]:
+    async def find(self, call: OperationCall[OnWorkspace[Any]]) -> tuple[Stores, WorkspaceRow]:
         stores = await self.stores()
-        name = call.fields["name"] if call.hidden else read_name(call.fields.get("name"))
+        name = call.operation.name if call.hidden else read_name(call.operation.name)
         return stores, await self.threads(stores.registry.find, call.tenant.name, name)
 
     async def drain(self, grace_s: float) -> None:

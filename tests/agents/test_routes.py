@@ -5,7 +5,7 @@ import jsonschema_rs
 import pytest
 
 import sandbin
-from sandbin.model.operations import AGENT_OPERATIONS
+from sandbin.model.operations.agents import AGENT_OPERATIONS
 from tests.agents.conftest import APPROVING, SHELL, environment, tenant_of
 
 ODD = [
@@ -37,13 +37,18 @@ def ask(guarded, tenant):
 
     def ask(name, place, fields):
         operation = AGENT_OPERATIONS[name]
-        path, body = operation.path.format(**place), fields if operation.has_json_body else None
+        path, body = (
+            operation.endpoint.path.format(**place),
+            fields if operation.endpoint.has_json_body else None,
+        )
         if body is None:
             path += "?" + "&".join(
                 f"{k}={ascii(v).encode().hex('%') if v in ODD else v}" for k, v in fields.items()
             )
-        reply = guarded.call(operation.method, path, body, tenant.bearer)
-        answers = document["paths"][operation.path][operation.method.lower()]["responses"]
+        reply = guarded.call(operation.endpoint.method, path, body, tenant.bearer)
+        answers = document["paths"][operation.endpoint.path][operation.endpoint.method.lower()][
+            "responses"
+        ]
         content = answers.get(str(reply.status), answers["default"])["content"]
         if "application/json" in content and "\\ud800" not in reply.text:
             schema = content["application/json"]["schema"] | {"components": document["components"]}
@@ -87,7 +92,7 @@ def test_each_answer_fits_the_openapi_document(ask, start, world, repository):
         if name in ("approve", "merge"):
             session.wait()
         reply = ask(name, place, fields.get(name, {}))
-        assert reply.status == AGENT_OPERATIONS[name].status, (name, reply.text)
+        assert reply.status == AGENT_OPERATIONS[name].endpoint.status, (name, reply.text)
 
 
 def test_no_field_of_any_shape_breaks_a_route(ask, start, agents, world, repository):
@@ -95,11 +100,11 @@ def test_no_field_of_any_shape_breaks_a_route(ask, start, agents, world, reposit
     good = _requests(world, repository, session.info().change_set.commit)
     place = {"id": session.id, "turn": 1, "changeSet": "latest", "name": "github"}
     for name, operation in AGENT_OPERATIONS.items():
-        for field in operation.fields:
+        for field in operation.own_fields():
             for value in chance.sample(ODD, 7):
                 reply = ask(name, place, good.get(name, {}) | {field: value})
                 assert reply.status < 500, (name, field, value)
-        for field in operation.places:
+        for field in operation.endpoint.places:
             for value in ("%00", "%FF", "9" * 30, "-1"):
                 assert ask(name, place | {field: value}, good.get(name, {})).status in (400, 404)
     for each in agents.list():

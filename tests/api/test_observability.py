@@ -105,5 +105,6 @@ def test_pages_have_a_strict_policy_and_their_files_are_revalidated(server):
     tag = server.get("/static/base.css").headers["ETag"]
     assert server.get("/static/base.css", {"If-None-Match": f"W/{tag}"}).status == 304
     assert {
-        server.get(f"/static/{name}").status for name in ("..%2F_wire.py", "gone.html", "..")
+        server.get(f"/static/{name}").status
+        for name in ("..%2F_wire.py", "pages/replay/gone.html", "..")
     } == {404}

@@ -7,7 +7,8 @@ import jsonschema_rs
 import pytest
 
 import sandbin.api.app
-from sandbin.model.operations import AGENT_OPERATIONS, JOURNAL_PATH, OPERATIONS, STREAM_PATH
+from sandbin.model.operations.agents import AGENT_OPERATIONS, FollowJournal
+from sandbin.model.operations.workspaces import OPERATIONS, WatchCommand
 
 
 def test_every_route_is_described(server):
@@ -15,10 +16,12 @@ def test_every_route_is_described(server):
     source = (folder / "app.py").read_text() + (folder / "compat" / "routes.py").read_text()
     table = re.findall(r'"(/[^"]*)": \{(.*)\}', source)
     routes = {
-        (path, method) for path, methods in table for method in re.findall(r'"([A-Z]+)"', methods)
+        (path.replace("**", "*"), method)
+        for path, methods in table
+        for method in re.findall(r'"([A-Z]+)"', methods)
     }
-    own = [(o.path, o.method) for o in (*OPERATIONS.values(), *AGENT_OPERATIONS.values())]
-    own += (STREAM_PATH, "GET"), (JOURNAL_PATH, "GET")
+    kinds = (*OPERATIONS.values(), *AGENT_OPERATIONS.values(), WatchCommand, FollowJournal)
+    own = [(kind.endpoint.path, kind.endpoint.method) for kind in kinds]
     routes |= {(re.sub(r"\{\w+\}", "*", path), method) for path, method in own}
     described = {
         (re.sub(r"\{\w+\}", "*", path.removeprefix("/judge0")), method.upper())

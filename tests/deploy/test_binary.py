@@ -50,7 +50,7 @@ def test_it_serves_pages_and_streams_as_one_process(bare, tmp_path):
     command = [*bare, "SANDBIN_LANGUAGES=go.enabled=no,c.enabled=no", "./sandbin"]
     with Server(tmp_path, command=command) as server:
         assert "Playground" in server.get("/").text
-        assert server.get("/static/editor.js").status == 200
+        assert server.get("/static/components/editor.js").status == 200
         assert server.run("print(1)")["start"] == "forked"
         assert server.get("/languages").json["languages"][0]["version"].startswith("3.")
         assert run(*command, "run", "-s", server.url, "-l", "sh", "-e", "echo 2").stdout == "2\n"

@@ -13,10 +13,10 @@ from tests.support.cgroups import USER
 EVERYTHING = bool(os.environ.get("ALL_TESTS"))
 ON_V2 = [
     "--without=node",
-    *(f"tests/engine/test_{name}.py" for name in ("layers", "reach")),
+    *(f"tests/engine/sandbox/test_{name}.py" for name in ("layers", "reach")),
     "tests/workspace/test_hosts.py",
     *(
-        f"tests/engine/test_verdicts.py::test_{name}"
+        f"tests/engine/execution/test_verdicts.py::test_{name}"
         for name in (
             "memory_past_the_limit_is_killed",
             "a_raised_memory_limit_is_really_there",
@@ -28,16 +28,16 @@ ON_V2 = [
 ]
 ON_V2_AS_ROOT_TOO = [
     *(
-        f"tests/engine/test_exhaustion.py::test_an_attack_harms_only_itself[{attack}-forked]"
+        f"tests/engine/sandbox/test_exhaustion.py::test_an_attack_harms_only_itself[{attack}-forked]"
         for attack in ("forks", "memory in memfds", "pipe buffers")
     ),
-    "tests/engine/test_exhaustion.py::test_socket_buffers_are_bounded_on_the_host",
+    "tests/engine/sandbox/test_exhaustion.py::test_socket_buffers_are_bounded_on_the_host",
     "tests/proofs/inside_the_machine.py",
     "tests/workspace/test_overlay.py::test_a_committed_folder_can_be_renamed_by_the_system_call",
     "tests/workspace/test_sessions.py::test_a_discard_drops_all_since_the_last_checkpoint[embedded]",
-    "tests/engine/test_syscalls.py",
-    "tests/engine/test_verdicts.py",
-    "tests/engine/test_pool.py::test_an_oom_kill_that_was_not_earned_is_not_memory_limit",
+    "tests/engine/sandbox/test_syscalls.py",
+    "tests/engine/execution/test_verdicts.py",
+    "tests/engine/sandbox/test_pool.py::test_an_oom_kill_that_was_not_earned_is_not_memory_limit",
     "tests/cli/test_serve.py::test_sigkill_leaves_no_guest_and_the_next_start_sweeps_only_the_dead",
 ]
 
@@ -48,7 +48,11 @@ def test_the_engine_holds_on_pure_cgroup_v2(staged, tmp_path):
     chosen = [
         "--without=go",
         "--timeout=0",
-        *(["tests/engine", "--ignore=tests/engine/test_cpython_suite.py"] if EVERYTHING else ON_V2),
+        *(
+            ["tests/engine", "--ignore=tests/engine/languages/test_cpython_suite.py"]
+            if EVERYTHING
+            else ON_V2
+        ),
     ]
     settings = [f"--setenv={name}={value}" for name, value in variables(STAGED_AT).items()]
     unit = [
@@ -76,6 +80,10 @@ def test_the_engine_holds_on_pure_cgroup_v2(staged, tmp_path):
 @pytest.mark.needs("root", "setpriv")
 def test_the_engine_holds_for_an_ordinary_user(staged):
     # CPython's suite is compared with a run outside, where this user has no name.
-    left_out = ["--without=root", "--without=go", "--ignore=tests/engine/test_cpython_suite.py"]
+    left_out = [
+        "--without=root",
+        "--without=go",
+        "--ignore=tests/engine/languages/test_cpython_suite.py",
+    ]
     done = run_tests(staged, "tests/engine", *WORKSPACES, *left_out, as_user=True)
     assert done.returncode == 0, done.stdout

@@ -13,9 +13,20 @@ from tests.proofs.stage import WORKSPACES, run_tests
 pytestmark = pytest.mark.needs("c")
 
 FLAGS = ["-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-FILES = ["layers", "reach", "verdicts", "compiler", "pool", "templates", "same_answers", "syscalls"]
+FILES = [
+    "sandbox/test_layers",
+    "sandbox/test_reach",
+    "execution/test_verdicts",
+    "compile/test_compiler",
+    "sandbox/test_pool",
+    "sandbox/test_templates",
+    "languages/test_same_answers",
+    "sandbox/test_syscalls",
+]
 # It reads all of a process's memory, and ASan maps terabytes.
-LEFT_OUT = ["test_same_answers.py::test_a_runs_data_is_in_no_template_or_later_guests_memory"]
+LEFT_OUT = [
+    "languages/test_same_answers.py::test_a_runs_data_is_in_no_template_or_later_guests_memory"
+]
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +76,7 @@ def run_sanitized(staged, *arguments):
 
 def test_the_sanitizers_find_nothing(staged, findings):
     chosen = [
-        *(f"tests/engine/test_{name}.py" for name in FILES),
+        *(f"tests/engine/{name}.py" for name in FILES),
         "tests/runs/test_files.py",
         *WORKSPACES,
     ]
@@ -95,7 +106,7 @@ def test_they_would_find_a_fault_in_init(staged, findings, start, fault, said):
         rebuild(staged, *FLAGS, "-w", "-includestring.h", changed=[init])
         run_sanitized(
             staged,
-            f"tests/engine/test_layers.py::test_only_the_scratch_folders_are_writable[{start}]",
+            f"tests/engine/sandbox/test_layers.py::test_only_the_scratch_folders_are_writable[{start}]",
         )
     finally:
         init.write_text(original)

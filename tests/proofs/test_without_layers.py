@@ -15,11 +15,13 @@ SETUP, GUEST, FILTER = (f"csrc/init/{name}.c" for name in ("setup", "exec", "sec
 ROOT = "csrc/spawner/root.c"
 CGROUP = "sandbin/engine/sandbox/cgroup.py"
 
-NAMESPACES = "test_layers.py::test_the_guest_has_its_own_namespaces[forked]"
-PRIVILEGE = "test_layers.py::test_the_guest_has_no_privilege_and_only_its_three_streams[forked]"
-MOUNTS = "test_layers.py::test_only_the_scratch_folders_are_writable[forked]"
-MEMBERSHIP = "test_layers.py::test_the_guest_is_in_its_own_cgroup_with_its_rlimits[forked]"
-CANARIES = "test_reach.py::test_no_canary_is_seen_or_changed[forked]"
+NAMESPACES = "sandbox/test_layers.py::test_the_guest_has_its_own_namespaces[forked]"
+PRIVILEGE = (
+    "sandbox/test_layers.py::test_the_guest_has_no_privilege_and_only_its_three_streams[forked]"
+)
+MOUNTS = "sandbox/test_layers.py::test_only_the_scratch_folders_are_writable[forked]"
+MEMBERSHIP = "sandbox/test_layers.py::test_the_guest_is_in_its_own_cgroup_with_its_rlimits[forked]"
+CANARIES = "sandbox/test_reach.py::test_no_canary_is_seen_or_changed[forked]"
 
 
 def without_step(name):
@@ -64,7 +66,7 @@ LAYERS = {
     "read-only root": ([(ROOT, '"/", 0, READ_ONLY)', '"/", 0, NO_SUID)')], MOUNTS, "'/'"),
     "read-only settings": (
         [(SETUP, "settings[n], 0, READ_ONLY", "settings[n], 0, NO_SUID")],
-        "test_odd_hosts.py::test_the_kernels_settings_are_read_only[forked]",
+        "host/test_odd_hosts.py::test_the_kernels_settings_are_read_only[forked]",
         "/proc/sys",
     ),
     "read-only toolchains": (
@@ -117,12 +119,12 @@ LAYERS = {
     "filter": ([without_step("install filter")], PRIVILEGE, "('1', '0')"),
     "ABI check": (
         [(FILTER, "IF_EQUAL(NATIVE_ARCH, 1, 0)", "IF_EQUAL(NATIVE_ARCH, 1, 1)")],
-        "test_syscalls.py::test_getpid_through_a_foreign_abi_is_refused",
+        "sandbox/test_syscalls.py::test_getpid_through_a_foreign_abi_is_refused",
         "-38",
     ),
     "socket rule": (
         [(FILTER, "[__NR_socket] = RULE(ordinary_sockets_only)", "[__NR_socket] = RULE(allow)")],
-        "test_syscalls.py::test_no_socket_family_but_unix_inet_and_routing_can_be_opened",
+        "sandbox/test_syscalls.py::test_no_socket_family_but_unix_inet_and_routing_can_be_opened",
         "'1 3'",
     ),
     "cgroup": (
@@ -132,17 +134,17 @@ LAYERS = {
     ),
     "memory limit": (
         [(CGROUP, "str(limits.memory_bytes)", "str(1 << 30)")],
-        "test_verdicts.py::test_memory_past_the_limit_is_killed",
+        "execution/test_verdicts.py::test_memory_past_the_limit_is_killed",
         "'ok'",
     ),
     "process limit": (
         [(CGROUP, "str(limits.pids + _INIT)", "'100'")],
-        "test_verdicts.py::test_pids_counts_the_guests_own_processes_exactly",
+        "execution/test_verdicts.py::test_pids_counts_the_guests_own_processes_exactly",
         "('ok', '', 0)",
     ),
     "CPU limit": (
         [(CGROUP, "unlimited if percent is None", "unlimited if True")],
-        "test_verdicts.py::test_cpu_percent_throttles",
+        "execution/test_verdicts.py::test_cpu_percent_throttles",
         "cpu_ms",
     ),
     "rlimits": ([("csrc/common/limits.c", "if (limits[n].value)", "if (0)")], MEMBERSHIP, "'256'"),
@@ -151,14 +153,14 @@ LAYERS = {
             (SETUP, "request->scratch_bytes,", "64 << 20,"),
             ("sandbin/engine/sandbox/sandbox.py", "if size != self._scratch_size", "if False"),
         ],
-        "test_verdicts.py::test_tmpfs_is_one_size_for_all_folders_beside_the_program[0]",
+        "execution/test_verdicts.py::test_tmpfs_is_one_size_for_all_folders_beside_the_program[0]",
         "No space",
     ),
 }
 if len(find_hierarchies()) > 1:  # on v2, sockets are under the memory limit itself
     LAYERS["socket memory"] = (
         [(CGROUP, "if _V1_SOCKET_BYTES not in", "if _V1_SOCKET_BYTES in")],
-        "test_exhaustion.py::test_socket_buffers_are_bounded_on_the_host",
+        "sandbox/test_exhaustion.py::test_socket_buffers_are_bounded_on_the_host",
         "queued_tcp_bytes",
     )
 

@@ -5,7 +5,7 @@ import pytest
 
 import sandbin
 from sandbin.engine.grading.comparison import difference
-from tests.engine.test_same_answers import holders_of, settle
+from tests.engine.languages.test_same_answers import holders_of, settle
 from tests.support.evidence import descendants, eventually
 
 DOUBLE = "print(int(input()) * 2)"

@@ -49,7 +49,7 @@ def test_sigkill_leaves_the_last_commit_and_frees_the_lease_at_once(busy_server,
 def test_a_stalled_process_loses_its_lease_and_cannot_commit(busy_server, open_workspaces):
     server, _, command = busy_server("--lease-ms", "1500")
     workspace = open_workspaces().get("one")
-    database = workspace._inner._place.channel._operations.service.stores.made.database
+    database = workspace._inner._channel._operations.service.stores.made.database
     renewed = functools.partial(database.rows, "SELECT max(alive_until) FROM holders")
     before = renewed()
     eventually(lambda: renewed() != before)  # so that it is not stopped inside a transaction

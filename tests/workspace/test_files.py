@@ -195,12 +195,12 @@ def _tar(*members):
 )
 def test_a_bad_archive_is_refused_whole(workspace, archive):
     with pytest.raises(sandbin.BadRequest):
-        workspace._worker.wait(lambda: workspace._inner._place.ask("upload", io.BytesIO(archive)))
+        workspace._loop_thread.wait(lambda: workspace._inner._upload(io.BytesIO(archive)))
     assert workspace.entries() == []
 
 
 @pytest.mark.needs("tar")
 def test_what_tar_itself_makes_is_taken(workspace, odd_folder):
     made = subprocess.run(["tar", "cz", "."], cwd=odd_folder, capture_output=True).stdout
-    workspace._worker.wait(lambda: workspace._inner._place.ask("upload", io.BytesIO(made)))
+    workspace._loop_thread.wait(lambda: workspace._inner._upload(io.BytesIO(made)))
     assert tree_of(workspace) == tree_on_disk(odd_folder)

@@ -10,13 +10,13 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 import sandbin
-from sandbin.model.operations import OPERATIONS, STREAM_PATH
+from sandbin.model.operations.workspaces import OPERATIONS, WatchCommand
 from tests.support.evidence import unique_name
 from tests.support.servers import Watcher, output_of
 from tests.workspace.conftest import TOKEN
 from tests.workspace.looks import sh
 
-ROUTES = [(o.method, o.path) for o in OPERATIONS.values()] + [("GET", STREAM_PATH)]
+ROUTES = [(o.endpoint.method, o.endpoint.path) for o in (*OPERATIONS.values(), WatchCommand)]
 
 
 def bearer(token):
@@ -64,27 +64,27 @@ def test_a_tenant_never_sees_anothers_workspace(guarded, remote):
         }
 
         def attempt(operation, token):
-            fields = {key: values[key] for key in operation.fields if key in values}
-            path = operation.path.format(name=name, id=process.id)
-            if operation.has_json_body:
+            fields = {key: values[key] for key in operation.own_fields() if key in values}
+            path = operation.endpoint.path.format(name=name, id=process.id)
+            if operation.endpoint.has_json_body:
                 return guarded.call(
-                    operation.method,
+                    operation.endpoint.method,
                     path,
                     fields | ({"to": "x"} if "to" in fields else {}),
                     bearer(token),
                 )
             return guarded.call(
-                operation.method,
+                operation.endpoint.method,
                 path + "?" + "&".join(f"{k}={v}" for k, v in fields.items()),
                 None,
                 bearer(token),
             )
 
-        own = [o for o in OPERATIONS.values() if o.path.startswith("/workspaces/{name}")]
+        own = [o for o in OPERATIONS.values() if o.endpoint.path.startswith("/workspaces/{name}")]
         assert {attempt(o, token).status for o in own for token in (stranger, TOKEN)} == {404}
         assert guarded.get("/workspaces", bearer(stranger)).json == {"workspaces": []}
         guarded.call("POST", "/workspaces", {"name": name}, bearer(stranger))
-        by_id = [o for o in own if "{id}" in o.path or "session" in o.fields]
+        by_id = [o for o in own if "{id}" in o.endpoint.path or "session" in o.own_fields()]
         assert {attempt(o, stranger).status for o in by_id} == {404}
         assert process.record().result is None
         session.discard()
@@ -117,7 +117,9 @@ def test_a_command_streams_over_a_websocket_as_a_run_does(guarded, remote):
     command = workspace.run_command(
         "sh", ["-c", "echo early; tee file"], detached=True, close_stdin=False
     )
-    url = f"ws://127.0.0.1:{guarded.port}" + STREAM_PATH.format(name=workspace.name, id=command.id)
+    url = f"ws://127.0.0.1:{guarded.port}" + WatchCommand.endpoint.path.format(
+        name=workspace.name, id=command.id
+    )
     with pytest.raises(InvalidStatus, match="401"):
         connect(url, proxy=None)
     with connect(url, additional_headers=bearer(TOKEN), proxy=None) as socket:
@@ -163,7 +165,9 @@ def fits(guarded):
 
     def check(name, reply):
         operation = OPERATIONS[name]
-        answers = document["paths"][operation.path][operation.method.lower()]["responses"]
+        answers = document["paths"][operation.endpoint.path][operation.endpoint.method.lower()][
+            "responses"
+        ]
         content = answers.get(str(reply.status), answers["default"])["content"]
         if "application/json" in content:
             schema = content["application/json"]["schema"] | {"components": document["components"]}
@@ -174,14 +178,17 @@ def fits(guarded):
 
 def _call(server, name, place, fields):
     operation = OPERATIONS[name]
-    path, body = operation.path.format(**place), fields if operation.has_json_body else None
+    path, body = (
+        operation.endpoint.path.format(**place),
+        fields if operation.endpoint.has_json_body else None,
+    )
     if body is None:
         path += "?" + "&".join(
             f"{k}={re.sub(r'[^!-~]|#', '%FF', str(v))}" for k, v in fields.items()
         )
-        body = bytes(1024) if operation.method == "PUT" else None
+        body = bytes(1024) if operation.endpoint.method == "PUT" else None
     return server.call(
-        operation.method,
+        operation.endpoint.method,
         path,
         body and json.dumps(body).encode() if isinstance(body, dict) else body,
         bearer(TOKEN),
@@ -234,7 +241,7 @@ def test_each_answer_fits_the_openapi_document(guarded, fits):
     assert {name for name, _ in steps} == set(OPERATIONS)
     for name, fields in steps:
         reply = _call(guarded, name, place, fields)
-        assert reply.status == OPERATIONS[name].status, reply.text
+        assert reply.status == OPERATIONS[name].endpoint.status, reply.text
         fits(name, reply)
         place["id"] = reply.json["id"] if name == "start" else place["id"]
 
@@ -277,8 +284,12 @@ def test_no_value_of_any_field_makes_the_server_fail(guarded, remote, fits):
     workspace = remote.create(unique_name(), ports=[3000])
     place = {"name": workspace.name, "id": workspace.run_command("true").id}
     for name, operation in OPERATIONS.items():
-        for field, value in ((field, value) for field in operation.fields for value in values):
-            fields = {key: usual[key] for key in operation.fields if key in usual} | {field: value}
+        for field, value in (
+            (field, value) for field in operation.own_fields() for value in values
+        ):
+            fields = {key: usual[key] for key in operation.own_fields() if key in usual} | {
+                field: value
+            }
             reply = _call(guarded, name, place, fields)
             assert reply.status < 500, (name, fields, guarded.log)
             fits(name, reply)

@@ -53,7 +53,7 @@ class Place:
 
     def stored(self):
         """How many rows and blobs there are."""
-        stores = self.workspaces._inner._root.channel._operations.service.stores.made
+        stores = self.workspaces._inner._channel._operations.service.stores.made
         tables = "workspaces", "commits", "versions", "contents", "words", "pins", "commands"
         counts = {t: stores.database.rows(f"SELECT count(*) FROM {t}")[0][0] for t in tables}
         if self.kind == "s3":

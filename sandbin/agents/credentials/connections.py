@@ -117,7 +117,7 @@ class Connections:
     def rotate(self, tenant: str, name: str, secret: str, check: Json) -> Json:
         return self._change(tenant, name, lambda f, _: self._versioned(tenant, f, secret, check))
 
-    def note(self, tenant: str, checked: Secret, check: Json) -> Json:
+    def record_check(self, tenant: str, checked: Secret, check: Json) -> Json:
         """Record the result of checking a secret, unless it has since been rotated or revoked.
 
         The secret is also encrypted again, which moves it to the newest key.

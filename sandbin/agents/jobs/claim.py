@@ -19,8 +19,9 @@ from sandbin.workspace.requests import CommandRequest
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 if TYPE_CHECKING:
+    from sandbin.model.workspaces import Ending
     from sandbin.workspace.execution.command import RunningCommand
-    from sandbin.workspace.execution.session import Ending, LiveSession
+    from sandbin.workspace.execution.session import LiveSession
 
 T = TypeVar("T")
 _KEPT_OUTPUT_BYTES = 256 * KIB

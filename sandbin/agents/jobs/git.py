@@ -11,6 +11,7 @@ from sandbin.agents.jobs.claim import Claim, SandboxTooSmall
 from sandbin.agents.jobs.queue import Deferred, PermanentError, RetryableError
 from sandbin.agents.service import wait_briefly
 from sandbin.agents.session.workspaces import trusted_clone
+from sandbin.model.events import CommandResult
 from sandbin.model.wire import Json
 from sandbin.workspace.egress.policy import DENY_ALL
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
@@ -58,19 +59,19 @@ class Git:
         while not (result := command.result):
             await wait_briefly(command.finished)
             await self._claim.check_held()
-        if result["verdict"] == "ok":
-            return str(result["stdout"]).replace("\n", " ").split(" ")[:-1]
+        if result.verdict == "ok":
+            return result.stdout.replace("\n", " ").split(" ")[:-1]
         raise self._trouble(result)
 
-    def _trouble(self, result: Json) -> Exception:
-        said = " ".join(result["stderr"].split())[-500:].removeprefix("fatal: ")
+    def _trouble(self, result: CommandResult) -> Exception:
+        said = " ".join(result.stderr.split())[-500:].removeprefix("fatal: ")
         if self._claim.stopping:
             return Deferred("sandbin was stopping")
-        lacked_room = "Bytes" in result["message"] or result["verdict"] == "memory_limit"
+        lacked_room = "Bytes" in result.message or result.verdict == "memory_limit"
         if self._claim.is_small and (lacked_room or "No space" in said):
             return SandboxTooSmall()
-        if result["verdict"] != "error" or result["denied"] or lacked_room:
-            return PermanentError(f"git: {said} {result['message']}")
+        if result.verdict != "error" or result.denied or lacked_room:
+            return PermanentError(f"git: {said} {result.message}")
         if _REFUSED.search(said):
             name = self._state["connections"].get(GITHUB)
             who = f"the connection {name}" if name else "a session with no connection to github"

@@ -24,6 +24,8 @@ from sandbin.agents.session.journal import MAX_BYTES, LockedJournal
 from sandbin.agents.session.state import turn_at
 from sandbin.agents.session.turns import finish_turn
 from sandbin.agents.session.workspaces import agent_workspace
+from sandbin.model.events import CommandResult
+from sandbin.model.schema import to_json
 from sandbin.model.wire import Json
 from sandbin.store.database import Transaction
 from sandbin.workspace.requests import read_size
@@ -143,21 +145,21 @@ class _Turn:
         if transcriber and transcriber.overflowed:
             self._stopped = "failed", _TOO_MUCH
 
-    def _outcome(self, session: "LiveSession", result: Json) -> tuple[str, str | None]:
-        is_shell_exit = self._order["terminal"] and result["verdict"] == "error"
+    def _outcome(self, session: "LiveSession", result: CommandResult) -> tuple[str, str | None]:
+        is_shell_exit = self._order["terminal"] and result.verdict == "error"
         if session.loss:
             return "failed", f"Its files could not be kept: {session.loss}."
         if self._stopped:
             return self._stopped
-        if result["reason"] == "cancelled":
+        if result.reason == "cancelled":
             return "cancelled", None
-        if result["reason"] == "shutdown":
+        if result.reason == "shutdown":
             return "interrupted", "sandbin was stopped, so it was cut short. It is not run again."
         if self._harness.failure:
             return "failed", self._harness.failure[:1000]
-        if result["verdict"] == "ok" or is_shell_exit:
+        if result.verdict == "ok" or is_shell_exit:
             return "completed", None
-        return "failed", result["message"]
+        return "failed", result.message
 
     async def run(self) -> None:
         claim, state = self._claim, self._state
@@ -166,9 +168,10 @@ class _Turn:
         async with claim.sandbox(self._scope, self._egress_policy(), *room, "commit") as session:
             await self._supervise(session, command := await self._start(session))
             await session.expire("cancelled")
-        result = command.result or {}
+        result = command.result
+        assert result
         ending = self._number, *self._outcome(session, result), self._harness.answer
-        facts = {"exitCode": result["exitCode"], "denied": result["denied"]}
+        facts = {"exitCode": result.exit_code, "denied": to_json([*result.denied])}
         await claim.write(lambda entry: finish_turn(entry, *ending, **facts))
 
 

@@ -1,30 +1,33 @@
-"""The request type and base class shared by the groups of agent operations."""
+"""The base class of the groups of agent operations."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from sandbin.agents.service import AgentService, wait_briefly
 from sandbin.agents.session.idempotency import AgentIdempotencyKey, JournalPosition
 from sandbin.agents.session.journal import LockedJournal
 from sandbin.agents.session.requests import read_id
+from sandbin.model.operations.agents import OnAgentSession
 from sandbin.model.wire import Json
 from sandbin.store.database import Transaction
 from sandbin.workspace.operations import Operations
-from sandbin.workspace.registry.tenants import Tenant
+from sandbin.workspace.service import OperationCall
 
 T = TypeVar("T")
 _QUIET_S = 20  # a long poll returns after this long, before a proxy can time it out
 
 
-class AgentRequest(NamedTuple):
-    tenant: Tenant
-    fields: Json
-    repeat: AgentIdempotencyKey | None
+SessionCall = OperationCall[OnAgentSession[Any]]
 
-    @property
-    def session(self) -> str:
-        return read_id(self.fields["id"])
+
+def session_of(call: SessionCall) -> str:
+    return read_id(call.operation.id)
+
+
+def _key_of(call: OperationCall[Any]) -> AgentIdempotencyKey | None:
+    key = call.idempotency_key
+    return None if key is None else AgentIdempotencyKey(call.tenant.name, key, call.operation)
 
 
 class OperationGroup:
@@ -34,18 +37,18 @@ class OperationGroup:
         self._service = agents.workspaces
         self._threads = agents.threads
 
-    async def _state(self, request: AgentRequest) -> Json:
-        return await self._agents.state(request.tenant.name, request.session)
+    async def _state(self, call: SessionCall) -> Json:
+        return await self._agents.state(call.tenant.name, session_of(call))
 
-    async def _earlier(self, request: AgentRequest) -> JournalPosition | None:
+    async def _earlier(self, call: OperationCall[Any]) -> JournalPosition | None:
         database = (await self._service.stores()).database
-        return await self._threads(request.repeat.earlier, database) if request.repeat else None
+        return await self._threads(key.earlier, database) if (key := _key_of(call)) else None
 
     async def _once(
-        self, request: AgentRequest, session: str, work: Callable[[Transaction], JournalPosition]
+        self, call: OperationCall[Any], session: str, work: Callable[[Transaction], JournalPosition]
     ) -> JournalPosition:
         def unless_done(sql: Transaction) -> JournalPosition:
-            if not (repeat := request.repeat):
+            if not (repeat := _key_of(call)):
                 return work(sql)
             repeat.lock(sql)
             if not (written := repeat.earlier(sql)):
@@ -57,23 +60,23 @@ class OperationGroup:
         return written
 
     async def _change(
-        self, request: AgentRequest, change: Callable[[LockedJournal], object]
+        self, call: SessionCall, change: Callable[[LockedJournal], object]
     ) -> JournalPosition:
         """Apply `change` to the journal once per idempotency key. Returns the resulting cursor."""
 
         def work(sql: Transaction) -> JournalPosition:
-            change(entry := LockedJournal(sql, request.tenant.name, request.session))
+            change(entry := LockedJournal(sql, call.tenant.name, session_of(call)))
             return JournalPosition(entry.id, entry.cursor)
 
-        return await self._once(request, request.session, work)
+        return await self._once(call, session_of(call), work)
 
     async def _await(
-        self, request: AgentRequest, look: Callable[[], Awaitable[T]], enough: Callable[[T], object]
+        self, call: SessionCall, look: Callable[[], Awaitable[T]], enough: Callable[[T], object]
     ) -> T:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + _QUIET_S
         while True:
-            news = self._agents.news(request.session)
+            news = self._agents.news(session_of(call))
             if enough(seen := await look()) or loop.time() > deadline:
                 return seen
             await wait_briefly(news)

@@ -1,25 +1,27 @@
 """Operations that read, approve, deliver and merge change sets."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 
 from sandbin._errors import BadRequest, Conflict
 from sandbin.agents.credentials.egress_policy import GITHUB
 from sandbin.agents.jobs import queue as jobs
-from sandbin.agents.operations.base import AgentRequest, OperationGroup
+from sandbin.agents.operations.base import OperationGroup, SessionCall, session_of
 from sandbin.agents.session.journal import LockedJournal
-from sandbin.agents.session.requests import read_change_set, read_line, read_prose
+from sandbin.agents.session.requests import read_change_set
 from sandbin.agents.session.state import (
+    describe,
     is_merged,
     is_pending,
     merge_blockers,
-    show,
-    show_change_set,
 )
 from sandbin.agents.session.turns import check_usable
 from sandbin.agents.session.workspaces import FILES, PATCH, read_files, trusted_clone
-from sandbin.engine.request import check_switch
+from sandbin.model.agents import ChangeSetFiles
+from sandbin.model.operations import agents as api
+from sandbin.model.schema import from_json
+from sandbin.model.values import read_prose
 from sandbin.model.wire import Json
-from sandbin.submission.values import check_choice
+from sandbin.workspace.service import Download, Handlers, OperationCall, Reply
 
 _MAX_BODY_CHARACTERS = 60_000  # GitHub's limit is 65,536
 
@@ -39,54 +41,63 @@ def _check_at_rest(state: Json) -> None:
 
 
 class ChangeOperations(OperationGroup):
+    def handlers(self) -> Handlers:
+        return {
+            api.GetChangeSet: self.change_set,
+            api.GetPatch: self.patch,
+            api.Approve: self.approve,
+            api.Withdraw: self.withdraw,
+            api.Deliver: self.deliver,
+            api.Merge: self.merge,
+        }
+
     async def _kept(
-        self, request: AgentRequest, path: bytes
-    ) -> tuple[Json, AsyncGenerator[bytes, None]]:
-        found = read_change_set(await self._state(request), request.fields["changeSet"])
-        stores, tenant = await self._service.stores(), request.tenant.name
-        scope = await self._threads(stores.registry.find, tenant, trusted_clone(request.session))
+        self, call: OperationCall[api.GetChangeSet | api.GetPatch], path: bytes
+    ) -> tuple[Json, Download]:
+        found = read_change_set(await self._state(call), call.operation.change_set)
+        stores, tenant = await self._service.stores(), call.tenant.name
+        scope = await self._threads(stores.registry.find, tenant, trusted_clone(session_of(call)))
         pieces = await self._threads(stores.files.read, scope, path, found["kept"])
         return found, self._service.bulk.stream(tenant, pieces)
 
-    async def change_set(self, request: AgentRequest) -> Json:
-        found, pieces = await self._kept(request, FILES)
+    async def change_set(self, call: OperationCall[api.GetChangeSet]) -> Reply:
+        found, pieces = await self._kept(call, FILES)
         listing = b"".join([piece async for piece in pieces])
-        return show_change_set(found) | {"files": await self._threads(read_files, listing)}
+        files = await self._threads(read_files, listing)
+        return call.answer(from_json(ChangeSetFiles, found | {"files": files}))
 
-    async def patch(self, request: AgentRequest) -> AsyncGenerator[bytes, None]:
-        return (await self._kept(request, PATCH))[1]
+    async def patch(self, call: OperationCall[api.GetPatch]) -> Reply:
+        return (await self._kept(call, PATCH))[1]
 
-    async def _step(self, request: AgentRequest, change: Callable[[LockedJournal], None]) -> Json:
-        await self._change(request, change)
-        return show(await self._state(request))
+    async def _step(self, call: SessionCall, change: Callable[[LockedJournal], None]) -> Reply:
+        await self._change(call, change)
+        return call.answer(describe(await self._state(call)))
 
-    async def approve(self, request: AgentRequest) -> Json:
+    async def approve(self, call: OperationCall[api.Approve]) -> Reply:
         def change(entry: LockedJournal) -> None:
             _check_may_ship(entry.state)
-            found = read_change_set(entry.state, request.fields.get("commit"), "commit")
+            found = read_change_set(entry.state, call.operation.commit, "commit")
             entry.add("approved", commit=found["commit"], changeSet=found["id"])
 
-        return await self._step(request, change)
+        return await self._step(call, change)
 
-    async def withdraw(self, request: AgentRequest) -> Json:
+    async def withdraw(self, call: OperationCall[api.Withdraw]) -> Reply:
         def change(entry: LockedJournal) -> None:
             _check_may_ship(entry.state)
             if entry.state["approval"]:
                 entry.add("gate_closed", message="The approval was withdrawn.")
 
-        return await self._step(request, change)
+        return await self._step(call, change)
 
-    async def deliver(self, request: AgentRequest) -> Json:
-        fields = request.fields
-        title, force = read_line("title", fields.get("title")), fields.get("force")
-        force = check_switch("force", force)
-        has_body = fields.get("body") not in (None, "")
-        body = read_prose("body", fields["body"], _MAX_BODY_CHARACTERS) if has_body else ""
+    async def deliver(self, call: OperationCall[api.Deliver]) -> Reply:
+        asked = call.operation
+        title, force = asked.title, asked.force
+        body = read_prose("body", asked.body, _MAX_BODY_CHARACTERS) if asked.body else ""
 
         def change(entry: LockedJournal) -> None:
             _check_may_ship(state := entry.state)
             _check_at_rest(state)
-            found = read_change_set(state, fields.get("changeSet"))
+            found = read_change_set(state, asked.change_set)
             if GITHUB not in state["connections"]:
                 raise Conflict(
                     "this session began without a connection to github, so it cannot deliver; "
@@ -102,10 +113,10 @@ class ChangeOperations(OperationGroup):
             cause = entry.add("delivery_requested", **order)
             jobs.add(entry, "deliver", cause)
 
-        return await self._step(request, change)
+        return await self._step(call, change)
 
-    async def merge(self, request: AgentRequest) -> Json:
-        method = check_choice("method", request.fields.get("method"), ("merge", "squash", "rebase"))
+    async def merge(self, call: OperationCall[api.Merge]) -> Reply:
+        method = call.operation.method
 
         def change(entry: LockedJournal) -> None:
             _check_may_ship(state := entry.state)
@@ -115,4 +126,4 @@ class ChangeOperations(OperationGroup):
             cause = entry.add("merge_requested", commit=state["approval"]["commit"], method=method)
             jobs.add(entry, "merge", cause)
 
-        return await self._step(request, change)
+        return await self._step(call, change)

@@ -2,14 +2,15 @@
 
 import asyncio
 import uuid
+from typing import Any
 
 from sandbin._errors import BadRequest, Conflict
 from sandbin.agents.harnesses import HARNESSES
 from sandbin.agents.jobs import queue as jobs
-from sandbin.agents.operations.base import AgentRequest, OperationGroup
+from sandbin.agents.operations.base import OperationGroup, session_of
 from sandbin.agents.service import POLL_S
 from sandbin.agents.session import erasure
-from sandbin.agents.session.contracts import CONTRACTS, brief
+from sandbin.agents.session.contracts import brief
 from sandbin.agents.session.idempotency import JournalPosition
 from sandbin.agents.session.journal import LockedJournal, last_cursor, read_events, state_from
 from sandbin.agents.session.requests import (
@@ -17,31 +18,42 @@ from sandbin.agents.session.requests import (
     read_agent,
     read_change_set,
     read_id,
-    read_prose,
     read_source,
 )
-from sandbin.agents.session.state import show, show_in_a_list
+from sandbin.agents.session.state import describe, summarize
 from sandbin.agents.session.turns import check_usable, close, queue_turn
+from sandbin.model.agents import (
+    AgentSessionState,
+    AgentSessionSummary,
+)
+from sandbin.model.operations import Operation
+from sandbin.model.operations import agents as api
 from sandbin.model.wire import Json
 from sandbin.store.database import Transaction
-from sandbin.submission.values import check_choice
-from sandbin.workspace.requests import read_flag, read_number
+from sandbin.workspace.service import Handlers, OperationCall, Reply
 
 _MAX_CHILDREN = 100
 _LET_GO_TRIES = 120
 _OF_A_FAMILY = ("repository", "base", "branch", "author")
 
 
-def _read_message(fields: Json) -> str | None:
-    return None if fields.get("message") is None else read_prose("message", fields["message"])
-
-
 class SessionOperations(OperationGroup):
-    async def _read_agent(self, request: AgentRequest, fields: Json) -> Json:
+    def handlers(self) -> Handlers:
+        return {
+            api.CreateAgentSession: self.create,
+            api.Delegate: self.delegate,
+            api.ListAgentSessions: self.sessions,
+            api.GetAgentSession: self.session,
+            api.CloseAgentSession: self.close,
+            api.DeleteAgentSession: self.delete,
+            api.ReadJournal: self.events,
+        }
+
+    async def _read_agent(self, call: OperationCall[Any], fields: api.AgentFields) -> Json:
         connections = await self._agents.connections()
         await self._threads(connections.check_ready)
-        held = await self._threads(connections.all, request.tenant.name)
-        agent = read_agent(self._service.reader, request.tenant, fields, held)
+        held = await self._threads(connections.all, call.tenant.name)
+        agent = read_agent(self._service.reader, call.tenant, fields, held)
         if not self._workspaces.runs_elsewhere:
             has, harness = (
                 (await self._service.command_registry()).has_program,
@@ -57,9 +69,9 @@ class SessionOperations(OperationGroup):
         return agent
 
     def _begin(
-        self, sql: Transaction, request: AgentRequest, root: str, facts: Json
+        self, sql: Transaction, call: OperationCall[Any], root: str, facts: Json
     ) -> LockedJournal:
-        tenant, most = request.tenant, self._agents.settings.max_workspaces
+        tenant, most = call.tenant, self._agents.settings.max_workspaces
         count = "SELECT count(*) FROM agent_sessions WHERE tenant = ?"
         if tenant.grants is not None:
             sql.lock(f"sessions {tenant.name}")
@@ -69,31 +81,33 @@ class SessionOperations(OperationGroup):
         jobs.add(entry, "provision", entry.cursor)
         return entry
 
-    async def _shown(self, request: AgentRequest, written: JournalPosition) -> Json:
-        return show(await self._agents.state(request.tenant.name, written.session))
+    async def _describe(
+        self, call: OperationCall[Operation[AgentSessionState]], written: JournalPosition
+    ) -> Reply:
+        return call.answer(describe(await self._agents.state(call.tenant.name, written.session)))
 
-    async def create(self, request: AgentRequest) -> Json:
-        if earlier := await self._earlier(request):
-            return await self._shown(request, earlier)
-        fields, session = request.fields, str(uuid.uuid4())
-        message = _read_message(fields)
+    async def create(self, call: OperationCall[api.CreateAgentSession]) -> Reply:
+        if earlier := await self._earlier(call):
+            return await self._describe(call, earlier)
+        fields, session = call.operation, str(uuid.uuid4())
+        message = fields.message
         facts = {"id": session, "parent": None, "kind": None, "depth": 0, "origin": None}
-        facts |= read_source(fields, session) | await self._read_agent(request, fields)
+        facts |= read_source(fields, session) | await self._read_agent(call, fields)
 
         def work(sql: Transaction) -> JournalPosition:
-            entry = self._begin(sql, request, session, facts)
+            entry = self._begin(sql, call, session, facts)
             if message:
                 queue_turn(entry, message)
             return JournalPosition(session, 1)
 
-        return await self._shown(request, await self._once(request, session, work))
+        return await self._describe(call, await self._once(call, session, work))
 
-    async def delegate(self, request: AgentRequest) -> Json:
-        if earlier := await self._earlier(request):
-            return await self._shown(request, earlier)
-        fields, parent, session = request.fields, await self._state(request), str(uuid.uuid4())
-        kind = check_choice("kind", fields.get("kind") or "", tuple(CONTRACTS))
-        message = _read_message(fields)
+    async def delegate(self, call: OperationCall[api.Delegate]) -> Reply:
+        if earlier := await self._earlier(call):
+            return await self._describe(call, earlier)
+        fields, parent, session = call.operation, await self._state(call), str(uuid.uuid4())
+        kind = fields.kind
+        message = fields.message
         if kind == "research" and not message:
             raise BadRequest("research needs a message, with the question")
         if parent["depth"] >= (deepest := self._agents.settings.max_agent_depth):
@@ -103,61 +117,56 @@ class SessionOperations(OperationGroup):
             raise Conflict("this session has no clone yet; wait for it", "busy")
         found: Json = {"id": None, "commit": parent["baseCommit"], "kept": parent["provisioned"]}
         base: str = parent["origin"]["base"] if parent["origin"] else parent["baseCommit"]
-        if (
-            parent["changeSet"]
-            or fields.get("changeSet")
-            or not (parent["parent"] or kind == "research")
-        ):
-            found = read_change_set(parent, fields.get("changeSet"))
+        if parent["changeSet"] or fields.change_set or not (parent["parent"] or kind == "research"):
+            found = read_change_set(parent, fields.change_set)
         facts = {name: parent[name] for name in _OF_A_FAMILY}
-        facts |= await self._read_agent(request, inherited(parent, fields))
+        facts |= await self._read_agent(call, inherited(parent, fields))
         facts |= {"id": session, "parent": parent["id"], "kind": kind, "requires": []}
         facts |= {"depth": parent["depth"] + 1, "baseCommit": found["commit"]}
         facts["origin"] = {"base": base, "kept": found["kept"]}
         facts["title"] = facts["title"] or f"{kind.capitalize()} of {found['commit'][:12]}"
 
         def work(sql: Transaction) -> JournalPosition:
-            above = LockedJournal(sql, request.tenant.name, parent["id"])
+            above = LockedJournal(sql, call.tenant.name, parent["id"])
             check_usable(above.state)
             if len(above.state["children"]) >= _MAX_CHILDREN:
                 raise Conflict(f"a session may have {_MAX_CHILDREN} children", "quota")
             child = {"id": session, "kind": kind, "changeSet": found["id"]}
             above.add("child_started", child=child | {"commit": found["commit"]})
-            entry = self._begin(sql, request, above.root, facts)
+            entry = self._begin(sql, call, above.root, facts)
             queue_turn(entry, brief(kind, base, found["commit"], message))
             return JournalPosition(session, 1)
 
-        return await self._shown(request, await self._once(request, parent["id"], work))
+        return await self._describe(call, await self._once(call, parent["id"], work))
 
-    async def sessions(self, request: AgentRequest) -> Json:
-        limit = read_number("limit", request.fields.get("limit"), 1, 1000) or 100
-        database, tenant = (await self._service.stores()).database, request.tenant.name
+    async def sessions(self, call: OperationCall[api.ListAgentSessions]) -> Reply:
+        database, tenant = (await self._service.stores()).database, call.tenant.name
         place = 1 << 62, ""
-        if (before := request.fields.get("before")) is not None:
+        if (before := call.operation.before) is not None:
             last = await self._agents.state(tenant, read_id(before))
             place = last["createdAt"], last["id"]
 
-        def read() -> list[Json]:
+        def read() -> list[AgentSessionSummary]:
             rows = database.rows(
                 """SELECT id, state FROM agent_sessions WHERE tenant = ?
                 AND (created_at, id) < (?, ?) ORDER BY created_at DESC, id DESC LIMIT ?""",
                 tenant,
                 *place,
-                limit,
+                call.operation.limit,
             )
-            return [show_in_a_list(state_from(database, *row)) for row in rows]
+            return [summarize(state_from(database, *row)) for row in rows]
 
-        return {"sessions": await self._service.bulk(tenant, read)}
+        return call.answer(await self._service.bulk(tenant, read))
 
-    async def session(self, request: AgentRequest) -> Json:
-        return show(await self._state(request))
+    async def session(self, call: OperationCall[api.GetAgentSession]) -> Reply:
+        return call.answer(describe(await self._state(call)))
 
-    async def close(self, request: AgentRequest) -> Json:
-        return await self._shown(request, await self._change(request, close))
+    async def close(self, call: OperationCall[api.CloseAgentSession]) -> Reply:
+        return await self._describe(call, await self._change(call, close))
 
-    async def delete(self, request: AgentRequest) -> Json:
-        tenant, stores = request.tenant.name, await self._service.stores()
-        family = await self._agents.write(tenant, request.session, erasure.stop_family)
+    async def delete(self, call: OperationCall[api.DeleteAgentSession]) -> Reply:
+        tenant, stores = call.tenant.name, await self._service.stores()
+        family = await self._agents.write(tenant, session_of(call), erasure.stop_family)
         for tries_left in reversed(range(_LET_GO_TRIES)):
             try:
                 await self._threads(erasure.erase, stores, tenant, family)
@@ -166,18 +175,18 @@ class SessionOperations(OperationGroup):
                 if error.reason != "busy" or not tries_left:
                     raise Conflict("its sandbox has not ended; delete it again", "busy") from None
             await asyncio.sleep(POLL_S)
-        return {"deleted": family}
+        return call.answer(family)
 
-    async def events(self, request: AgentRequest) -> bytes:
-        after = read_number("after", request.fields.get("after"), 0, 1 << 53) or 0
-        wait = read_flag("wait", request.fields.get("wait"))
-        database, session = (await self._service.stores()).database, request.session
+    async def events(self, call: OperationCall[api.ReadJournal]) -> Reply:
+        """Answers with a `JournalPage`, put together from events that are JSON already."""
+        after, wait = call.operation.after, call.operation.wait
+        database, session = (await self._service.stores()).database, session_of(call)
 
         def read() -> list[tuple[int, str]]:
-            if after > (last := last_cursor(database, request.tenant.name, session)):
+            if after > (last := last_cursor(database, call.tenant.name, session)):
                 raise BadRequest(f"after is {after}, and this journal ends at {last}")
             return read_events(database, session, after) if last > after else []
 
-        page = await self._await(request, lambda: self._threads(read), lambda p: p or not wait)
+        page = await self._await(call, lambda: self._threads(read), lambda p: p or not wait)
         listed = ",".join(event for _, event in page).encode()
         return b'{"events":[%b],"next":%d}' % (listed, page[-1][0] if page else after)

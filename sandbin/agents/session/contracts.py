@@ -53,7 +53,6 @@ CONTRACTS = {
         "The verdict integrated allows no conflict.",
     ),
 }
-WITH_A_VERDICT = tuple(kind for kind, each in CONTRACTS.items() if "verdict" in each.shape)
 
 
 class InvalidResult(ValueError):

@@ -1,12 +1,10 @@
 """Idempotency keys. Each lasts as long as the session that it wrote to. Every method blocks."""
 
-import hashlib
-import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sandbin._errors import KeyReused
-from sandbin.model.wire import Json
-from sandbin.service.idempotency import read_key
+from sandbin.model.operations import Operation
+from sandbin.service.idempotency import fingerprint_of, read_key
 from sandbin.store.database import Sql, Transaction
 
 
@@ -17,17 +15,12 @@ class JournalPosition(NamedTuple):
     cursor: int
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
 class AgentIdempotencyKey:
     """A request's idempotency key and fingerprint, used to recognize a retry of that request."""
 
-    def __init__(self, tenant: str, key: str, operation: str, fields: Json) -> None:
-        self._key = tenant, _digest(read_key(key))
-        given = {name: value for name, value in fields.items() if value is not None}
-        self._fingerprint = _digest([operation, given])
+    def __init__(self, tenant: str, key: str, operation: Operation[Any]) -> None:
+        self._key = tenant, fingerprint_of(read_key(key))
+        self._fingerprint = fingerprint_of([operation.endpoint.name, operation.to_fields()])
 
     def earlier(self, sql: Sql) -> JournalPosition | None:
         wanted = "SELECT fingerprint, session, event FROM agent_requests"

@@ -1,22 +1,21 @@
-"""Parses and validates the fields of agent requests. Each error names its field. No I/O."""
+"""Checks the fields of agent operations against each other and a session's state. No I/O."""
 
 import re
 from collections.abc import Sequence
 
 from sandbin._errors import BadRequest, Conflict, NotFound
-from sandbin._units import KIB, quote
+from sandbin._units import quote
 from sandbin.agents.credentials.egress_policy import GITHUB
 from sandbin.agents.harnesses import HARNESSES
-from sandbin.agents.session.contracts import WITH_A_VERDICT
 from sandbin.agents.session.state import find
-from sandbin.engine.request import check_text
+from sandbin.model.operations.agents import AgentFields, SourceFields
+from sandbin.model.schema import to_json
+from sandbin.model.values import check_choice, check_text
 from sandbin.model.wire import Json, camel_case
-from sandbin.submission.values import check_choice, check_list, read_words
 from sandbin.workspace.egress.policy import DENY_ALL
 from sandbin.workspace.registry.tenants import Tenant
-from sandbin.workspace.requests import RequestReader, read_name
+from sandbin.workspace.requests import RequestReader
 
-_MAX_MESSAGE_CHARACTERS = 256 * KIB
 _TURN_MS = 3_600_000
 _REPOSITORY = re.compile(
     r"(?:(?:https://)?(?:www\.)?github\.com/|git@github\.com:)?"
@@ -34,27 +33,8 @@ def read_id(value: object) -> str:
     return name
 
 
-def read_line(label: str, value: object, most: int = 200) -> str | None:
-    if value is None:
-        return None
-    line = check_text(label, value).strip()
-    if len(line) > most or re.search(r"[\x00-\x1f\x7f]", line):
-        raise BadRequest(f"{label} must be one line of up to {most} characters")
-    return line or None
-
-
-def read_prose(label: str, value: object, most: int = _MAX_MESSAGE_CHARACTERS) -> str:
-    if not (text := check_text(label, value).removeprefix("\ufeff")).strip():
-        raise BadRequest(f"{label} is empty")
-    if len(text) > most:
-        raise BadRequest(f"{label} has {len(text)} characters; it may have up to {most}")
-    if "\0" in text:
-        raise BadRequest(f"{label} holds a NUL character; save it as UTF-8")
-    return text
-
-
-def _read_branch(label: str, value: object) -> str | None:
-    name = (read_line(label, value) or "").removeprefix("refs/heads/")
+def _read_branch(label: str, value: str | None) -> str | None:
+    name = (value or "").removeprefix("refs/heads/")
     if _NOT_IN_A_BRANCH.search(name) or name in ("HEAD", "@"):
         raise BadRequest(f"{label} is {quote(name)}, which git does not take for a branch")
     return name or None
@@ -92,53 +72,48 @@ def read_change_set(state: Json, value: object, key: str = "id") -> Json:
     return found[0]
 
 
-def read_source(fields: Json, session: str) -> Json:
+def read_source(fields: SourceFields, session: str) -> Json:
     """Parse the fields that say where a session starts from and where its work is delivered."""
-    given = check_text("repository", fields.get("repository")).strip()
+    given = fields.repository.strip()
     if len(given) > 200 or not (repository := _REPOSITORY.fullmatch(given)):
         shown = "a URL with a login" if "@" in given else quote(given)
         raise BadRequest(f"repository is {shown}; write owner/name, of one on github.com")
-    author = read_line("author", fields.get("author")) or "sandbin <sandbin@localhost>"
+    author = fields.author or "sandbin <sandbin@localhost>"
     if not (person := _AUTHOR.fullmatch(author)):
         raise BadRequest(f"author is {quote(author)}; write Name <address@example.com>")
-    base, branch = (_read_branch(label, fields.get(label)) for label in ("base", "branch"))
+    base, branch = _read_branch("base", fields.base), _read_branch("branch", fields.branch)
     if branch and branch == base:
         raise BadRequest("branch is the base; a delivery needs a branch of its own")
-    kinds = check_list("requires", fields.get("requires"), 16)
-    commit = fields.get("commit")
     return {
         "repository": repository[1],
         "base": base,
-        "baseCommit": None if commit is None else read_hash("commit", commit),
+        "baseCommit": None if fields.commit is None else read_hash("commit", fields.commit),
         "branch": branch or f"sandbin/{session[:13]}",
         "author": {"name": person[1], "email": person[2]},
-        "requires": sorted({check_choice("requires", k or "", WITH_A_VERDICT) for k in kinds}),
+        "requires": sorted({*(fields.requires or ())}),
     }
 
 
-def _read_harness(fields: Json) -> Json:
-    given = fields.get("harness")
-    command = read_words("command", fields.get("command"), 256, 64 * KIB)
+def _read_harness(fields: AgentFields) -> Json:
+    given, command = fields.harness, fields.command or ()
     if given is None and not command:
         raise BadRequest(f"harness is missing; it must be one of {', '.join(HARNESSES)}")
-    given = "command" if given is None else check_text("harness", given).strip().lower()
+    given = "command" if given is None else given.strip().lower()
     harness = check_choice("harness", _ALIASES.get(given, given), tuple(HARNESSES))
     if harness == "command" and not (command and command[0]):
         raise BadRequest("the harness `command` needs command: a program and its arguments")
     if harness != "command" and command:
         raise BadRequest(f"command is for the harness `command`, and not for {harness}")
-    model = read_line("model", fields.get("model"))
-    return {"harness": harness, "command": [*command] or None, "model": model}
+    return {"harness": harness, "command": [*command] or None, "model": fields.model}
 
 
-def _choose_connections(given: object, wanted: Sequence[str], held: list[Json]) -> Json:
+def _choose_connections(given: Sequence[str], wanted: Sequence[str], held: list[Json]) -> Json:
     """Return the name of the connection to use for each service.
 
     If the tenant has only one connection for a `wanted` service, the request need not name it.
     """
     chosen: Json = {}
-    for name in check_list("connections", given, 16):
-        name = read_name(name, "a connection").lower()
+    for name in map(str.lower, given):
         if not (found := next((each for each in held if each["name"] == name), None)):
             raise BadRequest(f"there is no connection {quote(name)}")
         if found["status"] == "revoked":
@@ -161,7 +136,7 @@ def _choose_connections(given: object, wanted: Sequence[str], held: list[Json]) 
 def _read_policy(reader: RequestReader, written: object) -> object:
     if not (policy := reader.policy(written)):
         return DENY_ALL
-    for item in policy.shown if isinstance(policy.shown, list) else ():
+    for item in policy.redacted if isinstance(policy.redacted, list) else ():
         name = item if isinstance(item, str) else item.get("service", "")
         service = reader.services.get(name)
         if policy.has_secret or (service and service.credential and not service.works_without):
@@ -169,34 +144,38 @@ def _read_policy(reader: RequestReader, written: object) -> object:
                 f"a session's policy takes no credential{name and f', which {name} needs'}; "
                 "store a connection, and name it in connections"
             )
-    return policy.shown
+    return policy.redacted
 
 
-def read_agent(reader: RequestReader, tenant: Tenant, fields: Json, held: list[Json]) -> Json:
+def read_agent(
+    reader: RequestReader, tenant: Tenant, fields: AgentFields, held: list[Json]
+) -> Json:
     """Parse the fields that configure a session's turns. `held` lists the tenant's connections."""
     agent = _read_harness(fields)
-    limits = reader.asked_limits(tenant, fields.get("limits"))
+    limits = reader.asked_limits(tenant, fields.limits)
     if "wall_clock_ms" in limits:
         raise BadRequest("limits has wallClockMs; a turn's time is timeoutMs")
-    timeout = fields.get("timeoutMs")
+    timeout = fields.timeout_ms
     usual_ms = min(_TURN_MS, reader.settings.max_session_ms)
     wanted = [*filter(None, (HARNESSES[agent["harness"]].service, GITHUB))]
     return agent | {
-        "title": read_line("title", fields.get("title")),
-        "policy": _read_policy(reader, fields.get("policy")),
+        "title": fields.title,
+        "policy": _read_policy(reader, fields.policy),
         "limits": {camel_case(name): value for name, value in limits.items()},
         "timeoutMs": usual_ms if timeout is None else reader.session_ms(timeout),
-        "connections": _choose_connections(fields.get("connections"), wanted, held),
+        "connections": _choose_connections(fields.connections or (), wanted, held),
     }
 
 
-def inherited(parent: Json, fields: Json) -> Json:
+def inherited(parent: Json, fields: AgentFields) -> AgentFields:
     """Return a child session's fields, using the parent's values for those left out."""
-    own = {name: value for name, value in fields.items() if value is not None}
+    own = to_json(fields)
     has_own_harness = bool(own.keys() & {"harness", "command"})
     is_another = has_own_harness and own.get("harness") != parent["harness"]
     kept = ["policy", "limits", "timeoutMs"]
     kept += [] if is_another else ["harness", "model", "command"]
     theirs = is_another and HARNESSES[parent["harness"]].service
     connections = [name for service, name in parent["connections"].items() if service != theirs]
-    return {name: parent[name] for name in kept} | {"connections": connections} | own
+    return AgentFields.read_known(
+        {name: parent[name] for name in kept} | {"connections": connections} | own
+    )

@@ -5,13 +5,14 @@ The state is plain JSON. Only `apply` changes it, so it can be rebuilt from the 
 
 from collections.abc import Iterable
 
+from sandbin.model.agents import AgentSessionState, AgentSessionSummary
+from sandbin.model.schema import from_json
 from sandbin.model.wire import Json
 
 UNFINISHED = ("queued", "running", "capturing")
 _FAVOURABLE = ("approve", "passed", "clear", "integrated")
 _SUMMARY_CHARACTERS = 300
 _ENVELOPE = ("type", "cursor", "at")
-_LISTED = ("id", "title", "harness", "model", "repository", "parent", "kind", "createdAt")
 _EMPTY = ("changeSet", "approval", "delivery", "merge", "result", "conversation", "failure")
 
 
@@ -176,27 +177,11 @@ def status_of(state: Json) -> str:
     return "closed" if state["closed"] else "merged" if is_merged(state) else "idle"
 
 
-def _without(table: Json, *names: str) -> Json:
-    return {name: value for name, value in table.items() if name not in names}
+def summarize(state: Json) -> AgentSessionSummary:
+    return from_json(AgentSessionSummary, state | {"status": status_of(state)})
 
 
-def show_turn(turn: Json) -> Json:
-    return _without(turn, "outcome", "process")
-
-
-def show_change_set(change_set: Json) -> Json:
-    return _without(change_set, "kept")
-
-
-def show_in_a_list(state: Json) -> Json:
-    return {name: state[name] for name in _LISTED} | {"status": status_of(state)}
-
-
-def show(state: Json) -> Json:
+def describe(state: Json) -> AgentSessionState:
     reasons = merge_blockers(state)
-    return _without(state, "provisioned", "conversation", "sent", "pushed", "closed", "origin") | {
-        "status": status_of(state),
-        "turns": [*map(show_turn, state["turns"])],
-        "changeSets": [*map(show_change_set, state["changeSets"])],
-        "gate": {"open": not reasons, "obstacles": reasons},
-    }
+    gate = {"open": not reasons, "obstacles": reasons}
+    return from_json(AgentSessionState, state | {"status": status_of(state), "gate": gate})

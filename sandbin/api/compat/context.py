@@ -1,8 +1,7 @@
 """Code shared by all the peers' APIs: authentication, limits and running a request."""
 
-import asyncio
 import math
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Mapping
 
 from sandbin._errors import BadRequest
 from sandbin._settings import Settings
@@ -12,41 +11,20 @@ from sandbin.api.replies import refusal_reply
 from sandbin.engine.languages.catalog import Language, has_built_in_compile
 from sandbin.engine.request import RunRequest
 from sandbin.http.messages import Request, Response
-from sandbin.model.events import Event, Finished, Result
+from sandbin.model.events import Event, Result
 from sandbin.model.files import GuestFile
 from sandbin.model.limits import BOUNDS, Limits
+from sandbin.model.values import check_layout
 from sandbin.service.access import Caller
 from sandbin.service.backend import LiveRun, RunBackend, Submission
 from sandbin.service.refusal import Refusal
 from sandbin.submission.reader import own_files
-from sandbin.submission.values import check_layout
 
 # Peers do not optimise, and programs that work there may crash at -O2. They also set no Rust
 # edition.
 _PLAIN_COMPILES = {"c": ("-O0",), "cpp": ("-O0",), "rust": ("-Copt-level=0", "--edition=2015")}
 _PRIVATE_MEMORY_BYTES = GIB
 RUN_MAIN: dict[str, tuple[str, ...]] = {"java": ("--prefer-class-Main",)}  # for Build.java
-
-
-def until_hang_up(work: Coroutine[None, None, Response]) -> asyncio.Future[Response]:
-    """Runs `work`, and returns a future whose cancellation cancels it.
-
-    The server cancels a plain future, unlike a task, when the client hangs up.
-    """
-    task = asyncio.create_task(work)
-    answer: asyncio.Future[Response] = task.get_loop().create_future()
-
-    def pass_on(_: object) -> None:
-        if task.cancelled() or answer.done():
-            answer.cancel()
-        elif error := task.exception():
-            answer.set_exception(error)
-        else:
-            answer.set_result(task.result())
-
-    task.add_done_callback(pass_on)
-    answer.add_done_callback(lambda _: task.cancel())
-    return answer
 
 
 def compile_args_like(language: Language, peers: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
@@ -143,16 +121,9 @@ class CompatContext:
         listener: Callable[[Event], None] = lambda _: None,
     ) -> Result:
         """Submits a run and returns its result. Cancelling this call cancels the run."""
-        finished: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-
-        def listen(event: Event) -> None:
-            listener(event)
-            if isinstance(event, Finished) and not finished.done():
-                finished.set_result(event.result)
-
-        live = await self.start(request, caller, listen)
+        live = await self.start(request, caller, listener)
         try:
-            return await finished
+            return await live.result()
         finally:
             live.run.cancel()
 

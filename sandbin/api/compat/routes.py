@@ -9,7 +9,7 @@ from sandbin.api.compat.judge0.submissions import Submissions
 from sandbin.api.compat.piston.connect import connect
 from sandbin.api.compat.piston.execute import Piston
 from sandbin.api.compat.sandbox_fusion import SandboxFusion
-from sandbin.api.router import Routes
+from sandbin.api.router import Route, Routes
 from sandbin.http.messages import Request
 from sandbin.http.server import HandlerResult
 
@@ -36,12 +36,12 @@ def peer_routes(context: CompatContext) -> dict[str, Routes]:
     return {
         "Piston": {
             "/api/v2/runtimes": {"GET": piston.runtimes},
-            "/api/v2/execute": {"POST": piston.execute},
+            "/api/v2/execute": {"POST": Route(piston.execute, cancel_on_hang_up=True)},
             "/api/v2/connect": {"GET": functools.partial(connect, piston)},
         },
         "Judge0": judge0 | {JUDGE0_PREFIX + path: methods for path, methods in prefixed.items()},
         "SandboxFusion": {
-            "/run_code": {"POST": fusion.run_code},
+            "/run_code": {"POST": Route(fusion.run_code, cancel_on_hang_up=True)},
             "/v1/ping": {"GET": fusion.ping},
         },
     }

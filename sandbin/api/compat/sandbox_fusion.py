@@ -1,6 +1,5 @@
 """SandboxFusion's POST /run_code and GET /v1/ping."""
 
-import asyncio
 import contextlib
 import glob
 import posixpath
@@ -13,19 +12,19 @@ from sandbin.api.compat.context import (
     CompatContext,
     compile_args_like,
     program,
-    until_hang_up,
 )
 from sandbin.api.replies import output_reply, reply
 from sandbin.engine.languages.catalog import Language
-from sandbin.engine.request import RunRequest, check_text
+from sandbin.engine.request import RunRequest
 from sandbin.http.messages import Request, Response
+from sandbin.model import values
 from sandbin.model.events import Result, to_text
 from sandbin.model.files import SCRATCH_FOLDERS, GuestFile
 from sandbin.model.limits import Limits
+from sandbin.model.values import check_text
 from sandbin.model.verdict import signal_number
 from sandbin.model.wire import Json, encode
 from sandbin.service.refusal import Refusal
-from sandbin.submission import values
 
 _TIMEOUT_MS = 10_000
 _OPTIONS = {"java": ("-ea",)}  # its tests are written as assertions
@@ -115,10 +114,7 @@ class SandboxFusion:
         """Answers the health check that SandboxFusion's clients send."""
         return reply(200, "pong")
 
-    def run_code(self, request: Request) -> asyncio.Future[Response]:
-        return until_hang_up(self._run_code(request))
-
-    async def _run_code(self, request: Request) -> Response:
+    async def run_code(self, request: Request) -> Response:
         context = self._context
         try:
             caller = await context.identify(request)

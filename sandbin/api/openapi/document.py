@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from sandbin._version import VERSION
-from sandbin.api.openapi import agents as agent_openapi
-from sandbin.api.openapi import workspaces as workspace_openapi
-from sandbin.api.openapi.schemas import TEXT, ref, schemas
+from sandbin.api.openapi.derive import ref
+from sandbin.api.openapi.operations import operation_paths
+from sandbin.api.openapi.schemas import TEXT, schemas
 from sandbin.api.router import Routes
 from sandbin.model.wire import Json
 
@@ -219,16 +219,9 @@ def describe_api(
         "openapi": "3.1.0",
         "info": {"title": "sandbin", "version": VERSION, "summary": "Runs untrusted code."},
         "servers": [{"url": "."}],
-        "paths": _runs()
-        | _keys()
-        | _server()
-        | workspace_openapi.paths()
-        | agent_openapi.paths()
-        | _peers(peers),
+        "paths": _runs() | _keys() | _server() | operation_paths() | _peers(peers),
         "components": {
-            "schemas": schemas(languages, ceilings)
-            | workspace_openapi.SCHEMAS
-            | agent_openapi.SCHEMAS,
+            "schemas": schemas(languages, ceilings),
             "securitySchemes": {
                 "key": {"type": "apiKey", "in": "header", "name": "X-Sandbin-Key"},
                 "operator": {"type": "http", "scheme": "bearer"},

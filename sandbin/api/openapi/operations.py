@@ -1,66 +1,85 @@
-"""Makes an OpenAPI entry from a row of the tables in `model/operations.py`."""
+"""Makes the OpenAPI entries of the declared operations on workspaces and agents."""
 
-from sandbin.api.openapi.schemas import TEXT, ref
-from sandbin.model.operations import Operation
+from typing import Any
+
+from sandbin.api.openapi.derive import describe, object_of, record_of, ref, schema_of
+from sandbin.model.operations import Endpoint, Operation
+from sandbin.model.operations.agents import AGENT_OPERATIONS, FollowJournal
+from sandbin.model.operations.workspaces import OPERATIONS, WatchCommand
+from sandbin.model.schema import fields_of
 from sandbin.model.wire import Json, camel_case
 
-WHOLE: Json = {"type": "integer", "minimum": 0}
-SWITCH: Json = {"type": "boolean"}
-TABLE: Json = {"type": "object"}
-BYTES: Json = {"application/octet-stream": {"schema": TEXT | {"format": "binary"}}}
+_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A repeat with the same key changes nothing",
+    "schema": {"type": "string"},
+}
 
 
-def list_of(item: Json) -> Json:
-    return {"type": "array", "items": item}
+class _GetBlob(Operation[bytes]):
+    """Get a large file, by an address from inspect/read"""
 
-
-def object_of(**fields: Json) -> Json:
-    return {"type": "object", "properties": fields, "required": [*fields]}
-
-
-def or_null(schema: Json) -> Json:
-    return {"anyOf": [schema, {"type": "null"}]}
+    endpoint = Endpoint("blob", "GET", "/blobs/{token}")
+    token: str
 
 
 def _json(schema: Json) -> Json:
     return {"application/json": {"schema": schema}}
 
 
-def describe(
-    tag: str, name: str, operation: Operation, kinds: Json, needed: str, answer: Json | None
-) -> Json:
-    """Returns the OpenAPI entry of one operation.
+def _answer(kind: type[Operation[Any]]) -> Json:
+    answer, key = kind.answer_type(), kind.endpoint.key
+    if kind.endpoint.status == 101:
+        return {"description": "The WebSocket is open"}
+    if answer is bytes:
+        return {"description": "Done", "content": _BYTES}
+    if key or answer is type(None):
+        return {"description": "Done", "content": _json(object_of({key: answer} if key else {}))}
+    return {"description": "Done", "content": _json(schema_of(answer))}
 
-    `kinds` has the schemas of the fields that are not strings. If `answer` is None, the response is
-    a file.
-    """
-    fields = {field: kinds.get(field, TEXT) for field in operation.fields}
-    required = needed.split()
-    done: Json = {"description": "Done", "content": _json(answer) if answer else BYTES}
-    done = {"description": "The WebSocket is open"} if operation.status == 101 else done
-    places = [{"name": n, "in": "path", "required": True, "schema": TEXT} for n in operation.places]
+
+def _entry(tag: str, kind: type[Operation[Any]]) -> Json:
+    endpoint, fields = kind.endpoint, fields_of(kind)
+    parameters = [
+        {
+            "name": key,
+            "in": "path" if key in endpoint.places else "query",
+            "required": field.is_required,
+            "schema": describe(field.hint._replace(may_be_none=False)),
+        }
+        for key, field in fields.items()
+        if key in endpoint.places or not endpoint.has_json_body
+    ]
     failure = {
         "description": "The message has the cause; a 409 has `reason` and `lease` too",
         "content": _json(ref("Error")),
     }
     entry: Json = {
-        "operationId": camel_case(f"{tag.lower()[:-1]}_{name}"),
+        "operationId": camel_case(f"{tag.lower()[:-1]}_{endpoint.name}"),
         "tags": [tag],
-        "summary": operation.summary,
-        "security": [{"operator": []}, {"tenant": []}],
-        "parameters": places,
-        "responses": {str(operation.status): done, "default": failure},
+        "summary": kind.__doc__,
+        "security": [] if kind is _GetBlob else [{"operator": []}, {"tenant": []}],
+        "parameters": parameters + [_KEY] * endpoint.is_keyed,
+        "responses": {str(endpoint.status): _answer(kind), "default": failure},
     }
-    if operation.has_json_body:
-        body = {
-            "type": "object",
-            "properties": fields,
-            "required": required,
-            "additionalProperties": False,
-        }
-        return entry | {"requestBody": {"required": bool(needed), "content": _json(body)}}
-    places += [
-        {"name": n, "in": "query", "required": n in required, "schema": s}
-        for n, s in fields.items()
-    ]
-    return entry | ({"requestBody": {"content": BYTES}} if operation.method == "PUT" else {})
+    if endpoint.has_json_body:
+        body = record_of({key: fields[key] for key in kind.own_fields()}, is_request=True)
+        entry["requestBody"] = {"required": bool(body["required"]), "content": _json(body)}
+    elif endpoint.method == "PUT":
+        entry["requestBody"] = {"content": _BYTES}
+    return entry
+
+
+def operation_paths() -> Json:
+    paths: Json = {}
+    by_tag: dict[str, list[type[Operation[Any]]]] = {
+        "Workspaces": [WatchCommand, _GetBlob, *OPERATIONS.values()],
+        "Agents": [FollowJournal, *AGENT_OPERATIONS.values()],
+    }
+    for tag, kinds in by_tag.items():
+        for kind in kinds:
+            method, path = kind.endpoint.method.lower(), kind.endpoint.path
+            paths.setdefault(path, {})[method] = _entry(tag, kind)
+    return paths

@@ -1,251 +1,160 @@
-"""The JSON Schema of each body that the API takes or gives."""
+"""The named JSON Schemas of the bodies that the API takes or gives."""
 
 from collections.abc import Mapping, Sequence
-from typing import get_args
+from typing import Annotated, Literal, get_args
 
-from sandbin.engine.request import Comparison
-from sandbin.model.events import Encoding, Reason, Start, StreamName, Verdict
+from sandbin.api.openapi.derive import COMPONENTS, object_of, or_null, record_of
+from sandbin.model.events import CommandResult, Encoding, File, Result, StreamName
 from sandbin.model.limits import BOUNDS, JSON_NAMES
-from sandbin.model.wire import Json
+from sandbin.model.operations.runs import StartRun
+from sandbin.model.schema import Check, fields_of
+from sandbin.model.wire import OPTIONAL_FIELDS, Json
 from sandbin.service.refusal import RefusalKind
-from sandbin.submission.values import MAX_FILES, MAX_GLOBS, MAX_WORDS
 
 TEXT: Json = {"type": "string"}
-_SWITCH: Json = {"type": "boolean"}
-_WHOLE: Json = {"type": "integer", "minimum": 0}
-_NUMBER: Json = {"type": "number", "minimum": 0}
-_UUID: Json = {"type": "string", "format": "uuid"}
-_COUNTS: Json = {"type": "object", "additionalProperties": _WHOLE}
-
-
-def ref(name: str) -> Json:
-    return {"$ref": f"#/components/schemas/{name}"}
-
-
-def _object(required: Json, optional: Json | None = None) -> Json:
-    return {"type": "object", "properties": required | (optional or {}), "required": [*required]}
-
-
-def _closed(required: Json, optional: Json) -> Json:
-    return _object(required, optional) | {"additionalProperties": False}
+_Id = Annotated[str, Check(format="uuid")]
+_Counts = dict[str, int]
 
 
 def _list(item: Json) -> Json:
     return {"type": "array", "items": item}
 
 
-def _or_null(schema: Json, meaning: str | None = None) -> Json:
-    nullable = schema | {"type": [schema["type"], "null"]}
-    if "enum" in schema:
-        nullable["enum"] = [*schema["enum"], None]
-    return nullable | ({"description": meaning} if meaning else {})
-
-
-def _word(*words: str) -> Json:
-    return {"type": "string", "enum": [*words]}
-
-
 def _message(kind: str, required: Json | None = None, optional: Json | None = None) -> Json:
-    return _object({"type": _word(kind), **(required or {})}, optional)
+    return object_of({"type": {"const": kind}, **(required or {})}, optional)
 
 
-def _run(languages: Sequence[str], ceilings: Mapping[str, int]) -> Json:
+def _result(kind: type[Result]) -> Json:
+    fields = fields_of(kind).items()
+    schema = record_of(
+        {k: f._replace(is_required=f.name not in OPTIONAL_FIELDS) for k, f in fields}
+    )
+    schema["properties"] |= {
+        "shortened": {"type": "boolean", "description": "Only on a stream, to fit in 1 MiB"},
+        "index": {"type": "integer", "description": "In a case's result"},
+    }
+    return schema
+
+
+def _declared(languages: Sequence[str], ceilings: Mapping[str, int]) -> dict[str, Json]:
     limits = {
-        JSON_NAMES[name]: _or_null(
+        JSON_NAMES[name]: or_null(
             {"type": "integer", "minimum": least, "maximum": ceilings.get(name, most)}
         )
         for name, (least, most) in BOUNDS.items()
     }
-    words = _or_null(_list(TEXT) | {"maxItems": MAX_WORDS})
-    encoding = _or_null(_word(*get_args(Encoding)))
-    own_limits = {"limits": _or_null(_closed({}, limits))}
-    file = _closed(
-        {"path": TEXT, "content": TEXT}, {"encoding": encoding, "executable": _or_null(_SWITCH)}
-    )
-    language = {
-        "language": _word(*languages) | {"description": "Aliases and any letter case work too"}
+    derived = {name: record_of(fields_of(k)) for k, name in COMPONENTS.items() if k is not File}
+    return derived | {
+        # Unknown fields of a run get a warning, and are not refused.
+        "Run": record_of(fields_of(StartRun), is_request=True) | {"additionalProperties": True},
+        "RunLimits": object_of({}, limits) | {"additionalProperties": False},
+        "LanguageName": TEXT | {"enum": [*languages], "description": "Aliases work too"},
+        "Result": _result(Result),
+        "CommandResult": _result(CommandResult),
+        "File": object_of({"path": str, "content": str, "encoding": Encoding}),
     }
-    program = {
-        "code": _or_null(
-            TEXT, "The source. It may instead be in `files`, under the language's `source` name"
-        ),
-        "files": _or_null(_list(file) | {"maxItems": MAX_FILES}),
-        "compileArgs": words,
-        **own_limits,
-    }
-    case = _closed(
-        {}, {"stdin": _or_null(TEXT), "expected": _or_null(TEXT), "args": words, **own_limits}
-    )
-    return _object(
-        language,
-        {
-            **program,
-            "stdin": _or_null(TEXT, "Written before the program reads. Stdin then stays open"),
-            "closeStdin": _or_null(_SWITCH, "Send EOF after `stdin`"),
-            "start": _or_null(_word("fresh"), "A newly executed interpreter, not a fork"),
-            "buffered": _or_null(_SWITCH, "Let the program buffer its output"),
-            "save": _or_null(_SWITCH, "Whether to keep a permalink"),
-            "retry": _or_null(_SWITCH, "In a cluster, start it again if its worker dies"),
-            "args": words,
-            "env": _or_null({"type": "object", "additionalProperties": TEXT}),
-            "collect": _or_null(_list(TEXT) | {"maxItems": MAX_GLOBS}, "Globs of files to return"),
-            **dict.fromkeys(("stdinEncoding", "outputEncoding"), encoding),
-            "cases": _or_null(_list(case) | {"minItems": 1}),
-            "compare": _or_null(_word(*get_args(Comparison))),
-            "tolerance": _or_null(_NUMBER),
-            "checker": _or_null(_closed(language, program)),
-            "stopOnFailure": _or_null(_SWITCH),
-        },
-    )
-
-
-def _result() -> Json:
-    streams = {"stdout": TEXT, "stderr": TEXT}
-    ending = {"exitCode": _or_null(_WHOLE), "durationMs": _NUMBER}
-    return _object(
-        {
-            "id": _UUID,
-            "verdict": _word(*get_args(Verdict)),
-            "message": TEXT,
-            "reason": _or_null(_word(*get_args(Reason))),
-            "signal": _or_null(TEXT),
-            **ending,
-            **streams,
-            **dict.fromkeys(("queuedMs", "cpuMs"), _NUMBER),
-            **dict.fromkeys(("peakBytes", "oomKills", "pidsMaxHits"), _WHOLE),
-            **dict.fromkeys(("truncated", "saved"), _SWITCH),
-            "start": _word(*get_args(Start)),
-            "limitedBy": _word("cgroup", "rlimit"),
-        },
-        {
-            "compile": _object({**streams, **ending, "cached": _SWITCH}),
-            "outputEncoding": _word("base64", "escaped"),
-            "files": _list(ref("File")),
-            **dict.fromkeys(("filesTruncated", "passed"), _SWITCH),
-            "cases": _list(ref("Result")),
-            "warnings": _list(TEXT),
-            "shortened": _SWITCH
-            | {"description": "Only on a stream, for a client that takes 1 MiB"},
-            "index": _WHOLE | {"description": "In a case's result"},
-        },
-    )
 
 
 def _metrics() -> dict[str, Json]:
     queue = ("running", "waiting", "keys", "maxConcurrency", "maxQueueLength", "maxPerKey")
-    worker = {
-        "id": TEXT,
-        "host": TEXT,
-        "languages": _list(TEXT),
-        **dict.fromkeys(("pid", "slots", "running", "commands"), _WHOLE),
-    }
-    step = {
-        "finished": _WHOLE,
-        "refused": _WHOLE,
-        **dict.fromkeys(("p50Ms", "p95Ms"), _or_null(_NUMBER)),
-    }
+    worker: Json = {"id": str, "host": str, "languages": list[str]}
+    worker |= dict.fromkeys(("pid", "slots", "running", "commands"), int)
+    step = {"finished": int, "refused": int, "p50Ms": float | None, "p95Ms": float | None}
     return {
-        "Metrics": _object(
+        "Metrics": object_of(
             {
-                **dict.fromkeys(("uptimeMs", "submitted", "accepted", "keysIssued"), _WHOLE),
-                "rejected": _COUNTS,
-                "finished": _object({"total": _WHOLE, "byVerdict": _COUNTS, "byLanguage": _COUNTS}),
-                "averages": _object(dict.fromkeys(("durationMs", "cpuMs", "peakBytes"), _NUMBER)),
-                "queue": _object(dict.fromkeys(queue, _WHOLE)),
+                **dict.fromkeys(("uptimeMs", "submitted", "accepted", "keysIssued"), int),
+                "rejected": _Counts,
+                "finished": object_of({"total": int, "byVerdict": _Counts, "byLanguage": _Counts}),
+                "averages": object_of(dict.fromkeys(("durationMs", "cpuMs", "peakBytes"), float)),
+                "queue": object_of(dict.fromkeys(queue, int)),
             },
-            {"workers": _list(_object(worker))},
+            {"workers": _list(object_of(worker))},
         ),
-        "Recent": _object(
+        "Recent": object_of(
             {
-                "stepMs": _WHOLE,
-                "steps": _list(_object(step)),
-                "pool": _object({"parked": _COUNTS, "byStart": _COUNTS}),
+                "stepMs": int,
+                "steps": _list(object_of(step)),
+                "pool": object_of({"parked": _Counts, "byStart": _Counts}),
             }
         ),
     }
 
 
 def schemas(languages: Sequence[str], ceilings: Mapping[str, int]) -> dict[str, Json]:
-    accepted = {"accepted": {"const": True}, "runId": _UUID}
-    result = {"result": ref("Result")}
-    chunk = {"stream": _word(*get_args(StreamName)), "text": TEXT, "t": _WHOLE}
-    sample = {"t": _WHOLE, "memBytes": _WHOLE, "cpuMs": _NUMBER}
-    per_hour = {"requestsPerHour": _or_null(_WHOLE, "Null if there is no quota")}
-    standing = {**per_hour, "used": _WHOLE, "remaining": _or_null(_WHOLE), "resetAt": _WHOLE}
-    limits = _object(dict.fromkeys(JSON_NAMES.values(), _or_null(_WHOLE)))
+    accepted = {"accepted": {"const": True}, "runId": _Id}
+    result = {"result": Result}
+    chunk = {"stream": StreamName, "text": str, "t": int}
+    sample = {"t": int, "memBytes": int, "cpuMs": float}
+    per_hour = {"requestsPerHour": Annotated[int, Check(description="Null with no quota")] | None}
+    usage = {**per_hour, "used": int, "remaining": int | None, "resetAt": int}
+    limits = object_of(dict.fromkeys(JSON_NAMES.values(), int | None))
     language = {
-        **dict.fromkeys(("name", "source"), TEXT),
-        **dict.fromkeys(("version", "example"), _or_null(TEXT)),
-        **dict.fromkeys(("aliases", "extensions"), _list(TEXT)),
-        "compiled": _SWITCH,
+        **dict.fromkeys(("name", "source"), str),
+        **dict.fromkeys(("version", "example"), str | None),
+        **dict.fromkeys(("aliases", "extensions"), list[str]),
+        "compiled": bool,
         "limits": limits,
     }
+    verdict = TEXT | {"enum": ["bad_request", *get_args(RefusalKind)]}
     return {
-        "Run": _run(languages, ceilings),
-        "Result": _result(),
-        "File": _object({"path": TEXT, "content": TEXT, "encoding": _word(*get_args(Encoding))}),
-        "Accepted": _object({**accepted, "position": _WHOLE}, {"warnings": _list(TEXT)}),
-        "Ended": _object({**accepted, **result}, {"warnings": _list(TEXT)}),
-        "Refusal": _object(
-            {
-                "accepted": {"const": False},
-                "verdict": _word("bad_request", *get_args(RefusalKind)),
-                "message": TEXT,
-            },
-            {"retryAfterMs": _WHOLE},
+        **_declared(languages, ceilings),
+        **_metrics(),
+        "Accepted": object_of({**accepted, "position": int}, {"warnings": list[str]}),
+        "Ended": object_of({**accepted, **result}, {"warnings": list[str]}),
+        "Refusal": object_of(
+            {"accepted": {"const": False}, "verdict": verdict, "message": str},
+            {"retryAfterMs": int},
         ),
-        "Status": _object(
-            {"status": _word("queued", "running", "finished")}, {"position": _WHOLE, **result}
+        "Status": object_of(
+            {"status": Literal["queued", "running", "finished"]}, {"position": int, **result}
         ),
-        "Permalink": _object(
+        "Permalink": object_of(
             {
-                "id": _UUID,
-                **dict.fromkeys(("version", "createdAt"), _WHOLE),
-                **dict.fromkeys(("language", "code", "stdin"), TEXT),
-                "chunks": _list(_object(chunk)),
-                "stats": _list(_object(sample)),
+                "id": _Id,
+                **dict.fromkeys(("version", "createdAt"), int),
+                **dict.fromkeys(("language", "code", "stdin"), str),
+                "chunks": _list(object_of(chunk)),
+                "stats": _list(object_of(sample)),
                 **result,
             },
             {
-                "stdinEncoding": _word("base64"),
-                "files": _list(ref("File")),
-                **dict.fromkeys(("args", "compileArgs"), _list(TEXT)),
+                "stdinEncoding": Literal["base64"],
+                "files": list[File],
+                **dict.fromkeys(("args", "compileArgs"), list[str]),
             },
         ),
         "ServerMessage": {
             "oneOf": [
-                _message("queued", {"position": _WHOLE}),
+                _message("queued", {"position": int}),
                 _message("started"),
                 _message("stats", sample),
                 _message("chunk", chunk),
-                _message("case", {"case": ref("Result")}),
+                _message("case", {"case": Result}),
                 _message("finished", result),
-                _message("error", {"message": TEXT}),
+                _message("error", {"message": str}),
             ]
         },
         "ClientMessage": {
             "oneOf": [
                 _message(
-                    "stdin",
-                    {"text": TEXT},
-                    {"id": TEXT | {"maxLength": 64}, "encoding": _word(*get_args(Encoding))},
+                    "stdin", {"text": str}, {"id": TEXT | {"maxLength": 64}, "encoding": Encoding}
                 ),
                 _message("stdin_close"),
                 _message("cancel"),
             ]
         },
-        "NewKey": _object({"key": TEXT, **per_hour}),
-        "Key": _object({"key": TEXT, **standing}),
-        "Quota": _object(
+        "NewKey": object_of({"key": str, **per_hour}),
+        "Key": object_of({"key": str, **usage}),
+        "Quota": object_of(
             {
-                "caller": _word("address", "key", "operator"),
-                **standing,
-                **dict.fromkeys(("keysOffered", "keyRequired"), _SWITCH),
+                "caller": Literal["address", "key", "operator"],
+                **usage,
+                **dict.fromkeys(("keysOffered", "keyRequired"), bool),
             }
         ),
-        "Languages": _object({"languages": _list(_object(language)), "ceilings": limits}),
-        **_metrics(),
-        "Health": _object({"status": TEXT}),
-        "Document": _object({"openapi": TEXT}),
-        "Error": _object({"message": TEXT}),
+        "Languages": object_of({"languages": _list(object_of(language)), "ceilings": limits}),
+        "Health": object_of({"status": str}),
+        "Document": object_of({"openapi": str}),
+        "Error": object_of({"message": str}),
     }

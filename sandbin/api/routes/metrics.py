@@ -56,7 +56,7 @@ class MetricsRoutes:
 
     async def counters(self, request: Request) -> Response:
         self._check_login(request)
-        metrics, queue, _, workers = await self._service.figures()
+        metrics, queue, _, workers = await self._service.snapshot()
         finished = metrics.by_verdict.total()
         body = {
             "uptimeMs": metrics.uptime_ms,
@@ -87,7 +87,7 @@ class MetricsRoutes:
 
     async def recent(self, request: Request) -> Response:
         self._check_login(request)
-        metrics, _, parked, _ = await self._service.figures()
+        metrics, _, parked, _ = await self._service.snapshot()
         steps = [
             {
                 "finished": sum(step.latency.counts),
@@ -102,7 +102,7 @@ class MetricsRoutes:
 
     async def prometheus(self, request: Request) -> Response:
         self._check_login(request)
-        metrics, queue, parked, workers = await self._service.figures()
+        metrics, queue, parked, workers = await self._service.snapshot()
         counters: dict[str, tuple[str, Mapping[str, float]]] = {
             "runs_submitted": (
                 "Requests for runs.",

@@ -28,8 +28,10 @@ class Pages:
     def __init__(self, archive: ResultStore) -> None:
         self._archive = archive
         self._files = {
-            path.name: Response(200, path.read_bytes(), _GUARDS, _TYPES[path.suffix])
-            for path in _FOLDER.iterdir()
+            path.relative_to(_FOLDER).as_posix(): Response(
+                200, path.read_bytes(), _GUARDS, _TYPES[path.suffix]
+            )
+            for path in _FOLDER.rglob("*")
             if path.suffix in _TYPES
         }
         self._tags = {
@@ -45,7 +47,7 @@ class Pages:
         if request.path != "/" and request.path.endswith("/"):
             last = quote(request.path[:-1].rpartition("/")[2], safe="")
             return Response(308, b"{}", [("Location", f"../{last}")])
-        return self._files[f"{name}.html"]
+        return self._files[f"pages/{'replay' if name == 'gone' else name}/{name}.html"]
 
     def playground(self, request: Request) -> Response:
         return self.page(request, "playground")

@@ -8,11 +8,10 @@ from sandbin._errors import BadRequest, SettingError
 from sandbin._settings import Settings, parse_switch
 from sandbin._units import quote
 from sandbin.engine.languages.catalog import Catalog
-from sandbin.engine.request import check_switch
 from sandbin.model.limits import BOUNDS, SERVER_CEILINGS, read_limits
+from sandbin.model.values import check_switch, read_object
 from sandbin.service.backend import Submission
 from sandbin.submission.reader import RequestLimits, read_request
-from sandbin.submission.values import read_object
 
 
 def _whole_host(budget_bytes: int) -> dict[str, int]:

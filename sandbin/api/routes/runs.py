@@ -1,22 +1,18 @@
 """The routes under /runs and /r."""
 
-import asyncio
-
 from sandbin._errors import BadRequest, KeyReused
 from sandbin._settings import Settings
-from sandbin.api.eager import eagerly, flattened
 from sandbin.api.middleware.callers import address_of, bearer_token
 from sandbin.api.replies import json_reply, refusal_reply, reply
 from sandbin.api.routes.run_body import read_submission, read_wait
 from sandbin.api.streams.frames import fit_frames
 from sandbin.api.streams.run import LateStream, LiveStream
 from sandbin.http.messages import HttpError, Request, Response
-from sandbin.http.server import HandlerResult
 from sandbin.http.websocket import Upgrade
 from sandbin.model.lazy_json import Encoded, with_result
 from sandbin.model.limits import Limits, read_limits
 from sandbin.model.wire import encode
-from sandbin.service.backend import LiveRun, RunBackend
+from sandbin.service.backend import RunBackend
 from sandbin.service.idempotency import read_idempotency_key
 from sandbin.service.refusal import Refusal
 from sandbin.submission.reader import RequestLimits
@@ -26,29 +22,6 @@ def _with_result(prefix: bytes, result_json: Encoded) -> Response:
     return json_reply(200, with_result(prefix, result_json))
 
 
-def _when_finished(live: LiveRun, prefix: bytes, *, owns_run: bool) -> asyncio.Future[Response]:
-    """Returns a future of the response that is sent when the run finishes.
-
-    With `owns_run`, cancelling the future cancels the run.
-    """
-    answer: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
-
-    def watch() -> None:
-        if live.result_json and not answer.done():
-            answer.set_result(_with_result(prefix, live.result_json))
-
-    def give_up(_: object) -> None:
-        if answer.cancelled() and watch in live.awaiters:
-            live.awaiters.remove(watch)
-            if owns_run:
-                live.run.cancel()
-
-    live.awaiters.append(watch)
-    answer.add_done_callback(give_up)
-    watch()
-    return answer
-
-
 class RunRoutes:
     def __init__(self, settings: Settings, service: RunBackend, ceilings: dict[str, int]) -> None:
         self._settings = settings
@@ -56,19 +29,10 @@ class RunRoutes:
         self._default_limits = Limits().overridden(read_limits(settings.limits, "limits"))
         self._bounds = RequestLimits(ceilings, settings.max_cases, settings.max_cases_ms)
 
-    def submit(self, request: Request) -> HandlerResult:
-        try:
-            wait = read_wait(request.query)
-        except BadRequest as error:
-            return self.reject(400, str(error))
-        answer = eagerly(self._submit(request, wait))
-        if not isinstance(answer, asyncio.Task):
-            return answer
-        return flattened(answer) if wait else answer  # type: ignore[return-value]
-
-    async def _submit(self, request: Request, wait: bool) -> Response | asyncio.Future[Response]:
+    async def submit(self, request: Request) -> Response:
         service = self._service
         try:
+            wait = request.cancel_on_hang_up = read_wait(request.query)
             caller = await service.access.identify(
                 address_of(request, self._settings.trusted_proxies),
                 request.headers.get("x-sandbin-key"),
@@ -95,8 +59,11 @@ class RunRoutes:
         if not wait:
             return Response(202, b'%b"position":%d}' % (prefix, run.position or 0))
         if live := run.live or await service.find(run.id):
-            # A caller who sent an idempotency key may retry, so hanging up does not cancel the run.
-            return _when_finished(live, prefix, owns_run=not idempotency_key)
+            try:
+                return _with_result(prefix, await live.encoded_result())
+            finally:
+                if not idempotency_key:  # with a key, a caller who hung up may ask again
+                    live.run.cancel()
         if result_json := await service.archive.result(run.id):
             return _with_result(prefix, result_json)
         raise HttpError(410, f"this Idempotency-Key began the run {run.id}, whose result is gone")
@@ -105,20 +72,18 @@ class RunRoutes:
         self._service.metrics.count_refusal("bad_request")
         return reply(status, {"accepted": False, "verdict": "bad_request", "message": message})
 
-    def stream(self, request: Request, run_id: str) -> HandlerResult:
-        return eagerly(self._stream(request, run_id.lower()))
-
-    async def _stream(self, request: Request, run_id: str) -> Upgrade:
+    async def stream(self, request: Request, run_id: str) -> Upgrade:
+        run_id = run_id.lower()
         rewrite = fit_frames(request, self._default_limits.output_bytes)
         if live := await self._service.find(run_id):
             return Upgrade(lambda socket: LiveStream(socket, live, live.run), rewrite)
         return Upgrade(lambda socket: LateStream(socket, self._service.archive, run_id), rewrite)
 
     async def status(self, request: Request, run_id: str) -> Response:
-        if standing := await self._service.standing(run_id.lower()):
-            if standing.position is None:
+        if status := await self._service.status(run_id.lower()):
+            if status.position is None:
                 return reply(200, {"status": "running"})
-            return reply(200, {"status": "queued", "position": standing.position})
+            return reply(200, {"status": "queued", "position": status.position})
         if result_json := await self._service.archive.result(run_id.lower()):
             return _with_result(b'{"status":"finished",', result_json)
         raise HttpError(404, "unknown run id")
@@ -126,7 +91,7 @@ class RunRoutes:
     async def cancel(self, request: Request, run_id: str) -> Response:
         if live := await self._service.find(run_id.lower()):
             live.run.cancel()
-            return await _when_finished(live, b'{"status":"finished",', owns_run=False)
+            return _with_result(b'{"status":"finished",', await live.encoded_result())
         return await self.status(request, run_id)
 
     async def permalink(self, request: Request, run_id: str) -> Response:

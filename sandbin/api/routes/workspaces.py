@@ -2,10 +2,10 @@
 
 import contextlib
 import functools
-import json
 import logging
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from sandbin._errors import (
@@ -29,29 +29,32 @@ from sandbin.api.streams.run import EndedStream, LiveStream
 from sandbin.http.messages import HttpError, Request, Response
 from sandbin.http.server import ImmediateResponse
 from sandbin.http.websocket import Upgrade
-from sandbin.model.lazy_json import encode_lazily
-from sandbin.model.operations import (
+from sandbin.model.lazy_json import Encoded, encode_lazily
+from sandbin.model.operations import Endpoint, Operation
+from sandbin.model.operations.agents import (
     AGENT_OPERATIONS,
-    JOURNAL_PATH,
-    OPERATIONS,
-    STREAM_PATH,
-    Operation,
+    FollowJournal,
+    JournalPage,
+    ReadJournal,
 )
+from sandbin.model.operations.workspaces import OPERATIONS, GetCommand, WatchCommand
+from sandbin.model.schema import to_json
+from sandbin.model.values import read_object
 from sandbin.model.wire import Json, encode_exactly
+from sandbin.model.workspaces import CommandRecord
 from sandbin.service.access import TENANT_TOKEN_PREFIX, Access
 from sandbin.service.refusal import Refusal
 from sandbin.shell.operations import ShellOperations
-from sandbin.submission.values import read_object
 from sandbin.workspace.operations import Operations
 from sandbin.workspace.registry.tenants import OPERATOR, Tenant
-from sandbin.workspace.service import OperationCall, Reply
+from sandbin.workspace.service import Handler, OperationCall, answer_to
 
 _log = logging.getLogger("sandbin")
 
+_Answer = Callable[[Any], Awaitable[ImmediateResponse]]
+
 _PLACE = re.compile(r"\{(\w+)\}")
 _HOST = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9._-]{1,253})(:[0-9]+)?")
-_STREAM = Operation("GET", STREAM_PATH, (), "")
-_JOURNAL = Operation("GET", JOURNAL_PATH, (), "")
 _STATUSES = {KeyReused: 422, BadRequest: 400, Refused: 403, NotFound: 404, Conflict: 409}
 # A guest chose these bytes, so a browser must never show them as a page of this origin.
 _AS_DOWNLOAD = (("Content-Disposition", "attachment"), ("Content-Security-Policy", "sandbox"))
@@ -86,24 +89,22 @@ async def _download(pieces: AsyncGenerator[bytes, None]) -> Response:
     return Response(200, first, _AS_DOWNLOAD, "application/octet-stream", rest=_rest(pieces))
 
 
-def _read_fields(operation: Operation, request: Request, places: tuple[str, ...]) -> Json:
+def _read_fields(endpoint: Endpoint, request: Request, places: tuple[str, ...]) -> Json:
     query = request.query.encode("latin-1").decode(errors="surrogateescape")
     fields: Json = dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))
-    if operation.has_json_body and request.body.strip():
+    if endpoint.has_json_body and request.body.strip():
         fields |= read_object(request.body, "the body")
-    elif operation.method == "DELETE" and request.body.strip():
+    elif endpoint.method == "DELETE" and request.body.strip():
         raise BadRequest("a DELETE takes its fields in the query, and no body")
-    for name, value in zip(operation.places, map(unquote, places), strict=True):
+    for name, value in zip(endpoint.places, map(unquote, places), strict=True):
         if fields.setdefault(name, value) != value:
             raise BadRequest(f"{name} is in the path, and cannot be given again")
     return fields
 
 
-async def _answer(
-    perform: Callable[[OperationCall], Awaitable[Reply]], asked: Operation, call: OperationCall
-) -> ImmediateResponse:
-    if isinstance(reply := await perform(call), dict | bytes):
-        return json_reply(asked.status, reply if isinstance(reply, bytes) else encode_lazily(reply))
+async def _answer(perform: Handler, call: OperationCall[Any]) -> ImmediateResponse:
+    if isinstance(reply := await perform(call), Encoded):
+        return json_reply(call.operation.endpoint.status, reply)
     return await _download(reply)
 
 
@@ -128,21 +129,16 @@ class WorkspaceRoutes:
         )
 
     def table(self) -> Routes:
+        answers: dict[type[Operation[Any]], _Answer] = {
+            WatchCommand: self._stream,
+            FollowJournal: self._journal,
+        }
+        for kinds, group in ((OPERATIONS, self._operations), (AGENT_OPERATIONS, self._agents)):
+            answers |= dict.fromkeys(kinds.values(), functools.partial(_answer, group.perform))
         routes: Routes = {}
-        answerers: list[
-            tuple[Operation, Callable[[OperationCall], Awaitable[ImmediateResponse]]]
-        ] = [
-            (operation, functools.partial(_answer, functools.partial(perform, name), operation))
-            for table, perform in (
-                (OPERATIONS, self._operations.perform),
-                (AGENT_OPERATIONS, self._agents.perform),
-            )
-            for name, operation in table.items()
-        ]
-        answerers += (_STREAM, self._stream), (_JOURNAL, self._journal)
-        for operation, answer in answerers:
-            methods = routes.setdefault(_PLACE.sub("*", operation.path), {})
-            methods[operation.method] = functools.partial(self._handle, operation, answer)
+        for kind, answer in answers.items():
+            methods = routes.setdefault(_PLACE.sub("*", kind.endpoint.path), {})
+            methods[kind.endpoint.method] = functools.partial(self._handle, kind, answer)
         return routes
 
     async def _identify(self, token: str | None) -> Tenant | None:
@@ -156,23 +152,21 @@ class WorkspaceRoutes:
         return None
 
     async def _handle(
-        self,
-        operation: Operation,
-        answer: Callable[[OperationCall], Awaitable[ImmediateResponse]],
-        request: Request,
-        *places: str,
+        self, kind: type[Operation[Any]], answer: _Answer, request: Request, *places: str
     ) -> ImmediateResponse:
         try:
             if not (tenant := await self._identify(bearer_token(request))):
                 return refusal_reply(Refusal("unauthorized", self._no_token))
             host = _HOST.fullmatch(request.headers.get("host", "").lower())
-            fields = _read_fields(operation, request, places)
+            fields = _read_fields(kind.endpoint, request, places)
+            # A WebSocket's query may also hold options for the socket itself.
+            read = kind.read_known if kind.endpoint.status == 101 else kind.from_fields
             key = request.headers.get("idempotency-key") if request.method == "POST" else None
             known_as = host[1] if host else None
             answered = await answer(
-                OperationCall(tenant, fields, request.body, known_as, idempotency_key=key)
+                OperationCall(tenant, read(fields), request.body, known_as, idempotency_key=key)
             )
-            if operation is _STREAM and isinstance(answered, Upgrade):
+            if kind is WatchCommand and isinstance(answered, Upgrade):
                 default_bytes = self._service.reader.default_output_bytes
                 return answered._replace(rewrite=fit_frames(request, default_bytes))
             return answered
@@ -185,26 +179,20 @@ class WorkspaceRoutes:
         except SandbinError as error:
             return _error_reply(error)
 
-    async def _stream(self, call: OperationCall) -> ImmediateResponse:
-        async def ask(name: str, fields: Json) -> Json:
-            reply = await self._operations.perform(name, call._replace(fields=call.fields | fields))
-            return dict(json.loads(reply) if isinstance(reply, bytes) else reply)  # type: ignore[arg-type]
-
+    async def _stream(self, call: OperationCall[WatchCommand]) -> ImmediateResponse:
+        name, command_id = call.operation.name, call.operation.id
         if self._operations.runs_elsewhere:
-            await ask("command", {})
-            return Upgrade(functools.partial(RelayedStream, ask))
+            await self._operations.perform(call.instead(GetCommand(name=name, id=command_id)))
+            return Upgrade(functools.partial(RelayedStream, self._operations.perform, call))
         found = await self._operations.commands.control(call)
-        if isinstance(found, dict):
-            return Upgrade(functools.partial(EndedStream, encode_lazily(found["result"])))
-        return Upgrade(lambda socket: LiveStream(socket, found.transcript, found))
+        if not isinstance(found, CommandRecord):
+            return Upgrade(lambda socket: LiveStream(socket, found.transcript, found))
+        return Upgrade(functools.partial(EndedStream, encode_lazily(to_json(found.result))))
 
-    async def _journal(self, call: OperationCall) -> ImmediateResponse:
-        async def read(fields: Json) -> Json:
-            page = await self._agents.perform("events", call._replace(fields=call.fields | fields))
-            return dict(json.loads(page))  # type: ignore[arg-type]
-
-        async def read_on(after: int) -> Json:
-            page = await read({"after": after, "wait": True})
+    async def _journal(self, call: OperationCall[FollowJournal]) -> ImmediateResponse:
+        async def read(after: int, *, wait: bool = True) -> JournalPage:
+            asked = ReadJournal(id=call.operation.id, after=after, wait=wait)
+            page = await answer_to(asked, self._agents.perform, call)
             stores, tenant = await self._service.stores(), call.tenant
             if tenant != OPERATOR and not await self._service.threads(
                 stores.tenants.has, tenant.name
@@ -212,4 +200,5 @@ class WorkspaceRoutes:
                 raise Refused("this tenant was revoked", "unauthorized")
             return page
 
-        return Upgrade(functools.partial(JournalStream, await read({"wait": False}), read_on))
+        first = await read(call.operation.after, wait=False)
+        return Upgrade(functools.partial(JournalStream, first, read))

@@ -5,27 +5,33 @@ from collections.abc import Awaitable, Callable
 
 from sandbin._errors import SandbinError, StoreError
 from sandbin.http.websocket import WebSocket
-from sandbin.model.wire import Json, encode, encode_exactly
+from sandbin.model.operations.agents import JournalPage
+from sandbin.model.wire import encode, encode_exactly
 
 _TRY_AGAIN_LATER = 1013
 
 
 class JournalStream:
     def __init__(
-        self, first: Json, read_on: Callable[[int], Awaitable[Json]], socket: WebSocket
+        self,
+        first: JournalPage,
+        read_on: Callable[[int], Awaitable[JournalPage]],
+        socket: WebSocket,
     ) -> None:
         self._socket = socket
         self._writable = asyncio.Event()
         self._following = asyncio.create_task(self._follow(first, read_on))
 
-    async def _follow(self, page: Json, read_on: Callable[[int], Awaitable[Json]]) -> None:
+    async def _follow(
+        self, page: JournalPage, read_on: Callable[[int], Awaitable[JournalPage]]
+    ) -> None:
         try:
             while True:
-                self._socket.send(*map(encode_exactly, page["events"]))
+                self._socket.send(*map(encode_exactly, page.events))
                 while not self._socket.writable:
                     self._writable.clear()
                     await self._writable.wait()
-                page = await read_on(page["next"])
+                page = await read_on(page.next)
         except StoreError:
             self._socket.close(_TRY_AGAIN_LATER, "the database is unavailable")
         except SandbinError as error:

@@ -6,16 +6,22 @@ from collections.abc import Awaitable, Callable
 
 from sandbin._errors import SandbinError
 from sandbin.http.websocket import WebSocket
+from sandbin.model.operations.workspaces import CommandEvents, SendInput, WatchCommand
+from sandbin.model.values import read_object
 from sandbin.model.wire import Json, encode, encode_exactly
 from sandbin.service.refusal import Refusal
-from sandbin.submission.values import read_object
+from sandbin.workspace.service import Handler, OperationCall, answer_to
 
 _TRY_AGAIN_LATER = 1013
 
 
 class RelayedStream:
-    def __init__(self, ask: Callable[[str, Json], Awaitable[Json]], socket: WebSocket) -> None:
-        self._ask = ask
+    def __init__(
+        self, perform: Handler, call: OperationCall[WatchCommand], socket: WebSocket
+    ) -> None:
+        self._perform = perform
+        self._call = call
+        self._command: Json = vars(call.operation)
         self._socket = socket
         self._writable = asyncio.Event()
         self._unsent: deque[bytes] = deque()  # the socket is not read until this is empty
@@ -36,8 +42,10 @@ class RelayedStream:
             while not self._socket.writable:
                 self._writable.clear()
                 await self._writable.wait()
-            answer = await self._ask("events", {"after": place})
-            events, place = answer["events"], answer["next"]
+            answer = await answer_to(
+                CommandEvents(**self._command, after=place), self._perform, self._call
+            )
+            events, place = answer.events, answer.next
             is_over = bool(events) and events[-1]["type"] == "finished"
             self._socket.send(*map(encode_exactly, events), then_close=is_over)
             if is_over:
@@ -45,7 +53,8 @@ class RelayedStream:
 
     async def _tell(self) -> None:
         while self._unsent:
-            await self._ask("tell", {"message": read_object(self._unsent.popleft(), "the message")})
+            message = read_object(self._unsent.popleft(), "the message")
+            await self._perform(self._call.instead(SendInput(**self._command, message=message)))
         self._telling = None
         self._socket.hold_input(False)
 

@@ -7,12 +7,12 @@ from sandbin._errors import BadRequest
 from sandbin.api.streams.stdin_forwarder import StdinForwarder
 from sandbin.http.websocket import WebSocket
 from sandbin.model.lazy_json import Encoded
+from sandbin.model.values import read_object
 from sandbin.model.wire import encode
 from sandbin.service.backend import ResultStore
 from sandbin.service.messages import Controls, handle_message
 from sandbin.service.refusal import Refusal
 from sandbin.service.transcript import Transcript, finished_frame
-from sandbin.submission.values import read_object
 
 _log = logging.getLogger("sandbin")
 
@@ -56,13 +56,13 @@ class LiveStream:
 
     def on_message(self, data: bytes) -> None:
         try:
-            handle_message(read_object(data, "the message"), self._run, self._stdin_forwarder.type)
+            handle_message(read_object(data, "the message"), self._run, self._stdin_forwarder.write)
         except BadRequest as error:
             self._socket.send(_error(str(error)), then_close=True)
 
     def on_close(self) -> None:
         self._record.watchers.discard(self.on_writable)
-        self._stdin_forwarder.leave()
+        self._stdin_forwarder.close()
 
 
 class EndedStream:

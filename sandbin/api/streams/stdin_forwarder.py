@@ -10,7 +10,7 @@ class StdinForwarder:
         self._stdin = stdin
         self._holding = False
 
-    def type(self, data: bytes, input_id: str | None = None) -> None:
+    def write(self, data: bytes, input_id: str | None = None) -> None:
         stdin = self._stdin
         stdin.offer(data, input_id)
         if stdin.full and not self._holding:
@@ -18,7 +18,7 @@ class StdinForwarder:
             self._socket.hold_input(True)
             stdin.when_room(self._release)
 
-    def leave(self) -> None:
+    def close(self) -> None:
         self._stdin.stop_waiting(self._release)
 
     def _release(self) -> None:

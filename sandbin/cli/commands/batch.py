@@ -23,9 +23,9 @@ from sandbin.cli.support.options import add_server, add_settings, read_settings,
 from sandbin.cli.support.progress import progress
 from sandbin.model.events import Result
 from sandbin.model.limits import JSON_NAMES, read_limits
+from sandbin.model.values import read_object
 from sandbin.model.wire import Json, result_to_json
 from sandbin.submission.reader import RequestLimits, read_request
-from sandbin.submission.values import read_object
 
 Run = Callable[[Json], Awaitable[Result]]
 

@@ -17,9 +17,10 @@ from sandbin.cli.support.options import add_settings, read_settings
 from sandbin.engine.languages.catalog import Language
 from sandbin.engine.request import RunRequest
 from sandbin.model.events import Result
+from sandbin.model.operations.workspaces import CreateWorkspace, StartCommand
 from sandbin.workspace.operations import Operations
 from sandbin.workspace.registry.tenants import OPERATOR
-from sandbin.workspace.service import OperationCall, WorkspaceService
+from sandbin.workspace.service import OperationCall, WorkspaceService, answer_to
 
 if TYPE_CHECKING:
     from sandbin.engine.engine import Engine
@@ -159,12 +160,11 @@ class _HostCheck:
 
         settings = replace(self._settings, database="memory", blobs=None, workspace_setup={})
         operations = Operations(WorkspaceService(settings, the_engine))
-        command = {"command": "sh", "args": ["-c", ": > file"], "wait": True}
+        command = StartCommand(name="trial", command="sh", args=["-c", ": > file"], wait=True)
         try:
-            await operations.perform("create", OperationCall(OPERATOR, {"name": "trial"}))
-            call = OperationCall(OPERATOR, {"name": "trial", **command})
-            result = (await operations.commands.start(call))["result"]
-            problem = None if result["commit"] == 1 else result["message"]
+            await operations.perform(call := OperationCall(OPERATOR, CreateWorkspace(name="trial")))
+            result = (await answer_to(command, operations.perform, call)).result
+            problem = result.message if result and result.commit != 1 else None
         except SandbinError as error:
             problem = str(error)
         finally:

@@ -109,7 +109,7 @@ async def _as_single_node(
     if workspaces.has_stores or settings.blobs:
         await workspaces.stores()  # report a wrong setting now, and migrate the schemas
     shell = ShellOperations(workspaces)
-    operations, has_operator = Operations(workspaces, shell), bool(settings.token)
+    operations, has_operator = Operations(workspaces, shell.handlers), bool(settings.token)
     agents = AgentService(settings, workspaces)
     routes = WorkspaceRoutes(
         operations,
@@ -140,7 +140,7 @@ async def _as_front_end(stack: contextlib.AsyncExitStack, settings: Settings) ->
     stack.push_async_callback(node.close)
     runs = FrontEnd(settings, node, stores.database)
     shell = ShellOperations(workspaces, lambda: node.survey.secret)
-    operations, has_operator = Forwarding(workspaces, node, shell), bool(settings.token)
+    operations, has_operator = Forwarding(workspaces, node, shell.handlers), bool(settings.token)
     agents = AgentOperations(AgentService(settings, workspaces), operations)
     routes = WorkspaceRoutes(operations, agents, shell, runs.access, has_operator=has_operator)
 

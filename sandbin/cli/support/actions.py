@@ -5,13 +5,11 @@ import json
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import fields, is_dataclass
 from typing import Any
 
 from sandbin._errors import BadRequest
 from sandbin._settings import FIELDS, parse_named, parse_words
-from sandbin.model.events import Result
-from sandbin.model.wire import camel_case, result_to_json
+from sandbin.model.schema import to_json
 
 Act = Callable[[Any, argparse.Namespace], Awaitable[int | None]]  # Any: workspaces or agents
 
@@ -79,15 +77,8 @@ def add_policy(add: Callable[..., object]) -> None:
     add("--policy", help="deny-all, allow-all, services and domains with commas between, or JSON")
 
 
-def _shaped(value: Any) -> Any:
-    if isinstance(value, Result):
-        return result_to_json(value)
-    assert is_dataclass(value)
-    return {camel_case(field.name): getattr(value, field.name) for field in fields(value)}
-
-
 def print_json(value: object) -> None:
-    print(json.dumps(value, default=_shaped, indent=2))
+    print(json.dumps(value, default=to_json, indent=2))
 
 
 def escape_unprintable(text: str, keep: str = "") -> str:

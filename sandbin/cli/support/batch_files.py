@@ -1,6 +1,5 @@
 """Reads a batch's input and writes its results. The results also record where to resume."""
 
-import codecs
 import contextlib
 import hashlib
 import io
@@ -13,6 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 from sandbin._errors import BadRequest, SandbinError
 from sandbin._units import MIB
+from sandbin.cli.support.source import encoding_of
 from sandbin.model.wire import Json, encode
 
 VERSION = 1
@@ -33,10 +33,10 @@ def read_lines(name: str) -> Iterator[Line]:
     """Opens the file at once, and returns its lines. Blank lines are counted but skipped."""
     try:
         file = open(0 if name == "-" else name, "rb", closefd=name != "-")  # noqa: SIM115
-        utf16 = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        encoding = encoding_of(file.peek(2))
     except OSError as error:
         raise BadRequest(f"cannot read {name}: {error.strerror}") from None
-    encoding, errors = ("utf-16", "surrogatepass") if utf16 else ("utf-8", "surrogateescape")
+    errors = "surrogatepass" if encoding == "utf-16" else "surrogateescape"
     return _lines(io.TextIOWrapper(file, encoding, errors), name, errors)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sandbin._errors import BadRequest
-from sandbin.cli.support.source import decode, read_file
+from sandbin.cli.support.source import decode, encoding_of, read_file
 
 _INPUT, _ANSWERS = ".in", (".out", ".ans")
 # Files in a problem package that are not tests, judged by their extension alone.
@@ -57,7 +57,7 @@ def _walk(folder: Path, above: tuple[str, ...] = ()) -> Iterator[Path]:
 def _read_text(path: Path, *, is_answer: bool, keep_line_ends: bool) -> bytes:
     """Reads a file as UTF-8 with LF line ends, however it was saved. An input may be binary."""
     data = read_file(path)
-    if is_answer or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if is_answer or encoding_of(data) == "utf-16":
         data = decode(data, str(path)).encode()
     if len(data) > 1 and b"\0" * (len(data) // 2) in (data[::2], data[1::2]) and data.strip(b"\0"):
         raise BadRequest(

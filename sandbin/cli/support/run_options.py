@@ -9,11 +9,10 @@ from typing import Any, get_args
 from sandbin._errors import BadRequest, SandbinError
 from sandbin.cli.support.cases import Cases, read_cases
 from sandbin.cli.support.source import decode, pick_language, read_file
-from sandbin.engine.request import Comparison
-from sandbin.model.events import Result
+from sandbin.model.events import Comparison, Result
+from sandbin.model.values import MAX_FILES, read_path
 from sandbin.model.wire import Json
 from sandbin.submission.options import RunOptions
-from sandbin.submission.values import MAX_FILES, read_path
 
 
 def add_extras(parser: argparse.ArgumentParser) -> None:

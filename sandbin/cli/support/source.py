@@ -8,11 +8,14 @@ from pathlib import Path
 from sandbin._errors import BadRequest
 
 
+def encoding_of(start: bytes) -> str:
+    """Returns the codec for a file: UTF-8, unless it has the UTF-16 mark that Windows tools add."""
+    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
 def decode(data: bytes, what: str) -> str:
-    """Decodes UTF-8, or UTF-16 with a byte order mark, as Windows tools save it."""
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if utf16 else "utf-8-sig")
+        return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadRequest(f"{what} is not UTF-8 at line {line}; save it as UTF-8") from None

@@ -5,20 +5,20 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
 from sandbin._errors import Conflict
-from sandbin.client.agents.values import (
+from sandbin.client.agents.channel import AgentChannel
+from sandbin.client.workspaces.arguments import Seconds, known_options, limit_fields, milliseconds
+from sandbin.model.agents import (
     AgentSessionInfo,
+    AgentSessionState,
     AgentSessionSummary,
     ChangeSet,
     Connection,
     Turn,
-    read,
 )
-from sandbin.client.workspaces.arguments import Seconds, limit_fields, milliseconds, named_fields
-from sandbin.client.workspaces.channel import Channel
-from sandbin.client.workspaces.command import ResourceRef
-from sandbin.client.workspaces.values import Policy
 from sandbin.model.limits import LimitValues
+from sandbin.model.operations import agents as api
 from sandbin.model.wire import Json
+from sandbin.model.workspaces import Policy
 
 _BUSY = ("provisioning", "working")
 
@@ -49,8 +49,9 @@ class AgentOptions(TypedDict, total=False):
 
 
 def _fields(options: Mapping[str, Any]) -> Json:
-    fields = named_fields(options, AgentOptions.__optional_keys__)
-    fields["timeoutMs"] = milliseconds(fields.pop("timeout", None))
+    fields = known_options(options, AgentOptions)
+    fields.pop("idempotency_key", None)
+    fields["timeout_ms"] = milliseconds(fields.pop("timeout", None))
     return fields | {"limits": limit_fields(fields.get("limits")) or None}
 
 
@@ -61,17 +62,23 @@ def _named(change_set: ChangeSet | str | None) -> str:
 class AsyncAgentSession:
     """A coding agent working on a repository. It keeps working even if nobody follows it."""
 
-    def __init__(self, channel: Channel, session_id: str) -> None:
+    def __init__(self, channel: AgentChannel, session_id: str) -> None:
         self.id = session_id
         """The session's id."""
-        self._place = ResourceRef(channel, {"id": session_id})
+        self._channel = channel
 
     def __repr__(self) -> str:
         return f"<agent session {self.id}>"
 
     async def info(self) -> AgentSessionInfo:
         """Get the session's current state."""
-        return read(AgentSessionInfo, await self._place.ask("session"))
+        return (await self._state()).info()
+
+    async def _state(self) -> AgentSessionState:
+        return await self._channel.ask(api.GetAgentSession(id=self.id))
+
+    async def _events_after(self, cursor: int) -> api.JournalPage:
+        return await self._channel.ask(api.ReadJournal(id=self.id, after=cursor, wait=True))
 
     async def send(self, text: str, *, idempotency_key: str | None = None) -> Turn:
         """Send the agent a message, and return the queued turn without waiting for it.
@@ -80,7 +87,7 @@ class AsyncAgentSession:
             text: The message.
             idempotency_key: Repeating the call with the same key queues no second turn.
         """
-        return read(Turn, await self._place.ask("send", text=text, idempotencyKey=idempotency_key))
+        return await self._channel.ask(api.SendMessage(id=self.id, text=text), key=idempotency_key)
 
     async def cancel(self, turn: Turn | int) -> Turn:
         """Cancel a turn, and return it once it has ended. It may have ended already.
@@ -88,16 +95,17 @@ class AsyncAgentSession:
         Args:
             turn: The turn or its id.
         """
-        place = self._place.within(turn=str(turn.id if isinstance(turn, Turn) else turn))
-        shaped = await place.ask("cancel")
-        while shaped["status"] in ("running", "capturing"):
-            shaped = await place.ask("turn", wait=True)
-        return read(Turn, shaped)
+        turn = await self._channel.ask(
+            api.CancelTurn(id=self.id, turn=turn.id if isinstance(turn, Turn) else turn)
+        )
+        while turn.status in ("running", "capturing"):
+            turn = await self._channel.ask(api.GetTurn(id=self.id, turn=turn.id, wait=True))
+        return turn
 
     async def wait(self) -> AgentSessionInfo:
         """Wait until no turn, delivery or merge is left to do, and return the session's state."""
         while (info := await self.info()).status in _BUSY:
-            await self._place.ask("events", after=info.cursor, wait=True)
+            await self._events_after(info.cursor)
         return info
 
     async def events(self, after: int = 0) -> AsyncIterator[Json]:
@@ -112,9 +120,9 @@ class AsyncAgentSession:
 
     async def _pages(self, after: int) -> AsyncIterator[list[Json]]:
         while (info := await self.info()).status in _BUSY or after != info.cursor:
-            page = await self._place.ask("events", after=after, wait=True)
-            after = page["next"]
-            yield page["events"]
+            page = await self._events_after(after)
+            after = page.next
+            yield page.events
 
     async def files(self, change_set: ChangeSet | str | None = None) -> list[Json]:
         """List the files that a change set changes.
@@ -122,7 +130,9 @@ class AsyncAgentSession:
         Args:
             change_set: The change set or its id. Defaults to the latest.
         """
-        return [*(await self._place.ask("change_set", changeSet=_named(change_set)))["files"]]
+        return (
+            await self._channel.ask(api.GetChangeSet(id=self.id, change_set=_named(change_set)))
+        ).files
 
     async def patch(self, change_set: ChangeSet | str | None = None) -> bytes:
         """Get a change set's patch, which `git apply` accepts on the base commit.
@@ -131,7 +141,8 @@ class AsyncAgentSession:
             change_set: The change set or its id. Defaults to the latest.
         """
         pieces: list[bytes] = []
-        await self._place.ask("patch", None, pieces.append, changeSet=_named(change_set))
+        asked = api.GetPatch(id=self.id, change_set=_named(change_set))
+        await self._channel.ask(asked, sink=pieces.append)
         return b"".join(pieces)
 
     async def delegate(
@@ -150,9 +161,10 @@ class AsyncAgentSession:
             change_set: The change set or its id. Defaults to the latest.
             **options: The keys of `AgentOptions`. By default the child has this session's.
         """
-        fields = _fields(options) | {"changeSet": change_set and _named(change_set)}
-        child = await self._place.ask("delegate", kind=kind, message=message, **fields)
-        return AsyncAgentSession(self._place.channel, child["id"])
+        fields: Json = _fields(options) | {"change_set": change_set and _named(change_set)}
+        asked = api.Delegate(id=self.id, kind=kind, message=message, **fields)
+        child = await self._channel.ask(asked, key=options.get("idempotency_key"))
+        return AsyncAgentSession(self._channel, child.id)
 
     async def approve(self, commit: ChangeSet | str) -> None:
         """Approve one commit for merging. No other commit can then be merged.
@@ -161,19 +173,22 @@ class AsyncAgentSession:
             commit: A change set, or the hash of its commit.
         """
         exact = commit.commit if isinstance(commit, ChangeSet) else commit
-        await self._place.ask("approve", commit=exact)
+        await self._channel.ask(api.Approve(id=self.id, commit=exact))
 
     async def withdraw(self) -> None:
         """Withdraw the approval."""
-        await self._place.ask("withdraw")
+        await self._channel.ask(api.Withdraw(id=self.id))
 
-    async def _outcome(self, step: str, shaped: Json) -> AgentSessionInfo:
-        while shaped[step]["status"] == "pending" and not shaped["failure"]:
-            await self._place.ask("events", after=shaped["cursor"], wait=True)
-            shaped = await self._place.ask("session")
-        if why := shaped[step]["message"] or shaped["failure"]:
-            raise Conflict(f"the {step} failed: {why}", "failed")
-        return read(AgentSessionInfo, shaped)
+    async def _outcome(self, asked: api.Deliver | api.Merge) -> AgentSessionInfo:
+        state, is_merge = await self._channel.ask(asked), isinstance(asked, api.Merge)
+        while True:
+            step = (state.merge if is_merge else state.delivery) or {}
+            if why := step["message"] or state.failure:
+                raise Conflict(f"the {'merge' if is_merge else 'delivery'} failed: {why}", "failed")
+            if step["status"] != "pending":
+                return state.info()
+            await self._events_after(state.cursor)
+            state = await self._state()
 
     async def deliver(
         self,
@@ -197,8 +212,8 @@ class AsyncAgentSession:
         Raises:
             Conflict: The delivery failed.
         """
-        fields = {"changeSet": _named(change_set), "title": title, "body": body, "force": force}
-        return await self._outcome("delivery", await self._place.ask("deliver", **fields))
+        fields: Json = {"change_set": _named(change_set), "title": title, "body": body}
+        return await self._outcome(api.Deliver(id=self.id, force=force, **fields))
 
     async def merge(
         self, method: Literal["merge", "squash", "rebase"] = "merge"
@@ -214,18 +229,18 @@ class AsyncAgentSession:
         Raises:
             Conflict: The approval or a required verdict is missing (`gate`), or the merge `failed`.
         """
-        return await self._outcome("merge", await self._place.ask("merge", method=method))
+        return await self._outcome(api.Merge(id=self.id, method=method))
 
     async def close(self) -> None:
         """Cancel the session's and its children's turns, and accept no more. Nothing is erased."""
-        await self._place.ask("close")
+        await self._channel.ask(api.CloseAgentSession(id=self.id))
 
 
 class AsyncAgents:
     """One tenant's agent sessions and stored credentials. Get it from a client's `agents`."""
 
-    def __init__(self, channel: Channel) -> None:
-        self._root = ResourceRef(channel, {})
+    def __init__(self, channel: AgentChannel) -> None:
+        self._channel = channel
 
     async def create(
         self,
@@ -254,10 +269,12 @@ class AsyncAgents:
         Raises:
             BadRequest: An argument is invalid.
         """
-        fields = {"repository": repository, "message": message, "base": base, "commit": commit}
-        given = {"branch": branch, "author": author, "requires": requires, **_fields(options)}
-        made = await self._root.ask("create", **fields, **given)
-        return AsyncAgentSession(self._root.channel, made["id"])
+        fields: Json = _fields(options) | {"branch": branch, "author": author, "requires": requires}
+        asked = api.CreateAgentSession(
+            repository=repository, message=message, base=base, commit=commit, **fields
+        )
+        made = await self._channel.ask(asked, key=options.get("idempotency_key"))
+        return AsyncAgentSession(self._channel, made.id)
 
     async def get(self, session_id: str) -> AsyncAgentSession:
         """Return the existing session with this id.
@@ -265,17 +282,17 @@ class AsyncAgents:
         Raises:
             NotFound: There is no such session.
         """
-        found = await self._root.ask("session", id=session_id)
-        return AsyncAgentSession(self._root.channel, found["id"])
+        found = await self._channel.ask(api.GetAgentSession(id=session_id))
+        return AsyncAgentSession(self._channel, found.id)
 
     async def list(self) -> builtins.list[AgentSessionSummary]:
         """List all of the tenant's sessions, newest first."""
         found: builtins.list[AgentSessionSummary] = []
-        while True:
-            page = await self._root.ask("sessions", before=found[-1].id if found else None)
-            if not page["sessions"]:
-                return found
-            found += (read(AgentSessionSummary, each) for each in page["sessions"])
+        asked = api.ListAgentSessions()
+        while page := await self._channel.ask(asked):
+            found += page
+            asked = api.ListAgentSessions(before=page[-1].id)
+        return found
 
     async def delete(self, session_id: str) -> None:
         """Erase a session's events, files and children. What it delivered stays on GitHub.
@@ -283,7 +300,7 @@ class AsyncAgents:
         Args:
             session_id: The session's id.
         """
-        await self._root.ask("delete", id=session_id)
+        await self._channel.ask(api.DeleteAgentSession(id=session_id))
 
     async def connect(self, service: str, secret: str, *, name: str | None = None) -> Connection:
         """Check a secret with its service, and store it as a connection. No call returns it.
@@ -293,13 +310,11 @@ class AsyncAgents:
             secret: The token or API key. It is not stored if the service rejects it.
             name: A name for the connection.
         """
-        stored = await self._root.ask("connect", service=service, secret=secret, name=name)
-        return read(Connection, stored)
+        return await self._channel.ask(api.Connect(service=service, secret=secret, name=name))
 
     async def connections(self) -> builtins.list[Connection]:
         """List the tenant's connections, without their secrets."""
-        listed = await self._root.ask("connections")
-        return [read(Connection, each) for each in listed["connections"]]
+        return await self._channel.ask(api.ListConnections())
 
     async def rotate(self, name: str, secret: str) -> Connection:
         """Replace a connection's secret. Running turns continue with the new one.
@@ -308,12 +323,12 @@ class AsyncAgents:
             name: The connection's name.
             secret: The new secret. The old one is erased.
         """
-        return read(Connection, await self._root.ask("rotate", name=name, secret=secret))
+        return await self._channel.ask(api.RotateConnection(name=name, secret=secret))
 
     async def validate(self, name: str) -> Connection:
         """Check the connection called `name` with its service again, and return its state."""
-        return read(Connection, await self._root.ask("validate", name=name))
+        return await self._channel.ask(api.ValidateConnection(name=name))
 
     async def revoke(self, name: str) -> Connection:
         """Erase the secret of the connection called `name`, and cancel the turns that use it."""
-        return read(Connection, await self._root.ask("revoke", name=name))
+        return await self._channel.ask(api.RevokeConnection(name=name))

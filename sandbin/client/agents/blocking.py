@@ -22,7 +22,7 @@ class AgentSession(Handle[AsyncAgentSession]):
             after: Skip the events up to and including this cursor.
         """
         pages = self._inner._pages(after)
-        while (page := self._worker.wait(lambda: anext(pages, None))) is not None:
+        while (page := self._loop_thread.wait(lambda: anext(pages, None))) is not None:
             yield from page
 
     info = sync_method(AsyncAgentSession.info)

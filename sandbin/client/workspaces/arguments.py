@@ -8,10 +8,10 @@ from typing import Any, Literal, TypedDict
 from sandbin._errors import BadRequest
 from sandbin._settings import suggest
 from sandbin._units import parse_milliseconds, quote
-from sandbin.client.workspaces.values import Policy
 from sandbin.model.events import OutputEncoding
 from sandbin.model.limits import JSON_NAMES, LimitValues, read_overrides
-from sandbin.model.wire import Json, camel_case, content_to_json
+from sandbin.model.wire import Json, content_to_json
+from sandbin.model.workspaces import Policy
 
 PathLike = str | os.PathLike[str]
 Seconds = float | str  # seconds, or text with a unit, such as "10m"
@@ -54,10 +54,11 @@ def plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def named_fields(given: Mapping[str, Any], known: frozenset[str]) -> Json:
-    for name in given.keys() - known:
+def known_options(given: Mapping[str, Any], options: Any) -> Json:
+    """Raises TypeError for a keyword argument that the TypedDict `options` does not have."""
+    for name in given.keys() - (known := options.__optional_keys__):
         raise TypeError(f"there is no argument {name!r}{suggest(name, known)}")
-    return {camel_case(name): value for name, value in given.items()}
+    return dict(given)
 
 
 def milliseconds(timeout: Seconds | None) -> int | None:
@@ -79,7 +80,7 @@ def limit_fields(limits: object) -> Json:
     }
 
 
-def setup_fields(setup: Setup) -> object:
+def setup_fields(setup: Setup) -> Setup:
     if isinstance(setup, Mapping) and "limits" in setup:
         return {**setup, "limits": limit_fields(setup["limits"])}
     return setup
@@ -94,10 +95,9 @@ def command_fields(
     policy: Policy | None,
     options: CommandOptions,
 ) -> Json:
-    fields = named_fields(options, CommandOptions.__optional_keys__)
+    fields = known_options(options, CommandOptions)
     fields["limits"] = limit_fields(options.get("limits"))
-    if timeout is not None:
-        fields["timeoutMs"] = milliseconds(timeout)
+    fields["timeout_ms"] = milliseconds(timeout)
     if isinstance(stdin := options.get("stdin"), bytes):
-        fields["stdin"], fields["stdinEncoding"] = content_to_json(stdin).values()
+        fields["stdin"], fields["stdin_encoding"] = content_to_json(stdin).values()
     return fields | {"command": command, "args": args, "cwd": cwd, "env": env, "policy": policy}

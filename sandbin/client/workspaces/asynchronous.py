@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self, Unpack
 
 from sandbin._settings import WorkspacesKeywords
-from sandbin.client.workspaces.arguments import Setup, WorkspaceOptions, named_fields, setup_fields
+from sandbin.client.workspaces.arguments import Setup, WorkspaceOptions, known_options, setup_fields
 from sandbin.client.workspaces.channel import Channel
-from sandbin.client.workspaces.command import ResourceRef
-from sandbin.client.workspaces.values import WorkspaceInfo, read
 from sandbin.client.workspaces.workspace import AsyncWorkspace
+from sandbin.model.operations import workspaces as api
 from sandbin.model.wire import Json
+from sandbin.model.workspaces import WorkspaceInfo
 
 
 class AsyncWorkspaces:
@@ -41,18 +41,18 @@ class AsyncWorkspaces:
     ) -> None:
         from sandbin.client.workspaces.embedded import EmbeddedChannel  # clients never load it
 
-        self._root = ResourceRef(
-            EmbeddedChannel.open({"data_dir": data_dir, **settings}, config, tenant), {}
+        self._channel: Channel = EmbeddedChannel.open(
+            {"data_dir": data_dir, **settings}, config, tenant
         )
 
     @classmethod
     def _over(cls, channel: Channel) -> Self:
         workspaces = cls.__new__(cls)
-        workspaces._root = ResourceRef(channel, {})
+        workspaces._channel = channel
         return workspaces
 
     async def create(
-        self, name: str, *, setup: Setup = None, **traits: Unpack[WorkspaceOptions]
+        self, name: str, *, setup: Setup = None, **options: Unpack[WorkspaceOptions]
     ) -> AsyncWorkspace:
         """Create a workspace and return it.
 
@@ -60,14 +60,14 @@ class AsyncWorkspaces:
             name: Up to 100 letters, digits, `.`, `-` and `_`.
             setup: A command whose result the workspace starts from, as in `bootstrap`. Defaults to
                 the `workspace_setup` setting. With False, the workspace starts empty.
-            **traits: `metadata`, `policy`, `ports` and `quota_bytes`. See `WorkspaceOptions`.
+            **options: `metadata`, `policy`, `ports` and `quota_bytes`. See `WorkspaceOptions`.
 
         Raises:
             Conflict: The name is taken, the tenant has too many workspaces, or the setup failed.
         """
-        fields = named_fields(traits, WorkspaceOptions.__optional_keys__)
-        await self._root.ask("create", name=name, setup=setup_fields(setup), **fields)
-        return AsyncWorkspace(self._root, name)
+        fields = known_options(options, WorkspaceOptions)
+        await self._channel.ask(api.CreateWorkspace(name=name, setup=setup_fields(setup), **fields))
+        return AsyncWorkspace(self._channel, name)
 
     async def get(self, name: str) -> AsyncWorkspace:
         """Return the existing workspace called `name`.
@@ -75,12 +75,12 @@ class AsyncWorkspaces:
         Raises:
             NotFound: There is no such workspace.
         """
-        await self._root.ask("get", name=name)
-        return AsyncWorkspace(self._root, name)
+        await self._channel.ask(api.GetWorkspace(name=name))
+        return AsyncWorkspace(self._channel, name)
 
     async def list(self) -> builtins.list[WorkspaceInfo]:
         """List the tenant's workspaces."""
-        return [read(WorkspaceInfo, info) for info in (await self._root.ask("list"))["workspaces"]]
+        return await self._channel.ask(api.ListWorkspaces())
 
     async def delete(self, name: str) -> None:
         """Erase the workspace called `name`, with its history. Forks keep their files.
@@ -89,7 +89,7 @@ class AsyncWorkspaces:
             NotFound: There is no such workspace.
             Conflict: A command or session holds the workspace.
         """
-        await self._root.ask("delete", name=name)
+        await self._channel.ask(api.DeleteWorkspace(name=name))
 
     async def bootstrap(self, setup: Mapping[str, Any] | None = None) -> bool:
         """Run a setup command now, so that the first `create` that uses it need not wait.
@@ -104,7 +104,7 @@ class AsyncWorkspaces:
         Raises:
             Conflict: The setup failed.
         """
-        return bool((await self._root.ask("bootstrap", setup=setup_fields(setup)))["created"])
+        return (await self._channel.ask(api.MakeSetup(setup=setup_fields(setup)))).created
 
     async def delete_setup(self, setup: Mapping[str, Any] | None = None) -> bool:
         """Erase a setup's stored result, so that its next use runs it again.
@@ -116,7 +116,7 @@ class AsyncWorkspaces:
         Returns:
             False if no result was stored.
         """
-        return bool((await self._root.ask("delete_setup", setup=setup_fields(setup)))["deleted"])
+        return (await self._channel.ask(api.DeleteSetup(setup=setup_fields(setup)))).deleted
 
     async def issue_token(
         self, tenant: str, credentials: Sequence[str] | Mapping[str, Any] | None = None
@@ -129,13 +129,11 @@ class AsyncWorkspaces:
                 each name to the `methods` and `paths` allowed. If given, they replace earlier
                 grants.
         """
-        issued = await self._root.ask("issue_token", name=tenant, credentials=credentials)
-        return str(issued["token"])
+        return (await self._channel.ask(api.IssueToken(name=tenant, credentials=credentials))).token
 
     async def tenants(self) -> dict[str, Json]:
         """Map each tenant's name to the credentials that it was granted. Only the operator may."""
-        listed = (await self._root.ask("tenants"))["tenants"]
-        return {tenant["name"]: tenant["credentials"] for tenant in listed}
+        return {each.name: each.credentials for each in await self._channel.ask(api.ListTenants())}
 
     async def revoke(self, tenant: str) -> None:
         """End a tenant's tokens, grants and commands, but keep its workspaces.
@@ -145,14 +143,14 @@ class AsyncWorkspaces:
         Args:
             tenant: The tenant's name.
         """
-        await self._root.ask("revoke", name=tenant)
+        await self._channel.ask(api.RevokeTenant(name=tenant))
 
     async def close(self) -> None:
         """Stop and commit what is still running, and close the stores.
 
         For a client's `workspaces`, this does nothing.
         """
-        await self._root.channel.close()
+        await self._channel.close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -11,9 +11,9 @@ from sandbin.client.workspaces.arguments import CommandOptions, PathLike, Second
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.command import AsyncCommand
 from sandbin.client.workspaces.session import AsyncSession
-from sandbin.client.workspaces.values import Policy
 from sandbin.client.workspaces.workspace import AsyncWorkspace
 from sandbin.model.events import Chunk, CommandResult
+from sandbin.model.workspaces import Policy
 
 
 class Command(Handle[AsyncCommand]):
@@ -27,7 +27,7 @@ class Command(Handle[AsyncCommand]):
     def logs(self) -> Iterator[Chunk]:
         """Yield the command's output from the start, and then live until it ends."""
         batches = self._inner._batches()
-        while (batch := self._worker.wait(lambda: anext(batches, None))) is not None:
+        while (batch := self._loop_thread.wait(lambda: anext(batches, None))) is not None:
             yield from (event for event in batch if isinstance(event, Chunk))
 
     wait = sync_method(AsyncCommand.wait)
@@ -64,7 +64,7 @@ class Session(Handle[AsyncSession]):
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
-        self._worker.wait(lambda: self._inner.__aexit__(kind))
+        self._loop_thread.wait(lambda: self._inner.__aexit__(kind))
 
 
 class Workspace(Handle[AsyncWorkspace]):
@@ -148,9 +148,9 @@ class Workspace(Handle[AsyncWorkspace]):
             BadRequest: An argument is invalid.
             Conflict: A session holds the workspace.
         """
-        answer = self._worker.wait(lambda: self._inner.run_command(*args, **kwargs))
+        answer = self._loop_thread.wait(lambda: self._inner.run_command(*args, **kwargs))
         is_handle = isinstance(answer, AsyncCommand)
-        return Command._around(answer, self._worker, self._owner) if is_handle else answer
+        return Command._around(answer, self._loop_thread, self._owner) if is_handle else answer
 
 
 class Workspaces(Handle[AsyncWorkspaces]):
@@ -183,7 +183,7 @@ class Workspaces(Handle[AsyncWorkspaces]):
         from sandbin.client.workspaces.embedded import EmbeddedChannel  # clients never load it
 
         channel = EmbeddedChannel.open({"data_dir": data_dir, **settings}, config, tenant)
-        self._inner, self._worker = AsyncWorkspaces._over(channel), channel.worker
+        self._inner, self._loop_thread = AsyncWorkspaces._over(channel), channel.loop_thread
         self._owner, self._stop = None, channel.stop
 
     create = sync_factory(lambda: Workspace, AsyncWorkspaces.create)

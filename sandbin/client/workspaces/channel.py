@@ -4,67 +4,63 @@ import asyncio
 import re
 import secrets
 import time
-from typing import IO, Protocol
+from typing import IO, Any, Protocol
 from urllib.parse import quote, urlencode
 
 from sandbin._errors import BadRequest, ServerError
 from sandbin.client.calls import RetryingCaller, encode_body, pauses
 from sandbin.client.transport import Sink
-from sandbin.engine.request import check_text
-from sandbin.model.operations import OPERATIONS
-from sandbin.model.wire import Json
+from sandbin.client.workspaces.arguments import plain
+from sandbin.model.operations import A, Operation
+from sandbin.model.values import check_text
 
 _PIECE_BYTES = 1 << 20  # nginx's default limit on a request's body
-_FOLLOWING = ("command", "events")
 
 
 class Channel(Protocol):
     async def ask(
-        self, name: str, fields: Json, content: IO[bytes] | None = None, sink: Sink | None = None
-    ) -> Json:
+        self, operation: Operation[A], content: IO[bytes] | None = None, sink: Sink | None = None
+    ) -> A:
         """Perform an operation. If the answer is a file, `sink` receives it in pieces."""
 
     async def close(self) -> None: ...
 
 
 def _segment(label: str, value: object) -> str:
-    if not check_text(label, value).strip("."):
+    if not check_text(label, str(value) if type(value) is int else value).strip("."):
         raise BadRequest(f"{label} is {value!r}, which nothing can be called")
     return quote(str(value), safe="")
 
 
 class RemoteChannel:
-    _operations = OPERATIONS
-
     def __init__(self, caller: RetryingCaller) -> None:
         self._caller = caller
 
     async def ask(
-        self, name: str, fields: Json, content: IO[bytes] | None = None, sink: Sink | None = None
-    ) -> Json:
-        if name == "start":  # needs a key: after a cluster's 503, it may have started
-            return await self._call(name, fields, sink, key=secrets.token_hex(16))
-        if content is None:
-            return await (self._follow if name in _FOLLOWING else self._call)(name, fields, sink)
-        answer: Json = {}
+        self, operation: Operation[A], content: IO[bytes] | None = None, sink: Sink | None = None
+    ) -> A:
+        if operation.endpoint.is_repeatable:
+            return await self._retry(operation, sink)
+        if not content:
+            # A command needs a key: after a cluster's 503, it may have started.
+            key = secrets.token_hex(16) if operation.endpoint.is_keyed else None
+            return await self._call(operation, sink, key=key)
         piece = await asyncio.to_thread(content.read, _PIECE_BYTES)
         while ahead := await asyncio.to_thread(content.read, _PIECE_BYTES):
-            answer = await self._call(name, fields | answer | {"more": True}, None, piece)
-            piece = ahead
-        return await self._call(name, fields | answer, None, piece)
+            received: Any = await self._call(operation.replace(more=True), None, piece)
+            operation, piece = operation.replace(upload=received.upload), ahead
+        return await self._call(operation, None, piece)
 
     async def close(self) -> None:
         """Do nothing: the client owns the connections."""
 
-    async def _follow(
-        self, name: str, fields: Json, sink: Sink | None, key: str | None = None
-    ) -> Json:
-        """Call an operation that is safe to repeat, and retry if the connection is lost."""
+    async def _retry(self, operation: Operation[A], sink: Sink | None, key: str | None = None) -> A:
+        """Call an operation that is safe to repeat, and again if the connection is lost."""
         deadline, backoff = None, pauses()
         while True:
             asked = time.monotonic()
             try:
-                return await self._call(name, fields, sink, key=key)
+                return await self._call(operation, sink, key=key)
             except ServerError:
                 if deadline is None or time.monotonic() - asked > 1:  # a new outage
                     deadline = time.monotonic() + self._caller.max_wait_s
@@ -73,13 +69,11 @@ class RemoteChannel:
             await asyncio.sleep(next(backoff))
 
     async def _call(
-        self, name: str, fields: Json, sink: Sink | None, body: bytes = b"", key: str | None = None
-    ) -> Json:
-        operation, fields = self._operations[name], dict(fields)
-        path = re.sub(
-            r"\{(\w+)\}", lambda m: _segment(m[1], fields.pop(m[1], None)), operation.path
-        )
-        if operation.has_json_body:
+        self, operation: Operation[A], sink: Sink | None, body: bytes = b"", key: str | None = None
+    ) -> A:
+        endpoint, fields = operation.endpoint, plain(operation.to_fields())
+        path = re.sub(r"\{(\w+)\}", lambda m: _segment(m[1], fields.pop(m[1], None)), endpoint.path)
+        if endpoint.has_json_body:
             body = encode_body(fields)
         elif fields:
             try:
@@ -88,4 +82,5 @@ class RemoteChannel:
                 raise BadRequest("path holds a lone surrogate, which is no text") from None
         target = self._caller.remote.target() + path
         headers = b"Idempotency-Key: %b\r\n" % key.encode() if key else b""
-        return await self._caller.send(dict, operation.method, target, body, None, sink, headers)
+        read = operation.parse_answer
+        return await self._caller.send(read, endpoint.method, target, body, None, sink, headers)

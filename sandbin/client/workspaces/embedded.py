@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Unpack
 
 from sandbin._errors import SettingError
+from sandbin._loop_thread import LoopThread
 from sandbin._settings import WORKSPACE_NAMES, Settings, load_settings, suggest
 from sandbin.client.calls import encode_body
-from sandbin.client.loop_thread import Worker
 from sandbin.client.transport import Sink
+from sandbin.client.workspaces.arguments import plain
 from sandbin.model.events import Result
-from sandbin.model.operations import OPERATIONS
-from sandbin.model.wire import Json, encode_exactly
+from sandbin.model.lazy_json import Encoded
+from sandbin.model.operations import A, Operation
+from sandbin.model.wire import Json
 from sandbin.shell.operations import ShellOperations
 from sandbin.submission.options import RunOptions, to_fields
 from sandbin.submission.reader import RequestLimits, read_request
@@ -38,11 +40,11 @@ class EmbeddedChannel:
         self._owns_process = owns_process
         self._tenant = None if tenant in (None, OPERATOR.name) else read_tenant(tenant)
         self._engine: Once[Engine] = Once(lambda: asyncio.create_task(self._open_engine()))
-        self._changes: set[asyncio.Task[Json]] = set()
+        self._changes: set[asyncio.Task[object]] = set()
         self._operations = Operations(
-            service := WorkspaceService(settings, self._engine), ShellOperations(service)
+            service := WorkspaceService(settings, self._engine), ShellOperations(service).handlers
         )
-        self.worker = Worker("Workspaces", self._wind_up)
+        self.loop_thread = LoopThread("Workspaces", self._wind_up)
         atexit.register(self.stop)
 
     @classmethod
@@ -75,17 +77,18 @@ class EmbeddedChannel:
                 read_request(fields, engine.catalog, RequestLimits(), wait=True)
             )
 
-        return await asyncio.wrap_future(self.worker.submit(run))
+        return await asyncio.wrap_future(self.loop_thread.submit(run))
 
     async def ask(
-        self, name: str, fields: Json, content: IO[bytes] | None = None, sink: Sink | None = None
-    ) -> Json:
-        if asyncio.get_running_loop() is not self.worker.loop:
-            asked = self.worker.submit(lambda: self.ask(name, fields, content, sink))
+        self, operation: Operation[A], content: IO[bytes] | None = None, sink: Sink | None = None
+    ) -> A:
+        if asyncio.get_running_loop() is not self.loop_thread.loop:
+            asked = self.loop_thread.submit(lambda: self.ask(operation, content, sink))
             return await asyncio.wrap_future(asked)
         # Pass both request and reply through JSON, so that this behaves exactly like a server.
-        performing = self._perform(name, json.loads(encode_body(fields)), content, sink)
-        if OPERATIONS[name].method == "GET":
+        fields = json.loads(encode_body(plain(operation.to_fields())))
+        performing = self._perform(operation.from_fields(fields), content, sink)
+        if operation.endpoint.method == "GET":
             return await performing
         # A change runs as its own task, so that cancelling the caller cannot leave it half done.
         self._changes.add(change := asyncio.create_task(performing))
@@ -100,17 +103,16 @@ class EmbeddedChannel:
         return await service.threads((await service.stores()).tenants.named, self._tenant)
 
     async def _perform(
-        self, name: str, fields: Json, content: IO[bytes] | None, sink: Sink | None
-    ) -> Json:
-        call = OperationCall(await self._identify(), fields, content or b"")
-        reply = await self._operations.perform(name, call)
-        if isinstance(reply, dict | bytes):
-            return dict(json.loads(reply if isinstance(reply, bytes) else encode_exactly(reply)))
+        self, operation: Operation[A], content: IO[bytes] | None, sink: Sink | None
+    ) -> A:
+        call = OperationCall(await self._identify(), operation, content or b"")
+        if isinstance(reply := await self._operations.perform(call), Encoded):
+            return operation.parse_answer(json.loads(bytes(reply)))
         async with contextlib.aclosing(reply):
             async for piece in reply:
                 if sink:
                     sink(piece)
-        return {}
+        return operation.parse_answer({})
 
     async def _wind_up(self) -> None:
         await self._operations.service.drain(0)
@@ -122,7 +124,7 @@ class EmbeddedChannel:
 
     def stop(self) -> None:
         atexit.unregister(self.stop)
-        self.worker.stop()
+        self.loop_thread.stop()
 
     async def close(self) -> None:
         await asyncio.to_thread(self.stop)

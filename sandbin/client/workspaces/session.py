@@ -12,9 +12,12 @@ from sandbin.client.workspaces.arguments import (
     command_fields,
     milliseconds,
 )
-from sandbin.client.workspaces.command import AsyncCommand, ResourceRef, run, start
-from sandbin.client.workspaces.values import Policy, SessionInfo, read
+from sandbin.client.workspaces.channel import Channel
+from sandbin.client.workspaces.command import AsyncCommand, run, start
 from sandbin.model.events import CommandResult
+from sandbin.model.operations import workspaces as api
+from sandbin.model.wire import Json
+from sandbin.model.workspaces import Policy, SessionInfo
 
 
 class AsyncSession:
@@ -24,10 +27,11 @@ class AsyncSession:
     session from `attach_session` stays open.
     """
 
-    def __init__(self, workspace: ResourceRef, opened: SessionInfo, *, owned: bool) -> None:
+    def __init__(self, channel: Channel, opened: SessionInfo, *, owned: bool) -> None:
         self.id = opened.id
         """The session's id, which `attach_session` takes."""
-        self._place = workspace.within(session=opened.id)
+        self._channel = channel
+        self._which: Json = {"name": opened.workspace, "session": opened.id}
         self._on_expiry = opened.on_expiry
         self._owned = owned
 
@@ -40,7 +44,7 @@ class AsyncSession:
         Raises:
             NotFound: The session has ended.
         """
-        return read(SessionInfo, await self._place.ask("session"))
+        return await self._channel.ask(api.GetSession(**self._which))
 
     async def exec(
         self,
@@ -63,9 +67,8 @@ class AsyncSession:
             policy: A network policy to use instead of the session's.
             **options: `stdin`, `close_stdin`, `limits` and `output_encoding`.
         """
-        return await run(
-            self._place, command_fields(command, args, cwd, env, timeout, policy, options)
-        )
+        fields = command_fields(command, args, cwd, env, timeout, policy, options)
+        return await run(self._channel, api.StartCommand(**self._which, **fields))
 
     async def start_process(
         self,
@@ -96,7 +99,7 @@ class AsyncSession:
             if not isinstance(terminal, tuple | list) or len(terminal) != 2:
                 raise BadRequest("terminal must be its columns and rows, as in (80, 24)")
             fields["terminal"] = {"columns": terminal[0], "rows": terminal[1]}
-        return await start(self._place, fields)
+        return await start(self._channel, api.StartCommand(**self._which, **fields))
 
     async def extend(self, timeout: Seconds) -> SessionInfo:
         """Set when the session expires, and return its new state.
@@ -104,8 +107,8 @@ class AsyncSession:
         Args:
             timeout: The time from now: seconds, or text such as "10m".
         """
-        changed = await self._place.ask("change_session", timeoutMs=milliseconds(timeout))
-        return read(SessionInfo, changed)
+        timeout_ms = milliseconds(timeout)
+        return await self._channel.ask(api.ChangeSession(**self._which, timeout_ms=timeout_ms))
 
     async def set_policy(self, policy: Policy) -> SessionInfo:
         """Change the session's network policy at once, and return its new state.
@@ -113,7 +116,7 @@ class AsyncSession:
         Args:
             policy: The new policy. It applies to every process that has none of its own.
         """
-        return read(SessionInfo, await self._place.ask("change_session", policy=policy))
+        return await self._channel.ask(api.ChangeSession(**self._which, policy=policy))
 
     async def url(self, port: int) -> str:
         """Get an address for a port in the session. Anyone can use it until the session ends.
@@ -121,7 +124,7 @@ class AsyncSession:
         Args:
             port: The port. It must be in the workspace's `ports`.
         """
-        return str((await self._place.ask("url", port=port))["url"])
+        return await self._channel.ask(api.GetPortUrl(**self._which, port=port))
 
     async def commit(self, *, keep_open: bool = False) -> int:
         """Commit the session's changes and end it. If the commit fails, the session stays open.
@@ -135,13 +138,13 @@ class AsyncSession:
         Raises:
             Conflict: The commit was refused, for example because it would exceed the quota.
         """
-        number = int((await self._place.ask("commit", keepOpen=keep_open))["commit"])
+        made = await self._channel.ask(api.CommitSession(**self._which, keep_open=keep_open))
         self._owned &= keep_open
-        return number
+        return made.commit
 
     async def discard(self) -> None:
         """End the session, and drop the changes made since its last commit."""
-        await self._place.ask("discard")
+        await self._channel.ask(api.DiscardSession(**self._which))
         self._owned = False
 
     async def __aenter__(self) -> Self:

@@ -17,31 +17,30 @@ from sandbin.client.workspaces.arguments import (
     Seconds,
     WorkspaceOptions,
     command_fields,
+    known_options,
     limit_fields,
     milliseconds,
-    named_fields,
 )
+from sandbin.client.workspaces.channel import Channel
 from sandbin.client.workspaces.command import (
     AsyncCommand,
-    ResourceRef,
     run,
     start,
     undone_if_cancelled,
 )
 from sandbin.client.workspaces.session import AsyncSession
-from sandbin.client.workspaces.values import (
+from sandbin.model.events import CommandResult
+from sandbin.model.limits import LimitValues
+from sandbin.model.operations import workspaces as api
+from sandbin.model.values import check_text
+from sandbin.model.workspaces import (
     Change,
     CommandRecord,
     Commit,
     Entry,
     Policy,
-    SessionInfo,
     WorkspaceInfo,
-    read,
 )
-from sandbin.engine.request import check_text
-from sandbin.model.events import CommandResult
-from sandbin.model.limits import LimitValues
 from sandbin.shell.result import ShellResult
 
 
@@ -52,26 +51,26 @@ class AsyncWorkspace:
     which both `/` and `/work` name. Get one from `create`, `get` or `fork`.
     """
 
-    def __init__(self, root: ResourceRef, name: str) -> None:
+    def __init__(self, channel: Channel, name: str) -> None:
         self.name = name
         """The workspace's name."""
-        self._place = root.within(name=name)
+        self._channel = channel
 
     def __repr__(self) -> str:
         return f"<workspace {self.name}>"
 
     async def info(self) -> WorkspaceInfo:
         """Get the workspace's settings and current state."""
-        return read(WorkspaceInfo, await self._place.ask("get"))
+        return await self._channel.ask(api.GetWorkspace(name=self.name))
 
-    async def update(self, **traits: Unpack[WorkspaceOptions]) -> WorkspaceInfo:
+    async def update(self, **options: Unpack[WorkspaceOptions]) -> WorkspaceInfo:
         """Replace the settings that are given, and return the workspace's new state.
 
         Args:
-            **traits: `metadata`, `policy`, `ports` and `quota_bytes`. See `WorkspaceOptions`.
+            **options: `metadata`, `policy`, `ports` and `quota_bytes`. See `WorkspaceOptions`.
         """
-        fields = named_fields(traits, WorkspaceOptions.__optional_keys__)
-        return read(WorkspaceInfo, await self._place.ask("update", **fields))
+        fields = known_options(options, WorkspaceOptions)
+        return await self._channel.ask(api.UpdateWorkspace(name=self.name, **fields))
 
     async def delete(self) -> None:
         """Erase the workspace, with its history and records. Forks keep their files.
@@ -79,25 +78,25 @@ class AsyncWorkspace:
         Raises:
             Conflict: A command or session holds the workspace.
         """
-        await self._place.ask("delete")
+        await self._channel.ask(api.DeleteWorkspace(name=self.name))
 
     async def fork(
-        self, name: str, commit: int | None = None, **traits: Unpack[WorkspaceOptions]
+        self, name: str, commit: int | None = None, **options: Unpack[WorkspaceOptions]
     ) -> "AsyncWorkspace":
         """Create a new workspace that starts with this one's files. No content is copied.
 
         Args:
             name: The new workspace's name.
             commit: The commit to start from. Defaults to the latest.
-            **traits: `metadata`, `policy`, `ports` and `quota_bytes`. See `WorkspaceOptions`. Those
-                that are left out are the same as this workspace's.
+            **options: `metadata`, `policy`, `ports` and `quota_bytes`. See `WorkspaceOptions`.
+                Those that are left out are the same as this workspace's.
 
         Raises:
             Conflict: A workspace with that name exists.
         """
-        fields = named_fields(traits, WorkspaceOptions.__optional_keys__)
-        await self._place.ask("fork", to=name, commit=commit, **fields)
-        return AsyncWorkspace(self._place, name)
+        fields = known_options(options, WorkspaceOptions)
+        await self._channel.ask(api.Fork(name=self.name, to=name, commit=commit, **fields))
+        return AsyncWorkspace(self._channel, name)
 
     async def entries(
         self, path: PathLike = "", commit: int | None = None, *, recursive: bool = False
@@ -112,8 +111,8 @@ class AsyncWorkspace:
         Raises:
             NotFound: There is no such path or commit.
         """
-        answer = await self._place.ask("entries", path=path, commit=commit, recursive=recursive)
-        return [read(Entry, entry) for entry in answer["entries"]]
+        asked = api.ListEntries(name=self.name, path=path, commit=commit, recursive=recursive)
+        return (await self._channel.ask(asked)).entries
 
     async def read(self, path: PathLike, commit: int | None = None) -> bytes:
         """Return a file's content. Links are followed, but never out of the workspace.
@@ -126,7 +125,8 @@ class AsyncWorkspace:
             NotFound: There is no such file or commit.
         """
         pieces: list[bytes] = []
-        await self._place.ask("read", None, pieces.append, path=path, commit=commit)
+        asked = api.ReadFile(name=self.name, path=path, commit=commit)
+        await self._channel.ask(asked, sink=pieces.append)
         return b"".join(pieces)
 
     async def write(self, path: PathLike, content: str | bytes, mode: int | None = None) -> int:
@@ -153,7 +153,8 @@ class AsyncWorkspace:
         if mode is not None and (type(mode) is not int or not 0 <= mode <= 0o777):
             raise BadRequest(f"mode is {quote(mode)}; it must be from 0 to 0o777")
         octal = None if mode is None else f"{mode:03o}"
-        return int((await self._place.ask("write", content, path=path, mode=octal))["commit"])
+        asked = api.WriteFile(name=self.name, path=path, mode=octal)
+        return (await self._channel.ask(asked, content)).commit
 
     async def remove(self, path: PathLike) -> int:
         """Remove a file, or a folder with everything in it.
@@ -168,7 +169,7 @@ class AsyncWorkspace:
             NotFound: There is no such path.
             Conflict: A command or session holds the workspace.
         """
-        return int((await self._place.ask("remove", path=path))["commit"])
+        return await self._channel.ask(api.RemovePath(name=self.name, path=path))
 
     async def upload(self, source: PathLike, path: PathLike = "") -> int:
         """Copy a local file, or a local folder's contents, into the workspace in one commit.
@@ -189,11 +190,14 @@ class AsyncWorkspace:
             if stat.S_ISDIR(mode := os.stat(source).st_mode):
                 with tempfile.TemporaryFile() as archive:
                     await asyncio.to_thread(transfer.pack, source, archive)
-                    return int((await self._place.ask("upload", archive, path=path))["commit"])
+                    return await self._upload(archive, path)
             if path.rpartition("/")[2] in ("", "."):
                 path = os.path.join(path, os.path.basename(source))
             with open(source, "rb") as file:
                 return await self._write(path, file, mode & 0o777)
+
+    async def _upload(self, archive: IO[bytes], path: str = "") -> int:
+        return (await self._channel.ask(api.Upload(name=self.name, path=path), archive)).commit
 
     async def download(self, path: PathLike, to: PathLike, commit: int | None = None) -> None:
         """Copy a file, or a folder's contents, from the workspace to this machine.
@@ -207,13 +211,14 @@ class AsyncWorkspace:
             NotFound: There is no such path or commit.
             BadRequest: `to` cannot be written.
         """
-        found, to = await self._place.ask("entries", path=path, commit=commit), os.fspath(to)
-        folder, name = to, None
-        if found["kind"] != "folder" and not os.path.isdir(to):
+        found = await self._channel.ask(api.ListEntries(name=self.name, path=path, commit=commit))
+        folder, name = (to := os.fspath(to)), None
+        if found.kind != "folder" and not os.path.isdir(to):
             folder, name = os.path.split(to)
         with transfer.local_errors("write", to), tempfile.TemporaryFile() as archive:
             sink = transfer.local_errors("write", to)(archive.write)
-            await self._place.ask("download", None, sink, path=path, commit=found["commit"])
+            asked = api.Download(name=self.name, path=path, commit=found.commit)
+            await self._channel.ask(asked, sink=sink)
             await asyncio.to_thread(transfer.unpack, archive, folder or ".", name)
 
     async def history(
@@ -226,8 +231,8 @@ class AsyncWorkspace:
             limit: The most commits to return.
             before: Return only commits with a lower number than this.
         """
-        answer = await self._place.ask("history", path=path, limit=limit, before=before)
-        return [read(Commit, commit) for commit in answer["commits"]]
+        asked = api.History(name=self.name, path=path, limit=limit, before=before)
+        return await self._channel.ask(asked)
 
     async def diff(self, old: int | None = None, new: int | None = None) -> list[Change]:
         """List the paths that differ between two commits.
@@ -236,8 +241,7 @@ class AsyncWorkspace:
             old: The older commit. Defaults to the one before `new`.
             new: The newer commit. Defaults to the latest.
         """
-        answer = await self._place.ask("diff", **{"from": old, "to": new})
-        return [read(Change, change) for change in answer["changes"]]
+        return (await self._channel.ask(api.Diff(name=self.name, from_=old, to=new))).changes
 
     async def restore(self, commit: int) -> int:
         """Bring back an earlier commit's files as a new commit, so that no history is lost.
@@ -251,7 +255,7 @@ class AsyncWorkspace:
         Raises:
             Conflict: A command or session holds the workspace.
         """
-        return int((await self._place.ask("restore", commit=commit))["commit"])
+        return await self._channel.ask(api.Restore(name=self.name, commit=commit))
 
     async def compact(self, keep_versions: int) -> int:
         """Remove old versions of files, except those that a fork needs.
@@ -267,7 +271,7 @@ class AsyncWorkspace:
         Raises:
             Conflict: A command or session holds the workspace.
         """
-        return int((await self._place.ask("compact", keepVersions=keep_versions))["removed"])
+        return await self._channel.ask(api.Compact(name=self.name, keep_versions=keep_versions))
 
     async def shell(self, text: str, cwd: str = "/") -> ShellResult:
         """Interpret commands such as `ls`, `cat` and `grep` without starting a sandbox.
@@ -279,10 +283,8 @@ class AsyncWorkspace:
         return (await self._shell(text, cwd))[0]
 
     async def _shell(self, text: str, cwd: str) -> tuple[ShellResult, str]:
-        answer = await self._place.ask("shell", text=text, cwd=cwd)
-        return ShellResult(
-            *(answer[key] for key in ("ok", "exitCode", "stdout", "stderr"))
-        ), answer["cwd"]
+        answer = await self._channel.ask(api.RunShell(name=self.name, text=text, cwd=cwd))
+        return ShellResult(answer.ok, answer.exit_code, answer.stdout, answer.stderr), answer.cwd
 
     @overload
     async def run_command(
@@ -344,7 +346,9 @@ class AsyncWorkspace:
             Conflict: A session holds the workspace.
         """
         fields = command_fields(command, args, cwd, env, timeout, policy, options)
-        return await (start(self._place, fields) if detached else run(self._place, fields))
+        return await (start if detached else run)(
+            self._channel, api.StartCommand(name=self.name, **fields)
+        )
 
     async def commands(self, *, limit: int = 100) -> list[CommandRecord]:
         """List the records of commands, newest first, without their output.
@@ -352,8 +356,7 @@ class AsyncWorkspace:
         Args:
             limit: The most records to return.
         """
-        answer = await self._place.ask("commands", limit=limit)
-        return [read(CommandRecord, record) for record in answer["commands"]]
+        return await self._channel.ask(api.ListCommands(name=self.name, limit=limit))
 
     async def command(self, command_id: str) -> AsyncCommand:
         """Return the command with this id, which was started earlier or by another client.
@@ -361,7 +364,8 @@ class AsyncWorkspace:
         Raises:
             NotFound: There is no record of that command.
         """
-        return AsyncCommand(self._place, (await self._place.ask("command", id=command_id))["id"])
+        record = await self._channel.ask(api.GetCommand(name=self.name, id=command_id))
+        return AsyncCommand(self._channel, self.name, record.id)
 
     async def open_session(
         self,
@@ -382,17 +386,19 @@ class AsyncWorkspace:
         Raises:
             Conflict: A command or session holds the workspace.
         """
-        opening = self._place.ask(
-            "open_session",
-            timeoutMs=milliseconds(timeout),
+        asked = api.OpenSession(
+            name=self.name,
+            timeout_ms=milliseconds(timeout),
             policy=policy,
             limits=limit_fields(limits),
-            onExpiry=on_expiry,
+            on_expiry=on_expiry,
         )
-        async with undone_if_cancelled(
-            opening, lambda opened: self._place.ask("discard", session=opened["id"])
-        ) as opened:
-            return AsyncSession(self._place, read(SessionInfo, opened), owned=True)
+
+        async def open_session() -> AsyncSession:
+            return AsyncSession(self._channel, await self._channel.ask(asked), owned=True)
+
+        async with undone_if_cancelled(open_session(), AsyncSession.discard) as session:
+            return session
 
     async def attach_session(self, session_id: str | None = None) -> AsyncSession:
         """Return the workspace's open session, whoever opened it.
@@ -403,5 +409,5 @@ class AsyncWorkspace:
         Raises:
             NotFound: No such session is open.
         """
-        found = await self._place.ask("session", session=session_id)
-        return AsyncSession(self._place, read(SessionInfo, found), owned=False)
+        found = await self._channel.ask(api.GetSession(name=self.name, session=session_id))
+        return AsyncSession(self._channel, found, owned=False)

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from sandbin.engine.request import Comparison
+from sandbin.model.events import Comparison
 
 _TOKEN = re.compile(rb"\S+")
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")

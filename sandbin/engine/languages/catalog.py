@@ -4,13 +4,14 @@ import functools
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from sandbin._errors import BadRequest, SettingError
 from sandbin._settings import (
+    PEER_ID_KEYS,
     EngineSettings,
     parse_named,
     parse_switch,
@@ -69,7 +70,7 @@ class LanguageConfig:
     self_test: tuple[str, ...] = ()
     hello: str | None = None
     example: str | None = None
-    judge0_ids: tuple[int, ...] = ()
+    peer_ids: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by `PEER_ID_KEYS`
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +173,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "source": _file_name,
     "hello": parse_text,
     "example": parse_text,
-    "judge0_ids": _numbers,
+    **dict.fromkeys(PEER_ID_KEYS, _numbers),
     "warm": _warm,
     "commands": _file_names,
     "load_error": _pattern,
@@ -197,7 +198,7 @@ def _read_entry(
     if (like := changes.pop("like", None)) is not None:
         if not isinstance(like, str) or like not in built_in:
             raise SettingError(f"{label}.like is {quote(like)}; use one of {', '.join(built_in)}")
-        base = {**built_in[like], "aliases": [], "extensions": [], "judge0_ids": []}
+        base = {**built_in[like], "aliases": [], "extensions": [], **{k: [] for k in PEER_ID_KEYS}}
     if base.get("program") == ["javac"] and "javac" not in str(changes.get("program", "javac")):
         base["locate"] = []  # it finds the JDK, which lacks other JVM languages' launchers
     values: dict[str, Any] = {}
@@ -212,7 +213,8 @@ def _read_entry(
         values[key] = values.get(key, {}) | parsed if isinstance(parsed, dict) else parsed
     if missing := [key for key in ("source", "program", "run") if not values.get(key)]:
         raise SettingError(f"{label} is a new language, so it needs {', '.join(missing)}")
-    return LanguageConfig(**values)
+    peer_ids = {key: values.pop(key, ()) for key in PEER_ID_KEYS}
+    return LanguageConfig(**values, peer_ids=peer_ids)
 
 
 @functools.cache

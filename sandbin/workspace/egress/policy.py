@@ -8,9 +8,8 @@ from urllib.parse import unquote
 from sandbin._errors import BadRequest
 from sandbin._settings import suggest
 from sandbin._units import quote
-from sandbin.engine.request import check_text
+from sandbin.model.values import check_list, check_object, check_text
 from sandbin.model.wire import Json
-from sandbin.submission.values import check_list, check_object
 from sandbin.workspace.egress.services import (
     GATEWAY_URL,
     HEADER_NAME,
@@ -127,21 +126,21 @@ class Policy:
         self._items: list[_Item] = []
         self._everything = False
         self.has_secret = False
-        shown: list[str | Json] = []
+        redacted: list[str | Json] = []
         listed = [written] if isinstance(written, dict) else written
         listed = (written.replace(",", " ").split() or [""]) if isinstance(written, str) else listed
         for n, item in enumerate(check_list("policy", listed, _MAX_ITEMS)):
             word = item.strip().lower().replace("_", "-") if isinstance(item, str) else None
             if word in (ALLOW_ALL, "*"):
                 self._everything = True
-                shown.append(ALLOW_ALL)
+                redacted.append(ALLOW_ALL)
             elif word != DENY_ALL:
                 read = self._read_table if word is None else self._read_word
-                shown.append(read(f"policy[{n}]", item))
+                redacted.append(read(f"policy[{n}]", item))
             elif len(listed) > 1:  # type: ignore[arg-type]
                 raise BadRequest("policy has deny-all beside what it allows")
         # The policy with its secrets redacted, for records and storage.
-        self.shown: Written = ALLOW_ALL if shown == [ALLOW_ALL] else shown or DENY_ALL
+        self.redacted: Written = ALLOW_ALL if redacted == [ALLOW_ALL] else redacted or DENY_ALL
 
     def _named(self, label: str, value: object) -> str:
         spelled = check_text(label, value).strip().lower()
@@ -201,7 +200,7 @@ class Policy:
                 f"{where} is stored, so its policy cannot hold a secret or headers; "
                 "name a service whose credential the operator holds"
             )
-        return self.shown
+        return self.redacted
 
     def rules(self, grants: Json | None, environment: Mapping[str, str]) -> Rules:
         """Build the rules for a tenant with these `grants`, which are None for the operator."""

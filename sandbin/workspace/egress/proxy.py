@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sandbin.http.messages import HttpError, Request
 from sandbin.http.relay import Listener, RelayConnection, exchange, read_request, tunnel
-from sandbin.model.wire import Json
+from sandbin.model.events import Denial
 from sandbin.workspace.egress import trust
 from sandbin.workspace.egress.addresses import PrivateAddress, Resolver
 from sandbin.workspace.egress.policy import Credential, RequestFilter, Rules
@@ -38,9 +38,7 @@ class Proxy:
     def __init__(
         self, inside: socket.socket, rules: Rules, resolver: Resolver, trusted: trust.TrustStore
     ) -> None:
-        self.denials_by_command: dict[
-            str, list[Json]
-        ] = {}  # by command id; every denial is added to each
+        self.denials_by_command: dict[str, list[Denial]] = {}  # every denial is added to each
         self._rules = rules
         self._resolver = resolver
         self._trust = trusted
@@ -78,7 +76,7 @@ class Proxy:
         await self._listener.close()
 
     def _deny(self, host: str, port: int, reason: str, why: str) -> HttpError:
-        denial = {"host": host, "port": port, "reason": reason}
+        denial = Denial(host, port, reason)
         for denials in self.denials_by_command.values():
             if denial not in denials and len(denials) < _MAX_DENIALS:
                 denials.append(denial)

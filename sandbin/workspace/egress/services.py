@@ -12,8 +12,7 @@ from urllib.parse import urlsplit
 
 from sandbin._errors import BadRequest, SettingError
 from sandbin._units import quote
-from sandbin.engine.request import check_text
-from sandbin.submission.values import check_list, check_object
+from sandbin.model.values import check_list, check_object, check_text
 
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63}){0,20}")
 _PLACE = re.compile(r"(\[[0-9a-f:.]+\]|[^:]+)(?::([0-9]{1,5}))?")

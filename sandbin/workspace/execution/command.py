@@ -3,24 +3,24 @@
 import asyncio
 import contextlib
 import signal
-import time
 import uuid
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from sandbin._errors import BadRequest
 from sandbin._native import CommandLine
 from sandbin._units import format_bytes, quote
 from sandbin.engine.execution.monitor import Execution, Outcome
-from sandbin.engine.execution.stdin import Stdin
+from sandbin.engine.execution.process import LiveProcess
 from sandbin.engine.languages.sanitizers import unchecked_leaks, with_sanitizer_options
 from sandbin.engine.overlay import OverlaySandbox
 from sandbin.engine.sandbox.sandbox import Sandbox
 from sandbin.engine.sandbox.session_process import SessionProcess
-from sandbin.model.events import Chunk, Event, Result, Started, Stats
+from sandbin.model.events import Chunk, CommandResult, Denial, Event, Started, Stats
 from sandbin.model.lazy_json import encode_lazily
 from sandbin.model.limits import Limits
-from sandbin.model.verdict import INTERRUPTED, Interruption
 from sandbin.model.wire import Json, result_to_json
+from sandbin.model.workspaces import CommandRecord
 from sandbin.service.transcript import Transcript
 from sandbin.workspace.egress.policy import Written
 from sandbin.workspace.requests import CommandRequest, read_size
@@ -42,7 +42,7 @@ class Interrupted(Exception):
     """The command was interrupted before it started."""
 
 
-class RunningCommand:
+class RunningCommand(LiveProcess):
     def __init__(
         self,
         scope: WorkspaceRow,
@@ -52,43 +52,34 @@ class RunningCommand:
         session: str | None,
         command_id: str | None,
     ) -> None:
+        super().__init__(request.stdin, close_stdin=request.close_stdin)
         self.id = command_id or str(uuid.uuid4())
         self.scope = scope
         self.request = request
         self.limits = limits
-        self.record: Json = {
-            "id": self.id,
-            "command": request.argv[0],
-            "args": request.argv[1:],
-            "cwd": request.cwd,
-            "envNames": sorted(request.env),  # values may be secrets
-            "outputEncoding": request.encoding,
-            "policy": policy,
-            "session": session,
-            "createdAt": now_ms(),
-        }
+        self.record = CommandRecord(
+            id=self.id,
+            command=request.argv[0],
+            args=[*request.argv[1:]],
+            cwd=request.cwd,
+            env_names=sorted(request.env),  # values may be secrets
+            output_encoding=request.encoding,
+            policy=policy,
+            session=session,
+            created_at=now_ms(),
+            result=None,
+        )
         self.fingerprint: str | None = None  # hash of the request, if it had an idempotency key
         self.transcript = Transcript(limits.output_bytes if session else None)
         self.lost_its_workspace = False  # set if the workspace was deleted while it was queued
-        self.denied: list[Json] = []
-        self.result: Json | None = None
-        self.finished = asyncio.Event()
-        self.stdin = Stdin(request.stdin, closed=request.close_stdin)
-        self._created = time.monotonic()
-        self._queued_s: float | None = None
+        self.denied: list[Denial] = []
         self._size = request.terminal
-        self._interruption: Interruption | None = None
         self._waiting: asyncio.Task[object] | None = None
         self._sandbox: Sandbox | None = None
-        self._execution: Execution | None = None
 
     @property
-    def stored(self) -> Json:
-        return self.record | ({"fingerprint": self.fingerprint} if self.fingerprint else {})
-
-    def to_json(self) -> Json:
-        status = "finished" if self.result else "running"
-        return self.record | {"status": status, "result": self.result}
+    def result(self) -> CommandResult | None:
+        return self.record.result
 
     @contextlib.contextmanager
     def interruptible(self) -> Iterator[None]:
@@ -109,17 +100,9 @@ class RunningCommand:
         finally:
             self._waiting = None
 
-    def cancel(self, why: Interruption = "cancelled") -> None:
-        if not self._interruption:
-            self._interruption = why
-            if self._execution:
-                self._execution.stop(why)
-            elif self._waiting:
-                self._waiting.cancel()
-
-    @property
-    def interruption(self) -> Outcome:
-        return Outcome(INTERRUPTED[self._interruption or "cancelled"])
+    def _stop_waiting(self) -> None:
+        if self._waiting:
+            self._waiting.cancel()
 
     def handle_message(self, message: Json) -> None:
         kind, name = message.get("type"), str(message.get("signal")).upper()
@@ -133,9 +116,7 @@ class RunningCommand:
             raise BadRequest(f"type is {quote(kind)}; use {kinds}")
         elif not (number := signal.Signals.__members__.get("SIG" + name.removeprefix("SIG"))):
             raise BadRequest(f"signal is {quote(message.get('signal'))}; name one, such as SIGINT")
-        elif self._execution:
-            self._execution.signal(number)
-        else:
+        elif not self.signal(number):
             self.cancel()  # there is no process yet that could have handled it
 
     def _resize(self) -> None:
@@ -158,7 +139,7 @@ class RunningCommand:
         environment = with_sanitizer_options(
             {**_ENVIRONMENT, **terminal, **variables, **request.env}, tracing=tracing
         )
-        self._queued_s = time.monotonic() - self._created
+        self._queued_s = self.queued_s
         self._sandbox = sandbox
         self._resize()
         self._execution = Execution(
@@ -177,28 +158,25 @@ class RunningCommand:
 
     def result_of(
         self, outcome: Outcome, limited_by: str, overlay: OverlaySandbox | None = None
-    ) -> Json:
-        queued_s = time.monotonic() - self._created if self._queued_s is None else self._queued_s
-        fields = outcome.result_fields(queued_s, limited_by)
+    ) -> CommandResult:
+        fields = outcome.result_fields(self.queued_s, limited_by)
         if self.denied and outcome.judgement.verdict != "ok":
-            hosts = ", ".join(dict.fromkeys(denial["host"] for denial in self.denied[:3]))
+            hosts = ", ".join(dict.fromkeys(denial.host for denial in self.denied[:3]))
             fields["message"] += f" The proxy had denied it {hosts}."
         if overlay and outcome.judgement.verdict == "error" and overlay.is_full:
             size = format_bytes(self.limits.tmpfs_bytes)
             fields["message"] += f" What was written had filled limits.tmpfsBytes, {size}."
-        lost_a_child = self.record["session"] and fields["exit_code"] == 128 + signal.SIGKILL
+        lost_a_child = self.record.session and fields["exit_code"] == 128 + signal.SIGKILL
         if overlay and lost_a_child and overlay.sandbox.usage().oom_kills:
             size = format_bytes(self.limits.memory_bytes)
             fields["message"] += f" A process was killed for passing limits.memoryBytes, {size}."
-        result = Result(id=self.id, output_encoding=self.request.encoding, **fields)
-        return result_to_json(result) | {"commit": None, "denied": self.denied[:], "skipped": []}
+        fields |= {"output_encoding": self.request.encoding, "denied": tuple(self.denied)}
+        return CommandResult(id=self.id, **fields)
 
-    def finish(self, result: Json) -> None:
-        self.result = result
-        self._sandbox = self._execution = None
-        self._interruption = self._interruption or "cancelled"
+    def finish(self, result: CommandResult) -> None:
+        self.record = replace(self.record, status="finished", result=result)
+        self._sandbox = None
         self.request = self.request._replace(env={}, stdin=b"", policy=None)
-        self.stdin.detach()
-        self.transcript.result_json = encode_lazily(result)
+        self.transcript.result_json = encode_lazily(result_to_json(result))
         self.transcript.notify()
-        self.finished.set()
+        self._end()

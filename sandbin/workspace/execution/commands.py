@@ -7,17 +7,19 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Coroutine
+from dataclasses import replace
 
 from sandbin._errors import Conflict, NotFound
 from sandbin._units import MIB
-from sandbin.model.wire import Json
+from sandbin.model.events import CommandResult
+from sandbin.model.workspaces import Ending
 from sandbin.workspace.egress.policy import Policy, Rules
 from sandbin.workspace.egress.trust import require_authority
 from sandbin.workspace.execution.command import RunningCommand
 from sandbin.workspace.execution.durable import DurableCommands
 from sandbin.workspace.execution.executor import WorkspaceExecutor
 from sandbin.workspace.execution.previews import Previews
-from sandbin.workspace.execution.session import Ending, LiveSession
+from sandbin.workspace.execution.session import LiveSession
 from sandbin.workspace.registry.tenants import Tenant
 from sandbin.workspace.requests import CommandRequest, RequestReader
 from sandbin.workspace.versions.leases import busy
@@ -104,14 +106,14 @@ class CommandRegistry:
             session.check_open()
             rules = self.rules(tenant, request.policy) if request.policy else None
             limits = session.limits._replace(wall_clock_ms=1 << 40).overridden(request.limits)
-            shown = request.policy.shown if request.policy else session.policy
-            command = RunningCommand(scope, request, limits, shown, session.id, command_id)
+            redacted = request.policy.redacted if request.policy else session.policy
+            command = RunningCommand(scope, request, limits, redacted, session.id, command_id)
             session.admit(command)
             work = session.run(command, rules)
         else:
             policy = self._policy(scope, request.policy)
             limits = self._reader.limits(request.limits, self.memory_bytes)
-            command = RunningCommand(scope, request, limits, policy.shown, None, command_id)
+            command = RunningCommand(scope, request, limits, policy.redacted, None, command_id)
             self.rules(tenant, policy)  # validate now, so that the caller gets any error at once
             rules_at = functools.partial(self._current_rules, tenant, command)
             work = self._durable.run(command, rules_at, is_setup=is_setup)
@@ -131,9 +133,10 @@ class CommandRegistry:
         The workspace's policy may have changed while it was queued.
         """
         policy = self._policy(held, command.request.policy)
-        if policy.shown != command.record["policy"]:
-            command.record["policy"] = policy.shown
-            await self._executor.threads(self._stores.records.amend, held, command.stored)
+        if policy.redacted != command.record.policy:
+            command.record = replace(command.record, policy=policy.redacted)
+            amend = self._stores.records.amend
+            await self._executor.threads(amend, held, command.record, command.fingerprint)
         return self.rules(tenant, policy)
 
     def _record(self, command: RunningCommand, durable: bool) -> None:
@@ -143,14 +146,14 @@ class CommandRegistry:
             lease = stores.leases.current(sql, scope)
             if durable and lease and lease["kind"] == "session":
                 raise busy(scope, lease)
-            stores.records.begin(sql, scope, command.stored)
+            stores.records.begin(sql, scope, command.record, command.fingerprint)
 
     async def _carry_out(
         self,
         command: RunningCommand,
         session: LiveSession | None,
         recorded: asyncio.Future[None],
-        work: Coroutine[None, None, Json],
+        work: Coroutine[None, None, CommandResult],
     ) -> None:
         self._stores.holder.holding.add(command)
         try:
@@ -246,7 +249,7 @@ class CommandRegistry:
         Their changes are committed either way, as are those of sessions set to commit on expiry.
         """
         self._closing = True
-        durable = [c for c in self.commands.values() if not c.record["session"]]
+        durable = [c for c in self.commands.values() if not c.record.session]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace_s):
                 for command in durable:

@@ -5,10 +5,11 @@ import contextlib
 import logging
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
 
 from sandbin._errors import Conflict, NotFound, SandbinError
 from sandbin.engine.overlay import OverlaySandbox
-from sandbin.model.wire import Json
+from sandbin.model.events import CommandResult
 from sandbin.store.database import Transaction
 from sandbin.workspace.egress.policy import Rules
 from sandbin.workspace.execution.command import Interrupted, RunningCommand
@@ -34,7 +35,7 @@ class DurableCommands:
         rules_at: Callable[[WorkspaceRow], Awaitable[Rules]],
         *,
         is_setup: bool = False,
-    ) -> Json:
+    ) -> CommandResult:
         """Run a command, record its result, and return it.
 
         A setup runs only if no other process has completed it meanwhile, and is committed only if
@@ -42,7 +43,7 @@ class DurableCommands:
         """
         workspace_lock = self._workspace_locks.setdefault(command.scope.id, asyncio.Lock())
         held: WorkspaceRow | None = None
-        result: Json | None = None
+        result: CommandResult | None = None
         async with contextlib.AsyncExitStack() as waits:
             try:
                 with command.interruptible():
@@ -54,10 +55,10 @@ class DurableCommands:
                     await waits.enter_async_context(self._reserve_capacity(command))
                 async with self._executor.overlay(held, command.limits, session=False) as overlay:
                     result = await self._execute(command, await rules_at(held), overlay)
-                    if not is_setup or result["verdict"] == "ok":
+                    if not is_setup or result.verdict == "ok":
                         return (result := await self._commit(overlay, held, result, is_setup))
             except Exception as error:
-                if result and result["commit"] is not None:
+                if result and result.commit is not None:
                     _log.error("a command's sandbox could not be cleared away", exc_info=error)
                     return result
                 result = self._failed(command, result, error)
@@ -84,7 +85,7 @@ class DurableCommands:
 
     async def _execute(
         self, command: RunningCommand, rules: Rules, overlay: OverlaySandbox
-    ) -> Json:
+    ) -> CommandResult:
         async with self._executor.proxy(overlay, rules) as proxy:
             proxy.denials_by_command[command.id] = command.denied
             outcome = await self._executor.execute(command, overlay.sandbox, proxy)
@@ -95,19 +96,21 @@ class DurableCommands:
         return command.result_of(outcome, self._executor.limited_by, overlay)
 
     async def _commit(
-        self, overlay: OverlaySandbox, held: WorkspaceRow, result: Json, is_setup: bool
-    ) -> Json:
+        self, overlay: OverlaySandbox, held: WorkspaceRow, result: CommandResult, is_setup: bool
+    ) -> CommandResult:
         def conclude(sql: Transaction, committed: Committed) -> None:
-            self._stores.records.finish(sql, held, result | committed.to_json())
+            self._stores.records.finish(sql, held, committed.add_to(result))
             if is_setup:
                 self._stores.registry.mark_made(sql, held)
             self._stores.leases.release(sql, held)
 
         committed = await self._threads(self._executor.commit, overlay, held, also=conclude)
         self._stores.leases.forget(held)
-        return result | committed.to_json()
+        return committed.add_to(result)
 
-    def _failed(self, command: RunningCommand, result: Json | None, error: Exception) -> Json:
+    def _failed(
+        self, command: RunningCommand, result: CommandResult | None, error: Exception
+    ) -> CommandResult:
         limited_by = self._executor.limited_by
         if isinstance(error, Interrupted):
             return command.result_of(command.interruption, limited_by)
@@ -116,10 +119,12 @@ class DurableCommands:
             command.lost_its_workspace = isinstance(error, NotFound)
             return command.result_of(outcome, limited_by)
         why = error if isinstance(error, SandbinError) else "a fault in sandbin"
-        message = f"{result['message']} Nothing was committed: {why}."
-        return result | {"verdict": "commit_failed", "message": message}
+        message = f"{result.message} Nothing was committed: {why}."
+        return replace(result, verdict="commit_failed", message=message)
 
-    def _record(self, scope: WorkspaceRow, held: WorkspaceRow | None, result: Json) -> None:
+    def _record(
+        self, scope: WorkspaceRow, held: WorkspaceRow | None, result: CommandResult
+    ) -> None:
         stores = self._stores
         with stores.leases.ending(held) if held else stores.database.transaction() as sql:
             stores.records.finish(sql, scope, result)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from sandbin._errors import Conflict, SandbinError
@@ -13,10 +14,9 @@ from sandbin.engine.execution.monitor import Outcome
 from sandbin.engine.host.processors import processor_variables
 from sandbin.engine.overlay import OverlaySandbox, OverlaySandboxFactory
 from sandbin.engine.sandbox.sandbox import Sandbox
-from sandbin.model.events import OutputEncoding, to_text
+from sandbin.model.events import CommandResult, OutputEncoding, to_text
 from sandbin.model.limits import Limits
 from sandbin.model.verdict import Failure, Judgement
-from sandbin.model.wire import Json
 from sandbin.store.database import Transaction
 from sandbin.workspace.egress.addresses import Resolver
 from sandbin.workspace.egress.policy import Rules
@@ -41,8 +41,8 @@ class Committed(NamedTuple):
     skipped: list[str]
     changes: dict[bytes, entries.TreeEntry | None]  # relative to the checkout
 
-    def to_json(self) -> Json:
-        return {"commit": self.number, "skipped": self.skipped}
+    def add_to(self, result: CommandResult) -> CommandResult:
+        return replace(result, commit=self.number, skipped=tuple(self.skipped))
 
 
 def never_ran(error: Exception, encoding: OutputEncoding) -> Outcome:

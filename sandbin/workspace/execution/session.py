@@ -6,15 +6,15 @@ import logging
 import socket
 import uuid
 from collections.abc import Callable
-from typing import Literal
 
 from sandbin._errors import BadRequest, Conflict, NotFound, SandbinError
 from sandbin._units import MIB, format_bytes
 from sandbin.engine.overlay import OverlaySandbox
 from sandbin.http.messages import HttpError
+from sandbin.model.events import CommandResult
 from sandbin.model.limits import Limits
 from sandbin.model.verdict import Failure, Interruption
-from sandbin.model.wire import Json
+from sandbin.model.workspaces import Ending, SessionInfo
 from sandbin.store.database import Transaction
 from sandbin.workspace.egress.policy import Policy, Rules
 from sandbin.workspace.egress.proxy import Proxy
@@ -26,7 +26,6 @@ from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 _log = logging.getLogger("sandbin")
 
-Ending = Literal["commit", "discard"]
 _MEMORY_WAIT_S = 10
 _LOGS_SHARE = 16
 _GRACE_MS = 2000  # extra time for an extension in flight, and for an orderly shutdown
@@ -64,7 +63,7 @@ class LiveSession:
     ) -> None:
         executor, threads = self._executor, self._executor.threads
         self.tenant = scope.tenant
-        self.policy = policy.shown
+        self.policy = policy.redacted
         self._expires_at = now_ms() + timeout_ms
         details = {"kind": "session", "id": self.id, "expiresAt": self._expires_at}
         async with contextlib.AsyncExitStack() as stack:
@@ -96,15 +95,15 @@ class LiveSession:
         with contextlib.suppress(SandbinError), self._stores.leases.ending(self._held):
             pass
 
-    def to_json(self) -> Json:
-        return {
-            "id": self.id,
-            "workspace": self._held.name,
-            "expiresAt": self._expires_at,
-            "onExpiry": self._on_expiry,
-            "policy": self.policy,
-            "processes": [command.id for command in self.processes],
-        }
+    def info(self) -> SessionInfo:
+        return SessionInfo(
+            id=self.id,
+            workspace=self._held.name,
+            expires_at=self._expires_at,
+            on_expiry=self._on_expiry,
+            policy=self.policy,
+            processes=[command.id for command in self.processes],
+        )
 
     def check_open(self) -> None:
         if not self._open:
@@ -149,10 +148,10 @@ class LiveSession:
 
     def follow(self, policy: Policy, rules: Rules) -> None:
         self.check_open()
-        self.policy = policy.shown
+        self.policy = policy.redacted
         self._proxy.follow(rules)
 
-    async def run(self, command: RunningCommand, rules: Rules | None) -> Json:
+    async def run(self, command: RunningCommand, rules: Rules | None) -> CommandResult:
         """Run a command and return its result. If `rules` is given, it gets its own proxy."""
         executor = self._executor
         try:
@@ -175,7 +174,7 @@ class LiveSession:
             await executor.threads(self._record, result)
         return result
 
-    def _record(self, result: Json) -> None:
+    def _record(self, result: CommandResult) -> None:
         with self._stores.database.transaction() as sql:
             self._stores.records.finish(sql, self._held, result)
 

@@ -93,14 +93,15 @@ class Setups:
                     await command.finished.wait()
                 finally:
                     await self._threads(self._drop, scope, unless_made=True)
-                result = command.result or {}
+                result = command.result
+                assert result
                 made = await self._threads(registry.find_or_none, tenant.name, name)
                 if made and made.settings.get("made"):
                     await self._threads(forget_checkouts, self._stores, made.id)
-                    return made, result["verdict"] == "ok"
+                    return made, result.verdict == "ok"
                 if not command.lost_its_workspace:
-                    said = (result["stderr"] or result["stdout"])[-_TAIL_CHARACTERS:].rstrip()
-                    message = f"the setup failed, and was not kept. {result['message']}\n{said}"
+                    said = (result.stderr or result.stdout)[-_TAIL_CHARACTERS:].rstrip()
+                    message = f"the setup failed, and was not kept. {result.message}\n{said}"
                     raise Conflict(message.rstrip(), "failed")
         raise Conflict("the setup keeps failing in another process", "failed")
 

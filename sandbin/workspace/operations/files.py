@@ -1,133 +1,131 @@
 """Operations on a workspace's files and their history."""
 
 import io
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from typing import IO
 
 from sandbin._errors import BadRequest
-from sandbin.model.wire import Json, encode_exactly
+from sandbin.model.operations import workspaces as api
 from sandbin.workspace.editing import retention
-from sandbin.workspace.requests import need_number, read_flag, read_mode, read_number, read_path
-from sandbin.workspace.service import OperationCall, WorkspaceService
+from sandbin.workspace.requests import read_mode, read_path
+from sandbin.workspace.service import Handlers, OperationCall, Reply, WorkspaceService
 from sandbin.workspace.versions import archives, history
 from sandbin.workspace.versions.entries import is_folder
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
-
-
-def _folder(call: OperationCall) -> bytes:
-    return read_path("" if call.fields.get("path") is None else call.fields["path"])
-
-
-def _commit(call: OperationCall) -> int | None:
-    return read_number("commit", call.fields.get("commit"))
 
 
 class FileOperations:
     def __init__(self, service: WorkspaceService) -> None:
         self._service = service
         self._bulk = service.bulk
+        self.handlers: Handlers = {
+            api.ListEntries: self.entries,
+            api.ReadFile: self.read,
+            api.WriteFile: self.write,
+            api.RemovePath: self.remove,
+            api.Download: self.download,
+            api.Upload: self.upload,
+            api.History: self.history,
+            api.Diff: self.diff,
+            api.Restore: self.restore,
+            api.Compact: self.compact,
+        }
 
-    async def entries(self, call: OperationCall) -> bytes:
-        path, at = _folder(call), _commit(call)
-        recursive = read_flag("recursive", call.fields.get("recursive"))
+    async def entries(self, call: OperationCall[api.ListEntries]) -> Reply:
+        path = read_path((asked := call.operation).path)
         stores, scope = await self._service.find(call)
 
         def work() -> bytes:
-            tree = scope.tree(stores.database, at)
+            tree = scope.tree(stores.database, asked.commit)
             found, entry = stores.files.locate(scope, tree, path)
             listing = {found: entry}
             if is_folder(entry):
-                versions = tree.listing(found, recursive=recursive)
+                versions = tree.listing(found, recursive=asked.recursive)
                 listing = {path: v.entry for path, v in versions.items() if v.entry}
-            shaped = [history.describe(*item) for item in listing.items()]
-            return encode_exactly({"commit": tree.commit, "kind": entry.kind, "entries": shaped})
+            rows = [history.describe(*item) for item in listing.items()]
+            return bytes(
+                call.answer(api.Listing(commit=tree.commit, kind=entry.kind, entries=rows))
+            )
 
         return await self._bulk(scope.tenant, work)
 
-    async def read(self, call: OperationCall) -> AsyncGenerator[bytes, None]:
-        path, at = read_path(call.fields.get("path")), _commit(call)
+    async def read(self, call: OperationCall[api.ReadFile]) -> Reply:
+        path, at = read_path(call.operation.path), call.operation.commit
         stores, scope = await self._service.find(call)
-        return self._bulk.stream(
-            scope.tenant, await self._bulk(scope.tenant, stores.files.read, scope, path, at)
-        )
+        pieces = await self._bulk(scope.tenant, stores.files.read, scope, path, at)
+        return self._bulk.stream(scope.tenant, pieces)
 
-    async def download(self, call: OperationCall) -> AsyncGenerator[bytes, None]:
-        path, at = _folder(call), _commit(call)
+    async def download(self, call: OperationCall[api.Download]) -> Reply:
+        path = read_path(call.operation.path)
         stores, scope = await self._service.find(call)
-        tree = scope.tree(stores.database, at)
+        tree = scope.tree(stores.database, call.operation.commit)
         found = await self._bulk(scope.tenant, stores.files.locate, scope, tree, path)
-        return self._bulk.stream(
-            scope.tenant, archives.pack(stores.contents, scope.tenant, tree, *found)
-        )
+        pieces = archives.pack(stores.contents, scope.tenant, tree, *found)
+        return self._bulk.stream(scope.tenant, pieces)
 
     async def _receive(
-        self, call: OperationCall, scope: WorkspaceRow, apply: Callable[[IO[bytes]], WorkspaceRow]
-    ) -> Json:
-        content, uploads = call.content, self._service.uploads
-        more, upload_id = read_flag("more", call.fields.get("more")), call.fields.get("upload")
-        if not isinstance(content, bytes):
-            return {"commit": (await self._bulk(scope.tenant, apply, content)).head}
-        file: IO[bytes] = io.BytesIO(content)
-        if more or upload_id is not None:
-            file = await uploads.append(scope, upload_id, content)
-        if more:
-            return {"upload": uploads.keep(scope, file)}
+        self,
+        call: OperationCall[api.SendsContent],
+        scope: WorkspaceRow,
+        apply: Callable[[IO[bytes]], WorkspaceRow],
+    ) -> Reply:
+        asked, content, uploads = call.operation, call.content, self._service.uploads
+        file = io.BytesIO(content) if isinstance(content, bytes) else content
+        if isinstance(content, bytes) and (asked.more or asked.upload is not None):
+            file = await uploads.append(scope, asked.upload, content)
+            if asked.more:
+                return call.answer(api.Received(upload=uploads.keep(scope, file)))
 
         def work() -> WorkspaceRow:
+            if file is content:
+                return apply(file)  # the library's caller owns it
             with file:
                 file.seek(0)
                 return apply(file)
 
-        return {"commit": (await self._bulk(scope.tenant, work)).head}
+        return call.answer(api.Received(commit=(await self._bulk(scope.tenant, work)).head))
 
-    async def write(self, call: OperationCall) -> Json:
-        path, mode = read_path(call.fields.get("path")), read_mode(call.fields.get("mode"))
-        if call.fields["path"].endswith("/"):
+    async def write(self, call: OperationCall[api.WriteFile]) -> Reply:
+        path, mode = read_path(call.operation.path), read_mode(call.operation.mode)
+        if str(call.operation.path).endswith("/"):
             raise BadRequest("path ends with a slash; add the file's name")
         stores, scope = await self._service.find(call)
         return await self._receive(call, scope, lambda f: stores.files.write(scope, path, f, mode))
 
-    async def upload(self, call: OperationCall) -> Json:
-        folder = _folder(call)
+    async def upload(self, call: OperationCall[api.Upload]) -> Reply:
+        folder = read_path(call.operation.path)
         stores, scope = await self._service.find(call)
         return await self._receive(
             call, scope, lambda f: archives.unpack(stores.files, stores.contents, scope, folder, f)
         )
 
-    async def remove(self, call: OperationCall) -> Json:
-        path = read_path(call.fields.get("path"))
+    async def remove(self, call: OperationCall[api.RemovePath]) -> Reply:
+        path = read_path(call.operation.path)
         stores, scope = await self._service.find(call)
-        return {"commit": (await self._bulk(scope.tenant, stores.files.remove, scope, path)).head}
+        return call.answer((await self._bulk(scope.tenant, stores.files.remove, scope, path)).head)
 
-    async def restore(self, call: OperationCall) -> Json:
-        wanted = need_number("commit", call.fields.get("commit"))
+    async def restore(self, call: OperationCall[api.Restore]) -> Reply:
         stores, scope = await self._service.find(call)
-        return {
-            "commit": (await self._bulk(scope.tenant, stores.files.restore, scope, wanted)).head
-        }
+        scope = await self._bulk(scope.tenant, stores.files.restore, scope, call.operation.commit)
+        return call.answer(scope.head)
 
-    async def compact(self, call: OperationCall) -> Json:
-        keep = need_number("keepVersions", call.fields.get("keepVersions"), 1)
-        stores, scope = await self._service.find(call)
-        return {"removed": await self._bulk(scope.tenant, retention.compact, stores, scope, keep)}
+    async def compact(self, call: OperationCall[api.Compact]) -> Reply:
+        (stores, scope), keep = await self._service.find(call), call.operation.keep_versions
+        return call.answer(await self._bulk(scope.tenant, retention.compact, stores, scope, keep))
 
-    async def history(self, call: OperationCall) -> Json:
-        path, before = _folder(call), read_number("before", call.fields.get("before"))
-        limit = read_number("limit", call.fields.get("limit"), 1, 10_000) or 100
+    async def history(self, call: OperationCall[api.History]) -> Reply:
+        wanted = read_path(call.operation.path), call.operation.before, call.operation.limit
         stores, scope = await self._service.find(call)
-        found = await self._bulk(
-            scope.tenant, history.commits, stores.database, scope, path, before, limit
-        )
-        return {"commits": found}
+        found = await self._bulk(scope.tenant, history.commits, stores.database, scope, *wanted)
+        return call.answer(found)
 
-    async def diff(self, call: OperationCall) -> bytes:
-        first, second = (read_number(name, call.fields.get(name)) for name in ("from", "to"))
-        stores, scope = await self._service.find(call)
-        new = scope.head if second is None else second
-        old = max(scope.oldest, new - 1) if first is None else first
+    async def diff(self, call: OperationCall[api.Diff]) -> Reply:
+        (stores, scope), asked = await self._service.find(call), call.operation
+        new = scope.head if asked.to is None else asked.to
+        old = max(scope.oldest, new - 1) if asked.from_ is None else asked.from_
 
         def work() -> bytes:
             changes = history.diff(stores.database, stores.contents, scope, old, new)
-            return encode_exactly({"from": old, "to": new, "changes": changes})
+            return bytes(call.answer(api.Difference(from_=old, to=new, changes=changes)))
 
         return await self._bulk(scope.tenant, work)

@@ -5,36 +5,34 @@ import contextlib
 import json
 import logging
 import random
+from typing import Any
 
 from sandbin import _errors
 from sandbin._errors import Conflict, SandbinError, SettingError
 from sandbin.cluster.link import Unavailable
 from sandbin.cluster.node import Node, NodeLost
+from sandbin.model.lazy_json import Encoded
+from sandbin.model.operations import workspaces as api
 from sandbin.model.wire import Json, encode_exactly
 from sandbin.workspace.execution.checkouts import forget_checkouts
-from sandbin.workspace.operations import HandlerGroup, Operations
+from sandbin.workspace.operations import Operations
+from sandbin.workspace.operations.commands import command_id_of
 from sandbin.workspace.registry.tenants import OPERATOR, Tenant
-from sandbin.workspace.requests import read_flag
-from sandbin.workspace.service import OperationCall, Reply, WorkspaceService
+from sandbin.workspace.service import Handlers, OperationCall, Reply, WorkspaceService, answer_to
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 _log = logging.getLogger("sandbin")
 
-_OF_A_COMMAND = ("command", "cancel", "events", "tell")
-_OF_A_SESSION = ("session", "change_session", "discard", "commit", "url", "update")
 _HEED_S = 2
 _LOST = "the worker that had this stopped answering; see what the workspace now holds"
 _NO_BLOBS = "workspaces in a cluster need `blobs` set, to S3 or to a folder that all machines share"
 _ERRORS = {name: kind for name, kind in vars(_errors).items() if isinstance(kind, type)}
 
 
-def _pack(name: str, call: OperationCall) -> bytes:
-    content = call.content if isinstance(call.content, bytes) else b""
-    return (
-        encode_exactly([name, call.tenant, call.fields, call.hidden, call.idempotency_key])
-        + b"\n"
-        + content
-    )
+def _pack(call: OperationCall[Any]) -> bytes:
+    name, fields = call.operation.endpoint.name, call.operation.to_fields()
+    heading = encode_exactly([name, call.tenant, fields, call.hidden, call.idempotency_key])
+    return b"%b\n%b" % (heading, call.content if isinstance(call.content, bytes) else b"")
 
 
 def _unpack_answer(answer: bytes) -> bytes:
@@ -59,10 +57,16 @@ class ForwardedCallHandler:
         heading, _, content = body.partition(b"\n")
         name, tenant, fields, *rest = json.loads(heading)
         try:
-            reply = await self._perform(
-                name, OperationCall(Tenant(*tenant), fields, content, self._known_as, *rest)
-            )
-            return reply if isinstance(reply, bytes) else encode_exactly(reply)
+            if name in ("deleted", "revoked"):
+                await self._on_notice(name, fields)
+                return b"{}"
+            if not self._service.settings.blobs:
+                raise SettingError(f"on a worker too, {_NO_BLOBS}")
+            operation = api.OPERATIONS[name].from_fields(fields)
+            call = OperationCall(Tenant(*tenant), operation, content, self._known_as, *rest)
+            reply = await self._operations.perform(call)
+            assert isinstance(reply, Encoded)
+            return bytes(reply)
         except SandbinError as error:
             kind = next(k for k in type(error).__mro__ if k.__module__ == _errors.__name__)
             return b"!" + encode_exactly([kind.__name__, error.args])
@@ -88,20 +92,15 @@ class ForwardedCallHandler:
                     if not await service.threads(tenants.has, name):
                         await command_registry.end_all_of(name)
 
-    async def _perform(self, name: str, call: OperationCall) -> Reply:
+    async def _on_notice(self, name: str, fields: Json) -> None:
+        """Handles the news that a front end has deleted a workspace or revoked a tenant."""
         service, command_registry = self._service, self._service.command_registry.made
         if name == "deleted":
             if command_registry:
-                command_registry.forget(call.fields["id"])
-            await service.threads(forget_checkouts, await service.stores(), call.fields["id"])
-        elif name == "revoked":
-            if command_registry:
-                await command_registry.end_all_of(call.fields["name"])
-        elif not service.settings.blobs:
-            raise SettingError(f"on a worker too, {_NO_BLOBS}")
-        else:
-            return await self._operations.perform(name, call)
-        return {}
+                command_registry.forget(fields["id"])
+            await service.threads(forget_checkouts, await service.stores(), fields["id"])
+        elif command_registry:
+            await command_registry.end_all_of(fields["name"])
 
 
 class Forwarding(Operations):
@@ -109,55 +108,57 @@ class Forwarding(Operations):
 
     runs_elsewhere = True
 
-    def __init__(self, service: WorkspaceService, node: Node, shell: HandlerGroup) -> None:
+    def __init__(self, service: WorkspaceService, node: Node, shell: Handlers) -> None:
         super().__init__(service, shell)
         self._node = node
         node.answer_with(ForwardedCallHandler(self))
 
-    async def perform(self, name: str, call: OperationCall) -> Reply:
+    async def perform(self, call: OperationCall[Any]) -> Reply:
         if not self.service.settings.blobs:
             raise SettingError(_NO_BLOBS)
-        if name == "start":
-            return await self._start(call)
-        if name in ("write", "upload"):
-            return await self._receive(name, call)
-        if name in ("delete", "revoke"):
-            return await self._tell_all_after(name, call)
-        if name == "open_session":
-            return await self._ask_any(name, call, (await self.service.find(call))[1])
-        if name in ("create", "bootstrap") and self._has_setup(call):
-            return await self._ask_any(name, call, None)
-        return await self._ask_holder(name, call) or await super().perform(name, call)
+        match call.operation:
+            case api.StartCommand():
+                return await self._start(call)
+            case api.SendsContent():
+                return await self._receive(call)
+            case api.DeleteWorkspace():
+                _, scope = await self.service.find(call)
+                return await self._notify_after(call, "deleted", {"id": scope.id})
+            case api.RevokeTenant(name=name):
+                return await self._notify_after(call, "revoked", {"name": name.lower()})
+            case api.OpenSession():
+                return await self._ask_any(call, (await self.service.find(call))[1])
+            case api.CreateWorkspace(setup=setup) | api.MakeSetup(setup=setup):
+                if self.service.reader.default_setup if setup is None else setup is not False:
+                    return await self._ask_any(call, None)
+            case api.OnCommand() | api.OnSession() | api.UpdateWorkspace():
+                if answer := await self._ask_holder(call):
+                    return answer
+        return await super().perform(call)
 
-    def _has_setup(self, call: OperationCall) -> bool:
-        given = call.fields.get("setup")
-        return bool(self.service.reader.default_setup) if given is None else given is not False
-
-    async def _ask(self, node: str | None, name: str, call: OperationCall) -> bytes | None:
+    async def _ask(self, node: str | None, call: OperationCall[Any]) -> bytes | None:
         """Forward an operation to a node and return its reply, or None if the node is absent."""
-        answer = await self._node.ask(node, _pack(name, call)) if node else None
+        answer = await self._node.ask(node, _pack(call)) if node else None
         return answer and _unpack_answer(answer)
 
-    async def _ask_holder(self, name: str, call: OperationCall) -> bytes | None:
+    async def _ask_holder(self, call: OperationCall[Any]) -> bytes | None:
         """Forward an operation to the node that runs its command or session.
 
         Returns None if there is no such node. The stored record then has the answer.
         """
-        if name not in (*_OF_A_COMMAND, *_OF_A_SESSION, "start"):
-            return None
         stores, scope = await self.service.find(call)
         holder = scope.holder
-        if name in _OF_A_COMMAND:
-            command_id = str(call.fields.get("id")).lower().replace("\0", "")
+        if is_on_command := isinstance(call.operation, api.OnCommand):
+            command_id = command_id_of(call.operation)
             holder = await self.service.threads(stores.records.holder_of, scope, command_id)
         try:
-            return await self._ask(holder, name, call)
+            return await self._ask(holder, call)
         except NodeLost:
-            if name in _OF_A_COMMAND:
+            if is_on_command:
                 return None
             raise Conflict(_LOST, "lease_lost") from None
 
-    async def _ask_any(self, name: str, call: OperationCall, scope: WorkspaceRow | None) -> bytes:
+    async def _ask_any(self, call: OperationCall[Any], scope: WorkspaceRow | None) -> bytes:
         """Forward an operation to the best available worker.
 
         Prefers the worker that holds the workspace's lease, then the one that has its checkout and
@@ -178,7 +179,7 @@ class Forwarding(Operations):
         ):
             worker["commands"] += 1  # an estimate until its next heartbeat
             try:
-                if answer := await self._ask(worker["id"], name, call):
+                if answer := await self._ask(worker["id"], call):
                     if scope and worker["id"] != last:
                         with contextlib.suppress(Unavailable):
                             await link.call("checkout", scope.id, worker["id"])
@@ -187,45 +188,40 @@ class Forwarding(Operations):
                 raise Conflict(_LOST, "lease_lost") from None
         raise Unavailable(self._node.trouble or "there is no worker; start one with sandbin worker")
 
-    async def _start(self, call: OperationCall) -> Reply:
+    async def _start(self, call: OperationCall[api.StartCommand]) -> Reply:
         """Start a command on a worker.
 
         Waiting for it is a separate request, so that the caller still gets the command's record if
         the worker dies.
         """
-        wait = read_flag("wait", call.fields.get("wait"))
-        call = call._replace(fields=call.fields | {"wait": False})
-        if call.fields.get("session") is None:
-            record = await self._ask_any("start", call, (await self.service.find(call))[1])
-        elif not (record := await self._ask_holder("start", call) or b""):
-            return await super().perform("start", call)  # reports what became of the session
-        if not wait:
+        asked, starting = call.operation, call.instead(call.operation.replace(wait=False))
+        if asked.session is None:
+            record = await self._ask_any(starting, (await self.service.find(call))[1])
+        elif not (record := await self._ask_holder(starting) or b""):
+            return await super().perform(starting)  # reports what became of the session
+        if not asked.wait:
             return record
-        fields = {"name": call.fields["name"], "id": json.loads(record)["id"], "wait": True}
+        waiting = api.GetCommand(name=asked.name, id=json.loads(record)["id"], wait=True)
         while True:
             # Retry on these errors, or the caller would send the command again.
             with contextlib.suppress(Unavailable, _errors.StoreUnreachable):
-                return await self.perform("command", call._replace(fields=fields))
+                return await self.perform(call.instead(waiting))
             await asyncio.sleep(1)
 
-    async def _receive(self, name: str, call: OperationCall) -> Reply:
+    async def _receive(self, call: OperationCall[api.SendsContent]) -> Reply:
         """Handle part of an upload. All parts go to the front end that received the first."""
-        owner, _, upload = str(call.fields.get("upload", "")).partition(".")
+        owner, _, upload = (call.operation.upload or "").partition(".")
         if upload and owner != self._node.id:
             with contextlib.suppress(NodeLost):
-                if answer := await self._ask(owner, name, call):
+                if answer := await self._ask(owner, call):
                     return answer
-        elif upload:
-            call = call._replace(fields=call.fields | {"upload": upload})
-        reply = await super().perform(name, call)
-        if isinstance(reply, dict) and "upload" in reply:
-            return {"upload": f"{self._node.id}.{reply['upload']}"}
-        return reply
+        own = call.operation.replace(upload=upload) if upload else call.operation
+        received = await answer_to(own, super().perform, call)
+        prefixed = f"{self._node.id}.{received.upload}"
+        return call.answer(api.Received(upload=prefixed) if received.upload else received)
 
-    async def _tell_all_after(self, name: str, call: OperationCall) -> Reply:
-        about: Json = {"id": (await self.service.find(call))[1].id} if name == "delete" else {}
-        reply = await super().perform(name, call)
-        news = call._replace(fields=about | {"name": str(call.fields["name"]).lower()})
-        asks = [self._ask(worker["id"], f"{name}d", news) for worker in self._node.survey.workers]
+    async def _notify_after(self, call: OperationCall[Any], name: str, fields: Json) -> Reply:
+        reply, notice = await super().perform(call), encode_exactly([name, call.tenant, fields])
+        asks = [self._node.ask(worker["id"], notice) for worker in self._node.survey.workers]
         await asyncio.gather(*asks, return_exceptions=True)
         return reply

@@ -1,26 +1,28 @@
 """Operations on whole workspaces, their setups, and the tenants that own them."""
 
 from sandbin._errors import BadRequest, Refused
-from sandbin.model.wire import Json
+from sandbin.model.operations import workspaces as api
+from sandbin.model.workspaces import WorkspaceInfo
 from sandbin.workspace.execution.checkouts import forget_checkouts
 from sandbin.workspace.registry.stores import Stores
+from sandbin.workspace.registry.tenants import Tenant
 from sandbin.workspace.registry.workspaces import DEFAULT_OPTIONS
-from sandbin.workspace.requests import Setup, read_name, read_number, read_tenant
-from sandbin.workspace.service import OperationCall, WorkspaceService
+from sandbin.workspace.requests import Setup, read_tenant
+from sandbin.workspace.service import Handlers, OperationCall, Reply, WorkspaceService
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 
-def _shape(stores: Stores, scope: WorkspaceRow) -> Json:
-    return {
-        "name": scope.name,
-        **scope.settings,
-        "quotaBytes": scope.quota_bytes,
-        "bytes": scope.bytes,
-        "entries": scope.entries,
-        "head": scope.head,
-        "createdAt": scope.created_at,
-        "lease": stores.leases.current(stores.database, scope),
-    }
+def _describe(stores: Stores, scope: WorkspaceRow) -> WorkspaceInfo:
+    return WorkspaceInfo(
+        name=scope.name,
+        **{name: scope.settings[name] for name in DEFAULT_OPTIONS},
+        quota_bytes=scope.quota_bytes,
+        bytes=scope.bytes,
+        entries=scope.entries,
+        head=scope.head,
+        created_at=scope.created_at,
+        lease=stores.leases.current(stores.database, scope),
+    )
 
 
 class RegistryOperations:
@@ -28,110 +30,123 @@ class RegistryOperations:
         self._service = service
         self._reader = service.reader
         self._threads = service.threads
+        self.handlers: Handlers = {
+            api.CreateWorkspace: self.create,
+            api.ListWorkspaces: self.list,
+            api.GetWorkspace: self.get,
+            api.UpdateWorkspace: self.update,
+            api.DeleteWorkspace: self.delete,
+            api.Fork: self.fork,
+            api.MakeSetup: self.make_setup,
+            api.DeleteSetup: self.delete_setup,
+            api.IssueToken: self.issue_token,
+            api.ListTenants: self.tenants,
+            api.RevokeTenant: self.revoke,
+        }
 
-    def _most(self, call: OperationCall) -> int | None:
-        return None if call.tenant.grants is None else self._service.settings.max_workspaces
+    def _most(self, tenant: Tenant) -> int | None:
+        return None if tenant.grants is None else self._service.settings.max_workspaces
 
-    def _setup(self, call: OperationCall) -> Setup | None:
-        if (given := call.fields.get("setup")) is None:
+    def _setup(self, tenant: Tenant, given: object) -> Setup | None:
+        if given is None:
             return self._reader.default_setup
-        return None if given is False else self._reader.setup(call.tenant, given)
+        return None if given is False else self._reader.setup(tenant, given)
 
-    async def create(self, call: OperationCall) -> Json:
-        name, traits = read_name(call.fields.get("name")), self._reader.traits(call.fields)
-        quota = self._reader.quota(call.tenant, call.fields.get("quotaBytes"))
-        stores, setup, source = await self._service.stores(), self._setup(call), None
+    async def create(self, call: OperationCall[api.CreateWorkspace]) -> Reply:
+        tenant, asked = call.tenant, call.operation
+        options, quota = self._reader.options(asked), self._reader.quota(tenant, asked.quota_bytes)
+        stores, setup, source = await self._service.stores(), self._setup(tenant, asked.setup), None
         # Skip the setup if the name is already taken, since a setup may run for minutes.
-        if setup and not await self._threads(stores.registry.find_or_none, call.tenant.name, name):
-            source, _ = await self._service.setups.ensure(call.tenant, setup, verify=True)
+        if setup and not await self._threads(stores.registry.find_or_none, tenant.name, asked.name):
+            source, _ = await self._service.setups.ensure(tenant, setup, verify=True)
         scope = await self._threads(
             stores.registry.create,
-            call.tenant.name,
-            name,
-            DEFAULT_OPTIONS | traits,
+            tenant.name,
+            asked.name,
+            DEFAULT_OPTIONS | options,
             quota or self._service.settings.workspace_bytes,
-            self._most(call),
+            self._most(tenant),
             source=source,
         )
-        return _shape(stores, scope)
+        return call.answer(_describe(stores, scope))
 
-    async def _named_setup(self, call: OperationCall) -> Setup:
-        if not (setup := self._setup(call)):
+    async def _named_setup(self, tenant: Tenant, given: object) -> Setup:
+        if not (setup := self._setup(tenant, given)):
             raise BadRequest("there is no setup; give one, or set workspace_setup")
         await self._service.stores()
         return setup
 
-    async def delete_setup(self, call: OperationCall) -> Json:
-        setup = await self._named_setup(call)
+    async def delete_setup(self, call: OperationCall[api.DeleteSetup]) -> Reply:
+        setup = await self._named_setup(call.tenant, call.operation.setup)
         deleted = await self._threads(self._service.setups.delete, call.tenant, setup)
-        return {"fingerprint": setup.fingerprint, "deleted": deleted}
+        return call.answer(api.SetupDeleted(fingerprint=setup.fingerprint, deleted=deleted))
 
-    async def bootstrap(self, call: OperationCall) -> Json:
-        setup = await self._named_setup(call)
+    async def make_setup(self, call: OperationCall[api.MakeSetup]) -> Reply:
+        setup = await self._named_setup(call.tenant, call.operation.setup)
         _, created = await self._service.setups.ensure(call.tenant, setup, verify=False)
-        return {"fingerprint": setup.fingerprint, "created": created}
+        return call.answer(api.SetupMade(fingerprint=setup.fingerprint, created=created))
 
-    async def list(self, call: OperationCall) -> Json:
+    async def list(self, call: OperationCall[api.ListWorkspaces]) -> Reply:
         stores = await self._service.stores()
         scopes = await self._threads(stores.registry.all, call.tenant.name)
-        return {"workspaces": await self._threads(lambda: [_shape(stores, s) for s in scopes])}
+        return await self._threads(lambda: call.answer([_describe(stores, it) for it in scopes]))
 
-    async def get(self, call: OperationCall) -> Json:
-        return await self._threads(_shape, *await self._service.find(call))
+    async def get(self, call: OperationCall[api.GetWorkspace]) -> Reply:
+        return call.answer(await self._threads(_describe, *await self._service.find(call)))
 
-    async def update(self, call: OperationCall) -> Json:
-        traits = self._reader.traits(call.fields)
-        quota = self._reader.quota(call.tenant, call.fields.get("quotaBytes"))
+    async def update(self, call: OperationCall[api.UpdateWorkspace]) -> Reply:
+        options = self._reader.options(call.operation)
+        quota = self._reader.quota(call.tenant, call.operation.quota_bytes)
         stores, scope = await self._service.find(call)
-        scope = await self._threads(stores.registry.update, scope, traits, quota)
+        scope = await self._threads(stores.registry.update, scope, options, quota)
         command_registry = self._service.command_registry.made
         if session := command_registry and command_registry.session(scope, None):
             await session.keep_only(scope.settings["ports"])
-        return await self._threads(_shape, stores, scope)
+        return call.answer(await self._threads(_describe, stores, scope))
 
-    async def delete(self, call: OperationCall) -> Json:
+    async def delete(self, call: OperationCall[api.DeleteWorkspace]) -> Reply:
         stores, scope = await self._service.find(call)
         await self._threads(stores.registry.delete, scope)
         self._service.uploads.close(scope)
         if command_registry := self._service.command_registry.made:
             command_registry.forget(scope.id)
         await self._threads(forget_checkouts, stores, scope.id)
-        return {"deleted": scope.name}
+        return call.answer(scope.name)
 
-    async def fork(self, call: OperationCall) -> Json:
-        name, traits = read_name(call.fields.get("to"), "to"), self._reader.traits(call.fields)
-        quota = self._reader.quota(call.tenant, call.fields.get("quotaBytes"))
-        commit = read_number("commit", call.fields.get("commit"))
+    async def fork(self, call: OperationCall[api.Fork]) -> Reply:
+        tenant, asked = call.tenant, call.operation
+        options, quota = self._reader.options(asked), self._reader.quota(tenant, asked.quota_bytes)
         stores, source = await self._service.find(call)
         scope = await self._threads(
             stores.registry.create,
             source.tenant,
-            name,
-            source.settings | traits,
+            asked.to,
+            source.settings | options,
             quota or source.quota_bytes,
-            self._most(call),
+            self._most(tenant),
             source=source,
-            commit=commit,
+            commit=asked.commit,
         )
-        return _shape(stores, scope)
+        return call.answer(_describe(stores, scope))
 
-    async def _as_operator(self, call: OperationCall) -> Stores:
-        if call.tenant.grants is not None:
+    async def _as_operator(self, tenant: Tenant) -> Stores:
+        if tenant.grants is not None:
             raise Refused("tenants are the operator's to manage", "forbidden")
         return await self._service.stores()
 
-    async def issue_token(self, call: OperationCall) -> Json:
-        stores, name = await self._as_operator(call), read_tenant(call.fields.get("name"))
-        grants = self._reader.grants(call.fields.get("credentials"))
-        return {"name": name, "token": await self._threads(stores.tenants.issue, name, grants)}
+    async def issue_token(self, call: OperationCall[api.IssueToken]) -> Reply:
+        stores, name = await self._as_operator(call.tenant), read_tenant(call.operation.name)
+        grants = self._reader.grants(call.operation.credentials)
+        token = await self._threads(stores.tenants.issue, name, grants)
+        return call.answer(api.IssuedToken(name=name, token=token))
 
-    async def tenants(self, call: OperationCall) -> Json:
-        tenants = await self._threads((await self._as_operator(call)).tenants.all)
-        return {"tenants": [{"name": name, "credentials": grants} for name, grants in tenants]}
+    async def tenants(self, call: OperationCall[api.ListTenants]) -> Reply:
+        tenants = await self._threads((await self._as_operator(call.tenant)).tenants.all)
+        return call.answer([api.TenantGrants(name=n, credentials=it or {}) for n, it in tenants])
 
-    async def revoke(self, call: OperationCall) -> Json:
-        stores, name = await self._as_operator(call), read_tenant(call.fields.get("name"))
+    async def revoke(self, call: OperationCall[api.RevokeTenant]) -> Reply:
+        stores, name = await self._as_operator(call.tenant), read_tenant(call.operation.name)
         await self._threads(stores.tenants.revoke, name)
         if command_registry := self._service.command_registry.made:
             await command_registry.end_all_of(name)
-        return {"revoked": name}
+        return call.answer(name)

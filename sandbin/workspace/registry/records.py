@@ -5,9 +5,11 @@ import zlib
 
 from sandbin._errors import NotFound
 from sandbin._units import KIB, MIB, quote
-from sandbin.model.events import Result
+from sandbin.model.events import CommandResult
 from sandbin.model.lazy_json import encode_lazily
+from sandbin.model.schema import from_json, to_json
 from sandbin.model.wire import Json, result_to_json
+from sandbin.model.workspaces import CommandRecord
 from sandbin.store.database import Database, Row, Sql, Transaction
 from sandbin.workspace.versions.holders import Holder
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
@@ -34,6 +36,11 @@ def _unpack(output: bytes | None) -> Json:
     return streams
 
 
+def _request_json(record: CommandRecord, fingerprint: str | None) -> str:
+    request = {key: it for key, it in to_json(record).items() if key not in ("status", "result")}
+    return json.dumps(request | ({"fingerprint": fingerprint} if fingerprint else {}))
+
+
 class Records:
     def __init__(self, database: Database, holder: Holder) -> None:
         self._database = database
@@ -43,39 +50,32 @@ class Records:
         rows = sql.rows("SELECT max(position) FROM commands WHERE workspace = ?", scope.id)
         return int(rows[0][0] or 0)
 
-    def begin(self, sql: Transaction, scope: WorkspaceRow, request: Json) -> None:
-        position = self._end(sql, scope) + max(_LEAST_BYTES, len(text := json.dumps(request)))
-        sql.rows(
-            "INSERT INTO commands VALUES (?, ?, ?, ?, ?, NULL, NULL)",
-            scope.id,
-            request["id"],
-            position,
-            self._holder.id,
-            text,
-        )
+    def begin(
+        self, sql: Transaction, scope: WorkspaceRow, record: CommandRecord, fingerprint: str | None
+    ) -> None:
+        text = _request_json(record, fingerprint)
+        position = self._end(sql, scope) + max(_LEAST_BYTES, len(text))
+        insert = "INSERT INTO commands VALUES (?, ?, ?, ?, ?, NULL, NULL)"
+        sql.rows(insert, scope.id, record.id, position, self._holder.id, text)
         self._holder.announce(sql)
 
-    def amend(self, scope: WorkspaceRow, request: Json) -> None:
+    def amend(self, scope: WorkspaceRow, record: CommandRecord, fingerprint: str | None) -> None:
         with self._database.transaction() as sql:
-            sql.rows(
-                "UPDATE commands SET request = ? WHERE workspace = ? AND id = ?",
-                json.dumps(request),
-                scope.id,
-                request["id"],
-            )
+            update = "UPDATE commands SET request = ? WHERE workspace = ? AND id = ?"
+            sql.rows(update, _request_json(record, fingerprint), scope.id, record.id)
 
-    def finish(self, sql: Transaction, scope: WorkspaceRow, result: Json) -> None:
-        streams = {name: result[name] for name in ("stdout", "stderr")}
+    def finish(self, sql: Transaction, scope: WorkspaceRow, result: CommandResult) -> None:
+        streams = {"stdout": result.stdout, "stderr": result.stderr}
         output = _pack(streams)
         end = self._end(sql, scope) + len(output) + 1
         sql.rows(
             """UPDATE commands SET position = ?, summary = ?, output = ?
             WHERE workspace = ? AND id = ?""",
             end,
-            json.dumps(result | dict.fromkeys(streams, "")),
+            json.dumps(result_to_json(result) | dict.fromkeys(streams, "")),
             output,
             scope.id,
-            result["id"],
+            result.id,
         )
         sql.rows(
             """DELETE FROM commands WHERE workspace = ? AND position < ?
@@ -84,20 +84,20 @@ class Records:
             end - _KEPT_BYTES,
         )
 
-    def _shape(self, row: Row) -> Json:
+    def _parse(self, row: Row) -> CommandRecord:
         holder, request, summary, output = row
-        record: Json = json.loads(request)
-        record.pop("fingerprint", None)
+        record: Json = json.loads(request) | {"status": "finished"}
         if summary:
-            result = json.loads(summary) | _unpack(output)
+            record["result"] = json.loads(summary) | _unpack(output)
         elif self._holder.is_alive(self._database, holder):
-            return record | {"status": "running", "result": None}
+            record |= {"status": "running", "result": None}
         else:
-            lost = Result(id=record["id"], verdict="killed", reason="worker_lost", message=_LOST)
-            result = result_to_json(lost) | {"commit": None, "denied": [], "skipped": []}
-        return record | {"status": "finished", "result": result}
+            record["result"] = CommandResult(
+                id=record["id"], verdict="killed", reason="worker_lost", message=_LOST
+            )
+        return from_json(CommandRecord, record)
 
-    def find(self, scope: WorkspaceRow, command_id: str) -> Json:
+    def find(self, scope: WorkspaceRow, command_id: str) -> CommandRecord:
         rows = self._database.rows(
             "SELECT holder, request, summary, output FROM commands WHERE workspace = ? AND id = ?",
             scope.id,
@@ -105,7 +105,7 @@ class Records:
         )
         if not rows:
             raise NotFound(f"{scope.name} has no command {quote(command_id)}")
-        return self._shape(rows[0])
+        return self._parse(rows[0])
 
     def fingerprint(self, scope: WorkspaceRow, command_id: str) -> str | None:
         wanted = "SELECT request FROM commands WHERE workspace = ? AND id = ?"
@@ -117,7 +117,7 @@ class Records:
         rows = self._database.rows(wanted, scope.id, command_id)
         return str(rows[0][0]) if rows else None
 
-    def latest(self, scope: WorkspaceRow, limit: int) -> list[Json]:
+    def latest(self, scope: WorkspaceRow, limit: int) -> list[CommandRecord]:
         """Return the most recent records, without their output."""
         rows = self._database.rows(
             """SELECT holder, request, summary, NULL FROM (
@@ -131,4 +131,4 @@ class Records:
             limit,
             _LISTED_BYTES,
         )
-        return [self._shape(row) for row in rows]
+        return [self._parse(row) for row in rows]

@@ -1,20 +1,20 @@
 """Commits, and the differences between them."""
 
 from sandbin._units import MIB
-from sandbin.model.wire import Json
+from sandbin.model.workspaces import Change, Commit, Entry
 from sandbin.store.database import Sql
 from sandbin.workspace.versions.contents import INLINE_BYTES, Contents
 from sandbin.workspace.versions.entries import TreeEntry, differ, split, to_text
 from sandbin.workspace.versions.patches import Patcher
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
-_NAMES = ("number", "createdAt", "kind", "source", "changed", "bytes", "entries")
+_NAMES = ("number", "created_at", "kind", "source", "changed", "bytes", "entries")
 _PATCHED_BYTES = 2 * MIB  # total size of the files that get a patch in one diff
 
 
 def commits(
     sql: Sql, scope: WorkspaceRow, path: bytes, before: int | None, limit: int
-) -> list[Json]:
+) -> list[Commit]:
     """List commits, newest first. With a path, list only those that changed it or its contents."""
     where, values = "", ()
     if path:
@@ -30,21 +30,23 @@ def commits(
         *values,
         limit,
     )
-    return [dict(zip(_NAMES, row, strict=True)) for row in rows]
+    return [Commit(**dict(zip(_NAMES, row, strict=True))) for row in rows]
 
 
-def describe(path: bytes, entry: TreeEntry) -> Json:
-    return {
-        "path": to_text(path),
-        "kind": entry.kind,
-        "mode": entry.mode,
-        "size": entry.size,
-        "sha256": entry.sha256 and entry.sha256.hex(),
-        "modifiedAt": None if entry.kind == "folder" else entry.modified_ns // 1_000_000,
-    }
+def describe(path: bytes, entry: TreeEntry) -> Entry:
+    return Entry(
+        path=to_text(path),
+        kind=entry.kind,
+        mode=entry.mode,
+        size=entry.size,
+        sha256=entry.sha256.hex() if entry.sha256 else None,
+        modified_at=None if entry.kind == "folder" else entry.modified_ns // 1_000_000,
+    )
 
 
-def diff(sql: Sql, contents: Contents, scope: WorkspaceRow, first: int, second: int) -> list[Json]:
+def diff(
+    sql: Sql, contents: Contents, scope: WorkspaceRow, first: int, second: int
+) -> list[Change]:
     trees = scope.tree(sql, first), scope.tree(sql, second)
     paths = trees[second > first].touched_since(min(first, second))
     before, after = (tree.entries(paths) for tree in trees)
@@ -58,12 +60,12 @@ def diff(sql: Sql, contents: Contents, scope: WorkspaceRow, first: int, second: 
             texts = [entry and contents.read(scope.tenant, path, entry) for entry in (old, new)]
             patch = patcher.unified(path, *texts)
         changes.append(
-            {
-                "path": to_text(path),
-                "change": "modified" if old and new else "added" if new else "deleted",
-                "before": old and describe(path, old),
-                "after": new and describe(path, new),
-                "patch": patch,
-            }
+            Change(
+                path=to_text(path),
+                change="modified" if old and new else "added" if new else "deleted",
+                before=old and describe(path, old),
+                after=new and describe(path, new),
+                patch=patch,
+            )
         )
     return changes

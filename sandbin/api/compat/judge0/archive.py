@@ -8,7 +8,7 @@ import zlib
 from sandbin._errors import BadRequest
 from sandbin._units import MIB
 from sandbin.model.files import GuestFile
-from sandbin.submission.values import MAX_FILES, read_path
+from sandbin.model.values import MAX_FILES, read_path
 
 MAX_EXTRACTED_BYTES = 10 * MIB
 _ENTRY = b"PK\x01\x02"

@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, quote, urlsplit
 
 from sandbin._errors import BadRequest
 from sandbin._units import MIB
-from sandbin.engine.request import check_text
+from sandbin.model.values import check_text
 
 _log = logging.getLogger("sandbin")
 

@@ -11,7 +11,7 @@ from sandbin._units import KIB
 from sandbin.api.compat.judge0.reader import ECHOED, LIMITS, NO_EFFECT, Judge0Submission
 from sandbin.engine.grading.comparison import difference
 from sandbin.engine.languages.catalog import Language
-from sandbin.model.events import Result, to_bytes, to_text
+from sandbin.model.events import Event, Result, Started, to_bytes, to_text
 from sandbin.model.verdict import signal_number
 from sandbin.model.wire import Json, encode, result_from_json
 from sandbin.service.backend import RunBackend, RunMetadata
@@ -175,30 +175,31 @@ class Judge0Record:
             len(v) for v in self._fields.values() if isinstance(v, str | bytes)
         )
 
-    def start(self) -> None:
-        self._fields["status_id"] = 2
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, Started):
+            self._fields["status_id"] = 2
 
     def finish(self, outcome: Json, at_s: float) -> None:
         self._fields |= outcome | {"finished_at": _stamp(at_s)}
 
-    def as_note(self) -> bytes:
+    def pack(self) -> bytes:
         fields = self._fields
         binary = {name: to_text(v, "base64") for name, v in fields.items() if isinstance(v, bytes)}
         return encode([{name: fields[name] for name in fields.keys() - binary}, binary])
 
     @classmethod
-    def from_note(cls, noted: RunMetadata) -> "Judge0Record":
+    def unpack(cls, stored: RunMetadata) -> "Judge0Record":
         """Rebuilds a record from what a cluster stored. Like `outcome_of`, it can be slow."""
-        entry, (plain, binary) = cls.__new__(cls), json.loads(noted.note)
+        record, (plain, binary) = cls.__new__(cls), json.loads(stored.attachment)
         fields = plain | {name: to_bytes(text, "base64") for name, text in binary.items()}
-        entry.token, entry._fields = fields["token"], fields
-        if noted.result_json:
-            result = result_from_json(json.loads(noted.result_json))
+        record.token, record._fields = fields["token"], fields
+        if stored.result_json:
+            result = result_from_json(json.loads(stored.result_json))
             outcome = outcome_of(result, fields["expected_output"], fields["file_bytes"])
-            entry.finish(outcome, noted.finished_at_ms / 1000)
-        elif noted.has_started:
-            entry.start()
-        return entry
+            record.finish(outcome, stored.finished_at_ms / 1000)
+        elif stored.has_started:
+            record.on_event(Started())
+        return record
 
     def to_json(self, names: Sequence[str], *, base64: bool) -> Json:
         """Returns the named fields as JSON.
@@ -225,19 +226,19 @@ class Judge0Records:
         self._finished: OrderedDict[str, tuple[float, Judge0Record]] = OrderedDict()
         self._bytes = 0
 
-    def add(self, entry: Judge0Record) -> None:
-        self._live[entry.token] = entry
+    def add(self, record: Judge0Record) -> None:
+        self._live[record.token] = record
 
-    def retire(self, entry: Judge0Record) -> None:
-        now, size = time.monotonic(), entry.size()
+    def retire(self, record: Judge0Record) -> None:
+        now, size = time.monotonic(), record.size()
         while self._finished:
             token, (expires, _) = next(iter(self._finished.items()))
             if expires > now and self._bytes + size <= self._max_bytes:
                 break
             self._drop(token)
-        self._finished[entry.token] = now + _LIFETIME_S, entry
+        self._finished[record.token] = now + _LIFETIME_S, record
         self._bytes += size
-        self._live.pop(entry.token, None)
+        self._live.pop(record.token, None)
 
     def _drop(self, token: str) -> None:
         self._bytes -= self._finished.pop(token)[1].size()
@@ -246,25 +247,25 @@ class Judge0Records:
         self._drop(token)
 
     async def find(self, token: str) -> Judge0Record | None:
-        expires, entry = self._finished.get(token, (0, None))
-        return entry if expires > time.monotonic() else self._live.get(token)
+        expires, record = self._finished.get(token, (0, None))
+        return record if expires > time.monotonic() else self._live.get(token)
 
 
 class SharedJudge0Records(Judge0Records):
-    """Stores each record as its run's note in the cluster, so that any front end can read it."""
+    """Stores each record as its run's attachment, so that any front end can read it."""
 
     def __init__(self, service: RunBackend) -> None:
         self._service = service
 
-    def add(self, entry: Judge0Record) -> None:
+    def add(self, record: Judge0Record) -> None:
         """Does nothing: the record was stored when its run was submitted."""
 
-    def retire(self, entry: Judge0Record) -> None:
+    def retire(self, record: Judge0Record) -> None:
         """Does nothing: the run's stored result shows that it has finished."""
 
     async def delete(self, token: str) -> None:
-        await self._service.drop_note(token)
+        await self._service.delete_attachment(token)
 
     async def find(self, token: str) -> Judge0Record | None:
-        noted = await self._service.noted(token)
-        return await asyncio.to_thread(Judge0Record.from_note, noted) if noted else None
+        stored = await self._service.metadata(token)
+        return await asyncio.to_thread(Judge0Record.unpack, stored) if stored else None

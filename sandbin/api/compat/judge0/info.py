@@ -28,7 +28,9 @@ class Info:
         self._context = context
         available = context.catalog.available.values()
         # An operator's own language comes later, and so may take over an id.
-        self.by_id = {number: found for found in available for number in found.entry.judge0_ids}
+        self.by_id = {
+            number: found for found in available for number in found.entry.peer_ids["judge0_ids"]
+        }
 
     def about(self, request: Request) -> Response:
         links = dict.fromkeys(("homepage", "source_code"), "")

@@ -13,9 +13,9 @@ from sandbin.api.compat.judge0.archive import unzip
 from sandbin.api.compat.judge0.callbacks import read_callback_url
 from sandbin.engine.languages.catalog import Language
 from sandbin.engine.request import RunRequest
+from sandbin.model import values
 from sandbin.model.limits import Limits
 from sandbin.model.wire import Json
-from sandbin.submission import values
 from sandbin.submission.reader import room_for_output
 
 # The limit that each field sets, and its unit.

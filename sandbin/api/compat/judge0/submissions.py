@@ -24,12 +24,11 @@ from sandbin.api.compat.judge0.reader import InvalidField, Judge0Submission, rea
 from sandbin.api.replies import output_reply, reply
 from sandbin.engine.languages.catalog import Language
 from sandbin.http.messages import Request, Response
-from sandbin.model.events import Event, Finished, Result, Started
+from sandbin.model import values
 from sandbin.model.wire import Json, encode
 from sandbin.service.access import Caller
-from sandbin.service.backend import Submission
+from sandbin.service.backend import LiveRun, Submission
 from sandbin.service.refusal import Refusal
-from sandbin.submission import values
 
 KEY_HEADER = "x-auth-token"
 MAX_BATCH = 20
@@ -83,26 +82,27 @@ class Submissions:
         self._languages = languages
         kept_bytes = (1024 if context.settings.private else 128) * MIB
         shared = context.service.is_shared
-        self._entries = (
+        self._records = (
             SharedJudge0Records(context.service) if shared else Judge0Records(kept_bytes)
         )
         self._callbacks = Callbacks()
+        self._judging: set[asyncio.Task[None]] = set()
 
     async def create(self, request: Request) -> Response:
         try:
             caller = await self._identify(request)
             options = _options(request, body := _body(request))
             submission = self._read(body, options, MAX_EXTRACTED_BYTES)
-            [(entry, finished)] = await self._admit([submission], caller, follow=options.wait)
+            [(record, judging)] = await self._admit([submission], caller, follow=options.wait)
         except (BadRequest, Refusal) as error:
             return self._refuse(error)
-        if not options.wait:
-            return reply(201, {"token": entry.token})
-        await finished.wait()
+        if not (options.wait and judging):
+            return reply(201, {"token": record.token})
+        await asyncio.shield(judging)
         try:
-            return output_reply(201, entry.to_json(options.fields, base64=options.base64))
+            return output_reply(201, record.to_json(options.fields, base64=options.base64))
         except UnicodeDecodeError:
-            return reply(201, {"error": _NOT_TEXT, "token": entry.token})
+            return reply(201, {"error": _NOT_TEXT, "token": record.token})
 
     async def create_batch(self, request: Request) -> Response:
         read: list[Judge0Submission | InvalidField] = []
@@ -132,10 +132,10 @@ class Submissions:
 
     async def show(self, request: Request, token: str) -> Response:
         try:
-            options, entry = _options(request), await self._entries.find(token.lower())
+            options, record = _options(request), await self._records.find(token.lower())
             return (
-                output_reply(200, entry.to_json(options.fields, base64=options.base64))
-                if entry
+                output_reply(200, record.to_json(options.fields, base64=options.base64))
+                if record
                 else reply(404, _NOT_FOUND)
             )
         except (BadRequest, UnicodeDecodeError) as error:
@@ -148,31 +148,31 @@ class Submissions:
                 (request.headers.get("tokens") or options.tokens).replace(",", " ").lower().split()
             )
             _check_batch(len(tokens))
-            by_token = {token: await self._entries.find(token) for token in set(tokens)}
-            for token, entry in by_token.items():
+            by_token = {token: await self._records.find(token) for token in set(tokens)}
+            for token, record in by_token.items():
                 # Otherwise a short request could ask for a huge response.
-                if entry and entry.size() * (tokens.count(token) - 1) > MIB:
+                if record and record.size() * (tokens.count(token) - 1) > MIB:
                     raise BadRequest("tokens names a large submission twice")
             found = [by_token[token] for token in tokens]
             shown = [
-                entry and entry.to_json(options.fields, base64=options.base64) for entry in found
+                record and record.to_json(options.fields, base64=options.base64) for record in found
             ]
         except (BadRequest, UnicodeDecodeError) as error:
             return reply(400, {"error": str(error) if isinstance(error, BadRequest) else _NOT_TEXT})
         return output_reply(200, {"submissions": shown})
 
     async def delete(self, request: Request, token: str) -> Response:
-        if not (entry := await self._entries.find(token.lower())):
+        if not (record := await self._records.find(token.lower())):
             return reply(404, _NOT_FOUND)
         try:
-            if entry.status_id <= 2:
+            if record.status_id <= 2:
                 raise BadRequest(
-                    f"submission cannot be deleted because its status is {entry.status_id}"
+                    f"submission cannot be deleted because its status is {record.status_id}"
                 )
-            shown = entry.to_json(_options(request).fields, base64=True)
+            shown = record.to_json(_options(request).fields, base64=True)
         except BadRequest as error:
             return reply(400, {"error": str(error)})
-        await self._entries.delete(entry.token)
+        await self._records.delete(record.token)
         return output_reply(200, shown)
 
     async def _identify(self, request: Request) -> Caller:
@@ -195,46 +195,45 @@ class Submissions:
 
     async def _admit(
         self, submissions: Sequence[Judge0Submission], caller: Caller, *, follow: bool
-    ) -> list[tuple[Judge0Record, asyncio.Event]]:
-        orders, entries, endings = zip(*map(self._order, submissions), strict=True)
-        follow = follow or any(submission.callback for submission in submissions)
-        await self._context.service.submit(orders, caller, follow=follow)
-        for entry in entries:
-            self._entries.add(entry)
-        return list(zip(entries, endings, strict=True))
-
-    def _order(
-        self, submission: Judge0Submission
-    ) -> tuple[Submission, Judge0Record, asyncio.Event]:
-        entry, finished = Judge0Record(str(uuid.uuid4()), submission), asyncio.Event()
-        expected, callback = submission.expected, submission.callback
-        file_bytes = submission.request.limits.file_size_bytes
-
-        def finish(outcome: Json) -> None:
-            entry.finish(outcome, time.time())
-            self._entries.retire(entry)
-            finished.set()
-            if callback:
-                self._callbacks.send(callback, encode(entry.to_json(DEFAULT_FIELDS, base64=True)))
-
-        def judge(result: Result) -> None:
-            if len(result.stdout) + len(expected or b"") <= _JUDGED_INLINE_CHARACTERS:
-                finish(outcome_of(result, expected, file_bytes))
-                return
-            judging = asyncio.get_running_loop().run_in_executor(
-                None, outcome_of, result, expected, file_bytes
+    ) -> list[tuple[Judge0Record, asyncio.Task[None] | None]]:
+        """Queues the submissions. Returns each one's record, and the task that completes it."""
+        service = self._context.service
+        records = [Judge0Record(str(uuid.uuid4()), submission) for submission in submissions]
+        runs = [
+            Submission(
+                submission.request,
+                listener=record.on_event,
+                attachment=record.pack() if service.is_shared else b"",
+                id=record.token,
             )
-            judging.add_done_callback(lambda _: finish(judging.result()))
+            for submission, record in zip(submissions, records, strict=True)
+        ]
+        follow = follow or any(submission.callback for submission in submissions)
+        accepted = await service.submit(runs, caller, follow=follow)
+        admitted = []
+        for submission, record, run in zip(submissions, records, accepted, strict=True):
+            self._records.add(record)
+            task = None
+            if run.live:
+                self._judging.add(
+                    task := asyncio.create_task(self._judge(submission, record, run.live))
+                )
+                task.add_done_callback(self._judging.discard)
+            admitted.append((record, task))
+        return admitted
 
-        def listen(event: Event) -> None:
-            if isinstance(event, Started):
-                entry.start()
-            elif isinstance(event, Finished):
-                judge(event.result)
-
-        note = entry.as_note() if self._context.service.is_shared else b""
-        return (
-            Submission(submission.request, listener=listen, note=note, id=entry.token),
-            entry,
-            finished,
+    async def _judge(
+        self, submission: Judge0Submission, record: Judge0Record, live: LiveRun
+    ) -> None:
+        result, expected = await live.result(), submission.expected
+        arguments = result, expected, submission.request.limits.file_size_bytes
+        is_small = len(result.stdout) + len(expected or b"") <= _JUDGED_INLINE_CHARACTERS
+        outcome = (
+            outcome_of(*arguments) if is_small else await asyncio.to_thread(outcome_of, *arguments)
         )
+        record.finish(outcome, time.time())
+        self._records.retire(record)
+        if submission.callback:
+            self._callbacks.send(
+                submission.callback, encode(record.to_json(DEFAULT_FIELDS, base64=True))
+            )

@@ -16,11 +16,11 @@ from sandbin.api.streams.frames import split_text
 from sandbin.api.streams.stdin_forwarder import StdinForwarder
 from sandbin.http.messages import Request
 from sandbin.http.websocket import Upgrade, WebSocket
-from sandbin.model.events import Chunk, Event, Finished, Result, Started
+from sandbin.model import values
+from sandbin.model.events import Chunk, Compilation, Event, Result, Started
 from sandbin.model.wire import Json, encode
 from sandbin.service.backend import RunControls
 from sandbin.service.refusal import Refusal
-from sandbin.submission import values
 
 _INIT_TIMEOUT_S = 1
 
@@ -43,7 +43,7 @@ class _Session:
         self._timer = asyncio.get_running_loop().call_later(
             _INIT_TIMEOUT_S, self._end, 4001, "Initialization Timeout"
         )
-        self._beginning: asyncio.Task[None] | None = None
+        self._running: asyncio.Task[None] | None = None
         self._early: list[bytes] | None = None  # messages received while the run is being submitted
 
     def on_message(self, data: bytes) -> None:
@@ -61,7 +61,7 @@ class _Session:
         if not self._run:
             verdict = error.verdict if isinstance(error, Refusal) else "bad_request"
             self._piston.context.service.metrics.count_refusal(verdict)
-        self._say("error", message=str(error))
+        self._send("error", message=str(error))
         self._end(4002, "Notified Error")
 
     def _take(self, message: Json) -> None:
@@ -72,36 +72,37 @@ class _Session:
         elif kind == "init":
             self._timer.cancel()
             self._socket.hold_input(True)
-            self._early, self._beginning = [], asyncio.create_task(self._begin(message))
+            self._early, self._running = [], asyncio.create_task(self._run_job(message))
         elif not self._run or not self._stdin_forwarder:
             self._end(4003, "Not yet initialized")
         elif kind == "data" and message.get("stream") != "stdin":
             self._end(4004, "Can only write to stdin")
         elif kind == "data":
-            self._stdin_forwarder.type(values.read_bytes("data", message.get("data"), "utf8"))
+            self._stdin_forwarder.write(values.read_bytes("data", message.get("data"), "utf8"))
         elif not (number := signal.Signals.__members__.get(str(message.get("signal")))):
             self._end(4005, "Invalid signal")
         elif not self._run.signal(number):
             self._early_signal = number
 
-    async def _begin(self, message: Json) -> None:
+    async def _run_job(self, message: Json) -> None:
         context, events = self._piston.context, list[Event]()
 
         def listen(event: Event) -> None:  # events can arrive before `start` returns
             (self._on_event if self._run else events.append)(event)
 
+        live = None
         try:
             caller = await context.identify(self._request, KEY_HEADER)
             await context.service.learn_versions()
             request = self._piston.translate(message)._replace(close_stdin=False, buffered=False)
-            self._run = (await context.start(request, caller, listen)).run
+            self._run = (live := await context.start(request, caller, listen)).run
         except (BadRequest, Refusal) as error:
             self._refuse(error)
         else:
             self._stdin_forwarder = StdinForwarder(self._socket, self._run.stdin)
-            self._say("runtime", **runtime_of(request.language))
+            self._send("runtime", **runtime_of(request.language))
             if request.language.entry.compile:
-                self._say("stage", stage="compile")
+                self._send("stage", stage="compile")
             if self._ending:
                 self._run.cancel()
         early, self._early = self._early or [], None
@@ -110,40 +111,40 @@ class _Session:
             self._on_event(event)
         for data in early:
             self.on_message(data)
+        if live:
+            self._finish(await live.result())
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event, Started):
             self._started = True
-            self._report_compile(None)
-            self._say("stage", stage="run")
+            self._report_compile(self._run.compilation if self._run else None, None)
+            self._send("stage", stage="run")
             if self._run and self._early_signal:
                 self._run.signal(self._early_signal)
         elif isinstance(event, Chunk):
             for piece in split_text(event.text):
-                self._say("data", stream=event.stream, data=piece)
-        elif isinstance(event, Finished):
-            self._finish(event.result)
+                self._send("data", stream=event.stream, data=piece)
 
-    def _report_compile(self, rejected: Result | None) -> None:
-        if self._run and self._run.compilation:
-            stage = compile_stage(self._run.compilation, rejected)
+    def _report_compile(self, compilation: Compilation | None, rejected: Result | None) -> None:
+        if compilation:
+            stage = compile_stage(compilation, rejected)
             for stream in ("stdout", "stderr"):
                 if stage[stream]:
-                    self._say("data", stream=stream, data=stage[stream])
-            self._say("exit", stage="compile", code=stage["code"], signal=stage["signal"])
+                    self._send("data", stream=stream, data=stage[stream])
+            self._send("exit", stage="compile", code=stage["code"], signal=stage["signal"])
 
     def _finish(self, result: Result) -> None:
         if self._started:
             stage = run_stage(result, "")
-            self._say("exit", stage="run", code=stage["code"], signal=stage["signal"])
+            self._send("exit", stage="run", code=stage["code"], signal=stage["signal"])
         elif result.verdict == "compile_error":
-            self._report_compile(result)
+            self._report_compile(result.compile, result)
         else:
-            self._say("error", message=result.message)
+            self._send("error", message=result.message)
             self._end(4002, "Notified Error")
         self._end(4999, "Job Completed")
 
-    def _say(self, kind: str, **fields: object) -> None:
+    def _send(self, kind: str, **fields: object) -> None:
         if not self._ending:
             self._unsent.append(encode({"type": kind, **fields}))
             self.on_writable()
@@ -164,5 +165,5 @@ class _Session:
         self._ending = 1006, ""
         self._unsent.clear()
         if self._run and self._stdin_forwarder:
-            self._stdin_forwarder.leave()
+            self._stdin_forwarder.close()
             self._run.cancel()

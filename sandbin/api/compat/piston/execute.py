@@ -1,22 +1,22 @@
 """Piston's /api/v2/execute and /api/v2/runtimes."""
 
-import asyncio
 from collections.abc import Mapping
 
 from sandbin._errors import BadRequest
 from sandbin._units import quote
-from sandbin.api.compat.context import CompatContext, compile_args_like, program, until_hang_up
+from sandbin.api.compat.context import CompatContext, compile_args_like, program
 from sandbin.api.compat.piston.versions import satisfies
 from sandbin.api.replies import output_reply, reply
 from sandbin.engine.languages.catalog import Language
-from sandbin.engine.request import RunRequest, check_text
+from sandbin.engine.request import RunRequest
 from sandbin.http.messages import Request, Response
+from sandbin.model import values
 from sandbin.model.events import Chunk, Compilation, Event, Result
 from sandbin.model.files import GuestFile
 from sandbin.model.limits import Limits
+from sandbin.model.values import check_text
 from sandbin.model.wire import Json, encode
 from sandbin.service.refusal import Refusal
-from sandbin.submission import values
 from sandbin.submission.reader import own_files
 
 KEY_HEADER = "authorization"
@@ -150,10 +150,7 @@ class Piston:
             listed.append(runtime | {"aliases": [n for n in names if n != runtime["language"]]})
         return reply(200, listed)
 
-    def execute(self, request: Request) -> asyncio.Future[Response]:
-        return until_hang_up(self._execute(request))
-
-    async def _execute(self, request: Request) -> Response:
+    async def execute(self, request: Request) -> Response:
         output: list[str] = []
 
         def listen(event: Event) -> None:

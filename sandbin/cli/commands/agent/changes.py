@@ -6,7 +6,7 @@ from argparse import Namespace
 from sandbin.cli.commands.agent.following import find
 from sandbin.cli.support.actions import Actions, escape_unprintable, print_rows, say
 from sandbin.client.agents.asynchronous import AsyncAgents
-from sandbin.client.agents.values import AgentSessionInfo
+from sandbin.model.agents import AgentSessionInfo
 
 
 def add_actions(actions: Actions) -> None:

@@ -6,8 +6,9 @@ import sys
 from argparse import Namespace
 
 from sandbin.cli.support.actions import Actions, print_rows, say, when
+from sandbin.cli.support.source import decode
 from sandbin.client.agents.asynchronous import AsyncAgents
-from sandbin.client.agents.values import Connection
+from sandbin.model.agents import Connection
 
 
 def add_actions(actions: Actions) -> None:
@@ -26,8 +27,7 @@ def _secret() -> str:
             return getpass.getpass("Secret: ")
         except EOFError:
             return ""
-    data = sys.stdin.buffer.read()
-    return data.decode("utf-16" if data[:2] == b"\xff\xfe" else "utf-8", errors="replace")
+    return decode(sys.stdin.buffer.read(), "the secret")
 
 
 def _report(connection: Connection) -> int:

@@ -134,7 +134,7 @@ async def _list(agents: AsyncAgents, arguments: Namespace) -> None:
 
 
 async def _show(agents: AsyncAgents, arguments: Namespace) -> None:
-    print_json(await (await find(agents, arguments.session))._place.ask("session"))
+    print_json(await (await find(agents, arguments.session))._state())
 
 
 async def _log(agents: AsyncAgents, arguments: Namespace) -> None:

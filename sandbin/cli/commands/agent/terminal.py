@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from sandbin.cli.commands.agent.following import find, follow_turn, mention_wait
 from sandbin.cli.support.actions import Actions
 from sandbin.client.agents.asynchronous import AsyncAgents
+from sandbin.model.operations import agents as api
 from sandbin.model.wire import Json
 
 
@@ -18,25 +19,28 @@ async def _terminal(agents: AsyncAgents, arguments: Namespace) -> int:
 
     session = await find(agents, arguments.session)
     columns, rows = size()
-    turn = await session._place.ask("open_terminal", columns=columns, rows=rows)
-    place = session._place.within(turn=str(turn["id"]))
-    await mention_wait(session, turn["id"])
+    ask = session._channel.ask
+    turn = await ask(api.OpenTerminal(id=session.id, columns=columns, rows=rows))
+    which: Json = {"id": session.id, "turn": turn.id}
+    await mention_wait(session, turn.id)
 
     async def send(message: Json) -> None:
-        fields = {name: value for name, value in message.items() if name != "type"}
-        await place.ask("cancel" if message["type"] == "cancel" else "type", **fields)
+        if message["type"] == "cancel":
+            await ask(api.CancelTurn(**which))
+        else:
+            await ask(api.TypeInput(**which, **message))
 
-    async def output(page: Json) -> AsyncIterator[bytes]:
-        yield page["text"].encode()
-        while not page["ended"]:
-            page = await place.ask("screen", after=page["next"])
-            yield page["text"].encode()
+    async def output(page: api.ScreenPage) -> AsyncIterator[bytes]:
+        yield page.text.encode()
+        while not page.ended:
+            page = await ask(api.ReadScreen(**which, after=page.next))
+            yield page.text.encode()
 
     try:
-        while not ((page := await place.ask("screen"))["next"] or page["ended"]):
+        while not ((page := await ask(api.ReadScreen(**which))).next or page.ended):
             pass
         await relay(send, output(page))
     except BaseException:
-        await place.ask("cancel")
+        await ask(api.CancelTurn(**which))
         raise
-    return await follow_turn(session, turn["id"], turn["cursor"], as_json=False)
+    return await follow_turn(session, turn.id, turn.cursor, as_json=False)

@@ -15,6 +15,7 @@ from sandbin.cli.support.actions import (
 )
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.transfer import local_errors
+from sandbin.model.operations.workspaces import ReadFile
 from sandbin.workspace.requests import read_mode
 
 _MARKS = {"file": "", "folder": "/", "link": "@"}
@@ -52,10 +53,10 @@ async def _ls(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
 
 
 async def _cat(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
-    place = (await workspaces.get(arguments.name))._place
+    asked = ReadFile(name=arguments.name, path=arguments.path, commit=arguments.commit)
     with tempfile.TemporaryFile() as file:  # a slow reader must not hold up the event loop
         sink = local_errors("write", tempfile.gettempdir())(file.write)
-        await place.ask("read", None, sink, path=arguments.path, commit=arguments.commit)
+        await workspaces._channel.ask(asked, sink=sink)
         file.seek(0)
         shutil.copyfileobj(file, sys.stdout.buffer)
 

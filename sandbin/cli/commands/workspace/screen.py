@@ -40,7 +40,7 @@ async def _over_websocket(command: AsyncCommand, remote: Remote) -> Result:
             if event := event_from_json(message):
                 yield event
 
-    path = "workspaces", command._place.fields["name"], "commands", command.id, "stream"
+    path = "workspaces", command._which["name"], "commands", command.id, "stream"
     try:
         async with await open_websocket(remote, *path, with_login=True) as socket:
             return await _relay(command, lambda message: socket.send(json.dumps(message)), events())
@@ -54,7 +54,7 @@ async def join(command: AsyncCommand, remote: Remote | None) -> Result:
         result = await _over_websocket(command, remote)
     else:
         events = (event async for batch in command._batches() for event in batch)
-        result = await _relay(command, lambda m: command._place.ask("tell", message=m), events)
+        result = await _relay(command, lambda m: command._send(**m), events)
     if result.verdict not in ("ok", "error"):
         sys.stderr.write(summary(result))
     return result

@@ -1,0 +1,70 @@
+"""The body of POST /runs. `submission/reader.py` checks how its fields go together."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from sandbin._errors import BadRequest
+from sandbin._units import quote
+from sandbin.model.events import Comparison, Encoding
+from sandbin.model.operations import Environment
+from sandbin.model.schema import Check, Fields, as_given
+from sandbin.model.values import MAX_FILES, MAX_GLOBS, MAX_WORDS, read_path, read_words
+from sandbin.model.wire import Json
+
+
+def _read_start(label: str, value: object) -> object:
+    if value != "fresh":
+        raise BadRequest(f'{label} is {quote(value)}; it must be "fresh", or left out')
+    return value
+
+
+def _read_tolerance(label: str, value: object) -> object:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1e9:
+        raise BadRequest(f"{label} is {quote(value)}; it must be a number, 0 or more")
+    return value
+
+
+_Path = Annotated[str, Check(read_path)]
+_Words = Annotated[tuple[str, ...], Check(read_words, maxItems=MAX_WORDS)]
+_Limits = Annotated[Json, Check(as_given, component="RunLimits")]
+
+
+class RunFile(Fields):
+    path: _Path
+    content: str
+    encoding: Encoding = "utf8"
+    executable: bool = False
+
+
+class RunCase(Fields):
+    stdin: str = ""
+    expected: str | None = None
+    args: _Words | None = None
+    limits: _Limits | None = None
+
+
+class RunProgram(Fields):
+    language: Annotated[str, Check(as_given, component="LanguageName")]
+    code: Annotated[str, Check(description="The source, unless it is in `files`")] | None = None
+    files: Annotated[Sequence[RunFile], Check(maxItems=MAX_FILES)] = ()
+    compile_args: _Words = ()
+    limits: _Limits | None = None
+
+
+class StartRun(RunProgram):
+    stdin: Annotated[str, Check(description="Written first. Stdin then stays open")] = ""
+    close_stdin: Annotated[bool, Check(description="Send EOF after `stdin`")] = False
+    start: Annotated[Literal["fresh"], Check(_read_start, description="Do not fork")] | None = None
+    buffered: Annotated[bool, Check(description="Let the program buffer its output")] | None = None
+    save: Annotated[bool, Check(description="Whether to keep a permalink")] | None = None
+    retry: Annotated[bool, Check(description="Start it again if its worker dies")] = False
+    args: _Words = ()
+    env: Environment | None = None
+    collect: Annotated[Sequence[_Path], Check(maxItems=MAX_GLOBS, description="Globs")] = ()
+    stdin_encoding: Encoding = "utf8"
+    output_encoding: Encoding = "utf8"
+    cases: Annotated[Sequence[RunCase], Check(minItems=1)] | None = None
+    compare: Comparison | None = None
+    tolerance: Annotated[float, Check(_read_tolerance, minimum=0)] | None = None
+    checker: RunProgram | None = None
+    stop_on_failure: bool = False

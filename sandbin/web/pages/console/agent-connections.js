@@ -1,0 +1,33 @@
+// Lists, adds, rotates, validates and revokes connections.
+
+import { ask, doing, toneOf } from './agent-api.js';
+import { byId, confirmed, make } from '../../lib/dom.js';
+
+function row({ name, service, version, status, message }) {
+  const change = (method, path = '') => doing(async (body) => {
+    await ask(method, `connections/${encodeURIComponent(name)}${path}`, { body: body || undefined });
+    await showConnections();
+  });
+  const disabled = status === 'revoked';
+  const secret = make('input', { name: 'secret', type: 'password', autocomplete: 'off', required: true, placeholder: 'New secret', ariaLabel: `New secret for ${name}` });
+  return make('li', {},
+    make('b', {}, name),
+    make('span', { className: 'quiet' }, `${service}, version ${version}`),
+    make('span', { className: `chip state ${toneOf(status)}`, title: message ?? '' }, status),
+    make('form', { className: 'actions', onsubmit: change('PATCH') },
+      secret,
+      make('button', {}, 'Rotate'),
+      make('button', { type: 'button', disabled, onclick: change('POST', '/validate') }, 'Validate'),
+      make('button', { type: 'button', disabled, onclick: confirmed(change('DELETE')) }, 'Revoke')));
+}
+
+export async function showConnections() {
+  const { connections } = await ask('GET', 'connections');
+  byId('held').replaceChildren(...connections.map(row));
+}
+
+byId('connect').onsubmit = doing(async (body) => {
+  await ask('POST', 'connections', { body });
+  byId('connect').reset();
+  await showConnections();
+});

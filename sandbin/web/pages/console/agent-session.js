@@ -1,0 +1,136 @@
+// Follows one session's journal, and shows what can be done with it.
+
+import { ask, doing, isUnfinished, persist, post, short, toneOf } from './agent-api.js';
+import { showChanges, shownChange } from './agent-changes.js';
+import { showTerminal } from './agent-terminal.js';
+import { clearTranscript, transcribe } from './agent-transcript.js';
+import { byId, confirmed, fragment, make, showFigures } from '../../lib/dom.js';
+import { linkTo } from '../../components/versions.js';
+import { sentence } from '../../lib/words.js';
+
+const VIEWS = { transcript: 'Transcript', changes: 'Changes', terminal: 'Terminal' };
+const FAVOURABLE = ['approve', 'passed', 'clear', 'integrated'];
+
+let followed = {}; // its id, its state, and the way to stop
+
+const path = (rest = '') => `sessions/${encodeURIComponent(followed.id)}${rest}`;
+
+function resultOf(result) {
+  if (!result) return [make('b', { className: 'busy' }, 'working')];
+  if (!result.value) return [make('b', { className: 'bad' }, 'failed'), make('p', { className: 'quiet' }, sentence(result.message))];
+  const { verdict, summary, findings = [], conflicts = [], commands = [], sources = [] } = result.value;
+  const details = [
+    ...findings.map((found) => `${found.severity}, ${found.path}${found.line ? `:${found.line}` : ''}: ${found.message}`),
+    ...commands.map(({ command, exitCode }) => `${command}: exit code ${exitCode}`),
+    ...conflicts,
+    ...sources,
+  ];
+  const className = !verdict || FAVOURABLE.includes(verdict) ? 'good' : 'bad';
+  return [make('b', { className }, verdict?.replace('_', ' ') ?? 'answered'), ...[summary, ...details].map((text) => make('p', { className: 'quiet' }, text))];
+}
+
+function showShipping({ parent, status, changeSet, changeSets, delivery, pullRequest, approval, merge, gate }) {
+  const chosen = changeSets.find(({ id }) => id === (shownChange() ?? changeSet));
+  const isShut = status === 'merged' || [delivery, merge].some((step) => step?.status === 'pending');
+  const href = pullRequest?.url.startsWith('https://') && pullRequest.url;
+  const said = !delivery ? 'Nothing is delivered.' : sentence(delivery.message ?? `commit ${short(delivery.commit)} is ${delivery.status}`);
+  byId('shipping').hidden = Boolean(parent);
+  byId('delivery').className = delivery?.message ? 'bad' : '';
+  byId('delivery').replaceChildren(said, ' ', href ? make('a', { href, rel: 'noreferrer', target: '_blank' }, `Pull request ${pullRequest.number}`) : '');
+  Object.assign(byId('deliver'), { textContent: chosen ? `Deliver ${short(chosen.commit)}` : 'Deliver', disabled: !chosen || isShut, value: chosen?.id });
+  const isBlocked = delivery?.message?.includes('with force');
+  Object.assign(byId('force'), { hidden: !isBlocked, value: delivery?.changeSet, textContent: isBlocked ? `Replace it with ${short(delivery.commit)}` : '' });
+  const lines = gate.obstacles.map((text) => [text, 'limit']);
+  if (gate.open) lines.push([`open for ${short(approval.commit)}`, 'good']);
+  if (merge?.message) lines.push([`the merge failed: ${merge.message}`, 'bad']);
+  if (merge?.mergeCommit) lines.splice(0, Infinity, [`merged as ${short(merge.mergeCommit)}`, 'good']);
+  byId('gate').replaceChildren(...lines.map(([text, className]) => make('li', { className }, sentence(text))));
+  byId('merge').querySelector('button').disabled = !gate.open || isShut;
+  byId('withdraw').hidden = !approval || Boolean(merge?.mergeCommit);
+}
+
+function showView() {
+  const { state, id } = followed;
+  const view = Object.hasOwn(VIEWS, fragment().view) ? fragment().view : 'transcript';
+  if (followed.view !== view) {
+    const focused = [...byId('views').children].indexOf(document.activeElement);
+    byId('views').replaceChildren(...Object.entries(VIEWS).map(([name, text]) => linkTo({ session: id, view: name }, { className: 'button', current: name === view }, text)));
+    byId('views').children[focused]?.focus();
+    for (const name in VIEWS) byId(`${name}-view`).hidden = name !== view;
+    if (view === 'transcript') byId('transcript').scrollTop = byId('transcript').scrollHeight;
+    followed.view = view;
+  }
+  showChanges(view === 'changes' && state);
+  showShipping(state);
+  showTerminal(state);
+}
+
+function showState(state) {
+  const { title, repository, status, harness, model, base, baseCommit, branch, parent, children, turns, result } = state;
+  followed.state = state;
+  byId('heading').textContent = title ?? repository;
+  Object.assign(byId('status'), { textContent: status, className: `chip state ${toneOf(status)}` });
+  showFigures(byId('facts'), {
+    Repository: repository,
+    Base: [base, baseCommit && short(baseCommit)].filter(Boolean).join(' at '),
+    ...(parent ? { Parent: linkTo({ session: parent }, {}, parent.slice(0, 8)) } : { Branch: branch }),
+    Harness: [harness, model].filter(Boolean).join(', '),
+  });
+  byId('result').hidden = !parent;
+  byId('result').replaceChildren(make('h2', {}, 'Result'), make('div', {}, ...resultOf(result)));
+  byId('children').replaceChildren(...children.map(({ id, kind, commit, result: brief }) =>
+    make('li', {}, linkTo({ session: id }, {}, `${kind} of ${short(commit)}`), ': ', ...resultOf(brief && { value: brief.status === 'valid' && brief, message: brief.summary }))));
+  byId('cancel').hidden = !turns.some(isUnfinished);
+  byId('send').hidden = byId('close').hidden = byId('open-terminal').disabled = ['closed', 'failed', 'merged'].includes(status);
+  showView();
+}
+
+export function showSession(id, onState) {
+  // Only once it is this one's, or a click would go to another session than the one shown.
+  byId('session').hidden = !(id && id === followed.id && followed.state);
+  if (id && id === followed.id) return followed.state && showView();
+  followed.stop?.abort();
+  followed = { id, stop: new AbortController() };
+  showChanges();
+  showTerminal();
+  if (!id) return;
+  const { signal } = followed.stop;
+  let after = 0;
+  let isStale = true;
+  clearTranscript();
+  byId('send').reset();
+  persist(signal, async (wasLost) => {
+    if (isStale) {
+      const state = await ask('GET', path(), { signal });
+      byId('session').hidden = isStale = false;
+      showState(state);
+      onState(state);
+    }
+    const { events, next } = await ask('GET', path(`/events?after=${after}&wait=${!wasLost}`), { signal });
+    transcribe(events);
+    isStale = events.some(({ type, cursor }) => cursor > followed.state.cursor && !/^(agent|tool)_/.test(type));
+    after = next;
+  });
+}
+
+const deliver = (button) => doing(() => post(path('/deliveries'), { changeSet: byId(button).value, force: button === 'force' }));
+
+// What follows the answer happens only if the same session is still open.
+const then = (work, after) => doing(async (fields) => {
+  const own = followed;
+  await work(fields);
+  if (own === followed) after();
+});
+
+byId('send').onsubmit = then(({ text }) => post(path('/messages'), { text }), () => byId('send').reset());
+byId('send').onkeydown = ({ key, ctrlKey, metaKey }) => {
+  if (key === 'Enter' && (ctrlKey || metaKey)) byId('send').requestSubmit();
+};
+byId('cancel').onclick = doing(() => ask('DELETE', path(`/turns/${followed.state.turns.find(isUnfinished).id}`)));
+byId('delegate').onsubmit = then((fields) => post(path('/children'), { ...fields, changeSet: shownChange() }), () => (byId('delegate').elements.message.value = ''));
+byId('deliver').onclick = deliver('deliver');
+byId('force').onclick = confirmed(deliver('force'));
+byId('merge').onsubmit = doing((fields) => post(path('/merge'), fields));
+byId('withdraw').onclick = doing(() => ask('DELETE', path('/approval')));
+byId('close').onclick = confirmed(doing(() => post(path('/close'))));
+byId('delete').onclick = confirmed(then(() => ask('DELETE', path()), () => (location.hash = '')));
