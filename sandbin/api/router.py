@@ -3,20 +3,14 @@
 import re
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 from sandbin.api.eager import eagerly
 from sandbin.http.messages import HttpError, Request
 from sandbin.http.server import HandlerResult, ImmediateResponse
 
-
-class _Handler(Protocol):
-    def __call__(self, *args: Any, **kwargs: Any) -> HandlerResult: ...
-
-
 # Handlers by path and then by method. The handler is given what each `*` matches: one segment, or
 # with `**` any number.
-Routes = dict[str, dict[str, _Handler]]
+Routes = dict[str, dict[str, "Route | Callable[..., HandlerResult]"]]
 
 
 @dataclass(frozen=True)

@@ -56,20 +56,20 @@ def _retry_after_ms(answer: HttpResponse, fields: Json) -> int | None:
 def _error(url: str, answer: HttpResponse, fields: Json) -> SandbinError:
     """Choose the exception for a failed answer. `fields` is empty if a proxy sent the answer."""
     status, message = answer.status, fields.get("message")
-    said = str(message or f"{url} answered {status}")
+    detail = str(message or f"{url} answered {status}")
     retry_after_ms = _retry_after_ms(answer, fields)
     if status == 413 or (status in (400, 422) and message):
-        return BadRequest(said if message else f"{said}: the request is too large for it")
+        return BadRequest(detail if message else f"{detail}: the request is too large for it")
     if status == 404 and message:
-        return NotFound(said)
+        return NotFound(detail)
     if status == 409 and "reason" in fields:
-        return Conflict(said, fields["reason"], fields.get("lease"))
+        return Conflict(detail, fields["reason"], fields.get("lease"))
     if status == 500 and fields.get("reason") == "store":
-        return StoreError(said)
+        return StoreError(detail)
     verdicts = {401: "unauthorized", 403: "forbidden", 429: "rate_limited", 503: "unavailable"}
     if status in verdicts:
-        return Refused(said, fields.get("verdict") or verdicts[status], retry_after_ms)
-    return ServerError(f"{said} ({status})" if message else f"{said}, and not as sandbin does")
+        return Refused(detail, fields.get("verdict") or verdicts[status], retry_after_ms)
+    return ServerError(f"{detail} ({status})" if message else f"{detail}, and not as sandbin does")
 
 
 class RetryingCaller:

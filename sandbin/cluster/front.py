@@ -101,11 +101,11 @@ class FrontEnd(RunBackend):
     def check_open(self) -> None:
         if self._stopping:
             raise Refusal("unavailable", "this server is stopping")
-        if why := self._postgres.trouble or self._settings_error:
+        if why := self._postgres.outage or self._settings_error:
             raise Unavailable(why)
         if not self._offers:
             raise Unavailable(
-                self._node.trouble or "there is no worker; start one with sandbin worker"
+                self._node.outage or "there is no worker; start one with sandbin worker"
             )
 
     def shed_load(self, caller: Caller) -> None:
@@ -243,7 +243,7 @@ class FrontEnd(RunBackend):
         totals, steps, about, uptime_ms, running, capacity, waiting, lanes = stored
         workers = sorted(map(json.loads, about), key=lambda worker: (worker["host"], worker["pid"]))
         if {w["id"] for w in workers} != {w["id"] for w in self._node.survey.workers}:
-            await self._node.beat()  # refresh, so that every worker listed is also in use
+            await self._node.heartbeat()  # refresh, so that every worker listed is also in use
         starting = min(waiting, max(0, capacity - running))
         bounds = capacity, self._settings.max_queue_length, self._settings.max_per_key
         parked = {n: sum(w["parked"].get(n, 0) for w in workers) for n in self.catalog.available}
@@ -266,7 +266,7 @@ class FrontEnd(RunBackend):
         except Refusal as refusal:
             return str(refusal)
         has_slots = any(worker["slots"] for worker in self._node.survey.workers)
-        return self._node.trouble or (None if has_slots else "there is no worker that takes runs")
+        return self._node.outage or (None if has_slots else "there is no worker that takes runs")
 
     @property
     def is_busy(self) -> bool:

@@ -45,7 +45,7 @@ class Node:
         self._timeout_ms = settings.worker_timeout_ms
         self.link = RedisLink(self._url)
         self.survey = ClusterState([], [], False, b"", [])
-        self.trouble: str | None = None  # why Redis is unavailable, if it is
+        self.outage: str | None = None  # why Redis is unavailable, if it is
         self.handlers: dict[bytes, Callable[[bytes], None]] = {b"A": self._on_answer}
         self.on_joined: list[Callable[[], None]] = []
         # Returns the heartbeat's fields, and a description of this node.
@@ -53,7 +53,7 @@ class Node:
         self.on_survey: Callable[[], Awaitable[None]] | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
         self._asked: dict[str, asyncio.Event] = {}
-        self._beat_now = asyncio.Event()
+        self._heartbeat_now = asyncio.Event()
 
     def spawn(self, work: Coroutine[None, None, Any]) -> asyncio.Task[Any]:
         def on_done(task: asyncio.Task[Any]) -> None:
@@ -72,12 +72,12 @@ class Node:
         self.spawn(listen(self._url, self.id, self._on_message, self._on_joined))
         try:
             async with asyncio.timeout(_FIRST_CONTACT_S):
-                while not await self.beat():
+                while not await self.heartbeat():
                     await asyncio.sleep(PAUSE_S)
                 await joined.wait()
         except TimeoutError:
-            raise SettingError(self.trouble or "Redis takes no subscription") from None
-        self.spawn(self._beat_forever())
+            raise SettingError(self.outage or "Redis takes no subscription") from None
+        self.spawn(self._heartbeat_forever())
         with contextlib.suppress(Unavailable):  # some hosted services refuse CONFIG GET
             for name, wanted in _RECOMMENDED.items():
                 if (told := await self.link.command("CONFIG", "GET", name))[1:] != [
@@ -91,19 +91,19 @@ class Node:
             handle(message[1:])
 
     def _on_joined(self) -> None:
-        self.beat_soon()
+        self.heartbeat_soon()
         for catch_up in self.on_joined:
             catch_up()
 
-    def beat_soon(self) -> None:
-        self._beat_now.set()
+    def heartbeat_soon(self) -> None:
+        self._heartbeat_now.set()
 
-    async def beat(self) -> bool:
-        beat, about = self.report()
-        beat = {"id": self.id, "timeoutMs": self._timeout_ms, "counted": {}} | beat
+    async def heartbeat(self) -> bool:
+        heartbeat, about = self.report()
+        heartbeat = {"id": self.id, "timeoutMs": self._timeout_ms, "counted": {}} | heartbeat
         about = {"id": self.id, "host": socket.gethostname(), "pid": os.getpid()} | about
         try:
-            arguments = json.dumps(beat), json.dumps(about), secrets.token_hex(32)
+            arguments = json.dumps(heartbeat), json.dumps(about), secrets.token_hex(32)
             workers, kinds, doomed, *rest = await self.link.call("beat", *arguments)
             self.survey = ClusterState(
                 list(map(json.loads, workers)), list(map(bytes.decode, kinds)), *rest
@@ -111,24 +111,26 @@ class Node:
             if self.on_survey:
                 await self.on_survey()
         except Unavailable as why:
-            if not self.trouble and self.survey.secret:
+            if not self.outage and self.survey.secret:
                 _log.warning("%s", why)
-            self.trouble = str(why)
+            self.outage = str(why)
             return False
-        if self.trouble:
+        if self.outage:
             _log.info("Redis is back")
-        self.trouble = None
+        self.outage = None
         for run_id in doomed:
             self.spawn(endings.conclude(self.link, run_id.decode()))
         return True
 
-    async def _beat_forever(self) -> None:
+    async def _heartbeat_forever(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(min(1, self._timeout_ms / 5000)):
-                    await self._beat_now.wait()
-            self._beat_now.clear()
-            await asyncio.wait([self.spawn(self.beat())])  # an error must not stop the heartbeat
+                    await self._heartbeat_now.wait()
+            self._heartbeat_now.clear()
+            await asyncio.wait(
+                [self.spawn(self.heartbeat())]
+            )  # an error must not stop the heartbeat
 
     async def ask(self, node: str, body: bytes) -> bytes | None:
         """Calls another node and returns its answer, or None if there is no such node."""

@@ -38,12 +38,12 @@ class PostgresExecutor:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.trouble: str | None = None
+        self.outage: str | None = None
         self._threads = ThreadPoolExecutor(4, "sandbin database")
 
     async def __call__(self, work: Callable[..., T], *args: object) -> T:
-        if self.trouble:
-            raise Unavailable(self.trouble)
+        if self.outage:
+            raise Unavailable(self.outage)
         try:
             return await asyncio.wrap_future(self._threads.submit(work, *args))
         except StoreError as error:
@@ -59,12 +59,12 @@ class PostgresExecutor:
                 self._note(None)
             except StoreError as error:
                 self._note(str(error))
-            await asyncio.sleep(0.25 if self.trouble else 1)
+            await asyncio.sleep(0.25 if self.outage else 1)
 
-    def _note(self, trouble: str | None) -> None:
-        if bool(trouble) != bool(self.trouble):
-            _log.warning("%s", trouble or "PostgreSQL is back")
-        self.trouble = trouble
+    def _note(self, outage: str | None) -> None:
+        if bool(outage) != bool(self.outage):
+            _log.warning("%s", outage or "PostgreSQL is back")
+        self.outage = outage
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -91,7 +91,7 @@ class SharedKeyStore:
     async def add_key(self, digest: str) -> None:
         await self._postgres(self._table.add, [digest])
 
-    async def standing(self, quota: Quota, account: str) -> tuple[int, int]:
+    async def usage(self, quota: Quota, account: str) -> tuple[int, int]:
         used, left_ms = await self._link.call("quota", account_name(quota, account))
         return used, left_ms
 
@@ -175,7 +175,7 @@ class SharedArchive:
             moved = 0
             with contextlib.suppress(Unavailable):
                 async with self._moving:
-                    moved = 0 if self._postgres.trouble else await self._move_some()
+                    moved = 0 if self._postgres.outage else await self._move_some()
                 if time.monotonic() > next_sweep:
                     next_sweep = time.monotonic() + _SWEEP_S
                     await self._postgres(self._table.sweep)

@@ -228,7 +228,7 @@ class Worker:
     async def drain(self, grace_s: float) -> None:
         self._stopping = True
         self._changed.set()
-        self._node.beat_soon()
+        self._node.heartbeat_soon()
         await self._until_idle(grace_s)
 
     async def close(self) -> None:

@@ -158,12 +158,12 @@ def read_json_limits(
         if value is None:
             continue
         least, most = _RANGES[name].least, ceilings.get(name, _RANGES[name].most)
-        said = f"{label}.{key} is {quote(value)}"
+        detail = f"{label}.{key} is {quote(value)}"
         if type(value) is not int and not (type(value) is float and value.is_integer()):
-            raise BadRequest(f"{said}; it must be a whole number from {least} to {most}")
+            raise BadRequest(f"{detail}; it must be a whole number from {least} to {most}")
         if value > most:
-            raise BadRequest(f"{said}; this server allows up to {most}")
+            raise BadRequest(f"{detail}; this server allows up to {most}")
         if value < least:
-            raise BadRequest(f"{said}; it must be from {least} to {most}")
+            raise BadRequest(f"{detail}; it must be from {least} to {most}")
         values[name] = int(value)
     return values

@@ -54,8 +54,8 @@ def read_object(data: bytes, what: str) -> dict[str, Any]:
 
 def check_text(name: str, value: object) -> str:
     if not isinstance(value, str):
-        said = "missing" if value is None else quote(value)
-        raise BadRequest(f"{name} is {said}; it must be a string")
+        detail = "missing" if value is None else quote(value)
+        raise BadRequest(f"{name} is {detail}; it must be a string")
     if not value.isascii():
         try:
             value.encode()

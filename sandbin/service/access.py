@@ -68,7 +68,7 @@ class KeyStore(Protocol):
 
     async def has_key(self, digest: str) -> bool: ...
     async def add_key(self, digest: str) -> None: ...
-    async def standing(self, quota: Quota, account: str) -> tuple[int, int]: ...
+    async def usage(self, quota: Quota, account: str) -> tuple[int, int]: ...
     async def spend(self, quota: Quota, account: str) -> None: ...
 
 
@@ -93,8 +93,8 @@ class LocalKeyStore:
             raise Refusal("unavailable", f"the key could not be stored: {error.strerror}") from None
         self._hashes.add(digest)
 
-    async def standing(self, quota: Quota, account: str) -> tuple[int, int]:
-        return quota.standing(account, _now_ms())
+    async def usage(self, quota: Quota, account: str) -> tuple[int, int]:
+        return quota.usage(account, _now_ms())
 
     def check(self, quota: Quota, account: str, count: int) -> None:
         if (wait_ms := quota.retry_after_ms(account, _now_ms(), count)) is not None:
@@ -145,19 +145,17 @@ class Access:
         await self._key_store.add_key(_digest(key := _KEY_PREFIX + secrets.token_hex(24)))
         return key
 
-    async def _standing(self, quota: Quota, account: str) -> QuotaUsage:
-        return QuotaUsage(quota.per_hour, *await self._key_store.standing(quota, account))
+    async def _usage(self, quota: Quota, account: str) -> QuotaUsage:
+        return QuotaUsage(quota.per_hour, *await self._key_store.usage(quota, account))
 
-    async def standing(self, key: str) -> QuotaUsage | None:
-        return (
-            await self._standing(self._keyed, _digest(key)) if await self._is_issued(key) else None
-        )
+    async def usage(self, key: str) -> QuotaUsage | None:
+        return await self._usage(self._keyed, _digest(key)) if await self._is_issued(key) else None
 
     async def own_quota_usage(
         self, address: str, key: str | None, token: str | None
     ) -> tuple[Literal["operator", "key", "address"], QuotaUsage]:
         if self.is_operator(token):
             return "operator", QuotaUsage(0, 0, 0)
-        if key and (standing := await self.standing(key)):
-            return "key", standing
-        return "address", await self._standing(self._anonymous, address)
+        if key and (usage := await self.usage(key)):
+            return "key", usage
+        return "address", await self._usage(self._anonymous, address)

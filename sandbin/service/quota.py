@@ -20,7 +20,7 @@ class Quota:
         self.name = name
         self._windows: OrderedDict[str, _Window] = OrderedDict()  # the soonest to end first
 
-    def standing(self, who: str, now_ms: int) -> tuple[int, int]:
+    def usage(self, who: str, now_ms: int) -> tuple[int, int]:
         """How much is used, and how long until the window ends."""
         window = self._windows.get(who)
         if window is None or window.ends_ms <= now_ms:
@@ -29,7 +29,7 @@ class Quota:
 
     def retry_after_ms(self, who: str, now_ms: int, count: int = 1) -> int | None:
         """Returns the time until the quota renews, or None if it has room for `count` more."""
-        used, left_ms = self.standing(who, now_ms)
+        used, left_ms = self.usage(who, now_ms)
         return left_ms if self.per_hour and used + count > self.per_hour else None
 
     def spend(self, who: str, now_ms: int) -> None:

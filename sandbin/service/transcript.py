@@ -39,8 +39,8 @@ class Transcript:
         if isinstance(event, Chunk):
             frame = event  # not encoded yet, so the result can share its text
         elif isinstance(event, Stats):
-            figures = event.t_ms, event.mem_bytes, event.cpu_ms
-            frame = b'{"type":"stats","t":%d,"memBytes":%d,"cpuMs":%a}' % figures
+            totals = event.t_ms, event.mem_bytes, event.cpu_ms
+            frame = b'{"type":"stats","t":%d,"memBytes":%d,"cpuMs":%a}' % totals
         elif isinstance(event, CaseFinished):
             frame = encode({"type": "case", "case": result_to_json(event.case)})
         else:

@@ -108,7 +108,9 @@ class ShellFileSystem:
         entry, follow = draft.entry(path), follow or as_folder
         if (follow and entry.kind == "link") if entry else draft.nearest_parent(path)[1] == "link":
             try:
-                path, entry = self.stores.files.resolve(draft.scope, draft, path, to_the_end=follow)
+                path, entry = self.stores.files.resolve(
+                    draft.workspace, draft, path, to_the_end=follow
+                )
             except BadRequest as error:
                 raise ShellError(str(error), "name a file here; ls -l shows links", 1) from None
         if as_folder and entry and entry.kind != "folder":
@@ -130,7 +132,7 @@ class ShellFileSystem:
 
     def _advice(self, missing: bytes) -> str:
         draft = self.draft()
-        if (removal := draft.version(missing)) and removal.commit > draft.scope.base:
+        if (removal := draft.version(missing)) and removal.commit > draft.workspace.base:
             return f"bring it back with restore {quoted(display_path(missing))}"
         if missing.startswith(b"work/") and draft.entry(missing[5:]):
             return f"type {quoted(display_path(missing[5:]))}, since a command's /work is / here"
@@ -139,7 +141,7 @@ class ShellFileSystem:
 
     def old_version(self, typed: str, number: int) -> Found:
         path = self.find(typed)[0]
-        found = versions.numbered(self.stores.database, self.draft().scope, path, number)
+        found = versions.numbered(self.stores.database, self.draft().workspace, path, number)
         if not found or not found.version.entry:
             latest = self.draft().version(path)
             is_past = latest and 0 < number < latest.number

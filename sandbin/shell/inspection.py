@@ -48,18 +48,18 @@ def _limit(value: object) -> int:
 
 
 class Inspection:
-    """The views of one workspace. `scope` is None if the workspace does not exist yet."""
+    """The views of one workspace. `workspace` is None if the workspace does not exist yet."""
 
-    def __init__(self, stores: Stores, scope: WorkspaceRow | None) -> None:
+    def __init__(self, stores: Stores, workspace: WorkspaceRow | None) -> None:
         self._stores = stores
         self._database = stores.database
-        self._scope = scope
+        self._workspace = workspace
 
     def tree(self, path: object, *, recursive: bool, deleted: bool) -> list[FileVersion]:
         folder = read_shell_path(path)
-        if not self._scope:
+        if not self._workspace:
             return []
-        tree = self._scope.tree(self._database)
+        tree = self._workspace.tree(self._database)
         found = tree.listing(folder, recursive=recursive, deleted=deleted)
         if not found and (own := tree.version(folder)) and own.entry and not is_folder(own.entry):
             found = {folder: own}
@@ -70,42 +70,46 @@ class Inspection:
     ) -> list[FileVersion]:
         wanted, most = read_shell_path(path), _limit(limit)
         up_to = (read_number("before", before, 1) or 1 << 62) - 1
-        if not self._scope:
+        if not self._workspace:
             return []
         return list(
-            map(_describe, versions.of_path(self._database, self._scope, wanted, most, up_to))
+            map(_describe, versions.of_path(self._database, self._workspace, wanted, most, up_to))
         )
 
     def _file(
         self, path: object, version: object, label: str
     ) -> tuple[WorkspaceRow, TimestampedVersion, TreeEntry | None]:
         wanted, number = read_shell_path(path), read_number(label, version, 1)
-        if scope := self._scope:
-            for found in versions.of_path(self._database, scope, wanted, 1, number or 1 << 62):
+        if workspace := self._workspace:
+            for found in versions.of_path(self._database, workspace, wanted, 1, number or 1 << 62):
                 if is_folder(found.version.entry):
                     raise BadRequest(f"{quote_path(wanted)} is a folder; see its tree")
                 if number in (None, found.version.number):
-                    return scope, found, found.version.entry
+                    return workspace, found, found.version.entry
         raise NotFound(
             f"there is no {f'version {number} of ' if number else 'file '}{quote_path(wanted)}"
         )
 
     def read(self, path: object, version: object) -> FileContent:
-        scope, found, entry = self._file(path, version, "version")
+        workspace, found, entry = self._file(path, version, "version")
         if not entry:
             raise NotFound(
                 f"{quote_path(found.path)} was deleted in version {found.version.number}"
             )
         contents = self._stores.contents
-        url = contents.url(scope.tenant, entry, URL_SECONDS) if entry.size > INLINE_BYTES else None
-        content = None if url else contents.read(scope.tenant, found.path, entry)
+        url = (
+            contents.url(workspace.tenant, entry, URL_SECONDS)
+            if entry.size > INLINE_BYTES
+            else None
+        )
+        content = None if url else contents.read(workspace.tenant, found.path, entry)
         return FileContent(**_fields(found), content=content, url=url)  # type: ignore[arg-type]
 
     def diff(self, path: object, old: object, new: object) -> str | None:
-        scope, found, after = self._file(path, new, "to")
+        workspace, found, after = self._file(path, new, "to")
         if old is None:  # use the latest earlier version that is still stored
             earlier = versions.of_path(
-                self._database, scope, found.path, 1, found.version.number - 1
+                self._database, workspace, found.path, 1, found.version.number - 1
             )
             if not earlier and found.version.number > 1:
                 return None
@@ -117,7 +121,7 @@ class Inspection:
         ):
             return None
         read = self._stores.contents.read
-        sides = [entry and read(scope.tenant, found.path, entry) for entry in (before, after)]
+        sides = [entry and read(workspace.tenant, found.path, entry) for entry in (before, after)]
         return Patcher().unified(found.path, *sides)
 
     def changes(self, cursor: object, limit: object = None) -> ChangeFeed:
@@ -126,26 +130,26 @@ class Inspection:
         A cursor has four parts: the workspace's id, the commit to continue from, how many of that
         commit's versions were already returned, and how often the workspace had been compacted.
         """
-        scope, most = self._scope, _limit(limit)
+        workspace, most = self._workspace, _limit(limit)
         if (
             not (given := isinstance(cursor, str) and _CURSOR.fullmatch(cursor))
             and cursor is not None
         ):
             raise BadRequest(f"cursor is {quote(cursor)}; give one from an earlier answer, or none")
-        if not scope:
+        if not workspace:
             return ChangeFeed(
                 events=[], cursor=given[0] if given else _BEFORE_ALL, more=False, gap=False
             )
-        commit, seen, compactions, gap = scope.head + 1, 0, 0, False
-        if given and int(given[1], 16) == scope.id:
+        commit, seen, compactions, gap = workspace.head + 1, 0, 0, False
+        if given and int(given[1], 16) == workspace.id:
             commit, seen, compactions = map(int, given.groups()[1:])
         elif given:
-            commit, gap = scope.base + 1, cursor != _BEFORE_ALL
-        if compactions != scope.compactions and commit < scope.oldest:
+            commit, gap = workspace.base + 1, cursor != _BEFORE_ALL
+        if compactions != workspace.compactions and commit < workspace.oldest:
             seen, gap = 0, True
-        events = versions.following(self._database, scope, commit, seen, most + 1)
-        self._scope = self._stores.registry.find_or_none(scope.tenant, scope.name)
-        if not self._scope or self._scope.compactions != scope.compactions:
+        events = versions.following(self._database, workspace, commit, seen, most + 1)
+        self._workspace = self._stores.registry.find_or_none(workspace.tenant, workspace.name)
+        if not self._workspace or self._workspace.compactions != workspace.compactions:
             return self.changes(cursor, limit)
         if more := len(events) > most:
             last = events.pop().version.commit
@@ -154,6 +158,6 @@ class Inspection:
                 seen * (last == commit) + sum(e.version.commit == last for e in events),
             )
         else:
-            commit, seen = scope.head + 1, 0
-        following = f"{scope.id:x}-{commit}-{seen}-{scope.compactions}"
+            commit, seen = workspace.head + 1, 0
+        following = f"{workspace.id:x}-{commit}-{seen}-{workspace.compactions}"
         return ChangeFeed(events=list(map(_describe, events)), cursor=following, more=more, gap=gap)

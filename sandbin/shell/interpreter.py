@@ -98,8 +98,8 @@ def interpret(text: object, disk: ShellFileSystem) -> ShellResult:
                 status = int(not status) if negated else status
         return screen.result(status, _LITERAL * looks_expanded)
     except ShellError as refusal:
-        said = format_error("shell", refusal.problem, refusal.instead or "type help")
-        return screen.result(refusal.status, said)
+        detail = format_error("shell", refusal.problem, refusal.instead or "type help")
+        return screen.result(refusal.status, detail)
     except OutOfTime:
         instead = "name fewer files, use a simpler pattern, or send fewer commands at once"
         return screen.result(

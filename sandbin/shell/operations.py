@@ -35,20 +35,20 @@ class ShellOperations:
         if not isinstance(text := call.operation.text, str):
             raise BadRequest("text must be a string, such as ls /")
         cwd = display_path(read_shell_path(call.operation.cwd or "", "cwd"))
-        stores, scope = await self._service.find(call)
+        stores, workspace = await self._service.find(call)
 
         def work() -> api.ShellAnswer:
-            disk = ShellFileSystem(stores, scope.tenant, scope.name, cwd, cwd, TimeBudget())
+            disk = ShellFileSystem(stores, workspace.tenant, workspace.name, cwd, cwd, TimeBudget())
             return api.ShellAnswer(**interpret(text, disk)._asdict(), cwd=disk.cwd)
 
-        return call.answer(await self._service.bulk(scope.tenant, work))
+        return call.answer(await self._service.bulk(workspace.tenant, work))
 
     async def _inspect(
         self, call: OperationCall[api.OnWorkspace[A]], inspect: Callable[[Inspection], A]
     ) -> Reply:
-        stores, scope = await self._service.find(call)
+        stores, workspace = await self._service.find(call)
         return await self._service.bulk(
-            scope.tenant, lambda: bytes(call.answer(inspect(Inspection(stores, scope))))
+            workspace.tenant, lambda: bytes(call.answer(inspect(Inspection(stores, workspace))))
         )
 
     async def tree(self, call: OperationCall[api.InspectTree]) -> Reply:

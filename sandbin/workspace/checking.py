@@ -12,9 +12,9 @@ from sandbin.store.blobs import INLINE_BYTES, Blobs, blob_key, is_intact
 from sandbin.store.database import Database, in_batches, placeholders
 from sandbin.store.keys import KeyFile
 from sandbin.store.permalink_format import read
-from sandbin.workspace.execution.checkouts import altered_checkouts
-from sandbin.workspace.versions.entries import quote_path
-from sandbin.workspace.versions.workspace_row import COLUMNS, WorkspaceRow, parse_workspace_row
+from sandbin.workspace_id.execution.checkouts import altered_checkouts
+from sandbin.workspace_id.versions.entries import quote_path
+from sandbin.workspace_id.versions.workspace_row import COLUMNS, WorkspaceRow, parse_workspace_row
 
 ShowProgress = Callable[[float, str], None]
 
@@ -37,8 +37,8 @@ def _places(database: Database, tenant: str, sha256: bytes) -> list[str]:
         _PLACES_SHOWN,
     )
     return [
-        f"{quote_path(folder + name)} in {workspace or 'the parent of a fork'} at commit {number}"
-        for workspace, folder, name, number in rows
+        f"{quote_path(folder + name)} in {workspace_id or 'the parent of a fork'} at commit {number}"
+        for workspace_id, folder, name, number in rows
     ]
 
 
@@ -71,25 +71,28 @@ def _contents(database: Database, blobs: Blobs, show: ShowProgress) -> Iterator[
                 )
 
 
-def _scope(database: Database, workspace: int) -> WorkspaceRow | None:
+def _workspace(database: Database, workspace_id: int) -> WorkspaceRow | None:
     wanted = f"SELECT {COLUMNS} FROM workspaces WHERE id = ? AND name IS NOT NULL"
-    return next(map(parse_workspace_row, database.rows(wanted, workspace)), None)
+    return next(map(parse_workspace_row, database.rows(wanted, workspace_id)), None)
 
 
 def _workspaces(database: Database, data_dir: Path, show: ShowProgress) -> Iterator[Damage]:
     ids = database.rows("SELECT id FROM workspaces")
-    for done, (workspace,) in enumerate(ids):
+    for done, (workspace_id,) in enumerate(ids):
         show(done / len(ids), "workspaces")
-        if not (scope := _scope(database, workspace)):
+        if not (workspace := _workspace(database, workspace_id)):
             continue
-        entries = scope.tree(database).below(b"")
+        entries = workspace.tree(database).below(b"")
         found = len(entries), sum(entry.size for entry in entries.values())
-        if found != (scope.entries, scope.bytes) and _scope(database, workspace) == scope:
-            what = f"{scope.name} should have {scope.entries} entries of {scope.bytes} bytes"
+        if (
+            found != (workspace.entries, workspace.bytes)
+            and _workspace(database, workspace_id) == workspace
+        ):
+            what = f"{workspace.name} should have {workspace.entries} entries of {workspace.bytes} bytes"
             yield Damage(f"{what}, but has {found[0]} of {found[1]}", _RESTORE)
-        for folder, path in altered_checkouts(data_dir, database, scope):
+        for folder, path in altered_checkouts(data_dir, database, workspace):
             yield Damage(
-                f"the checkout of {scope.name} differs from its commit at {quote_path(path)}",
+                f"the checkout of {workspace.name} differs from its commit at {quote_path(path)}",
                 f"delete {folder}, and look over the commits made since it changed",
             )
 

@@ -17,7 +17,7 @@ _TAR_OVERHEAD_BYTES = 2048  # for each entry
 
 
 class _Upload(NamedTuple):
-    scope: WorkspaceRow
+    workspace: WorkspaceRow
     file: IO[bytes]
     timer: asyncio.TimerHandle
 
@@ -29,9 +29,9 @@ class Uploads:
         self._open: dict[str, _Upload] = {}  # uploads that are waiting for their next piece
         self._files: list[tuple[str, IO[bytes]]] = []
 
-    def _take(self, scope: WorkspaceRow, upload_id: object) -> IO[bytes]:
+    def _take(self, workspace: WorkspaceRow, upload_id: object) -> IO[bytes]:
         upload = self._open.get(str(upload_id))
-        if not upload or upload.scope.id != scope.id:
+        if not upload or upload.workspace.id != workspace.id:
             raise NotFound(f"there is no upload {quote(upload_id)}; one lapses after {_IDLE_S} s")
         self._open.pop(str(upload_id)).timer.cancel()
         return upload.file
@@ -44,32 +44,38 @@ class Uploads:
         self._files.append((tenant, file))
         return file
 
-    async def append(self, scope: WorkspaceRow, upload_id: object, piece: bytes) -> IO[bytes]:
+    async def append(self, workspace: WorkspaceRow, upload_id: object, piece: bytes) -> IO[bytes]:
         """Append a piece to a new or existing upload. The caller then owns the returned file."""
-        file = self._take(scope, upload_id) if upload_id is not None else self._begin(scope.tenant)
+        file = (
+            self._take(workspace, upload_id)
+            if upload_id is not None
+            else self._begin(workspace.tenant)
+        )
         try:
-            most = scope.quota_bytes + scope.max_entries * _TAR_OVERHEAD_BYTES + MIB
+            most = workspace.quota_bytes + workspace.max_entries * _TAR_OVERHEAD_BYTES + MIB
             if file.tell() + len(piece) > most:
-                quota = format_bytes(scope.quota_bytes)
-                raise Conflict(f"the upload is past the quota of {scope.name}, {quota}", "quota")
+                quota = format_bytes(workspace.quota_bytes)
+                raise Conflict(
+                    f"the upload is past the quota of {workspace.name}, {quota}", "quota"
+                )
             await self._threads(file.write, piece)
         except BaseException:
             file.close()
             raise
         return file
 
-    def keep(self, scope: WorkspaceRow, file: IO[bytes]) -> str:
+    def keep(self, workspace: WorkspaceRow, file: IO[bytes]) -> str:
         """Keep the file until its next piece arrives, and return the id to send with that piece.
 
         The id changes with every piece, so none can be added twice or out of order.
         """
         upload_id = secrets.token_hex(16)
         loop = asyncio.get_running_loop()
-        timer = loop.call_later(_IDLE_S, lambda: self._take(scope, upload_id).close())
-        self._open[upload_id] = _Upload(scope, file, timer)
+        timer = loop.call_later(_IDLE_S, lambda: self._take(workspace, upload_id).close())
+        self._open[upload_id] = _Upload(workspace, file, timer)
         return upload_id
 
-    def close(self, scope: WorkspaceRow | None = None) -> None:
+    def close(self, workspace: WorkspaceRow | None = None) -> None:
         for upload_id, upload in list(self._open.items()):
-            if not scope or upload.scope.id == scope.id:
-                self._take(upload.scope, upload_id).close()
+            if not workspace or upload.workspace.id == workspace.id:
+                self._take(upload.workspace, upload_id).close()

@@ -216,7 +216,7 @@ async def test_a_restore_never_names_what_a_compaction_erased_meanwhile(
 
     def after_a_compaction(draft, kind):
         monkeypatch.undo()
-        retention.compact(store._stores, draft.scope, 1)
+        retention.compact(store._stores, draft.workspace, 1)
         return committing(draft, kind)
 
     monkeypatch.setattr(Draft, "commit", after_a_compaction)
@@ -344,7 +344,7 @@ async def test_a_read_that_a_compaction_overtakes_says_so(shell, store, scope, m
         opening(draft, *args)
         monkeypatch.undo()
         assert sandbin.create_shell(store, scope)._run(store._stores, "touch d/f").ok
-        retention.compact(store._stores, draft.scope, 1)
+        retention.compact(store._stores, draft.workspace, 1)
 
     monkeypatch.setattr(Draft, "__init__", then_overtaken)
     result = await shell.exec(text)

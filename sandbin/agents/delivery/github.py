@@ -23,12 +23,12 @@ _MUTATION = "mutation($id: ID!) { %s(input: {pullRequestId: $id}) { pullRequest 
 
 
 class GitHubError(PermanentError):
-    def __init__(self, status: int, said: str) -> None:
-        super().__init__(f"GitHub answered {status}: {said}")
-        self.status, self.said = status, said
+    def __init__(self, status: int, text: str) -> None:
+        super().__init__(f"GitHub answered {status}: {text}")
+        self.status, self.text = status, text
 
 
-def _said(answer: UpstreamResponse) -> str:
+def _text(answer: UpstreamResponse) -> str:
     body = answer.body if isinstance(answer.body, dict) else {}
     details = body["errors"] if isinstance(body.get("errors"), list) else []
     parts = [
@@ -45,7 +45,7 @@ def _rate_limit_ms(answer: UpstreamResponse) -> int | None:
     with contextlib.suppress(KeyError, ValueError):
         if headers["x-ratelimit-remaining"] == "0":
             return int(headers["x-ratelimit-reset"]) * 1000 - now_ms()
-    is_one = answer.status == 429 or "rate limit" in _said(answer).lower()
+    is_one = answer.status == 429 or "rate limit" in _text(answer).lower()
     return _UNSTATED_WAIT_MS if is_one else None
 
 
@@ -72,8 +72,8 @@ class GitHub:
         if wait_ms is not None:
             raise RetryableError("GitHub's rate limit was reached", min(wait_ms, _LONGEST_WAIT_MS))
         if answer.status >= 500 or (answer.status < 300 and not objects):
-            raise RetryableError(str(GitHubError(answer.status, _said(answer))))
-        raise GitHubError(answer.status, _said(answer))
+            raise RetryableError(str(GitHubError(answer.status, _text(answer))))
+        raise GitHubError(answer.status, _text(answer))
 
     async def pulls_from(self, branch: str) -> AsyncIterator[Json]:
         query = urlencode({"head": f"{self._owner}:{branch}", "state": "all", "per_page": 100})

@@ -46,11 +46,11 @@ async def _check_base(git: Git, state: Json) -> None:
         )
 
 
-async def _push(claim: Claim, state: Json, order: Json) -> None:
-    ref, commit = f"refs/heads/{state['branch']}", order["commit"]
+async def _push(claim: Claim, state: Json, request: Json) -> None:
+    ref, commit = f"refs/heads/{state['branch']}", request["commit"]
     async with open_trusted_clone(claim, state, "push") as git:
         if (there := "".join(await git.run(_LOOK, ref))) != commit:
-            if there and there not in state["sent"] and not order["force"]:
+            if there and there not in state["sent"] and not request["force"]:
                 way_out = (
                     "deliver with force to replace it"
                     if state["pushed"]
@@ -65,7 +65,7 @@ async def _push(claim: Claim, state: Json, order: Json) -> None:
             await claim.check_held()
             await git.run(_PUSH, ref, there, commit)
     if commit != there or commit != state["pushed"]:
-        await claim.write(lambda entry: entry.add("branch_pushed", commit=commit))
+        await claim.write(lambda journal: journal.add("branch_pushed", commit=commit))
 
 
 async def _back_to_draft(claim: Claim, state: Json) -> None:
@@ -79,36 +79,38 @@ async def _back_to_draft(claim: Claim, state: Json) -> None:
             await github.set_draft(pull, True)
 
 
-async def _pull_request(github: GitHub, state: Json, order: Json) -> Json:
+async def _pull_request(github: GitHub, state: Json, request: Json) -> Json:
     """Return the branch's open pull request, opening a draft if there is none.
 
     A pull request that this same delivery opened is returned even if someone has since closed it.
     """
-    mark = f"<!-- sandbin {state['id']} {order['cursor']} -->"
+    mark = f"<!-- sandbin {state['id']} {request['cursor']} -->"
     async for pull in github.pulls_from(state["branch"]):
         is_open = (pull["state"], pull["base"]["ref"]) == ("open", state["base"])
         if is_open or mark in (pull["body"] or ""):
             return pull
-    body = f"{order['body']}\n\n{mark}".lstrip("\n")
+    body = f"{request['body']}\n\n{mark}".lstrip("\n")
     try:
-        return dict(await github.open_draft(state["branch"], state["base"], order["title"], body))
+        return dict(await github.open_draft(state["branch"], state["base"], request["title"], body))
     except GitHubError as refusal:
-        if "already exists" in refusal.said:  # the list did not include it yet
+        if "already exists" in refusal.text:  # the list did not include it yet
             raise RetryableError(str(refusal)) from None
         raise
 
 
 async def deliver(claim: Claim) -> None:
-    state, order = await claim.state(), await claim.cause()
-    await _push(claim, state, order)
-    pull = await _pull_request(_github(claim, state), state, order)
+    state, request = await claim.state(), await claim.cause()
+    await _push(claim, state, request)
+    pull = await _pull_request(_github(claim, state), state, request)
     shown = {"number": int(pull["number"]), "url": str(pull["html_url"])}
-    await claim.write(lambda entry: claim.conclude(entry, "delivered", pullRequest=shown))
+    await claim.write(lambda journal: claim.conclude(journal, "delivered", pullRequest=shown))
 
 
 async def _close_gate(claim: Claim) -> PermanentError:
     message = "the branch has had a later push, so the approval no longer holds"
-    await claim.write(lambda entry: entry.add("gate_closed", message=f"{message.capitalize()}."))
+    await claim.write(
+        lambda journal: journal.add("gate_closed", message=f"{message.capitalize()}.")
+    )
     return PermanentError(message)
 
 
@@ -119,8 +121,8 @@ async def _check_gate(claim: Claim, commit: str) -> None:
         raise PermanentError("another commit was approved meanwhile")
 
 
-async def _merge(claim: Claim, state: Json, order: Json) -> str:
-    github, commit = _github(claim, state), order["commit"]
+async def _merge(claim: Claim, state: Json, request: Json) -> str:
+    github, commit = _github(claim, state), request["commit"]
     pull = await github.pull(state["pullRequest"]["number"])
     if pull["base"]["ref"] != state["base"]:
         raise PermanentError(f"the pull request is no longer against {state['base']}")
@@ -141,13 +143,13 @@ async def _merge(claim: Claim, state: Json, order: Json) -> str:
         await github.set_draft(pull, False)
     await _check_gate(claim, commit)
     try:
-        return await github.merge(pull["number"], commit, order["method"])
+        return await github.merge(pull["number"], commit, request["method"])
     except GitHubError as refusal:
         if refusal.status == 409:
             raise await _close_gate(claim) from None
-        if "try the merge again" in refusal.said:  # the base moved in that instant
+        if "try the merge again" in refusal.text:  # the base moved in that instant
             raise RetryableError(str(refusal)) from None
-        if "not mergeable" in refusal.said:
+        if "not mergeable" in refusal.text:
             way_out = f"if it conflicts with {state['base']}, start a session from there"
             raise PermanentError(f"{refusal}; {way_out}") from None
         raise
@@ -155,9 +157,9 @@ async def _merge(claim: Claim, state: Json, order: Json) -> str:
 
 async def merge(claim: Claim) -> None:
     made = await _merge(claim, await claim.state(), await claim.cause())
-    await claim.write(lambda entry: claim.conclude(entry, "merged", mergeCommit=made))
+    await claim.write(lambda journal: claim.conclude(journal, "merged", mergeCommit=made))
 
 
-def give_up(claim: Claim, entry: LockedJournal, message: str) -> None:
+def give_up(claim: Claim, journal: LockedJournal, message: str) -> None:
     step = "merge" if claim.job.kind == "merge" else "delivery"
-    claim.conclude(entry, f"{step}_failed", message=message)
+    claim.conclude(journal, f"{step}_failed", message=message)

@@ -26,7 +26,7 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else "" if value is None else json.dumps(value)
 
 
-def said(kind: str, text: object) -> Json:
+def text(kind: str, text: object) -> Json:
     return {"type": f"agent_{kind}", "text": as_text(text)}
 
 
@@ -40,8 +40,8 @@ def tool_result(call: object, output: object, failed: object) -> Json:
     return {"type": "tool_finished", **fields}
 
 
-def usage(figures: Json) -> Json:
-    counts = (figures.get("input_tokens"), figures.get("output_tokens"))
+def usage(totals: Json) -> Json:
+    counts = (totals.get("input_tokens"), totals.get("output_tokens"))
     read, written = (n if type(n) is int and 0 <= n < 1 << 50 else None for n in counts)
     return {"type": "agent_usage", "inputTokens": read, "outputTokens": written}
 

@@ -7,7 +7,7 @@ from sandbin.agents.harnesses.base import (
     Harness,
     HarnessLaunch,
     as_text,
-    said,
+    text,
     tool_call,
     tool_result,
     usage,
@@ -30,9 +30,9 @@ _ENVIRONMENT = {"CLAUDE_CONFIG_DIR": STATE, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TR
 def _block(role: str, block: Json) -> Json:
     match role, block["type"]:
         case "assistant", "text":
-            return said("message", block["text"])
+            return text("message", block["text"])
         case "assistant", "thinking":
-            return said("thought", block["thinking"])
+            return text("thought", block["thinking"])
         case "assistant", "tool_use":
             return tool_call(block["id"], block["name"], block["input"])
         case "user", "tool_result":
@@ -58,16 +58,16 @@ class ClaudeCode(Harness):
                 self._began(line["session_id"])
             case "system" if line["subtype"] == "api_retry":
                 why = as_text(line.get("error_status") or line.get("error"))
-                yield said("error", f"the model's API failed ({why}), and is tried again")
+                yield text("error", f"the model's API failed ({why}), and is tried again")
             case "system":
-                yield said("note", line)
+                yield text("note", line)
             case "assistant" | "user" as role:
                 yield from (_block(role, block) for block in line["message"]["content"])
             case "result":
                 self.answer = as_text(line.get("result"))
                 if line["is_error"]:
                     self.failure = self.answer or as_text(line.get("errors") or line["subtype"])
-                    yield said("error", self.failure)
+                    yield text("error", self.failure)
                 yield usage(line.get("usage") or {})
             case _:
                 raise LookupError

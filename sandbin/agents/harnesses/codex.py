@@ -7,7 +7,7 @@ from sandbin.agents.harnesses.base import (
     Harness,
     HarnessLaunch,
     as_text,
-    said,
+    text,
     tool_call,
     tool_result,
     usage,
@@ -51,11 +51,11 @@ class Codex(Harness):
     def _item(self, item: Json, *, completed: bool) -> Iterator[Json]:
         if (kind := item["type"]) == "agent_message" and completed:
             self.answer = as_text(item["text"])
-            yield said("message", self.answer)
+            yield text("message", self.answer)
         elif kind == "reasoning" and completed:
-            yield said("thought", item["text"])
+            yield text("thought", item["text"])
         elif kind == "error" and completed:
-            yield said("error", item["message"])
+            yield text("error", item["message"])
         else:
             given, gotten = _TOOLS[kind]
             if item["id"] not in self._running:
@@ -77,8 +77,8 @@ class Codex(Harness):
                 yield usage(line["usage"])
             case "turn.failed":
                 self.failure = as_text(line["error"]["message"])
-                yield said("error", self.failure)
+                yield text("error", self.failure)
             case "error":
-                yield said("error", line["message"])
+                yield text("error", line["message"])
             case _:
                 raise LookupError

@@ -7,7 +7,7 @@ from sandbin.agents.harnesses.base import (
     Harness,
     HarnessLaunch,
     as_text,
-    said,
+    text,
     tool_call,
     tool_result,
     usage,
@@ -38,7 +38,7 @@ class Gemini(Harness):
         if not self._pieces:
             return []
         self.answer, self._pieces = "".join(self._pieces), []
-        return [said("message", self.answer)]
+        return [text("message", self.answer)]
 
     def _step(self, line: Json) -> Iterator[Json]:
         error = (line.get("error") or {}).get("message")
@@ -53,11 +53,11 @@ class Gemini(Harness):
                 failed = line["status"] != "success"
                 yield tool_result(line["tool_id"], line.get("output") or error, failed)
             case "error":
-                yield said("error", line["message"])
+                yield text("error", line["message"])
             case "result":
                 if line["status"] != "success":
                     self.failure = as_text(error or line["status"])
-                    yield said("error", self.failure)
+                    yield text("error", self.failure)
                 yield usage(line.get("stats") or {})
             case _:
                 raise LookupError

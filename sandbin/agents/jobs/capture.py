@@ -54,7 +54,7 @@ def _copy(claim: Claim, source: WorkspaceRow, target: WorkspaceRow) -> None:
     stores = claim.stores
     if not entries.is_folder(source.tree(stores.database).entry(REPOSITORY)):
         raise PermanentError("/work/repo is no longer a folder")
-    wanted, there = (_work_tree(scope.tree(stores.database)) for scope in (source, target))
+    wanted, there = (_work_tree(workspace.tree(stores.database)) for workspace in (source, target))
     changes = dict.fromkeys(there.keys() - wanted.keys()) | {
         path: entry for path, entry in wanted.items() if entries.differ(there.get(path), entry)
     }
@@ -63,15 +63,15 @@ def _copy(claim: Claim, source: WorkspaceRow, target: WorkspaceRow) -> None:
         jobs.fenced(sql, claim.job)
 
 
-def _describe(claim: Claim, scope: WorkspaceRow, git_commit: str) -> Json | None:
-    patch = scope.tree(claim.stores.database).entry(PATCH)
+def _describe(claim: Claim, workspace: WorkspaceRow, git_commit: str) -> Json | None:
+    patch = workspace.tree(claim.stores.database).entry(PATCH)
     if not (patch and patch.size and patch.sha256):
         return None
-    files = read_files(b"".join(claim.stores.files.read(scope, FILES, None)))
+    files = read_files(b"".join(claim.stores.files.read(workspace, FILES, None)))
     return {
         "id": patch.sha256.hex(),
         "commit": git_commit,
-        "kept": scope.head,
+        "kept": workspace.head,
         "bytes": patch.size,
         "fileCount": len(files),
         **{name: sum(file[name] for file in files) for name in ("additions", "deletions")},
@@ -93,7 +93,7 @@ async def capture(claim: Claim) -> None:
     await claim.write(lambda e: claim.conclude(e, "changes_captured", turn=turn, changeSet=found))
 
 
-def give_up(claim: Claim, entry: LockedJournal, message: str) -> None:
-    turn = turn_at(entry.state, claim.job.cause)["id"]
+def give_up(claim: Claim, journal: LockedJournal, message: str) -> None:
+    turn = turn_at(journal.state, claim.job.cause)["id"]
     message = f"Its files are kept, but no change set could be made of them: {message}"
-    claim.conclude(entry, "capture_failed", turn=turn, message=message)
+    claim.conclude(journal, "capture_failed", turn=turn, message=message)

@@ -59,9 +59,9 @@ class Claim:
         job = self.job
         return await self.agents.transact(job.session, lambda sql: change(jobs.fenced(sql, job)))
 
-    def conclude(self, entry: LockedJournal, event: str, **facts: object) -> None:
-        entry.add(event, **facts)
-        jobs.remove(entry, self.job.cause)
+    def conclude(self, journal: LockedJournal, event: str, **facts: object) -> None:
+        journal.add(event, **facts)
+        jobs.remove(journal, self.job.cause)
 
     async def find(self, name: str) -> WorkspaceRow:
         return await self.threads(self.stores.registry.find, self.job.tenant, name)
@@ -74,7 +74,7 @@ class Claim:
     @contextlib.asynccontextmanager
     async def sandbox(
         self,
-        scope: WorkspaceRow,
+        workspace: WorkspaceRow,
         egress_policy: AgentEgressPolicy,
         limits: Json,
         timeout_ms: int,
@@ -95,7 +95,7 @@ class Claim:
         try:
             session = await command_registry.open_session(
                 self._tenant,
-                scope,
+                workspace,
                 timeout_ms + _SPARE_MS,
                 egress_policy,
                 asked,
@@ -123,7 +123,7 @@ class Claim:
     async def start(
         self,
         session: "LiveSession",
-        scope: WorkspaceRow,
+        workspace: WorkspaceRow,
         argv: Sequence[str],
         env: Mapping[str, str],
         timeout_ms: int,
@@ -142,7 +142,7 @@ class Claim:
             terminal,
         )
         command_registry = await self.agents.workspaces.command_registry()
-        return await command_registry.start(self._tenant, scope, request, session)
+        return await command_registry.start(self._tenant, workspace, request, session)
 
     async def check_held(self) -> None:
         """Raise ClaimLost if the job was cancelled or the claim was lost.

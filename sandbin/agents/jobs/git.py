@@ -39,9 +39,9 @@ def identity(state: Json) -> dict[str, str]:
 
 class Git:
     def __init__(
-        self, claim: Claim, state: Json, scope: WorkspaceRow, session: "LiveSession"
+        self, claim: Claim, state: Json, workspace: WorkspaceRow, session: "LiveSession"
     ) -> None:
-        self._claim, self._state, self._scope = claim, state, scope
+        self._claim, self._state, self._workspace = claim, state, workspace
         self.session = session
 
     async def run(self, script: str, *arguments: str) -> list[str]:
@@ -51,7 +51,7 @@ class Git:
         dates = {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
         command = await self._claim.start(
             self.session,
-            self._scope,
+            self._workspace,
             ["sh", "-euc", script, "sh", *arguments],
             _ENVIRONMENT | identity(self._state) | dates,
             _TIMEOUT_MS,
@@ -61,27 +61,27 @@ class Git:
             await self._claim.check_held()
         if result.verdict == "ok":
             return result.stdout.replace("\n", " ").split(" ")[:-1]
-        raise self._trouble(result)
+        raise self._error(result)
 
-    def _trouble(self, result: CommandResult) -> Exception:
-        said = " ".join(result.stderr.split())[-500:].removeprefix("fatal: ")
+    def _error(self, result: CommandResult) -> Exception:
+        text = " ".join(result.stderr.split())[-500:].removeprefix("fatal: ")
         if self._claim.stopping:
             return Deferred("sandbin was stopping")
         lacked_room = "Bytes" in result.message or result.verdict == "memory_limit"
-        if self._claim.is_small and (lacked_room or "No space" in said):
+        if self._claim.is_small and (lacked_room or "No space" in text):
             return SandboxTooSmall()
         if result.verdict != "error" or result.denied or lacked_room:
-            return PermanentError(f"git: {said} {result.message}")
-        if _REFUSED.search(said):
+            return PermanentError(f"git: {text} {result.message}")
+        if _REFUSED.search(text):
             name = self._state["connections"].get(GITHUB)
             who = f"the connection {name}" if name else "a session with no connection to github"
             return PermanentError(
                 f"{HOST} has no {self._state['repository']} that is open to {who}"
             )
         return (
-            RetryableError(f"git: {said}")
-            if _RETRYABLE.search(said)
-            else PermanentError(f"git: {said}")
+            RetryableError(f"git: {text}")
+            if _RETRYABLE.search(text)
+            else PermanentError(f"git: {text}")
         )
 
 
@@ -95,6 +95,8 @@ async def open_trusted_clone(
         DENY_ALL, {}, secrets, state["repository"], pushes=access == "push"
     )
     limits = {name: value for name, value in state["limits"].items() if name in _ROOM}
-    scope = await claim.find(trusted_clone(state["id"]))
-    async with claim.sandbox(scope, egress_policy, limits, 2 * _TIMEOUT_MS, "discard") as session:
-        yield Git(claim, state, scope, session)
+    workspace = await claim.find(trusted_clone(state["id"]))
+    async with claim.sandbox(
+        workspace, egress_policy, limits, 2 * _TIMEOUT_MS, "discard"
+    ) as session:
+        yield Git(claim, state, workspace, session)

@@ -96,12 +96,12 @@ async def provision(claim: Claim) -> None:
         agent_workspace(state["id"]),
         filled,
         None,
-        lambda entry: claim.conclude(entry, "session_provisioned", **facts),
+        lambda journal: claim.conclude(journal, "session_provisioned", **facts),
     )
 
 
-def give_up(claim: Claim, entry: LockedJournal, message: str) -> None:
-    claim.conclude(entry, "session_failed", message=message)
-    for turn in entry.state["turns"]:
+def give_up(claim: Claim, journal: LockedJournal, message: str) -> None:
+    claim.conclude(journal, "session_failed", message=message)
+    for turn in journal.state["turns"]:
         if turn["status"] == "queued":
-            finish_turn(entry, turn["id"], "failed", message)
+            finish_turn(journal, turn["id"], "failed", message)

@@ -59,14 +59,14 @@ def backoff_ms(attempts: int) -> int:
     return int(random.uniform(0.75, 1.25) * 1000 * 2**attempts)
 
 
-def add(entry: LockedJournal, kind: Kind, cause: int, program: str = "") -> None:
+def add(journal: LockedJournal, kind: Kind, cause: int, program: str = "") -> None:
     """Queue a job. Only a process that has `program` installed will claim it."""
     lane = "delivery" if kind in ("deliver", "merge") else "work"
-    entry.sql.rows(
+    journal.sql.rows(
         "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, 0, 0, NULL, ?, 0)",
-        entry.id,
+        journal.id,
         cause,
-        entry.tenant,
+        journal.tenant,
         lane,
         kind,
         program,
@@ -74,31 +74,31 @@ def add(entry: LockedJournal, kind: Kind, cause: int, program: str = "") -> None
     )
 
 
-def remove(entry: LockedJournal, cause: int) -> None:
-    entry.sql.rows(f"DELETE FROM jobs WHERE {_ONE}", entry.id, cause)
+def remove(journal: LockedJournal, cause: int) -> None:
+    journal.sql.rows(f"DELETE FROM jobs WHERE {_ONE}", journal.id, cause)
 
 
-def cancel(entry: LockedJournal, cause: int) -> bool:
+def cancel(journal: LockedJournal, cause: int) -> bool:
     """Mark a job as cancelled. Returns False if it already was."""
     asking = f"UPDATE jobs SET cancelled = 1 WHERE {_ONE} AND cancelled = 0 RETURNING 1"
-    return bool(entry.sql.rows(asking, entry.id, cause))
+    return bool(journal.sql.rows(asking, journal.id, cause))
 
 
-def pass_to_capture(entry: LockedJournal, cause: int) -> None:
+def pass_to_capture(journal: LockedJournal, cause: int) -> None:
     """Convert a turn's job into a capture job.
 
     It keeps its position in the queue, so the next turn waits for the capture.
     """
-    entry.sql.rows(
+    journal.sql.rows(
         f"""UPDATE jobs SET kind = 'capture', program = '', attempts = 0, fence = fence + 1,
         holder = NULL, cancelled = 0 WHERE {_ONE}""",
-        entry.id,
+        journal.id,
         cause,
     )
 
 
-def reschedule(entry: LockedJournal, job: Job, wait_ms: int, *, counted: bool) -> None:
-    entry.sql.rows(
+def reschedule(journal: LockedJournal, job: Job, wait_ms: int, *, counted: bool) -> None:
+    journal.sql.rows(
         f"UPDATE jobs SET holder = NULL, due_at = ?, attempts = attempts + ? WHERE {_ONE}",
         now_ms() + wait_ms,
         int(counted),
@@ -131,11 +131,11 @@ def fenced(sql: Transaction, job: Job) -> LockedJournal:
     Every write by a job must go through this check.
     """
     try:
-        entry = LockedJournal(sql, job.tenant, job.session)
+        journal = LockedJournal(sql, job.tenant, job.session)
     except NotFound:
         raise ClaimLost from None
     is_cancelled(sql, job)
-    return entry
+    return journal
 
 
 def has_jobs(sql: Sql) -> bool:

@@ -33,12 +33,14 @@ _IDLE_S = 2
 _OUTGROWN_MS = 30_000
 
 
-def _reschedule(entry: LockedJournal, job: Job, trouble: RetryableError) -> None:
-    counted = not isinstance(trouble, Deferred)
-    wait_ms = max(trouble.wait_ms, jobs.backoff_ms(job.attempts if counted else 0))
-    jobs.reschedule(entry, job, wait_ms, counted=counted)
-    if counted or read_event(entry.sql, entry.id, entry.cursor).get("message") != str(trouble):
-        entry.add("job_delayed", job=job.kind, message=str(trouble), waitMs=wait_ms)
+def _reschedule(journal: LockedJournal, job: Job, failure: RetryableError) -> None:
+    counted = not isinstance(failure, Deferred)
+    wait_ms = max(failure.wait_ms, jobs.backoff_ms(job.attempts if counted else 0))
+    jobs.reschedule(journal, job, wait_ms, counted=counted)
+    if counted or read_event(journal.sql, journal.id, journal.cursor).get("message") != str(
+        failure
+    ):
+        journal.add("job_delayed", job=job.kind, message=str(failure), waitMs=wait_ms)
 
 
 class JobRunner:
@@ -107,8 +109,8 @@ class JobRunner:
             claim.is_small = False
             again = await self._attempt(claim)
             return Deferred(str(again), _OUTGROWN_MS) if isinstance(again, Deferred) else again
-        except (PermanentError, RetryableError) as trouble:
-            return trouble
+        except (PermanentError, RetryableError) as failure:
+            return failure
         except SandbinError as error:
             reason = error.reason if isinstance(error, Conflict) else None
             if claim.stopping or reason in ("busy", "lease_lost"):
@@ -126,16 +128,16 @@ class JobRunner:
         return None
 
     async def _carry_out(self, claim: Claim) -> None:
-        if not (trouble := await self._attempt(claim)):
+        if not (failure := await self._attempt(claim)):
             return
         job = claim.job
 
-        def record(entry: LockedJournal) -> None:
-            has_more = isinstance(trouble, Deferred) or job.attempts + 1 < jobs.MAX_ATTEMPTS
-            if isinstance(trouble, RetryableError) and has_more:
-                _reschedule(entry, job, trouble)
+        def record(journal: LockedJournal) -> None:
+            has_more = isinstance(failure, Deferred) or job.attempts + 1 < jobs.MAX_ATTEMPTS
+            if isinstance(failure, RetryableError) and has_more:
+                _reschedule(journal, job, failure)
             else:
-                _KINDS[job.kind][1](claim, entry, str(trouble))
+                _KINDS[job.kind][1](claim, journal, str(failure))
 
         try:
             await claim.write(record)

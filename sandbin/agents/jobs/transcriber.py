@@ -52,12 +52,12 @@ class Transcriber:
             events += self._harness.feed(text) if is_stdout else output("stderr", text)
         return events
 
-    def _store(self, entry: LockedJournal) -> bool:
+    def _store(self, journal: LockedJournal) -> bool:
         """Write the pending events to the journal. Returns whether there is room for more."""
-        before = entry.bytes
-        entry.transcribe([event | {"turn": self._turn} for event in self._events])
-        self._written_bytes += entry.bytes - before
-        return entry.bytes < MAX_BYTES and self._written_bytes < MAX_TURN_BYTES
+        before = journal.bytes
+        journal.transcribe([event | {"turn": self._turn} for event in self._events])
+        self._written_bytes += journal.bytes - before
+        return journal.bytes < MAX_BYTES and self._written_bytes < MAX_TURN_BYTES
 
     async def flush(self) -> None:
         self.arrived.clear()

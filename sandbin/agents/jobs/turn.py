@@ -48,9 +48,9 @@ _TOO_MUCH = (
 
 
 class _Turn:
-    def __init__(self, claim: Claim, state: Json, order: Json, scope: WorkspaceRow) -> None:
-        self._claim, self._state, self._order, self._scope = claim, state, order, scope
-        self._number: int = order["turn"]
+    def __init__(self, claim: Claim, state: Json, request: Json, workspace: WorkspaceRow) -> None:
+        self._claim, self._state, self._request, self._workspace = claim, state, request, workspace
+        self._number: int = request["turn"]
         self._harness = HARNESSES[state["harness"]]()
         self._secrets: list[Secret] = []
         self._stopped: tuple[str, str | None] | None = None  # the outcome, and why
@@ -74,7 +74,7 @@ class _Turn:
         """
         if not (wanted := self._state["conversation"]):
             return None
-        saved = self._scope.tree(self._claim.stores.database).below(b"state")
+        saved = self._workspace.tree(self._claim.stores.database).below(b"state")
         return wanted if any(self._harness.holds(path, wanted) for path in saved) else None
 
     def _checkpoint(self, sql: Transaction, committed: "Committed") -> None:
@@ -86,23 +86,23 @@ class _Turn:
         )
 
     async def _start(self, session: "LiveSession") -> "RunningCommand":
-        claim, state, size = self._claim, self._state, self._order["terminal"]
+        claim, state, size = self._claim, self._state, self._request["terminal"]
         resumed = None if size else await claim.threads(self._resumable)
         argv, env = self._harness.launch(state, resumed)
         await claim.write(lambda e: e.add("turn_started", turn=self._number, resumed=bool(resumed)))
         session.guard = self._checkpoint
         command = await claim.start(
             session,
-            self._scope,
+            self._workspace,
             [*_ENTER, *(_SHELL if size else argv)],
             {**identity(state), **env},
             state["timeoutMs"],
-            self._order["text"] or "",
+            self._request["text"] or "",
             size and read_size(size),
         )
         if size:
             opened = {"turn": self._number, "process": command.id}
-            await claim.write(lambda entry: entry.add("terminal_opened", **opened))
+            await claim.write(lambda journal: journal.add("terminal_opened", **opened))
         return command
 
     async def _apply_updates(self, session: "LiveSession", command: "RunningCommand") -> None:
@@ -121,7 +121,7 @@ class _Turn:
             command.cancel()
 
     async def _supervise(self, session: "LiveSession", command: "RunningCommand") -> None:
-        claim, is_terminal = self._claim, self._order["terminal"]
+        claim, is_terminal = self._claim, self._request["terminal"]
         transcriber = (
             None if is_terminal else Transcriber(claim, self._number, self._harness, command)
         )
@@ -146,7 +146,7 @@ class _Turn:
             self._stopped = "failed", _TOO_MUCH
 
     def _outcome(self, session: "LiveSession", result: CommandResult) -> tuple[str, str | None]:
-        is_shell_exit = self._order["terminal"] and result.verdict == "error"
+        is_shell_exit = self._request["terminal"] and result.verdict == "error"
         if session.loss:
             return "failed", f"Its files could not be kept: {session.loss}."
         if self._stopped:
@@ -165,23 +165,25 @@ class _Turn:
         claim, state = self._claim, self._state
         await self._renew_secrets()
         room = state["limits"], state["timeoutMs"]
-        async with claim.sandbox(self._scope, self._egress_policy(), *room, "commit") as session:
+        async with claim.sandbox(
+            self._workspace, self._egress_policy(), *room, "commit"
+        ) as session:
             await self._supervise(session, command := await self._start(session))
             await session.expire("cancelled")
         result = command.result
         assert result
         ending = self._number, *self._outcome(session, result), self._harness.answer
         facts = {"exitCode": result.exit_code, "denied": to_json([*result.denied])}
-        await claim.write(lambda entry: finish_turn(entry, *ending, **facts))
+        await claim.write(lambda journal: finish_turn(journal, *ending, **facts))
 
 
 async def take_turn(claim: Claim) -> None:
-    state, order = await claim.state(), await claim.cause()
+    state, request = await claim.state(), await claim.cause()
     if turn_at(state, claim.job.cause)["status"] == "queued":
-        await _Turn(claim, state, order, await claim.find(agent_workspace(state["id"]))).run()
+        await _Turn(claim, state, request, await claim.find(agent_workspace(state["id"]))).run()
     else:
-        await claim.write(lambda e: finish_turn(e, order["turn"], "interrupted", _CUT_SHORT))
+        await claim.write(lambda e: finish_turn(e, request["turn"], "interrupted", _CUT_SHORT))
 
 
-def give_up(claim: Claim, entry: LockedJournal, message: str) -> None:
-    finish_turn(entry, turn_at(entry.state, claim.job.cause)["id"], "failed", message)
+def give_up(claim: Claim, journal: LockedJournal, message: str) -> None:
+    finish_turn(journal, turn_at(journal.state, claim.job.cause)["id"], "failed", message)

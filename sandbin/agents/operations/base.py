@@ -65,8 +65,8 @@ class OperationGroup:
         """Apply `change` to the journal once per idempotency key. Returns the resulting cursor."""
 
         def work(sql: Transaction) -> JournalPosition:
-            change(entry := LockedJournal(sql, call.tenant.name, session_of(call)))
-            return JournalPosition(entry.id, entry.cursor)
+            change(journal := LockedJournal(sql, call.tenant.name, session_of(call)))
+            return JournalPosition(journal.id, journal.cursor)
 
         return await self._once(call, session_of(call), work)
 

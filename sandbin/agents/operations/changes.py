@@ -56,8 +56,10 @@ class ChangeOperations(OperationGroup):
     ) -> tuple[Json, Download]:
         found = read_change_set(await self._state(call), call.operation.change_set)
         stores, tenant = await self._service.stores(), call.tenant.name
-        scope = await self._threads(stores.registry.find, tenant, trusted_clone(session_of(call)))
-        pieces = await self._threads(stores.files.read, scope, path, found["kept"])
+        workspace = await self._threads(
+            stores.registry.find, tenant, trusted_clone(session_of(call))
+        )
+        pieces = await self._threads(stores.files.read, workspace, path, found["kept"])
         return found, self._service.bulk.stream(tenant, pieces)
 
     async def change_set(self, call: OperationCall[api.GetChangeSet]) -> Reply:
@@ -74,18 +76,18 @@ class ChangeOperations(OperationGroup):
         return call.answer(describe(await self._state(call)))
 
     async def approve(self, call: OperationCall[api.Approve]) -> Reply:
-        def change(entry: LockedJournal) -> None:
-            _check_may_ship(entry.state)
-            found = read_change_set(entry.state, call.operation.commit, "commit")
-            entry.add("approved", commit=found["commit"], changeSet=found["id"])
+        def change(journal: LockedJournal) -> None:
+            _check_may_ship(journal.state)
+            found = read_change_set(journal.state, call.operation.commit, "commit")
+            journal.add("approved", commit=found["commit"], changeSet=found["id"])
 
         return await self._step(call, change)
 
     async def withdraw(self, call: OperationCall[api.Withdraw]) -> Reply:
-        def change(entry: LockedJournal) -> None:
-            _check_may_ship(entry.state)
-            if entry.state["approval"]:
-                entry.add("gate_closed", message="The approval was withdrawn.")
+        def change(journal: LockedJournal) -> None:
+            _check_may_ship(journal.state)
+            if journal.state["approval"]:
+                journal.add("gate_closed", message="The approval was withdrawn.")
 
         return await self._step(call, change)
 
@@ -94,8 +96,8 @@ class ChangeOperations(OperationGroup):
         title, force = asked.title, asked.force
         body = read_prose("body", asked.body, _MAX_BODY_CHARACTERS) if asked.body else ""
 
-        def change(entry: LockedJournal) -> None:
-            _check_may_ship(state := entry.state)
+        def change(journal: LockedJournal) -> None:
+            _check_may_ship(state := journal.state)
             _check_at_rest(state)
             found = read_change_set(state, asked.change_set)
             if GITHUB not in state["connections"]:
@@ -107,23 +109,25 @@ class ChangeOperations(OperationGroup):
             if force and not state["pushed"]:
                 raise Conflict("force is only for a branch that this session made", "failed")
             if state["approval"] and (force or state["approval"]["commit"] != found["commit"]):
-                entry.add("gate_closed", message="A later push was asked for.")
-            order = {"changeSet": found["id"], "commit": found["commit"], "force": force}
-            order |= {"title": title or state["title"] or state["branch"], "body": body}
-            cause = entry.add("delivery_requested", **order)
-            jobs.add(entry, "deliver", cause)
+                journal.add("gate_closed", message="A later push was asked for.")
+            request = {"changeSet": found["id"], "commit": found["commit"], "force": force}
+            request |= {"title": title or state["title"] or state["branch"], "body": body}
+            cause = journal.add("delivery_requested", **request)
+            jobs.add(journal, "deliver", cause)
 
         return await self._step(call, change)
 
     async def merge(self, call: OperationCall[api.Merge]) -> Reply:
         method = call.operation.method
 
-        def change(entry: LockedJournal) -> None:
-            _check_may_ship(state := entry.state)
+        def change(journal: LockedJournal) -> None:
+            _check_may_ship(state := journal.state)
             _check_at_rest(state)
             if reasons := merge_blockers(state):
                 raise Conflict(f"the gate is shut: {'; '.join(reasons)}", "gate")
-            cause = entry.add("merge_requested", commit=state["approval"]["commit"], method=method)
-            jobs.add(entry, "merge", cause)
+            cause = journal.add(
+                "merge_requested", commit=state["approval"]["commit"], method=method
+            )
+            jobs.add(journal, "merge", cause)
 
         return await self._step(call, change)

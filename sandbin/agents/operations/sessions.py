@@ -77,9 +77,9 @@ class SessionOperations(OperationGroup):
             sql.lock(f"sessions {tenant.name}")
             if sql.rows(count, tenant.name)[0][0] >= most:
                 raise Conflict(f"this tenant has all the {most} sessions that it may have", "quota")
-        entry = LockedJournal.begin(sql, tenant.name, root, facts)
-        jobs.add(entry, "provision", entry.cursor)
-        return entry
+        journal = LockedJournal.begin(sql, tenant.name, root, facts)
+        jobs.add(journal, "provision", journal.cursor)
+        return journal
 
     async def _describe(
         self, call: OperationCall[Operation[AgentSessionState]], written: JournalPosition
@@ -95,9 +95,9 @@ class SessionOperations(OperationGroup):
         facts |= read_source(fields, session) | await self._read_agent(call, fields)
 
         def work(sql: Transaction) -> JournalPosition:
-            entry = self._begin(sql, call, session, facts)
+            journal = self._begin(sql, call, session, facts)
             if message:
-                queue_turn(entry, message)
+                queue_turn(journal, message)
             return JournalPosition(session, 1)
 
         return await self._describe(call, await self._once(call, session, work))
@@ -133,8 +133,8 @@ class SessionOperations(OperationGroup):
                 raise Conflict(f"a session may have {_MAX_CHILDREN} children", "quota")
             child = {"id": session, "kind": kind, "changeSet": found["id"]}
             above.add("child_started", child=child | {"commit": found["commit"]})
-            entry = self._begin(sql, call, above.root, facts)
-            queue_turn(entry, brief(kind, base, found["commit"], message))
+            journal = self._begin(sql, call, above.root, facts)
+            queue_turn(journal, brief(kind, base, found["commit"], message))
             return JournalPosition(session, 1)
 
         return await self._describe(call, await self._once(call, parent["id"], work))

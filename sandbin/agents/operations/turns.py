@@ -41,7 +41,7 @@ class TurnOperations(OperationGroup):
     async def _queue(
         self, call: OperationCall[api.OnAgentSession[Turn]], text: str | None, size: Json | None
     ) -> Reply:
-        written = await self._change(call, lambda entry: queue_turn(entry, text, size))
+        written = await self._change(call, lambda journal: queue_turn(journal, text, size))
         return call.answer(from_json(Turn, turn_at(await self._state(call), written.cursor)))
 
     async def send(self, call: OperationCall[api.SendMessage]) -> Reply:
@@ -59,7 +59,7 @@ class TurnOperations(OperationGroup):
         return call.answer(from_json(Turn, turn))
 
     async def cancel(self, call: OperationCall[api.CancelTurn]) -> Reply:
-        await self._change(call, lambda entry: cancel_turn(entry, _named(call, entry.state)))
+        await self._change(call, lambda journal: cancel_turn(journal, _named(call, journal.state)))
         return call.answer(from_json(Turn, await self._turn(call)))
 
     async def _terminal(self, call: _TurnCall) -> tuple[Json, Json]:

@@ -13,20 +13,22 @@ from sandbin.workspace.registry.stores import Stores
 _WHY = "The session was deleted."
 
 
-def stop_family(entry: LockedJournal) -> list[str]:
+def stop_family(journal: LockedJournal) -> list[str]:
     """Stop the turns and jobs of a session and its descendants. Returns the sessions' IDs."""
-    family = [entry.id]
-    for child in entry.state["children"]:
+    family = [journal.id]
+    for child in journal.state["children"]:
         try:
-            family += stop_family(LockedJournal(entry.sql, entry.tenant, child["id"]))
+            family += stop_family(LockedJournal(journal.sql, journal.tenant, child["id"]))
         except NotFound:
             continue
-    entry = LockedJournal(entry.sql, entry.tenant, entry.id)  # reload: its children wrote to it
-    for turn in entry.state["turns"]:
+    journal = LockedJournal(
+        journal.sql, journal.tenant, journal.id
+    )  # reload: its children wrote to it
+    for turn in journal.state["turns"]:
         if turn["status"] in ("queued", "running"):
-            finish_turn(entry, turn["id"], "cancelled", _WHY)
-    entry.add("session_failed", message=_WHY)
-    entry.sql.rows("DELETE FROM jobs WHERE session = ?", entry.id)
+            finish_turn(journal, turn["id"], "cancelled", _WHY)
+    journal.add("session_failed", message=_WHY)
+    journal.sql.rows("DELETE FROM jobs WHERE session = ?", journal.id)
     return family
 
 
@@ -36,10 +38,10 @@ def erase(stores: Stores, tenant: str, family: list[str]) -> None:
         place(session) for session in reversed(family) for place in (agent_workspace, trusted_clone)
     ):
         try:
-            stores.registry.delete(scope := stores.registry.find(tenant, name))
+            stores.registry.delete(workspace := stores.registry.find(tenant, name))
         except NotFound:
             continue
-        forget_checkouts(stores, scope.id)
+        forget_checkouts(stores, workspace.id)
     with stores.database.transaction() as sql:
         LockedJournal(sql, tenant, family[0])  # only to take the lock
         ids = [(session,) for session in family]

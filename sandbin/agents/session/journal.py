@@ -95,10 +95,10 @@ class LockedJournal:
         sql.rows(
             "INSERT INTO agent_sessions VALUES (?, ?, ?, 0, 0, 0, NULL)", facts["id"], tenant, root
         )
-        (entry := cls(sql, tenant, facts["id"])).add("session_created", **facts)
+        (journal := cls(sql, tenant, facts["id"])).add("session_created", **facts)
         dated = "UPDATE agent_sessions SET created_at = ? WHERE id = ?"
-        sql.rows(dated, entry.state["createdAt"], entry.id)
-        return entry
+        sql.rows(dated, journal.state["createdAt"], journal.id)
+        return journal
 
     @property
     def state(self) -> Json:

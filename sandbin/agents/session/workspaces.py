@@ -28,9 +28,9 @@ def read_files(listing: bytes) -> list[Json]:
     fields = listing.split(b"\0")[:-1]
     count = len(fields) // 3
     files = []
-    for n, figures in enumerate(fields[2 * count :]):
+    for n, counts in enumerate(fields[2 * count :]):
         old, new, _, _, status = fields[2 * n][1:].split()
-        added, deleted, path = figures.split(b"\t", 2)
+        added, deleted, path = counts.split(b"\t", 2)
         files.append(
             {
                 "path": to_text(path),

@@ -12,8 +12,8 @@ from sandbin.service.backend import RunBackend
 from sandbin.service.refusal import Refusal
 
 
-def _shape(standing: QuotaUsage) -> Json:
-    per_hour, used, resets_in_ms = standing
+def _shape(usage: QuotaUsage) -> Json:
+    per_hour, used, resets_in_ms = usage
     return {
         "requestsPerHour": per_hour or None,
         "used": used,
@@ -41,15 +41,15 @@ class KeyRoutes:
         return reply(201, {"key": key, "requestsPerHour": self._settings.key_per_hour or None})
 
     async def status(self, request: Request, key: str) -> Response:
-        if not (standing := await self._service.access.standing(key)):
+        if not (usage := await self._service.access.usage(key)):
             raise HttpError(404, "unknown key")
-        return reply(200, {"key": key, **_shape(standing)})
+        return reply(200, {"key": key, **_shape(usage)})
 
     async def quota(self, request: Request) -> Response:
         """Returns the caller's own quota, whether it is an address, a key or the operator."""
         settings = self._settings
         try:
-            kind, standing = await self._service.access.own_quota_usage(
+            kind, usage = await self._service.access.own_quota_usage(
                 address_of(request, settings.trusted_proxies),
                 request.headers.get("x-sandbin-key"),
                 bearer_token(request),
@@ -57,4 +57,4 @@ class KeyRoutes:
         except Refusal as refusal:
             return refusal_reply(refusal)
         keys = {"keysOffered": settings.issue_keys, "keyRequired": settings.require_key}
-        return reply(200, {"caller": kind, **_shape(standing), **keys})
+        return reply(200, {"caller": kind, **_shape(usage), **keys})

@@ -43,9 +43,9 @@ class _ShellSession:
 
     async def say(self, text: str) -> int:
         result, self._cwd = await self._workspace._shell(text, self._cwd)
-        for stream, said in ((sys.stdout, result.stdout), (sys.stderr, result.stderr)):
+        for stream, detail in ((sys.stdout, result.stdout), (sys.stderr, result.stderr)):
             stream.buffer.write(
-                (escape_unprintable(said, "\n\t") if stream.isatty() else said).encode()
+                (escape_unprintable(detail, "\n\t") if stream.isatty() else detail).encode()
             )
             stream.flush()
         return result.exit_code

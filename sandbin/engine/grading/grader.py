@@ -187,18 +187,20 @@ class Grader:
         except Failure as failure:
             return Graded(outcome._replace(judgement=failure.judgement))
         self._spent_ms += checked.duration_ms
-        said = (checked.stdout.strip() or checked.stderr.strip())[-1000:]
+        detail = (checked.stdout.strip() or checked.stderr.strip())[-1000:]
         verdict, code = checked.judgement.verdict, checked.exit and checked.exit.code
         if _failed_to_load(request, checked, output):
-            how, said = "The checker itself is broken.", checked.stderr.strip()[-1000:]
+            how, detail = "The checker itself is broken.", checked.stderr.strip()[-1000:]
         elif verdict == "ok":
-            return Graded(_saying(outcome, said or "The checker accepted the output."), passed=True)
+            return Graded(
+                _saying(outcome, detail or "The checker accepted the output."), passed=True
+            )
         elif verdict == "error" and code in _REJECTIONS:
-            return Graded(_saying(outcome, said or "The checker rejected the output."))
+            return Graded(_saying(outcome, detail or "The checker rejected the output."))
         else:
             how = checked.judgement.message.replace("The program", "The checker")
         return Graded(
-            outcome._replace(judgement=Judgement("checker_error", None, f"{how} {said}".strip()))
+            outcome._replace(judgement=Judgement("checker_error", None, f"{how} {detail}".strip()))
         )
 
     def conclusion(self) -> Outcome:

@@ -55,10 +55,10 @@ def _died_warming(sandbox: Sandbox, spec: SandboxSpec) -> Failure:
     It had its language's own limits, so the run is not at fault.
     """
     try:
-        said = os.read(sandbox.outputs["stderr"], 1000).decode(errors="replace").strip()
+        detail = os.read(sandbox.outputs["stderr"], 1000).decode(errors="replace").strip()
     except BlockingIOError:
-        said = "it said nothing"
-    return Failure("spawn_failed", f"{spec.argv[0]} ended before it got the program: {said}")
+        detail = "it said nothing"
+    return Failure("spawn_failed", f"{spec.argv[0]} ended before it got the program: {detail}")
 
 
 class SandboxFactory:

@@ -138,12 +138,12 @@ class Spawners:
                 raise TemplateDiffers(str(why)) from None
             except (Failure, TimeoutError) as failure:
                 template.close()
-                said = ""
+                detail = ""
                 with contextlib.suppress(BlockingIOError):
-                    said = os.read(output, 65536).decode(errors="replace").strip()
-                if not said and isinstance(failure, Failure):
+                    detail = os.read(output, 65536).decode(errors="replace").strip()
+                if not detail and isinstance(failure, Failure):
                     raise
-                raise TemplateUnavailable(said or "it did not start in time") from None
+                raise TemplateUnavailable(detail or "it did not start in time") from None
         try:
             if difference := await self._test(spec, template):
                 raise TemplateDiffers(f"in a fork, {difference}")

@@ -93,7 +93,7 @@ class Files:
             wanted = [path for path in batch if self._is_wanted(to_text(path[skip:]).split("/"))]
             draft.read_ahead(wanted)
             files = [(p, e) for p in wanted if (e := draft.entry(p)) and e.kind == "file"]
-            for path, entry, pieces in disk.stores.contents.each(draft.scope.tenant, files):
+            for path, entry, pieces in disk.stores.contents.each(draft.workspace.tenant, files):
                 name = prefix + to_text(path[skip:])
                 if entry.size <= INLINE_BYTES:
                     yield Input(name, pieces, entry.size), True

@@ -29,7 +29,7 @@ _MAX_COMPARED_BYTES = 4 * MIB
 
 def _latest(disk: ShellFileSystem, typed: str, limit: int) -> list[TimestampedVersion]:
     path = disk.find(typed)[0]
-    if not (found := versions.of_path(disk.stores.database, disk.draft().scope, path, limit)):
+    if not (found := versions.of_path(disk.stores.database, disk.draft().workspace, path, limit)):
         disk.need(typed)
     return found
 
@@ -41,7 +41,9 @@ def history(call: Call) -> Iterator[bytes]:
         path, entry = disk.find(name)
         found = _latest(disk, name, limit + 1)
         if is_folder(entry) or all(is_folder(v.entry) for _, v, _ in found if v.entry):
-            found = versions.in_folder(disk.stores.database, disk.draft().scope, path, limit + 1)
+            found = versions.in_folder(
+                disk.stores.database, disk.draft().workspace, path, limit + 1
+            )
         for path, (_, number, entry), at in found[:limit]:
             what = (
                 "deleted" if not entry else "folder" if is_folder(entry) else f"{entry.size} bytes"
@@ -62,7 +64,7 @@ def _last_change(call: Call, name: str) -> list[str]:
     older = f"{name}@v{latest.number - 1}"
     found = versions.numbered(
         call.disk.stores.database,
-        call.disk.draft().scope,
+        call.disk.draft().workspace,
         call.disk.find(name)[0],
         latest.number - 1,
     )
@@ -124,7 +126,7 @@ def _as_it_was(disk: ShellFileSystem, name: str, folder: bytes) -> dict[bytes, T
     if draft.entry(folder) or not (removal := draft.version(folder)):
         raise is_a_folder(name)
     try:
-        return draft.scope.tree(disk.stores.database, removal.commit - 1).below(folder)
+        return draft.workspace.tree(disk.stores.database, removal.commit - 1).below(folder)
     except NotFound:
         problem = f"{short(name)}: its history was compacted"
         raise ShellError(problem, f"restore single files from history {short(name)}", 1) from None

@@ -57,7 +57,7 @@ class Draft:
         self._stores = stores
         self._tenant = tenant
         self._row: Row = rows[0]
-        self._scope: WorkspaceRow | None = None
+        self._workspace: WorkspaceRow | None = None
         self._read: dict[bytes, Version | None] = {}
         self._read_later = False
         self._listed: list[bytes] = []
@@ -71,17 +71,17 @@ class Draft:
             self._read[first_path] = Version(number, version, entry)
             if data is not None:
                 self._at_hand[sha256] = data
-        elif not self.scope.lineage:
+        elif not self.workspace.lineage:
             self._read[first_path] = None
 
     @property
-    def scope(self) -> WorkspaceRow:
-        self._scope = self._scope or parse_workspace_row(self._row)
-        return self._scope
+    def workspace(self) -> WorkspaceRow:
+        self._workspace = self._workspace or parse_workspace_row(self._row)
+        return self._workspace
 
     @property
     def _tree(self) -> Tree:
-        return self.scope.tree(self._stores.database)
+        return self.workspace.tree(self._stores.database)
 
     def version(self, path: bytes) -> Version | None:
         """Return the path's committed version, ignoring this draft's changes."""
@@ -98,7 +98,7 @@ class Draft:
         """Raise SnapshotExpired if a write and a compaction may have removed rows between reads."""
         if self._read_later:
             self._read_later = False
-            if not self._stores.database.rows(_STILL_WHOLE, self.scope.id, self.scope.head):
+            if not self._stores.database.rows(_STILL_WHOLE, self.workspace.id, self.workspace.head):
                 raise SnapshotExpired
 
     def read_ahead(self, paths: Iterable[bytes]) -> None:
@@ -158,11 +158,11 @@ class Draft:
         if not self.changes:
             self.check_whole()
             return {}
-        scope = self.scope
-        if scope.holder:
-            self._stores.files.check_free(scope)
+        workspace = self.workspace
+        if workspace.holder:
+            self._stores.files.check_free(workspace)
         self.read_ahead(self.changes)
-        after, versions = advanced(scope, self._read, self.changes)
+        after, versions = advanced(workspace, self._read, self.changes)
         if not versions:
             return versions
         named = {version.entry.sha256 for version in versions.values() if version.entry}
@@ -170,17 +170,17 @@ class Draft:
         is_small = len(versions) <= _ROWS_AT_ONCE and self.added_bytes <= INLINE_BYTES
         # The fast path takes at most one content. It could lock two in a different order than
         # Staging does, and deadlock.
-        if not scope.holder and is_small and len(added) < 2:
-            inserts = [("versions", row) for row in version_rows(scope.id, versions)]
+        if not workspace.holder and is_small and len(added) < 2:
+            inserts = [("versions", row) for row in version_rows(workspace.id, versions)]
             inserts.append(("commits", commit_row(after, kind, None, len(versions))))
             inserts += [("contents", (self._tenant, *item)) for item in added.items()]
-            locks = {f"workspace {scope.id}": False, f"contents {self._tenant}": True}
+            locks = {f"workspace {workspace.id}": False, f"contents {self._tenant}": True}
             unmoved = (
                 *totals(after),
-                scope.head,
-                scope.fence,
-                scope.compactions,
-                scope.quota_bytes,
+                workspace.head,
+                workspace.fence,
+                workspace.compactions,
+                workspace.quota_bytes,
             )
             if self._stores.database.write_if(locks, _IF_UNMOVED, unmoved, inserts):
                 return versions
@@ -192,11 +192,11 @@ class Draft:
             for data in added:
                 staging.add(data)
             with self._stores.database.transaction() as sql:
-                now = self._stores.leases.lock_unleased(sql, self.scope)
-                if now.compactions != self.scope.compactions:  # an old version may be gone
+                now = self._stores.leases.lock_unleased(sql, self.workspace)
+                if now.compactions != self.workspace.compactions:  # an old version may be gone
                     raise Stale
                 listed = tuple(self._listed)
-                for path in now.tree(sql).touched_since(self.scope.head):
+                for path in now.tree(sql).touched_since(self.workspace.head):
                     if path in self._read or path == self._known_folder or path.startswith(listed):
                         raise Stale
                 staging.settle(sql)

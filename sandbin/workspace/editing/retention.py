@@ -19,12 +19,12 @@ _SURPLUS = """SELECT folder, name, number, sha256, size, next FROM (
 ) LIMIT ?"""
 
 
-def compact(stores: Stores, scope: WorkspaceRow, keep_versions: int) -> int:
+def compact(stores: Stores, workspace: WorkspaceRow, keep_versions: int) -> int:
     """Remove old versions, keeping `keep_versions` of each path. Returns how many were removed."""
     total, removed = 0, _ROWS_AT_ONCE
     while removed == _ROWS_AT_ONCE:
         with stores.database.transaction() as sql:
-            removed = _remove_some(sql, stores.leases.lock_unleased(sql, scope), keep_versions)
+            removed = _remove_some(sql, stores.leases.lock_unleased(sql, workspace), keep_versions)
         total += removed
     stores.contents.sweep()
     if total:
@@ -32,45 +32,45 @@ def compact(stores: Stores, scope: WorkspaceRow, keep_versions: int) -> int:
     return total
 
 
-def _remove_some(sql: Transaction, scope: WorkspaceRow, keep_versions: int) -> int:
-    if not (rows := sql.rows(_SURPLUS, scope.id, keep_versions, scope.id, _ROWS_AT_ONCE)):
+def _remove_some(sql: Transaction, workspace: WorkspaceRow, keep_versions: int) -> int:
+    if not (rows := sql.rows(_SURPLUS, workspace.id, keep_versions, workspace.id, _ROWS_AT_ONCE)):
         return 0
     batch, sizes = secrets.token_hex(8), {row[3]: row[4] for row in rows if row[3]}
     sql.many(  # pins with no holder, so the sweep erases the contents that nothing else uses
         "INSERT INTO pins VALUES (?, ?, ?, ?, '')",
-        [(batch, *item, scope.tenant) for item in sizes.items()],
+        [(batch, *item, workspace.tenant) for item in sizes.items()],
     )
     sql.many(
         "DELETE FROM versions WHERE workspace = ? AND folder = ? AND name = ? AND number = ?",
-        [(scope.id, *row[:3]) for row in rows],
+        [(workspace.id, *row[:3]) for row in rows],
     )
-    oldest = max(scope.oldest, *(row[5] for row in rows))
+    oldest = max(workspace.oldest, *(row[5] for row in rows))
     sql.rows(
         """DELETE FROM commits WHERE workspace = ? AND number > ? AND number < ? AND NOT EXISTS (
             SELECT 1 FROM versions v
             WHERE v.workspace = commits.workspace AND v.number = commits.number AND v.version > 0
         )""",
-        scope.id,
-        scope.base,
+        workspace.id,
+        workspace.base,
         oldest,
     )
     sql.rows(
         """UPDATE workspaces SET oldest = ?, written_bytes = ?, compactions = compactions + 1
         WHERE id = ?""",
         oldest,
-        min(scope.written_bytes, _history_bytes(sql, scope)),
-        scope.id,
+        min(workspace.written_bytes, _history_bytes(sql, workspace)),
+        workspace.id,
     )
     return len(rows)
 
 
-def _history_bytes(sql: Transaction, scope: WorkspaceRow) -> int:
+def _history_bytes(sql: Transaction, workspace: WorkspaceRow) -> int:
     [(rows, path_bytes, content_bytes)] = sql.rows(
         """SELECT sum(count), sum(path_bytes), sum(size) FROM (
             SELECT count(*) AS count, sum(length(folder) + length(name)) AS path_bytes,
                 max(size) AS size
             FROM versions WHERE workspace = ? GROUP BY sha256
         ) AS by_content""",
-        scope.id,
+        workspace.id,
     )
     return row_bytes(int(rows), int(path_bytes)) + int(content_bytes)

@@ -44,8 +44,8 @@ class Search:
     ) -> None:
         self._draft = draft
         self._database = database = stores.database
-        self._scope = scope = draft.scope
-        self._lineage = [(scope.id, scope.head), *scope.lineage]
+        self._workspace = workspace = draft.workspace
+        self._lineage = [(workspace.id, workspace.head), *workspace.lineage]
         needles = needles if len(needles) <= _MAX_NEEDLES else []
         plain = [_longest(_PLAIN.findall(needle) if any_case else [needle]) for needle in needles]
         words = [_longest(needle.translate(_TO_WORDS).split()) for needle in needles]
@@ -85,7 +85,7 @@ class Search:
                 workspace,
                 last,
                 *self._needles,
-                self._scope.tenant,
+                self._workspace.tenant,
             )
         for batch in in_batches(hits, _HITS_AT_ONCE):
             padded = [*batch, *[b""] * (_HITS_AT_ONCE - len(batch))]
@@ -97,22 +97,22 @@ class Search:
 
         If so, scanning the tenant's contents is faster than looking up each file.
         """
-        scope = self._scope
+        workspace = self._workspace
         many = self._database.rows(
             PreparedStatement(f"""SELECT
             (SELECT sum(written_bytes) FROM workspaces WHERE tenant = ?) FROM (
                 SELECT 1 FROM versions v WHERE workspace = ? AND {where} LIMIT 1 OFFSET {_FEW_ROWS}
             ) AS one_too_many"""),
-            scope.tenant,
-            scope.id,
+            workspace.tenant,
+            workspace.id,
             *bounds,
         )
-        return bool(many and many[0][0] <= 4 * (scope.bytes + row_bytes(scope.entries, 0)))
+        return bool(many and many[0][0] <= 4 * (workspace.bytes + row_bytes(workspace.entries, 0)))
 
     def _hits_in_tenant(self) -> list[bytes] | None:
         rows = self._database.rows(
             f"SELECT sha256 FROM contents WHERE tenant = ? AND ({self._holds}) LIMIT {_MANY_HITS}",
-            self._scope.tenant,
+            self._workspace.tenant,
             *self._needles,
         )
         return [row[0] for row in rows] if len(rows) < _MANY_HITS else None
@@ -128,13 +128,13 @@ class Search:
         rows = self._database.rows(
             f"SELECT length(data) = 0 OR {holds} FROM words WHERE tenant = ? AND sha256 = ?",
             *self._words,
-            self._scope.tenant,
+            self._workspace.tenant,
             large.sha256,
         )
         return bool(rows[0][0]) if rows else None
 
     def index(self, large: TreeEntry, pieces: Iterable[bytes]) -> None:
-        tenant, index = self._scope.tenant, _distinct_words(pieces)
+        tenant, index = self._workspace.tenant, _distinct_words(pieces)
         with self._database.transaction() as sql:
             sql.lock(f"contents {tenant}", shared=True)
             if sql.rows(  # otherwise the index would outlive a blob that was just erased

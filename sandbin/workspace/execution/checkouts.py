@@ -106,15 +106,15 @@ class Checkout:
         self._claim: socket.socket | None = None
 
     def catch_up(
-        self, stores: Stores, scope: WorkspaceRow, uid_allocator: UidAllocator | None
+        self, stores: Stores, workspace: WorkspaceRow, uid_allocator: UidAllocator | None
     ) -> None:
         state = _read_state(self._folder)
         if uid_allocator:
             self.uid, self._claim = uid_allocator.claim(state.get("uid", 0))
-        tree, commit = scope.tree(stores.database), state.get("commit", -1)
-        if state.get("uid") != self.uid or not scope.base <= commit <= scope.head:
+        tree, commit = workspace.tree(stores.database), state.get("commit", -1)
+        if state.get("uid") != self.uid or not workspace.base <= commit <= workspace.head:
             commit = -1
-        if commit == scope.head:
+        if commit == workspace.head:
             os.utime(self._lock)
             return
         # Remove the state first to force a full rebuild if this is interrupted, since that may
@@ -126,9 +126,9 @@ class Checkout:
             paths = list(entries := tree.below(b""))
         else:
             entries = tree.entries(paths := tree.touched_since(commit))
-        self._apply(stores, scope.tenant, paths, entries)
-        size = scope.bytes + 4096 * (scope.entries + 3)
-        current = {"boot": _boot(), "commit": scope.head, "uid": self.uid, "bytes": size}
+        self._apply(stores, workspace.tenant, paths, entries)
+        size = workspace.bytes + 4096 * (workspace.entries + 3)
+        current = {"boot": _boot(), "commit": workspace.head, "uid": self.uid, "bytes": size}
         (self._folder / "state").write_text(json.dumps(current))
 
     def _apply(
@@ -181,20 +181,20 @@ class Checkouts:
         self._reviewed = 0.0
         self._added_bytes = 0
 
-    def take(self, scope: WorkspaceRow, uid_allocator: UidAllocator | None) -> Checkout:
+    def take(self, workspace: WorkspaceRow, uid_allocator: UidAllocator | None) -> Checkout:
         """Lock a checkout of the workspace, bring it up to the latest commit, and return it.
 
         A stalled process may still hold a checkout, so a workspace can have several.
         """
         self.folder.mkdir(0o700, exist_ok=True)
         for serial in itertools.count():
-            (folder := self.folder / f"{scope.id:016x}-{serial}").mkdir(0o700, exist_ok=True)
+            (folder := self.folder / f"{workspace.id:016x}-{serial}").mkdir(0o700, exist_ok=True)
             if lock := try_lock(folder):
                 checkout = Checkout(folder, lock)
                 break
         try:
             before = _read_state(folder).get("bytes", 0)
-            checkout.catch_up(self._stores, scope, uid_allocator)
+            checkout.catch_up(self._stores, workspace, uid_allocator)
             self._added_bytes += max(0, _read_state(folder).get("bytes", 0) - before)
             if self._added_bytes > self._max_bytes // 16 or (
                 self._added_bytes and time.monotonic() > self._reviewed + _REVIEW_S
@@ -254,14 +254,14 @@ def _entries_on_disk(folder: bytes, prefix: bytes = b"") -> Iterator[tuple[bytes
 
 
 def altered_checkouts(
-    data_dir: Path, sql: Sql, scope: WorkspaceRow
+    data_dir: Path, sql: Sql, workspace: WorkspaceRow
 ) -> Iterator[tuple[Path, bytes]]:
     """Yield each checkout that differs from its commit, with a differing path. Takes no lock."""
-    for folder in (data_dir / _CACHE).glob(f"{scope.id:016x}-*"):
+    for folder in (data_dir / _CACHE).glob(f"{workspace.id:016x}-*"):
         state = _read_state(folder)
-        if not scope.oldest <= state.get("commit", -1) <= scope.head:
+        if not workspace.oldest <= state.get("commit", -1) <= workspace.head:
             continue
-        entries = scope.tree(sql, state["commit"]).below(b"")
+        entries = workspace.tree(sql, state["commit"]).below(b"")
         wanted = {path: entry.sha256 for path, entry in entries.items()}
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             found = dict(_entries_on_disk(os.fsencode(folder / "files")))

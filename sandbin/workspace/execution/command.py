@@ -45,7 +45,7 @@ class Interrupted(Exception):
 class RunningCommand(LiveProcess):
     def __init__(
         self,
-        scope: WorkspaceRow,
+        workspace: WorkspaceRow,
         request: CommandRequest,
         limits: Limits,
         policy: Written,
@@ -54,7 +54,7 @@ class RunningCommand(LiveProcess):
     ) -> None:
         super().__init__(request.stdin, close_stdin=request.close_stdin)
         self.id = command_id or str(uuid.uuid4())
-        self.scope = scope
+        self.workspace = workspace
         self.request = request
         self.limits = limits
         self.record = CommandRecord(

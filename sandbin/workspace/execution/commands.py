@@ -82,13 +82,13 @@ class CommandRegistry:
             require_authority()
         return rules
 
-    def _policy(self, scope: WorkspaceRow, own: Policy | None) -> Policy:
-        return own or Policy(scope.settings["policy"], self._reader.services)
+    def _policy(self, workspace: WorkspaceRow, own: Policy | None) -> Policy:
+        return own or Policy(workspace.settings["policy"], self._reader.services)
 
     async def start(
         self,
         tenant: Tenant,
-        scope: WorkspaceRow,
+        workspace: WorkspaceRow,
         request: CommandRequest,
         session: LiveSession | None = None,
         *,
@@ -107,13 +107,13 @@ class CommandRegistry:
             rules = self.rules(tenant, request.policy) if request.policy else None
             limits = session.limits._replace(wall_clock_ms=1 << 40).overridden(request.limits)
             redacted = request.policy.redacted if request.policy else session.policy
-            command = RunningCommand(scope, request, limits, redacted, session.id, command_id)
+            command = RunningCommand(workspace, request, limits, redacted, session.id, command_id)
             session.admit(command)
             work = session.run(command, rules)
         else:
-            policy = self._policy(scope, request.policy)
+            policy = self._policy(workspace, request.policy)
             limits = self._reader.limits(request.limits, self.memory_bytes)
-            command = RunningCommand(scope, request, limits, policy.redacted, None, command_id)
+            command = RunningCommand(workspace, request, limits, policy.redacted, None, command_id)
             self.rules(tenant, policy)  # validate now, so that the caller gets any error at once
             rules_at = functools.partial(self._current_rules, tenant, command)
             work = self._durable.run(command, rules_at, is_setup=is_setup)
@@ -142,11 +142,11 @@ class CommandRegistry:
     def _record(self, command: RunningCommand, durable: bool) -> None:
         stores = self._stores
         with stores.database.transaction() as sql:
-            scope = lock(sql, command.scope)
-            lease = stores.leases.current(sql, scope)
+            workspace = lock(sql, command.workspace)
+            lease = stores.leases.current(sql, workspace)
             if durable and lease and lease["kind"] == "session":
-                raise busy(scope, lease)
-            stores.records.begin(sql, scope, command.record, command.fingerprint)
+                raise busy(workspace, lease)
+            stores.records.begin(sql, workspace, command.record, command.fingerprint)
 
     async def _carry_out(
         self,
@@ -167,7 +167,7 @@ class CommandRegistry:
                 self._keep_for_a_while(command)
         finally:
             self._stores.holder.holding.discard(command)
-            self._unfinished -= Counter([command.scope.tenant])
+            self._unfinished -= Counter([command.workspace.tenant])
             if session:
                 session.processes.discard(command)
 
@@ -184,7 +184,7 @@ class CommandRegistry:
 
     def forget(self, workspace: int) -> None:
         """Drop a deleted workspace's finished commands, and cancel its unfinished ones."""
-        for command in [c for c in self.commands.values() if c.scope.id == workspace]:
+        for command in [c for c in self.commands.values() if c.workspace.id == workspace]:
             if command.id in self._recent:
                 self._forget(command.id)
             else:
@@ -193,7 +193,7 @@ class CommandRegistry:
     async def open_session(
         self,
         tenant: Tenant,
-        scope: WorkspaceRow,
+        workspace: WorkspaceRow,
         timeout_ms: int,
         own_policy: Policy | None,
         asked_limits: dict[str, int],
@@ -206,39 +206,39 @@ class CommandRegistry:
         for that memory.
         """
         self._check_open()
-        rules = self.rules(tenant, policy := self._policy(scope, own_policy))
+        rules = self.rules(tenant, policy := self._policy(workspace, own_policy))
         room = self.memory_bytes - (0 if "memory_bytes" in asked_limits else spare_bytes)
         limits = self._reader.limits(asked_limits, room)
         kept_bytes = min(limits.output_bytes, limits.memory_bytes // _PROCESS_LOG_SHARE)
         limits = limits._replace(output_bytes=asked_limits.get("output_bytes", kept_bytes))
         session = LiveSession(self._executor, self._previews, limits, on_expiry)
-        opening = self._spawn(session.open(scope, timeout_ms, policy, rules, spare_bytes))
-        self._spawn(self._keep(scope, session, opening))
+        opening = self._spawn(session.open(workspace, timeout_ms, policy, rules, spare_bytes))
+        self._spawn(self._keep(workspace, session, opening))
         await asyncio.shield(opening)
-        self.sessions[scope.id] = session
+        self.sessions[workspace.id] = session
         return session
 
     async def _keep(
-        self, scope: WorkspaceRow, session: LiveSession, opening: asyncio.Task[object]
+        self, workspace: WorkspaceRow, session: LiveSession, opening: asyncio.Task[object]
     ) -> None:
         await asyncio.wait([opening])
         if not opening.exception():
-            self.sessions[scope.id] = session
+            self.sessions[workspace.id] = session
             if self._closing:
                 await session.expire("shutdown")
             await session.ended.wait()
-            if self.sessions.get(scope.id) is session:
-                del self.sessions[scope.id]
+            if self.sessions.get(workspace.id) is session:
+                del self.sessions[workspace.id]
 
-    def session(self, scope: WorkspaceRow, session_id: object) -> LiveSession | None:
-        session = self.sessions.get(scope.id)
+    def session(self, workspace: WorkspaceRow, session_id: object) -> LiveSession | None:
+        session = self.sessions.get(workspace.id)
         if session and session_id not in (None, session.id):
-            raise NotFound(f"that session of {scope.name} has ended")
+            raise NotFound(f"that session of {workspace.name} has ended")
         return session
 
     async def end_all_of(self, tenant: str) -> None:
         """End a tenant's commands and sessions, which hold its credentials as long as they run."""
-        for command in [c for c in self.commands.values() if c.scope.tenant == tenant]:
+        for command in [c for c in self.commands.values() if c.workspace.tenant == tenant]:
             command.cancel()
         for session in [s for s in self.sessions.values() if s.tenant == tenant]:
             await session.expire("cancelled")

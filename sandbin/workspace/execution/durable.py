@@ -41,7 +41,7 @@ class DurableCommands:
         A setup runs only if no other process has completed it meanwhile, and is committed only if
         it succeeds.
         """
-        workspace_lock = self._workspace_locks.setdefault(command.scope.id, asyncio.Lock())
+        workspace_lock = self._workspace_locks.setdefault(command.workspace.id, asyncio.Lock())
         held: WorkspaceRow | None = None
         result: CommandResult | None = None
         async with contextlib.AsyncExitStack() as waits:
@@ -63,7 +63,7 @@ class DurableCommands:
                     return result
                 result = self._failed(command, result, error)
             with contextlib.suppress(SandbinError):  # the caller still gets the result
-                await self._threads(self._record, command.scope, held, result)
+                await self._threads(self._record, command.workspace, held, result)
         return result
 
     @contextlib.asynccontextmanager
@@ -75,7 +75,7 @@ class DurableCommands:
         pause_s, details = _POLL_S[0], {"kind": "command", "id": command.id}
         while True:
             try:
-                return await self._threads(self._stores.leases.take, command.scope, details)
+                return await self._threads(self._stores.leases.take, command.workspace, details)
             except Conflict as conflict:
                 if not conflict.lease or conflict.lease["kind"] != "command":
                     raise
@@ -123,8 +123,8 @@ class DurableCommands:
         return replace(result, verdict="commit_failed", message=message)
 
     def _record(
-        self, scope: WorkspaceRow, held: WorkspaceRow | None, result: CommandResult
+        self, workspace: WorkspaceRow, held: WorkspaceRow | None, result: CommandResult
     ) -> None:
         stores = self._stores
         with stores.leases.ending(held) if held else stores.database.transaction() as sql:
-            stores.records.finish(sql, scope, result)
+            stores.records.finish(sql, workspace, result)

@@ -165,10 +165,12 @@ class WorkspaceExecutor:
             as_they_were = dict.fromkeys(undone) | lower.entries(undone)
             skipped = [entries.to_text(path[:300]) for path in layer.skipped[:_MAX_SKIPPED]]
             with stores.database.transaction() as sql:
-                scope = stores.leases.lock_held(sql, held)
+                workspace = stores.leases.lock_held(sql, held)
                 staging.settle(sql)
-                scope = commit(sql, scope, as_they_were | changes, lease["kind"], lease["id"])
-                committed = Committed(scope.head, skipped, changes)
+                workspace = commit(
+                    sql, workspace, as_they_were | changes, lease["kind"], lease["id"]
+                )
+                committed = Committed(workspace.head, skipped, changes)
                 if also:
                     also(sql, committed)
         return committed

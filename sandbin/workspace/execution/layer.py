@@ -29,13 +29,13 @@ def _get_xattr(fd: int, name: str) -> bytes | None:
 
 
 class UpperLayer:
-    def __init__(self, upper: int, scope: WorkspaceRow, staging: Staging) -> None:
+    def __init__(self, upper: int, workspace: WorkspaceRow, staging: Staging) -> None:
         self.skipped: list[bytes] = []
         self._entries: dict[bytes, TreeEntry | None] = {}
         # Paths that do not inherit the contents of the same path in the lower layer. The value is
         # the lower folder that they inherit from instead, or None.
         self._sources: dict[bytes, bytes | None] = {}
-        self._scope = scope
+        self._workspace = workspace
         self._staging = staging
         self._bytes = 0
         mode = stat.S_IMODE(os.fstat(upper).st_mode)
@@ -88,7 +88,7 @@ class UpperLayer:
                 self.skipped.append(path)
             return None
         self._bytes += status.st_size
-        self._scope.check_quota(self._bytes)  # before reading: it may be a huge sparse file
+        self._workspace.check_quota(self._bytes)  # before reading: it may be a huge sparse file
         with open_file(folder, name) as file:
             return TreeEntry("file", mode & 0o777, *self._staging.add(file), modified_ns)
 

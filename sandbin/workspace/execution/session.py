@@ -59,16 +59,21 @@ class LiveSession:
         self._expiring: set[asyncio.Task[None]] = set()
 
     async def open(
-        self, scope: WorkspaceRow, timeout_ms: int, policy: Policy, rules: Rules, spare_bytes: int
+        self,
+        workspace: WorkspaceRow,
+        timeout_ms: int,
+        policy: Policy,
+        rules: Rules,
+        spare_bytes: int,
     ) -> None:
         executor, threads = self._executor, self._executor.threads
-        self.tenant = scope.tenant
+        self.tenant = workspace.tenant
         self.policy = policy.redacted
         self._expires_at = now_ms() + timeout_ms
         details = {"kind": "session", "id": self.id, "expiresAt": self._expires_at}
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self.ended.set)
-            self._held = await threads(self._stores.leases.take, scope, details)
+            self._held = await threads(self._stores.leases.take, workspace, details)
             stack.push_async_callback(threads, self._release)
             try:
                 async with asyncio.timeout(_MEMORY_WAIT_S):

@@ -45,11 +45,11 @@ class Setups:
         """
         key = tenant.name, SETUP_PREFIX + setup.fingerprint
         if key not in self._making:
-            scope = await self._threads(self._stores.registry.find_or_none, *key)
-            if scope and scope.settings.get("made"):
-                if not verify or await self._threads(self._is_whole, scope):
-                    return scope, False
-                await self._threads(self._drop, scope)
+            workspace = await self._threads(self._stores.registry.find_or_none, *key)
+            if workspace and workspace.settings.get("made"):
+                if not verify or await self._threads(self._is_whole, workspace):
+                    return workspace, False
+                await self._threads(self._drop, workspace)
         if key not in self._making:
             task = self._making[key] = asyncio.create_task(self._make(tenant, key[1], setup))
             task.add_done_callback(lambda _: self._making.pop(key).exception())
@@ -57,27 +57,31 @@ class Setups:
 
     def delete(self, tenant: Tenant, setup: Setup) -> bool:
         """Delete a setup, and return whether it existed. Blocks."""
-        scope = self._stores.registry.find_or_none(tenant.name, SETUP_PREFIX + setup.fingerprint)
-        if scope:
-            self._stores.registry.delete(scope)
-            forget_checkouts(self._stores, scope.id)
-        return scope is not None
+        workspace = self._stores.registry.find_or_none(
+            tenant.name, SETUP_PREFIX + setup.fingerprint
+        )
+        if workspace:
+            self._stores.registry.delete(workspace)
+            forget_checkouts(self._stores, workspace.id)
+        return workspace is not None
 
     def _make_room(self, tenant: Tenant) -> None:
         setups = self._stores.registry.all(tenant.name, setups=True)
-        for scope in sorted(setups, key=lambda scope: -scope.created_at)[_MAX_SETUPS - 1 :]:
-            self._drop(scope)
+        for workspace in sorted(setups, key=lambda workspace: -workspace.created_at)[
+            _MAX_SETUPS - 1 :
+        ]:
+            self._drop(workspace)
 
-    def _is_whole(self, scope: WorkspaceRow) -> bool:
-        entries = scope.tree(self._stores.database).below(b"")
-        damaged = self._stores.contents.drop_damaged(scope.tenant, entries.items())
-        figures = len(entries), sum(entry.size for entry in entries.values())
-        return not damaged and figures == (scope.entries, scope.bytes)
+    def _is_whole(self, workspace: WorkspaceRow) -> bool:
+        entries = workspace.tree(self._stores.database).below(b"")
+        damaged = self._stores.contents.drop_damaged(workspace.tenant, entries.items())
+        totals = len(entries), sum(entry.size for entry in entries.values())
+        return not damaged and totals == (workspace.entries, workspace.bytes)
 
-    def _drop(self, scope: WorkspaceRow, *, unless_made: bool = False) -> None:
+    def _drop(self, workspace: WorkspaceRow, *, unless_made: bool = False) -> None:
         with contextlib.suppress(NotFound, Conflict):  # another process got there first
-            self._stores.registry.delete(scope, unless_made=unless_made)
-            forget_checkouts(self._stores, scope.id)
+            self._stores.registry.delete(workspace, unless_made=unless_made)
+            forget_checkouts(self._stores, workspace.id)
 
     async def _make(self, tenant: Tenant, name: str, setup: Setup) -> tuple[WorkspaceRow, bool]:
         command_registry, registry = await self._command_registry(), self._stores.registry
@@ -85,14 +89,14 @@ class Setups:
             await self._threads(self._make_room, tenant)
         for _ in range(_ATTEMPTS):
             with contextlib.suppress(NotFound):  # another process failed and deleted the workspace
-                scope = await self._threads(self._find_or_create, tenant, name)
+                workspace = await self._threads(self._find_or_create, tenant, name)
                 try:
                     command = await command_registry.start(
-                        tenant, scope, setup.command, is_setup=True
+                        tenant, workspace, setup.command, is_setup=True
                     )
                     await command.finished.wait()
                 finally:
-                    await self._threads(self._drop, scope, unless_made=True)
+                    await self._threads(self._drop, workspace, unless_made=True)
                 result = command.result
                 assert result
                 made = await self._threads(registry.find_or_none, tenant.name, name)
@@ -100,8 +104,8 @@ class Setups:
                     await self._threads(forget_checkouts, self._stores, made.id)
                     return made, result.verdict == "ok"
                 if not command.lost_its_workspace:
-                    said = (result.stderr or result.stdout)[-_TAIL_CHARACTERS:].rstrip()
-                    message = f"the setup failed, and was not kept. {result.message}\n{said}"
+                    detail = (result.stderr or result.stdout)[-_TAIL_CHARACTERS:].rstrip()
+                    message = f"the setup failed, and was not kept. {result.message}\n{detail}"
                     raise Conflict(message.rstrip(), "failed")
         raise Conflict("the setup keeps failing in another process", "failed")
 

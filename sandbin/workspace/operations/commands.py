@@ -62,18 +62,20 @@ class CommandOperations:
 
     async def start(self, call: OperationCall[api.StartCommand]) -> Reply:
         request = self._reader.command(call.tenant, asked := call.operation)
-        stores, scope = await self._service.find(call)
+        stores, workspace = await self._service.find(call)
         command_id = fingerprint = None
         if call.idempotency_key is not None:
-            command_id = str(uuid.uuid5(uuid.UUID(int=scope.id), read_key(call.idempotency_key)))
+            command_id = str(
+                uuid.uuid5(uuid.UUID(int=workspace.id), read_key(call.idempotency_key))
+            )
             fingerprint = _fingerprint(call.idempotency_key, request, asked.session)
-            if await self._is_repeat(stores, scope, command_id, request, fingerprint):
+            if await self._is_repeat(stores, workspace, command_id, request, fingerprint):
                 first = api.GetCommand(name=asked.name, id=command_id, wait=asked.wait)
                 return await self.command(call.instead(first))
         session = None if asked.session is None else await self._live(call)
         command_registry = await self._service.command_registry()
         command = await command_registry.start(
-            call.tenant, scope, request, session, command_id=command_id, fingerprint=fingerprint
+            call.tenant, workspace, request, session, command_id=command_id, fingerprint=fingerprint
         )
         if command.fingerprint != fingerprint:  # another request used this key during the lookup
             raise KeyReused
@@ -84,17 +86,20 @@ class CommandOperations:
     async def _is_repeat(
         self,
         stores: Stores,
-        scope: WorkspaceRow,
+        workspace: WorkspaceRow,
         command_id: str,
         request: CommandRequest,
         fingerprint: str,
     ) -> bool:
         try:
-            found = await self._look_in(stores, scope, command_id)
+            found = await self._look_in(stores, workspace, command_id)
         except NotFound:
             return False
         if isinstance(found, CommandRecord):
-            first, known = found, await self._threads(stores.records.fingerprint, scope, command_id)
+            first, known = (
+                found,
+                await self._threads(stores.records.fingerprint, workspace, command_id),
+            )
         else:
             first, known = found.record, found.fingerprint
         # Older records have no fingerprint, so only these fields can be compared.
@@ -105,19 +110,21 @@ class CommandOperations:
         return True
 
     async def commands(self, call: OperationCall[api.ListCommands]) -> Reply:
-        stores, scope = await self._service.find(call)
-        return call.answer(await self._threads(stores.records.latest, scope, call.operation.limit))
+        stores, workspace = await self._service.find(call)
+        return call.answer(
+            await self._threads(stores.records.latest, workspace, call.operation.limit)
+        )
 
     async def look_up(self, call: OperationCall[api.OnCommand[Any]]) -> _Found:
         """Return the RunningCommand if this process has it, and otherwise its stored record."""
         return await self._look_in(*await self._service.find(call), command_id_of(call.operation))
 
-    async def _look_in(self, stores: Stores, scope: WorkspaceRow, command_id: str) -> _Found:
+    async def _look_in(self, stores: Stores, workspace: WorkspaceRow, command_id: str) -> _Found:
         command_registry = self._service.command_registry.made
         command = command_registry.commands.get(command_id) if command_registry else None
-        if command and command.scope.id == scope.id:
+        if command and command.workspace.id == workspace.id:
             return command
-        return await self._threads(stores.records.find, scope, command_id)
+        return await self._threads(stores.records.find, workspace, command_id)
 
     async def control(self, call: OperationCall[api.OnCommand[Any]]) -> _Found:
         """Like `look_up`, but raise Conflict if the command is running in another process."""
@@ -179,28 +186,30 @@ class CommandOperations:
         return call.answer(None)
 
     async def _live(self, call: OperationCall[api.OnSession[Any]]) -> "LiveSession":
-        stores, scope = await self._service.find(call)
+        stores, workspace = await self._service.find(call)
         command_registry, wanted = self._service.command_registry.made, call.operation.session
         wanted = wanted and wanted.lower()
-        if session := command_registry and command_registry.session(scope, wanted):
+        if session := command_registry and command_registry.session(workspace, wanted):
             session.check_open()
             return session
-        lease = await self._threads(stores.leases.current, stores.database, scope)
+        lease = await self._threads(stores.leases.current, stores.database, workspace)
         if lease and lease["kind"] == "session" and wanted in (None, lease["id"]):
             where = f"process {lease['pid']} on {lease['host']}"
             raise Conflict(f"the session lives in {where}; reach it through that", "busy", lease)
         raise NotFound(
-            f"that session of {scope.name} has ended" if wanted else f"{scope.name} has no session"
+            f"that session of {workspace.name} has ended"
+            if wanted
+            else f"{workspace.name} has no session"
         )
 
     async def open_session(self, call: OperationCall[api.OpenSession]) -> Reply:
         reader, asked = self._reader, call.operation
         timeout_ms, policy = reader.session_ms(asked.timeout_ms), reader.policy(asked.policy)
         limits = reader.asked_limits(call.tenant, asked.limits)
-        _, scope = await self._service.find(call)
+        _, workspace = await self._service.find(call)
         command_registry = await self._service.command_registry()
         session = await command_registry.open_session(
-            call.tenant, scope, timeout_ms, policy, limits, asked.on_expiry
+            call.tenant, workspace, timeout_ms, policy, limits, asked.on_expiry
         )
         return call.answer(session.info())
 
@@ -227,5 +236,7 @@ class CommandOperations:
         return call.answer(session.id)
 
     async def url(self, call: OperationCall[api.GetPortUrl]) -> Reply:
-        (_, scope), session = await self._service.find(call), await self._live(call)
-        return call.answer(session.url(call.operation.port, scope.settings["ports"], call.known_as))
+        (_, workspace), session = await self._service.find(call), await self._live(call)
+        return call.answer(
+            session.url(call.operation.port, workspace.settings["ports"], call.known_as)
+        )

@@ -33,11 +33,11 @@ class FileOperations:
 
     async def entries(self, call: OperationCall[api.ListEntries]) -> Reply:
         path = read_path((asked := call.operation).path)
-        stores, scope = await self._service.find(call)
+        stores, workspace = await self._service.find(call)
 
         def work() -> bytes:
-            tree = scope.tree(stores.database, asked.commit)
-            found, entry = stores.files.locate(scope, tree, path)
+            tree = workspace.tree(stores.database, asked.commit)
+            found, entry = stores.files.locate(workspace, tree, path)
             listing = {found: entry}
             if is_folder(entry):
                 versions = tree.listing(found, recursive=asked.recursive)
@@ -47,34 +47,34 @@ class FileOperations:
                 call.answer(api.Listing(commit=tree.commit, kind=entry.kind, entries=rows))
             )
 
-        return await self._bulk(scope.tenant, work)
+        return await self._bulk(workspace.tenant, work)
 
     async def read(self, call: OperationCall[api.ReadFile]) -> Reply:
         path, at = read_path(call.operation.path), call.operation.commit
-        stores, scope = await self._service.find(call)
-        pieces = await self._bulk(scope.tenant, stores.files.read, scope, path, at)
-        return self._bulk.stream(scope.tenant, pieces)
+        stores, workspace = await self._service.find(call)
+        pieces = await self._bulk(workspace.tenant, stores.files.read, workspace, path, at)
+        return self._bulk.stream(workspace.tenant, pieces)
 
     async def download(self, call: OperationCall[api.Download]) -> Reply:
         path = read_path(call.operation.path)
-        stores, scope = await self._service.find(call)
-        tree = scope.tree(stores.database, call.operation.commit)
-        found = await self._bulk(scope.tenant, stores.files.locate, scope, tree, path)
-        pieces = archives.pack(stores.contents, scope.tenant, tree, *found)
-        return self._bulk.stream(scope.tenant, pieces)
+        stores, workspace = await self._service.find(call)
+        tree = workspace.tree(stores.database, call.operation.commit)
+        found = await self._bulk(workspace.tenant, stores.files.locate, workspace, tree, path)
+        pieces = archives.pack(stores.contents, workspace.tenant, tree, *found)
+        return self._bulk.stream(workspace.tenant, pieces)
 
     async def _receive(
         self,
         call: OperationCall[api.SendsContent],
-        scope: WorkspaceRow,
+        workspace: WorkspaceRow,
         apply: Callable[[IO[bytes]], WorkspaceRow],
     ) -> Reply:
         asked, content, uploads = call.operation, call.content, self._service.uploads
         file = io.BytesIO(content) if isinstance(content, bytes) else content
         if isinstance(content, bytes) and (asked.more or asked.upload is not None):
-            file = await uploads.append(scope, asked.upload, content)
+            file = await uploads.append(workspace, asked.upload, content)
             if asked.more:
-                return call.answer(api.Received(upload=uploads.keep(scope, file)))
+                return call.answer(api.Received(upload=uploads.keep(workspace, file)))
 
         def work() -> WorkspaceRow:
             if file is content:
@@ -83,49 +83,61 @@ class FileOperations:
                 file.seek(0)
                 return apply(file)
 
-        return call.answer(api.Received(commit=(await self._bulk(scope.tenant, work)).head))
+        return call.answer(api.Received(commit=(await self._bulk(workspace.tenant, work)).head))
 
     async def write(self, call: OperationCall[api.WriteFile]) -> Reply:
         path, mode = read_path(call.operation.path), read_mode(call.operation.mode)
         if str(call.operation.path).endswith("/"):
             raise BadRequest("path ends with a slash; add the file's name")
-        stores, scope = await self._service.find(call)
-        return await self._receive(call, scope, lambda f: stores.files.write(scope, path, f, mode))
+        stores, workspace = await self._service.find(call)
+        return await self._receive(
+            call, workspace, lambda f: stores.files.write(workspace, path, f, mode)
+        )
 
     async def upload(self, call: OperationCall[api.Upload]) -> Reply:
         folder = read_path(call.operation.path)
-        stores, scope = await self._service.find(call)
+        stores, workspace = await self._service.find(call)
         return await self._receive(
-            call, scope, lambda f: archives.unpack(stores.files, stores.contents, scope, folder, f)
+            call,
+            workspace,
+            lambda f: archives.unpack(stores.files, stores.contents, workspace, folder, f),
         )
 
     async def remove(self, call: OperationCall[api.RemovePath]) -> Reply:
         path = read_path(call.operation.path)
-        stores, scope = await self._service.find(call)
-        return call.answer((await self._bulk(scope.tenant, stores.files.remove, scope, path)).head)
+        stores, workspace = await self._service.find(call)
+        return call.answer(
+            (await self._bulk(workspace.tenant, stores.files.remove, workspace, path)).head
+        )
 
     async def restore(self, call: OperationCall[api.Restore]) -> Reply:
-        stores, scope = await self._service.find(call)
-        scope = await self._bulk(scope.tenant, stores.files.restore, scope, call.operation.commit)
-        return call.answer(scope.head)
+        stores, workspace = await self._service.find(call)
+        workspace = await self._bulk(
+            workspace.tenant, stores.files.restore, workspace, call.operation.commit
+        )
+        return call.answer(workspace.head)
 
     async def compact(self, call: OperationCall[api.Compact]) -> Reply:
-        (stores, scope), keep = await self._service.find(call), call.operation.keep_versions
-        return call.answer(await self._bulk(scope.tenant, retention.compact, stores, scope, keep))
+        (stores, workspace), keep = await self._service.find(call), call.operation.keep_versions
+        return call.answer(
+            await self._bulk(workspace.tenant, retention.compact, stores, workspace, keep)
+        )
 
     async def history(self, call: OperationCall[api.History]) -> Reply:
         wanted = read_path(call.operation.path), call.operation.before, call.operation.limit
-        stores, scope = await self._service.find(call)
-        found = await self._bulk(scope.tenant, history.commits, stores.database, scope, *wanted)
+        stores, workspace = await self._service.find(call)
+        found = await self._bulk(
+            workspace.tenant, history.commits, stores.database, workspace, *wanted
+        )
         return call.answer(found)
 
     async def diff(self, call: OperationCall[api.Diff]) -> Reply:
-        (stores, scope), asked = await self._service.find(call), call.operation
-        new = scope.head if asked.to is None else asked.to
-        old = max(scope.oldest, new - 1) if asked.from_ is None else asked.from_
+        (stores, workspace), asked = await self._service.find(call), call.operation
+        new = workspace.head if asked.to is None else asked.to
+        old = max(workspace.oldest, new - 1) if asked.from_ is None else asked.from_
 
         def work() -> bytes:
-            changes = history.diff(stores.database, stores.contents, scope, old, new)
+            changes = history.diff(stores.database, stores.contents, workspace, old, new)
             return bytes(call.answer(api.Difference(from_=old, to=new, changes=changes)))
 
-        return await self._bulk(scope.tenant, work)
+        return await self._bulk(workspace.tenant, work)

@@ -122,8 +122,8 @@ class Forwarding(Operations):
             case api.SendsContent():
                 return await self._receive(call)
             case api.DeleteWorkspace():
-                _, scope = await self.service.find(call)
-                return await self._notify_after(call, "deleted", {"id": scope.id})
+                _, workspace = await self.service.find(call)
+                return await self._notify_after(call, "deleted", {"id": workspace.id})
             case api.RevokeTenant(name=name):
                 return await self._notify_after(call, "revoked", {"name": name.lower()})
             case api.OpenSession():
@@ -146,11 +146,11 @@ class Forwarding(Operations):
 
         Returns None if there is no such node. The stored record then has the answer.
         """
-        stores, scope = await self.service.find(call)
-        holder = scope.holder
+        stores, workspace = await self.service.find(call)
+        holder = workspace.holder
         if is_on_command := isinstance(call.operation, api.OnCommand):
             command_id = command_id_of(call.operation)
-            holder = await self.service.threads(stores.records.holder_of, scope, command_id)
+            holder = await self.service.threads(stores.records.holder_of, workspace, command_id)
         try:
             return await self._ask(holder, call)
         except NodeLost:
@@ -158,17 +158,17 @@ class Forwarding(Operations):
                 return None
             raise Conflict(_LOST, "lease_lost") from None
 
-    async def _ask_any(self, call: OperationCall[Any], scope: WorkspaceRow | None) -> bytes:
+    async def _ask_any(self, call: OperationCall[Any], workspace: WorkspaceRow | None) -> bytes:
         """Forward an operation to the best available worker.
 
         Prefers the worker that holds the workspace's lease, then the one that has its checkout and
         is not busy, then the least busy.
         """
         link, enough = self._node.link, self.service.settings.workspace_concurrency
-        last = ((scope and await link.call("checkout", scope.id)) or b"").decode()
+        last = ((workspace and await link.call("checkout", workspace.id)) or b"").decode()
         workers = [worker for worker in self._node.survey.workers if worker["slots"]]
         random.shuffle(workers)
-        holder = scope and scope.holder
+        holder = workspace and workspace.holder
         for worker in sorted(
             workers,
             key=lambda w: (
@@ -180,13 +180,13 @@ class Forwarding(Operations):
             worker["commands"] += 1  # an estimate until its next heartbeat
             try:
                 if answer := await self._ask(worker["id"], call):
-                    if scope and worker["id"] != last:
+                    if workspace and worker["id"] != last:
                         with contextlib.suppress(Unavailable):
-                            await link.call("checkout", scope.id, worker["id"])
+                            await link.call("checkout", workspace.id, worker["id"])
                     return answer
             except NodeLost:
                 raise Conflict(_LOST, "lease_lost") from None
-        raise Unavailable(self._node.trouble or "there is no worker; start one with sandbin worker")
+        raise Unavailable(self._node.outage or "there is no worker; start one with sandbin worker")
 
     async def _start(self, call: OperationCall[api.StartCommand]) -> Reply:
         """Start a command on a worker.

@@ -12,16 +12,16 @@ from sandbin.workspace.service import Handlers, OperationCall, Reply, WorkspaceS
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 
-def _describe(stores: Stores, scope: WorkspaceRow) -> WorkspaceInfo:
+def _describe(stores: Stores, workspace: WorkspaceRow) -> WorkspaceInfo:
     return WorkspaceInfo(
-        name=scope.name,
-        **{name: scope.settings[name] for name in DEFAULT_OPTIONS},
-        quota_bytes=scope.quota_bytes,
-        bytes=scope.bytes,
-        entries=scope.entries,
-        head=scope.head,
-        created_at=scope.created_at,
-        lease=stores.leases.current(stores.database, scope),
+        name=workspace.name,
+        **{name: workspace.settings[name] for name in DEFAULT_OPTIONS},
+        quota_bytes=workspace.quota_bytes,
+        bytes=workspace.bytes,
+        entries=workspace.entries,
+        head=workspace.head,
+        created_at=workspace.created_at,
+        lease=stores.leases.current(stores.database, workspace),
     )
 
 
@@ -59,7 +59,7 @@ class RegistryOperations:
         # Skip the setup if the name is already taken, since a setup may run for minutes.
         if setup and not await self._threads(stores.registry.find_or_none, tenant.name, asked.name):
             source, _ = await self._service.setups.ensure(tenant, setup, verify=True)
-        scope = await self._threads(
+        workspace = await self._threads(
             stores.registry.create,
             tenant.name,
             asked.name,
@@ -68,7 +68,7 @@ class RegistryOperations:
             self._most(tenant),
             source=source,
         )
-        return call.answer(_describe(stores, scope))
+        return call.answer(_describe(stores, workspace))
 
     async def _named_setup(self, tenant: Tenant, given: object) -> Setup:
         if not (setup := self._setup(tenant, given)):
@@ -88,8 +88,10 @@ class RegistryOperations:
 
     async def list(self, call: OperationCall[api.ListWorkspaces]) -> Reply:
         stores = await self._service.stores()
-        scopes = await self._threads(stores.registry.all, call.tenant.name)
-        return await self._threads(lambda: call.answer([_describe(stores, it) for it in scopes]))
+        workspaces = await self._threads(stores.registry.all, call.tenant.name)
+        return await self._threads(
+            lambda: call.answer([_describe(stores, it) for it in workspaces])
+        )
 
     async def get(self, call: OperationCall[api.GetWorkspace]) -> Reply:
         return call.answer(await self._threads(_describe, *await self._service.find(call)))
@@ -97,27 +99,27 @@ class RegistryOperations:
     async def update(self, call: OperationCall[api.UpdateWorkspace]) -> Reply:
         options = self._reader.options(call.operation)
         quota = self._reader.quota(call.tenant, call.operation.quota_bytes)
-        stores, scope = await self._service.find(call)
-        scope = await self._threads(stores.registry.update, scope, options, quota)
+        stores, workspace = await self._service.find(call)
+        workspace = await self._threads(stores.registry.update, workspace, options, quota)
         command_registry = self._service.command_registry.made
-        if session := command_registry and command_registry.session(scope, None):
-            await session.keep_only(scope.settings["ports"])
-        return call.answer(await self._threads(_describe, stores, scope))
+        if session := command_registry and command_registry.session(workspace, None):
+            await session.keep_only(workspace.settings["ports"])
+        return call.answer(await self._threads(_describe, stores, workspace))
 
     async def delete(self, call: OperationCall[api.DeleteWorkspace]) -> Reply:
-        stores, scope = await self._service.find(call)
-        await self._threads(stores.registry.delete, scope)
-        self._service.uploads.close(scope)
+        stores, workspace = await self._service.find(call)
+        await self._threads(stores.registry.delete, workspace)
+        self._service.uploads.close(workspace)
         if command_registry := self._service.command_registry.made:
-            command_registry.forget(scope.id)
-        await self._threads(forget_checkouts, stores, scope.id)
-        return call.answer(scope.name)
+            command_registry.forget(workspace.id)
+        await self._threads(forget_checkouts, stores, workspace.id)
+        return call.answer(workspace.name)
 
     async def fork(self, call: OperationCall[api.Fork]) -> Reply:
         tenant, asked = call.tenant, call.operation
         options, quota = self._reader.options(asked), self._reader.quota(tenant, asked.quota_bytes)
         stores, source = await self._service.find(call)
-        scope = await self._threads(
+        workspace = await self._threads(
             stores.registry.create,
             source.tenant,
             asked.to,
@@ -127,7 +129,7 @@ class RegistryOperations:
             source=source,
             commit=asked.commit,
         )
-        return call.answer(_describe(stores, scope))
+        return call.answer(_describe(stores, workspace))
 
     async def _as_operator(self, tenant: Tenant) -> Stores:
         if tenant.grants is not None:

@@ -46,41 +46,47 @@ class Records:
         self._database = database
         self._holder = holder
 
-    def _end(self, sql: Sql, scope: WorkspaceRow) -> int:
-        rows = sql.rows("SELECT max(position) FROM commands WHERE workspace = ?", scope.id)
+    def _end(self, sql: Sql, workspace: WorkspaceRow) -> int:
+        rows = sql.rows("SELECT max(position) FROM commands WHERE workspace = ?", workspace.id)
         return int(rows[0][0] or 0)
 
     def begin(
-        self, sql: Transaction, scope: WorkspaceRow, record: CommandRecord, fingerprint: str | None
+        self,
+        sql: Transaction,
+        workspace: WorkspaceRow,
+        record: CommandRecord,
+        fingerprint: str | None,
     ) -> None:
         text = _request_json(record, fingerprint)
-        position = self._end(sql, scope) + max(_LEAST_BYTES, len(text))
+        position = self._end(sql, workspace) + max(_LEAST_BYTES, len(text))
         insert = "INSERT INTO commands VALUES (?, ?, ?, ?, ?, NULL, NULL)"
-        sql.rows(insert, scope.id, record.id, position, self._holder.id, text)
+        sql.rows(insert, workspace.id, record.id, position, self._holder.id, text)
         self._holder.announce(sql)
 
-    def amend(self, scope: WorkspaceRow, record: CommandRecord, fingerprint: str | None) -> None:
+    def amend(
+        self, workspace: WorkspaceRow, record: CommandRecord, fingerprint: str | None
+    ) -> None:
         with self._database.transaction() as sql:
             update = "UPDATE commands SET request = ? WHERE workspace = ? AND id = ?"
-            sql.rows(update, _request_json(record, fingerprint), scope.id, record.id)
+            sql.rows(update, _request_json(record, fingerprint), workspace.id, record.id)
 
-    def finish(self, sql: Transaction, scope: WorkspaceRow, result: CommandResult) -> None:
+    def finish(self, sql: Transaction, workspace: WorkspaceRow, result: CommandResult) -> None:
         streams = {"stdout": result.stdout, "stderr": result.stderr}
         output = _pack(streams)
-        end = self._end(sql, scope) + len(output) + 1
+        end = self._end(sql, workspace) + len(output) + 1
         sql.rows(
             """UPDATE commands SET position = ?, summary = ?, output = ?
             WHERE workspace = ? AND id = ?""",
             end,
             json.dumps(result_to_json(result) | dict.fromkeys(streams, "")),
             output,
-            scope.id,
+            workspace.id,
             result.id,
         )
         sql.rows(
             """DELETE FROM commands WHERE workspace = ? AND position < ?
             AND (summary IS NOT NULL OR holder NOT IN (SELECT id FROM holders))""",
-            scope.id,
+            workspace.id,
             end - _KEPT_BYTES,
         )
 
@@ -97,27 +103,27 @@ class Records:
             )
         return from_json(CommandRecord, record)
 
-    def find(self, scope: WorkspaceRow, command_id: str) -> CommandRecord:
+    def find(self, workspace: WorkspaceRow, command_id: str) -> CommandRecord:
         rows = self._database.rows(
             "SELECT holder, request, summary, output FROM commands WHERE workspace = ? AND id = ?",
-            scope.id,
+            workspace.id,
             command_id,
         )
         if not rows:
-            raise NotFound(f"{scope.name} has no command {quote(command_id)}")
+            raise NotFound(f"{workspace.name} has no command {quote(command_id)}")
         return self._parse(rows[0])
 
-    def fingerprint(self, scope: WorkspaceRow, command_id: str) -> str | None:
+    def fingerprint(self, workspace: WorkspaceRow, command_id: str) -> str | None:
         wanted = "SELECT request FROM commands WHERE workspace = ? AND id = ?"
-        rows = self._database.rows(wanted, scope.id, command_id)
+        rows = self._database.rows(wanted, workspace.id, command_id)
         return json.loads(rows[0][0]).get("fingerprint") if rows else None
 
-    def holder_of(self, scope: WorkspaceRow, command_id: str) -> str | None:
+    def holder_of(self, workspace: WorkspaceRow, command_id: str) -> str | None:
         wanted = "SELECT holder FROM commands WHERE workspace = ? AND id = ?"
-        rows = self._database.rows(wanted, scope.id, command_id)
+        rows = self._database.rows(wanted, workspace.id, command_id)
         return str(rows[0][0]) if rows else None
 
-    def latest(self, scope: WorkspaceRow, limit: int) -> list[CommandRecord]:
+    def latest(self, workspace: WorkspaceRow, limit: int) -> list[CommandRecord]:
         """Return the most recent records, without their output."""
         rows = self._database.rows(
             """SELECT holder, request, summary, NULL FROM (
@@ -127,7 +133,7 @@ class Records:
                     ORDER BY position DESC LIMIT ?
                 ) AS latest
             ) AS counted WHERE so_far <= ? ORDER BY position DESC""",
-            scope.id,
+            workspace.id,
             limit,
             _LISTED_BYTES,
         )

@@ -50,7 +50,7 @@ class Registry:
         rows = self._database.rows(
             f"SELECT {COLUMNS} FROM workspaces WHERE tenant = ? AND {wanted}", tenant
         )
-        return sorted(map(parse_workspace_row, rows), key=lambda scope: scope.name)
+        return sorted(map(parse_workspace_row, rows), key=lambda workspace: workspace.name)
 
     def create(
         self,
@@ -68,7 +68,7 @@ class Registry:
         `most` is the number of workspaces that the tenant may have. `also` is called inside the
         same transaction.
         """
-        scope = WorkspaceRow(
+        workspace = WorkspaceRow(
             secrets.randbits(62),
             tenant,
             name,
@@ -90,33 +90,33 @@ class Registry:
         )
         with self._database.transaction() as sql:
             sql.lock(f"names {tenant}")
-            self._check_room(sql, scope, most)
+            self._check_room(sql, workspace, most)
             if source:
-                scope = self._branch(sql, scope, lock(sql, source), commit)
-            stored = {"lineage": json.dumps(scope.lineage), "settings": json.dumps(settings)}
+                workspace = self._branch(sql, workspace, lock(sql, source), commit)
+            stored = {"lineage": json.dumps(workspace.lineage), "settings": json.dumps(settings)}
             sql.rows(
-                f"INSERT INTO workspaces ({COLUMNS}) VALUES ({placeholders(len(scope))})",
-                *(scope._asdict() | stored).values(),
+                f"INSERT INTO workspaces ({COLUMNS}) VALUES ({placeholders(len(workspace))})",
+                *(workspace._asdict() | stored).values(),
             )
             if not source:
-                add_commit(sql, scope, "create", None, 0)
+                add_commit(sql, workspace, "create", None, 0)
             else:
                 kind = "setup" if source.name.startswith(SETUP_PREFIX) else "fork"
-                add_commit(sql, scope, kind, source.name.removeprefix(SETUP_PREFIX), 0)
+                add_commit(sql, workspace, kind, source.name.removeprefix(SETUP_PREFIX), 0)
             if also:
                 also(sql)
-        return scope
+        return workspace
 
-    def _check_room(self, sql: Transaction, scope: WorkspaceRow, most: int | None) -> None:
+    def _check_room(self, sql: Transaction, workspace: WorkspaceRow, most: int | None) -> None:
         named = "FROM workspaces WHERE tenant = ? AND name"
-        if sql.rows(f"SELECT 1 {named} = ?", scope.tenant, scope.name):
-            raise Conflict(f"there is a workspace {quote(scope.name)} already", "exists")
+        if sql.rows(f"SELECT 1 {named} = ?", workspace.tenant, workspace.name):
+            raise Conflict(f"there is a workspace {quote(workspace.name)} already", "exists")
         count = f"SELECT count(*) {named} IS NOT NULL AND NOT {_IS_HIDDEN}"
-        if most and sql.rows(count, scope.tenant)[0][0] >= most:
+        if most and sql.rows(count, workspace.tenant)[0][0] >= most:
             raise Conflict(f"this tenant has all the {most} workspaces that it may have", "quota")
 
     def _branch(
-        self, sql: Transaction, scope: WorkspaceRow, source: WorkspaceRow, commit: int | None
+        self, sql: Transaction, workspace: WorkspaceRow, source: WorkspaceRow, commit: int | None
     ) -> WorkspaceRow:
         tree = source.tree(sql, commit)
         [(size, entries)] = sql.rows(
@@ -124,44 +124,49 @@ class Registry:
             source.id,
             tree.commit,
         )
-        scope.check_quota(size, entries)
-        scope = scope._replace(base=tree.commit, oldest=tree.commit, head=tree.commit)
-        scope = scope._replace(bytes=size, entries=entries)
+        workspace.check_quota(size, entries)
+        workspace = workspace._replace(base=tree.commit, oldest=tree.commit, head=tree.commit)
+        workspace = workspace._replace(bytes=size, entries=entries)
         if tree.commit == source.base and source.parent:  # the source has no commits of its own yet
-            return scope._replace(parent=source.parent, lineage=source.lineage)
+            return workspace._replace(parent=source.parent, lineage=source.lineage)
         if len(source.lineage) < _MAX_LINEAGE:
             lineage = [(source.id, tree.commit), *source.lineage]
-            return scope._replace(parent=source.id, lineage=lineage)
-        add_versions(sql, scope.id, tree.listing(b"", recursive=True))
-        return scope
+            return workspace._replace(parent=source.id, lineage=lineage)
+        add_versions(sql, workspace.id, tree.listing(b"", recursive=True))
+        return workspace
 
-    def update(self, scope: WorkspaceRow, settings: Json, quota_bytes: int | None) -> WorkspaceRow:
+    def update(
+        self, workspace: WorkspaceRow, settings: Json, quota_bytes: int | None
+    ) -> WorkspaceRow:
         with self._database.transaction() as sql:
-            scope = lock(sql, scope)
-            scope = scope._replace(
-                settings=scope.settings | settings, quota_bytes=quota_bytes or scope.quota_bytes
+            workspace = lock(sql, workspace)
+            workspace = workspace._replace(
+                settings=workspace.settings | settings,
+                quota_bytes=quota_bytes or workspace.quota_bytes,
             )
             sql.rows(
                 "UPDATE workspaces SET settings = ?, quota_bytes = ? WHERE id = ?",
-                json.dumps(scope.settings),
-                scope.quota_bytes,
-                scope.id,
+                json.dumps(workspace.settings),
+                workspace.quota_bytes,
+                workspace.id,
             )
-        return scope
+        return workspace
 
     def mark_made(self, sql: Transaction, setup: WorkspaceRow) -> None:
         """Record that a setup has run. One that changes no files leaves no commit to show it."""
         sql.rows("UPDATE workspaces SET settings = ? WHERE id = ?", '{"made": true}', setup.id)
 
-    def delete(self, scope: WorkspaceRow, *, unless_made: bool = False) -> None:
+    def delete(self, workspace: WorkspaceRow, *, unless_made: bool = False) -> None:
         with self._database.transaction() as sql:
-            sql.lock(f"names {scope.tenant}")  # so no fork is made meanwhile
-            if self._leases.lock_unleased(sql, scope).settings.get("made") and unless_made:
+            sql.lock(f"names {workspace.tenant}")  # so no fork is made meanwhile
+            if self._leases.lock_unleased(sql, workspace).settings.get("made") and unless_made:
                 return
-            sql.rows("UPDATE workspaces SET name = NULL, settings = '{}' WHERE id = ?", scope.id)
+            sql.rows(
+                "UPDATE workspaces SET name = NULL, settings = '{}' WHERE id = ?", workspace.id
+            )
             for table in ("commits", "commands"):
-                sql.rows(f"DELETE FROM {table} WHERE workspace = ?", scope.id)
-            self._prune(sql, scope.tenant, scope.id)
+                sql.rows(f"DELETE FROM {table} WHERE workspace = ?", workspace.id)
+            self._prune(sql, workspace.tenant, workspace.id)
         self._contents.sweep()
         self._database.scrub()
 

@@ -55,7 +55,7 @@ def _to_bytes(name: str) -> bytes:
     return name.encode(errors="surrogateescape")
 
 
-def _read_members(source: IO[bytes], scope: WorkspaceRow) -> dict[bytes, tarfile.TarInfo]:
+def _read_members(source: IO[bytes], workspace: WorkspaceRow) -> dict[bytes, tarfile.TarInfo]:
     members: dict[bytes, tarfile.TarInfo] = {}
     folders: set[bytes] = set()  # parent folders implied by the members' names
     size, rationed = 0, _BoundedReader(source)
@@ -78,7 +78,7 @@ def _read_members(source: IO[bytes], scope: WorkspaceRow) -> dict[bytes, tarfile
             if not (member.isreg() or member.isdir() or member.issym()):
                 raise BadRequest(f"{quote_path(path)} is a device or a FIFO, which cannot be kept")
             folders.update(takewhile(lambda folder: folder not in folders, parents(path)))
-            scope.check_quota(size := size + member.size, max(count, len(folders)))
+            workspace.check_quota(size := size + member.size, max(count, len(folders)))
             if path:
                 members[path] = member
         source.seek(archive.offset)
@@ -114,21 +114,25 @@ def _entry(archive: tarfile.TarFile, member: tarfile.TarInfo, staging: Staging) 
 
 
 def unpack(
-    files: WorkspaceFiles, contents: Contents, scope: WorkspaceRow, folder: bytes, source: IO[bytes]
+    files: WorkspaceFiles,
+    contents: Contents,
+    workspace: WorkspaceRow,
+    folder: bytes,
+    source: IO[bytes],
 ) -> WorkspaceRow:
     """Unpack an archive into `folder` as one commit, on top of the existing files."""
 
     def plan(tree: Tree) -> Changes:
-        top, found = files.resolve(scope, tree, folder)
+        top, found = files.resolve(workspace, tree, folder)
         moved = {check_path("a path", join(top, path)): entry for path, entry in entries.items()}
         return placed(
             tree, moved if is_folder(found) else {top: TreeEntry("folder", 0o755), **moved}
         )
 
-    files.check_free(scope)
-    with Staging(contents, scope.tenant) as staging:
+    files.check_free(workspace)
+    with Staging(contents, workspace.tenant) as staging:
         try:
-            members = _read_members(source := _unzipped(source), scope)
+            members = _read_members(source := _unzipped(source), workspace)
             with _open(source) as archive:
                 # Read each member once and in order, since gzip can seek back only by restarting.
                 originals = sorted(set(members.values()), key=lambda member: member.offset)
@@ -140,7 +144,7 @@ def unpack(
             raise BadRequest(f"the upload is not a whole tar or tar.gz archive: {error}") from None
         except RecursionError:
             raise BadRequest("the upload has too many headers for one file") from None
-        return files.edit(scope, "upload", plan, staging)
+        return files.edit(workspace, "upload", plan, staging)
 
 
 def pack(

@@ -55,7 +55,7 @@ class WorkspaceFiles:
         self._leases = leases
 
     def resolve(
-        self, scope: WorkspaceRow, tree: Lookup, path: bytes, *, to_the_end: bool = True
+        self, workspace: WorkspaceRow, tree: Lookup, path: bytes, *, to_the_end: bool = True
     ) -> tuple[bytes, TreeEntry | None]:
         """Resolve a path, following symlinks as a command would, but never out of the workspace."""
         if (entry := tree.entry(path)) and (entry.kind != "link" or not to_the_end):
@@ -78,7 +78,7 @@ class WorkspaceFiles:
                     continue
                 if (links := links + 1) > _MAX_LINKS:
                     raise BadRequest(f"{quote_path(path)} leads through too many links")
-                target = self._contents.read(scope.tenant, join(here, name), entry)
+                target = self._contents.read(workspace.tenant, join(here, name), entry)
                 if (target + b"/").startswith(_MOUNT_POINT):
                     here, target = b"", target[len(_MOUNT_POINT) :]
                 elif target.startswith(b"/"):
@@ -89,76 +89,78 @@ class WorkspaceFiles:
         return here, tree.entry(here)
 
     def locate(
-        self, scope: WorkspaceRow, tree: Tree, path: bytes, *, to_the_end: bool = True
+        self, workspace: WorkspaceRow, tree: Tree, path: bytes, *, to_the_end: bool = True
     ) -> tuple[bytes, TreeEntry]:
-        found, entry = self.resolve(scope, tree, path, to_the_end=to_the_end)
+        found, entry = self.resolve(workspace, tree, path, to_the_end=to_the_end)
         if not entry:
-            raise NotFound(f"{scope.name} has no {quote_path(path)} at commit {tree.commit}")
+            raise NotFound(f"{workspace.name} has no {quote_path(path)} at commit {tree.commit}")
         return found, entry
 
     def read(
-        self, scope: WorkspaceRow, path: bytes, at: int | None
+        self, workspace: WorkspaceRow, path: bytes, at: int | None
     ) -> Generator[bytes, None, None]:
-        path, entry = self.locate(scope, scope.tree(self._database, at), path)
+        path, entry = self.locate(workspace, workspace.tree(self._database, at), path)
         if is_folder(entry):
             raise BadRequest(f"{quote_path(path)} is a folder; list it, or download it")
-        return self._contents.pieces(scope.tenant, path, entry)
+        return self._contents.pieces(workspace.tenant, path, entry)
 
-    def check_free(self, scope: WorkspaceRow) -> None:
+    def check_free(self, workspace: WorkspaceRow) -> None:
         """Raise Conflict if the workspace is leased.
 
         Call this early, to avoid storing contents for a commit that would be refused.
         """
-        if lease := self._leases.current(self._database, scope):
-            raise busy(scope, lease)
+        if lease := self._leases.current(self._database, workspace):
+            raise busy(workspace, lease)
 
     def edit(
         self,
-        scope: WorkspaceRow,
+        workspace: WorkspaceRow,
         kind: str,
         plan: Callable[[Tree], Changes],
         staging: Staging | None = None,
     ) -> WorkspaceRow:
         with self._database.transaction() as sql:
-            scope = self._leases.lock_unleased(sql, scope)
+            workspace = self._leases.lock_unleased(sql, workspace)
             if staging:
                 staging.settle(sql)
-            return commit(sql, scope, plan(scope.tree(sql)), kind)
+            return commit(sql, workspace, plan(workspace.tree(sql)), kind)
 
     def write(
-        self, scope: WorkspaceRow, path: bytes, content: IO[bytes], mode: int | None
+        self, workspace: WorkspaceRow, path: bytes, content: IO[bytes], mode: int | None
     ) -> WorkspaceRow:
-        self.check_free(scope)
+        self.check_free(workspace)
 
         def plan(tree: Tree) -> Changes:
-            target, old = self.resolve(scope, tree, path)
+            target, old = self.resolve(workspace, tree, path)
             if is_folder(old):
                 raise BadRequest(f"{quote_path(target)} is a folder, so it cannot be written")
             own_mode = mode if mode is not None else old.mode if old else 0o644
             return placed(tree, {target: TreeEntry("file", own_mode, *stored, time.time_ns())})
 
-        with Staging(self._contents, scope.tenant) as staging:
+        with Staging(self._contents, workspace.tenant) as staging:
             stored = staging.add(content)
-            return self.edit(scope, "write", plan, staging)
+            return self.edit(workspace, "write", plan, staging)
 
-    def remove(self, scope: WorkspaceRow, path: bytes) -> WorkspaceRow:
+    def remove(self, workspace: WorkspaceRow, path: bytes) -> WorkspaceRow:
         def plan(tree: Tree) -> Changes:
-            target, entry = self.locate(scope, tree, path, to_the_end=False)
+            target, entry = self.locate(workspace, tree, path, to_the_end=False)
             return dict.fromkeys([target, *(tree.below(target) if is_folder(entry) else ())])
 
         if not path:
             raise BadRequest("path is the root, which cannot be removed; name what is in it")
-        return self.edit(scope, "remove", plan)
+        return self.edit(workspace, "remove", plan)
 
-    def restore(self, scope: WorkspaceRow, wanted: int) -> WorkspaceRow:
+    def restore(self, workspace: WorkspaceRow, wanted: int) -> WorkspaceRow:
         """Restore the files of commit `wanted`, as a new commit.
 
         Changed files get the current time as their mtime, so that build tools notice.
         """
 
         with self._database.transaction() as sql:
-            scope = self._leases.lock_unleased(sql, scope)  # lock first, to keep compaction out
-            past, tree = scope.tree(sql, wanted), scope.tree(sql)
+            workspace = self._leases.lock_unleased(
+                sql, workspace
+            )  # lock first, to keep compaction out
+            past, tree = workspace.tree(sql, wanted), workspace.tree(sql)
             paths = tree.touched_since(wanted)
             then, now = past.entries(paths), tree.entries(paths)
             changes = {
@@ -166,7 +168,7 @@ class WorkspaceFiles:
                 for path in paths
                 if differ(then.get(path), now.get(path))
             }
-            return commit(sql, scope, changes, "restore", str(wanted))
+            return commit(sql, workspace, changes, "restore", str(wanted))
 
 
 def _touched(entry: TreeEntry | None) -> TreeEntry | None:

@@ -13,7 +13,7 @@ _PATCHED_BYTES = 2 * MIB  # total size of the files that get a patch in one diff
 
 
 def commits(
-    sql: Sql, scope: WorkspaceRow, path: bytes, before: int | None, limit: int
+    sql: Sql, workspace: WorkspaceRow, path: bytes, before: int | None, limit: int
 ) -> list[Commit]:
     """List commits, newest first. With a path, list only those that changed it or its contents."""
     where, values = "", ()
@@ -21,12 +21,12 @@ def commits(
         where = """AND number IN (
             SELECT number FROM versions WHERE workspace = ? AND folder = ? AND name = ?
             UNION SELECT number FROM versions WHERE workspace = ? AND folder >= ? AND folder < ?)"""
-        values = (scope.id, *split(path), scope.id, path + b"/", path + b"0")  # type: ignore[assignment]
+        values = (workspace.id, *split(path), workspace.id, path + b"/", path + b"0")  # type: ignore[assignment]
     rows = sql.rows(
         f"""SELECT number, created_at, kind, source, changed, bytes, entries FROM commits
         WHERE workspace = ? AND number < ? {where} ORDER BY number DESC LIMIT ?""",
-        scope.id,
-        scope.head + 1 if before is None else before,
+        workspace.id,
+        workspace.head + 1 if before is None else before,
         *values,
         limit,
     )
@@ -45,9 +45,9 @@ def describe(path: bytes, entry: TreeEntry) -> Entry:
 
 
 def diff(
-    sql: Sql, contents: Contents, scope: WorkspaceRow, first: int, second: int
+    sql: Sql, contents: Contents, workspace: WorkspaceRow, first: int, second: int
 ) -> list[Change]:
-    trees = scope.tree(sql, first), scope.tree(sql, second)
+    trees = workspace.tree(sql, first), workspace.tree(sql, second)
     paths = trees[second > first].touched_since(min(first, second))
     before, after = (tree.entries(paths) for tree in trees)
     changes, bytes_left, patcher = [], _PATCHED_BYTES, Patcher()
@@ -57,7 +57,7 @@ def diff(
         patch, sides = None, [entry for entry in (old, new) if entry]
         if bytes_left > 0 and all(e.kind == "file" and e.size <= INLINE_BYTES for e in sides):
             bytes_left -= sum(entry.size + 256 for entry in sides)
-            texts = [entry and contents.read(scope.tenant, path, entry) for entry in (old, new)]
+            texts = [entry and contents.read(workspace.tenant, path, entry) for entry in (old, new)]
             patch = patcher.unified(path, *texts)
         changes.append(
             Change(

@@ -17,14 +17,14 @@ from sandbin.workspace.versions.holders import Holder, now_ms
 from sandbin.workspace.versions.workspace_row import WorkspaceRow, lock
 
 
-def busy(scope: WorkspaceRow, lease: Json) -> Conflict:
+def busy(workspace: WorkspaceRow, lease: Json) -> Conflict:
     who = f"{lease['kind']} {lease['id']} (process {lease['pid']} on {lease['host']})"
     way_out = "wait for it, or cancel it"
     if lease["kind"] == "session":
         until = datetime.fromtimestamp(lease["expiresAt"] / 1000, UTC)
         who += f" until {until:%Y-%m-%d %H:%M:%S} UTC"
         way_out = "work in that session, or commit or discard it"
-    return Conflict(f"{scope.name} is held by {who}; {way_out}", "busy", lease)
+    return Conflict(f"{workspace.name} is held by {who}; {way_out}", "busy", lease)
 
 
 class Leases:
@@ -34,43 +34,49 @@ class Leases:
         self._database = database
         self._holder = holder
 
-    def current(self, sql: Sql, scope: WorkspaceRow) -> Json | None:
-        return scope.lease if scope.holder and self._holder.is_alive(sql, scope.holder) else None
+    def current(self, sql: Sql, workspace: WorkspaceRow) -> Json | None:
+        return (
+            workspace.lease
+            if workspace.holder and self._holder.is_alive(sql, workspace.holder)
+            else None
+        )
 
-    def lock_unleased(self, sql: Transaction, scope: WorkspaceRow) -> WorkspaceRow:
+    def lock_unleased(self, sql: Transaction, workspace: WorkspaceRow) -> WorkspaceRow:
         """Lock the workspace's row for a change made without a lease, and return the current row.
 
         Raises Conflict if the workspace is leased. An expired lease is released, so that its holder
         can no longer commit.
         """
-        scope = lock(sql, scope)
-        if lease := self.current(sql, scope):
-            raise busy(scope, lease)
-        if scope.holder:
-            self.release(sql, scope)
-        return scope
+        workspace = lock(sql, workspace)
+        if lease := self.current(sql, workspace):
+            raise busy(workspace, lease)
+        if workspace.holder:
+            self.release(sql, workspace)
+        return workspace
 
-    def take(self, scope: WorkspaceRow, details: Json) -> WorkspaceRow:
+    def take(self, workspace: WorkspaceRow, details: Json) -> WorkspaceRow:
         lease = {**details, "since": now_ms(), "host": socket.gethostname(), "pid": os.getpid()}
         with self._database.transaction() as sql:
-            scope = self.lock_unleased(sql, scope)
-            scope = scope._replace(fence=scope.fence + 1, holder=self._holder.id, lease=lease)
+            workspace = self.lock_unleased(sql, workspace)
+            workspace = workspace._replace(
+                fence=workspace.fence + 1, holder=self._holder.id, lease=lease
+            )
             sql.rows(
                 "UPDATE workspaces SET fence = ?, holder = ?, lease = ? WHERE id = ?",
-                scope.fence,
-                scope.holder,
+                workspace.fence,
+                workspace.holder,
                 json.dumps(lease),
-                scope.id,
+                workspace.id,
             )
             self._holder.announce(sql)
-        self._holder.holding.add((scope.id, scope.fence))
-        return scope
+        self._holder.holding.add((workspace.id, workspace.fence))
+        return workspace
 
     def lock_held(self, sql: Transaction, held: WorkspaceRow) -> WorkspaceRow:
         with contextlib.suppress(NotFound):
-            scope = lock(sql, held)
-            if (scope.fence, scope.holder) == (held.fence, held.holder):
-                return scope
+            workspace = lock(sql, held)
+            if (workspace.fence, workspace.holder) == (held.fence, held.holder):
+                return workspace
         message = f"this process stalled, and its lease on {held.name} went to another"
         raise Conflict(message, "lease_lost")
 

@@ -25,7 +25,7 @@ def _dated(row: Row) -> TimestampedVersion:
 
 
 def of_path(
-    sql: Sql, scope: WorkspaceRow, path: bytes, limit: int, up_to: int = 1 << 62
+    sql: Sql, workspace: WorkspaceRow, path: bytes, limit: int, up_to: int = 1 << 62
 ) -> list[TimestampedVersion]:
     """Return a path's versions, newest first.
 
@@ -34,41 +34,45 @@ def of_path(
     rows = sql.rows(
         f"""{_DATED} AND folder = ? AND name = ? AND number <= ? AND version <= ?
         ORDER BY number DESC LIMIT ?""",
-        scope.id,
+        workspace.id,
         *split(path),
-        scope.head,
+        workspace.head,
         up_to,
         limit,
     )
     found = list(map(_dated, rows))
-    if len(found) < limit and scope.lineage:
-        first = Tree(sql, scope.lineage).version(path)
+    if len(found) < limit and workspace.lineage:
+        first = Tree(sql, workspace.lineage).version(path)
         if first and first.entry and first.number <= up_to:
-            found.append(TimestampedVersion(path, first, scope.created_at))
+            found.append(TimestampedVersion(path, first, workspace.created_at))
     return found
 
 
-def numbered(sql: Sql, scope: WorkspaceRow, path: bytes, number: int) -> TimestampedVersion | None:
-    found = of_path(sql, scope, path, 1, number)
+def numbered(
+    sql: Sql, workspace: WorkspaceRow, path: bytes, number: int
+) -> TimestampedVersion | None:
+    found = of_path(sql, workspace, path, 1, number)
     return found[0] if found and found[0].version.number == number else None
 
 
-def in_folder(sql: Sql, scope: WorkspaceRow, folder: bytes, limit: int) -> list[TimestampedVersion]:
+def in_folder(
+    sql: Sql, workspace: WorkspaceRow, folder: bytes, limit: int
+) -> list[TimestampedVersion]:
     """Return the versions of the paths under a folder, newest first."""
     where, bounds = within(folder)
     rows = sql.rows(
         f"""{_DATED} AND {where} AND number <= ? AND version > 0
         ORDER BY number DESC, folder, name LIMIT ?""",
-        scope.id,
+        workspace.id,
         *bounds,
-        scope.head,
+        workspace.head,
         limit,
     )
     return list(map(_dated, rows))
 
 
 def following(
-    sql: Sql, scope: WorkspaceRow, commit: int, skip: int, limit: int
+    sql: Sql, workspace: WorkspaceRow, commit: int, skip: int, limit: int
 ) -> list[TimestampedVersion]:
     """Return the versions from `commit` onwards, in commit order.
 
@@ -78,9 +82,9 @@ def following(
     rows = sql.rows(
         f"""{_DATED} AND number >= ? AND number <= ? AND version > 0
         ORDER BY number, folder, name LIMIT ? OFFSET ?""",
-        scope.id,
+        workspace.id,
         commit,
-        scope.head,
+        workspace.head,
         limit,
         skip,
     )

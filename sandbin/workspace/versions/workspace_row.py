@@ -86,12 +86,12 @@ def find(sql: Sql, tenant: str, name: str) -> WorkspaceRow:
     return parse_workspace_row(rows[0])
 
 
-def lock(sql: Transaction, scope: WorkspaceRow) -> WorkspaceRow:
+def lock(sql: Transaction, workspace: WorkspaceRow) -> WorkspaceRow:
     """Lock the workspace until the transaction ends, and return its current row."""
-    sql.lock(f"workspace {scope.id}")
-    rows = sql.rows(f"SELECT {COLUMNS} FROM workspaces WHERE id = ?", scope.id)
-    if not rows or (fresh := parse_workspace_row(rows[0])).name != scope.name:
-        raise missing(scope.name)
+    sql.lock(f"workspace {workspace.id}")
+    rows = sql.rows(f"SELECT {COLUMNS} FROM workspaces WHERE id = ?", workspace.id)
+    if not rows or (fresh := parse_workspace_row(rows[0])).name != workspace.name:
+        raise missing(workspace.name)
     return fresh
 
 
@@ -107,13 +107,25 @@ def add_versions(sql: Transaction, workspace: int, versions: Mapping[bytes, Vers
     sql.many(f"INSERT INTO versions VALUES ({placeholders(10)})", version_rows(workspace, versions))
 
 
-def commit_row(scope: WorkspaceRow, kind: str, source: str | None, changed: int) -> Row:
-    return scope.id, scope.head, now_ms(), kind, source, changed, scope.bytes, scope.entries
+def commit_row(workspace: WorkspaceRow, kind: str, source: str | None, changed: int) -> Row:
+    return (
+        workspace.id,
+        workspace.head,
+        now_ms(),
+        kind,
+        source,
+        changed,
+        workspace.bytes,
+        workspace.entries,
+    )
 
 
-def add_commit(sql: Sql, scope: WorkspaceRow, kind: str, source: str | None, changed: int) -> None:
+def add_commit(
+    sql: Sql, workspace: WorkspaceRow, kind: str, source: str | None, changed: int
+) -> None:
     sql.rows(
-        f"INSERT INTO commits VALUES ({placeholders(8)})", *commit_row(scope, kind, source, changed)
+        f"INSERT INTO commits VALUES ({placeholders(8)})",
+        *commit_row(workspace, kind, source, changed),
     )
 
 
@@ -122,49 +134,55 @@ def row_bytes(rows: int, path_bytes: int) -> int:
 
 
 def advanced(
-    scope: WorkspaceRow, before: Mapping[bytes, Version | None], changes: Changes
+    workspace: WorkspaceRow, before: Mapping[bytes, Version | None], changes: Changes
 ) -> tuple[WorkspaceRow, dict[bytes, Version]]:
     """Return the updated row and the new versions. Raises Conflict if a quota is exceeded."""
-    size, entries, written = scope.bytes, scope.entries, scope.written_bytes
+    size, entries, written = workspace.bytes, workspace.entries, workspace.written_bytes
     versions = {}
     for path, new in changes.items():
         _, number, old = before.get(path) or (0, 0, None)
         if new != old:
-            versions[path] = Version(scope.head + 1, number + 1, new)
+            versions[path] = Version(workspace.head + 1, number + 1, new)
             size += (new.size if new else 0) - (old.size if old else 0)
             entries += bool(new) - bool(old)
             written += row_bytes(1, len(path))
             written += new.size if new and not (old and old.sha256 == new.sha256) else 0
     if not versions:
-        return scope, versions
-    scope.check_quota(size, entries)
-    most = max(64 * MIB, _HISTORY_QUOTAS * scope.quota_bytes)
+        return workspace, versions
+    workspace.check_quota(size, entries)
+    most = max(64 * MIB, _HISTORY_QUOTAS * workspace.quota_bytes)
     if written > most and any(version.entry for version in versions.values()):
-        message = f"the history of {scope.name} would pass {format_bytes(most)}; compact it"
+        message = f"the history of {workspace.name} would pass {format_bytes(most)}; compact it"
         raise Conflict(message, "quota")
-    after = scope._replace(head=scope.head + 1, bytes=size, entries=entries, written_bytes=written)
+    after = workspace._replace(
+        head=workspace.head + 1, bytes=size, entries=entries, written_bytes=written
+    )
     return after, versions
 
 
 ADVANCE = "UPDATE workspaces SET head = ?, bytes = ?, entries = ?, written_bytes = ? WHERE id = ?"
 
 
-def totals(scope: WorkspaceRow) -> Row:
+def totals(workspace: WorkspaceRow) -> Row:
     """Return the parameters for ADVANCE."""
-    return scope.head, scope.bytes, scope.entries, scope.written_bytes, scope.id
+    return workspace.head, workspace.bytes, workspace.entries, workspace.written_bytes, workspace.id
 
 
 def commit(
-    sql: Transaction, scope: WorkspaceRow, changes: Changes, kind: str, source: str | None = None
+    sql: Transaction,
+    workspace: WorkspaceRow,
+    changes: Changes,
+    kind: str,
+    source: str | None = None,
 ) -> WorkspaceRow:
     """Write `changes` as a commit, and return the updated row.
 
-    `scope` must be locked, and the changes must leave a consistent tree. If nothing changes, no
+    `workspace` must be locked, and the changes must leave a consistent tree. If nothing changes, no
     commit is made.
     """
-    scope, versions = advanced(scope, scope.tree(sql).versions(changes), changes)
+    workspace, versions = advanced(workspace, workspace.tree(sql).versions(changes), changes)
     if versions:
-        add_versions(sql, scope.id, versions)
-        add_commit(sql, scope, kind, source, len(versions))
-        sql.rows(ADVANCE, *totals(scope))
-    return scope
+        add_versions(sql, workspace.id, versions)
+        add_commit(sql, workspace, kind, source, len(versions))
+        sql.rows(ADVANCE, *totals(workspace))
+    return workspace

@@ -120,13 +120,13 @@ def outcome_of(result: Result, expected: bytes | None, file_bytes: int) -> Json:
         status, message = 8, "The output passed max_file_size."
     if status == 3 and expected is not None and difference(stdout, expected, "trimmed", 0):
         status = 4
-    said = compiled.diagnostics if compiled else ""
+    detail = compiled.diagnostics if compiled else ""
     if status == 6 and compiled and not compiled.exit_code:
-        said += result.message
+        detail += result.message
     fields: Json = {
         "status_id": status,
         "message": message and message.encode(),
-        "compile_output": said.encode() or None,
+        "compile_output": detail.encode() or None,
     }
     if result.duration_ms:
         fields |= {

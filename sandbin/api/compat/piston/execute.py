@@ -36,8 +36,8 @@ def _file(index: int, given: object) -> tuple[GuestFile, bool]:
     """Reads one entry of `files`. Returns the file, and whether it is source code (UTF-8)."""
     name = f"files[{index}]"
     fields = values.check_object(name, given)
-    said = str(fields.get("encoding")).lower()
-    encoding = said if said in ("base64", "hex") else "utf8"
+    detail = str(fields.get("encoding")).lower()
+    encoding = detail if detail in ("base64", "hex") else "utf8"
     if not isinstance(fields.get("content"), str):
         raise BadRequest(f"{name}.content is required as a string")
     path = values.read_path(f"{name}.name", fields.get("name") or f"file{index}.code")
