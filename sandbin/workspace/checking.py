@@ -12,9 +12,9 @@ from sandbin.store.blobs import INLINE_BYTES, Blobs, blob_key, is_intact
 from sandbin.store.database import Database, in_batches, placeholders
 from sandbin.store.keys import KeyFile
 from sandbin.store.permalink_format import read
-from sandbin.workspace_id.execution.checkouts import altered_checkouts
-from sandbin.workspace_id.versions.entries import quote_path
-from sandbin.workspace_id.versions.workspace_row import COLUMNS, WorkspaceRow, parse_workspace_row
+from sandbin.workspace.execution.checkouts import altered_checkouts
+from sandbin.workspace.versions.entries import quote_path
+from sandbin.workspace.versions.workspace_row import COLUMNS, WorkspaceRow, parse_workspace_row
 
 ShowProgress = Callable[[float, str], None]
 
@@ -37,8 +37,8 @@ def _places(database: Database, tenant: str, sha256: bytes) -> list[str]:
         _PLACES_SHOWN,
     )
     return [
-        f"{quote_path(folder + name)} in {workspace_id or 'the parent of a fork'} at commit {number}"
-        for workspace_id, folder, name, number in rows
+        f"{quote_path(folder + name)} in {workspace or 'the parent of a fork'} at commit {number}"
+        for workspace, folder, name, number in rows
     ]
 
 
@@ -88,7 +88,8 @@ def _workspaces(database: Database, data_dir: Path, show: ShowProgress) -> Itera
             found != (workspace.entries, workspace.bytes)
             and _workspace(database, workspace_id) == workspace
         ):
-            what = f"{workspace.name} should have {workspace.entries} entries of {workspace.bytes} bytes"
+            recorded = f"{workspace.entries} entries of {workspace.bytes} bytes"
+            what = f"{workspace.name} should have {recorded}"
             yield Damage(f"{what}, but has {found[0]} of {found[1]}", _RESTORE)
         for folder, path in altered_checkouts(data_dir, database, workspace):
             yield Damage(

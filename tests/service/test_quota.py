@@ -10,4 +10,4 @@ def test_a_window_is_fixed_from_its_first_use():
     assert quota.retry_after_ms("b", WINDOW_MS) is None
     assert quota.retry_after_ms("a", WINDOW_MS + 1000) is None
     quota.spend("a", WINDOW_MS + 1000)
-    assert quota.standing("a", WINDOW_MS + 1000) == (1, WINDOW_MS)
+    assert quota.usage("a", WINDOW_MS + 1000) == (1, WINDOW_MS)

@@ -9,7 +9,6 @@ from sandbin.agents.credentials.egress_policy import GITHUB
 from sandbin.agents.harnesses import HARNESSES
 from sandbin.agents.session.state import find
 from sandbin.model.operations.agents import AgentFields, SourceFields
-from sandbin.model.schema import to_json
 from sandbin.model.values import check_choice, check_text
 from sandbin.model.wire import Json, camel_case
 from sandbin.workspace.egress.policy import DENY_ALL
@@ -169,13 +168,11 @@ def read_agent(
 
 def inherited(parent: Json, fields: AgentFields) -> AgentFields:
     """Return a child session's fields, using the parent's values for those left out."""
-    own = to_json(fields)
-    has_own_harness = bool(own.keys() & {"harness", "command"})
-    is_another = has_own_harness and own.get("harness") != parent["harness"]
+    has_own_harness = fields.harness is not None or fields.command is not None
+    is_another = has_own_harness and fields.harness != parent["harness"]
     kept = ["policy", "limits", "timeoutMs"]
     kept += [] if is_another else ["harness", "model", "command"]
     theirs = is_another and HARNESSES[parent["harness"]].service
     connections = [name for service, name in parent["connections"].items() if service != theirs]
-    return AgentFields.read_known(
-        {name: parent[name] for name in kept} | {"connections": connections} | own
-    )
+    defaults = {name: parent[name] for name in kept} | {"connections": connections}
+    return AgentFields.read_known(defaults).replace(**vars(fields))
