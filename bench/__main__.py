@@ -19,6 +19,7 @@ from bench.suites import (
     workspaces,
 )
 from bench.support.chart import draw
+from bench.support.python import clean_python
 from bench.support.session import FLAGS, Session, show
 from sandbin.cli.support.own_server import own_server
 from sandbin.model.wire import Json
@@ -29,7 +30,10 @@ MEASURES = {
         latency.python,
         latency.websocket,
         load.throughput,
-        latency.numpy,
+        latency.imports,
+        latency.pandas,
+        latency.pytest,
+        latency.own_env,
         latency.node,
         latency.c_again,
         latency.c_new,
@@ -106,7 +110,7 @@ def main() -> None:
     if not shutil.which("bwrap"):
         parser.error("bwrap is missing: sudo apt-get install bubblewrap python3-numpy")
 
-    with own_server(FLAGS) as (remote, _):
+    with clean_python(), own_server(FLAGS) as (remote, _):
         session = Session(remote, arguments.scale)
         _heading("Measure", "sandbin", "Beside", "Ratio or value", "Target")
         for name in arguments.names or MEASURES:

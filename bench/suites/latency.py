@@ -19,12 +19,39 @@ from sandbin.model.wire import Json
 _C_DOUBLE = '#include <stdio.h>\nint main(void) { int n; scanf("%d", &n); printf("%d\\n", 2 * n); }'
 _C_PRINT = '#include <stdio.h>\nint main(void) { puts("%d"); } /* ' + str(time.time_ns()) + " */"
 _C_FLAGS = "-O2 -pipe -pthread -x c - -lm"
+_IMPORTS = """import json, re, unittest
+from dataclasses import asdict, dataclass
+from typing import List
+
+@dataclass
+class Row:
+    values: List[int]
+
+class Test(unittest.TestCase):
+    def test_row(self):
+        self.assertTrue(found := re.search(r"\\d+", json.dumps(asdict(Row([%d])))))
+        print(found[0])
+
+Test("test_row").debug()
+"""
+_PANDAS = """import pandas as pd
+table = pd.DataFrame({"key": ["a", "b", "a"], "value": [%d, 1, 0]})
+print(table.groupby("key")["value"].sum()["a"])
+"""
+_PYTEST = """import contextlib, io, pytest
+number = %d
+with open("test_it.py", "w") as file:
+    file.write(f"def test_it():\\n    assert {number} + 0 == {number}\\n")
+with contextlib.redirect_stdout(io.StringIO()):
+    passed = pytest.main(["-q", "test_it.py"]) == 0
+print(number if passed else "failed")
+"""
 
 
 def python(session: Session) -> None:
     jobs = python_jobs()
     ours, theirs = session.in_turns((session.warm(jobs), 1500), (session.peer(jobs), 300))
-    session.compare("Python `print` over HTTP, warm", ours, theirs, 1 / 6)
+    session.times_faster("Python `print` over HTTP, warm", ours, theirs, 6)
     tail, usual = ours["p99Ms"], theirs["p50Ms"]
     session.add("Its p99", f"{tail:.2f} ms", f"bwrap's p50, {usual:.2f} ms", tail / usual, 1 / 2)
 
@@ -52,17 +79,42 @@ def websocket(session: Session) -> None:
     session.compare("The same by POST, then WebSocket", ours, theirs, 1 / 3)
 
 
-def numpy(session: Session) -> None:
-    jobs = printing("python", "import numpy; print(numpy.array([%d, 1, -1]).sum())")
-    with own_server(["--languages", f"{FLAGS[1]},python.preload=numpy"]) as (remote, _):
-        ours, theirs = session.in_turns((session.warm(jobs, remote), 400), (session.peer(jobs), 50))
-    session.compare("`import numpy` and a sum, preloaded", ours, theirs, 1 / 15)
+def _in_demand(session: Session, measure: str, code: str, target: float, runs: int) -> None:
+    """Nothing is configured. Measuring the capacity is the demand that makes a template."""
+    jobs = printing("python", code)
+    session.capacity(jobs)
+    ours, theirs = session.in_turns((session.warm(jobs), 4 * runs), (session.peer(jobs), runs))
+    session.times_faster(measure, ours, theirs, target)
+
+
+def imports(session: Session) -> None:
+    _in_demand(session, "Python that imports five standard modules", _IMPORTS, 8, 100)
+
+
+def pandas(session: Session) -> None:
+    _in_demand(session, "A pandas program", _PANDAS, 25, 30)
+
+
+def pytest(session: Session) -> None:
+    _in_demand(session, "One test file under pytest", _PYTEST, 2.5, 20)
+
+
+def own_env(session: Session) -> None:
+    jobs = python_jobs()
+
+    def ours(runs: int) -> list[Sample]:
+        rate, env = session.python_capacity / 4, {"SEED": str(time.time_ns())}
+        return on_schedule(session.remote, jobs, rate, runs, env=env)
+
+    session.times_faster(
+        "Python `print` with its own `env`", *session.in_turns((ours, 500), (session.peer(jobs), 200)), 5
+    )
 
 
 def node(session: Session) -> None:
     jobs = printing("node", "console.log(%d)")
     ours, theirs = session.in_turns((session.warm(jobs), 120), (session.peer(jobs), 100))
-    session.compare("node `console.log`, warm", ours, theirs, 1 / 8)
+    session.times_faster("node `console.log`, warm", ours, theirs, 8)
 
 
 def c_again(session: Session) -> None:

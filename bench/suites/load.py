@@ -25,7 +25,7 @@ def throughput(session: Session) -> None:
     ours, _ = saturate(session.remote, python_jobs(), 2 * CORES, seconds)
     theirs = (before + peer()) / 2
     measure = f"Python runs a second, held for {seconds:g} s"
-    session.add(measure, f"{ours:.0f}", f"bwrap {theirs:.0f}", ours / theirs, 2.5, least=True)
+    session.add(measure, f"{ours:.0f}", f"bwrap {theirs:.0f}", ours / theirs, 3, least=True)
 
 
 def curve(session: Session) -> None:

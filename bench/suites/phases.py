@@ -8,7 +8,7 @@ import time
 import sandbin
 from bench.support.peers import find_peers
 from bench.support.session import Session, each, python_jobs, through_library
-from sandbin._settings import EngineSettings
+from sandbin._settings import load_settings
 from sandbin.client.load import on_schedule, percentile
 from sandbin.engine.engine import Engine
 from sandbin.engine.request import RunRequest
@@ -16,7 +16,7 @@ from sandbin.engine.request import RunRequest
 
 async def _through_engine(runs: int, interval_s: float) -> tuple[float, float, float]:
     """Medians in ms: a run without its guest's time, a sandbox's build, and its teardown."""
-    engine = await Engine.open(EngineSettings(languages={"go": {"enabled": False}}))
+    engine = await Engine.open(load_settings({"languages": {"go": {"enabled": False}}}))
     around, builds, teardowns = [], [], []
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(engine.close)

@@ -25,6 +25,11 @@ class Peer(NamedTuple):
     command: Callable[[Sequence[str]], list[str]]
 
 
+def _venv() -> list[str]:
+    """Returns the folder of the benchmark's Python, if it has one."""
+    return [str(Path(python).parents[1])] if (python := os.environ.get("SANDBIN_PYTHON")) else []
+
+
 def bare(argv: Sequence[str]) -> list[str]:
     return list(argv)
 
@@ -34,8 +39,9 @@ def bwrap(argv: Sequence[str], options: Sequence[str] = ()) -> list[str]:
     for path in (*_READ_ONLY, *_TOP_LEVEL):
         link = os.path.islink(path)
         words += ["--symlink", os.readlink(path), path] if link else ["--ro-bind", path, path]
-    program = shutil.which("bwrap") or "bwrap"
-    return [program, *words, "--tmpfs", "/tmp", "--chdir", "/tmp", *options, *argv]
+    words += ["--tmpfs", "/tmp", "--chdir", "/tmp"]
+    words += [word for venv in _venv() if argv[0].startswith(venv) for word in ("--ro-bind", venv, venv)]
+    return [shutil.which("bwrap") or "bwrap", *words, *options, *argv]
 
 
 def _oci(program: str, flags: Sequence[str], folder: Path) -> Callable[[Sequence[str]], list[str]]:
@@ -49,6 +55,9 @@ def _oci(program: str, flags: Sequence[str], folder: Path) -> Callable[[Sequence
     mounts += [
         {"destination": f"/{name}", "source": kind, "type": kind}
         for name, kind in (("proc", "proc"), ("dev", "tmpfs"), ("tmp", "tmpfs"))
+    ]
+    mounts += [
+        {"destination": p, "source": p, "type": "bind", "options": ["rbind", "ro"]} for p in _venv()
     ]
     namespaces = [{"type": kind} for kind in ("pid", "mount", "network", "ipc", "uts")]
 
@@ -77,7 +86,8 @@ def find_peers() -> Iterator[list[Peer]]:
             box = [isolate, f"--box-id={os.getpid() % 1000}"]
             if subprocess.run([*box, "--init"], capture_output=True).returncode == 0:
                 stack.callback(subprocess.run, [*box, "--cleanup"])
-                run = [*box, "--silent", "--processes=64", "--wall-time=5", "--run", "--"]
+                run = [*box, "--silent", "--processes=64", "--wall-time=5"]
+                run += [*(f"--dir={venv}" for venv in _venv()), "--run", "--"]
                 limiting = (
                     "PID, mount, network and IPC namespaces, rlimits; no cgroup; one reused box"
                 )

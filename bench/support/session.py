@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import sandbin
 from bench.support.peers import bwrap, run_once
-from sandbin._settings import EngineSettings
+from sandbin._settings import load_settings
 from sandbin.client.load import LoadJob, Sample, on_schedule, printing, saturate, summarize
 from sandbin.client.remote import Remote
 from sandbin.engine.languages.catalog import Catalog
@@ -56,7 +56,7 @@ class Session:
         self.scale = scale
         self.rows: list[Json] = []
         self.extras: Json = {}
-        self._catalog = Catalog(EngineSettings())
+        self._catalog = Catalog(load_settings({}))
 
     def count(self, full: int) -> int:
         return max(3, int(full * self.scale))
@@ -111,6 +111,10 @@ class Session:
         self.rows.append(row | {"target": round(target, 3), "met": met})
         goal = f"{'≥' if least else '≤'} {target:.3g}{'' if met else ', **missed**'}"
         print(f"| {measure} | {ours} | {theirs} | {value:.3f} | {goal} |", flush=True)
+
+    def times_faster(self, measure: str, ours: Json, theirs: Json, target: float) -> None:
+        ratio = theirs["p50Ms"] / ours["p50Ms"]
+        self.add(measure, show(ours), f"bwrap {show(theirs)}", ratio, target, least=True)
 
     def compare(
         self, measure: str, ours: Json, theirs: Json, target: float, peer: str = "bwrap"
