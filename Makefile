@@ -42,7 +42,7 @@ lint: $(VENV)/.extra-lint
 # All but the files that need the Python headers of the target.
 cross:
 	mkdir -p build
-	aarch64-linux-gnu-gcc $(C_CHECK) -o build/spawner-aarch64 $(filter-out csrc/guest/python_%.c,$(wildcard csrc/*/*.c))
+	aarch64-linux-gnu-gcc $(C_CHECK) -o build/spawner-aarch64 $(filter-out csrc/guest/python_%.c csrc/init/program.c,$(wildcard csrc/*/*.c))
 
 binary: $(VENV)/.extra-binary
 	$(BIN)/python deploy/binary/build.py
@@ -53,7 +53,7 @@ bench: install binary
 	$(BIN)/python -m bench $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info sandbin/_native/*.so sandbin/_native/spawner
+	rm -rf $(VENV) build dist *.egg-info sandbin/_native/*.so sandbin/_native/spawner sandbin/_native/init
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "sandbin needs Python 3.11 or later: make PYTHON=python3.12 ...")'

@@ -1,11 +1,13 @@
 """Builds the native helper. Off Linux the package installs without it."""
 
+import contextlib
 import sys
 from pathlib import Path
 from typing import Any
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import LinkError
 
 C_FLAGS = [
     "-std=gnu11",
@@ -20,6 +22,7 @@ C_FLAGS = [
 ]
 # Binding at load spares every fork the work of binding, and a write to a shared page.
 LINK_FLAGS = ["-Wl,-z,now", "-Wl,-z,relro"]
+STATIC_FLAGS = ["-static-pie", "-s", "-Wl,--gc-sections"]
 
 
 def sources(*patterns: str) -> list[str]:
@@ -27,12 +30,14 @@ def sources(*patterns: str) -> list[str]:
     return sorted(str(path) for pattern in patterns for path in Path("csrc").glob(pattern))
 
 
+INIT = [path for path in sources("common/*.c", "init/*.c") if not path.endswith("/program.c")]
 # A Python template spawns sandboxes too, so it shares these with the spawner program.
-SPAWNING = sources("common/*.c", "init/*.c", "spawner/cgroup.c", "spawner/requests.c")
+SPAWNING = INIT + sources("spawner/cgroup.c", "spawner/requests.c")
 
 # These run outside this interpreter, so they carry no interpreter's tag in their names.
 PROGRAMS = {
     "spawner": SPAWNING + sources("spawner/main.c", "spawner/root.c"),
+    "init": INIT + sources("init/program.c"),
     "python_guest.so": SPAWNING + sources("guest/python_*.c"),
     "live_output.so": sources("guest/live_output.c"),
 }
@@ -54,10 +59,14 @@ class BuildPrograms(build_ext):
         objects = self.compiler.compile(
             ext.sources, output_dir=f"{self.build_temp}/{name}", extra_postargs=C_FLAGS
         )
+        path = self.get_ext_fullpath(ext.name)
+        # Init is executed for every Python run, and starts sooner if it loads no library.
+        if name == "init":
+            with contextlib.suppress(LinkError):  # not every host has a static libc
+                self.compiler.link_executable(objects, path, extra_postargs=STATIC_FLAGS)
+                return
         kind = "-shared" if name.endswith(".so") else "-pie"
-        self.compiler.link_executable(
-            objects, self.get_ext_fullpath(ext.name), extra_postargs=[kind, *LINK_FLAGS]
-        )
+        self.compiler.link_executable(objects, path, extra_postargs=[kind, *LINK_FLAGS])
 
 
 native: dict[str, Any] = {

@@ -34,9 +34,9 @@ int set_rlimits(pid_t pid, const struct sb_rlimits *rlimits)
     return 0;
 }
 
-int keep_capabilities(uint32_t permitted)
+int keep_capabilities(uint32_t kept, uint32_t inheritable)
 {
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-    struct __user_cap_data_struct sets[2] = {{.permitted = permitted}};
+    struct __user_cap_data_struct sets[2] = {{kept, kept, inheritable}};
     return syscall(SYS_capset, &header, sets);
 }

@@ -42,6 +42,7 @@ enum { STDIN_FILE = 3, STDIO_COUNT };
 #define RUN_STDOUT_MODE 01600
 
 #define WORK_FOLDER "/work"
+#define INIT_PROGRAM "/.sandbin/init"
 
 /* common/channel.c */
 void report_failure(int channel, enum sb_report_kind kind, const char *step, const char *subject);
@@ -61,7 +62,7 @@ int map_own_ids(unsigned inner, uid_t outer_uid, gid_t outer_gid);
 /* common/limits.c */
 int set_stack_limit(uint64_t bytes);
 int set_rlimits(pid_t pid, const struct sb_rlimits *rlimits);
-int keep_capabilities(uint32_t permitted);
+int keep_capabilities(uint32_t kept, uint32_t inheritable);
 
 /* common/files.c */
 int make_folder(const char *path);

@@ -21,7 +21,10 @@ struct sandbox {
     int written;          /* the working folder, or a workspace's upper overlay layer */
     int guest_stdio[STDIO_COUNT];
     int supervisor_stdio[STDIO_COUNT];
-    int gate;
+    int gate;         /* the socket on which a warm guest waits for its start; or -1 */
+    int guest_gate;
+    int network;      /* its network namespace, for as long as no guest has made a socket; or -1 */
+    int socket_calls; /* where the filter announces those calls; or -1 */
     pid_t guest;
 };
 
@@ -34,6 +37,11 @@ int ms_until(uint64_t deadline);
 /* seccomp.c */
 int compile_filters(void);
 int install_filter(bool tracing);
+int install_notifying_filter(bool tracing);
+
+/* network.c */
+int enter_network(struct sandbox *sandbox);
+void allow_socket_call(struct sandbox *sandbox);
 
 /* stdio.c */
 int make_stdio(struct sandbox *sandbox);
@@ -59,8 +67,13 @@ pid_t fork_guest(const struct sandbox *sandbox, int gate);
 pid_t reap_child(int *wait_status, struct rusage *usage);
 pid_t start_command(const struct sandbox *sandbox, const struct sb_rlimits *rlimits);
 
+/* handover.c */
+int execute_init_program(struct sandbox *sandbox);
+int resume_as_init_program(struct sandbox *sandbox, char **argv);
+
 /* session.c */
 _Noreturn void host_session(struct sandbox *sandbox, int child_signals);
 
-/* main.c: returns only in a forked guest. */
+/* main.c: `run_init` returns only in a forked guest. */
+_Noreturn void supervise(struct sandbox *sandbox);
 void run_init(struct sandbox *sandbox);

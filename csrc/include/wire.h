@@ -6,12 +6,12 @@
  *          |- init   PID 1 of one sandbox; unprivileged once set up
  *          |    `- guest   one, or in a live session any number
  *          `- template   a Python that spawns as the spawner does
- *               `- init
+ *               `- init   shares the template's memory, until it executes the init program
  *                    `- guest   a fork of the template
  *
  * The supervisor sends a spawner an sb_spawn with one end of a new control
- * socket. All later messages about that sandbox use the control socket: sb_reports
- * to the supervisor, sb_commands from it. The guest never holds it.
+ * socket, and perhaps an unused network namespace. All later messages about that sandbox use the
+ * control socket: sb_reports to the supervisor, sb_commands from it. The guest never holds it.
  *
  * cffi reads this file, so it holds only enums, structs and prototypes.
  */
@@ -112,7 +112,7 @@ enum sb_report_kind {
     SB_READY,        /* with the three pipes, a file for stdin, the scratch's settings, and the
                         written files */
     SB_DIED_WARMING, /* in place of SB_READY, with the same descriptors */
-    SB_EXITED,       /* every process but init is gone */
+    SB_EXITED,       /* every process but init is gone; with the network, if no guest used it */
     SB_HAS_THREADS,  /* from a template, in place of SB_READY */
     SB_SETUP_FAILED,
     SB_SPAWN_FAILED

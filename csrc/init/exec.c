@@ -7,8 +7,12 @@
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#if __has_include(<sys/rseq.h>)
+#include <sys/rseq.h>
+#endif
 
 #include "init.h"
 
@@ -35,7 +39,7 @@ static int become_guest(const struct sandbox *sandbox, int gate)
     sigset_t none;
     sigemptyset(&none);
     TRY(arrange_descriptors(descriptors, COUNT(descriptors)));
-    TRY(keep_capabilities(0));
+    TRY(keep_capabilities(0, 0));
     if (*sandbox->request->checkout) { /* a workspace command may use a terminal and job control */
         TRY(setsid());
         if (isatty(STDIN_FILENO))
@@ -72,11 +76,25 @@ pid_t execute_guest(const struct sandbox *sandbox, int gate, const struct sb_rli
     return -1;
 }
 
+/* The kernel stops updating libc's restartable-sequence area in a child that shares memory, as init
+ * does, and in that child's forks. Without it, sched_getcpu would give a stale answer. */
+static int register_rseq(void)
+{
+#ifdef RSEQ_SIG
+    if (__rseq_size) /* the area is at least 32 bytes, even if fewer of them are in use */
+        return syscall(SYS_rseq, (char *)__builtin_thread_pointer() + __rseq_offset,
+                       __rseq_size < 32 ? 32 : __rseq_size, 0, RSEQ_SIG);
+#endif
+    return 0;
+}
+
 /* Forks a guest from the template. libc's fork keeps its allocator and thread state valid. */
 pid_t fork_guest(const struct sandbox *sandbox, int gate)
 {
     pid_t guest = fork();
-    if (guest == 0 && (become_guest(sandbox, gate) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0))
+    if (guest != 0)
+        return guest;
+    if (register_rseq() < 0 || become_guest(sandbox, gate) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0)
         _exit(127);
     return guest;
 }

@@ -24,14 +24,18 @@ static _Noreturn void fail(enum sb_report_kind kind, const char *step, const cha
 
 enum wakeup { READABLE, SUPERVISOR, TIMEOUT };
 
-/* Waits until `fd` is readable, the supervisor sends or disconnects, or the deadline passes. */
-static enum wakeup wait_for(int fd, uint64_t deadline)
+/* Waits until `fd` is readable, the supervisor sends or disconnects, or the deadline passes. The
+ * guest's calls for sockets are answered meanwhile. */
+static enum wakeup wait_for(struct sandbox *sandbox, int fd, uint64_t deadline)
 {
-    struct pollfd watched[] = {{fd, POLLIN, 0}, {CONTROL_FD, POLLIN, 0}};
+    struct pollfd watched[] = {
+        {fd, POLLIN, 0}, {CONTROL_FD, POLLIN, 0}, {sandbox->socket_calls, POLLIN, 0}};
     /* Check the deadline first, so that a guest cannot postpone it by keeping `fd` readable. */
     for (int timeout_ms; (timeout_ms = ms_until(deadline)) != 0;) {
         int ready = poll(watched, COUNT(watched), timeout_ms);
-        if (ready > 0)
+        if (ready > 0 && watched[2].revents)
+            allow_socket_call(sandbox);
+        if (ready > 0 && (watched[0].revents || watched[1].revents))
             return watched[1].revents ? SUPERVISOR : READABLE;
         if (ready < 0 && errno != EINTR)
             _exit(1);
@@ -68,22 +72,21 @@ static void execute(struct sandbox *sandbox, int gate, const struct sb_rlimits *
  * to 0. */
 static void park_guest(struct sandbox *sandbox)
 {
-    int gate[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gate) < 0)
-        fail(SB_SPAWN_FAILED, "make gate", NULL);
-    sandbox->gate = gate[0];
-    if (sandbox->request->launch == SB_LAUNCH_PARKED)
-        execute(sandbox, gate[1], NULL);
-    else if ((sandbox->guest = fork_guest(sandbox, gate[1])) < 0)
+    if (sandbox->request->launch == SB_LAUNCH_PARKED) {
+        execute(sandbox, sandbox->guest_gate, NULL);
+        close(sandbox->guest_gate);
+    } else if ((sandbox->guest = fork_guest(sandbox, sandbox->guest_gate)) < 0) {
         fail(SB_SPAWN_FAILED, "fork", NULL);
-    if (sandbox->guest > 0)
-        close(gate[1]);
+    } else if (sandbox->guest > 0) {
+        execute_init_program(sandbox);
+        fail(SB_SPAWN_FAILED, "execute", INIT_PROGRAM);
+    }
 }
 
-static bool guest_gets_warm(const struct sandbox *sandbox)
+static bool guest_gets_warm(struct sandbox *sandbox)
 {
     char byte;
-    if (wait_for(sandbox->gate, NO_DEADLINE) != READABLE) {
+    if (wait_for(sandbox, sandbox->gate, NO_DEADLINE) != READABLE) {
         await_signal_or_stop();
         kill(-1, SIGKILL);
         return false;
@@ -119,7 +122,7 @@ static struct start start_guest(struct sandbox *sandbox)
     clockid_t guest_clock;
     /* A parked guest writes nothing more, so a readable gate means that it died and the sandbox is
      * useless. */
-    if (sandbox->gate >= 0 && wait_for(sandbox->gate, NO_DEADLINE) == READABLE)
+    if (sandbox->gate >= 0 && wait_for(sandbox, sandbox->gate, NO_DEADLINE) == READABLE)
         _exit(0);
     receive_command(&command, &received);
     for (; command.kind == SB_SOCKET && received.count == 1; receive_command(&command, &received))
@@ -169,10 +172,12 @@ static bool reap(pid_t guest, int *wait_status)
     return false;
 }
 
-static void await_guest(pid_t guest, int child_signals, uint64_t deadline, struct sb_report *report)
+static void await_guest(struct sandbox *sandbox, int child_signals, uint64_t deadline,
+                        struct sb_report *report)
 {
+    pid_t guest = sandbox->guest;
     while (!reap(guest, &report->wait_status)) {
-        enum wakeup wakeup = wait_for(child_signals, deadline);
+        enum wakeup wakeup = wait_for(sandbox, child_signals, deadline);
         if (wakeup == READABLE) {
             struct signalfd_siginfo ignored;
             if (read(child_signals, &ignored, sizeof ignored) < 0)
@@ -212,7 +217,7 @@ static void add_rusage(struct sb_report *report, struct start start)
     report->peak_bytes = usage.ru_maxrss * UINT64_C(1024);
 }
 
-static _Noreturn void supervise(struct sandbox *sandbox)
+_Noreturn void supervise(struct sandbox *sandbox)
 {
     sigset_t child_ended;
     sigemptyset(&child_ended);
@@ -231,11 +236,12 @@ static _Noreturn void supervise(struct sandbox *sandbox)
     close_stdin(sandbox);
 
     struct sb_report report = {.kind = SB_EXITED};
-    await_guest(sandbox->guest, child_signals, start.deadline, &report);
+    await_guest(sandbox, child_signals, start.deadline, &report);
     report.duration_ns = read_clock_ns(CLOCK_MONOTONIC) - start.wall_ns;
     end_the_rest();
     add_rusage(&report, start);
-    sb_send(CONTROL_FD, &report, sizeof report, NULL, 0);
+    /* Only now, when no guest is left to use it, can the network be handed on. */
+    sb_send(CONTROL_FD, &report, sizeof report, &sandbox->network, sandbox->network >= 0);
 
     /* Exit only once the supervisor disconnects, so that teardown does not slow its reply. */
     for (;;)
@@ -244,10 +250,9 @@ static _Noreturn void supervise(struct sandbox *sandbox)
 
 void run_init(struct sandbox *sandbox)
 {
-    uint32_t launch = sandbox->request->launch;
-    sandbox->gate = sandbox->guest = sandbox->written = -1;
+    sandbox->guest = sandbox->written = -1;
     set_up(sandbox);
-    if (launch == SB_LAUNCH_PARKED || launch == SB_LAUNCH_FORKED)
+    if (sandbox->gate >= 0)
         park_guest(sandbox);
     if (sandbox->guest != 0)
         supervise(sandbox);

@@ -16,6 +16,8 @@
 #include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "syscall_options.h"
 #include "init.h"
@@ -167,11 +169,13 @@ static const struct rule tracing_rules[NUMBERS] = {TRACING_SYSCALLS(ALLOWED)};
 
 struct filter {
     bool tracing;
+    bool notifying; /* whether a call for a socket waits for init */
     unsigned short length;
     struct sock_filter instructions[768];
     unsigned short jump_to_list[NUMBERS]; /* where the search ends, for a rule with a list */
 };
-static struct filter filters[] = {{.tracing = false}, {.tracing = true}};
+static struct filter filters[] = {
+    {.tracing = false}, {.tracing = true}, {.notifying = true}, {.tracing = true, .notifying = true}};
 
 static struct rule rule_for(const struct filter *filter, unsigned number)
 {
@@ -184,8 +188,13 @@ static int emit(struct filter *filter, struct rule rule)
 {
     if (filter->length + rule.length > COUNT(filter->instructions))
         return -1;
-    for (size_t n = 0; n < rule.length; n++)
-        filter->instructions[filter->length++] = rule.code[n];
+    for (size_t n = 0; n < rule.length; n++) {
+        struct sock_filter step = rule.code[n];
+        bool allows = step.code == allow->code && step.k == allow->k;
+        if (allows && filter->notifying && rule.code == ordinary_sockets_only)
+            step.k = SECCOMP_RET_USER_NOTIF;
+        filter->instructions[filter->length++] = step;
+    }
     return 0;
 }
 
@@ -252,4 +261,18 @@ int install_filter(bool tracing)
 {
     struct sock_fprog program = {filters[tracing].length, filters[tracing].instructions};
     return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+}
+
+/* Like `install_filter`, but a call for a socket waits. Returns the descriptor that announces it. */
+int install_notifying_filter(bool tracing)
+{
+    /* From Linux 5.19, a signal does not interrupt a call that init has begun to answer. */
+    enum { WAIT_KILLABLE_RECV = 1 << 5 };
+    struct filter *filter = &filters[2 + tracing];
+    struct sock_fprog program = {filter->length, filter->instructions};
+    unsigned flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    int calls = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | WAIT_KILLABLE_RECV, &program);
+    if (calls < 0 && errno == EINVAL)
+        calls = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+    return calls;
 }

@@ -5,11 +5,9 @@
 #include <errno.h>
 #include <linux/capability.h>
 #include <linux/securebits.h>
-#include <net/if.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -17,6 +15,12 @@
 
 #include "mount_api.h"
 #include "init.h"
+
+enum { NETWORK_FD = CONTROL_FD + 1 };
+
+/* CAP_LEASE does nothing in a user namespace. Init keeps it because a process may not trace, renice
+ * or reschedule one that holds a capability which it lacks. */
+#define INIT_CAPABILITIES (1U << CAP_LEASE)
 
 static int join_cgroups(struct sandbox *sandbox)
 {
@@ -28,9 +32,10 @@ static int join_cgroups(struct sandbox *sandbox)
 
 static int close_inherited(struct sandbox *sandbox)
 {
-    int kept[] = {-1, -1, -1, -1, [CONTROL_FD] = sandbox->control};
+    int kept[] = {-1, -1, -1, -1, [CONTROL_FD] = sandbox->control, [NETWORK_FD] = sandbox->network};
     TRY(arrange_descriptors(kept, COUNT(kept)));
     sandbox->control = CONTROL_FD;
+    sandbox->network = sandbox->network < 0 ? -1 : NETWORK_FD;
     return 0;
 }
 
@@ -49,7 +54,7 @@ static int block_signals(struct sandbox *sandbox)
 static int enter_namespaces(struct sandbox *sandbox)
 {
     (void)sandbox;
-    return unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP);
+    return unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP);
 }
 
 static int mount_proc(struct sandbox *sandbox)
@@ -122,15 +127,6 @@ static int mount_terminals(struct sandbox *sandbox)
     return mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, options);
 }
 
-static int raise_loopback(struct sandbox *sandbox)
-{
-    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
-    (void)sandbox;
-    SCOPED int handle = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    TRY(handle);
-    return ioctl(handle, SIOCSIFFLAGS, &loopback);
-}
-
 static int take_host_uid(struct sandbox *sandbox)
 {
     uid_t id = sandbox->request->host_uid;
@@ -167,22 +163,40 @@ static int refuse_host_root(struct sandbox *sandbox)
     return proc.st_uid == getuid() ? -1 : 0;
 }
 
+static int make_gate(struct sandbox *sandbox)
+{
+    int ends[2] = {-1, -1};
+    if (sandbox->request->launch == SB_LAUNCH_PARKED || sandbox->request->launch == SB_LAUNCH_FORKED)
+        TRY(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));
+    sandbox->gate = ends[0];
+    sandbox->guest_gate = ends[1];
+    return 0;
+}
+
 static int drop_privileges(struct sandbox *sandbox)
 {
     TRY(set_stack_limit(sandbox->request->stack_bytes));
+    /* An ambient capability lasts through the execve of a forked guest's init. It must be
+     * inheritable first, which it can only become while it is in the bounding set. */
+    TRY(keep_capabilities(1U << CAP_SETPCAP | INIT_CAPABILITIES, INIT_CAPABILITIES));
+    TRY(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_LEASE, 0, 0));
     for (int capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0; capability++)
         continue;
     if (errno != EINVAL) /* EINVAL means that there are no more capabilities */
         return -1;
-    /* CAP_LEASE does nothing in a user namespace. Init keeps it because a process may not trace,
-     * renice or reschedule one that holds a capability which it lacks. */
-    TRY(keep_capabilities(1U << CAP_LEASE));
+    TRY(keep_capabilities(INIT_CAPABILITIES, INIT_CAPABILITIES));
     return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
 }
 
 static int filter_syscalls(struct sandbox *sandbox)
 {
-    return install_filter(sandbox->request->tracing);
+    /* Every workspace has a proxy, and so a socket. Some containers allow no second notifier. */
+    bool tracing = sandbox->request->tracing;
+    sandbox->socket_calls = *sandbox->request->checkout ? -1 : install_notifying_filter(tracing);
+    if (sandbox->socket_calls >= 0)
+        return 0;
+    close_and_clear(&sandbox->network, 1);
+    return install_filter(tracing);
 }
 
 static const struct step {
@@ -197,11 +211,12 @@ static const struct step {
     {"mount scratch", mount_scratch},
     {"mount workspace", mount_workspace}, /* after scratch, which holds the upper layer */
     {"mount terminals", mount_terminals},
-    {"raise loopback", raise_loopback},
+    {"enter network", enter_network}, /* after proc, where it opens the namespace */
     {"take host uid", take_host_uid},               /* after the last mount */
     {"enter user namespace", enter_user_namespace}, /* after the uid, which becomes its owner */
     {"leave the host's root", refuse_host_root},    /* after the uid map, which the check needs */
     {"make pipes", make_stdio},
+    {"make gate", make_gate}, /* before the filter, which would count it as the guest's socket */
     {"drop privileges", drop_privileges},
     {"install filter", filter_syscalls}, /* last: it forbids the steps above */
 };

@@ -6,6 +6,7 @@
 #pragma once
 #include <linux/netlink.h>
 #include <linux/random.h>
+#include <linux/seccomp.h>
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -43,6 +44,8 @@ static const uint32_t allowed_ioctls[] = {
     SIOCATMARK, SIOCSPGRP, SIOCGPGRP, SIOCGIFCONF, SIOCGIFNAME, SIOCGIFINDEX, SIOCGIFFLAGS,
     SIOCGIFADDR, SIOCGIFDSTADDR, SIOCGIFBRDADDR, SIOCGIFNETMASK, SIOCGIFHWADDR, SIOCGIFMTU,
     SIOCGIFMETRIC, SIOCGIFTXQLEN, SIOCGIFMAP,
+    /* init's answers to calls for sockets; no guest has the descriptor that takes these */
+    SECCOMP_IOCTL_NOTIF_RECV, SECCOMP_IOCTL_NOTIF_SEND,
 };
 
 #define OPTION(level, name) ((level) << 16 | (name))

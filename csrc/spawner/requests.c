@@ -7,8 +7,12 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 #include "spawner.h"
 
@@ -33,18 +37,61 @@ static int read_lists(struct sandbox *sandbox, long length)
     return next && sandbox->argv[0] ? 0 : -1;
 }
 
-/* Calls clone3, asking for `pid` as the child's pid. If `pid` is 0, the kernel chooses. */
-static pid_t clone_with_pidfd(uint64_t flags, int cgroup, pid_t pid, int *pidfd)
+/* Prepares a clone3 that asks for `*pid` as the child's pid. If that is 0, the kernel chooses. */
+static struct clone_args clone_arguments(uint64_t flags, int cgroup, const pid_t *pid, int *pidfd)
 {
-    struct clone_args arguments = {
+    return (struct clone_args){
         .flags = flags | CLONE_PIDFD | (cgroup >= 0 ? CLONE_INTO_CGROUP : 0),
         .pidfd = (uintptr_t)pidfd,
         .exit_signal = SIGCHLD,
-        .set_tid = pid ? (uintptr_t)&pid : 0,
-        .set_tid_size = pid != 0,
+        .set_tid = *pid ? (uintptr_t)pid : 0,
+        .set_tid_size = *pid != 0,
         .cgroup = cgroup >= 0 ? cgroup : 0,
     };
+}
+
+static pid_t clone_with_pidfd(pid_t pid, int *pidfd)
+{
+    struct clone_args arguments = clone_arguments(0, -1, &pid, pidfd);
     return syscall(SYS_clone3, &arguments, sizeof arguments);
+}
+
+/* Init changes its copy, since it may be sharing the original with a template. */
+static __attribute__((noinline)) void become_init(const struct sandbox *original)
+{
+    struct sandbox sandbox = *original;
+    run_init(&sandbox);
+}
+
+/* Starts init and returns its pid. Returns 0 only in a forked guest. The call is made inline because
+ * a child that shares this stack, as after vfork, must not return from a function. */
+static __attribute__((noinline)) pid_t clone_init(const struct sandbox *sandbox, int *pidfd)
+{
+    /* A template waits while init sets up on its memory, which spares one copy of that memory. Init
+     * makes the other namespaces itself, so that they are charged to its cgroup. */
+    static const pid_t any = 0;
+    uint64_t sharing = request.launch == SB_LAUNCH_FORKED ? CLONE_VM | CLONE_VFORK : 0;
+    struct clone_args arguments = clone_arguments(CLONE_NEWPID | sharing, sandbox->cgroup.v2, &any, pidfd);
+#ifdef __x86_64__
+    long init = SYS_clone3;
+    __asm__ volatile("syscall" : "+a"(init) : "D"(&arguments), "S"(sizeof arguments) : "rcx", "r11", "memory");
+#else
+    register long first __asm__("x0") = (long)&arguments, size __asm__("x1") = sizeof arguments;
+    register long number __asm__("x8") = SYS_clone3;
+    __asm__ volatile("svc 0" : "+r"(first) : "r"(size), "r"(number) : "memory");
+    long init = first;
+#endif
+    if (init == 0) {
+        become_init(sandbox);
+        return 0;
+    }
+    if (sharing)
+        prctl(PR_SET_DUMPABLE, 1); /* a property of the memory, which init changed for itself */
+#ifdef __SANITIZE_ADDRESS__ /* init's frames never ended, so they are still marked on this stack */
+    __asan_unpoison_memory_region((char *)&arguments - 32768, 32768);
+#endif
+    errno = -init;
+    return init < 0 ? -1 : init;
 }
 
 static void report_spawned(const struct sandbox *sandbox, int pidfd)
@@ -66,13 +113,9 @@ static bool spawn_sandbox(struct sandbox *sandbox)
     if (make_cgroup(&request, &sandbox->cgroup, &subject) < 0) {
         report_failure(sandbox->control, SB_SETUP_FAILED, "make cgroup", subject);
     } else {
-        /* Init makes the other namespaces itself, so they are charged to its cgroup and this loop
-         * does not wait for them. */
-        pid_t init = clone_with_pidfd(CLONE_NEWPID, sandbox->cgroup.v2, 0, &pidfd);
-        if (init == 0) {
-            run_init(sandbox);
+        pid_t init = clone_init(sandbox, &pidfd);
+        if (init == 0)
             return true;
-        }
         if (init < 0)
             report_failure(sandbox->control, SB_SPAWN_FAILED, "clone3", NULL);
         else
@@ -107,10 +150,10 @@ static void spawn_template(const struct sandbox *template, int output)
      * template a high one. */
     int pidfd;
     pid_t pid, wanted = HIGH_PID;
-    while ((pid = clone_with_pidfd(0, -1, wanted, &pidfd)) < 0 && errno == EEXIST)
+    while ((pid = clone_with_pidfd(wanted, &pidfd)) < 0 && errno == EEXIST)
         wanted--;
     if (pid < 0 && errno == EINVAL) /* the host's pid_max is lower */
-        pid = clone_with_pidfd(0, -1, 0, &pidfd);
+        pid = clone_with_pidfd(0, &pidfd);
     if (pid == 0) {
         int control = template->control;
         execute_template(template, output, &control);
@@ -143,11 +186,12 @@ bool serve_requests(int supervisor)
         if (received.count == 0)
             continue;
 
-        struct sandbox sandbox = {.request = &request, .control = received.fds[0]};
+        int second = received.count > 1 ? received.fds[1] : -1;
+        struct sandbox sandbox = {.request = &request, .control = received.fds[0], .network = second};
         if (read_lists(&sandbox, length) < 0)
             report_failure(sandbox.control, SB_SPAWN_FAILED, "read request", NULL);
         else if (request.launch == SB_LAUNCH_TEMPLATE)
-            spawn_template(&sandbox, received.count > 1 ? received.fds[1] : STDERR_FILENO);
+            spawn_template(&sandbox, second < 0 ? STDERR_FILENO : second);
         else if (spawn_sandbox(&sandbox))
             return true;
         for (uint32_t n = 0; n < received.count; n++)

@@ -22,7 +22,7 @@ _ffi, _lib = _helper.ffi, _helper.lib
 
 _FOLDER = Path(__file__).parent
 SPAWNER_PROGRAM = _FOLDER / "spawner"
-GUEST_LIBRARIES = (_FOLDER / "live_output.so", _FOLDER / "python_guest.so")
+GUEST_LIBRARIES = (_FOLDER / "live_output.so", _FOLDER / "python_guest.so", _FOLDER / "init")
 
 _IOV_MAX = 1024
 _STRINGS_OFFSET: int = _ffi.offsetof("struct sb_spawn", "strings")
@@ -248,7 +248,7 @@ class ReportReader:
         if kind is ReportKind.EXITED:
             return Report(
                 kind,
-                (),
+                fds,
                 wait_status=report.wait_status,
                 was_stopped=bool(report.was_stopped),
                 duration_ns=report.duration_ns,

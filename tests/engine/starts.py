@@ -47,12 +47,12 @@ def serve_every_start(folder, **options):
     return Server(folder, "--config", "sandbin.toml", **options)
 
 
-def launch(server, start, code, **more):
-    """Returns the run's id, and the host's pid of its guest."""
+def launch(server, start, code, before="", **more):
+    """Returns the run's id, and the host's pid of its guest once that has run `before`."""
     language, fields = STARTS[start]
     name = unique_name()
     naming = f"with open('/proc/self/comm', 'w') as comm: comm.write('{name}')\n"
-    run_id = server.submit(naming + code, language, **fields, **more)
+    run_id = server.submit(f"{before}\n{naming}{code}", language, **fields, **more)
     (pid,) = eventually(lambda: named(name))
     return run_id, pid
 

@@ -17,11 +17,13 @@ def _objects(staged, *patterns):
 
 
 def rebuild(staged, *flags, changed=None):
-    """Compiles the `changed` files, or all, and links the spawner and the template's module."""
+    """Compiles the `changed` files, or all, and links the spawner, init and the template's module."""
     for path in map(staged.joinpath, changed) if changed else staged.glob("csrc/*/*.c"):
         _gcc(staged, *flags, "-c", path, "-o", path.with_suffix(".o"))
-    shared = _objects(staged, "common/*", "init/*", "spawner/cgroup", "spawner/requests")
-    native = staged / "sandbin" / "_native"
+    native, init = staged / "sandbin" / "_native", _objects(staged, "common/*", "init/*")
+    _gcc(staged, *flags, "-o", native / "init", *init)
+    shared = [path for path in init if path.stem != "program"]
+    shared += _objects(staged, "spawner/cgroup", "spawner/requests")
     program = _objects(staged, "spawner/main", "spawner/root")
     _gcc(staged, *flags, "-o", native / "spawner", *program, *shared)
     template = _objects(staged, "guest/python_*")

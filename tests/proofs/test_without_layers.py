@@ -15,6 +15,7 @@ SETUP, GUEST, FILTER = (f"csrc/init/{name}.c" for name in ("setup", "exec", "sec
 ROOT = "csrc/spawner/root.c"
 CGROUP = "sandbin/engine/sandbox/cgroup.py"
 
+NETWORK = "csrc/init/network.c"
 NAMESPACES = "sandbox/test_layers.py::test_the_guest_has_its_own_namespaces[forked]"
 PRIVILEGE = (
     "sandbox/test_layers.py::test_the_guest_has_no_privilege_and_only_its_three_streams[forked]"
@@ -29,7 +30,7 @@ def without_step(name):
 
 
 def without_namespace(kind):
-    flags = "CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP"
+    flags = "CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP"
     return SETUP, flags, f"({flags}) & ~CLONE_NEW{kind}"
 
 
@@ -38,28 +39,37 @@ NO_MOUNT_NAMESPACE = [
     without_namespace("NS"),
     ("tests/engine/starts.py", "pool_size = 1", "pool_size = 0"),
 ]
-NO_NETWORK_NAMESPACE = [without_namespace("NET"), without_step("raise loopback")]
+NO_NETWORK_NAMESPACE = [
+    (NETWORK, "TRY(unshare(CLONE_NEWNET));", ""),
+    (NETWORK, "TRY(raise_loopback());", "(void)raise_loopback;"),
+]
 # The filter then goes in early, while init has the capability that stands in for the flag.
 NO_NO_NEW_PRIVS = [
     (SETUP, "return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);", "return 0;"),
     (
         SETUP,
         "    TRY(keep_capabilities(1U",
-        "    TRY(install_filter(false));\n    TRY(keep_capabilities(1U",
+        "    TRY(install_filter(false));\n    sandbox->socket_calls = -1;\n    TRY(keep_capabilities(1U",
     ),
     without_step("install filter"),
 ]
 INIT_UNGUARDED = [
     (SETUP, "return prctl(PR_SET_DUMPABLE, 0);", "return 0;"),
-    (SETUP, "1U << CAP_LEASE", "0"),
+    ("csrc/init/handover.c", "return prctl(PR_SET_DUMPABLE, 0);", "return 0;"),
+    (SETUP, "TRY(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_LEASE, 0, 0));", ""),
 ]
 
 # The edits, the test that must fail, and what its failure must say.
 LAYERS = {
     "user namespace": ([without_step("enter user namespace")], NAMESPACES, "user:["),
-    "PID namespace": ([("csrc/spawner/requests.c", "(CLONE_NEWPID,", "(0,")], NAMESPACES, "pid:["),
+    "PID namespace": ([("csrc/spawner/requests.c", "(CLONE_NEWPID | sharing,", "(sharing,")], NAMESPACES, "pid:["),
     "mount namespace": (NO_MOUNT_NAMESPACE, NAMESPACES, "mnt:["),
     "network namespace": (NO_NETWORK_NAMESPACE, CANARIES, "listener, neighbour"),
+    "no second use of a network": (
+        [(NETWORK, "close_and_clear(&sandbox->network, 1);", "")],
+        "sandbox/test_network.py::test_a_network_that_had_a_socket_serves_no_other_run[forked-udp]",
+        "is_shared",
+    ),
     "IPC namespace": ([without_namespace("IPC")], NAMESPACES, "ipc:["),
     "UTS namespace": ([without_namespace("UTS")], NAMESPACES, "uts:["),
     "cgroup namespace": ([without_namespace("CGROUP")], NAMESPACES, "cgroup:["),
@@ -103,7 +113,7 @@ LAYERS = {
         PRIVILEGE,
         "'0' not in",
     ),
-    "capabilities": ([(GUEST, "    TRY(keep_capabilities(0));\n", "")], PRIVILEGE, "CapPrm"),
+    "capabilities": ([(GUEST, "    TRY(keep_capabilities(0, 0));\n", "")], PRIVILEGE, "CapPrm"),
     "bounding set": (
         [(SETUP, "prctl(PR_CAPBSET_DROP,", "prctl(PR_CAPBSET_READ, 999, ")],
         PRIVILEGE,
@@ -128,7 +138,7 @@ LAYERS = {
         "'1 3'",
     ),
     "cgroup": (
-        [("csrc/spawner/requests.c", "sandbox->cgroup.v2, 0, &pidfd", "-1, 0, &pidfd")],
+        [("csrc/spawner/requests.c", "sandbox->cgroup.v2, &any", "-1, &any")],
         MEMBERSHIP,
         "/run-",
     ),

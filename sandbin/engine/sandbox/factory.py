@@ -126,16 +126,19 @@ class SandboxFactory:
         name = self._free_names.pop() if self._free_names else f"run-{next(self._serials)}"
         ours, theirs = make_channel()
         sandbox = Sandbox(ours, self._reader, limits, functools.partial(self._adopt, name, limits))
+        sandbox.on_unused_network = spawner.keep_network
         sandbox.takes_stdin_file = spec.takes_stdin_file
         self._live.add(sandbox)
         sandbox.on_gone.append(functools.partial(self._forget, sandbox, name))
+        fds = [theirs, *spawner.take_network()]
         try:
             try:
                 uid = spec.host_uid or self._lend_uid(sandbox)
                 sandbox.on_first_report = spawner.expect_answer(sandbox.give_up)
-                await spawner.send(request, [theirs], name, uid)
+                await spawner.send(request, fds, name, uid)
             finally:
-                os.close(theirs)
+                for fd in fds:
+                    os.close(fd)
             async with asyncio.timeout(_WARM_UP_TIMEOUT_S):
                 if limits.pids < spec.limits.pids:
                     await _stop_if_starved(sandbox)

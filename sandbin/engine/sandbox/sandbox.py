@@ -85,6 +85,7 @@ class Sandbox:
         self._watched: set[StreamName] = set()
         self.on_end: Callable[[], None] = _ignore
         self.on_first_report: Callable[[], None] = _ignore
+        self.on_unused_network: Callable[[int], None] = os.close
         self.on_gone: list[Callable[[], None]] = []
         self._loop.add_reader(control, self._on_control)
 
@@ -253,6 +254,8 @@ class Sandbox:
             self._end_processes()
         elif report.kind is ReportKind.EXITED:
             self._report = report
+            for network in report.fds:
+                self.on_unused_network(network)
             self._advance(Event.EXITED)
         elif report.kind is ReportKind.SPAWNED:
             self._on_spawned(report.fds)

@@ -13,6 +13,7 @@ from sandbin.model.verdict import Failure
 _log = logging.getLogger("sandbin")
 
 _TICK_S = 1
+_MAX_NETWORKS = 32
 _STUCK_TICKS = 3  # counted in ticks, so that a long pause of the supervisor counts only once
 
 
@@ -49,6 +50,7 @@ class Spawner:
         self._watchdog: asyncio.TimerHandle | None = None
         self._silent_ticks = 0
         self._holders = 0
+        self._networks: list[int] = []
         self._retired = False
         self._loop.add_reader(requests, self._on_report)
 
@@ -108,6 +110,23 @@ class Spawner:
         if self._retired:
             self.retire()
 
+    def keep_network(self, network: int) -> None:
+        """Keeps a network namespace in which no socket was ever made, for a later sandbox.
+
+        Only the same spawner's sandboxes have the privilege to join it, if sandbin is rootless.
+        """
+        if self.parent:
+            self.parent.keep_network(network)
+        elif self.alive and len(self._networks) < _MAX_NETWORKS:
+            self._networks.append(network)
+        else:
+            os.close(network)
+
+    def take_network(self) -> list[int]:
+        """Returns a kept network namespace, if there is one. The caller closes it."""
+        networks = (self.parent or self)._networks
+        return [networks.pop()] if networks else []
+
     def retire(self) -> None:
         """Takes no more requests, and closes once nothing holds it."""
         self._retired = True
@@ -166,6 +185,8 @@ class Spawner:
         self.on_close()
         self._loop.remove_reader(self._requests)
         os.close(self._requests)
+        while self._networks:
+            os.close(self._networks.pop())
         if self._pidfd is None:
             self.gone.set()
         else:

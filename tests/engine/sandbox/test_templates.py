@@ -4,12 +4,14 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import sandbin
 from sandbin.engine.sandbox import pool, spawners
-from tests.support.evidence import engine_cgroups, eventually, templates_of
+from tests.support.evidence import engine_cgroups, eventually, status, templates_of
+from tests.engine.starts import waiting_guest
 from tests.support.servers import COMMAND, FEW_LANGUAGES
 
 
@@ -151,3 +153,22 @@ def test_doctors_way_out_works_for_every_start_up_hook():
             runner.run("python", "import os; print('SANDBIN_UNPARKED' in os.environ)").stdout
             == "False\n"
         )
+
+
+@pytest.mark.needs("root")
+def test_a_forks_init_holds_none_of_the_templates_memory(serve):
+    server = serve()
+    with waiting_guest(server, "forked") as pid:
+        assert "python" in Path(f"/proc/{pid}/maps").read_text()
+        assert "python" not in Path(f"/proc/{status(pid)['PPid']}/maps").read_text()
+        for template in templates_of(server.process.pid):
+            assert Path(f"/proc/{template}/oom_score_adj").read_text() != "1000\n"
+
+
+def test_a_fork_knows_which_processor_it_is_on(runner):
+    code = """import ctypes, os
+for cpu in [*os.sched_getaffinity(0)][:2] * 2:
+    os.sched_setaffinity(0, {cpu})
+    assert ctypes.CDLL(None).sched_getcpu() == cpu"""
+    eventually(lambda: runner.run("python", "").start == "forked")
+    assert runner.run("python", code).stderr == ""
