@@ -87,7 +87,12 @@ def batch(session: Session) -> None:
         ours, theirs = _in_turns(*sides, rounds=max(1, _ROUNDS // times))
         measure = f"{len(many):,} of them through `sandbin batch`, launch to exit"
         session.add(
-            measure, f"{ours:.2f} s", f"bwrap {theirs:.2f} s", theirs / ours, 3 if times > 1 else 2.5, least=True
+            measure,
+            f"{ours:.2f} s",
+            f"bwrap {theirs:.2f} s",
+            theirs / ours,
+            3 if times > 1 else 2.5,
+            least=True,
         )
 
 

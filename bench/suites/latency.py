@@ -10,10 +10,17 @@ from collections.abc import Iterator
 
 import sandbin
 from bench.support.peers import bare, bwrap, run_once
-from bench.support.session import FLAGS, Session, each, python_jobs, show, through_library
+from bench.support.session import Session, each, python_jobs, show, through_library
 from bench.support.sockets import Socket, echo_server
-from sandbin.cli.support.own_server import own_server
-from sandbin.client.load import LoadConnection, LoadJob, Sample, call, printing, summarize
+from sandbin.client.load import (
+    LoadConnection,
+    LoadJob,
+    Sample,
+    call,
+    on_schedule,
+    printing,
+    summarize,
+)
 from sandbin.model.wire import Json
 
 _C_DOUBLE = '#include <stdio.h>\nint main(void) { int n; scanf("%d", &n); printf("%d\\n", 2 * n); }'
@@ -106,9 +113,8 @@ def own_env(session: Session) -> None:
         rate, env = session.python_capacity / 4, {"SEED": str(time.time_ns())}
         return on_schedule(session.remote, jobs, rate, runs, env=env)
 
-    session.times_faster(
-        "Python `print` with its own `env`", *session.in_turns((ours, 500), (session.peer(jobs), 200)), 5
-    )
+    warm, theirs = session.in_turns((ours, 500), (session.peer(jobs), 200))
+    session.times_faster("Python `print` with its own `env`", warm, theirs, 5)
 
 
 def node(session: Session) -> None:

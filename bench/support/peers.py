@@ -40,7 +40,9 @@ def bwrap(argv: Sequence[str], options: Sequence[str] = ()) -> list[str]:
         link = os.path.islink(path)
         words += ["--symlink", os.readlink(path), path] if link else ["--ro-bind", path, path]
     words += ["--tmpfs", "/tmp", "--chdir", "/tmp"]
-    words += [word for venv in _venv() if argv[0].startswith(venv) for word in ("--ro-bind", venv, venv)]
+    words += [
+        word for venv in _venv() if argv[0].startswith(venv) for word in ("--ro-bind", venv, venv)
+    ]
     return [shutil.which("bwrap") or "bwrap", *words, *options, *argv]
 
 

@@ -32,7 +32,7 @@ enum {
 };
 
 /* The bits of the byte that lets a warm guest start. */
-enum { ARGUMENTS_FOLLOW = 1, STDIN_IS_FILE = 2 };
+enum { ARGUMENTS_FOLLOW = 1, STDIN_IS_FILE = 2, VARIABLES_FOLLOW = 4 };
 
 /* Indexes in the stdio arrays: the three standard streams, then a file for stdin that is supplied
  * in full before the start. */

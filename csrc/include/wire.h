@@ -84,8 +84,8 @@ struct sb_rlimits {
 };
 
 /* A guest that is executed on this command uses its strings in place of those in sb_spawn. A warm
- * guest reads them from its gate (descriptor 3), as extra arguments. In a workspace, the first
- * string is the folder to start in. */
+ * guest reads them from its gate (descriptor 3), as extra arguments and variables. In a workspace,
+ * the first string is the folder to start in. */
 struct sb_command {
     uint32_t kind;
     struct sb_rlimits rlimits;

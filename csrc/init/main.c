@@ -150,7 +150,8 @@ static struct start start_guest(struct sandbox *sandbox)
             start.guest_cpu_ns = read_clock_ns(guest_clock);
         ssize_t size = 1 + command.strings_bytes;
         start_message[0] = (command.strings_bytes ? ARGUMENTS_FOLLOW : 0) |
-                            (command.stdin_is_file ? STDIN_IS_FILE : 0);
+                            (command.stdin_is_file ? STDIN_IS_FILE : 0) |
+                            (command.variable_count ? VARIABLES_FOLLOW : 0);
         if (write(sandbox->gate, start_message, size) != size)
             _exit(0);
         close(sandbox->gate);

@@ -70,7 +70,7 @@ class Rlimits(NamedTuple):
 class CommandLine(NamedTuple):
     """The command line sent with a start command.
 
-    A warm guest is already running, and takes `argv` as extra arguments.
+    A warm guest is already running, and takes these as extra arguments and variables.
     """
 
     argv: Sequence[str]

@@ -27,6 +27,7 @@ from sandbin.engine.sandbox.launcher import Launcher
 from sandbin.engine.sandbox.pool import Pool
 from sandbin.engine.sandbox.rootfs import Roots
 from sandbin.engine.sandbox.spawners import TemplateDiffers, TemplateUnavailable
+from sandbin.engine.variants import Variants
 from sandbin.model.events import Event, Result
 from sandbin.model.limits import read_limits
 from sandbin.model.verdict import Failure
@@ -43,7 +44,8 @@ class Engine:
         self.budget = MemoryBudget(host.budget_bytes - (pool_bytes if settings.pool_size else 0))
         self.factory = SandboxFactory(host, SelfTest)
         self._pool = Pool(self.factory, settings.pool_size, pool_bytes)
-        self._launcher = Launcher(self._pool, self.budget)
+        self._launcher = Launcher(self._pool, self.budget, self.factory.build)
+        self._variants = Variants(self.factory, self._pool, pool_bytes * 3 // 4)
         self._cache = CompileCache(settings.cache_dir, settings.cache_bytes)
         self._settings = settings
         self._runtimes: dict[Language, Runtime] = {}
@@ -59,6 +61,7 @@ class Engine:
                 language,
                 self._settings,
                 self._launcher,
+                self._variants,
                 self._cache,
                 self.roots,
                 self.budget.total_bytes,
@@ -167,6 +170,8 @@ class Engine:
         await self.check()
         specs = [runtime.spec() for runtime in self._runtimes.values()]
         for language, runtime in self._runtimes.items():
+            if language.entry.warm == "fork":  # cases and peers' clients buffer their output
+                specs.append(runtime.spec(buffered=True))
             if runtime.compiler and not self.preparation(language):
                 specs.append(runtime.compiler.spec)
         await asyncio.gather(*map(self._pool.stock, specs))
@@ -192,6 +197,7 @@ class Engine:
             return
         self._closed = True
         self._pool.close()
+        await self._variants.close()
         while unfinished := [run for run in self._runs if not run.finished.is_set()]:
             for run in unfinished:
                 run.cancel("shutdown")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from sandbin._native import Launch
 from sandbin.engine.execution.collection import collect
 from sandbin.engine.execution.monitor import Execution, Outcome
 from sandbin.engine.execution.stdin import Stdin
@@ -13,6 +14,8 @@ from sandbin.engine.runtime import Runtime
 from sandbin.model.events import Compilation, Event
 from sandbin.model.files import GuestFile
 from sandbin.model.verdict import Judgement
+
+_MOST_PARKED_CASES = 8
 
 
 class Program:
@@ -26,6 +29,11 @@ class Program:
     async def await_toolchain(self) -> None:
         if (compiler := self._runtime.compiler) and compiler.needs_preparation():
             await asyncio.shield(compiler.preparation())
+
+    async def expect_cases(self, count: int) -> None:
+        """Starts parking sandboxes for the cases, which come faster than the pool refills."""
+        spec, _ = await self._runtime.plan(self.request)
+        self._runtime.launcher.expect(spec, min(count, _MOST_PARKED_CASES))
 
     async def build(self, cache_scope: str) -> Judgement | None:
         """Compiles the program if necessary. Returns the judgement if that fails, or else None."""
@@ -56,9 +64,9 @@ class Program:
 
         `request` is the original request, or a copy with one case's arguments and limits.
         """
-        spec, line = self._runtime.plan(request)
+        spec, line = await self._runtime.plan(request)
         async with self._runtime.launcher.sandbox(spec, request.limits) as (sandbox, waited_s):
-            if request.language.entry.warm != "none" and line and line.environment:
+            if request.language.entry.warm != "none" and spec.launch is Launch.ON_START:
                 sandbox.start_kind = "cold"  # its interpreter is yet to start
             execution = Execution(
                 sandbox,

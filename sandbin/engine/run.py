@@ -81,6 +81,8 @@ class Run(LiveProcess):
         program = Program(self._runtime_of(request.language), request)
         await program.await_toolchain()
         self._queued_s = self.queued_s
+        if request.grading:
+            await program.expect_cases(len(request.grading.cases))
         rejection = await program.build(self._cache_scope)
         self.compilation = compilation = program.compilation
         self._queued_s += program.waited_s

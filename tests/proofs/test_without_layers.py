@@ -62,7 +62,11 @@ INIT_UNGUARDED = [
 # The edits, the test that must fail, and what its failure must say.
 LAYERS = {
     "user namespace": ([without_step("enter user namespace")], NAMESPACES, "user:["),
-    "PID namespace": ([("csrc/spawner/requests.c", "(CLONE_NEWPID | sharing,", "(sharing,")], NAMESPACES, "pid:["),
+    "PID namespace": (
+        [("csrc/spawner/requests.c", "(CLONE_NEWPID | sharing,", "(sharing,")],
+        NAMESPACES,
+        "pid:[",
+    ),
     "mount namespace": (NO_MOUNT_NAMESPACE, NAMESPACES, "mnt:["),
     "network namespace": (NO_NETWORK_NAMESPACE, CANARIES, "listener, neighbour"),
     "no second use of a network": (

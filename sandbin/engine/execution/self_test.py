@@ -1,10 +1,12 @@
 """Runs a few programs in a warm interpreter and in a plain one, and compares the results."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from sandbin._native import Launch
-from sandbin.engine.execution.monitor import Execution
+from sandbin.engine.execution.monitor import Execution, Outcome
 from sandbin.engine.execution.stdin import Stdin
 from sandbin.engine.sandbox.factory import Build
 from sandbin.engine.sandbox.spec import UNPARKED, SandboxSpec
@@ -26,8 +28,8 @@ class _Answer(NamedTuple):
         return f"{ending}, with stdout {self.stdout[-300:]!r} and stderr {self.stderr[-300:]!r}"
 
 
-async def _answer(build: Build, spec: SandboxSpec, program: GuestFile) -> _Answer:
-    """Runs one test program. It sets its own limits, since the operator's may be too low."""
+async def run_own_program(build: Build, spec: SandboxSpec, files: Sequence[GuestFile]) -> Outcome:
+    """Runs one of sandbin's own programs. It sets its own limits: the operator's may be low."""
     default, own = Limits(wall_clock_ms=_WALL_CLOCK_MS), spec.limits
     memory_bytes, pids = max(default.memory_bytes, own.memory_bytes), max(default.pids, own.pids)
     limits = default._replace(memory_bytes=memory_bytes, pids=pids)
@@ -35,11 +37,16 @@ async def _answer(build: Build, spec: SandboxSpec, program: GuestFile) -> _Answe
     try:
         stdin = Stdin(_STDIN, closed=True)
         execution = Execution(sandbox, limits, stdin, lambda _: None, merge_chunks=True)
-        outcome = await execution.run([program])
+        outcome = await execution.run(files)
     finally:
         sandbox.dispose()
     if outcome.judgement.verdict == "killed":
         raise Failure("spawn_failed", f"test the interpreter: {outcome.judgement.message}")
+    return outcome
+
+
+async def _answer(build: Build, spec: SandboxSpec, program: GuestFile) -> _Answer:
+    outcome = await run_own_program(build, spec, [program])
     return _Answer(outcome.judgement.message, outcome.stdout, outcome.stderr)
 
 
@@ -51,20 +58,17 @@ class SelfTest:
 
     def __init__(self, build_plain: Build) -> None:
         self._build_plain = build_plain
-        self._plain: dict[SandboxSpec, SandboxSpec] = {}
-        self._expected: dict[tuple[SandboxSpec, GuestFile], _Answer] = {}
+        self._expected = WeakKeyDictionary[SandboxSpec, dict[GuestFile, _Answer]]()
 
     async def difference(self, spec: SandboxSpec, build_warm: Build) -> str | None:
         """Says how the first program that differs does so, or returns None if none does."""
-        if not (plain := self._plain.get(spec)):
-            environment = {**spec.environment, **UNPARKED}
-            plain = replace(spec, launch=Launch.ON_START, environment=environment)
-            self._plain[spec] = plain
+        plain = replace(spec, launch=Launch.ON_START, environment={**spec.environment, **UNPARKED})
+        answers = self._expected.setdefault(spec, {})
         for program in spec.self_test:
             got = await _answer(build_warm, spec, program)
-            if got != self._expected.get(key := (spec, program)):  # it may have been upgraded
-                self._expected[key] = await _answer(self._build_plain, plain, program)
-            if got != (expected := self._expected[key]):
+            if got != answers.get(program):  # it may have been upgraded
+                answers[program] = await _answer(self._build_plain, plain, program)
+            if got != (expected := answers[program]):
                 return (
                     f"the program {program.content.decode()!r} {got}; "
                     f"in the plain interpreter it {expected}"

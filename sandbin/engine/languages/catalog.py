@@ -57,7 +57,9 @@ class LanguageConfig:
     uses: tuple[str, ...] = ()
     warm: Literal["none", "park", "fork"] = "none"
     preload: tuple[str, ...] = ()
+    preload_on_demand: tuple[str, ...] = ()
     read_at_start: tuple[str, ...] = ()
+    env_at_start: tuple[str, ...] = ()
     plain_newlines: bool = False
     prepare: tuple[str, ...] = ()
     compile: tuple[str, ...] = ()
@@ -156,6 +158,12 @@ def _file_names(value: object) -> tuple[str, ...]:
     return tuple(map(_file_name, parse_words(value)))
 
 
+def _modules(value: object) -> tuple[str, ...]:
+    if not all(re.fullmatch(r"\w+(\.\w+)*", name) for name in parse_words(value)):
+        raise ValueError("a list of modules' names, such as scipy.stats")
+    return parse_words(value)
+
+
 def _pattern(value: object) -> str:
     try:
         return re.compile(parse_text(value)).pattern
@@ -176,6 +184,8 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     **dict.fromkeys(PEER_ID_KEYS, _numbers),
     "warm": _warm,
     "commands": _file_names,
+    "preload_on_demand": _modules,
+    "env_at_start": parse_words,
     "load_error": _pattern,
     "extensions": _extensions,
     **dict.fromkeys(("program", "binds"), _paths),

@@ -5,6 +5,7 @@ import functools
 import itertools
 import logging
 import os
+import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
@@ -71,7 +72,7 @@ class SandboxFactory:
         self._serials = itertools.count()
         self._free_names: set[str] = set()  # the kernel would cache an entry for each new name
         self._encode = functools.lru_cache(maxsize=128)(self._encode_request)
-        self._cannot_fork: set[SandboxSpec] = set()
+        self._cannot_fork = weakref.WeakSet[SandboxSpec]()
         self._live: set[Sandbox] = set()
         self._none_live = asyncio.Event()
         self._used_cgroups: list[str] = []
@@ -92,6 +93,9 @@ class SandboxFactory:
     async def start_template(self, spec: SandboxSpec) -> None:
         """Starts the spec's template. Raises TemplateUnavailable, where `build` would fall back."""
         await self._spawners.template(spec)
+
+    def stop_template(self, spec: SandboxSpec) -> None:
+        self._spawners.stop_template(spec)
 
     async def difference(self, spec: SandboxSpec) -> str | None:
         """Returns how this spec's warm interpreter differs from a plain one, or None."""

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from sandbin.engine.host.budget import MemoryBudget
+from sandbin.engine.sandbox.factory import Build
 from sandbin.engine.sandbox.pool import Pool
 from sandbin.engine.sandbox.sandbox import Sandbox
 from sandbin.engine.sandbox.spec import SandboxSpec
@@ -16,7 +17,8 @@ _TEARDOWN_DELAY_S = 0.003
 
 
 class Launcher:
-    def __init__(self, pool: Pool, budget: MemoryBudget) -> None:
+    def __init__(self, pool: Pool, budget: MemoryBudget, build: Build) -> None:
+        self.build = build  # for sandbin's own programs, which need no pool
         self._loop = asyncio.get_running_loop()
         self._pool = pool
         self._budget = budget
@@ -46,6 +48,9 @@ class Launcher:
                 self._used.append(sandbox)
             else:
                 sandbox.dispose()
+
+    def expect(self, spec: SandboxSpec, count: int) -> None:
+        self._pool.expect(spec, count)
 
     def discard(self, spec: SandboxSpec) -> None:
         """Destroys the parked sandboxes with this spec, and stops parking new ones."""

@@ -1,6 +1,7 @@
 """Keeps sandboxes built ahead of requests ("parked"), in one bucket for each spec.
 
-A bucket grows when a run finds it empty, and shrinks when it is idle.
+A bucket grows when a run finds it empty, and shrinks when it is idle. One that was not stocked goes
+altogether after a minute with no run.
 """
 
 import asyncio
@@ -17,14 +18,16 @@ from sandbin.model.verdict import Failure
 
 _MAX_BUCKET = 32
 _REVIEW_S = 5
+_IDLE_S = 60
 # A refill competes with the run that caused it, so it waits for a short run to end.
 _REFILL_DELAY_S = 0.01
 _UNMEASURED_BYTES = 8 * MIB
 
 
 class _Bucket:
-    def __init__(self, spec: SandboxSpec) -> None:
+    def __init__(self, spec: SandboxSpec, now: float) -> None:
         self.spec = spec
+        self.used_at = now
         self.parked: deque[Sandbox] = deque()
         self.building: deque[asyncio.Task[Sandbox]] = deque()
         self.floor = 0
@@ -47,7 +50,19 @@ class Pool:
         self._review_timer: asyncio.TimerHandle | None = None
 
     def parked(self, spec: SandboxSpec) -> int:
-        return len(self._bucket(spec).parked)
+        return len(self._buckets[spec].parked) if spec in self._buckets else 0
+
+    def idle_s(self, spec: SandboxSpec) -> float | None:
+        """Returns how long ago a run last wanted this kind, or None if the pool keeps none."""
+        return self._loop.time() - self._buckets[spec].used_at if spec in self._buckets else None
+
+    def expect(self, spec: SandboxSpec, count: int) -> None:
+        """Starts parking sandboxes for `count` runs that are about to come."""
+        if self._size:
+            bucket = self._bucket(spec)
+            bucket.target, bucket.used_at = max(bucket.target, count), self._loop.time()
+            self._review_later()
+            self.refill()
 
     async def stock(self, spec: SandboxSpec) -> None:
         """Keeps sandboxes of this kind parked from now on, and waits for the first of them."""
@@ -60,6 +75,7 @@ class Pool:
 
     async def claim(self, spec: SandboxSpec, limits: Limits) -> Sandbox:
         bucket = self._bucket(spec)
+        bucket.used_at = self._loop.time()
         if self._size and self._refill_timer is None:
             self._refill_timer = self._loop.call_later(_REFILL_DELAY_S, self.refill)
         if not bucket.parked:
@@ -88,12 +104,14 @@ class Pool:
                 task.add_done_callback(functools.partial(self._park, bucket))
 
     def _room_bytes(self) -> int:
-        held = sum(len(bucket) * bucket.bytes_each for bucket in self._buckets.values())
+        held = sum(
+            len(it) * it.bytes_each + it.spec.template_bytes for it in self._buckets.values()
+        )
         return self._memory_bytes - held
 
     def _bucket(self, spec: SandboxSpec) -> _Bucket:
         if spec not in self._buckets:
-            self._buckets[spec] = _Bucket(spec)
+            self._buckets[spec] = _Bucket(spec, self._loop.time())
         return self._buckets[spec]
 
     def _grow(self, bucket: _Bucket) -> None:
@@ -134,14 +152,17 @@ class Pool:
     def _review(self) -> None:
         """Shrinks each bucket by half the sandboxes that it did not need since the last review."""
         self._review_timer = None
-        for bucket in self._buckets.values():
+        for bucket in list(self._buckets.values()):
+            if not bucket.floor and self._loop.time() > bucket.used_at + _IDLE_S:
+                self.discard(bucket.spec)
+                continue
             spare = bucket.fewest if bucket.parked else bucket.target - 1
             floor = max(bucket.floor, min(bucket.target, 1))
             bucket.target = max(floor, bucket.target - (spare + 1) // 2)
             while len(bucket.parked) > bucket.target:
                 bucket.parked.popleft().dispose()
             bucket.fewest = len(bucket.parked)
-            if bucket.target > floor:
+            if bucket.target > bucket.floor:
                 self._review_later()
         self.refill()
 
@@ -159,6 +180,8 @@ class Pool:
                 _abandon(bucket.building.pop())
             while bucket.parked:
                 bucket.parked.pop().dispose()
+        if spec.template_bytes:
+            self._factory.stop_template(spec)
 
 
 def _no_tighter(limits: Limits, parked_with: Limits) -> bool:

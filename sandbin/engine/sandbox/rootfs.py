@@ -53,7 +53,7 @@ _LINKS = {
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 GUEST_FILES = [
     Path(__file__).parents[1] / "languages" / "guest" / name
-    for name in ("sitecustomize.py", "park.js", "live.rb", "Live.pm", "Build.java")
+    for name in ("sitecustomize.py", "probe.py", "park.js", "live.rb", "Live.pm", "Build.java")
 ]
 
 

@@ -65,6 +65,14 @@ class Spawners:
             return template
         return await asyncio.shield(self._start(spec, lambda: self._launch_template(spec)))
 
+    def stop_template(self, spec: SandboxSpec) -> None:
+        """Ends the spec's template, if it has one. Its forks go on."""
+        if starting := self._starting.get(spec):
+            starting.add_done_callback(lambda _: self.stop_template(spec))
+        self._retry_at.pop(spec, None)
+        if spec in self._current:
+            self._current.pop(spec)[0].close()
+
     def _start(
         self, key: Hashable, launch: Callable[[], Coroutine[None, None, Spawner]]
     ) -> asyncio.Task[Spawner]:

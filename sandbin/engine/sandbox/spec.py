@@ -29,6 +29,7 @@ class SandboxSpec:
     background: bool = False
     tracing: bool = False
     preload: tuple[str, ...] = ()  # what its template imports
+    template_bytes: int = 0  # for a template that came with demand, and leaves after it
     self_test: tuple[GuestFile, ...] = ()  # programs that must behave the same warm and plain
     checkout: str = ""  # a workspace's files, by their path in the root
     host_uid: int = 0  # their owner, if the supervisor is root

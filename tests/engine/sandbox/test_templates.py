@@ -10,8 +10,8 @@ import pytest
 
 import sandbin
 from sandbin.engine.sandbox import pool, spawners
-from tests.support.evidence import engine_cgroups, eventually, status, templates_of
 from tests.engine.starts import waiting_guest
+from tests.support.evidence import engine_cgroups, eventually, status, templates_of
 from tests.support.servers import COMMAND, FEW_LANGUAGES
 
 

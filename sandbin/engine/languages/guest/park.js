@@ -8,7 +8,7 @@ const threads = require('worker_threads');
 
 const { performance } = perfHooks;
 const [GATE, STDIN_FILE] = [3, 4];
-const [ARGUMENTS_FOLLOW, STDIN_IS_FILE] = [1, 2];
+const [ARGUMENTS_FOLLOW, STDIN_IS_FILE, VARIABLES_FOLLOW] = [1, 2, 4];
 const PARKED_KEY = 'sandbin.parkedMs';
 
 // Puts `call(original, self, args)` in place of a method or a getter, if this node has it.
@@ -94,6 +94,13 @@ function takeStdinFile() {
   if (fs.openSync(`/proc/self/fd/${STDIN_FILE}`, 'r') !== 0) throw new Error('stdin was lost');
 }
 
+function setVariables(variables) {
+  for (const variable of variables) {
+    const split = variable.indexOf('=');
+    process.env[variable.slice(0, split)] = variable.slice(split + 1);
+  }
+}
+
 function park() {
   const parked = { ms: 0 };
   const go = Buffer.alloc(1);
@@ -105,7 +112,9 @@ function park() {
   parked.ms = performance.now() - parkedAt;
   threads.setEnvironmentData?.(PARKED_KEY, parked);
   if (go[0] & ARGUMENTS_FOLLOW) {
-    process.argv.push(...fs.readFileSync(GATE, 'utf8').split('\0').slice(0, -1));
+    const words = fs.readFileSync(GATE, 'utf8').split('\0').slice(0, -1);
+    if (go[0] & VARIABLES_FOLLOW) setVariables(words.splice(words.lastIndexOf('')).slice(1));
+    process.argv.push(...words);
   }
   if (go[0] & STDIN_IS_FILE) takeStdinFile();
   fs.closeSync(STDIN_FILE);

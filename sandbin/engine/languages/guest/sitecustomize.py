@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _GATE, _STDIN_FILE = 3, 4
-_ARGUMENTS_FOLLOW, _STDIN_IS_FILE = 1, 2
+_ARGUMENTS_FOLLOW, _STDIN_IS_FILE, _VARIABLES_FOLLOW = 1, 2, 4
 _FOLDER = os.path.dirname(__file__)
 _REHEARSAL = """
 def f(a, b=1.5):
@@ -104,6 +104,8 @@ def _serve_as_template(preload: str) -> None:
     native.serve()
     if "numpy.random" in sys.modules:  # `random` reseeds itself after a fork
         sys.modules["numpy.random"].seed()
+    main_thread = sys.modules["threading"].main_thread() if "threading" in sys.modules else None
+    getattr(main_thread, "_set_native_id", int)()  # which older versions forget after a fork
     # A forked process faults on each page that it first touches. Touch the usual ones before the
     # run.
     exec(_REHEARSAL, {})
@@ -126,11 +128,24 @@ def _reopen_stdin(file: "Any") -> None:
     text.__init__(text.buffer, text.encoding, text.errors, "\n", False, write_through)
 
 
-def _take_arguments() -> None:
+def _take_arguments(has_variables: int) -> None:
     data = b"".join(iter(lambda: os.read(_GATE, 1 << 16), b""))
     arguments = [os.fsdecode(word) for word in data.split(b"\0")[:-1]]
+    if has_variables:  # they follow the last empty word
+        end = len(arguments) - arguments[::-1].index("")
+        for variable in arguments[end:]:
+            name, _, os.environ[name] = variable.partition("=")
+        del arguments[end - 1 :]
     sys.argv.extend(arguments)
     getattr(sys, "orig_argv", []).extend(arguments)
+
+
+def _restart_logging_clock() -> None:
+    """`relativeCreated` counts from the import of `logging`, which was before the run."""
+    logging: Any = sys.modules.get("logging")
+    if hasattr(logging, "_startTime"):
+        is_in_seconds = isinstance(logging._startTime, float)
+        logging._startTime = logging.time.time() if is_in_seconds else logging.time.time_ns()
 
 
 def _wait_for_script(path: str) -> None:
@@ -147,10 +162,11 @@ def _wait_for_script(path: str) -> None:
         if not go:
             os._exit(1)
         if go[0] & _ARGUMENTS_FOLLOW:
-            _take_arguments()
+            _take_arguments(go[0] & _VARIABLES_FOLLOW)
         if go[0] & _STDIN_IS_FILE:
             os.dup2(_STDIN_FILE, 0)
             _reopen_stdin(_stdin_file)
+        _restart_logging_clock()
         os.close(_STDIN_FILE)
         os.close(_GATE)
     except BaseException as error:
