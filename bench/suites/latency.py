@@ -24,7 +24,6 @@ from sandbin.client.load import (
 from sandbin.model.wire import Json
 
 _C_DOUBLE = '#include <stdio.h>\nint main(void) { int n; scanf("%d", &n); printf("%d\\n", 2 * n); }'
-_C_PRINT = '#include <stdio.h>\nint main(void) { puts("%d"); } /* ' + str(time.time_ns()) + " */"
 _C_FLAGS = "-O2 -pipe -pthread -x c - -lm"
 _IMPORTS = """import json, re, unittest
 from dataclasses import asdict, dataclass
@@ -133,14 +132,6 @@ def c_again(session: Session) -> None:
         )
         ours, theirs = session.in_turns((session.warm(jobs), 600), (each(jobs, prebuilt), 400))
     session.compare("The same C program, new stdin", ours, theirs, 1, "bwrap, prebuilt")
-
-
-def c_new(session: Session) -> None:
-    jobs = printing("c", _C_PRINT)
-    command = bwrap(["/bin/sh", "-c", f"{session.program('c')} {_C_FLAGS} -o main && exec ./main"])
-    compiled = each(jobs, lambda job: run_once(command, job._replace(stdin=job.code)))
-    ours, theirs = session.in_turns((session.warm(jobs), 120), (compiled, 120))
-    session.compare("A new C program", ours, theirs, 1, "bwrap, compile and run")
 
 
 def _trues() -> Iterator[LoadJob]:

@@ -18,6 +18,7 @@ from sandbin.engine.languages import imports
 from sandbin.engine.languages.catalog import Language
 from sandbin.engine.languages.placeholders import expand_command, expand_environment
 from sandbin.engine.languages.sanitizers import with_sanitizer_options
+from sandbin.engine.parked_runs import ParkedRuns
 from sandbin.engine.request import RunRequest
 from sandbin.engine.sandbox.launcher import Launcher
 from sandbin.engine.sandbox.rootfs import Roots
@@ -60,8 +61,9 @@ class Runtime:
         entry = language.entry
         if entry.compile:
             self.compiler = Compiler(
-                language, launcher, cache, settings.cache_dir, roots, budget_bytes
+                language, launcher, variants, cache, settings, roots, budget_bytes
             )
+        self._parked_runs = ParkedRuns(language, self.compiler, launcher, variants, roots, tracing=self.tracing)
         self._variants = variants
         self._roots = roots
         self._has_pool = settings.pool_size > 0
@@ -93,6 +95,10 @@ class Runtime:
         """
         launch, options = self._launch(request.fresh), request.runtime_options
         kind = self._kind(launch, request.limits, request.buffered, request.source_name, options)
+        if self._has_pool and self._parked_runs.suits(request):
+            usual = self._complete(kind, dict(kind.environment), Launch.PARKED)
+            if parked := self._parked_runs.plan(request, kind.argv, usual):
+                return parked
         if launch is not Launch.ON_START and (spec := await self._choose_warm(request, kind)):
             if request.env:  # an empty word ends the arguments
                 return spec, CommandLine((*request.args, ""), request.env)
@@ -132,7 +138,10 @@ class Runtime:
         if (missing or not best) and self._may_vary(request):
             # Packages come first. They cost the most, and many programs share them.
             modules = wanted & self._packages if missing & self._packages else wanted
-            make = functools.partial(self._make_spec, kind, request, modules)
+
+            async def make() -> SandboxSpec:
+                return self._make_spec(kind, request, modules)
+
             self._variants.want(kind, modules, make)
         return best.spec if best else usual if is_usual else None
 

@@ -1,38 +1,41 @@
 """Compiles one language's programs in sandboxes, and runs its one-time `prepare` command."""
 
 import asyncio
+import contextlib
 import functools
 import hashlib
 import logging
 import math
-import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from sandbin._native import CommandLine, Launch
+from sandbin._native import CommandLine
 from sandbin._paths import identify
+from sandbin._settings import EngineSettings
 from sandbin._units import GIB, MIB
 from sandbin.engine.compile import prepared
 from sandbin.engine.compile.cache import CompileCache, Compiled
-from sandbin.engine.execution.guest_files import open_file
-from sandbin.engine.execution.monitor import Execution, Outcome
-from sandbin.engine.execution.stdin import Stdin
-from sandbin.engine.host.processors import count_processors
-from sandbin.engine.languages.catalog import COMPILED_FILE, PREPARED_FOLDER, Language
+from sandbin.engine.compile.gcc import GccShortcuts, is_gcc
+from sandbin.engine.compile.headers import PrecompiledHeaders
+from sandbin.engine.compile.javac import JavacShortcuts
+from sandbin.engine.compile.sandboxes import BuildSandboxes, read_program
+from sandbin.engine.compile.shortcut import CompileJob, Shortcuts
+from sandbin.engine.execution.monitor import Outcome
+from sandbin.engine.languages.catalog import COMPILED_FILE, PREPARED_FOLDER, Language, shortcuts_of
 from sandbin.engine.languages.placeholders import expand_command, expand_environment
 from sandbin.engine.request import RunRequest
 from sandbin.engine.sandbox.launcher import Launcher
 from sandbin.engine.sandbox.rootfs import GUEST_FILES, Roots
 from sandbin.engine.sandbox.spec import SandboxSpec
+from sandbin.engine.variants import Variants
 from sandbin.model.events import Compilation
 from sandbin.model.files import GuestFile
 from sandbin.model.limits import Limits
 from sandbin.model.verdict import Failure, Judgement
 
-T = TypeVar("T")
 _log = logging.getLogger("sandbin")
 
 _RETRY_S = 60
@@ -59,16 +62,17 @@ class Compiler:
         self,
         language: Language,
         launcher: Launcher,
+        variants: Variants,
         cache: CompileCache,
-        cache_dir: Path,
+        settings: EngineSettings,
         roots: Roots,
         budget_bytes: int,
     ) -> None:
         self._language = language
         self._launcher = launcher
         self._cache = cache
-        self._cache_dir = cache_dir
-        self._roots = roots
+        self._cache_dir = settings.cache_dir
+        self._sandboxes = BuildSandboxes(language, launcher, roots)
         self._find_library = functools.cache(language.toolchain.has_library)
         self._preparing: asyncio.Task[None] | None = None
         self._retry_at = math.inf
@@ -76,12 +80,30 @@ class Compiler:
         # Half the budget at most, so that runs in other languages go on meanwhile.
         memory_bytes = min(_PREPARE_LIMITS.memory_bytes, budget_bytes // 2)
         limits = _PREPARE_LIMITS._replace(memory_bytes=memory_bytes)
-        spec = self._make_spec(language.entry.prepare, limits, {})
+        spec = self._sandboxes.spec(language.entry.prepare, limits, {})
         self._prepare_spec = replace(spec, background=True)
+        self._headers: PrecompiledHeaders | None = None
+        self._shortcuts = self._choose_shortcuts(settings, variants, budget_bytes)
+
+    def _choose_shortcuts(self, settings: EngineSettings, variants: Variants, budget_bytes: int) -> Shortcuts | None:
+        kind, program = shortcuts_of(self._language), self._language.toolchain.program
+        has_pool = settings.pool_size > 0
+        if kind == "java" and has_pool:
+            return JavacShortcuts(self._sandboxes, variants)
+        if kind not in ("c", "cpp") or not is_gcc(program):
+            return None
+        if kind == "c" or not settings.cache_bytes:
+            return GccShortcuts(program, None)
+        # An engine with no pool serves one run, which a build beside it could only slow down.
+        spare_bytes = budget_bytes // 2 if has_pool else 0
+        self._headers = PrecompiledHeaders(
+            self._sandboxes, self.spec, self._cache_dir, settings.cache_bytes, spare_bytes
+        )
+        return GccShortcuts(program, self._headers)
 
     def _use(self, fingerprint: str) -> None:
         """Selects the prepared files and the sandbox spec for this toolchain fingerprint."""
-        entry, self._fingerprint = self._language.entry, fingerprint
+        entry, self.fingerprint = self._language.entry, fingerprint
         recipe = (fingerprint, entry.prepare, entry.compile, entry.compile_env)
         self._recipe = hashlib.sha256(repr(recipe).encode())
         for file in GUEST_FILES:
@@ -90,8 +112,10 @@ class Compiler:
         self._prepared = self._cache_dir / prepared.FOLDER / self._recipe.hexdigest()[:32]
         self._prepared_id = identify(self._prepared)
         self._is_prepared = not entry.prepare or prepared.is_whole(self._prepared)
+        if entry.prepare:
+            prepared.mark_used(self._prepared)
         binds = {PREPARED_FOLDER: self._prepared} if entry.prepare else {}
-        self.spec = self._make_spec(entry.compile, self._language.compile_limits, binds)
+        self.spec = self._sandboxes.spec(entry.compile, self._language.compile_limits, binds)
 
     def _start_over(self) -> None:
         """Discards the parked sandboxes that use the old files, and checks the toolchain again."""
@@ -101,16 +125,22 @@ class Compiler:
             self._preparing = None
 
     def needs_preparation(self) -> bool:
-        """Returns whether the one-time build must run.
-
-        It must run again if the toolchain was upgraded or the prepared files are gone.
-        """
-        if self._is_prepared and (
-            self._language.toolchain.fingerprint() != self._fingerprint
-            or (self._language.entry.prepare and identify(self._prepared) != self._prepared_id)
-        ):
-            self._start_over()
+        """Returns whether the one-time build must run, as of the latest compile. It does no I/O."""
         return not self._is_prepared
+
+    def _has_changed(self) -> bool:
+        """Returns whether the toolchain was upgraded, or the prepared files are gone."""
+        return self._language.toolchain.fingerprint() != self.fingerprint or (
+            bool(self._language.entry.prepare) and identify(self._prepared) != self._prepared_id
+        )
+
+    async def _await_preparation(self) -> float:
+        """Waits for the one-time build if it is needed, and returns the seconds that took."""
+        if self._is_prepared:
+            return 0
+        began = time.monotonic()
+        await asyncio.shield(self.preparation())
+        return time.monotonic() - began
 
     async def _is_stale(self, used: SandboxSpec) -> bool:
         """Returns whether a compile with spec `used` may have failed for lack of prepared files."""
@@ -119,18 +149,6 @@ class Compiler:
             or identify(self._prepared) != self._prepared_id
             or not await asyncio.to_thread(prepared.is_whole, self._prepared)
         )
-
-    def _make_spec(
-        self, command: Sequence[str], limits: Limits, binds: Mapping[str, Path]
-    ) -> SandboxSpec:
-        language = self._language
-        scripts = language.search_path.scripts
-        root = self._roots.plan(
-            language.folders, count_processors(limits), files=scripts, binds=binds
-        )
-        argv = expand_command(language, command, limits)
-        environment = expand_environment(language, language.entry.compile_env, limits)
-        return SandboxSpec(root, Launch.ON_START, argv, environment, limits)
 
     def preparation(self) -> asyncio.Task[None]:
         """Returns the shared task of the one-time build, and starts it if necessary.
@@ -156,8 +174,8 @@ class Compiler:
         name, destination = self._language.name, self._prepared
         _log.info("building what %s needs, once for this host; it can take a minute", name)
         try:
-            outcome, _, _ = await self._execute(
-                self._prepare_spec, [], lambda folder: prepared.publish(folder, destination)
+            outcome, _, _ = await self._sandboxes.execute(
+                self._prepare_spec, [], lambda folder: self._publish(folder, destination)
             )
         except OSError as error:
             raise Failure("setup_failed", f"keep {name}'s build in cache_dir: {error}") from None
@@ -169,7 +187,13 @@ class Compiler:
         else:  # the toolchain changed meanwhile
             await self._prepare()
 
-    async def _command_line(self, request: RunRequest, limits: Limits) -> CommandLine:
+    def _publish(self, folder: int, destination: Path) -> None:
+        prepared.publish(folder, destination)
+        for parent in self._cache_dir.glob("prepared-v*"):  # older formats too
+            prepared.trim(parent)
+
+    async def _plan(self, request: RunRequest, files: Sequence[GuestFile]) -> CompileJob:
+        limits = request.compile_limits or self.spec.limits
         language, sources = self._language, [request.source_name]
         if not request.compile_alone:
             sources += [
@@ -181,15 +205,19 @@ class Compiler:
                 options.append(f"-l{name}")
         argv = expand_command(language, language.entry.compile, limits, sources, options)
         environment = expand_environment(language, language.entry.compile_env, limits)
-        return CommandLine(argv, environment, limits.stack_bytes)
+        line = CommandLine(argv, environment, limits.stack_bytes)
+        return CompileJob(self.spec, line, limits, sources, options, files)
 
     async def compile(
         self, request: RunRequest, files: Sequence[GuestFile], cache_scope: str
     ) -> CompileResult:
         """Compiles a program, or gets it from the cache. Each `cache_scope` is cached apart."""
+        if self._is_prepared and self._has_changed():
+            self._start_over()
+        waited_s = await self._await_preparation()
         spec = self.spec
         try:
-            result = await self._compile(request, files, cache_scope)
+            result = await self._compile(request, files, cache_scope, waited_s)
             if not result.rejection or not await self._is_stale(spec):
                 return result
         except Failure:
@@ -197,22 +225,18 @@ class Compiler:
                 raise
         if self.spec is spec:  # otherwise another compile has already started over
             self._start_over()
-        if self.needs_preparation():
-            await asyncio.shield(self.preparation())
-        return await self._compile(request, files, cache_scope)
+        waited_s += await self._await_preparation()
+        return await self._compile(request, files, cache_scope, waited_s)
 
     async def _compile(
-        self, request: RunRequest, files: Sequence[GuestFile], cache_scope: str
+        self, request: RunRequest, files: Sequence[GuestFile], cache_scope: str, waited_s: float
     ) -> CompileResult:
-        limits = request.compile_limits or self.spec.limits
-        line = await self._command_line(request, limits)
+        job = await self._plan(request, files)
         digest = self._recipe.copy()
         listing = [(file.name, file.mode, len(file.content)) for file in files]
-        digest.update(
-            repr(
-                (cache_scope, self._language.toolchain.last_changes(), line.argv, listing)
-            ).encode()
-        )
+        changes = self._language.toolchain.last_changes()
+        has_shortcuts = self._language.entry.shortcuts
+        digest.update(repr((cache_scope, changes, job.line.argv, has_shortcuts, listing)).encode())
         for file in files:
             digest.update(file.content)
         if compiled := await self._cache.get(digest.hexdigest()):
@@ -223,11 +247,12 @@ class Compiler:
                 duration_ms=0,
                 cached=True,
             )
-            return CompileResult(report, compiled.program)
+            return CompileResult(report, compiled.program, None, waited_s)
 
-        outcome, program, waited_s = await self._execute(
-            self.spec, files, _read_program, line, limits
-        )
+        if self._language.entry.prepare:
+            await asyncio.to_thread(prepared.mark_used, self._prepared)
+        outcome, program, more_s = await self._execute(job)
+        waited_s += more_s
         report = Compilation(
             stdout=outcome.stdout,
             stderr=outcome.stderr,
@@ -240,44 +265,28 @@ class Compiler:
         self._cache.put(digest.hexdigest(), Compiled(program, outcome.stdout, outcome.stderr))
         return CompileResult(report, program, None, waited_s)
 
-    async def _execute(
-        self,
-        spec: SandboxSpec,
-        files: Sequence[GuestFile],
-        read_result: Callable[[int], T],
-        line: CommandLine | None = None,
-        limits: Limits | None = None,
-    ) -> tuple[Outcome, T | None, float]:
-        stdin = Stdin(closed=True)
-        limits = limits or spec.limits
-        async with self._launcher.sandbox(spec, limits) as (sandbox, waited_s):
-            execution = Execution(sandbox, limits, stdin, lambda _: None, merge_chunks=True)
-            outcome = await execution.run(files, line, keep_work=True)
-            if outcome.judgement.verdict != "ok":
-                return outcome, None, waited_s
-            # Shielded, because the thread is what closes the folder.
-            loop = asyncio.get_running_loop()
-            harvesting = loop.run_in_executor(None, read_result, sandbox.take_work_folder())
-            return outcome, await asyncio.shield(harvesting), waited_s
+    async def _execute(self, job: CompileJob) -> tuple[Outcome, bytes | None, float]:
+        """Compiles by a shortcut if there is one, and the plain way if its outcome is in doubt."""
+        execute, waited_s = self._sandboxes.execute, 0.0
+        if self._shortcuts and (shortcut := await self._shortcuts.find(job)):
+            with contextlib.suppress(Failure):
+                outcome, program, waited_s = await execute(
+                    shortcut.spec, job.files, read_program, shortcut.line, job.limits
+                )
+                # The plain way is slower, so it would run out of time too.
+                if outcome.judgement.verdict == "timeout" or shortcut.is_usual(outcome):
+                    return outcome, program, waited_s
+        outcome, program, more_s = await execute(
+            job.spec, job.files, read_program, job.line, job.limits
+        )
+        return outcome, program, waited_s + more_s
 
     async def close(self) -> None:
+        if self._headers:
+            await self._headers.close()
         if self._preparing:
             self._preparing.cancel()
             await asyncio.wait([self._preparing])
-
-
-def _read_program(folder: int) -> bytes | None:
-    """Returns the compiled program, or None if it cannot be read, and closes `folder`.
-
-    The guest's limit on file size bounds how much is read.
-    """
-    try:
-        with open_file(folder, COMPILED_FILE) as file:
-            return file.read()
-    except OSError:
-        return None
-    finally:
-        os.close(folder)
 
 
 def _rejection(judgement: Judgement) -> Judgement:

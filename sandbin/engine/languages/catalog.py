@@ -61,6 +61,7 @@ class LanguageConfig:
     read_at_start: tuple[str, ...] = ()
     env_at_start: tuple[str, ...] = ()
     plain_newlines: bool = False
+    shortcuts: bool = True
     prepare: tuple[str, ...] = ()
     compile: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
@@ -189,7 +190,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "load_error": _pattern,
     "extensions": _extensions,
     **dict.fromkeys(("program", "binds"), _paths),
-    **dict.fromkeys(("enabled", "plain_newlines"), parse_switch),
+    **dict.fromkeys(("enabled", "plain_newlines", "shortcuts"), parse_switch),
     **dict.fromkeys(("aliases", "preload", "read_at_start", "uses"), parse_words),
     **dict.fromkeys(("run", "locate", "version", "prepare", "compile", "self_test"), _command),
     **dict.fromkeys(("env", "live_env", "compile_env"), _variables),
@@ -249,6 +250,27 @@ def read_entries(settings: EngineSettings) -> dict[str, LanguageConfig]:
 def has_built_in_compile(language: Language) -> bool:
     """Returns whether a language is built in and still has its built-in compile command."""
     return list(language.entry.compile) == _built_in_tables().get(language.name, {}).get("compile")
+
+
+def shortcuts_of(language: Language) -> str | None:
+    """Returns the built-in language whose shortcuts are safe for this one, if there is one.
+
+    They are known to be safe only with the built-in commands and variables.
+    """
+    if language.entry.shortcuts:
+        for name in ("c", "cpp", "java", "ruby"):
+            if _commands(language.entry) == _built_in_commands(name):
+                return name
+    return None
+
+
+def _commands(entry: LanguageConfig) -> tuple[object, ...]:
+    return entry.prepare, entry.compile, entry.run, entry.compile_env, entry.env, entry.live_env
+
+
+@functools.cache
+def _built_in_commands(name: str) -> tuple[object, ...]:
+    return _commands(_read_entry(name, {}, _built_in_tables()))
 
 
 class Catalog:

@@ -33,7 +33,7 @@ class _Bucket:
         self.floor = 0
         self.target = 0
         self.fewest = 0  # the fewest parked at any moment since the last review
-        self.bytes_each = _UNMEASURED_BYTES
+        self.bytes_each = spec.expected_bytes or _UNMEASURED_BYTES
 
     def __len__(self) -> int:
         return len(self.parked) + len(self.building)
@@ -116,7 +116,10 @@ class Pool:
 
     def _grow(self, bucket: _Bucket) -> None:
         if self._size:
-            bucket.target = max(bucket.target, min(bucket.target + 1, _MAX_BUCKET))
+            most = _MAX_BUCKET
+            if bucket.spec.expected_bytes:  # a large kind must leave room for the others
+                most = max(1, min(most, self._memory_bytes // 2 // bucket.bytes_each))
+            bucket.target = max(bucket.target, min(bucket.target + 1, most))
             bucket.fewest = 0
             self._review_later()
 

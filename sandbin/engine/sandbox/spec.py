@@ -15,7 +15,8 @@ UNPARKED = {"SANDBIN_UNPARKED": "1"}  # tells one of our start-up hooks not to w
 def has_own_hook(argv: tuple[str, ...], environment: Mapping[str, str]) -> bool:
     """Whether this command loads one of the start-up hooks in `guest/`."""
     python_path = environment.get("PYTHONPATH", "").split(":")
-    return f"{SUPPORT_FOLDER}/park.js" in argv or SUPPORT_FOLDER in python_path
+    hooks = (f"{SUPPORT_FOLDER}/park.js", f"{SUPPORT_FOLDER}/park.sh")
+    return any(hook in argv for hook in hooks) or SUPPORT_FOLDER in python_path
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,7 @@ class SandboxSpec:
     limits: Limits
     background: bool = False
     tracing: bool = False
+    expected_bytes: int = 0  # what one holds when parked, if that is much
     preload: tuple[str, ...] = ()  # what its template imports
     template_bytes: int = 0  # for a template that came with demand, and leaves after it
     self_test: tuple[GuestFile, ...] = ()  # programs that must behave the same warm and plain

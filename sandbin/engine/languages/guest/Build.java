@@ -1,7 +1,13 @@
+import java.io.BufferedInputStream;
+import java.io.FileDescriptor;
+import java.io.FileInputStream;
+import java.io.FileOutputStream;
 import java.io.IOException;
+import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.Comparator;
 import java.util.List;
 import java.util.jar.Attributes;
 import java.util.jar.JarEntry;
@@ -21,10 +27,23 @@ import com.sun.source.util.TaskListener;
 
 /**
  * Compiles sources, whatever their classes are named, into the executable jar "main".
- * Its arguments are the sources, "--", and javac's options.
+ * Its arguments are the sources, "--", and javac's options. A parked one reads them from its gate.
  */
 public class Build implements TaskListener {
-    private static final Path CLASSES = Path.of("/tmp/classes");
+    private static final int GATE = 3;
+    private static final String REHEARSAL = String.join("\n",
+            "import java.io.*;",
+            "import java.util.*;",
+            "public class Rehearsal {",
+            "    static class Pair<T> { T first; int second; }",
+            "    public static void main(String[] args) throws IOException {",
+            "        List<Integer> numbers = new ArrayList<>();",
+            "        long[] sums = new long[new Scanner(System.in).nextInt()];",
+            "        for (int n = 0; n < sums.length; n++) if (n % 2 == 0) numbers.add(n);",
+            "        numbers.sort((a, b) -> b - a);",
+            "        for (int n : numbers) System.out.println(\"n: \" + Math.max(n, sums[n]));",
+            "    }",
+            "}");
 
     private final JavacTask task;
     private final List<JavaFileObject> sources;
@@ -64,21 +83,21 @@ public class Build implements TaskListener {
         }
     }
 
-    private void writeJar(List<String> libraries) throws IOException {
+    private void writeJar(Path classes, Path output, List<String> libraries) throws IOException {
         var manifest = new Manifest();
         manifest.getMainAttributes().put(Attributes.Name.MANIFEST_VERSION, "1.0");
         manifest.getMainAttributes().put(Attributes.Name.MAIN_CLASS, mainClass);
         manifest.getMainAttributes().put(Attributes.Name.CLASS_PATH, String.join(" ", libraries));
-        try (var jar = new JarOutputStream(Files.newOutputStream(Path.of("main")), manifest)) {
-            for (Path file : (Iterable<Path>) Files.walk(CLASSES).filter(Files::isRegularFile)::iterator) {
-                jar.putNextEntry(new JarEntry(CLASSES.relativize(file).toString()));
+        try (var jar = new JarOutputStream(Files.newOutputStream(output), manifest)) {
+            for (Path file : (Iterable<Path>) Files.walk(classes).filter(Files::isRegularFile)::iterator) {
+                jar.putNextEntry(new JarEntry(classes.relativize(file).toString()));
                 Files.copy(file, jar);
             }
         }
     }
 
-    public static void main(String[] arguments) throws IOException {
-        List<String> words = List.of(arguments);
+    /** Compiles, and returns the exit code. */
+    private static int compile(List<String> words, Path classes, Path output) throws IOException {
         int split = words.indexOf("--");
         var compiler = ToolProvider.getSystemJavaCompiler();
         var files = compiler.getStandardFileManager(null, null, null);
@@ -95,7 +114,7 @@ public class Build implements TaskListener {
         Files.walk(Path.of("")).map(Path::toString).filter(name -> name.endsWith(".jar"))
                 .sorted().forEach(libraries::add);
         List<String> options = new ArrayList<>(List.of(
-                "-proc:none", "-d", Files.createDirectories(CLASSES).toString(),
+                "-proc:none", "-d", Files.createDirectories(classes).toString(),
                 "-cp", String.join(":", libraries)));
         options.addAll(words.subList(split + 1, words.size()));
         boolean prefersMain = options.remove("--prefer-class-Main");
@@ -105,16 +124,51 @@ public class Build implements TaskListener {
             build = new Build((JavacTask) compiler.getTask(null, files, null, options, null, sources), sources);
         } catch (IllegalArgumentException wrongOption) {
             System.err.println(wrongOption.getMessage());
-            System.exit(2);
-            return;
+            return 2;
         }
         build.prefersMain = prefersMain;
         build.task.addTaskListener(build);
-        if (!build.task.call()) System.exit(1);
+        if (!build.task.call()) return 1;
         if (build.mainClass == null) {
             System.err.println("error: no class has a main method");
+            return 1;
+        }
+        build.writeJar(classes, output, libraries);
+        return 0;
+    }
+
+    /** Compiles a throw-away class, so that javac's own classes are loaded before the run. */
+    private static void rehearse() throws IOException {
+        Path folder = Files.createDirectories(Path.of("/tmp/rehearsal"));
+        Path source = Files.writeString(folder.resolve("Rehearsal.java"), REHEARSAL);
+        if (compile(List.of(source.toString(), "--"), folder.resolve("classes"), folder.resolve("main")) != 0) {
             System.exit(1);
         }
-        build.writeJar(libraries);
+        for (Path file : Files.walk(folder).sorted(Comparator.reverseOrder()).toArray(Path[]::new)) {
+            Files.delete(file);
+        }
+    }
+
+    /** Says that this compiler is ready, and returns the arguments once the sources are written. */
+    private static List<String> awaitArguments() throws IOException, ReflectiveOperationException {
+        // Java has no public way to use a descriptor by its number.
+        var gate = new FileDescriptor();
+        var number = FileDescriptor.class.getDeclaredField("fd");
+        number.setAccessible(true);
+        number.setInt(gate, GATE);
+        try (var in = new BufferedInputStream(new FileInputStream(gate))) {
+            new FileOutputStream(gate).write('.');
+            if (in.read() < 0) System.exit(1);
+            return List.of(new String(in.readAllBytes(), StandardCharsets.UTF_8).split("\0"));
+        }
+    }
+
+    public static void main(String[] arguments) throws IOException, ReflectiveOperationException {
+        List<String> words = List.of(arguments);
+        if (Boolean.getBoolean("sandbin.parked")) {
+            rehearse();
+            words = awaitArguments();
+        }
+        System.exit(compile(words, Path.of("/tmp/classes"), Path.of("main")));
     }
 }
