@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from bench.support.peers import bwrap, run_once
-from bench.support.session import Session, each, show
+from bench.support.session import Session, each
 from sandbin._settings import EngineSettings
 from sandbin.cli.support.own_server import own_server
 from sandbin.client.load import LoadJob, Sample, printing, saturate

@@ -23,6 +23,7 @@ static PyObject *safe_names;    /* a set of extension modules and weakref callba
 static PyObject *unsafe_type;   /* the one unsafe type in a safe module, or None */
 static PyObject *stream_layers; /* a list: each standard stream, its buffer and its file */
 static PyObject *plain_classes; /* a list of classes that have no finalizer yet */
+static PyObject *io_names;      /* a copy of the `_io` module's, which the program cannot change */
 static PyObject *streams[COUNT(stream_names)];
 static PyObject *main_globals; /* once the program runs, only its address is used */
 static PyObject *block_counter;
@@ -67,13 +68,58 @@ static bool has_safe_callback(PyObject *reference)
     return name && PySet_Contains(safe_names, name) == 1;
 }
 
+static bool is_empty(PyObject *value)
+{
+    OWNED PyObject *owned = value;
+    return owned && PyObject_Not(owned) == 1;
+}
+
+/* A subclass does not count, since its methods are the program's code. */
+static bool has_io_type(PyObject *object, const char *name)
+{
+    return (PyObject *)Py_TYPE(object) == PyDict_GetItemString(io_names, name);
+}
+
+/* Whether this is a stream whose finalizer does nothing: a closed file, or text in memory. */
+static bool is_idle_stream(PyObject *object)
+{
+    if (has_io_type(object, "StringIO")) /* an attribute could replace its `close` */
+        return is_empty(PyObject_GetAttrString(object, "__dict__"));
+    if (has_io_type(object, "FileIO") || has_io_type(object, "BytesIO")) {
+        OWNED PyObject *closed = PyObject_GetAttrString(object, "closed");
+        return closed && PyObject_IsTrue(closed) == 1;
+    }
+    bool is_buffer = has_io_type(object, "BufferedReader") ||
+                     has_io_type(object, "BufferedWriter") || has_io_type(object, "BufferedRandom");
+    if (!is_buffer && !has_io_type(object, "TextIOWrapper"))
+        return false;
+    /* Only the usual order of layers counts, so a ring of streams cannot make this endless. */
+    OWNED PyObject *below = PyObject_GetAttrString(object, is_buffer ? "raw" : "buffer");
+    if (!below || has_io_type(below, "TextIOWrapper") || has_io_type(below, "StringIO"))
+        return false;
+    return (!is_buffer || has_io_type(below, "FileIO")) && is_idle_stream(below);
+}
+
 static bool is_safe_object(PyObject *object)
 {
-    if (has_finalizer(Py_TYPE(object)) || PyWeakref_CheckProxy(object))
+    if (has_finalizer(Py_TYPE(object)))
+        return is_idle_stream(object);
+    if (PyWeakref_CheckProxy(object))
         return false;
     if (PyModule_Check(object))
         return is_safe_module(object);
     return !PyWeakref_CheckRef(object) || has_safe_callback(object);
+}
+
+/* Checking a class covers its instances that the collector does not list. It lists every stream, so
+ * a class that only inherits a stream's finalizer is safe. */
+static bool is_safe_class(PyTypeObject *type)
+{
+    PyTypeObject *stream = (PyTypeObject *)PyDict_GetItemString(io_names, "_IOBase");
+    void *finalizer = PyType_GetSlot(type, Py_tp_finalize);
+    bool is_stream = stream && PyType_IsSubtype(type, stream);
+    return !PyType_GetSlot(type, Py_tp_del) &&
+           (!finalizer || (is_stream && finalizer == PyType_GetSlot(stream, Py_tp_finalize)));
 }
 
 struct search {
@@ -112,8 +158,7 @@ static bool new_objects_are_safe(PyObject *gc)
     for (Py_ssize_t n = objects ? PyList_Size(objects) : 0; n-- > 0;) {
         PyObject *object = PyList_GetItem(objects, n);
         all_are_listed |= object == main_globals;
-        /* Checking a class covers its instances that the collector does not list. */
-        if (!is_safe_object(object) || (PyType_Check(object) && has_finalizer((PyTypeObject *)object)))
+        if (!is_safe_object(object) || (PyType_Check(object) && !is_safe_class((PyTypeObject *)object)))
             return false;
         if (PyType_Check(unsafe_type) && visit_references(object, &search))
             return false;
@@ -127,12 +172,6 @@ static bool old_classes_are_unchanged(void)
         if (has_finalizer((PyTypeObject *)PyList_GetItem(plain_classes, n)))
             return false;
     return true;
-}
-
-static bool is_empty(PyObject *value)
-{
-    OWNED PyObject *owned = value;
-    return owned && PyObject_Not(owned) == 1;
 }
 
 static bool collector_is_quiet(PyObject *gc)
@@ -231,7 +270,8 @@ bool freeze_template(PyObject *gc, PyObject *names, PyObject *type, PyObject *la
         streams[n] = PySys_GetObject(stream_names[n][0]);
     stream_attributes = count_stream_attributes();
     is_tracked = dlsym(RTLD_DEFAULT, "PyObject_GC_IsTracked");
-    if (!is_tracked || stream_attributes < 0 || !template_objects_are_safe(gc))
+    io_names = PyDict_Copy(PyModule_GetDict(PyImport_AddModule("_io")));
+    if (!is_tracked || !io_names || stream_attributes < 0 || !template_objects_are_safe(gc))
         return false;
 
     OWNED PyObject *frozen = PyObject_CallMethod(gc, "freeze", NULL);
@@ -247,5 +287,6 @@ void forget_template(void)
 {
     Py_DecRef(stream_layers);
     Py_DecRef(plain_classes);
-    stream_layers = plain_classes = NULL;
+    Py_DecRef(io_names);
+    stream_layers = plain_classes = io_names = NULL;
 }

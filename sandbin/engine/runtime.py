@@ -63,7 +63,9 @@ class Runtime:
             self.compiler = Compiler(
                 language, launcher, variants, cache, settings, roots, budget_bytes
             )
-        self._parked_runs = ParkedRuns(language, self.compiler, launcher, variants, roots, tracing=self.tracing)
+        self._parked_runs = ParkedRuns(
+            language, self.compiler, launcher, variants, roots, tracing=self.tracing
+        )
         self._variants = variants
         self._roots = roots
         self._has_pool = settings.pool_size > 0

@@ -99,7 +99,9 @@ class Variants:
         is_free = not self._closed and (not self._starting or self._starting.done())
         if now - last < _WINDOW_S and is_free and not self._has(key) and self._make_room(0):
             self._remember(key, now + _RETRY_S)
-            self._starting = self._loop.create_task(self._start(key, make, test or self._factory.difference))
+            self._starting = self._loop.create_task(
+                self._start(key, make, test or self._factory.difference)
+            )
 
     def _has(self, key: _Key) -> bool:
         return key in self._ready and self._pool.idle_s(self._ready[key].spec) is not None

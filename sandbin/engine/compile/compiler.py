@@ -85,7 +85,9 @@ class Compiler:
         self._headers: PrecompiledHeaders | None = None
         self._shortcuts = self._choose_shortcuts(settings, variants, budget_bytes)
 
-    def _choose_shortcuts(self, settings: EngineSettings, variants: Variants, budget_bytes: int) -> Shortcuts | None:
+    def _choose_shortcuts(
+        self, settings: EngineSettings, variants: Variants, budget_bytes: int
+    ) -> Shortcuts | None:
         kind, program = shortcuts_of(self._language), self._language.toolchain.program
         has_pool = settings.pool_size > 0
         if kind == "java" and has_pool:

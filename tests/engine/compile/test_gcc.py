@@ -56,8 +56,11 @@ int main(int, char **v) { map<string, int> m; string s; while (cin >> s) m[s]++;
 for (auto &[k, n] : m) cout << k << n; cout << __FILE__ << __BASE_FILE__ << __INCLUDE_LEVEL__ << __cplusplus; }""",
     "an uncaught exception": ALL + "int main() { return std::vector<int>().at(1); }",
     "a failed assertion": ALL + "int main() { assert(1 > 2); }",
-    "NDEBUG after the header": STREAMS + "#define NDEBUG\n#include <cassert>\nint main() { assert(0); }",
-    "a macro before the header": "#define NDEBUG\n" + STREAMS + "#include <cassert>\nint main() { assert(0); }",
+    "NDEBUG after the header": STREAMS
+    + "#define NDEBUG\n#include <cassert>\nint main() { assert(0); }",
+    "a macro before the header": "#define NDEBUG\n"
+    + STREAMS
+    + "#include <cassert>\nint main() { assert(0); }",
     "the header twice": STREAMS * 2 + "int main() { std::cout << 1; }",
     "static objects": STREAMS
     + 'struct A { A() { std::cout << "a"; } ~A() { std::cout << "z"; } } a; int main() {}',

@@ -70,17 +70,21 @@ JAVA = {
         new ProcessBuilder("cat").inheritIO().start().waitFor();
         System.exit(3);"""),
     "stack traces": main(
-        'Thread.dumpStack(); Runnable r = () -> f(null); r.run();',
+        "Thread.dumpStack(); Runnable r = () -> f(null); r.run();",
         'static { new Error("é").printStackTrace(); } static void f(String s) { s.length(); }',
     ),
     "threads and hooks": main("""
         Runtime.getRuntime().addShutdownHook(new Thread(() -> System.out.print("hook")));
         Thread first = Thread.currentThread();
         new Thread(() -> { try { first.join(); } catch (Exception e) {} throw new Error(); }).start();"""),
-    "a failed initializer": main("", "static int n = 1 / Integer.parseInt(\"0\");"),
+    "a failed initializer": main("", 'static int n = 1 / Integer.parseInt("0");'),
     "a main that is not public": "class A { static void main(String[] a) {} }",
-    "a full heap": main("var kept = new ArrayList<long[]>(); while (true) kept.add(new long[1 << 16]);"),
-    "its own command line": main("System.out.print(java.lang.management.ManagementFactory.getRuntimeMXBean().getInputArguments());"),
+    "a full heap": main(
+        "var kept = new ArrayList<long[]>(); while (true) kept.add(new long[1 << 16]);"
+    ),
+    "its own command line": main(
+        "System.out.print(java.lang.management.ManagementFactory.getRuntimeMXBean().getInputArguments());"
+    ),
     "warnings": main("List l = new ArrayList(); l.add(new Integer(1));"),
     "errors": main('int é = "a"; absent();'),
     "the throw-away class": main("Rehearsal.main(a);"),

@@ -22,7 +22,7 @@ class _Finder:
 
 class _Environment(type(os.environ)):  # type: ignore[misc]
     def __getitem__(self, name: str) -> object:
-        _variables.add(name)
+        _variables.add(os.fsdecode(name))
         return super().__getitem__(name)
 
     def __iter__(self) -> "Iterator[str]":
@@ -35,7 +35,7 @@ def _anonymous_bytes() -> int:
         return int(status.read().split("RssAnon:")[1].split()[0]) << 10
 
 
-os.environ.__class__ = _Environment
+os.environ.__class__ = os.environb.__class__ = _Environment
 del sys.path[0]  # this file's folder
 __import__("site").main()
 sys.meta_path.insert(0, _Finder)

@@ -27,17 +27,18 @@ print(*f(0), end=str(12)[:0])
 # finalizer that their type declares. A program that loads any other gets the whole teardown.
 _SAFE_MODULES = """
 _abc _ast _asyncio _bisect _blake2 _bz2 _codecs _collections _contextvars _csv _ctypes _datetime
-_decimal _functools _hashlib _heapq _imp _io _json _locale _lzma _math_integer _md5 _opcode
-_operator _pickle _posixsubprocess _queue _random _sha1 _sha2 _sha256 _sha3 _sha512 _signal _socket
-_sre _stat _statistics _string _struct _suggestions _sysconfig _thread _tokenize _types _typing
-_uuid _warnings _weakref _zoneinfo _zstd array atexit binascii builtins cmath decimal errno fcntl gc
-grp io itertools marshal math mmap posix pwd python_guest resource select sys termios time
-unicodedata zlib
+_decimal _elementtree _functools _hashlib _heapq _imp _io _json _locale _lzma _math_integer _md5
+_opcode _operator _pickle _posixsubprocess _queue _random _sha1 _sha2 _sha256 _sha3 _sha512 _signal
+_socket _sre _stat _statistics _string _struct _suggestions _sysconfig _thread _tokenize _types
+_typing _uuid _warnings _weakref _zoneinfo _zstd array atexit binascii builtins cmath decimal errno
+faulthandler fcntl gc grp io itertools marshal math mmap posix pwd pyexpat python_guest resource
+select sys termios time unicodedata zlib
 """
 # Weak references' callbacks that only tidy a container.
 _SAFE_CALLBACKS = [
     (None, "ReferenceType._destroy"),
-    (None, "tuple.clear_locals"),  # of threading.local
+    (None, "ReferenceType._localdummy_destroyed"),  # of threading.local, as is the next
+    (None, "tuple.clear_locals"),
     ("_weakrefset", "WeakSet.__init__.<locals>._remove"),
     ("weakref", "WeakKeyDictionary.__init__.<locals>.remove"),
     ("weakref", "WeakValueDictionary.__init__.<locals>.remove"),
