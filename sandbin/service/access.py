@@ -63,6 +63,28 @@ def used_up(quota: Quota, wait_ms: int, count: int = 1) -> Refusal:
     )
 
 
+def check_quota(quota: Quota, account: str, count: int = 1) -> None:
+    if (wait_ms := quota.retry_after_ms(account, _now_ms(), count)) is not None:
+        raise used_up(quota, wait_ms, count)
+
+
+def spend_quota(quota: Quota, account: str) -> None:
+    check_quota(quota, account)
+    quota.spend(account, _now_ms())
+
+
+def quota_usage(quota: Quota, account: str) -> tuple[int, int]:
+    return quota.usage(account, _now_ms())
+
+
+def quotas_of(settings: Settings) -> tuple[Quota, Quota, Quota]:
+    return (
+        Quota(settings.anonymous_per_hour, "anonymous"),
+        Quota(settings.key_per_hour, "keyed"),
+        Quota(settings.new_keys_per_hour, "new keys"),
+    )
+
+
 class KeyStore(Protocol):
     """Where keys are kept, by their hashes, and where quotas are counted."""
 
@@ -94,15 +116,10 @@ class LocalKeyStore:
         self._hashes.add(digest)
 
     async def usage(self, quota: Quota, account: str) -> tuple[int, int]:
-        return quota.usage(account, _now_ms())
-
-    def check(self, quota: Quota, account: str, count: int) -> None:
-        if (wait_ms := quota.retry_after_ms(account, _now_ms(), count)) is not None:
-            raise used_up(quota, wait_ms, count)
+        return quota_usage(quota, account)
 
     async def spend(self, quota: Quota, account: str) -> None:
-        self.check(quota, account, 1)
-        quota.spend(account, _now_ms())
+        spend_quota(quota, account)
 
 
 class Access:
@@ -110,9 +127,7 @@ class Access:
         self._settings = settings
         self._token = HashedSecret(settings.token) if settings.token else None
         self._key_store = key_store
-        self._anonymous = Quota(settings.anonymous_per_hour, "anonymous")
-        self._keyed = Quota(settings.key_per_hour, "keyed")
-        self._new_keys = Quota(settings.new_keys_per_hour, "new keys")
+        self._anonymous, self._keyed, self._new_keys = quotas_of(settings)
 
     def holds_token(self, text: str) -> bool:
         return self._token is not None and self._token.matches(text)

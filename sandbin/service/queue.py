@@ -1,8 +1,8 @@
 """A bounded queue with one lane per caller, served round-robin. It does no I/O."""
 
+import bisect
 import itertools
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, OrderedDict
 from typing import Generic, TypeVar
 
 from sandbin.service.refusal import Refusal
@@ -18,7 +18,26 @@ def lane_full(most: int) -> Refusal:
     return Refusal("key_limit", f"this key already has {most} runs waiting or running")
 
 
+class _Lane:
+    """One caller's waiting items, as their serial numbers in rising order."""
+
+    __slots__ = ("counted", "ready")
+
+    def __init__(self) -> None:
+        self.ready: list[int] = []  # those that could start now
+        self.counted: list[int] = []  # those that wait for their first slot
+
+
+def _discard(serials: list[int], serial: int) -> bool:
+    index = bisect.bisect_left(serials, serial)
+    if found := index < len(serials) and serials[index] == serial:
+        del serials[index]
+    return found
+
+
 class FairQueue(Generic[T]):
+    """No method walks over the waiting items, so a long queue is as quick as a short one."""
+
     def __init__(self, max_concurrency: int, max_length: int, max_per_lane: int) -> None:
         self.max_concurrency = max_concurrency
         self.max_length = max_length
@@ -26,9 +45,11 @@ class FairQueue(Generic[T]):
         self.running = 0
         self.waiting = 0
         # Lanes with waiting items, the next to be served first.
-        self._lanes: dict[str, list[T]] = {}
+        self._lanes: OrderedDict[str, _Lane] = OrderedDict()
         self._load: Counter[str] = Counter()
-        self._returning: set[T] = set()  # already started, and waiting for another slot
+        self._serials = itertools.count()
+        self._items: dict[int, T] = {}
+        self._places: dict[T, tuple[str, int]] = {}  # each waiting item's lane and serial number
 
     @property
     def lanes(self) -> int:
@@ -48,54 +69,84 @@ class FairQueue(Generic[T]):
             raise lane_full(self.max_per_lane)
 
     def add(self, lane: str, item: T) -> None:
-        self._lanes.setdefault(lane, []).append(item)
+        serial = self._append(lane, item)
+        self._lanes[lane].counted.append(serial)
         self._load[lane] += 1
         self.waiting += 1
-
-    def take_next(self, can_start: Callable[[T], bool] = lambda _: True) -> T | None:
-        if self.running >= self.max_concurrency:
-            return None
-        for lane, items in self._lanes.items():
-            for item in filter(can_start, items):
-                items.remove(item)
-                del self._lanes[lane]
-                if items:
-                    self._lanes[lane] = items
-                self.waiting -= item not in self._returning
-                self._returning.discard(item)
-                self.running += 1
-                return item
-        return None
 
     def ask_again(self, lane: str, item: T) -> None:
         """Queues a started item for another slot, at the back of its lane.
 
         It does not count towards the queue's length.
         """
-        self._lanes.setdefault(lane, []).append(item)
-        self._returning.add(item)
+        self._append(lane, item)
+
+    def _append(self, lane: str, item: T) -> int:
+        if lane not in self._lanes:
+            self._lanes[lane] = _Lane()
+        self._lanes[lane].ready.append(serial := next(self._serials))
+        self._items[serial] = item
+        self._places[item] = lane, serial
+        return serial
+
+    def hold(self, item: T) -> None:
+        """Lets others pass a waiting item until it is released. It keeps its place."""
+        lane, serial = self._places[item]
+        _discard(self._lanes[lane].ready, serial)
+
+    def release(self, item: T) -> None:
+        if item in self._places:
+            lane, serial = self._places[item]
+            bisect.insort(self._lanes[lane].ready, serial)
+
+    def take_next(self) -> T | None:
+        if self.running >= self.max_concurrency:
+            return None
+        for name, lane in self._lanes.items():
+            if lane.ready:
+                self._lanes.move_to_end(name)
+                self._take_out(item := self._items[lane.ready[0]])
+                self.running += 1
+                return item
+        return None
+
+    def _take_out(self, item: T) -> None:
+        name, serial = self._places.pop(item)
+        del self._items[serial]
+        lane = self._lanes[name]
+        _discard(lane.ready, serial)
+        self.waiting -= _discard(lane.counted, serial)
+        if not (lane.ready or lane.counted):
+            del self._lanes[name]
 
     def free_slot(self) -> None:
         self.running -= 1
 
     def remove(self, lane: str, item: T) -> None:
         """Removes a finished or waiting item. Its slots must be freed separately."""
-        if item in self._lanes.get(lane, ()):
-            self._lanes[lane].remove(item)
-            if not self._lanes[lane]:
-                del self._lanes[lane]
-            self.waiting -= item not in self._returning
-            self._returning.discard(item)
+        if item in self._places:
+            self._take_out(item)
         self._load[lane] -= 1
         if not self._load[lane]:
             del self._load[lane]
 
-    def order(self) -> list[T]:
-        """Returns the waiting items in the order in which they would start if no more arrived."""
-        rounds = itertools.zip_longest(*self._lanes.values())
-        return [
-            item
-            for turn in rounds
-            for item in turn
-            if item is not None and item not in self._returning
-        ]
+    def position(self, item: T) -> int | None:
+        """Returns how many items would start before this one, or None if it is not waiting.
+
+        It looks once at each lane that has waiting items.
+        """
+        if item not in self._places:
+            return None
+        name, serial = self._places[item]
+        own = self._lanes[name]
+        rounds = bisect.bisect_left(own.counted, serial)
+        is_new_lane = not rounds and name == next(reversed(self._lanes))
+        if is_new_lane and len(self._items) == self.waiting:  # then each lane has one item ahead
+            return len(self._lanes) - 1
+        # The lanes before its own get one more turn than the others.
+        total, turns = 0, rounds + 1
+        for lane in self._lanes.values():
+            if lane is own:
+                turns = rounds
+            total += min(len(lane.counted), turns)
+        return total

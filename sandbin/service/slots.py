@@ -2,14 +2,20 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import Protocol
 
-from sandbin.service.queue import FairQueue
+
+class SlotQueue(Protocol):
+    """A `FairQueue`, or a stand-in for one that is in another process."""
+
+    def add(self, lane: str, item: "QueueSlots") -> None: ...
+    def ask_again(self, lane: str, item: "QueueSlots") -> None: ...
+    def free_slot(self) -> None: ...
+    def remove(self, lane: str, item: "QueueSlots") -> None: ...
 
 
 class QueueSlots:
-    def __init__(
-        self, queue: "FairQueue[QueueSlots]", lane: str, dispatch: Callable[[], None]
-    ) -> None:
+    def __init__(self, queue: SlotQueue, lane: str, dispatch: Callable[[], None]) -> None:
         self._queue = queue
         self._lane = lane
         self._dispatch = dispatch

@@ -89,14 +89,14 @@ async def _as_single_node(
     # Imported here, so that a missing native helper gives a clear error and not a traceback.
     from sandbin._native import return_large_blocks
     from sandbin.engine.engine import Engine
-    from sandbin.service.runs import RunService
+    from sandbin.service.local import LocalRuns
 
     return_large_blocks()
     engine = await Engine.open(settings, private=private, owns_process=True)
     stack.push_async_callback(engine.close)
     ceilings = read_ceilings(settings, engine.catalog, engine.budget.total_bytes)
     try:
-        runs = RunService(settings, engine, log)
+        runs = LocalRuns(settings, engine, log)
     except OSError as error:
         raise SettingError(f"data_dir cannot be read: {error}") from None
 
