@@ -27,7 +27,7 @@ def increments(metrics: Metrics) -> dict[str, int]:
 
 def of_one_run(language: str, result: Result, latency_ms: float) -> str:
     (metrics := Metrics()).count_finished(language, result, latency_ms)
-    return json.dumps(increments(metrics))
+    return json.dumps(increments(metrics), separators=(",", ":"))
 
 
 def _named(flat: Sequence[bytes]) -> Counter[str]:

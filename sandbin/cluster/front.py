@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from sandbin._errors import KeyReused, SettingError
 from sandbin._settings import Settings
 from sandbin.cluster import counters
+from sandbin.cluster.admission import Admission
 from sandbin.cluster.link import Unavailable
 from sandbin.cluster.mirror import Mirror
 from sandbin.cluster.node import Node
@@ -55,6 +56,7 @@ class FrontEnd(RunBackend):
         self._settings = settings
         self._node = node
         self._link = node.link
+        self._admission = Admission(node.link)
         self._postgres = PostgresExecutor(database)
         self.catalog = ClusterCatalog(settings, [])
         self.access = Access(settings, SharedKeyStore(node.link, self._postgres))
@@ -161,7 +163,9 @@ class FrontEnd(RunBackend):
         ]
         outcome = b""
         try:
-            outcome, *details = await self._link.call("submit", json.dumps(terms), *blobs)
+            outcome, *details = await self._admission.submit(
+                json.dumps(terms), blobs, may_wait=follow
+            )
         except asyncio.CancelledError:  # the caller hung up, but Redis still gets the runs
             for abandoned in filter(None, () if idempotency_key else mirrors):
                 abandoned.run.cancel()
@@ -178,6 +182,7 @@ class FrontEnd(RunBackend):
         if outcome != b"accepted":
             is_full = outcome == b"queue_full"
             raise queue_full(details[0]) if is_full else lane_full(self._settings.max_per_key)
+        self._admission.note_position(details[-1] if details else None)
         for mirror, position in zip(mirrors, details, strict=True):
             if mirror:
                 mirror.set_position(position)

@@ -35,17 +35,22 @@ class WorkerRun:
         ticket: Ticket,
         queued: QueuedRun,
         slots: QueueSlots,
+        publish: Callable[["WorkerRun"], None],
         on_end: Callable[["WorkerRun", Result | None], None],
     ) -> None:
-        """`on_end` gets the result once Redis has it, or None if another worker takes the run."""
+        """`publish` is told when there is a batch to fetch with `next_batch`.
+
+        `on_end` gets the result once Redis has it, or None if another worker takes the run.
+        """
         self.ticket = ticket
         self.queued = queued
         self.record = RunRecord(Submission(queued.request, queued.save), queued.caller_label, slots)
         self._node = node
+        self._publish = publish
         self._on_end = on_end
         self._result: Result | None = None
         self._sent_frames = self._batches = 0
-        self._sending: asyncio.Task[None] | None = None
+        self._sent_result = self._is_given_back = False
         self._first_batch: asyncio.TimerHandle | None = None
         self._last_input = self._last_signal = 0
         self._taken_bytes = b"0"
@@ -57,10 +62,19 @@ class WorkerRun:
     def holds_a_slot(self) -> bool:
         """Whether this run counts against the worker's slots.
 
-        A run with cases takes a slot for each case instead. A run that has succeeded is only
-        waiting for Redis.
+        A run with cases takes a slot for each case instead. A run that has ended is only waiting
+        for Redis.
         """
-        return not (self.queued.request.grading or (self._result and self._result.verdict == "ok"))
+        return not (self.queued.request.grading or self._result)
+
+    @property
+    def has_result(self) -> bool:
+        return self._result is not None
+
+    @property
+    def is_streaming(self) -> bool:
+        """Whether someone may be watching its output arrive."""
+        return bool(self._batches) and not self._result
 
     def on_event(self, event: Event) -> None:
         if isinstance(event, Started):
@@ -70,11 +84,19 @@ class WorkerRun:
         if self._batches:
             self._send()
 
-    async def send_result(self) -> None:
-        """Waits for the run's end, frees its slot, and starts sending its result."""
-        self._result = await self.record.run.result()
+    def finish(self, result: Result) -> None:
+        """Frees the run's slot, and starts sending its result."""
+        self._result = result
         self.record.slots.leave()
-        self._send()
+        if self._is_lost or (result.reason == "shutdown" and not self._batches):
+            self._is_given_back = True
+            self._node.spawn(self._give_back())
+        else:
+            self._send()
+
+    async def _give_back(self) -> None:
+        await self._node.link.call_with_retry("give_back", *self.ticket)
+        self._on_end(self, None)
 
     def _on_started(self) -> None:
         if compilation := self.record.run.compilation:
@@ -89,35 +111,34 @@ class WorkerRun:
     def _send(self) -> None:
         if self._first_batch:
             self._first_batch.cancel()
-        self._sending = self._sending or self._node.spawn(self._send_all())
+        self._publish(self)
 
-    async def _send_all(self) -> None:
-        record, link = self.record, self._node.link
-        while self._result or self._sent_frames < len(record.frames):
-            result, ending = self._result, (b"", "")
-            if result and (self._is_lost or (result.reason == "shutdown" and not self._batches)):
-                await link.call_with_retry("give_back", *self.ticket)
-                self._on_end(self, None)
-                return
-            if result:
-                latency_ms = (time.monotonic() - record.accepted_at) * 1000
-                counted = counters.of_one_run(self.queued.request.language.name, result, latency_ms)
-                ending = (
-                    encode_exactly(result_to_json(result) | {"saved": record.save}),
-                    counted,
-                )
-            frames = b"\n".join(bytes(encode_frame(f)) for f in record.frames[self._sent_frames :])
-            self._sent_frames, self._batches = len(record.frames), self._batches + 1
-            batch = record.run.id, self.ticket.id, self._batches, frames
-            is_heard = await link.call_with_retry("publish", *batch, *ending)
-            if result:
-                self._on_end(self, result if is_heard else None)
-                return
-            if not is_heard:
-                self.lose()
-            elif self._batches == 1 and self._last_input:  # Redis can now drop that input
-                self.listen()
-        self._sending = None
+    def next_batch(self) -> tuple[bytes, ...] | None:
+        """Returns all that is not published yet, as the six words that the script takes."""
+        record, result, ending = self.record, self._result, (b"", b"")
+        unsent = record.frames[self._sent_frames :]
+        if self._is_given_back or self._sent_result or not (result or unsent):
+            return None
+        if result:
+            latency_ms = (time.monotonic() - record.accepted_at) * 1000
+            counted = counters.of_one_run(self.queued.request.language.name, result, latency_ms)
+            ending = (
+                encode_exactly(result_to_json(result) | {"saved": record.save}),
+                counted.encode(),
+            )
+        self._sent_frames, self._sent_result = len(record.frames), bool(result)
+        self._batches += 1
+        frames = b"\n".join(bytes(encode_frame(frame)) for frame in unsent)
+        return record.run.id.encode(), self.ticket.id, b"%d" % self._batches, frames, *ending
+
+    def on_published(self, is_heard: bool) -> None:
+        """Takes Redis's answer to the last batch. It is not heard if the run was taken away."""
+        if self._sent_result:
+            self._on_end(self, self._result if is_heard else None)
+        elif not is_heard:
+            self.lose()
+        elif self._batches == 1 and self._last_input:  # Redis can now drop that input
+            self.listen()
 
     def lose(self) -> None:
         self._is_lost = True

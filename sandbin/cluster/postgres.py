@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from sandbin._errors import StoreError
 from sandbin._settings import Settings
@@ -28,7 +28,6 @@ T = TypeVar("T")
 
 _TIMEOUT_S = 5
 _GATHER_S = 0.5
-_FULL_BATCH = 100
 _SWEEP_S = 60
 _KNOWN_KEYS = 100_000
 
@@ -153,14 +152,15 @@ class SharedArchive:
     def _save(self, records: Sequence[StoredRun]) -> None:
         self._table.save([_document(record) for record in records if record.request])
 
-    async def _move_some(self) -> int:
-        taken: list[Any] = await self._link.call("unsaved", self._patience_ms)
+    async def _move_some(self) -> bool:
+        """Moves a batch of permalinks, and returns whether more are waiting."""
+        taken, has_more = await self._link.call("unsaved", self._patience_ms)
         if taken:
             await self._postgres(self._save, [StoredRun(*record) for _, record in taken])
             await self._link.call(
                 "saved", *(word for entry, run in taken for word in (entry, run[0]))
             )
-        return len(taken)
+        return bool(has_more)
 
     async def move_the_rest(self) -> None:
         with contextlib.suppress(Unavailable, TimeoutError):
@@ -172,12 +172,12 @@ class SharedArchive:
     async def move_forever(self) -> None:
         next_sweep = 0.0
         while True:
-            moved = 0
+            has_more = False
             with contextlib.suppress(Unavailable):
                 async with self._moving:
-                    moved = 0 if self._postgres.outage else await self._move_some()
+                    has_more = not self._postgres.outage and await self._move_some()
                 if time.monotonic() > next_sweep:
                     next_sweep = time.monotonic() + _SWEEP_S
                     await self._postgres(self._table.sweep)
-            if moved < _FULL_BATCH:
-                await asyncio.sleep(_GATHER_S / (5 if moved else 1))
+            if not has_more:
+                await asyncio.sleep(_GATHER_S)

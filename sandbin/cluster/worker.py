@@ -3,16 +3,14 @@
 import asyncio
 import contextlib
 import hashlib
-import itertools
 import json
 import logging
 from collections.abc import Callable
-from typing import Any
 
 from sandbin._settings import Settings
 from sandbin.cluster import offers
+from sandbin.cluster.exchange import BLOCK_MS, Begun, Exchange
 from sandbin.cluster.job import Ticket, WorkerRun
-from sandbin.cluster.link import PAUSE_S, PREFIX, RedisLink, Unavailable
 from sandbin.cluster.node import Node
 from sandbin.cluster.requests import unpack
 from sandbin.engine.engine import Engine
@@ -25,9 +23,7 @@ from sandbin.service.slots import QueueSlots
 
 _log = logging.getLogger("sandbin")
 
-_BLOCK_MS = 250
 _SHUTDOWN_TIMEOUT_S = 10
-_STREAM = f"{PREFIX}work:"
 
 
 class Worker:
@@ -35,19 +31,17 @@ class Worker:
         self._node = node
         self._engine = engine
         self._log = log
-        self._reader = RedisLink(settings.redis or "")  # a separate connection, as reads block
         self._slots = settings.max_concurrency
         # Shares slots among cases.
         self._queue: FairQueue[QueueSlots] = FairQueue(self._slots, 0, 0)
         self._jobs: dict[Ticket, WorkerRun] = {}
         self._by_id: dict[str, WorkerRun] = {}
-        self._tickets_in_hand: list[Ticket] = []
-        self._early: set[str] = set()
-        self._streams: list[str] = []
+        self._exchange = Exchange(
+            settings.redis or "", node, self._slots, self._room, self._jobs.keys, self._begin
+        )
         self._unprepared: set[str] = set()
         self._changed = asyncio.Event()
         self._stopping = self._is_unhealthy = False
-        self._taking: asyncio.Task[None] | None = None
         self._offer = self._digest = b""
         self.count_commands: Callable[[], int] = lambda: 0
         node.report = self._report
@@ -66,7 +60,6 @@ class Worker:
                 self._unprepared.add(name)
                 preparation.add_done_callback(lambda _, name=name: self._unprepared.discard(name))  # type: ignore[misc]
         await self._node.join()
-        self._taking = self._node.spawn(self._take_forever())
 
     def _kinds(self) -> list[str]:
         own = self._engine.catalog.available.keys()
@@ -75,7 +68,8 @@ class Worker:
 
     def _report(self) -> tuple[Json, Json]:
         engine, digest = self._engine, self._digest.decode()
-        held = [[part.decode() for part in each] for each in (*self._jobs, *self._tickets_in_hand)]
+        tickets = (*self._jobs, *self._exchange.tickets_in_hand)
+        held = [[part.decode() for part in ticket] for ticket in tickets]
         about = {
             "catalog": digest,
             "languages": list(engine.catalog.available),
@@ -97,85 +91,41 @@ class Worker:
         ready = [
             k for k in self._kinds() if k in known and self._unprepared.isdisjoint(json.loads(k))
         ]
-        self._streams = [_STREAM + kind for kind in ready]
-        self._changed.set()
+        self._exchange.serve(ready)
 
     def _room(self) -> int:
+        if self._stopping or self._is_unhealthy:
+            return 0
         plain = sum(job.holds_a_slot for job in self._jobs.values())
         return min(self._slots - plain, 2 * self._slots - len(self._jobs))
 
-    async def _take_forever(self) -> None:
-        while not self._stopping:
-            if self._is_unhealthy:
-                await self._recover()
-            elif self._room() <= 0 or not self._streams:
-                self._changed.clear()
-                await self._changed.wait()
-            else:
-                await self._take_some()
-
-    async def _take_some(self) -> None:
-        # Each stream returns up to COUNT tickets, and those that do not fit are given back. Rotate
-        # the streams so that each gets to be first.
-        streams = self._streams = [*self._streams[1:], self._streams[0]]
-        try:
-            found = await self._reader.command(
-                "XREADGROUP",
-                "GROUP",
-                "workers",
-                "any",
-                "COUNT",
-                self._room(),
-                "BLOCK",
-                _BLOCK_MS,
-                "STREAMS",
-                *streams,
-                *[">"] * len(streams),
-            )
-        except Unavailable:
-            await asyncio.sleep(PAUSE_S)
-            return
-        each = [
-            [Ticket(name[len(_STREAM) :], e[0]) for e in entries] for name, entries in found or ()
-        ]
-        tickets = [ticket for turn in itertools.zip_longest(*each) for ticket in turn if ticket]
-        if tickets:
-            self._tickets_in_hand, room = tickets, 0 if self._stopping else self._room()
-            words = (word for ticket in tickets for word in ticket)
-            for begun in await self._node.link.call_with_retry(
-                "begin", self._node.id, room, *words
-            ):
-                self._begin(*begun)
-            self._tickets_in_hand, self._early = [], set()
-
-    def _begin(
-        self, id_: bytes, kind: bytes, ticket: bytes, blob: bytes, lane: bytes, *rest: Any
-    ) -> None:
-        waited_ms, was_told = rest
-        run_id, queued = id_.decode(), unpack(blob, self._engine.catalog.available.__getitem__)
-        slots = QueueSlots(self._queue, lane.decode(), self._dispatch)
-        job = WorkerRun(self._node, Ticket(kind, ticket), queued, slots, self._on_end)
-        job.record.accepted_at -= waited_ms / 1000
+    def _begin(self, begun: Begun, has_input: bool) -> None:
+        run_id, lane, waited_s = begun.id.decode(), begun.lane.decode(), begun.waited_ms / 1000
+        queued = unpack(begun.request, self._engine.catalog.available.__getitem__)
+        slots = QueueSlots(self._queue, lane, self._dispatch)
+        ticket = Ticket(begun.kind, begun.ticket)
+        job = WorkerRun(self._node, ticket, queued, slots, self._exchange.publish, self._on_end)
+        job.record.accepted_at -= waited_s
         job.record.run = self._engine.create(
-            queued.request,
-            job.on_event,
-            slots,
-            run_id,
-            waited_ms / 1000,
-            lane.decode(),
+            queued.request, job.on_event, slots, run_id, waited_s, lane
         )
         slots.run_id = run_id
         if earlier := self._by_id.get(run_id):  # it was reassigned while this worker stalled
             earlier.lose()
         self._jobs[job.ticket] = self._by_id[run_id] = job
-        if was_told or run_id in self._early:
+        if has_input:
             job.listen()
         self._node.spawn(self._finish(job))
         self._dispatch()
 
     async def _finish(self, job: WorkerRun) -> None:
-        await job.send_result()
-        self._changed.set()  # fetch the next run while Redis stores this result
+        result = await job.record.run.result()
+        # Stop taking runs if sandboxes fail. A worker that fails each run at once would otherwise
+        # take most of the queue.
+        if result.verdict in ("spawn_failed", "setup_failed") and not self._is_unhealthy:
+            self._is_unhealthy = True
+            self._node.spawn(self._recover())
+        job.finish(result)
 
     def _dispatch(self) -> None:
         while slots := self._queue.take_next():
@@ -188,25 +138,25 @@ class Worker:
             del self._by_id[job.record.run.id]
         if result:
             self._log.add_run(job.queued.caller_label, job.queued.request.language.name, result)
-            # Stop taking runs if sandboxes fail. A worker that fails each run at once would
-            # otherwise take most of the queue.
-            self._is_unhealthy |= result.verdict in ("spawn_failed", "setup_failed")
         self._changed.set()
         self._dispatch()
+        self._exchange.look_for_work()
 
     async def _recover(self) -> None:
-        try:
-            await self._engine.probe()
-            self._is_unhealthy = False
-        except Failure as failure:
-            _log.warning("no runs are taken while sandboxes fail: %s", failure)
-            await asyncio.sleep(2)
+        while self._is_unhealthy and not self._stopping:
+            try:
+                await self._engine.probe()
+                self._is_unhealthy = False
+            except Failure as failure:
+                _log.warning("no runs are taken while sandboxes fail: %s", failure)
+                await asyncio.sleep(2)
+        self._exchange.look_for_work()
 
     def _on_input(self, run_id: bytes) -> None:
         if job := self._by_id.get(run_id.decode()):
             job.listen()
-        elif self._tickets_in_hand:  # the input arrived before Redis replied to "begin"
-            self._early.add(run_id.decode())
+        else:
+            self._exchange.note_input(run_id)
 
     def _catch_up(self) -> None:
         for job in self._jobs.values():
@@ -215,8 +165,7 @@ class Worker:
     async def _until_idle(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                if self._taking:
-                    await asyncio.wait([self._taking])
+                await self._exchange.finish_calls()
                 while self._jobs:
                     self._changed.clear()
                     await self._changed.wait()
@@ -227,7 +176,6 @@ class Worker:
 
     async def drain(self, grace_s: float) -> None:
         self._stopping = True
-        self._changed.set()
         self._node.heartbeat_soon()
         await self._until_idle(grace_s)
 
@@ -236,8 +184,8 @@ class Worker:
 
         Runs that have published nothing are requeued; the rest end `killed`.
         """
-        await self.drain(2 * _BLOCK_MS / 1000 if not self._jobs else 0)
+        await self.drain(2 * BLOCK_MS / 1000 if not self._jobs else 0)
         for job in list(self._jobs.values()):
             job.record.run.cancel("shutdown")
         await self._until_idle(_SHUTDOWN_TIMEOUT_S)
-        await self._reader.close()
+        await self._exchange.close()

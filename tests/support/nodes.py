@@ -51,8 +51,10 @@ class Redis:
 
 
 class Node:
-    def __init__(self, words: Sequence[str], folder: Path, env: Mapping[str, str]) -> None:
-        self.words, self.folder, self._env = words, folder, env
+    def __init__(
+        self, words: Sequence[str], folder: Path, env: Mapping[str, str], module: str
+    ) -> None:
+        self.words, self.folder, self._env, self._module = words, folder, env, module
         folder.mkdir(exist_ok=True)
         self.start()
 
@@ -60,7 +62,7 @@ class Node:
         command = [
             sys.executable,
             "-m",
-            "sandbin",
+            self._module,
             *self.words,
             "--data-dir",
             str(self.folder / "data"),
@@ -116,10 +118,12 @@ class Cluster:
         self._numbers = itertools.count()
         self.nodes: list[Node] = []
 
-    def add(self, role: str, *flags: str) -> Node:
+    def add(self, role: str, *flags: str, module: str = "sandbin") -> Node:
         """`role` is serve or worker. It is not ready yet."""
         words = [role, *self.shared, "--port", "0", *self._flags, *flags]
-        self.nodes.append(Node(words, self.folder / f"{role}{next(self._numbers)}", self._env))
+        self.nodes.append(
+            Node(words, self.folder / f"{role}{next(self._numbers)}", self._env, module)
+        )
         return self.nodes[-1]
 
     def __enter__(self) -> Self:

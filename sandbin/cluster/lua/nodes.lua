@@ -2,6 +2,36 @@
 
 local UNSERVED_MS = MINUTE_MS
 
+local function table_of(flat)
+    local named = {}
+    for n = 1, #flat, 2 do named[flat[n]] = flat[n + 1] end
+    return named
+end
+
+-- Adds a node's own increments, and all that `count_later` has recorded, to the metrics.
+local function count(increments)
+    local recorded = cjson.decode('[' .. (call('GETDEL', P .. 'uncounted') or '') .. '[]]')
+    recorded[#recorded] = {math.floor(now / STEP_MS), increments}
+    local steps = {}
+    for _, entry in ipairs(recorded) do
+        local sums = steps[entry[1]] or {}
+        steps[entry[1]] = sums
+        for n = 2, #entry do
+            for name, amount in pairs(entry[n]) do sums[name] = (sums[name] or 0) + amount end
+        end
+    end
+    for number, sums in pairs(steps) do
+        local step = P .. 'step:' .. whole(number)
+        for name, amount in pairs(sums) do
+            if name:sub(1, 5) ~= 'step.' then
+                call('HINCRBY', P .. 'metrics', name, whole(amount))
+            elseif call('HINCRBY', step, name, whole(amount)) == amount then
+                call('PEXPIRE', step, 6 * MINUTE_MS)
+            end
+        end
+    end
+end
+
 local function living()
     local workers, capacity = {}, 0
     for _, id in ipairs(call('SMEMBERS', P .. 'workers')) do
@@ -139,5 +169,3 @@ function ops.checkout(workspace, worker)
     if worker then return call('SET', P .. 'checkout:' .. workspace, worker, 'PX', 168 * HOUR_MS) end
     return call('GET', P .. 'checkout:' .. workspace)
 end
-
-return ops[ARGV[1]](unpack(ARGV, 2))
