@@ -133,6 +133,12 @@ def _default_cache_dir() -> Path:
     return _path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "sandbin"
 
 
+def _default_processes() -> int:
+    """One engine process keeps about four cores busy, so a small host needs no more."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+    return 1 if cores <= 4 else min(256, -(-cores // 3))
+
+
 def _setting(default: T, parse: Callable[[object], T], meaning: str, *, secret: bool = False) -> T:
     return _derived(lambda: default, parse, meaning, secret=secret)
 
@@ -197,6 +203,8 @@ class Settings(WorkspaceSettings):
     log_format: str = _setting("text", _log_format, "text or json")
     log_runs: bool = _setting(True, parse_switch, "log a line for each run")
     ceilings: Table = _derived(dict, _table, "the most that a request may ask for")
+    processes: int = _derived(_default_processes, _between(1, 256), "the most engine processes that serve or batch may use")
+    min_processes: int = _setting(1, _between(1, 256), "engine processes that stay when there is no demand")
     max_concurrency: int = _derived(lambda: max(4, os.cpu_count() or 1), _between(1), "runs in progress at once")
     max_queue_length: int = _setting(64, _between(0), "runs that may wait")
     max_queue_bytes: int | None = _setting(None, parse_bytes, "code, files and input of the runs that wait")
@@ -422,6 +430,9 @@ def load_settings(
     settings = Settings(**values)
     if serving and (settings.metrics_user is None) != (settings.metrics_pass is None):
         raise SettingError("set both SANDBIN_METRICS_USER and SANDBIN_METRICS_PASS, or neither")
+    if settings.min_processes > settings.processes:
+        counts = f"min_processes is {settings.min_processes}, and processes is {settings.processes}"
+        raise SettingError(f"{counts}; raise processes too")
     if serving and settings.tls_key and not settings.tls_cert:
         raise SettingError("tls_key is set, but tls_cert is not")
     return settings

@@ -28,22 +28,24 @@ def pytest_addoption(parser):
     parser.addoption("--without", action="append", default=[], metavar="NAME", help=meaning)
     meaning = "run the tests of a server against two front ends and two workers, and no others"
     parser.addoption("--cluster", action="store_true", help=meaning)
+    meaning = "run the tests of a server against three engine processes, and no others"
+    parser.addoption("--processes", action="store_true", help=meaning)
 
 
-def _suits_a_cluster(item):
+def _has_a_server(item):
     chosen = getattr(item, "callspec", None) and item.callspec.params.values()
     is_remote = any(
         value in ("client", "remote") for value in chosen or () if isinstance(value, str)
     )
-    has_server = is_remote or {"server", "serve", "full_server", "guarded"} & set(item.fixturenames)
-    return has_server and not item.get_closest_marker("one_machine")
+    return is_remote or {"server", "serve", "full_server", "guarded"} & set(item.fixturenames)
 
 
 def pytest_collection_modifyitems(config, items):
     absent = set(config.getoption("without"))
     left_out = [i for i in items if any(absent & set(m.args) for m in i.iter_markers("needs"))]
-    if config.getoption("cluster"):
-        left_out += [item for item in items if not _suits_a_cluster(item)]
+    for option, mark in (("cluster", "one_machine"), ("processes", "one_process")):
+        if config.getoption(option):
+            left_out += [i for i in items if not _has_a_server(i) or i.get_closest_marker(mark)]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
 
@@ -51,9 +53,13 @@ def pytest_collection_modifyitems(config, items):
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*names): languages or programs that must be there")
     config.addinivalue_line("markers", "one_machine: it looks into a single server's own parts")
+    config.addinivalue_line("markers", "one_process: it looks into the server's first process")
     for name in [name for name in os.environ if name.startswith("SANDBIN_") or name == "PORT"]:
         if name != "SANDBIN_CGROUP":  # which a rootless host may need
             del os.environ[name]
+    # By default the number would depend on the host.
+    count = "3" if config.getoption("processes") else "1"
+    os.environ |= {"SANDBIN_PROCESSES": count, "SANDBIN_MIN_PROCESSES": count}
 
 
 def pytest_runtest_setup(item):

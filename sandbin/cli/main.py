@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from sandbin._command import ENGINE_PROCESS
 from sandbin._errors import SandbinError
 from sandbin._version import VERSION
 
@@ -52,6 +53,12 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
+    logging.basicConfig(format="sandbin: %(message)s")
+    logging.getLogger("sandbin").setLevel(logging.INFO)
+    if argv == [ENGINE_PROCESS]:
+        from sandbin.processes import member
+
+        return member.main()
     parser = _Parser(prog="sandbin", description="Runs untrusted code.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"sandbin {VERSION}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -72,8 +79,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest and argv[0] == "run" and arguments.file is None and arguments.eval is None:
         arguments.file = rest.pop(0)
     arguments.args = rest
-    logging.basicConfig(format="sandbin: %(message)s")
-    logging.getLogger("sandbin").setLevel(logging.INFO)
     try:
         return int(arguments.execute(arguments))
     except SandbinError as error:

@@ -15,9 +15,8 @@ from sandbin._settings import EngineSettings
 from sandbin.engine.compile.cache import CompileCache
 from sandbin.engine.execution.self_test import SelfTest
 from sandbin.engine.grading.grader import SharedSlots, Slots
-from sandbin.engine.host.budget import MemoryBudget
 from sandbin.engine.host.diagnostics import explain
-from sandbin.engine.host.host import Host
+from sandbin.engine.host.host import Host, HostShare
 from sandbin.engine.languages.catalog import Catalog, Language
 from sandbin.engine.request import RunRequest
 from sandbin.engine.run import Run
@@ -40,12 +39,11 @@ class Engine:
         self.roots = roots
         self.catalog = catalog
         self.host = host
-        pool_bytes = min(settings.pool_memory_bytes, host.budget_bytes // 4)
-        self.budget = MemoryBudget(host.budget_bytes - (pool_bytes if settings.pool_size else 0))
+        self.budget = host.make_budget()
         self.factory = SandboxFactory(host, SelfTest)
-        self._pool = Pool(self.factory, settings.pool_size, pool_bytes)
+        self._pool = Pool(self.factory, settings.pool_size, host.pool_bytes)
         self._launcher = Launcher(self._pool, self.budget, self.factory.build)
-        self._variants = Variants(self.factory, self._pool, pool_bytes * 3 // 4)
+        self._variants = Variants(self.factory, self._pool, host.pool_bytes * 3 // 4)
         self._cache = CompileCache(settings.cache_dir, settings.cache_bytes)
         self._settings = settings
         self._runtimes: dict[Language, Runtime] = {}
@@ -76,9 +74,10 @@ class Engine:
         private: Sequence[Path] = (),
         owns_process: bool = False,
         lazy: bool = False,
+        share: HostShare | None = None,
     ) -> "Engine":
         """Creates an engine. Guests cannot see the `private` paths, even inside a toolchain."""
-        host = await asyncio.to_thread(Host, settings, owns_process=owns_process)
+        host = await asyncio.to_thread(Host, settings, owns_process=owns_process, share=share)
         try:
             if not host.cgroups:  # every thread's stack then counts as memory used
                 stack = {"stack_bytes": "8M"} | read_limits(settings.limits, "limits")

@@ -23,6 +23,7 @@ class Request:
     body: bytes = b""
     peer: str = ""
     cancel_on_hang_up: bool = False  # whether its handler is cancelled if the client stops sending
+    has_moved: bool = False  # from another process of this server
 
     def lists(self, header: str, word: str) -> bool:
         value = self.headers.get(header)
@@ -51,6 +52,17 @@ class HttpError(Exception):
         self.status = status
         self.message = message
         self.headers = headers
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return HttpError, (self.status, self.message, self.headers)
+
+
+class Elsewhere(Exception):
+    """Another process of this server must answer, so the request and its connection move there."""
+
+    def __init__(self, process: int) -> None:
+        super().__init__(process)
+        self.process = process
 
 
 @functools.lru_cache(maxsize=1)

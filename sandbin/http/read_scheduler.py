@@ -69,6 +69,11 @@ class ThrottledProtocol(ProtocolLayer, asyncio.BufferedProtocol):
         self._paused_above = self._paused = False
         self.was_refused = False  # its last request got a 429, so the next probably will too
 
+    @property
+    def unread(self) -> bytes:
+        """What has been read from the socket, and still waits for its turn."""
+        return b"".join(self._unread)
+
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._scheduler.buffer
 

@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import socket
-from collections import Counter
-from collections.abc import AsyncGenerator, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
 from sandbin.http.buffer_budget import BufferBudget
+from sandbin.http.counts import ConnectionCounts
 from sandbin.http.deadline import Deadline
-from sandbin.http.messages import HttpError, Request, Response, as_chunk, serialize
+from sandbin.http.handover import Arrival, ClientEnd, Handovers, PipeEnd
+from sandbin.http.messages import Elsewhere, HttpError, Request, Response, as_chunk, serialize
 from sandbin.http.parser import MAX_HEAD_BYTES, RequestParser
 from sandbin.http.read_scheduler import ReadScheduler, ThrottledProtocol
 from sandbin.http.tls import Certificate, TlsLayer
@@ -46,44 +48,54 @@ class ServerLimits(NamedTuple):
 
 
 class Server:
-    def __init__(self, application: Application, bounds: ServerLimits) -> None:
+    """Listens on a port. In one of several processes, it adopts connections instead."""
+
+    handovers: Handovers  # for one of several
+
+    def __init__(
+        self, application: Application, bounds: ServerLimits, certificate: Certificate | None
+    ) -> None:
         self.application = application
         self.bounds = bounds
         self.buffer_budget = BufferBudget(bounds.buffered_bytes)
         self.scheduler = ReadScheduler()
-        self.connections: dict[_Connection, str | None] = {}  # and the address that each counts for
-        self._per_address: Counter[str | None] = Counter()
+        self.connections: dict[_Connection, Callable[[], None]] = {}  # and how to uncount each
+        self._certificate = certificate
+        self._counts = ConnectionCounts(bounds.connections, bounds.connections_per_address)
         self._listener: asyncio.Server | None = None
 
-    def admit(self, connection: "_Connection", peer: str) -> None:
-        address = self.application.account_of(peer)
-        if len(self.connections) >= self.bounds.connections:
-            raise HttpError(503, "this server has all the connections that it allows")
-        if address and self._per_address[address] >= self.bounds.connections_per_address:
-            raise HttpError(429, "this address has all the connections that it is allowed")
-        self.connections[connection] = address
-        self._per_address[address] += 1
+    def admit(self, connection: "_Connection", peer: str, arrival: Arrival | None) -> None:
+        if not arrival:
+            self._counts.add(address := self.application.account_of(peer))
+            self.connections[connection] = functools.partial(self._counts.remove, address)
+        elif arrival.refusal:
+            raise arrival.refusal
+        else:
+            self.connections[connection] = functools.partial(self.handovers.release, arrival.ticket)
 
     def release(self, connection: "_Connection") -> None:
         self.buffer_budget.forget(connection.transport)
-        if connection in self.connections:
-            self._per_address[address := self.connections.pop(connection)] -= 1
-            if not self._per_address[address]:
-                del self._per_address[address]
+        if uncount := self.connections.pop(connection, None):
+            uncount()
 
-    async def listen(self, host: str, port: int, certificate: Certificate | None = None) -> int:
+    def _connect(self, arrival: Arrival | None = None) -> ThrottledProtocol:
+        connection = _Connection(self, arrival)
+        secured: asyncio.Protocol = connection
+        if self._certificate and not (arrival and arrival.request):
+            secured = TlsLayer(self._certificate.context, connection)
+        connection.throttled = ThrottledProtocol(self.scheduler, secured)
+        return connection.throttled
+
+    async def listen(self, host: str, port: int) -> int:
         """Starts listening, and returns the port."""
-
-        def connect() -> ThrottledProtocol:
-            connection = _Connection(self)
-            secured = TlsLayer(certificate.context, connection) if certificate else connection
-            connection.throttled = ThrottledProtocol(self.scheduler, secured)
-            return connection.throttled
-
         self._listener = await asyncio.get_running_loop().create_server(
-            connect, host, port, backlog=socket.SOMAXCONN
+            self._connect, host, port, backlog=socket.SOMAXCONN
         )
         return int(self._listener.sockets[0].getsockname()[1])
+
+    async def adopt(self, connection: socket.socket, arrival: Arrival) -> None:
+        connect = functools.partial(self._connect, arrival)
+        await asyncio.get_running_loop().connect_accepted_socket(connect, connection)
 
     async def close(self, grace_s: float = 1) -> None:
         """Stops the server, giving responses in progress and WebSockets `grace_s` to finish."""
@@ -103,8 +115,10 @@ class Server:
 class _Connection(asyncio.Protocol):
     throttled: ThrottledProtocol
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, arrival: Arrival | None) -> None:
         self._server = server
+        self._arrival = arrival
+        self._ticket = arrival.ticket if arrival else None
         self._parser = RequestParser(server.bounds.body_bytes)
         self._deadline = Deadline(self._on_deadline)
         self._pending: asyncio.Future[Any] | None = None
@@ -119,14 +133,18 @@ class _Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self._peer = (transport.get_extra_info("peername") or [""])[0]
+        arrival, self._arrival = self._arrival, None
+        self._peer = arrival.peer if arrival else (transport.get_extra_info("peername") or [""])[0]
         try:
-            self._server.admit(self, self._peer)
+            self._server.admit(self, self._peer, arrival)
         except HttpError as error:
             self._peer_done = True  # close at once: lingering would hold a descriptor
             self._refuse(error)
             return
         self._deadline.set(self._server.bounds.request_timeout_s)
+        if arrival and arrival.request:
+            self._dispatch(arrival.request)
+            self.data_received(arrival.unread)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._over = True
@@ -212,6 +230,9 @@ class _Connection(asyncio.Protocol):
     def _dispatch(self, request: Request) -> None:
         try:
             answer = self._server.application.handle(request)
+        except Elsewhere as elsewhere:
+            self._move(request, elsewhere.process)
+            return
         except Exception as error:
             answer = self._describe(error, request)
         if isinstance(answer, Response | Upgrade):
@@ -283,12 +304,55 @@ class _Connection(asyncio.Protocol):
             self._deadline.set(_LINGER_S)
             self.transport.close()
             return
-        error = done.exception()
+        if isinstance(error := done.exception(), Elsewhere):
+            self._move(request, error.process)
+            return
         response = self._describe(error, request) if error else done.result()
         if not self._over:
             if response is not None:  # None means a stream that has already been sent
                 self._deliver(request, response)
             self._advance()
+
+    def _move(self, request: Request, process: int) -> None:
+        if self._over or self.transport.is_closing():
+            return
+        request.has_moved = True
+        if self.transport is not self.throttled or self.transport.get_write_buffer_size():
+            request.cancel_on_hang_up = False
+            self._await(request, self._pipe(request, process))
+            return
+        unread = bytes(self._parser.buffer) + self.throttled.unread
+        connection = self.transport.get_extra_info("socket").dup()
+        self._server.connections.pop(self, None)  # its ticket goes with it
+        self._over = True
+        self.transport.abort()
+        arrival = Arrival(self._peer, self._ticket, None, request, unread)
+        self._server.handovers.send(process, connection, arrival)
+
+    async def _pipe(self, request: Request, process: int) -> None:
+        near, far = socket.socketpair()
+        try:
+            loop = asyncio.get_running_loop()
+            pipe, pipe_end = await loop.connect_accepted_socket(PipeEnd, near)
+        except BaseException:
+            far.close()
+            raise
+        client_end = ClientEnd(self.transport, lambda: self._server.release(self))
+        pipe_end.other, client_end.other = self.transport, pipe
+        if self._over:
+            far.close()
+            return
+        self._over = True
+        self._deadline.close()
+        arrival = Arrival(self._peer, None, None, request, bytes(self._parser.buffer))
+        self._parser.discard()
+        self._server.handovers.send(process, far, arrival)
+        self.transport.set_protocol(client_end)
+        self.transport.resume_reading()
+        if self._stalled:
+            client_end.pause_writing()
+        if self._peer_done:
+            client_end.eof_received()
 
     def _describe(self, error: BaseException, request: Request) -> Response:
         if not isinstance(error, HttpError):

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from sandbin._settings import Settings
+from sandbin._shared import SharedNumbers
 from sandbin._units import MIB
 from sandbin.model.lazy_json import Encoded, memory_bytes
 from sandbin.store.permalink_format import Permalink
@@ -19,7 +20,7 @@ from sandbin.store.permalinks import Permalinks
 _log = logging.getLogger("sandbin")
 
 # Most runs end before their WebSocket has connected, and some keep no permalink.
-_RECENT_S = 60
+RECENT_S = 60
 _RECENT_BYTES = 32 * MIB
 _ENTRY_BYTES = 2048
 _UNWRITTEN_BYTES = 128 * MIB
@@ -31,12 +32,15 @@ _Write = tuple[str, str, Callable[[], bytes], int, _Written]
 
 
 class Archive:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, used_bytes: SharedNumbers | None = None) -> None:
         self._loop = asyncio.get_running_loop()
         self._permalinks = Permalinks(
-            settings.data_dir / "runs", settings.permalink_lifetime_ms, settings.permalink_bytes
+            settings.data_dir / "runs",
+            settings.permalink_lifetime_ms,
+            settings.permalink_bytes,
+            used_bytes,
         )
-        self._recent_s = min(_RECENT_S, settings.permalink_lifetime_ms / 1000)
+        self._recent_s = min(RECENT_S, settings.permalink_lifetime_ms / 1000)
         self._recent: OrderedDict[str, tuple[float, Encoded]] = OrderedDict()
         self._recent_bytes = 0
         self._writes: queue.SimpleQueue[_Write] = queue.SimpleQueue()

@@ -3,9 +3,9 @@
 import abc
 import asyncio
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from sandbin.engine.languages.catalog import Catalog
 from sandbin.engine.request import RunRequest
@@ -114,14 +114,33 @@ class ResultStore(Protocol):
     async def has_permalink(self, run_id: str) -> bool: ...
 
 
+class Siblings(Protocol):
+    """The other engine processes of this server, for state that is kept beside a run."""
+
+    def answer(self, question: str, handler: Callable[[str], Awaitable[Any]]) -> None:
+        """Sets what this process does when another asks about one of its runs."""
+
+    def is_elsewhere(self, run_id: str) -> bool: ...
+    async def ask_owner(self, question: str, run_id: str) -> Any: ...
+    def lost_result(self, run_id: str) -> Result | None:
+        """Returns the result of a run that the previous process in this place died with."""
+
+    def stay_for(self, seconds: float) -> None:
+        """Keeps this process from leaving, since it holds something that may be asked for."""
+
+
 class RunBackend(abc.ABC):
-    """Accepts and tracks runs. On one machine, `submit`, `find` and `status` never suspend."""
+    """Accepts and tracks runs. In a single process, `submit`, `find` and `status` never suspend."""
 
     is_shared = False
+    siblings: Siblings | None = None
     catalog: Catalog
     access: Access
     archive: ResultStore
     metrics: Metrics  # for the routes to count in
+
+    def new_run_id(self) -> str:
+        return str(uuid.uuid4())
 
     @abc.abstractmethod
     def check_open(self) -> None:

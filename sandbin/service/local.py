@@ -1,5 +1,6 @@
 """The runs of a server that is one process, and so holds its own queue."""
 
+import time
 from collections.abc import Sequence
 
 from sandbin._settings import Settings
@@ -73,7 +74,8 @@ class LocalRuns(RunService):
             self._admission.waiting_bytes -= record.run.request.size_bytes()
         super()._stop_waiting(record)
 
-    def _leave(self, record: RunRecord, result: Result, latency_ms: float) -> None:
+    def _leave(self, record: RunRecord, result: Result) -> None:
+        latency_ms = (time.monotonic() - record.accepted_at) * 1000
         self.metrics.count_finished(record.run.request.language.name, result, latency_ms)
         record.slots.leave()
         self._dispatch()

@@ -4,9 +4,11 @@ import contextlib
 import json
 import logging
 import os
+import select
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from sandbin.model.events import Result
@@ -85,12 +87,16 @@ class ServerLog(logging.Handler):
             if dropped:
                 message = f"{dropped} lines were dropped, because the log was not being read"
                 entries.append(_Entry(time.time(), "warning", message, {}))
-            text = "".join(self._render(entry) + "\n" for entry in entries)
-            rest = memoryview(text.encode(errors="backslashreplace"))
             with contextlib.suppress(OSError):  # there is nowhere to report it
-                while rest:
-                    rest = rest[os.write(self._fd, rest) :]
+                self._write_lines(f"{self._render(entry)}\n" for entry in entries)
             self._closing.wait(_GATHER_S)
+
+    def _write_lines(self, lines: Iterable[str]) -> None:
+        """Writes whole lines, no more than a pipe takes at once, so that processes' do not mix."""
+        text, start = "".join(lines).encode(errors="backslashreplace"), 0
+        while start < len(text):
+            end = text.rfind(b"\n", start, start + select.PIPE_BUF) + 1 or len(text)
+            start += os.write(self._fd, text[start:end])
 
     def close(self) -> None:
         self._closing.set()

@@ -6,6 +6,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sandbin.model.events import Result
 
@@ -46,6 +47,17 @@ class Step:
     latency: Histogram = field(default_factory=Histogram)
 
 
+class Summary(NamedTuple):
+    """The fields of a result that are counted."""
+
+    verdict: str
+    start: str = "cold"
+    queued_ms: float = 0
+    duration_ms: float = 0
+    cpu_ms: float = 0
+    peak_bytes: int = 0
+
+
 class Metrics:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -82,7 +94,10 @@ class Metrics:
         self.rejected[verdict] += 1
         self._step().refused += 1
 
-    def count_finished(self, language: str, result: Result, latency_ms: float) -> None:
+    def count_key(self) -> None:
+        self.keys_issued += 1
+
+    def count_finished(self, language: str, result: Result | Summary, latency_ms: float) -> None:
         self.by_verdict[result.verdict] += 1
         self.by_language[language] += 1
         if result.duration_ms:

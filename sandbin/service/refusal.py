@@ -10,3 +10,6 @@ class Refusal(Exception):
         super().__init__(message)
         self.verdict = verdict
         self.retry_after_ms = retry_after_ms
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Refusal, (self.verdict, str(self), self.retry_after_ms)

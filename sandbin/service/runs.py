@@ -58,7 +58,7 @@ class RunService(RunBackend):
         self._probe: tuple[float, asyncio.Task[str | None]] | None = None
 
     @abc.abstractmethod
-    def _leave(self, record: RunRecord, result: Result, latency_ms: float) -> None:
+    def _leave(self, record: RunRecord, result: Result) -> None:
         """Counts a finished run, and gives up its place and its slots."""
 
     @abc.abstractmethod
@@ -136,7 +136,7 @@ class RunService(RunBackend):
         result, request = await record.run.result(), record.run.request
         self._log.add_run(record.caller_label, request.language.name, result)
         self._stop_waiting(record)
-        self._leave(record, result, (time.monotonic() - record.accepted_at) * 1000)
+        self._leave(record, result)
         result_json = encode_lazily(result_to_json(result) | {"saved": (saved := record.save)})
         if record.save:
             parts = result.id, record.created_at_ms, request, record.frames, result_json
@@ -187,15 +187,18 @@ class RunService(RunBackend):
     def is_busy(self) -> bool:
         return bool(self.live)
 
-    async def drain(self, grace_s: float) -> None:
+    async def _stop_admitting(self) -> None:
         self._stopping = True
+
+    async def drain(self, grace_s: float) -> None:
+        await self._stop_admitting()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace_s):
                 await self._until_none_live()
 
     async def close(self) -> None:
         """Ends the remaining runs as `killed`. Each still gets its result."""
-        self._stopping = True
+        await self._stop_admitting()
         # Cancel queued runs first, or each freed slot would start one of them.
         for record in sorted(self.live.values(), key=lambda record: record.position is None):
             record.run.cancel("shutdown")

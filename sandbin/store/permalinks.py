@@ -7,6 +7,7 @@ import threading
 import time
 from pathlib import Path
 
+from sandbin._shared import SharedNumbers
 from sandbin.store.eviction import NO_OWNER, Stored, choose_evicted, owner_number
 from sandbin.store.permalink_format import START, Permalink, read, with_checksum
 
@@ -29,16 +30,19 @@ def _on_disk(size: int) -> int:
 
 
 class Permalinks:
-    def __init__(self, folder: Path, lifetime_ms: int, max_bytes: int) -> None:
+    def __init__(
+        self, folder: Path, lifetime_ms: int, max_bytes: int, used: SharedNumbers | None = None
+    ) -> None:
+        """`used` counts the folder's bytes for all the processes that write to it."""
         self._folder = str(folder)
         self._lifetime_ms = lifetime_ms
         self._max_bytes = max_bytes
-        self._used_bytes = 0
+        self._used_bytes = used or SharedNumbers()
         self._counting = threading.Lock()
 
     @property
     def over_cap(self) -> bool:
-        return self._used_bytes > self._max_bytes
+        return self._used_bytes.total > self._max_bytes
 
     def save(self, run_id: str, document: bytes, caller: str = "") -> None:
         """Write a permalink's file.
@@ -67,7 +71,7 @@ class Permalinks:
         finally:
             os.close(fd)
         with self._counting:
-            self._used_bytes += _on_disk(len(document))
+            self._used_bytes.own += _on_disk(len(document))
 
     def load(self, run_id: str) -> Permalink | None:
         """Return the permalink, or None if it is unknown, expired or damaged."""
@@ -92,7 +96,12 @@ class Permalinks:
 
     def sweep(self) -> None:
         """Delete expired permalinks, then evict others if the folder is over its cap."""
-        counted_before = self._used_bytes
+        with self._used_bytes.try_lock() as is_only_sweep:
+            if is_only_sweep:
+                self._sweep()
+
+    def _sweep(self) -> None:
+        counted_before = self._used_bytes.total
         files = []
         with contextlib.suppress(FileNotFoundError), os.scandir(self._folder) as entries:
             for entry in entries:
@@ -113,4 +122,4 @@ class Permalinks:
             with contextlib.suppress(OSError):
                 os.unlink(file.name)
         with self._counting:
-            self._used_bytes += total - counted_before
+            self._used_bytes.own += total - counted_before

@@ -130,7 +130,8 @@ class CompatContext:
     async def start(
         self, request: RunRequest, caller: Caller, listener: Callable[[Event], None]
     ) -> LiveRun:
-        [accepted] = await self.service.submit([Submission(request, listener=listener)], caller)
+        submission = Submission(request, listener=listener, id=self.service.new_run_id())
+        [accepted] = await self.service.submit([submission], caller)
         assert accepted.live
         return accepted.live
 

@@ -37,7 +37,7 @@ class KeyRoutes:
             key = await access.issue_key(address, for_operator=for_operator)
         except Refusal as refusal:
             return refusal_reply(refusal)
-        self._service.metrics.keys_issued += 1
+        self._service.metrics.count_key()
         return reply(201, {"key": key, "requestsPerHour": self._settings.key_per_hour or None})
 
     async def status(self, request: Request, key: str) -> Response:

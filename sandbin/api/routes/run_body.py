@@ -66,10 +66,10 @@ def read_wait(query: str) -> bool:
 
 
 def read_submission(
-    body: bytes, catalog: Catalog, bounds: RequestLimits, *, wait: bool
+    body: bytes, catalog: Catalog, bounds: RequestLimits, run_id: str, *, wait: bool
 ) -> Submission:
     fields = read_object(body, "the body")
     request = read_request(fields, catalog, bounds, wait=wait)
     # Hidden tests stay hidden, since a case's output may show its input.
     save = check_switch("save", fields.get("save"), not request.grading)
-    return Submission(request, save, check_switch("retry", fields.get("retry")))
+    return Submission(request, save, check_switch("retry", fields.get("retry")), id=run_id)

@@ -44,7 +44,9 @@ class RunRoutes:
             if not idempotency_key:  # a repeated request needs no room in the queue
                 service.shed_load(caller)
             service.check_open()
-            submission = read_submission(request.body, service.catalog, self._bounds, wait=wait)
+            submission = read_submission(
+                request.body, service.catalog, self._bounds, service.new_run_id(), wait=wait
+            )
             [run] = await service.submit(
                 [submission], caller, follow=wait, idempotency_key=idempotency_key
             )

@@ -26,7 +26,7 @@ from sandbin.api.streams.frames import fit_frames
 from sandbin.api.streams.journal import JournalStream
 from sandbin.api.streams.relayed import RelayedStream
 from sandbin.api.streams.run import EndedStream, LiveStream
-from sandbin.http.messages import HttpError, Request, Response
+from sandbin.http.messages import Elsewhere, HttpError, Request, Response
 from sandbin.http.server import ImmediateResponse
 from sandbin.http.websocket import Upgrade
 from sandbin.model.lazy_json import Encoded, encode_lazily
@@ -117,16 +117,26 @@ class WorkspaceRoutes:
         access: Access,
         *,
         has_operator: bool,
+        is_here: bool = True,
     ) -> None:
+        """Of several engine processes, only the first has the workspaces and agents."""
+        self._is_here = is_here
         self._operations = operations
         self._agents = agents
         self._service = operations.service
-        self.unready_because = operations.service.unready_because
         self._shell = shell
         self._access = access
         self._no_token = _NO_TOKEN + (
             "" if has_operator else "; this server was started without one"
         )
+
+    def _check_here(self) -> None:
+        if not self._is_here:
+            raise Elsewhere(0)
+
+    def unready_because(self) -> str | None:
+        self._check_here()
+        return self._service.unready_because()
 
     def table(self) -> Routes:
         answers: dict[type[Operation[Any]], _Answer] = {
@@ -154,6 +164,7 @@ class WorkspaceRoutes:
     async def _handle(
         self, kind: type[Operation[Any]], answer: _Answer, request: Request, *places: str
     ) -> ImmediateResponse:
+        self._check_here()
         try:
             if not (tenant := await self._identify(bearer_token(request))):
                 return refusal_reply(Refusal("unauthorized", self._no_token))
@@ -174,6 +185,7 @@ class WorkspaceRoutes:
             return _error_reply(error)
 
     async def blob(self, request: Request, token: str) -> ImmediateResponse:
+        self._check_here()
         try:
             return await _download(await self._shell.blob(token))
         except SandbinError as error:

@@ -4,37 +4,33 @@ import argparse
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 import gc
-import json
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import AsyncIterator, Iterator
 
 import sandbin
 from sandbin._errors import BadRequest, SandbinError
-from sandbin._settings import ENGINE_NAMES, Settings
+from sandbin._settings import ENGINE_NAMES
 from sandbin._units import MIB
-from sandbin.cli.support.batch_files import MAX_LINE_CHARACTERS, Line, Results, read_lines
+from sandbin.cli.support.batch_files import Line, Results, Row, read_lines
+from sandbin.cli.support.batch_lines import RunLine, in_several_processes, in_this_process, run_line
 from sandbin.cli.support.options import add_server, add_settings, read_settings, refuse_local_flags
 from sandbin.cli.support.progress import progress
 from sandbin.model.events import Result
 from sandbin.model.limits import JSON_NAMES, read_limits
-from sandbin.model.values import read_object
-from sandbin.model.wire import Json, result_to_json
-from sandbin.submission.reader import RequestLimits, read_request
-
-Run = Callable[[Json], Awaitable[Result]]
+from sandbin.model.wire import Json
 
 # Results are written in order, so they queue behind a slow run. _WINDOW_* bound that queue.
 _MAX_WARNINGS = 20
-_WINDOW_LINES = 256
+_WINDOW_LINES_A_JOB = 64
+_MAX_JOBS = 1024
+_NAMES = (*ENGINE_NAMES, "processes", "min_processes")
 _WINDOW_BYTES = 64 * MIB
-# Importing one of these takes several times as long as a short solution runs.
-_PRELOADS = ("collections", "copy", "math", "random", "re", "string", "typing")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,39 +44,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-j", "--jobs", type=int, metavar="N", help="runs at once")
     parser.add_argument("-l", "--language", metavar="LANG", help="for lines that name none")
     add_server(parser)
-    add_settings(parser, ENGINE_NAMES)
+    add_settings(parser, _NAMES)
 
 
-def _with_preloads(settings: Settings) -> Settings:
-    if not isinstance(python := settings.languages.get("python", {}), Mapping):
-        return settings
-    python = {"preload": _PRELOADS, **python}
-    return replace(settings, languages={**settings.languages, "python": python})
-
-
-@contextlib.asynccontextmanager
-async def _local(arguments: argparse.Namespace) -> AsyncIterator[Run]:
-    from sandbin.engine.engine import Engine  # which needs the native helper
-
-    engine = await Engine.open(
-        _with_preloads(read_settings(arguments)), owns_process=True, lazy=True
-    )
-
-    async def run(fields: Json) -> Result:
-        result = await engine.run(read_request(fields, engine.catalog, RequestLimits(), wait=True))
-        if result.verdict == "setup_failed":
-            await engine.check()  # if the host is at fault, no later line would run either
-        return result
-
-    try:
-        yield run
-    finally:
-        await engine.close()
+def _local(arguments: argparse.Namespace) -> contextlib.AbstractAsyncContextManager[RunLine]:
+    settings = read_settings(arguments)
+    place = in_several_processes if settings.processes > 1 else in_this_process
+    return place(settings, arguments.language)
 
 
 @contextlib.asynccontextmanager
-async def _remote(arguments: argparse.Namespace) -> AsyncIterator[Run]:
-    refuse_local_flags(arguments, ENGINE_NAMES)
+async def _remote(arguments: argparse.Namespace) -> AsyncIterator[RunLine]:
+    refuse_local_flags(arguments, _NAMES)
     given = read_limits(read_settings(arguments).limits, "limits")
     limits = {JSON_NAMES[name]: value for name, value in given.items()}
 
@@ -93,17 +68,16 @@ async def _remote(arguments: argparse.Namespace) -> AsyncIterator[Run]:
         return result
 
     async with sandbin.AsyncClient(arguments.server, key=arguments.key) as client:
-        yield run
+        yield functools.partial(run_line, run, arguments.language)
 
 
 class _Batch:
-    def __init__(self, run: Run, results: Results, jobs: int, language: str | None) -> None:
+    def __init__(self, run: RunLine, results: Results, jobs: int) -> None:
         self._run = run
         self._results = results
         self._free = asyncio.Semaphore(jobs)
-        self._language = language
-        self._window: asyncio.Queue[tuple[Line, asyncio.Task[Json]] | None]
-        self._window = asyncio.Queue(_WINDOW_LINES)
+        self._window: asyncio.Queue[tuple[Line, asyncio.Task[Row]] | None]
+        self._window = asyncio.Queue(max(256, _WINDOW_LINES_A_JOB * jobs))
         self._held_bytes = 0
         self._written = asyncio.Event()
 
@@ -126,51 +100,29 @@ class _Batch:
         with progress("batch") as show:
             while waiting := await self._window.get():
                 line, row = waiting[0], await waiting[1]
-                self._held_bytes -= row.pop("size")
+                self._held_bytes -= len(line.data or b"") + len(row.data)
                 self._written.set()
-                self._results.write(line, row)
-                if row["verdict"] == "bad_request":
-                    _report(line, row["message"])
-                for warning in row.get("warnings", ()):
+                self._results.write(row)
+                if row.verdict == "bad_request":
+                    _report(line, row.message)
+                for warning in row.warnings:
                     if warning not in warned and len(warned) < _MAX_WARNINGS:
                         warned.add(warning)
                         _report(line, f"warning: {warning}")
                 show(line.fraction, f"{self._results.tally.total():,} runs")
 
-    async def _run_line(self, line: Line) -> Json:
-        fields: Json = {}
-        size = len(line.data or b"")
+    async def _run_line(self, line: Line) -> Row:
         try:
-            if line.data is None:
-                raise BadRequest(f"the line has more than {MAX_LINE_CHARACTERS} characters")
-            fields = _with_plain_id(read_object(line.data, "the line"))
-            if fields.get("language") is None:
-                fields["language"] = self._language
-            row = result_to_json(result := await self._run(fields | {"id": None}))
-            row["runId"] = row.pop("id")
-            for one in (result, *(result.cases or ())):
-                size += (
-                    len(one.stdout) + len(one.stderr) + sum(len(f.content) for f in one.files or ())
-                )
-        except BadRequest as error:
-            row = {"verdict": "bad_request", "message": str(error)}
+            row = await self._run(line)
         finally:
             self._free.release()
-        self._held_bytes += size
-        return {**({"id": fields["id"]} if "id" in fields else {}), **row, "size": size}
+        self._held_bytes += len(line.data or b"") + len(row.data)
+        return row
 
 
 def _report(line: Line, message: str) -> None:
     clear = "\r\x1b[K" if sys.stderr.isatty() else ""
     print(f"{clear}sandbin: line {line.number}: {message}", file=sys.stderr)
-
-
-def _with_plain_id(fields: Json) -> Json:
-    try:
-        json.dumps(fields.get("id"), allow_nan=False)
-    except (ValueError, RecursionError):
-        raise BadRequest("id cannot be written back as JSON") from None
-    return fields
 
 
 async def _next_line(lines: Iterator[Line]) -> Line | None:
@@ -197,13 +149,13 @@ async def _run_batch(
     jobs = arguments.jobs or (8 if arguments.server else 2 * len(os.sched_getaffinity(0)))
     async with (_remote if arguments.server else _local)(arguments) as run:
         gc.freeze()
-        batch = _Batch(run, results, jobs, arguments.language)
+        batch = _Batch(run, results, jobs)
         await batch.run_all(lines, may_block=not os.path.isfile(arguments.file))
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    if arguments.jobs is not None and not 1 <= arguments.jobs <= _WINDOW_LINES:
-        raise BadRequest(f"--jobs is {arguments.jobs}; it must be from 1 to {_WINDOW_LINES}")
+    if arguments.jobs is not None and not 1 <= arguments.jobs <= _MAX_JOBS:
+        raise BadRequest(f"--jobs is {arguments.jobs}; it must be from 1 to {_MAX_JOBS}")
     if arguments.resume and not arguments.output:
         raise BadRequest("--resume needs the --output that holds the results so far")
     began, lines, stopped = time.monotonic(), read_lines(arguments.file), ""

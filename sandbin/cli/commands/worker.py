@@ -78,6 +78,4 @@ async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None
         await stop.asked()
 
         grace_s = settings.grace_ms / 1000
-        if worker.is_busy:
-            _log.info("stopping; runs get %g s to finish", grace_s)
-        await stop.grace(worker.drain(grace_s), jobs.drain(grace_s))
+        await stop.grace(grace_s, worker.is_busy, worker.drain(grace_s), jobs.drain(grace_s))

@@ -7,7 +7,7 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
 from sandbin._errors import BadRequest, SandbinError
@@ -27,6 +27,20 @@ class Line(NamedTuple):
     @property
     def digest(self) -> str:
         return hashlib.sha256(self.data or b"").hexdigest()[:16]
+
+
+class Row(NamedTuple):
+    """A line's result, as it is written, and what is reported of it."""
+
+    data: bytes
+    verdict: str
+    message: str
+    warnings: Sequence[str]
+
+
+def make_row(line: Line, fields: Json) -> Row:
+    data = encode({"version": VERSION, "line": line.number, "digest": line.digest, **fields})
+    return Row(data + b"\n", fields["verdict"], fields["message"], fields.get("warnings", ()))
 
 
 def read_lines(name: str) -> Iterator[Line]:
@@ -90,10 +104,9 @@ class Results:
             self.tally[verdict] += 1
             kept_bytes += len(row)
 
-    def write(self, line: Line, fields: Json) -> None:
-        row = {"version": VERSION, "line": line.number, "digest": line.digest, **fields}
+    def write(self, row: Row) -> None:
         try:
-            self._file.write(encode(row) + b"\n")
+            self._file.write(row.data)
             self._file.flush()
         except BrokenPipeError:
             raise
@@ -101,7 +114,7 @@ class Results:
             raise SandbinError(
                 f"cannot write {self._path or 'the results'}: {error.strerror}"
             ) from None
-        self.tally[fields["verdict"]] += 1
+        self.tally[row.verdict] += 1
 
     def close(self) -> None:
         if self._path:

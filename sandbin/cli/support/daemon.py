@@ -21,6 +21,12 @@ from sandbin.workspace.service import private_folders
 Work = Callable[[Settings, list[Path], ServerLog], Coroutine[None, None, None]]
 
 
+def open_log(settings: Settings) -> contextlib.closing[ServerLog]:
+    log = ServerLog(as_json=settings.log_format == "json", with_runs=settings.log_runs)
+    logging.basicConfig(format="%(message)s", handlers=[log], force=True)
+    return contextlib.closing(log)
+
+
 def run_daemon(arguments: argparse.Namespace, work: Work) -> int:
     import resource
 
@@ -36,9 +42,7 @@ def run_daemon(arguments: argparse.Namespace, work: Work) -> int:
         raise SettingError(f"data_dir is {settings.data_dir}, {problem}") from None
     config = arguments.config or os.environ.get("SANDBIN_CONFIG")
     private = [*private_folders(settings), config, settings.tls_cert, settings.tls_key]
-    log = ServerLog(as_json=settings.log_format == "json", with_runs=settings.log_runs)
-    logging.basicConfig(format="%(message)s", handlers=[log], force=True)
-    with contextlib.closing(log):
+    with open_log(settings) as log:
         asyncio.run(work(settings, [Path(path) for path in private if path], log))
     return 0
 
@@ -54,8 +58,10 @@ class Shutdown:
         await self._signalled.wait()
         self._signalled.clear()
 
-    async def grace(self, *drains: Awaitable[None]) -> None:
+    async def grace(self, grace_s: float, is_busy: bool, *drains: Awaitable[None]) -> None:
         """Waits until the drains finish, or a second signal arrives."""
+        if is_busy:
+            logging.getLogger("sandbin").info("stopping; runs get %g s to finish", grace_s)
         waits: list[asyncio.Future[Any]] = [
             asyncio.gather(*drains),
             asyncio.create_task(self.asked()),

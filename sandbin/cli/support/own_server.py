@@ -5,17 +5,14 @@ import os
 import re
 import secrets
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from sandbin._command import COMMAND
 from sandbin._errors import SandbinError
 from sandbin.client.remote import Remote
-
-# In the single-file build, the executable is sandbin itself.
-_COMMAND = [sys.executable, *(() if getattr(sys, "frozen", False) else ("-m", "sandbin"))]
 
 
 @contextlib.contextmanager
@@ -28,7 +25,7 @@ def own_server(flags: Sequence[str] = ()) -> Iterator[tuple[Remote, int]]:
         place += ["--log-format", "text"]
         with log.open("w") as output:
             process = subprocess.Popen(
-                [*_COMMAND, "serve", *flags, *place],
+                [*COMMAND, "serve", *flags, *place],
                 env=os.environ | {"SANDBIN_TOKEN": token},
                 stdin=subprocess.DEVNULL,
                 stderr=output,

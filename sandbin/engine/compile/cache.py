@@ -53,7 +53,7 @@ class CompileCache:
         self._max_bytes = max_bytes
         self._recent: OrderedDict[str, Compiled] = OrderedDict()
         self._recent_bytes = 0
-        self._disk_bytes: int | None = None
+        self._room_bytes = 0  # what may be written before the folder is measured again
         self._writing = threading.Lock()
         self._writes: set[asyncio.Future[None]] = set()
 
@@ -100,10 +100,10 @@ class CompileCache:
             with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
                 size = file.write(_encode(compiled))
             os.replace(file.name, self._folder / key)
-            if self._disk_bytes is None or self._disk_bytes + size > self._max_bytes:
-                self._disk_bytes = self._trim()
-            else:
-                self._disk_bytes += size
+            self._room_bytes -= size
+            if self._room_bytes < 0:
+                # Other processes write here too, so each takes only a little of the room.
+                self._room_bytes = min(self._max_bytes - self._trim(), self._max_bytes // 64)
 
     def _trim(self) -> int:
         """Evicts the least recently used files if the cache is too large, and returns its size.

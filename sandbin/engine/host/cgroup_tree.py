@@ -34,11 +34,14 @@ def _lock(folder: Path) -> int:
     return fd
 
 
-def _remove(folder: Path, fd: int) -> None:
+def _remove_children(parents: Sequence[int], busy: list[str]) -> None:
     deadline = time.monotonic() + _REMOVAL_TIMEOUT_S
-    busy = [child.name for child in folder.iterdir() if child.is_dir()]
-    while (busy := remove_cgroups([fd], busy)) and time.monotonic() < deadline:
+    while (busy := remove_cgroups(parents, busy)) and time.monotonic() < deadline:
         time.sleep(0.002)
+
+
+def _remove(folder: Path, fd: int) -> None:
+    _remove_children([fd], [child.name for child in folder.iterdir() if child.is_dir()])
     folder.rmdir()
 
 
@@ -64,13 +67,21 @@ def memory_available(hierarchies: Sequence[Hierarchy]) -> int:
 class CgroupTree:
     """The parent cgroup of one engine's sandboxes, in every hierarchy. Its methods block."""
 
-    def __init__(self, hierarchies: Sequence[Hierarchy], budget_bytes: int) -> None:
+    def __init__(
+        self, hierarchies: Sequence[Hierarchy], budget_bytes: int, borrowed: Sequence[Path] = ()
+    ) -> None:
+        """With `borrowed`, it uses those folders of another process's tree, and leaves them."""
         self.hierarchies = hierarchies
         self.index = {name: n for n, tree in enumerate(hierarchies) for name in tree.controllers}
         self.folders: list[Path] = []
         self.fds: list[int] = []  # separate from the locks, so that no spawner holds one
         self._locks: list[int] = []
+        self._is_borrowed = bool(borrowed)
         try:
+            if borrowed:
+                self.fds = [os.open(folder, os.O_PATH) for folder in borrowed]
+                self.memory_files = frozenset(os.listdir(borrowed[self.index["memory"]]))
+                return
             for tree in hierarchies:
                 _sweep(tree.folder)
             self._make()
@@ -120,6 +131,11 @@ class CgroupTree:
         """Removes the named child cgroups, and returns those that are still busy."""
         return remove_cgroups(self.fds, names)
 
+    def remove_all(self, prefix: str) -> None:
+        """Removes the child cgroups whose names have this prefix, as their processes end."""
+        names = {child.name for folder in self.folders for child in folder.glob(f"{prefix}*")}
+        _remove_children(self.fds, list(names))
+
     def close(self) -> None:
         for folder, lock in zip(self.folders, self._locks, strict=True):
             with contextlib.suppress(OSError):  # the next engine to start removes it
@@ -127,4 +143,5 @@ class CgroupTree:
         for fd in self._locks + self.fds:
             os.close(fd)
         self.folders, self._locks, self.fds = [], [], []
-        give_back(self.hierarchies[0])
+        if not self._is_borrowed:
+            give_back(self.hierarchies[0])

@@ -69,7 +69,7 @@ class SandboxFactory:
         self._spawners = Spawners(host, self._test_template)
         self._self_test = make_test(self.build)
         self._reader = ReportReader()
-        self._serials = itertools.count()
+        self._new_names = (f"{host.cgroup_prefix}{n}" for n in itertools.count())
         self._free_names: set[str] = set()  # the kernel would cache an entry for each new name
         self._encode = functools.lru_cache(maxsize=128)(self._encode_request)
         self._cannot_fork = weakref.WeakSet[SandboxSpec]()
@@ -127,7 +127,7 @@ class SandboxFactory:
         self, spawner: Spawner, launch: Launch, spec: SandboxSpec, limits: Limits
     ) -> Sandbox:
         request = self._encode(spec, launch, limits)
-        name = self._free_names.pop() if self._free_names else f"run-{next(self._serials)}"
+        name = self._free_names.pop() if self._free_names else next(self._new_names)
         ours, theirs = make_channel()
         sandbox = Sandbox(ours, self._reader, limits, functools.partial(self._adopt, name, limits))
         sandbox.on_unused_network = spawner.keep_network

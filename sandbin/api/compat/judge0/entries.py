@@ -14,7 +14,7 @@ from sandbin.engine.languages.catalog import Language
 from sandbin.model.events import Event, Result, Started, to_bytes, to_text
 from sandbin.model.verdict import signal_number
 from sandbin.model.wire import Json, encode, result_from_json
-from sandbin.service.backend import RunBackend, RunMetadata
+from sandbin.service.backend import RunBackend, RunMetadata, Siblings
 
 STATUSES = dict(
     enumerate(
@@ -201,6 +201,14 @@ class Judge0Record:
             record.on_event(Started())
         return record
 
+    @classmethod
+    def of_lost_run(cls, result: Result) -> "Judge0Record":
+        """Returns what can be said of a submission whose record died with its process."""
+        record = cls.__new__(cls)
+        record.token, record._fields = result.id, {"token": result.id}
+        record.finish(outcome_of(result, None, 0), time.time())
+        return record
+
     def to_json(self, names: Sequence[str], *, base64: bool) -> Json:
         """Returns the named fields as JSON.
 
@@ -244,11 +252,40 @@ class Judge0Records:
         self._bytes -= self._finished.pop(token)[1].size()
 
     async def delete(self, token: str) -> None:
-        self._drop(token)
+        if token in self._finished:
+            self._drop(token)
 
     async def find(self, token: str) -> Judge0Record | None:
         expires, record = self._finished.get(token, (0, None))
         return record if expires > time.monotonic() else self._live.get(token)
+
+
+class SiblingJudge0Records(Judge0Records):
+    """Keeps each record in the engine process that ran it, which the others ask."""
+
+    def __init__(self, max_bytes: int, siblings: Siblings) -> None:
+        super().__init__(max_bytes)
+        self._siblings = siblings
+        siblings.answer("find submission", self.find)
+        siblings.answer("delete submission", self.delete)
+
+    def retire(self, record: Judge0Record) -> None:
+        super().retire(record)
+        self._siblings.stay_for(_LIFETIME_S)
+
+    async def delete(self, token: str) -> None:
+        if self._siblings.is_elsewhere(token):
+            await self._siblings.ask_owner("delete submission", token)
+        else:
+            await super().delete(token)
+
+    async def find(self, token: str) -> Judge0Record | None:
+        if self._siblings.is_elsewhere(token):
+            record: Judge0Record | None = await self._siblings.ask_owner("find submission", token)
+            return record
+        if lost := self._siblings.lost_result(token):
+            return Judge0Record.of_lost_run(lost)
+        return await super().find(token)
 
 
 class SharedJudge0Records(Judge0Records):

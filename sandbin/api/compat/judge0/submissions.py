@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import uuid
 from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import parse_qsl
@@ -18,6 +17,7 @@ from sandbin.api.compat.judge0.entries import (
     Judge0Record,
     Judge0Records,
     SharedJudge0Records,
+    SiblingJudge0Records,
     outcome_of,
 )
 from sandbin.api.compat.judge0.reader import InvalidField, Judge0Submission, read_submission
@@ -76,15 +76,20 @@ def _check_batch(count: int) -> None:
         )
 
 
+def _open_records(context: CompatContext) -> Judge0Records:
+    kept_bytes = (1024 if context.settings.private else 128) * MIB
+    if siblings := context.service.siblings:
+        return SiblingJudge0Records(kept_bytes, siblings)
+    if context.service.is_shared:
+        return SharedJudge0Records(context.service)
+    return Judge0Records(kept_bytes)
+
+
 class Submissions:
     def __init__(self, context: CompatContext, languages: dict[int, Language]) -> None:
         self._context = context
         self._languages = languages
-        kept_bytes = (1024 if context.settings.private else 128) * MIB
-        shared = context.service.is_shared
-        self._records = (
-            SharedJudge0Records(context.service) if shared else Judge0Records(kept_bytes)
-        )
+        self._records = _open_records(context)
         self._callbacks = Callbacks()
         self._judging: set[asyncio.Task[None]] = set()
 
@@ -198,7 +203,7 @@ class Submissions:
     ) -> list[tuple[Judge0Record, asyncio.Task[None] | None]]:
         """Queues the submissions. Returns each one's record, and the task that completes it."""
         service = self._context.service
-        records = [Judge0Record(str(uuid.uuid4()), submission) for submission in submissions]
+        records = [Judge0Record(service.new_run_id(), submission) for submission in submissions]
         runs = [
             Submission(
                 submission.request,

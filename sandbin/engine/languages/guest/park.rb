@@ -4,7 +4,8 @@
 arguments_follow, stdin_is_file = 1, 2
 gate, stdin_file = IO.for_fd(8, "r+b"), IO.for_fd(9, "r")
 
-$LOADED_FEATURES.delete(__FILE__)
+# Ruby lists this file only once it has run, so it is taken off the list when the next one is read.
+TracePoint.new(:script_compiled) { |trace| trace.disable if $LOADED_FEATURES.delete(__FILE__) }.enable
 # Before 3.4, Ruby has opened the stand-in by now, but has not parsed it.
 script = ObjectSpace.each_object(File).find { |file| !file.closed? && file.path == $0 }
 script&.read
