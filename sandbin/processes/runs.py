@@ -24,7 +24,7 @@ from sandbin.processes.lost import lost_run
 from sandbin.processes.member import Member
 from sandbin.processes.queue import NewRun
 from sandbin.service.access import Caller, LocalKeyStore
-from sandbin.service.archive import RECENT_S, Archive
+from sandbin.service.archive import Archive
 from sandbin.service.backend import Accepted, MetricsSnapshot, RunStatus, Submission
 from sandbin.service.idempotency import IdempotencyKey
 from sandbin.service.log import ServerLog
@@ -225,7 +225,7 @@ class MemberRuns(RunService):
         times = result.queued_ms, result.duration_ms, result.cpu_ms
         summary = result.verdict, result.start, *times, result.peak_bytes
         self._channel.send("leave", result.id, *summary)
-        self.stay_for(RECENT_S)
+        self.stay_for(self.archive.recent_s)
 
     async def _positions(self, records: list[RunRecord]) -> list[int | None]:
         ids = [record.run.id for record in records]

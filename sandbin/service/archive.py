@@ -40,7 +40,7 @@ class Archive:
             settings.permalink_bytes,
             used_bytes,
         )
-        self._recent_s = min(RECENT_S, settings.permalink_lifetime_ms / 1000)
+        self.recent_s = min(RECENT_S, settings.permalink_lifetime_ms / 1000)
         self._recent: OrderedDict[str, tuple[float, Encoded]] = OrderedDict()
         self._recent_bytes = 0
         self._writes: queue.SimpleQueue[_Write] = queue.SimpleQueue()
@@ -109,7 +109,7 @@ class Archive:
                 break
             self._recent.popitem(last=False)
             self._recent_bytes -= memory_bytes(oldest) + _ENTRY_BYTES
-        self._recent[run_id] = now + self._recent_s, result_json
+        self._recent[run_id] = now + self.recent_s, result_json
         self._recent_bytes += memory_bytes(result_json) + _ENTRY_BYTES
 
     def recent_result(self, run_id: str) -> Encoded | None:
