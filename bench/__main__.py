@@ -15,8 +15,10 @@ from bench.suites import (
     load,
     overload,
     phases,
+    scaling,
     shell,
     soak,
+    startup,
     workspaces,
 )
 from bench.support.chart import draw
@@ -49,6 +51,9 @@ MEASURES = {
         latency.heavy_output,
         latency.echo,
         load.idle,
+        scaling.coordinator,
+        scaling.batch_coordinator,
+        startup.command,
         load.sleepers,
         humaneval.humaneval,
         grading.batch,
@@ -60,6 +65,7 @@ MEASURES = {
         shell.shell,
         shell.mangled,
         cluster.through_redis,
+        cluster.redis_cpu,
         cluster.many_workers,
         cluster.chaos,
         binary.binary,

@@ -19,25 +19,10 @@ from sandbin._errors import (
     SettingError,
     StoreError,
 )
-from sandbin._library import Runner, RunStream, run, stream
 from sandbin._version import VERSION as __version__
-from sandbin.model.events import (
-    CaseFinished,
-    CaseResult,
-    Chunk,
-    CommandResult,
-    Compilation,
-    Denial,
-    Event,
-    File,
-    Finished,
-    Queued,
-    Result,
-    Started,
-    Stats,
-)
 
 if TYPE_CHECKING:
+    from sandbin._library import Runner, RunStream, run, stream
     from sandbin.client.agents.asynchronous import AsyncAgents, AsyncAgentSession
     from sandbin.client.agents.blocking import Agents, AgentSession
     from sandbin.client.answers import LanguageInfo, Quota
@@ -56,6 +41,21 @@ if TYPE_CHECKING:
         Connection,
         Turn,
     )
+    from sandbin.model.events import (
+        CaseFinished,
+        CaseResult,
+        Chunk,
+        CommandResult,
+        Compilation,
+        Denial,
+        Event,
+        File,
+        Finished,
+        Queued,
+        Result,
+        Started,
+        Stats,
+    )
     from sandbin.model.workspaces import (
         Change,
         ChangeFeed,
@@ -72,8 +72,25 @@ if TYPE_CHECKING:
     from sandbin.shell.shell import Shell, create_shell
     from sandbin.shell.store import RetentionPolicy, Scope, Store, compact
 
-# Loaded on first use, so that a local run does not import websockets and ssl.
+# Loaded on first use, so that each program and command imports only what it needs.
 _MODULES = {
+    "Runner": "_library",
+    "RunStream": "_library",
+    "run": "_library",
+    "stream": "_library",
+    "CaseFinished": "model.events",
+    "CaseResult": "model.events",
+    "Chunk": "model.events",
+    "CommandResult": "model.events",
+    "Compilation": "model.events",
+    "Denial": "model.events",
+    "Event": "model.events",
+    "File": "model.events",
+    "Finished": "model.events",
+    "Queued": "model.events",
+    "Result": "model.events",
+    "Started": "model.events",
+    "Stats": "model.events",
     "AsyncClient": "client.asynchronous",
     "AsyncRemoteRun": "client.watch",
     "Client": "client.blocking",
@@ -122,7 +139,10 @@ if not TYPE_CHECKING:  # a type checker that saw __getattr__ would accept any na
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module 'sandbin' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"sandbin.{_MODULES[name]}"), name)
+        found = globals()[name] = getattr(
+            importlib.import_module(f"sandbin.{_MODULES[name]}"), name
+        )
+        return found
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

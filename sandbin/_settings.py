@@ -1,6 +1,5 @@
 """Defines every setting once. Flags, SANDBIN_* variables and TOML keys all derive from this."""
 
-import difflib
 import ipaddress
 import os
 import re
@@ -151,7 +150,7 @@ def _derived(
 
 
 # fmt: off
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class EngineSettings:
     python: str | None = _setting(None, parse_text, "the guests' Python, such as a venv's")
     languages: Table = _derived(dict, _table, "changes to languages, and new ones")
@@ -168,7 +167,7 @@ class EngineSettings:
     rlimit_only: bool = _setting(False, parse_switch, "run with weaker limits where the host has no cgroup")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class WorkspaceSettings(EngineSettings):
     data_dir: Path = _derived(lambda: _path("data"), _path, "folder for permalinks, keys and workspaces")
     database: str | None = _setting(None, parse_text, "postgresql://… or memory, in place of SQLite in data_dir")
@@ -193,7 +192,7 @@ class WorkspaceSettings(EngineSettings):
     preview_port: int = _setting(8081, _between(1, 65535), "port to listen on for preview_url")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Settings(WorkspaceSettings):
     host: str = _setting("127.0.0.1", parse_text, "address to listen on")
     port: int = _setting(8080, _between(0, 65535), "port for HTTP and WebSocket; 0 takes a free one")
@@ -359,6 +358,8 @@ WORKSPACE_NAMES = tuple(setting.name for setting in fields(WorkspaceSettings))
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
+    import difflib  # only on an error, since it is slow to import
+
     close = difflib.get_close_matches(name[:100], list(known), n=1)
     return f"; did you mean {close[0]}?" if close else ""
 

@@ -5,7 +5,6 @@ On bad input, each parser raises a ValueError that says what it accepts.
 
 import re
 from collections.abc import Mapping
-from fractions import Fraction
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -29,8 +28,9 @@ def _parse(value: object, units: Mapping[str, int], wanted: str) -> int:
     ):
         match = _QUANTITY.fullmatch(str(value).lower())
         if match and match[2] in units:
-            amount = Fraction(match[1]) * units[match[2]]
-            if amount.denominator == 1 or units[match[2]] > 1:
+            whole, _, decimals = match[1].partition(".")
+            amount, rest = divmod(int(whole + decimals) * units[match[2]], 10 ** len(decimals))
+            if not rest or units[match[2]] > 1:
                 return int(amount)
     raise ValueError(wanted)
 

@@ -74,17 +74,11 @@ def _work_of_redis(cluster: "Cluster") -> Counter[str]:
 def through_redis(session: Session) -> None:
     with _cluster(*FLAGS) as cluster:
         remote, jobs = _with_workers(cluster, cluster.add("serve"), 1), python_jobs()
-        cluster.redis.client.config_set("auto-aof-rewrite-percentage", 0)  # so that it only grows
         saturate(remote, jobs, _CALLERS, 1)
         rates: list[list[float]] = [[], []]
-        before, runs = _work_of_redis(cluster), 0
         for _ in range(6):
             rates[0].append(saturate(session.remote, jobs, _CALLERS, 3 * session.scale)[0])
-            rate, samples = saturate(remote, jobs, _CALLERS, 3 * session.scale)
-            rates[1].append(rate)
-            runs += len(samples)
-        spent = _work_of_redis(cluster) - before
-        session.extras["redis"] = {name: round(total / runs, 1) for name, total in spent.items()}
+            rates[1].append(saturate(remote, jobs, _CALLERS, 3 * session.scale)[0])
         alone, through = map(statistics.fmean, rates)
         measure = "Python runs a second, one worker"
         session.add(
@@ -94,6 +88,25 @@ def through_redis(session: Session) -> None:
             (session.warm(jobs, remote), 600), (session.warm(jobs), 600)
         )
         session.compare("Python `print`, warm", ours, theirs, 2.5, "one machine")
+
+
+def redis_cpu(session: Session) -> None:
+    """Redis's CPU for a run, when workers that start no sandbox keep it under load."""
+    with _cluster(*_ONLY_BASH, "--private", "--max-concurrency", "64") as cluster:
+        front = cluster.add("serve")
+        cluster.add("worker", module="bench.support.without_sandboxes").ready()
+        remote = _with_workers(cluster, front, 1)
+        jobs = (LoadJob("bash", str(n), str(n)) for n in itertools.count())
+        cluster.redis.client.config_set("auto-aof-rewrite-percentage", 0)  # so that it only grows
+        saturate(remote, jobs, 128, 2)
+        before = _work_of_redis(cluster)
+        rate, samples = saturate(remote, jobs, 128, 20 * session.scale)
+        spent = _work_of_redis(cluster) - before
+    each = {name: round(total / len(samples), 1) for name, total in spent.items()}
+    session.extras["redis"] = each
+    ms = each["µs of CPU"] / 1000
+    ceiling = f"full at {1000 / ms:,.0f} a second (derived)"
+    session.add(f"Redis's CPU a run, in ms, at {rate:.0f} a second", ceiling, "", ms, 1.26 / 3)
 
 
 def many_workers(session: Session) -> None:

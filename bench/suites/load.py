@@ -42,7 +42,7 @@ def _family(pid: int) -> list[int]:
     return [pid, *itertools.chain.from_iterable(map(_family, children))]
 
 
-def _cpu_ns(pids: list[int]) -> int:
+def cpu_ns(pids: list[int]) -> int:
     tasks = (task for pid in pids for task in Path(f"/proc/{pid}/task").iterdir())
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks)
 
@@ -53,19 +53,24 @@ def _pss_mib(pid: int) -> float:
 
 
 def idle(session: Session) -> None:
+    _idle(session, "Idle server and pool")
+    _idle(session, "The same, as on a 64-core host", "--processes", "22")
+
+
+def _idle(session: Session, measure: str, *flags: str) -> None:
     """A server with every language, Go included."""
-    with own_server() as (remote, pid):
+    with own_server(flags) as (remote, pid):
         if "go" in [item["name"] for item in call(remote, "GET", "/languages")["languages"]]:
             body = {"language": "go", "code": "package main\nfunc main() {}"}
             call(remote, "POST", "/runs?wait=true", body)  # waits for its one-time build
         time.sleep(2)
         pids, seconds = _family(pid), 10 * session.scale
-        before = _cpu_ns(pids)
+        before = cpu_ns(pids)
         time.sleep(seconds)
-        percent = (_cpu_ns(pids) - before) / seconds / 1e7
+        percent = (cpu_ns(pids) - before) / seconds / 1e7
         pss = sum(map(_pss_mib, pids))
-    session.add("Idle server and pool: MiB of PSS", f"{len(pids)} processes", "", pss, 150)
-    session.add("Idle server and pool: % of a core", f"over {seconds:g} s", "", percent, 0.5)
+    session.add(f"{measure}: MiB of PSS", f"{len(pids)} processes", "", pss, 150)
+    session.add(f"{measure}: % of a core", f"over {seconds:g} s", "", percent, 0.5)
 
 
 def _health_p99(remote: Remote, runs: int) -> float:

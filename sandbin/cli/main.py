@@ -1,11 +1,14 @@
 """Picks the command, and turns errors into one clear line."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import logging
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, NoReturn
 
 from sandbin._command import ENGINE_PROCESS
@@ -51,6 +54,23 @@ class _Parser(argparse.ArgumentParser):
         self.exit(1, f"{self.prog}: {message}; see `{self.prog} --help`\n")
 
 
+def _load_command(name: str, argv: Sequence[str]) -> ModuleType:
+    """Imports a command. That takes longer than most runs, so it skips what it can."""
+    gc.disable()  # imports leave almost no garbage to collect
+    is_remote = "SANDBIN_SERVER" in os.environ or any(
+        word.startswith(("-s", "--server")) for word in argv
+    )
+    if name in ("run", "batch") and not is_remote and "ssl" not in sys.modules:
+        sys.modules["ssl"] = None  # type: ignore[assignment]  # asyncio works without it
+        importlib.import_module("asyncio")
+        del sys.modules["ssl"]
+    module = importlib.import_module(f"sandbin.cli.commands.{name}")
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)  # the collections at exit would take longer than a short run
+    return module
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     logging.basicConfig(format="sandbin: %(message)s")
@@ -65,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, purpose in _COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         if argv[:1] == [name]:  # only the chosen command is ever loaded
-            module = importlib.import_module(f"sandbin.cli.commands.{name}")
+            module = _load_command(name, argv)
             module.add_arguments(command)
             command.set_defaults(execute=module.execute)
     # Arguments after `--` go to the program. If `run` has no file yet, the first is the file.

@@ -19,7 +19,7 @@ from sandbin.engine.compile.compiler import Compiler
 from sandbin.engine.execution.monitor import Execution
 from sandbin.engine.execution.stdin import Stdin
 from sandbin.engine.host.processors import count_processors
-from sandbin.engine.languages.catalog import COMPILED_FILE, SUPPORT_FOLDER, Language, shortcuts_of
+from sandbin.engine.languages.catalog import COMPILED_FILE, SUPPORT_FOLDER, Language
 from sandbin.engine.request import RunRequest
 from sandbin.engine.sandbox.launcher import Launcher
 from sandbin.engine.sandbox.rootfs import Roots
@@ -95,7 +95,7 @@ def _suits_java(request: RunRequest) -> bool:
 
 
 class ParkedRuns:
-    """One language's parked interpreters. It offers none unless that is Ruby or Java."""
+    """The parked interpreters of Ruby or, with a compiler, of Java."""
 
     def __init__(
         self,
@@ -113,12 +113,10 @@ class ParkedRuns:
         self._roots = roots
         self._tracing = tracing
         self._variants = variants
-        self._suits: Callable[[RunRequest], bool] = lambda _: False
-        self._make_hook: Callable[[], Awaitable[_Hook]]
+        self._suits: Callable[[RunRequest], bool] = _suits_ruby
+        self._make_hook: Callable[[], Awaitable[_Hook]] = _ruby_hook
         self._trial_program = b""
-        if shortcuts_of(language) == "ruby":
-            self._suits, self._make_hook = _suits_ruby, _ruby_hook
-        elif shortcuts_of(language) == "java" and compiler:
+        if compiler:
             self._suits = _suits_java
             self._make_hook = functools.partial(_java_hook, language, compiler)
 

@@ -11,14 +11,12 @@ from typing import NamedTuple
 from sandbin._native import CommandLine, Launch
 from sandbin._settings import EngineSettings
 from sandbin.engine.compile.cache import CompileCache
-from sandbin.engine.compile.compiler import Compiler
 from sandbin.engine.execution.probe import StartUp, probe
 from sandbin.engine.host.processors import count_processors
 from sandbin.engine.languages import imports
-from sandbin.engine.languages.catalog import Language
+from sandbin.engine.languages.catalog import Language, shortcuts_of
 from sandbin.engine.languages.placeholders import expand_command, expand_environment
 from sandbin.engine.languages.sanitizers import with_sanitizer_options
-from sandbin.engine.parked_runs import ParkedRuns
 from sandbin.engine.request import RunRequest
 from sandbin.engine.sandbox.launcher import Launcher
 from sandbin.engine.sandbox.rootfs import Roots
@@ -59,13 +57,19 @@ class Runtime:
         self.tracing = settings.tracing
         self.compiler = None
         entry = language.entry
+        # These two are imported only if needed, to keep `sandbin run` quick.
         if entry.compile:
+            from sandbin.engine.compile.compiler import Compiler
+
             self.compiler = Compiler(
                 language, launcher, variants, cache, settings, roots, budget_bytes
             )
-        self._parked_runs = ParkedRuns(
-            language, self.compiler, launcher, variants, roots, tracing=self.tracing
-        )
+        self._parked_runs = None
+        if settings.pool_size and shortcuts_of(language) in ("java", "ruby"):
+            from sandbin.engine.parked_runs import ParkedRuns
+
+            parts = language, self.compiler, launcher, variants, roots
+            self._parked_runs = ParkedRuns(*parts, tracing=self.tracing)
         self._variants = variants
         self._roots = roots
         self._has_pool = settings.pool_size > 0
@@ -97,7 +101,7 @@ class Runtime:
         """
         launch, options = self._launch(request.fresh), request.runtime_options
         kind = self._kind(launch, request.limits, request.buffered, request.source_name, options)
-        if self._has_pool and self._parked_runs.suits(request):
+        if self._parked_runs and self._parked_runs.suits(request):
             usual = self._complete(kind, dict(kind.environment), Launch.PARKED)
             if parked := self._parked_runs.plan(request, kind.argv, usual):
                 return parked

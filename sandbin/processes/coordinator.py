@@ -107,7 +107,7 @@ class Coordinator:
         """
         idlest = min(self.group.active, key=attrgetter("load"), default=child)
         if idlest is not child and (
-            child.load > 2 * idlest.load + 1 or child not in self.group.active
+            child.load > 2 * idlest.load + 3 or child not in self.group.active
         ):
             child.channel.send("pass on", idlest.index)
 

@@ -157,6 +157,7 @@ def test_metrics_ask_for_the_password(serve, password):
 
 
 @pytest.mark.one_machine
+@pytest.mark.one_process
 def test_a_flood_at_a_full_queue_is_refused_unread(serve):
     server = serve("--max-concurrency", "1", "--max-queue-length", "0")
     running = server.hold_slot()

@@ -220,6 +220,7 @@ def test_costly_input_from_many_clients_moves_no_deadline(serve, flood):
     assert (result["verdict"], result["durationMs"] < 2500) == ("timeout", True)
 
 
+@pytest.mark.one_process
 def test_a_watcher_that_reads_nothing_is_dropped(serve):
     impatient = (
         "from sandbin.http import websocket; websocket._STALL_S = 0.3; import sandbin.__main__"

@@ -80,7 +80,7 @@ def test_over_tls_too(serve, tmp_path):
             assert run.result().stdout == large
             workspace = client.workspaces.create(f"w{n}")
             workspace.write("a", large)
-            assert workspace.run_command("cat a").stdout == large
+            assert workspace.run_command("cat", ["a"]).stdout == large
             assert client.run("sh", "echo 1").stdout == "1\n"
 
 

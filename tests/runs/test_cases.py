@@ -149,6 +149,7 @@ def test_a_checker_that_does_not_compile_is_not_the_programs_fault(door):
 
 @pytest.mark.needs("root")
 @pytest.mark.one_machine
+@pytest.mark.one_process
 def test_expected_output_is_nowhere_in_a_guests_reach(serve):
     server = serve("--languages", "node.enabled=no")
     cases = [{"stdin": "the-given-input", "expected": "the-hidden-answer"}]

@@ -33,6 +33,7 @@ def busy_server(serve):
 
 
 @pytest.mark.one_machine
+@pytest.mark.one_process
 def test_sigkill_leaves_the_last_commit_and_frees_the_lease_at_once(busy_server, open_workspaces):
     server, _, command = busy_server("--lease-ms", "1h", name=(name := unique_name()))
     workspace = open_workspaces().get("one")
@@ -46,6 +47,7 @@ def test_sigkill_leaves_the_last_commit_and_frees_the_lease_at_once(busy_server,
 
 
 @pytest.mark.one_machine
+@pytest.mark.one_process
 def test_a_stalled_process_loses_its_lease_and_cannot_commit(busy_server, open_workspaces):
     server, _, command = busy_server("--lease-ms", "1500")
     workspace = open_workspaces().get("one")

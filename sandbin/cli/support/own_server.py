@@ -16,7 +16,9 @@ from sandbin.client.remote import Remote
 
 
 @contextlib.contextmanager
-def own_server(flags: Sequence[str] = ()) -> Iterator[tuple[Remote, int]]:
+def own_server(
+    flags: Sequence[str] = (), command: Sequence[str] = COMMAND
+) -> Iterator[tuple[Remote, int]]:
     """Starts a server, yields its `Remote` and its pid, and stops it afterwards."""
     token = secrets.token_hex(16)
     with tempfile.TemporaryDirectory(prefix="sandbin-bench-") as folder:
@@ -25,7 +27,7 @@ def own_server(flags: Sequence[str] = ()) -> Iterator[tuple[Remote, int]]:
         place += ["--log-format", "text"]
         with log.open("w") as output:
             process = subprocess.Popen(
-                [*COMMAND, "serve", *flags, *place],
+                [*command, "serve", *flags, *place],
                 env=os.environ | {"SANDBIN_TOKEN": token},
                 stdin=subprocess.DEVNULL,
                 stderr=output,

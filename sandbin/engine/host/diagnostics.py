@@ -1,7 +1,6 @@
 """Finds the command that fixes a host on which a sandbox could not be set up."""
 
 import os
-import platform
 import re
 import sys
 from pathlib import Path
@@ -39,7 +38,7 @@ def explain(failure: Failure) -> HostError:
             "sudo sandbin ...  # with no user namespace around it; or as an ordinary user",
         )
     rootless = os.geteuid() != 0
-    release = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+    release = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
     if release < _OLDEST_KERNEL:
         fix = "sudo apt-get install linux-image-generic && sudo reboot  # or your system's like"
         return HostError(f"{problem}: sandbin needs Linux 5.15 or later", fix)

@@ -75,7 +75,7 @@ class Root:
         """Returns the files, except those whose path is taken by a mount or a folder."""
         files = {file.name: file for file in self.files}
         taken = [path for kind, path, _ in self.mounts if kind != "folder"]
-        folders = {os.path.dirname(path) for path in (*taken, *files)}
+        folders = {path.rpartition("/")[0] or "/" for path in (*taken, *files)}
         folders |= {str(above) for folder in folders for above in Path(folder).parents}
         covered = tuple(f"{path}/" for path in taken)
         return [

@@ -1,12 +1,14 @@
 """`sandbin`, with each run replaced by a short sleep that prints the run's code.
 
-A small machine cannot start enough sandboxes to keep Redis busy. With this as the worker, all that
-Redis sees is still real.
+A small machine cannot start enough sandboxes to keep Redis or a coordinator busy. With this in
+place of the engine, all that they see is still real.
 """
 
 import asyncio
+import sys
 from unittest import mock
 
+from sandbin._command import COMMAND
 from sandbin.cli.main import main
 from sandbin.engine.execution.monitor import Outcome
 from sandbin.engine.run import Run
@@ -14,6 +16,7 @@ from sandbin.model.events import Chunk, Started
 from sandbin.model.verdict import Judgement
 
 _RUN_MS = 4
+OWN_COMMAND = [sys.executable, "-m", "bench.support.without_sandboxes"]
 
 
 async def _echo(run: Run) -> Outcome:
@@ -25,5 +28,6 @@ async def _echo(run: Run) -> Outcome:
 
 
 if __name__ == "__main__":
+    COMMAND[:] = OWN_COMMAND  # for engine processes
     with mock.patch.object(Run, "_build_and_execute", _echo):
         raise SystemExit(main())
