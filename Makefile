@@ -36,13 +36,13 @@ lint: $(VENV)/.extra-lint
 	$(BIN)/lint-imports
 	for file in csrc/*/*.c; do \
 	    $(CC) $(C_CHECK) -I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
-	        -c $$file -o /dev/null || exit 1; \
+	        $$(case $$file in csrc/bare/*) echo -ffreestanding;; esac) -c $$file -o /dev/null || exit 1; \
 	done
 
 # All but the files that need the Python headers of the target.
 cross:
 	mkdir -p build
-	aarch64-linux-gnu-gcc $(C_CHECK) -o build/spawner-aarch64 $(filter-out csrc/guest/python_%.c csrc/init/program.c,$(wildcard csrc/*/*.c))
+	aarch64-linux-gnu-gcc $(C_CHECK) -o build/spawner-aarch64 $(filter-out csrc/bare/% csrc/guest/python_%.c csrc/init/program.c,$(wildcard csrc/*/*.c))
 
 binary: $(VENV)/.extra-binary
 	$(BIN)/python deploy/binary/build.py

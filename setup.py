@@ -1,6 +1,7 @@
 """Builds the native helper. Off Linux the package installs without it."""
 
 import contextlib
+import platform
 import sys
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,19 @@ C_FLAGS = [
 ]
 # Binding at load spares every fork the work of binding, and a write to a shared page.
 LINK_FLAGS = ["-Wl,-z,now", "-Wl,-z,relro"]
-STATIC_FLAGS = ["-static-pie", "-s", "-Wl,--gc-sections"]
+# For the init program, without the C library. These undo what would call more of that library.
+BARE_C_FLAGS = [
+    "-DONLY_FORKED=1",
+    "-U_FORTIFY_SOURCE",
+    "-U_FILE_OFFSET_BITS",
+    "-ffreestanding",
+    "-ffunction-sections",
+    "-fdata-sections",
+    "-fno-exceptions",
+    "-fno-lto",
+    "-mstack-protector-guard=global",
+]
+BARE_LINK_FLAGS = ["-nostdlib", "-static", "-s", "-Wl,--gc-sections"]
 
 
 def sources(*patterns: str) -> list[str]:
@@ -56,15 +69,14 @@ class BuildPrograms(build_ext):
         if name is None:
             super().build_extension(ext)
             return
-        objects = self.compiler.compile(
-            ext.sources, output_dir=f"{self.build_temp}/{name}", extra_postargs=C_FLAGS
-        )
-        path = self.get_ext_fullpath(ext.name)
-        # Init is executed for every Python run, and starts sooner if it loads no library.
-        if name == "init":
-            with contextlib.suppress(LinkError):  # not every host has a static libc
-                self.compiler.link_executable(objects, path, extra_postargs=STATIC_FLAGS)
+        path, folder = self.get_ext_fullpath(ext.name), f"{self.build_temp}/{name}"
+        if name == "init" and platform.machine() == "x86_64":
+            with contextlib.suppress(LinkError):  # the host's flags may call for the real library
+                parts, flags = [*ext.sources, *sources("bare/*.c")], C_FLAGS + BARE_C_FLAGS
+                objects = self.compiler.compile(parts, f"{folder}-bare", extra_postargs=flags)
+                self.compiler.link_executable(objects, path, extra_postargs=BARE_LINK_FLAGS)
                 return
+        objects = self.compiler.compile(ext.sources, folder, extra_postargs=C_FLAGS)
         kind = "-shared" if name.endswith(".so") else "-pie"
         self.compiler.link_executable(objects, path, extra_postargs=[kind, *LINK_FLAGS])
 

@@ -3,7 +3,6 @@
  * in whichever process calls it, with that process's privilege.
  */
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -69,7 +68,10 @@ long sb_receive(int channel, void *message, size_t size, struct sb_descriptors *
 void report_failure(int channel, enum sb_report_kind kind, const char *step, const char *subject)
 {
     struct sb_report report = {.kind = kind, .error = errno};
-    snprintf(report.step, sizeof report.step, "%s%s%s", step, subject ? " " : "",
-             subject ? subject : "");
+    const char *parts[] = {step, subject ? " " : "", subject ? subject : ""};
+    size_t length = 0;
+    for (size_t n = 0; n < COUNT(parts); n++) /* the init program has no snprintf */
+        for (const char *next = parts[n]; *next && length < sizeof report.step - 1; next++)
+            report.step[length++] = *next;
     sb_send(channel, &report, sizeof report, NULL, 0);
 }

@@ -5,8 +5,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -21,9 +19,11 @@ int make_folder(const char *path)
 int make_parents(const char *path)
 {
     char parent[PATH_MAX];
-    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
-        TRY(make_folder(parent));
+    for (size_t n = 0; path[n] && n < sizeof parent; n++) {
+        parent[n] = '\0';
+        if (n > 0 && path[n] == '/')
+            TRY(make_folder(parent));
+        parent[n] = path[n];
     }
     return 0;
 }

@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <stddef.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -42,7 +41,9 @@ int execute_init_program(struct sandbox *sandbox)
 int resume_as_init_program(struct sandbox *sandbox, char **argv)
 {
     static const struct sb_spawn request = {.launch = SB_LAUNCH_FORKED};
-    *sandbox = (struct sandbox){.request = &request, .guest = atoi(argv[1]), .written = -1};
+    *sandbox = (struct sandbox){.request = &request, .written = -1};
+    for (const char *digit = argv[1]; *digit; digit++)
+        sandbox->guest = 10 * sandbox->guest + *digit - '0';
     for (size_t n = 0; n < COUNT(descriptors); n++)
         *field(sandbox, n) = n;
     if (fcntl(sandbox->socket_calls, F_GETFD) < 0)

@@ -16,6 +16,11 @@
 
 #include "init.h"
 
+/* The init program only serves forked guests, so its build leaves out the other ways to start. */
+#ifndef ONLY_FORKED
+#define ONLY_FORKED 0
+#endif
+
 static _Noreturn void fail(enum sb_report_kind kind, const char *step, const char *subject)
 {
     report_failure(CONTROL_FD, kind, step, subject);
@@ -125,12 +130,15 @@ static struct start start_guest(struct sandbox *sandbox)
     if (sandbox->gate >= 0 && wait_for(sandbox, sandbox->gate, NO_DEADLINE) == READABLE)
         _exit(0);
     receive_command(&command, &received);
-    for (; command.kind == SB_SOCKET && received.count == 1; receive_command(&command, &received))
+    while (!ONLY_FORKED && command.kind == SB_SOCKET && received.count == 1) {
         send_socket(received.fds[0]);
+        receive_command(&command, &received);
+    }
+    bool is_warm = ONLY_FORKED || sandbox->gate >= 0;
     if (command.kind != SB_START || received.count != 1)
         _exit(0);
     if (read_strings(received.fds[0], &command) < 0 ||
-        (sandbox->gate < 0 && command.argument_count && take_command_line(sandbox, &command) < 0))
+        (!is_warm && command.argument_count && take_command_line(sandbox, &command) < 0))
         fail(SB_SETUP_FAILED, "read the command line", NULL);
     if (unpack_files(received.fds[0], command.strings_bytes) < 0)
         fail(SB_SETUP_FAILED, "write the program's files", NULL);
@@ -138,10 +146,10 @@ static struct start start_guest(struct sandbox *sandbox)
     choose_stdin(sandbox, &command);
     start.wall_ns = read_clock_ns(CLOCK_MONOTONIC);
     start.deadline = deadline_after(command.wall_clock_ms);
-    if (*sandbox->request->checkout) {
+    if (!is_warm && *sandbox->request->checkout) {
         if ((sandbox->guest = start_command(sandbox, &command.rlimits)) < 0)
             fail(SB_SPAWN_FAILED, "fork", NULL);
-    } else if (sandbox->gate < 0) {
+    } else if (!is_warm) {
         execute(sandbox, -1, &command.rlimits);
     } else {
         if (set_rlimits(sandbox->guest, &command.rlimits) < 0)
@@ -229,7 +237,7 @@ _Noreturn void supervise(struct sandbox *sandbox)
 
     bool usable = sandbox->gate < 0 || guest_gets_warm(sandbox);
     send_ready(sandbox, usable ? SB_READY : SB_DIED_WARMING);
-    if (sandbox->request->launch == SB_LAUNCH_SESSION)
+    if (!ONLY_FORKED && sandbox->request->launch == SB_LAUNCH_SESSION)
         host_session(sandbox, child_signals);
     struct start start = usable ? start_guest(sandbox)
                                 : (struct start){read_clock_ns(CLOCK_MONOTONIC), 0, NO_DEADLINE};

@@ -30,7 +30,9 @@ int make_cgroup(const struct sb_spawn *request, struct cgroup *cgroup, const cha
     *cgroup = (struct cgroup){.v2 = -1};
     *subject = NULL;
     for (uint32_t n = 0; n < request->hierarchy_count; n++) {
-        TRY(mkdirat(FIRST_HIERARCHY_FD + n, request->cgroup_name, 0700));
+        /* On a hybrid host, the supervisor may have kept all but the memory cgroup. */
+        if (mkdirat(FIRST_HIERARCHY_FD + n, request->cgroup_name, 0700) < 0 && errno != EEXIST)
+            return -1;
         int fd = n == 0 ? open_in(request, n, ".", O_RDONLY | O_DIRECTORY)
                         : open_in(request, n, "tasks", O_WRONLY);
         TRY(fd);

@@ -18,7 +18,8 @@ def _objects(staged, *patterns):
 
 def rebuild(staged, *flags, changed=None):
     """Compiles the `changed` files, or all, and links the spawner, init and the template's module."""
-    for path in map(staged.joinpath, changed) if changed else staged.glob("csrc/*/*.c"):
+    every = (path for path in staged.glob("csrc/*/*.c") if path.parent.name != "bare")
+    for path in map(staged.joinpath, changed) if changed else every:
         _gcc(staged, *flags, "-c", path, "-o", path.with_suffix(".o"))
     native, init = staged / "sandbin" / "_native", _objects(staged, "common/*", "init/*")
     _gcc(staged, *flags, "-o", native / "init", *init)

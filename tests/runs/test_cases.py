@@ -163,6 +163,13 @@ def test_expected_output_is_nowhere_in_a_guests_reach(serve):
     server.call("DELETE", f"/runs/{run_id}")
 
 
+def test_cases_start_warm(server):
+    def starts():
+        return [case["start"] for case in server.run("", cases=[{}] * 2)["cases"]]
+
+    eventually(lambda: starts() == ["forked"] * 2)
+
+
 def test_a_run_with_cases_has_no_permalink_unless_it_asks_and_then_none_of_their_input(server):
     cases = [{"stdin": "private-in", "expected": "private-out"}]
     assert server.get(f"/r/{server.run('', cases=cases)['id']}/data").status == 404

@@ -127,9 +127,9 @@ class CgroupTree:
                 "sudo swapoff -a  # or boot with swapaccount=1",
             )
 
-    def remove(self, names: Sequence[str]) -> list[str]:
+    def remove(self, names: Sequence[str], *, only_memory: bool = False) -> list[str]:
         """Removes the named child cgroups, and returns those that are still busy."""
-        return remove_cgroups(self.fds, names)
+        return remove_cgroups([self.fds[self.index["memory"]]] if only_memory else self.fds, names)
 
     def remove_all(self, prefix: str) -> None:
         """Removes the child cgroups whose names have this prefix, as their processes end."""

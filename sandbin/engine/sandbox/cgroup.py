@@ -83,7 +83,7 @@ class Cgroup:
         self._counters = counters
         self._cpu, self._memory, self._peak, self._memory_events, self._pid_events = counters
         self._sampled_peak = 0
-        self._warm_up_us = 0
+        self._warm_up_us = self._cpu_us()  # which an earlier sandbox may have used
 
     def _open(self, hierarchy: int, name: str, flags: int) -> int:
         return os.open(f"{self._name}/{name}", flags, dir_fd=self._tree.fds[hierarchy])

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import itertools
 import logging
 import os
 import weakref
@@ -12,6 +11,7 @@ from typing import Protocol
 from sandbin._native import CgroupFile, Launch, ReportReader, SpawnRequest
 from sandbin.engine.host.host import Host
 from sandbin.engine.sandbox.cgroup import Cgroup, background_file, counter_files, limit_files
+from sandbin.engine.sandbox.cgroup_names import CgroupNames
 from sandbin.engine.sandbox.pidfd import make_channel
 from sandbin.engine.sandbox.sandbox import Sandbox, scratch_size
 from sandbin.engine.sandbox.spawner import Spawner, SpawnerLost
@@ -25,7 +25,6 @@ _log = logging.getLogger("sandbin")
 _WARM_UP_TIMEOUT_S = 30
 _STARVED_S = 0.25
 _ATTEMPTS = 3
-_REMOVAL_DELAY_S = 0.05  # cgroups go in batches, which share one trip to a thread
 
 Build = Callable[[SandboxSpec, Limits], Awaitable[Sandbox]]
 
@@ -69,14 +68,11 @@ class SandboxFactory:
         self._spawners = Spawners(host, self._test_template)
         self._self_test = make_test(self.build)
         self._reader = ReportReader()
-        self._new_names = (f"{host.cgroup_prefix}{n}" for n in itertools.count())
-        self._free_names: set[str] = set()  # the kernel would cache an entry for each new name
+        self._names = CgroupNames(host.cgroups, host.cgroup_prefix)
         self._encode = functools.lru_cache(maxsize=128)(self._encode_request)
         self._cannot_fork = weakref.WeakSet[SandboxSpec]()
         self._live: set[Sandbox] = set()
         self._none_live = asyncio.Event()
-        self._used_cgroups: list[str] = []
-        self._remover: asyncio.Task[None] | None = None
 
     async def build(self, spec: SandboxSpec, limits: Limits) -> Sandbox:
         """Returns a sandbox that is ready, or one that `limits` killed during warm-up."""
@@ -127,13 +123,14 @@ class SandboxFactory:
         self, spawner: Spawner, launch: Launch, spec: SandboxSpec, limits: Limits
     ) -> Sandbox:
         request = self._encode(spec, launch, limits)
-        name = self._free_names.pop() if self._free_names else next(self._new_names)
+        is_ordinary = not (spec.background or spec.checkout)  # which change more than the limits
+        name = self._names.take(may_be_kept=is_ordinary)
         ours, theirs = make_channel()
         sandbox = Sandbox(ours, self._reader, limits, functools.partial(self._adopt, name, limits))
         sandbox.on_unused_network = spawner.keep_network
         sandbox.takes_stdin_file = spec.takes_stdin_file
         self._live.add(sandbox)
-        sandbox.on_gone.append(functools.partial(self._forget, sandbox, name))
+        sandbox.on_gone.append(functools.partial(self._forget, sandbox, name, is_ordinary))
         fds = [theirs, *spawner.take_network()]
         try:
             try:
@@ -194,25 +191,11 @@ class SandboxFactory:
     def _adopt(self, name: str, limits: Limits, counters: Sequence[int]) -> Cgroup | None:
         return Cgroup(self._host.cgroups, name, limits, counters) if self._host.cgroups else None
 
-    def _forget(self, sandbox: Sandbox, cgroup: str) -> None:
+    def _forget(self, sandbox: Sandbox, cgroup: str, is_ordinary: bool) -> None:
         self._live.remove(sandbox)
         if not self._live:
             self._none_live.set()
-        if self._host.cgroups:
-            self._used_cgroups.append(cgroup)
-            if self._remover is None or self._remover.done():
-                self._remover = self._loop.create_task(self._remove_cgroups())
-
-    async def _remove_cgroups(self) -> None:
-        while self._used_cgroups and self._host.cgroups:
-            await asyncio.sleep(_REMOVAL_DELAY_S)
-            batch, self._used_cgroups = self._used_cgroups, []
-            try:
-                busy = await asyncio.to_thread(self._host.cgroups.remove, batch)
-            except RuntimeError:  # no thread to be had, as when the interpreter is exiting
-                busy = self._host.cgroups.remove(batch)
-            self._used_cgroups += busy
-            self._free_names |= {*batch} - {*busy}
+        self._names.give_back(cgroup, is_reusable=is_ordinary and sandbox.hit_no_limit)
 
     async def close(self) -> None:
         for sandbox in list(self._live):
@@ -221,5 +204,4 @@ class SandboxFactory:
         while self._live:
             self._none_live.clear()
             await self._none_live.wait()
-        if self._remover:
-            self._remover.cancel()  # the host's own close removes the rest
+        self._names.close()

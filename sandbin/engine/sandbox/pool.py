@@ -104,10 +104,10 @@ class Pool:
                 task.add_done_callback(functools.partial(self._park, bucket))
 
     def _room_bytes(self) -> int:
-        held = sum(
-            len(it) * it.bytes_each + it.spec.template_bytes for it in self._buckets.values()
-        )
-        return self._memory_bytes - held
+        room = self._memory_bytes
+        for it in self._buckets.values():
+            room -= (len(it.parked) + len(it.building)) * it.bytes_each + it.spec.template_bytes
+        return room
 
     def _bucket(self, spec: SandboxSpec) -> _Bucket:
         if spec not in self._buckets:

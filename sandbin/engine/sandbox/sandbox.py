@@ -78,6 +78,7 @@ class Sandbox:
         self.outputs: dict[StreamName, int] = {}
         self.start_kind: Start = "cold"
         self.takes_stdin_file = True
+        self.hit_no_limit = False  # as seen in its final counters
         self.failure: Failure | None = None
         # Done once the sandbox can be started, or never will be.
         self.settled: asyncio.Future[None] = self._loop.create_future()
@@ -102,7 +103,9 @@ class Sandbox:
 
     def usage(self) -> Usage:
         if self.cgroup:
-            return self.cgroup.usage()
+            usage = self.cgroup.usage()
+            self.hit_no_limit = bool(self._report) and not (usage.pids_max_hits or usage.oom_kills)
+            return usage
         if self._report:
             return Usage(self._report.cpu_us / 1000, self._report.peak_bytes)
         return Usage()

@@ -28,6 +28,20 @@ def test_a_server_has_every_language_parked_before_its_first_request(serve):
     assert starts == {"python": "forked", "bash": "parked", "node": "parked", "c": "parked"}
 
 
+def test_a_run_inherits_no_counter_or_limit_from_the_one_before_it():
+    """On a hybrid host it may get some of the same cgroups."""
+    spend = "for n in {1..30000}; do :; done"
+    forks = "sleep 0.05 & " * 5 + "wait"
+    with sandbin.Runner(pool_size=0) as runner:
+        for _ in range(4):
+            busy = runner.run("bash", spend, limits={"pids": 2})
+            assert runner.run("bash", "exec sh -c 'sleep 1 & :'", limits={"pids": 1}).pids_max_hits
+            time.sleep(0.15)
+            idle, forking = runner.run("bash", ""), runner.run("bash", forks)
+            assert idle.cpu_ms < busy.cpu_ms / 2
+            assert (idle.pids_max_hits, forking.pids_max_hits, forking.stderr) == (0, 0, "")
+
+
 def test_a_used_sandbox_is_replaced(serve):
     server = serve("--pool-size", "1")
     for _ in range(3):
