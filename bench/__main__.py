@@ -115,7 +115,7 @@ def main() -> None:
     )
     parser.add_argument("--scale", type=float, default=1, help="times the usual runs and seconds")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the peers as SVG")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the programs as SVG")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(MEASURES | BY_NAME_ONLY):
         parser.error(f"no such measure: {', '.join(unknown)}")
@@ -130,8 +130,8 @@ def main() -> None:
     _print_extras(session.extras)
     if arguments.json:
         arguments.json.write_text(json.dumps({"rows": session.rows, **session.extras}, indent=1))
-    if arguments.chart and "peers" in session.extras:
-        arguments.chart.write_text(draw(session.extras["peers"]))
+    if arguments.chart and "chart" in session.extras:
+        arguments.chart.write_text(draw(session.extras["chart"]))
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ print(number if passed else "failed")
 def python(session: Session) -> None:
     jobs = python_jobs()
     ours, theirs = session.in_turns((session.warm(jobs), 1500), (session.peer(jobs), 300))
-    session.times_faster("Python `print` over HTTP, warm", ours, theirs, 6)
+    session.times_faster("Python `print`", ours, theirs, 6)
     tail, usual = ours["p99Ms"], theirs["p50Ms"]
     session.add("Its p99", f"{tail:.2f} ms", f"bwrap's p50, {usual:.2f} ms", tail / usual, 1 / 2)
 
@@ -119,7 +119,7 @@ def own_env(session: Session) -> None:
 def node(session: Session) -> None:
     jobs = printing("node", "console.log(%d)")
     ours, theirs = session.in_turns((session.warm(jobs), 120), (session.peer(jobs), 100))
-    session.times_faster("node `console.log`, warm", ours, theirs, 8)
+    session.times_faster("node `console.log`", ours, theirs, 8)
 
 
 def c_again(session: Session) -> None:

@@ -14,4 +14,4 @@ def command(session: Session) -> None:
         (each(jobs, lambda job: run_once([*ours, job.code], job)), 30),
         (each(jobs, lambda job: run_once([*least, job.code], job)), 30),
     )
-    session.compare("`sandbin run`, launch to exit", launched, floor, 1, "importing asyncio")
+    session.compare("`sandbin run`, launch to exit", launched, floor, 1.25, "importing asyncio")

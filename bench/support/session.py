@@ -114,6 +114,8 @@ class Session:
 
     def times_faster(self, measure: str, ours: Json, theirs: Json, target: float) -> None:
         ratio = theirs["p50Ms"] / ours["p50Ms"]
+        bar = {"name": measure, "oursMs": ours["p50Ms"], "theirsMs": theirs["p50Ms"]}
+        self.extras.setdefault("chart", []).append(bar)
         self.add(measure, show(ours), f"bwrap {show(theirs)}", ratio, target, least=True)
 
     def compare(

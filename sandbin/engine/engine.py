@@ -43,7 +43,7 @@ class Engine:
         self.factory = SandboxFactory(host, SelfTest)
         self._pool = Pool(self.factory, settings.pool_size, host.pool_bytes)
         self._launcher = Launcher(self._pool, self.budget, self.factory.build)
-        self._variants = Variants(self.factory, self._pool, host.pool_bytes * 3 // 4)
+        self._variants = Variants(self.factory, self._pool, self.budget, host.pool_bytes * 3 // 4)
         self._cache = CompileCache(settings.cache_dir, settings.cache_bytes)
         self._settings = settings
         self._runtimes: dict[Language, Runtime] = {}

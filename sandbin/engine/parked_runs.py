@@ -34,8 +34,11 @@ _STAND_IN = f"{SUPPORT_FOLDER}/stand-in"
 _TRIAL_INPUT = "first\nsecond\n"
 # Ruby reads options from a first line such as `#!/usr/bin/ruby -w` as it starts.
 _RUBY_OPTIONS = re.compile(r"#!(?![\w/]*(?:env )?ruby\n)")
-# These show the JVM's own command line and age.
-_JAVA_INTROSPECTION = re.compile(rb"management|ProcessHandle|jdk\.jfr|SandbinPark")
+# These show the JVM's own command line and age. The agent also shifts objects' identity hashes,
+# which decide the order of a hash table that has such objects for keys.
+_SHOWS_THE_AGENT = re.compile(
+    rb"management|ProcessHandle|jdk\.jfr|SandbinPark|[Hh]ash|to\w*(Set|Map)\b|groupingBy"
+)
 # An agent makes a JVM's start dearer, and the pool cannot keep up with a long series of cases.
 _MOST_JAVA_CASES = 2
 
@@ -91,7 +94,7 @@ def _suits_java(request: RunRequest) -> bool:
         return False  # what they use cannot be searched for
     sources = [file.content for file in request.files if file.name.endswith(".java")]
     sources.append(request.code.encode(errors="surrogateescape"))
-    return not any(map(_JAVA_INTROSPECTION.search, sources))
+    return not any(map(_SHOWS_THE_AGENT.search, sources))
 
 
 class ParkedRuns:

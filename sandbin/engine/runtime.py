@@ -24,6 +24,7 @@ from sandbin.engine.sandbox.spec import UNPARKED, SandboxSpec, has_own_hook
 from sandbin.engine.variants import Variant, Variants
 from sandbin.model.files import GuestFile
 from sandbin.model.limits import Limits
+from sandbin.model.verdict import Failure
 
 _LAUNCHES = {"none": Launch.ON_START, "park": Launch.PARKED, "fork": Launch.FORKED}
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
@@ -187,7 +188,10 @@ class Runtime:
             return True
         if not self._probing or (self._probing.done() and self._probing.exception()):
             self._probing = asyncio.create_task(probe(self.launcher.build, spec, entry.preload))
-        return _ignores(await asyncio.shield(self._probing), variables)
+        try:
+            return _ignores(await asyncio.shield(self._probing), variables)
+        except Failure:
+            return False  # the next such run probes again
 
     def _find_kind(
         self, launch: Launch, limits: Limits, buffered: bool, source: str, options: tuple[str, ...]

@@ -7,13 +7,15 @@ serves once it has passed its test. No run ever waits for one.
 """
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
 from sandbin._native import Launch
 from sandbin.engine.execution.probe import StartUp, probe
+from sandbin.engine.host.budget import MemoryBudget
 from sandbin.engine.sandbox.factory import SandboxFactory
 from sandbin.engine.sandbox.pool import Pool
 from sandbin.engine.sandbox.spawners import TemplateUnavailable
@@ -58,11 +60,14 @@ class Variant(NamedTuple):
 
 
 class Variants:
-    def __init__(self, factory: SandboxFactory, pool: Pool, memory_bytes: int) -> None:
+    def __init__(
+        self, factory: SandboxFactory, pool: Pool, budget: MemoryBudget, memory_bytes: int
+    ) -> None:
         """`memory_bytes` bounds the templates together."""
         self._loop = asyncio.get_running_loop()
         self._factory = factory
         self._pool = pool
+        self._budget = budget
         self._memory_bytes = memory_bytes
         self._ready: dict[_Key, Variant] = {}
         self._wanted_at: dict[Hashable, float] = {}  # the oldest first
@@ -99,9 +104,7 @@ class Variants:
         is_free = not self._closed and (not self._starting or self._starting.done())
         if now - last < _WINDOW_S and is_free and not self._has(key) and self._make_room(0):
             self._remember(key, now + _RETRY_S)
-            self._starting = self._loop.create_task(
-                self._start(key, make, test or self._factory.difference)
-            )
+            self._starting = self._loop.create_task(self._start(key, make, test or self._self_test))
 
     def _has(self, key: _Key) -> bool:
         return key in self._ready and self._pool.idle_s(self._ready[key].spec) is not None
@@ -125,12 +128,27 @@ class Variants:
             self._pool.discard(self._ready.pop(idlest).spec)
         return False
 
+    @contextlib.asynccontextmanager
+    async def _reserving(self, spec: SandboxSpec) -> AsyncIterator[None]:
+        """Reserves memory for a trial's sandbox, so that it takes none that a run was promised."""
+        await self._budget.reserve(spec.limits.memory_bytes)
+        try:
+            yield
+        finally:
+            self._budget.release(spec.limits.memory_bytes)
+
+    async def _self_test(self, spec: SandboxSpec) -> str | None:
+        async with self._reserving(spec):
+            return await self._factory.difference(spec)
+
     async def _start(self, key: _Key, make: MakeSpec, test: Test) -> None:
         start_up = None
         try:
             spec = await make()
             if spec.launch is Launch.FORKED:
-                if not (start_up := await probe(self._factory.build, spec, spec.preload)):
+                async with self._reserving(spec):
+                    start_up = await probe(self._factory.build, spec, spec.preload)
+                if not start_up:
                     return
                 if not self._make_room(start_up.memory_bytes):
                     self._remember(key, self._loop.time() + _WINDOW_S)
@@ -139,7 +157,7 @@ class Variants:
             if difference := await test(spec):
                 self._pool.discard(spec)
                 raise TemplateUnavailable(difference)
-        except (Failure, TemplateUnavailable) as why:
+        except (Failure, TemplateUnavailable, OSError) as why:
             _log.warning("some runs will go on starting cold: %s", why)
             return
         self._ready[key] = Variant(spec, start_up)

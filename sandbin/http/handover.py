@@ -24,6 +24,9 @@ class Arrival(NamedTuple):
 
 
 class Handovers(Protocol):
+    def has_room(self, request: Request) -> bool:
+        """Returns whether few enough bytes are on their way between processes."""
+
     def send(self, process: int, connection: socket.socket, arrival: Arrival) -> None:
         """Moves a connection to another process, and closes the socket here."""
 
@@ -35,6 +38,7 @@ class PipeEnd(asyncio.Protocol):
     """Writes what it receives to the other end, and reads no faster than that can write."""
 
     other: asyncio.Transport
+    on_close: Callable[[], None]
 
     def data_received(self, data: bytes) -> None:
         if not self.other.is_closing():
@@ -48,14 +52,15 @@ class PipeEnd(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.other.close()
+        self.on_close()
 
 
 class ClientEnd(PipeEnd):
     """The end that faces the client, who may stop sending and still read, or never read."""
 
-    def __init__(self, own: asyncio.Transport, on_close: Callable[[], None]) -> None:
-        self._on_close = on_close
+    def __init__(self, own: asyncio.Transport) -> None:
         self._deadline = Deadline(own.abort)
+        self._is_lost = False
 
     def eof_received(self) -> bool:
         if not self.other.is_closing():
@@ -64,13 +69,19 @@ class ClientEnd(PipeEnd):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._deadline.set(_STALLED_S)
+        self.expect_reading()
+
+    def expect_reading(self) -> None:
+        """Gives the client a limited time to read what is waiting for it."""
+        if not self._is_lost:
+            self._deadline.set(_STALLED_S)
 
     def resume_writing(self) -> None:
         super().resume_writing()
-        self._deadline.clear()
+        if not self.other.is_closing():
+            self._deadline.clear()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self._is_lost = True
         self._deadline.close()
-        self._on_close()

@@ -316,18 +316,30 @@ class _Connection(asyncio.Protocol):
     def _move(self, request: Request, process: int) -> None:
         if self._over or self.transport.is_closing():
             return
+        if not self._server.handovers.has_room(request):
+            self._refuse_to_move(request)
+            return
         request.has_moved = True
         if self.transport is not self.throttled or self.transport.get_write_buffer_size():
             request.cancel_on_hang_up = False
             self._await(request, self._pipe(request, process))
             return
         unread = bytes(self._parser.buffer) + self.throttled.unread
-        connection = self.transport.get_extra_info("socket").dup()
+        try:
+            connection = self.transport.get_extra_info("socket").dup()
+        except OSError:
+            self._refuse_to_move(request)
+            return
         self._server.connections.pop(self, None)  # its ticket goes with it
         self._over = True
         self.transport.abort()
         arrival = Arrival(self._peer, self._ticket, None, request, unread)
         self._server.handovers.send(process, connection, arrival)
+
+    def _refuse_to_move(self, request: Request) -> None:
+        self._last = True
+        busy = HttpError(503, "this server is too busy for the request", [("Retry-After", "1")])
+        self._respond(request, self._describe(busy, request))
 
     async def _pipe(self, request: Request, process: int) -> None:
         near, far = socket.socketpair()
@@ -337,7 +349,9 @@ class _Connection(asyncio.Protocol):
         except BaseException:
             far.close()
             raise
-        client_end = ClientEnd(self.transport, lambda: self._server.release(self))
+        client_end = ClientEnd(self.transport)
+        client_end.on_close = functools.partial(self._server.release, self)
+        pipe_end.on_close = client_end.expect_reading
         pipe_end.other, client_end.other = self.transport, pipe
         if self._over:
             far.close()

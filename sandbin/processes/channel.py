@@ -69,7 +69,11 @@ class Channel:
     def flush(self) -> None:
         batch, self._batch = self._batch, []
         if batch and not self.is_closed:
-            data, was_waiting = pickle.dumps(batch), bool(self._unsent)
+            try:
+                data, was_waiting = pickle.dumps(batch), bool(self._unsent)
+            except Exception:
+                self._loop.call_soon(self._end)  # the two ends no longer agree
+                raise
             self._unsent += _LENGTH.pack(len(data)) + data
             if not was_waiting and not self._write():
                 self._loop.add_writer(self._socket, self._write_more)
@@ -96,8 +100,7 @@ class Channel:
         except ConnectionError:
             data = b""
         if not data:
-            self.close()
-            self._on_close()
+            self._end()
             return
         self._unread += data
         self._is_reading = True  # answers leave at the end, without another turn of the loop
@@ -111,6 +114,9 @@ class Channel:
                 for message in batch:
                     self._handle(*message)
             self.after_batch()
+        except Exception:
+            self._end()  # the two ends no longer agree
+            raise
         finally:
             self._is_reading = False
             self.flush()
@@ -136,6 +142,11 @@ class Channel:
             self._add("", number, await work)
         except Exception as error:
             self._add("", number, error)
+
+    def _end(self) -> None:
+        if not self.is_closed:
+            self.close()
+            self._on_close()
 
     def close(self) -> None:
         if self.is_closed:

@@ -5,6 +5,7 @@ import contextlib
 import socket
 from collections.abc import Sequence
 
+from sandbin._shared import SharedNumbers
 from sandbin.http.handover import Arrival
 from sandbin.http.messages import Elsewhere, HttpError, Request, Response
 from sandbin.http.server import Application, HandlerResult, Server, ServerLimits
@@ -12,6 +13,8 @@ from sandbin.http.tls import Certificate
 from sandbin.processes import inbox
 from sandbin.processes.coordinator import ServerDetails
 from sandbin.processes.member import Member
+
+_SMALL_BYTES = 65536
 
 
 class Connections:
@@ -31,6 +34,8 @@ class Connections:
         self._inbox = socket.socket(fileno=details.inbox_fd)
         self._outboxes = [inbox.Outbox(socket.socket(fileno=fd)) for fd in details.outbox_fds]
         self._adopting: set[asyncio.Task[None]] = set()
+        self._moving_bytes = SharedNumbers(details.moving_fd, member.index)
+        self._most_bytes = bounds.buffered_bytes
         self._pass_on_to: int | None = None
         self.server = Server(self, bounds, certificate)
         self.server.handovers = self
@@ -43,6 +48,11 @@ class Connections:
         return not (self.server.connections or self._adopting or has_unsent)
 
     def _on_parcel(self, parcel: inbox.Parcel) -> None:
+        label = inbox.label_of(parcel)
+        self._moving_bytes.own -= label.file_bytes
+        if len(parcel.fds) != 1 + bool(label.file_bytes):
+            self.release(label.ticket)
+            return
         self._adopting.add(task := self._loop.create_task(self._adopt(*inbox.unpack(parcel))))
         task.add_done_callback(self._adopting.discard)
 
@@ -52,10 +62,19 @@ class Connections:
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         await self.server.adopt(connection, arrival)
 
+    def has_room(self, request: Request) -> bool:
+        return len(request.body) <= _SMALL_BYTES or self._moving_bytes.total < self._most_bytes
+
     def send(self, process: int, connection: socket.socket, arrival: Arrival) -> None:
+        try:
+            parcel = inbox.pack(connection, arrival)
+        except OSError:
+            self.release(arrival.ticket)
+            return
+        self._moving_bytes.own += inbox.label_of(parcel).file_bytes
         if arrival.ticket is not None:
             self._channel.send("connection moved", arrival.ticket, process)
-        self._outboxes[process].send(inbox.pack(connection, arrival))
+        self._outboxes[process].send(parcel)
 
     def release(self, ticket: int | None) -> None:
         if ticket is not None:
@@ -65,7 +84,8 @@ class Connections:
         self._pass_on_to = process
 
     def handle(self, request: Request) -> HandlerResult:
-        if self._pass_on_to is not None and request.method == "POST" and not request.has_moved:
+        is_cheap = len(request.body) <= _SMALL_BYTES and not request.has_moved
+        if self._pass_on_to is not None and request.method == "POST" and is_cheap:
             process, self._pass_on_to = self._pass_on_to, None
             raise Elsewhere(process)
         return self._application.handle(request)

@@ -23,6 +23,7 @@ from sandbin.service.backend import MetricsSnapshot
 
 _BALANCE_S = 0.02  # how often a process may be told to pass a connection on
 _ANSWER_S = 2
+_MOST_LOST = 65536
 
 
 class ServerDetails(NamedTuple):
@@ -33,7 +34,8 @@ class ServerDetails(NamedTuple):
     outbox_fds: list[int]  # by place
     present_fd: int  # shared numbers: whether each place has a process
     permalinks_fd: int  # shared numbers: the bytes of permalinks
-    lost: list[LostRun]  # by the previous process in this place
+    moving_fd: int  # shared numbers: the bytes of requests that are on their way to a process
+    lost: list[LostRun]  # by earlier processes in this place
 
 
 class Coordinator:
@@ -52,8 +54,8 @@ class Coordinator:
         self.group = Group(settings, host, self)
         self.listener = Listener(settings.processes, counts, account_of, self._active_places)
         self._queue = SharedQueue(settings)
-        self._present_fd, self._permalinks_fd = numbers = [
-            allocate_numbers(settings.processes) for _ in range(2)
+        self._present_fd, self._permalinks_fd, self._moving_fd = numbers = [
+            allocate_numbers(settings.processes) for _ in range(3)
         ]
         self._present = SharedNumbers(self._present_fd).all
         self.shared_fds = [*numbers, *(e.fileno() for pair in self.listener.inboxes for e in pair)]
@@ -80,6 +82,7 @@ class Coordinator:
             [end.fileno() for end, _ in inboxes],
             self._present_fd,
             self._permalinks_fd,
+            self._moving_fd,
             self._lost.get(child.index, []),
         )
 
@@ -90,8 +93,8 @@ class Coordinator:
             self._lost.pop(child.index, None)
             self._present[child.index] = False
             self.listener.set_empty(child.index, True)
-        elif child.is_ready:
-            self._lost[child.index] = lost
+        else:
+            self._lost[child.index] = [*self._lost.get(child.index, ()), *lost][-_MOST_LOST:]
 
     def _after_batch(self, child: Child) -> None:
         self._queue.dispatch()
@@ -111,9 +114,9 @@ class Coordinator:
         ):
             child.channel.send("pass on", idlest.index)
 
-    async def _ask(self, place: int, question: str, run_id: str) -> Any:
+    async def _ask(self, place: int, question: str, *arguments: object) -> Any:
         with contextlib.suppress(ChannelClosed, KeyError):
-            return await self.group.children[place].channel.call(question, run_id)
+            return await self.group.children[place].channel.call(question, *arguments)
         raise HttpError(503, "the run's process is being replaced", [("Retry-After", "1")])
 
     async def _snapshot(self) -> MetricsSnapshot:

@@ -80,12 +80,14 @@ class Group:
         self._host = host
         self._role = role
         self._budget_fds = [allocate_numbers(settings.processes) for _ in range(2)]
+        self._budget_numbers = [SharedNumbers(fd).all for fd in self._budget_fds]
         self._wanted = 1
         self._wanted_at = self._reviewed_at = 0.0
         self._review_timer: asyncio.TimerHandle | None = None
         self._started: asyncio.Future[Any] = self._loop.create_future()
         self._endings: set[asyncio.Task[None]] = set()
-        self._ending_places: set[int] = set()
+        self._closed_places: set[int] = set()  # in which no process may start yet
+        self._owed: set[int] = set()  # which need one even without load, to answer for lost runs
         self._is_stopping = False
 
     async def open(self) -> Any:
@@ -135,45 +137,59 @@ class Group:
             self._start_missing()
 
     def _start_missing(self) -> None:
-        for index in range(0 if self._is_stopping else self._wanted):
-            if index not in self.children and index not in self._ending_places:
+        places = set() if self._is_stopping else {*range(self._wanted), *self._owed}
+        for index in places - self.children.keys() - self._closed_places:
+            try:
                 self._start(index)
+            except OSError as error:
+                self._report(SandbinError(f"an engine process cannot start: {error.strerror}"))
+                self._closed_places.add(index)
+                self._loop.call_later(_RETRY_S, self._reopen, index, True)
         self.active = [c for c in self.children.values() if c.is_ready and c.index < self._wanted]
+
+    def _reopen(self, index: int, is_owed: bool) -> None:
+        self._closed_places.remove(index)
+        if is_owed:
+            self._owed.add(index)
+        self._start_missing()
 
     def _start(self, index: int) -> None:
         child, (ours, theirs) = Child(index), socket.socketpair()
-        fds = [theirs.fileno(), *self._budget_fds, *self._role.shared_fds]
-        # The child imports from where this process did, and not from its working folder.
-        paths = {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
-        with theirs, open(make_memory_file(b"orders"), "w+b") as stdin:
-            child.channel = Channel(ours, lambda: self._on_end(child))
-            child.channel.handlers |= {
-                "ready": lambda greeting: self._on_ready(child, greeting),
-                "failed": lambda error: setattr(child, "failure", error),
-                "leaving": lambda: setattr(child, "has_retired", True),
-            }
-            details = self._role.on_start(child)
-            share, work = self._share(index), self._role.work
-            pickle.dump(Orders(work, self._settings, share, fds[0], fds, details), stdin)
-            stdin.seek(0)
+        child.channel = Channel(ours, lambda: self._on_end(child))
+        child.channel.handlers |= {
+            "ready": lambda greeting: self._on_ready(child, greeting),
+            "failed": lambda error: setattr(child, "failure", error),
+            "leaving": lambda: setattr(child, "has_retired", True),
+        }
+        with theirs:
             try:
-                child.process = subprocess.Popen(
-                    [*COMMAND, ENGINE_PROCESS],
-                    stdin=stdin,
-                    stdout=subprocess.DEVNULL,
-                    pass_fds=fds,
-                    env=os.environ | paths,
-                    process_group=0,  # so that Ctrl-C reaches only the coordinator
-                )
-            except OSError as error:
+                child.process = self._launch(index, theirs.fileno(), self._role.on_start(child))
+            except OSError:
                 child.channel.close()
                 self._role.on_end(child)
-                self._report(SandbinError(f"an engine process cannot start: {error.strerror}"))
-                self._loop.call_later(_RETRY_S, self._start_missing)
-                return
+                raise
         self.children[index] = child
+        self._owed.discard(index)
         child.channel.send("set needed", index < self._wanted)
         child.channel.start_reading()
+
+    def _launch(self, index: int, channel: int, details: object) -> subprocess.Popen[bytes]:
+        fds = [channel, *self._budget_fds, *self._role.shared_fds]
+        # The child imports from where this process did, and not from its working folder.
+        paths = {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
+        usual = {name: os.environ.get(name) for name in paths}
+        work, share = self._role.work, self._share(index)
+        with open(make_memory_file(b"orders"), "w+b") as stdin:
+            pickle.dump(Orders(work, self._settings, share, channel, fds, usual, details), stdin)
+            stdin.seek(0)
+            return subprocess.Popen(
+                [*COMMAND, ENGINE_PROCESS],
+                stdin=stdin,
+                stdout=subprocess.DEVNULL,
+                pass_fds=fds,
+                env=os.environ | paths,
+                process_group=0,  # so that Ctrl-C reaches only the coordinator
+            )
 
     def _share(self, index: int) -> HostShare:
         tree, (reserved, waiting) = self._host.cgroups, self._budget_fds
@@ -193,7 +209,7 @@ class Group:
 
     def _on_end(self, child: Child) -> None:
         del self.children[child.index]
-        self._ending_places.add(child.index)
+        self._closed_places.add(child.index)
         self._start_missing()
         self._role.on_end(child)
         self._endings.add(task := self._loop.create_task(self._clean_up_after(child)))
@@ -201,10 +217,11 @@ class Group:
 
     async def _clean_up_after(self, child: Child) -> None:
         status = await asyncio.to_thread(_reap, child.process)
-        if self._host.cgroups:
-            await asyncio.to_thread(self._host.cgroups.remove_all, cgroup_prefix(child.process.pid))
-        for fd in self._budget_fds:  # only now is its sandboxes' memory free
-            SharedNumbers(fd, child.index).own = 0
+        if tree := self._host.cgroups:
+            with contextlib.suppress(OSError):  # then they go with the parent cgroup
+                await asyncio.to_thread(tree.remove_all, cgroup_prefix(child.process.pid))
+        for numbers in self._budget_numbers:  # only now is its sandboxes' memory free
+            numbers[child.index] = 0
         if not child.has_retired and not self._is_stopping:
             how = f"by signal {-status}" if status < 0 else f"with status {status}"
             failure = child.failure or SandbinError(f"an engine process ended {how}")
@@ -213,10 +230,7 @@ class Group:
             else:
                 self._report(failure)
                 await asyncio.sleep(_RETRY_S)
-        self._ending_places.remove(child.index)
-        if not child.has_retired and not self._is_stopping:
-            self._start(child.index)  # even if it is not needed, to answer for the lost runs
-        self._start_missing()
+        self._reopen(child.index, not child.has_retired)
 
     def stop_growing(self) -> None:
         self._is_stopping = True

@@ -10,15 +10,25 @@ import pickle
 import socket
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from sandbin._native import make_memory_file
 from sandbin.http.handover import Arrival
 
-_INLINE_BYTES = 16384  # more goes in a file in memory
+_INLINE_BYTES = 32768
 _RETRY_S = 0.005
 _A_TURN = 32
 
-Parcel = tuple[bytes, list[int]]  # a pickled arrival or b"+", and the descriptors with it
+
+class Parcel(NamedTuple):
+    data: bytes  # a pickled label
+    fds: list[int]  # the connection, and a file with its arrival if that is large; none if lost
+
+
+class Label(NamedTuple):
+    ticket: int | None
+    file_bytes: int
+    arrival: bytes  # pickled, unless it is in the file
 
 
 def make_inbox() -> tuple[socket.socket, socket.socket]:
@@ -27,17 +37,25 @@ def make_inbox() -> tuple[socket.socket, socket.socket]:
 
 
 def pack(connection: socket.socket, arrival: Arrival) -> Parcel:
+    """Takes the connection, and closes it if it raises OSError."""
     data = pickle.dumps(arrival)
-    if len(data) <= _INLINE_BYTES:
-        return data, [connection.detach()]
+    if len(data) <= _INLINE_BYTES // 2:
+        return Parcel(pickle.dumps((arrival.ticket, 0, data)), [connection.detach()])
     with connection, open(make_memory_file(b"request"), "wb") as file:
         file.write(data)
+        file.flush()
         content = os.dup(file.fileno())
-        return b"+", [connection.detach(), content]
+        return Parcel(
+            pickle.dumps((arrival.ticket, len(data), b"")), [connection.detach(), content]
+        )
+
+
+def label_of(parcel: Parcel) -> Label:
+    return Label._make(pickle.loads(parcel.data))
 
 
 def unpack(parcel: Parcel) -> tuple[socket.socket, Arrival]:
-    data, (fd, *content) = parcel
+    (fd, *content), data = parcel.fds, label_of(parcel).arrival
     if content:
         with open(content[0], "rb") as file:
             file.seek(0)
@@ -53,10 +71,10 @@ def receive(inbox: socket.socket, on_parcel: Callable[[Parcel], None]) -> None:
             return
         for fd in fds:
             os.set_inheritable(fd, False)
-        if fds and not flags & socket.MSG_CTRUNC:
-            on_parcel((data, fds))
-        else:  # this process is out of descriptors, so the client sees its connection close
+        if flags & socket.MSG_CTRUNC:  # out of descriptors, so the client's connection closes
             _close(fds)
+            fds = []
+        on_parcel(Parcel(data, fds))
 
 
 def _close(fds: Sequence[int]) -> None:
@@ -88,4 +106,4 @@ class Outbox:
             except OSError:  # it is full, or too many descriptors are on their way
                 asyncio.get_running_loop().call_later(_RETRY_S, self._flush)
                 return
-            _close(self._waiting.popleft()[1])
+            _close(self._waiting.popleft().fds)

@@ -22,6 +22,7 @@ class Orders(NamedTuple):
     share: HostShare
     channel_fd: int
     inherited_fds: list[int]
+    variables: dict[str, str | None]  # their usual values, where they were changed for its start
     details: Any  # for `work`
 
 
@@ -66,8 +67,13 @@ async def _work(orders: Orders) -> int:
 
 
 def main() -> int:
-    with open(0, "rb", closefd=False) as stdin:
+    with open(0, "rb", closefd=False) as stdin, open(os.devnull, "rb") as nothing:
         orders: Orders = pickle.load(stdin)
+        os.dup2(nothing.fileno(), 0)  # the settings hold secrets
+    for name, value in orders.variables.items():
+        os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
     for fd in orders.inherited_fds:
         os.set_inheritable(fd, False)
     return asyncio.run(_work(orders))

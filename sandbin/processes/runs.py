@@ -38,6 +38,7 @@ from sandbin.store.permalinks import RUN_ID
 
 _FULL_S = 0.005  # how long a full queue is taken to stay full, under a flood of requests
 _LOST_S = 3600
+_MOST_ASKED = 4
 
 
 class _Keys(LocalKeyStore):
@@ -112,6 +113,7 @@ class MemberRuns(RunService):
         self._queue = _Queue(member.channel)
         self._in_queue: dict[str, RunRecord] = {}
         self._admissions: set[asyncio.Future[Any]] = set()
+        self._asking = asyncio.Semaphore(_MOST_ASKED)
         self._full: tuple[float, Refusal | None] = -math.inf, None
         member.channel.handlers |= {"grant": self._on_grant, "parked": self.parked}
 
@@ -122,11 +124,20 @@ class MemberRuns(RunService):
         place = int(run_id[-2:], 16) if RUN_ID.fullmatch(run_id) else self._index
         return place != self._index and place < len(self._present) and bool(self._present[place])
 
-    def answer(self, question: str, handler: Callable[[str], Awaitable[Any]]) -> None:
+    def answer(self, question: str, handler: Callable[..., Awaitable[Any]]) -> None:
         self._channel.handlers[question] = handler
 
-    async def ask_owner(self, question: str, run_id: str) -> Any:
-        return await self._channel.call("ask", int(run_id[-2:], 16), question, run_id)
+    async def ask_owner(self, question: str, run_id: str, *arguments: object) -> Any:
+        """An answer may be large, and passes through the coordinator, so few are on their way."""
+
+        def on_answer(value: object) -> None:
+            self._asking.release()
+            settle(answer, value)
+
+        answer = asyncio.get_running_loop().create_future()
+        await self._asking.acquire()
+        self._channel.request(on_answer, "ask", int(run_id[-2:], 16), question, run_id, *arguments)
+        return await answer
 
     def lost_result(self, run_id: str) -> Result | None:
         return lost_run(run_id, self._lost[run_id]) if run_id in self._lost else None
@@ -134,16 +145,16 @@ class MemberRuns(RunService):
     def stay_for(self, seconds: float) -> None:
         self.stays_until = max(self.stays_until, time.monotonic() + seconds)
 
-    def _check_here(self, run_id: str) -> None:
+    def check_here(self, run_id: str) -> None:
         if self.is_elsewhere(run_id):
             raise Elsewhere(int(run_id[-2:], 16))
 
     async def find(self, run_id: str) -> RunRecord | None:
-        self._check_here(run_id)
+        self.check_here(run_id)
         return await super().find(run_id)
 
     async def status(self, run_id: str) -> RunStatus | None:
-        self._check_here(run_id)
+        self.check_here(run_id)
         return await super().status(run_id)
 
     def shed_load(self, caller: Caller) -> None:

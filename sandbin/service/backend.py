@@ -117,11 +117,14 @@ class ResultStore(Protocol):
 class Siblings(Protocol):
     """The other engine processes of this server, for state that is kept beside a run."""
 
-    def answer(self, question: str, handler: Callable[[str], Awaitable[Any]]) -> None:
+    def answer(self, question: str, handler: Callable[..., Awaitable[Any]]) -> None:
         """Sets what this process does when another asks about one of its runs."""
 
     def is_elsewhere(self, run_id: str) -> bool: ...
-    async def ask_owner(self, question: str, run_id: str) -> Any: ...
+    def check_here(self, run_id: str) -> None:
+        """Raises Elsewhere if another process has the run, so that the request moves there."""
+
+    async def ask_owner(self, question: str, run_id: str, *arguments: object) -> Any: ...
     def lost_result(self, run_id: str) -> Result | None:
         """Returns the result of a run that the previous process in this place died with."""
 

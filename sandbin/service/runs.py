@@ -27,7 +27,7 @@ from sandbin.service.slots import QueueSlots
 _PROBE_INTERVAL_S = 1
 _READ_WHILE_FULL = 50  # requests a second
 _POSITIONS_S = 0.05
-_POSITIONS_A_SECOND = 1000  # with more watchers than this allows, each hears less often
+_POSITIONS_AT_ONCE = 50  # with more watchers, each hears less often
 
 
 class RunService(RunBackend):
@@ -115,8 +115,13 @@ class RunService(RunBackend):
     async def _follow_positions(self) -> None:
         """Updates positions on a timer, so that watchers add nothing to a run's own path."""
         while self._watched:
-            await asyncio.sleep(max(_POSITIONS_S, len(self._watched) / _POSITIONS_A_SECOND))
-            await self._renumber([record for record in self._watched if record.watchers])
+            watched = list(self._watched)
+            for first in range(0, len(watched), _POSITIONS_AT_ONCE):
+                await asyncio.sleep(_POSITIONS_S)
+                if some := [
+                    it for it in watched[first : first + _POSITIONS_AT_ONCE] if it.watchers
+                ]:
+                    await self._renumber(some)
         self._following = None
 
     async def _renumber(self, records: list[RunRecord]) -> None:

@@ -142,12 +142,32 @@ def test_a_caller_who_asks_again_and_a_judge0_poller_get_the_result_of_a_lost_ru
         waiting = threads.submit(ask)
         os.kill(process_of(server.process.pid, name), signal.SIGKILL)
         assert isinstance(waiting.exception(), ConnectionError)
-    assert {ask()["reason"] for _ in range(3)} == {"worker_lost"}
+    lost = ask()
+    assert (lost["reason"], ask(), ask()) == ("worker_lost", lost, lost)
     eventually(lambda: not named(name))
     token = server.call("POST", "/submissions", {"language_id": 46, "source_code": code}).json
     os.kill(process_of(server.process.pid, name), signal.SIGKILL)
     path = f"/submissions/{token['token']}"
     assert eventually(lambda: server.get(path).json.get("status"))["id"] == 13
+
+
+def test_a_lost_run_is_remembered_when_the_replacement_dies_too(serve):
+    server = serve("--processes", "2")
+    run_id = server.hold_slot()
+    for deaths in (1, 2):
+        (only,) = engine_processes(server.process.pid)
+        os.kill(only, signal.SIGKILL)
+        eventually(lambda deaths=deaths: server.log.count("takes its place") == deaths)
+        assert server.result_of(run_id)["reason"] == "worker_lost"
+
+
+def test_one_judge0_request_reads_the_submissions_of_every_process(serve):
+    server, body = serve(*THREE), {"language_id": 46, "source_code": "cat"}
+    post = functools.partial(server.call, "POST", "/submissions?wait=true")
+    tokens = [post(body | {"stdin": str(n)}).json["token"] for n in range(6)]
+    assert len({token[-2:] for token in tokens}) > 1
+    found = server.get(f"/submissions/batch?fields=stdout&tokens={','.join(tokens)}").json
+    assert found["submissions"] == [{"stdout": str(n)} for n in range(6)]
 
 
 def test_nothing_outlives_a_killed_coordinator(serve):

@@ -19,8 +19,8 @@ _STANDARD = re.compile(r"-std=(c|gnu)(\+\+)?[0-9][0-9a-z]")
 # A header is precompiled with the same ones, as gcc's manual advises.
 _FOR_THE_HEADER = frozenset({"-Wall", "-Wextra", "-DONLINE_JUDGE"})
 _FOR_THE_LINKER = frozenset({"-lm", "-lcrypto", "-lssl", "-pthread", "-Wl,--as-needed"})
-# These make gold complain where GNU ld would.
-_GOLD = ("-fuse-ld=gold", "-Wl,--warn-execstack,-z,text")
+# These make gold complain where GNU ld would, and keep constants from being executable.
+_GOLD = ("-fuse-ld=gold", "-Wl,--warn-execstack,-z,text,--rosegment")
 # Only blanks and comments may come before the header. A backslash or a trigraph could extend one.
 _FIRST_INCLUDE = re.compile(
     rb"(?:\xef\xbb\xbf)?(?:\s|//[^\\?\r\n]*+\r?\n|/\*(?:[^*\\?]|\*(?!/))*+\*/)*+"
@@ -79,6 +79,7 @@ class GccShortcuts:
         spec, options = job.spec, [*self._linker]
         if (
             self._headers
+            and job.limits.memory_bytes >= job.spec.limits.memory_bytes  # or it might decide
             and len(job.sources) == 1
             and job.sources[0].endswith((".cpp", ".cc", ".cxx"))
             and (header := first_header(job.files[0].content, job.line.argv))

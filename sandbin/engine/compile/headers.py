@@ -35,6 +35,7 @@ _LIMITS = Limits(
 )
 # Without a pause, more headers than fit on disk would evict and rebuild each other without end.
 _REBUILD_S = 600
+_MOST_BUILDS = 8  # within that time, whatever flags callers choose
 
 
 class Header(NamedTuple):
@@ -88,9 +89,9 @@ class PrecompiledHeaders:
 
     def _may_build(self, header: Header) -> bool:
         is_busy = self._building and not self._building.done()
-        built_at = self._built_at.get(header)
-        is_recent = built_at is not None and time.monotonic() < built_at + _REBUILD_S
-        return self._can_build and not is_busy and not is_recent
+        recent = [it for it, at in self._built_at.items() if time.monotonic() < at + _REBUILD_S]
+        is_due = header not in recent and len(recent) < _MOST_BUILDS
+        return self._can_build and not is_busy and is_due
 
     async def _build(self, header: Header, destination: Path) -> None:
         def keep(work: int) -> None:

@@ -45,6 +45,7 @@ int main(void) { pthread_t t; pthread_create(&t, 0, f, 0); pthread_join(t, 0); }
     "an executable stack": """int call(int (*volatile f)(void)) { return f(); }
 int main(int n, char **v) { int inner(void) { return n + 5; } return call(inner); }""",
     "a text relocation": 'int n; __asm__(".text\\n.quad n"); int main(void) {}',
+    "a call into a constant": "const unsigned char c[] = {0xb8, 42, 0, 0, 0, 0xc3}; int main(void) { return ((int (*)(void))c)(); }",
     "a write to a constant": 'int main(void) { *(volatile char *)"a" = 1; }',
     "a write to a table of pointers": 'char *const t[] = {"a"}; int main(void) { *(char *volatile *)t = 0; }',
     "arrays past 2 GiB": "char a[3L << 30], b[9]; int main(int n, char **v) { return a[n] + b[n]; }",

@@ -85,6 +85,9 @@ JAVA = {
     "its own command line": main(
         "System.out.print(java.lang.management.ManagementFactory.getRuntimeMXBean().getInputArguments());"
     ),
+    "the order of a hash table": main(
+        "System.out.print(new HashSet<>(List.of(Thread.State.values())));"
+    ),
     "warnings": main("List l = new ArrayList(); l.add(new Integer(1));"),
     "errors": main('int é = "a"; absent();'),
     "the throw-away class": main("Rehearsal.main(a);"),

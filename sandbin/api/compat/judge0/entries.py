@@ -1,6 +1,7 @@
 """Stores submissions by token, and formats their fields as Judge0 does."""
 
 import asyncio
+import copy
 import json
 import time
 from collections import OrderedDict
@@ -209,6 +210,11 @@ class Judge0Record:
         record.finish(outcome_of(result, None, 0), time.time())
         return record
 
+    def with_only(self, names: Sequence[str]) -> "Judge0Record":
+        record = copy.copy(self)
+        record._fields = {name: self._fields.get(name) for name in (*names, "status_id")}
+        return record
+
     def to_json(self, names: Sequence[str], *, base64: bool) -> Json:
         """Returns the named fields as JSON.
 
@@ -259,33 +265,34 @@ class Judge0Records:
         expires, record = self._finished.get(token, (0, None))
         return record if expires > time.monotonic() else self._live.get(token)
 
+    async def find_fields(self, token: str, names: Sequence[str]) -> Judge0Record | None:
+        """Like `find`, for one token among several. The record may have only the named fields."""
+        return await self.find(token)
+
 
 class SiblingJudge0Records(Judge0Records):
-    """Keeps each record in the engine process that ran it, which the others ask."""
+    """Keeps each record in the engine process that ran it."""
 
     def __init__(self, max_bytes: int, siblings: Siblings) -> None:
         super().__init__(max_bytes)
         self._siblings = siblings
-        siblings.answer("find submission", self.find)
-        siblings.answer("delete submission", self.delete)
+        siblings.answer("find submission", self.find_fields)
 
     def retire(self, record: Judge0Record) -> None:
         super().retire(record)
         self._siblings.stay_for(_LIFETIME_S)
 
-    async def delete(self, token: str) -> None:
-        if self._siblings.is_elsewhere(token):
-            await self._siblings.ask_owner("delete submission", token)
-        else:
-            await super().delete(token)
-
     async def find(self, token: str) -> Judge0Record | None:
-        if self._siblings.is_elsewhere(token):
-            record: Judge0Record | None = await self._siblings.ask_owner("find submission", token)
-            return record
+        self._siblings.check_here(token)
         if lost := self._siblings.lost_result(token):
             return Judge0Record.of_lost_run(lost)
         return await super().find(token)
+
+    async def find_fields(self, token: str, names: Sequence[str]) -> Judge0Record | None:
+        if not self._siblings.is_elsewhere(token):
+            return (record := await self.find(token)) and record.with_only(names)
+        found: Judge0Record | None = await self._siblings.ask_owner("find submission", token, names)
+        return found
 
 
 class SharedJudge0Records(Judge0Records):

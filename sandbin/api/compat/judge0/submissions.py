@@ -153,7 +153,10 @@ class Submissions:
                 (request.headers.get("tokens") or options.tokens).replace(",", " ").lower().split()
             )
             _check_batch(len(tokens))
-            by_token = {token: await self._records.find(token) for token in set(tokens)}
+            by_token = {
+                token: await self._records.find_fields(token, options.fields)
+                for token in set(tokens)
+            }
             for token, record in by_token.items():
                 # Otherwise a short request could ask for a huge response.
                 if record and record.size() * (tokens.count(token) - 1) > MIB:
