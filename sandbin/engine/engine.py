@@ -169,8 +169,6 @@ class Engine:
         await self.check()
         specs = [runtime.spec() for runtime in self._runtimes.values()]
         for language, runtime in self._runtimes.items():
-            if language.entry.warm == "fork":  # cases and peers' clients buffer their output
-                specs.append(runtime.spec(buffered=True))
             if runtime.compiler and not self.preparation(language):
                 specs.append(runtime.compiler.spec)
         await asyncio.gather(*map(self._pool.stock, specs))

@@ -95,7 +95,9 @@ def submission(data):
     query, _, body = data.partition(b"\n")
     try:
         wait = read_wait(query.decode("latin-1"))
-        order = read_submission(body, _catalog(), RequestLimits(SERVER_CEILINGS, 9), wait=wait)
+        order = read_submission(
+            body, _catalog(), RequestLimits(SERVER_CEILINGS, 9), "id", wait=wait
+        )
     except BadRequest as error:
         assert len(json.loads(encode(str(error)))) < 1000
         return False

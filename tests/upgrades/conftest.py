@@ -14,6 +14,12 @@ RELEASES = ["bd599ab"]
 PROJECT = Path(__file__).parents[2]
 
 
+@pytest.fixture(autouse=True)
+def only_settings_that_releases_know(monkeypatch):
+    for name in ("SANDBIN_PROCESSES", "SANDBIN_MIN_PROCESSES"):
+        monkeypatch.delenv(name)
+
+
 @pytest.fixture(scope="session", params=RELEASES)
 def release(request, tmp_path_factory):
     """The variables under which `python -m sandbin` is that release."""

@@ -4,7 +4,7 @@ import asyncio
 import re
 import secrets
 import time
-from typing import IO, Any, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 from urllib.parse import quote, urlencode
 
 from sandbin._errors import BadRequest, ServerError
@@ -30,6 +30,13 @@ def _segment(label: str, value: object) -> str:
     if not check_text(label, str(value) if type(value) is int else value).strip("."):
         raise BadRequest(f"{label} is {value!r}, which nothing can be called")
     return quote(str(value), safe="")
+
+
+class WorkspaceAddress(NamedTuple):
+    """What a command's or a session's handle needs of its workspace."""
+
+    channel: Channel
+    name: str
 
 
 class RemoteChannel:

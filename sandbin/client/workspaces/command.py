@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from sandbin._errors import SandbinError
 from sandbin.client.replay import Deduplicator
-from sandbin.client.workspaces.channel import Channel
+from sandbin.client.workspaces.channel import Channel, WorkspaceAddress
 from sandbin.model.events import Chunk, CommandResult, Event, Finished
 from sandbin.model.operations import workspaces as api
 from sandbin.model.values import check_text
@@ -23,11 +23,11 @@ _UNDO_S = 15
 class AsyncCommand:
     """A command that was started in a workspace. It keeps running even if nobody follows it."""
 
-    def __init__(self, channel: Channel, workspace: str, command_id: str) -> None:
+    def __init__(self, workspace: WorkspaceAddress, command_id: str) -> None:
         self.id = command_id
         """The command's id, which the workspace's `command` method takes."""
-        self._channel = channel
-        self._which: Json = {"name": workspace, "id": command_id}
+        self._channel = workspace.channel
+        self._which: Json = {"name": workspace.name, "id": command_id}
 
     def __repr__(self) -> str:
         return f"<command {self.id}>"
@@ -101,7 +101,9 @@ class AsyncCommand:
 
 
 async def start(channel: Channel, operation: api.StartCommand) -> AsyncCommand:
-    return AsyncCommand(channel, operation.name, (await channel.ask(operation)).id)
+    return AsyncCommand(
+        WorkspaceAddress(channel, operation.name), (await channel.ask(operation)).id
+    )
 
 
 @contextlib.asynccontextmanager

@@ -12,7 +12,7 @@ from sandbin.client.workspaces.arguments import (
     command_fields,
     milliseconds,
 )
-from sandbin.client.workspaces.channel import Channel
+from sandbin.client.workspaces.channel import WorkspaceAddress
 from sandbin.client.workspaces.command import AsyncCommand, run, start
 from sandbin.model.events import CommandResult
 from sandbin.model.operations import workspaces as api
@@ -27,11 +27,11 @@ class AsyncSession:
     session from `attach_session` stays open.
     """
 
-    def __init__(self, channel: Channel, opened: SessionInfo, *, owned: bool) -> None:
+    def __init__(self, workspace: WorkspaceAddress, opened: SessionInfo, *, owned: bool) -> None:
         self.id = opened.id
         """The session's id, which `attach_session` takes."""
-        self._channel = channel
-        self._which: Json = {"name": opened.workspace, "session": opened.id}
+        self._channel = workspace.channel
+        self._which: Json = {"name": workspace.name, "session": opened.id}
         self._on_expiry = opened.on_expiry
         self._owned = owned
 

@@ -21,7 +21,7 @@ from sandbin.client.workspaces.arguments import (
     limit_fields,
     milliseconds,
 )
-from sandbin.client.workspaces.channel import Channel
+from sandbin.client.workspaces.channel import Channel, WorkspaceAddress
 from sandbin.client.workspaces.command import (
     AsyncCommand,
     run,
@@ -51,10 +51,11 @@ class AsyncWorkspace:
     which both `/` and `/work` name. Get one from `create`, `get` or `fork`.
     """
 
-    def __init__(self, channel: Channel, name: str) -> None:
+    def __init__(self, root: Channel, name: str) -> None:
         self.name = name
         """The workspace's name."""
-        self._channel = channel
+        self._channel = root
+        self._address = WorkspaceAddress(root, name)
 
     def __repr__(self) -> str:
         return f"<workspace {self.name}>"
@@ -365,7 +366,7 @@ class AsyncWorkspace:
             NotFound: There is no record of that command.
         """
         record = await self._channel.ask(api.GetCommand(name=self.name, id=command_id))
-        return AsyncCommand(self._channel, self.name, record.id)
+        return AsyncCommand(self._address, record.id)
 
     async def open_session(
         self,
@@ -395,7 +396,7 @@ class AsyncWorkspace:
         )
 
         async def open_session() -> AsyncSession:
-            return AsyncSession(self._channel, await self._channel.ask(asked), owned=True)
+            return AsyncSession(self._address, await self._channel.ask(asked), owned=True)
 
         async with undone_if_cancelled(open_session(), AsyncSession.discard) as session:
             return session
@@ -410,4 +411,4 @@ class AsyncWorkspace:
             NotFound: No such session is open.
         """
         found = await self._channel.ask(api.GetSession(name=self.name, session=session_id))
-        return AsyncSession(self._channel, found, owned=False)
+        return AsyncSession(self._address, found, owned=False)
