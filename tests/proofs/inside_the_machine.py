@@ -69,6 +69,20 @@ def test_started_from_a_shell_it_gets_limits_and_moves_no_one_else(user):
     eventually(lambda: sandbins_cgroups() == before)
 
 
+def test_several_engine_processes_share_one_parent_cgroup():
+    before = sandbins_cgroups()
+    line = {
+        "language": "bash",
+        "code": "head -c 15M /dev/zero > x",
+        "limits": {"memoryBytes": 8 << 20},
+    }
+    scope = ["systemd-run", "--quiet", "--scope", "-pDelegate=yes", "-pOOMPolicy=continue"]
+    command = [*scope, *COMMAND, "batch", "-", "--processes", "2", "--pool-size", "0"]
+    done = subprocess.run(command, input=json.dumps(line).encode(), stdout=subprocess.PIPE)
+    assert json.loads(done.stdout)["verdict"] == "memory_limit"
+    eventually(lambda: sandbins_cgroups() == before)
+
+
 @pytest.mark.parametrize("step_s", [86_400, -86_400])
 def test_a_step_of_the_wall_clock_moves_no_deadline(serve, step_s):
     server = serve("--languages", "node.enabled=no,c.enabled=no", "--anonymous-per-hour", "2")

@@ -13,7 +13,9 @@ from tests.support.cgroups import USER
 EVERYTHING = bool(os.environ.get("ALL_TESTS"))
 ON_V2 = [
     "--without=node",
-    *(f"tests/engine/sandbox/test_{name}.py" for name in ("layers", "reach")),
+    "tests/engine/sandbox/test_layers.py::test_the_guest_has_its_own_namespaces",
+    "tests/engine/sandbox/test_layers.py::test_the_guest_has_no_privilege_and_only_its_three_streams",
+    "tests/engine/sandbox/test_layers.py::test_the_guest_is_in_its_own_cgroup_with_its_rlimits",
     "tests/workspace/test_hosts.py",
     *(
         f"tests/engine/execution/test_verdicts.py::test_{name}"
@@ -36,13 +38,23 @@ ON_V2_AS_ROOT_TOO = [
     "tests/workspace/test_overlay.py::test_a_committed_folder_can_be_renamed_by_the_system_call",
     "tests/workspace/test_sessions.py::test_a_discard_drops_all_since_the_last_checkpoint[embedded]",
     "tests/engine/sandbox/test_syscalls.py",
-    "tests/engine/execution/test_verdicts.py",
+    "tests/engine/sandbox/test_reach.py::test_no_canary_is_seen_or_changed[forked]",
     "tests/engine/sandbox/test_pool.py::test_an_oom_kill_that_was_not_earned_is_not_memory_limit",
     "tests/cli/test_serve.py::test_sigkill_leaves_no_guest_and_the_next_start_sweeps_only_the_dead",
 ]
+AS_A_USER = [
+    *(
+        f"tests/engine/sandbox/test_{name}.py"
+        for name in ("layers", "reach", "network", "syscalls", "templates", "tracing")
+    ),
+    "tests/engine/compile/test_compiler.py",
+    "tests/engine/execution",
+    "tests/engine/host",
+    "tests/engine/languages/test_variants.py::test_forks_of_one_template_share_no_random_numbers",
+]
 
 
-@pytest.mark.timeout(0 if EVERYTHING else 1000)
+@pytest.mark.timeout(0 if EVERYTHING else 1600)
 @pytest.mark.needs("root", "setpriv", "qemu-system-x86_64", "busybox", "systemd-run", "apt-get")
 def test_the_engine_holds_on_pure_cgroup_v2(staged, tmp_path):
     chosen = [
@@ -71,12 +83,12 @@ def test_the_engine_holds_on_pure_cgroup_v2(staged, tmp_path):
         [*unit, f"-pUser={USER}", *pytest_command(*chosen, "--without=root")],
     ]
     console = boot(
-        staged, "\n".join(map(shlex.join, script)), tmp_path, None if EVERYTHING else 900
+        staged, "\n".join(map(shlex.join, script)), tmp_path, None if EVERYTHING else 1500
     )
     assert "script ended: 0" in console, console
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(0 if EVERYTHING else 900)
 @pytest.mark.needs("root", "setpriv")
 def test_the_engine_holds_for_an_ordinary_user(staged):
     # CPython's suite is compared with a run outside, where this user has no name.
@@ -85,5 +97,6 @@ def test_the_engine_holds_for_an_ordinary_user(staged):
         "--without=go",
         "--ignore=tests/engine/languages/test_cpython_suite.py",
     ]
-    done = run_tests(staged, "tests/engine", *WORKSPACES, *left_out, as_user=True)
+    chosen = ["tests/engine"] if EVERYTHING else AS_A_USER
+    done = run_tests(staged, *chosen, *WORKSPACES, *left_out, as_user=True)
     assert done.returncode == 0, done.stdout

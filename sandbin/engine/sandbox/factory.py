@@ -135,7 +135,7 @@ class SandboxFactory:
         try:
             try:
                 uid = spec.host_uid or self._lend_uid(sandbox)
-                sandbox.on_first_report = spawner.expect_answer(sandbox.give_up)
+                sandbox.on_answered = spawner.expect_answer(sandbox.give_up, sandbox.lose_spawner)
                 await spawner.send(request, fds, name, uid)
             finally:
                 for fd in fds:

@@ -85,7 +85,7 @@ class Sandbox:
         self._on_output: Callable[[StreamName], None] = self.unwatch_output
         self._watched: set[StreamName] = set()
         self.on_end: Callable[[], None] = _ignore
-        self.on_first_report: Callable[[], None] = _ignore
+        self.on_answered: Callable[[], None] = _ignore  # by the spawner, or by its absence
         self.on_unused_network: Callable[[int], None] = os.close
         self.on_gone: list[Callable[[], None]] = []
         self._loop.add_reader(control, self._on_control)
@@ -243,16 +243,15 @@ class Sandbox:
         elif self._state in KILLABLE:  # otherwise wait for the spawner to send the pidfd
             self._end_processes()
 
-    def _on_control(self) -> None:
+    def _on_control(self) -> bool:
+        """Handles one report, and returns whether there was one."""
         try:
             report = self._reader.read(self._control)
         except BlockingIOError:
-            return
+            return False
         except OSError as error:
             self.failure = Failure("spawn_failed", f"receive descriptors: {error.strerror}")
             report = None
-        on_first_report, self.on_first_report = self.on_first_report, _ignore
-        on_first_report()
         if report is None:
             self._end_processes()
         elif report.kind is ReportKind.EXITED:
@@ -266,9 +265,11 @@ class Sandbox:
             self._on_handover(report)
         else:
             self.failure = failure_of(report)
+        return True
 
     def _on_spawned(self, fds: Sequence[int]) -> None:
         self._pidfd, *counters = fds
+        self._note_answer()
         if self._disposed:
             for fd in counters:
                 os.close(fd)
@@ -292,6 +293,16 @@ class Sandbox:
         self.stdin, stdout, stderr, self._stdin_file, self._scratch, self.work_folder = fds
         self.outputs = {"stdout": stdout, "stderr": stderr}
 
+    def _note_answer(self) -> None:
+        on_answered, self.on_answered = self.on_answered, _ignore
+        on_answered()
+
+    def lose_spawner(self) -> None:
+        """Ends a sandbox whose spawner has gone without reporting it. Its init exits by itself."""
+        while self._pidfd is None and self._control >= 0:
+            if not self._on_control():
+                self._end_processes()
+
     def give_up(self, why: Failure) -> None:
         """Stops the wait for it to be ready."""
         self.failure = why
@@ -311,6 +322,7 @@ class Sandbox:
         self._loop.remove_reader(self._control)
         self._control = _close(self._control)
         if self._pidfd is None:
+            self._note_answer()
             self._on_processes_gone()
         else:
             kill_and_watch(self._pidfd, self._on_processes_gone)

@@ -47,6 +47,7 @@ class Spawner:
         self.on_first_report: Callable[[], None] = lambda: None
         self.on_close: Callable[[], None] = lambda: None
         self._unanswered: set[Callable[[Failure], None]] = set()
+        self._to_notify: set[Callable[[], None]] = set()
         self._watchdog: asyncio.TimerHandle | None = None
         self._silent_ticks = 0
         self._holders = 0
@@ -73,16 +74,20 @@ class Spawner:
         """Whether it takes requests."""
         return self._failure is None and not self._retired
 
-    def expect_answer(self, give_up: Callable[[Failure], None]) -> Callable[[], None]:
+    def expect_answer(
+        self, give_up: Callable[[Failure], None], on_gone: Callable[[], None] = lambda: None
+    ) -> Callable[[], None]:
         """Starts a watchdog for one request, and returns a function to call when it is answered.
 
-        If the process is stuck, `give_up` is called.
+        If the process is stuck, `give_up` is called. If it ends first, `on_gone` is.
         """
         self._unanswered.add(give_up)
+        self._to_notify.add(on_gone)
         self._watchdog = self._watchdog or self._loop.call_later(_TICK_S, self._tick)
 
         def answered() -> None:
             self._unanswered.discard(give_up)
+            self._to_notify.discard(on_gone)
             self._silent_ticks = 0
 
         return answered
@@ -183,6 +188,8 @@ class Spawner:
         if self._watchdog:
             self._watchdog.cancel()
         self.on_close()
+        while self._to_notify:
+            self._to_notify.pop()()
         self._loop.remove_reader(self._requests)
         os.close(self._requests)
         while self._networks:

@@ -164,6 +164,9 @@ class Spawners:
         self._closed = True
         for spawner in self._all:
             spawner.close()
+        for key, starting in self._starting.items():
+            if isinstance(key, SandboxSpec):
+                starting.cancel()  # its self-test would wait for sandboxes that have been ended
         await asyncio.gather(*self._starting.values(), return_exceptions=True)
         for spawner in self._all:
             await spawner.gone.wait()
