@@ -74,6 +74,7 @@ def run_sanitized(staged, *arguments):
     return run_tests(staged, "--without=go", *arguments, env=preload)
 
 
+@pytest.mark.timeout(900)
 def test_the_sanitizers_find_nothing(staged, findings):
     chosen = [
         *(f"tests/engine/{name}.py" for name in FILES),

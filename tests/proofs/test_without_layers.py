@@ -72,7 +72,7 @@ LAYERS = {
     "no second use of a network": (
         [(NETWORK, "close_and_clear(&sandbox->network, 1);", "")],
         "sandbox/test_network.py::test_a_network_that_had_a_socket_serves_no_other_run[forked-udp]",
-        "is_shared",
+        "it served again",
     ),
     "IPC namespace": ([without_namespace("IPC")], NAMESPACES, "ipc:["),
     "UTS namespace": ([without_namespace("UTS")], NAMESPACES, "uts:["),

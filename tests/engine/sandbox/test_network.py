@@ -55,7 +55,7 @@ def test_a_network_that_had_a_socket_serves_no_other_run(server, start, use):
     for _ in range(2):
         with network_of_a_run(server, start, f"import os, socket\n{USES[use]}") as network:
             is_shared = network in later_networks(server, start, 4)
-        assert not is_shared
+        assert not is_shared, "it served again"
 
 
 def test_sockets_work_in_a_network_that_serves_again(server):
