@@ -101,7 +101,7 @@ def test_real_programs_answer_alike_on_every_python(name):
 
 def test_pytest_and_pandas_answer_alike(python):
     tests = """import pytest
-open('test_it.py', 'w').write('def test_a(tmp_path): assert tmp_path\\ndef test_b(): assert 1 == 2')
+open('test_it.py', 'w').write('def test_a(capsys): assert capsys\\ndef test_b(): assert 1 == 2')
 raise SystemExit(pytest.main(['-q', '-k', 'SELECTED']))"""
     table = (
         "import pandas as pd\nprint(pd.DataFrame({'a': [1, 1], 'b': [2, 3]}).groupby('a').sum())"

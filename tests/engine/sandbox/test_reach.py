@@ -17,6 +17,7 @@ from tests.support.evidence import descriptors, eventually, status, templates_of
 PROWLER = Path(__file__).with_name("prowler.py").read_text()
 SEGMENT_KEY = 0x5B5B
 CONTROL_FD = 4
+PIDFD_GETFD = 438
 NEIGHBOUR = """
 import ctypes, socket
 libc = ctypes.CDLL(None); libc.shmat.restype = ctypes.c_void_p
@@ -31,23 +32,42 @@ def canary(place):
     return f"canary-{place}-{os.urandom(6).hex()}"
 
 
+def copy_memory(call, pid, address, buffer):
+    """Not through /proc, where the files of a forked guest's init belong to root."""
+    here, there = (
+        (ctypes.c_size_t * 2)(at, len(buffer)) for at in (ctypes.addressof(buffer), address)
+    )
+    one = ctypes.c_ulong(1)
+    if call(pid, here, one, there, one, ctypes.c_ulong(0)) != len(buffer):
+        raise OSError(ctypes.get_errno(), "its memory cannot be copied")
+
+
 def plant_in_memory(pid, text):
     """At the far end of its stack, which it has mapped and never used."""
     maps = Path(f"/proc/{pid}/maps").read_text().splitlines()
     address = next(int(line.split("-")[0], 16) for line in maps if "[stack]" in line)
-    with open(f"/proc/{pid}/mem", "r+b", 0) as memory:
-        os.pwrite(memory.fileno(), text.encode(), address)
+    copy_memory(libc.process_vm_writev, pid, address, ctypes.create_string_buffer(text.encode()))
     return address
 
 
 def read_memory(pid, address, size):
-    with open(f"/proc/{pid}/mem", "rb", 0) as memory:
-        return os.pread(memory.fileno(), size, address).decode()
+    copy_memory(libc.process_vm_readv, pid, address, buffer := ctypes.create_string_buffer(size))
+    return buffer.raw.decode()
+
+
+def sockets_of(init):
+    pidfd, found = os.pidfd_open(init), set()
+    for copy in (libc.syscall(PIDFD_GETFD, pidfd, fd, 0) for fd in range(32)):
+        if copy >= 0:
+            found.add(os.readlink(f"/proc/self/fd/{copy}"))
+            os.close(copy)
+    os.close(pidfd)
+    return {name for name in found if name.startswith("socket")}
 
 
 def name_control_socket(init, name):
     pidfd = os.pidfd_open(init)
-    with socket.socket(fileno=libc.syscall(438, pidfd, CONTROL_FD, 0)) as control:  # pidfd_getfd
+    with socket.socket(fileno=libc.syscall(PIDFD_GETFD, pidfd, CONTROL_FD, 0)) as control:
         control.bind(f"\0{name}")
     os.close(pidfd)
 
@@ -131,7 +151,7 @@ def breaches(server, start):
             for place, pid in holders.items():
                 if read_memory(pid, addresses[place], len(texts[place])) != texts[place]:
                     found.add(place)
-            if any(name.startswith("socket") for name in descriptors(guest) & descriptors(init)):
+            if descriptors(guest) & sockets_of(init):
                 found.add("control")
             (work / "leave").touch()
         except OSError:  # a forged verdict ends the sandbox, at any moment of the above
