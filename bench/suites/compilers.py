@@ -28,7 +28,7 @@ _RUBY = "puts [%d, 0, -1].max"
 _GO = 'package main\nimport "fmt"\nfunc main() { fmt.Println(%d) }'
 _RUST = 'fn main() { println!("{}", %d); }'
 # Long enough for a header to be precompiled. Go's one-time build is awaited by its first run.
-_WARM_UP_S = 10
+_WARM_UP_S = 6
 
 
 def _jobs(language: str, template: str) -> Iterator[LoadJob]:
@@ -52,6 +52,9 @@ def _measure(
         print(f"| {title} | {catalog.missing[name]} | | | |", flush=True)
         return
     folders = [*language.toolchain.folders, *glob.glob("/etc/java*")]
+    folders = [
+        folder for folder in folders if not folder.startswith(("/usr/", "/etc/alternatives"))
+    ]
     binds = [word for folder in folders for word in ("--ro-bind", folder, folder)]
     script = f"cat > {language.entry.source} && {script}"
     command = bwrap(["/bin/sh", "-c", script, language.toolchain.program], [*binds, *options])

@@ -21,6 +21,7 @@ _FOR_THE_HEADER = frozenset({"-Wall", "-Wextra", "-DONLINE_JUDGE"})
 _FOR_THE_LINKER = frozenset({"-lm", "-lcrypto", "-lssl", "-pthread", "-Wl,--as-needed"})
 # These make gold complain where GNU ld would, and keep constants from being executable.
 _GOLD = ("-fuse-ld=gold", "-Wl,--warn-execstack,-z,text,--rosegment")
+_NO_PLUGIN = "-fno-use-linker-plugin"  # it serves only -flto, which is not a known option
 # Only blanks and comments may come before the header. A backslash or a trigraph could extend one.
 _FIRST_INCLUDE = re.compile(
     rb"(?:\xef\xbb\xbf)?(?:\s|//[^\\?\r\n]*+\r?\n|/\*(?:[^*\\?]|\*(?!/))*+\*/)*+"
@@ -76,7 +77,7 @@ class GccShortcuts:
     async def find(self, job: CompileJob) -> Shortcut | None:
         if not are_known(job.options):
             return None
-        spec, options = job.spec, [*self._linker]
+        spec, options = job.spec, [*self._linker, _NO_PLUGIN]
         if (
             self._headers
             and job.limits.memory_bytes >= job.spec.limits.memory_bytes  # or it might decide
@@ -87,7 +88,5 @@ class GccShortcuts:
         ):
             spec = self._headers.spec
             options += ["-include", path]
-        if not options:
-            return None
         line = job.line._replace(argv=(*job.line.argv, *options))
         return Shortcut(spec, line, functools.partial(_is_usual, has_header=spec is not job.spec))
