@@ -8,8 +8,9 @@ from sandbin._command import COMMAND
 
 
 def command(session: Session) -> None:
-    jobs, ours = python_jobs(), [*COMMAND, "run", "-l", "python", "-e"]
-    least = [sys.executable, "-c", "import argparse, asyncio, sys; exec(sys.argv[1])"]
+    jobs, quiet = python_jobs(), ["/bin/sh", "-c", 'exec "$@" 2> /dev/null', "sh"]
+    ours = [*quiet, *COMMAND, "run", "--python", session.program("python"), "-l", "python", "-e"]
+    least = [*quiet, sys.executable, "-c", "import argparse, asyncio, sys; exec(sys.argv[1])"]
     launched, floor = session.in_turns(
         (each(jobs, lambda job: run_once([*ours, job.code], job)), 30),
         (each(jobs, lambda job: run_once([*least, job.code], job)), 30),
