@@ -76,9 +76,11 @@ class BuildPrograms(build_ext):
                 objects = self.compiler.compile(parts, f"{folder}-bare", extra_postargs=flags)
                 self.compiler.link_executable(objects, path, extra_postargs=BARE_LINK_FLAGS)
                 return
-        objects = self.compiler.compile(ext.sources, folder, extra_postargs=C_FLAGS)
-        kind = "-shared" if name.endswith(".so") else "-pie"
-        self.compiler.link_executable(objects, path, extra_postargs=[kind, *LINK_FLAGS])
+        flags, linking = C_FLAGS, ["-shared" if name.endswith(".so") else "-pie", *LINK_FLAGS]
+        if name == "live_output.so":
+            flags, linking = [*flags, "-fno-stack-protector"], [*linking, "-nostdlib"]
+        objects = self.compiler.compile(ext.sources, folder, extra_postargs=flags)
+        self.compiler.link_executable(objects, path, extra_postargs=linking)
 
 
 native: dict[str, Any] = {

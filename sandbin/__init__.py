@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from sandbin.client.answers import LanguageInfo, Quota
     from sandbin.client.asynchronous import AsyncClient
     from sandbin.client.blocking import Client, RemoteRun
+    from sandbin.client.images.asynchronous import AsyncImages
+    from sandbin.client.images.blocking import Images
     from sandbin.client.watch import AsyncRemoteRun
     from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
     from sandbin.client.workspaces.blocking import Command, Session, Workspace, Workspaces
@@ -56,6 +58,7 @@ if TYPE_CHECKING:
         Started,
         Stats,
     )
+    from sandbin.model.images import ImageInfo, ImageProgress
     from sandbin.model.workspaces import (
         Change,
         ChangeFeed,
@@ -111,6 +114,10 @@ _MODULES = {
     "SessionInfo": "model.workspaces",
     "WorkspaceInfo": "model.workspaces",
     "AsyncWorkspace": "client.workspaces.workspace",
+    "AsyncImages": "client.images.asynchronous",
+    "Images": "client.images.blocking",
+    "ImageInfo": "model.images",
+    "ImageProgress": "model.images",
     "AsyncAgents": "client.agents.asynchronous",
     "AsyncAgentSession": "client.agents.asynchronous",
     "Agents": "client.agents.blocking",
@@ -157,6 +164,7 @@ __all__ = [
     "AsyncAgents",
     "AsyncClient",
     "AsyncCommand",
+    "AsyncImages",
     "AsyncRemoteRun",
     "AsyncSession",
     "AsyncWorkspace",
@@ -184,6 +192,9 @@ __all__ = [
     "FileVersion",
     "Finished",
     "HostError",
+    "ImageInfo",
+    "ImageProgress",
+    "Images",
     "Inspector",
     "LanguageInfo",
     "NotFound",

@@ -15,6 +15,7 @@ from sandbin._errors import SandbinError, SettingError
 from sandbin._loop_thread import Closed, LoopThread
 from sandbin._settings import ENGINE_NAMES, RunnerKeywords, Settings, load_settings, suggest
 from sandbin.engine.request import RunRequest
+from sandbin.images.on_demand import ImagesOnDemand
 from sandbin.model.events import Event, Finished, Result
 from sandbin.model.values import check_switch, check_text
 from sandbin.model.wire import Json
@@ -56,6 +57,7 @@ class Runner:
 
         async def open_engine() -> None:
             self._engine = await Engine.open(settings, owns_process=owns_process, lazy=owns_process)
+            self._engine.images = ImagesOnDemand(settings, self._engine)
             opened.push_async_callback(self._engine.close)
 
         opened = contextlib.AsyncExitStack()

@@ -1,5 +1,6 @@
-"""Tells whether a path still names the file that it did."""
+"""Tells whether a path still names the file that it did, and whether that may be trusted."""
 
+import functools
 import os
 
 
@@ -13,3 +14,10 @@ def identify(path: str | os.PathLike[str]) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
+
+
+@functools.cache
+def boot_id() -> str:
+    """Names this boot of the machine. Files that were never synced are trusted only within one."""
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()

@@ -165,13 +165,15 @@ class EngineSettings:
     guest_uids: range | None = _setting(None, _id_range, "host user ids for guests, when root")
     tracing: bool = _setting(False, parse_switch, "let a run trace its own processes, as debuggers and leak checks do")
     rlimit_only: bool = _setting(False, parse_switch, "run with weaker limits where the host has no cgroup")
+    data_dir: Path = _derived(lambda: _path("data"), _path, "folder for permalinks, keys, workspaces and images")
+    database: str | None = _setting(None, parse_text, "postgresql://… or memory, in place of SQLite in data_dir")
+    blobs: str | None = _setting(None, parse_text, "s3://bucket/prefix or a folder, for large files")
+    image_cache_bytes: int = _setting(64 * GIB, parse_bytes, "size of the cache of unpacked layers")
 
 
 @dataclass(frozen=True, eq=False)
 class WorkspaceSettings(EngineSettings):
-    data_dir: Path = _derived(lambda: _path("data"), _path, "folder for permalinks, keys and workspaces")
-    database: str | None = _setting(None, parse_text, "postgresql://… or memory, in place of SQLite in data_dir")
-    blobs: str | None = _setting(None, parse_text, "s3://bucket/prefix or a folder, for large files")
+    image_bytes: int = _setting(32 * GIB, parse_bytes, "the most that an image may unpack to, and that a tenant's images may store")
     workspace_limits: Table = _derived(dict, _table, "default limits of a command or a session")
     workspace_ceilings: Table = _derived(dict, _table, "the most that a tenant may ask for")
     workspace_bytes: int = _setting(4 * GIB, parse_bytes, "a workspace's default quota, and the most for a tenant")
@@ -239,13 +241,7 @@ class Settings(WorkspaceSettings):
 # fmt: on
 
 
-class RunnerKeywords(TypedDict, total=False):
-    """The settings that `Runner` takes as keywords. They mirror `EngineSettings`.
-
-    Sizes are bytes, or text such as "256M". Times are milliseconds, or text such as "2s". None is
-    the same as leaving the keyword out.
-    """
-
+class _EngineKeywords(TypedDict, total=False):
     python: str | os.PathLike[str] | None
     """The Python interpreter that runs programs, such as a venv's. Defaults to the system's."""
     languages: Table | str | None
@@ -272,18 +268,33 @@ class RunnerKeywords(TypedDict, total=False):
     """Whether a run may trace its own processes, as debuggers and leak checks do."""
     rlimit_only: bool | None
     """Whether to run with weaker limits where the host has no cgroup."""
+    database: str | None
+    """A `postgresql://` URL, or "memory", to use instead of SQLite in `data_dir`."""
+    blobs: str | os.PathLike[str] | None
+    """Where large files are stored: `s3://bucket/prefix` or a folder."""
+    image_cache_bytes: int | str | None
+    """The size of the cache of unpacked layers."""
 
 
-class WorkspacesKeywords(RunnerKeywords, total=False):
+class RunnerKeywords(_EngineKeywords, total=False):
+    """The settings that `Runner` takes as keywords. They mirror `EngineSettings`.
+
+    Sizes are bytes, or text such as "256M". Times are milliseconds, or text such as "2s". None is
+    the same as leaving the keyword out.
+    """
+
+    data_dir: str | os.PathLike[str] | None
+    """The folder that holds the images."""
+
+
+class WorkspacesKeywords(_EngineKeywords, total=False):
     """The settings that `Workspaces` takes as keywords.
 
     They mirror `WorkspaceSettings`, except `data_dir`, which is a parameter of its own.
     """
 
-    database: str | None
-    """A `postgresql://` URL, or "memory", to use instead of SQLite in `data_dir`."""
-    blobs: str | os.PathLike[str] | None
-    """Where large files are stored: `s3://bucket/prefix` or a folder."""
+    image_bytes: int | str | None
+    """The most that one image may unpack to, and that a tenant's images may store together."""
     workspace_limits: Table | str | None
     """The default limits of a command or a session."""
     workspace_ceilings: Table | str | None

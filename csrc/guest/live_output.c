@@ -2,18 +2,27 @@
  * Turns off stdio's buffering of the run's stdout, which would delay output to a pipe. A program's
  * own pipelines and files keep their buffers. It is preloaded into guests, and runs with no
  * privilege.
+ *
+ * It is linked against no C library, so that it loads beside whichever one an image has.
  */
 #include <errno.h>
 #include <stdio.h>
 #include <sys/ptrace.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "common.h"
+
+#pragma weak __errno_location
+#pragma weak setvbuf
+#pragma weak stdout
+#pragma weak syscall
 
 __attribute__((constructor)) static void unbuffer_run_stdout(void)
 {
     struct stat output;
-    if (fstat(1, &output) == 0 && output.st_mode == (S_IFIFO | RUN_STDOUT_MODE))
+    if (setvbuf && syscall(SYS_fstat, 1, &output) == 0 && output.st_mode == (S_IFIFO | RUN_STDOUT_MODE))
         setvbuf(stdout, NULL, _IONBF, 0);
 }
 
@@ -29,5 +38,5 @@ __attribute__((visibility("default"))) const char *__asan_default_options(void)
 /* The leak check uses ptrace on its own process, and fails the program if ptrace is refused. */
 __attribute__((visibility("default"))) int __lsan_is_turned_off(void)
 {
-    return ptrace(PTRACE_CONT, 0, NULL, NULL) < 0 && errno == EPERM;
+    return syscall(SYS_ptrace, PTRACE_CONT, 0, NULL, NULL) < 0 && errno == EPERM;
 }

@@ -42,6 +42,9 @@ enum { STDIN_FILE = 3, STDIO_COUNT };
 #define RUN_STDOUT_MODE 01600
 
 #define WORK_FOLDER "/work"
+#define HOME_FOLDER "/home/sandbox"
+#define LAYERS_FOLDER "/layers"
+#define IMAGE_FOLDER "/image"
 #define INIT_PROGRAM "/.sandbin/init"
 
 /* common/channel.c */
@@ -63,6 +66,11 @@ int map_own_ids(unsigned inner, uid_t outer_uid, gid_t outer_gid);
 int set_stack_limit(uint64_t bytes);
 int set_rlimits(pid_t pid, const struct sb_rlimits *rlimits);
 int keep_capabilities(uint32_t kept, uint32_t inheritable);
+
+/* common/image.c */
+int mount_layers(const char *mount_point, const char *layers, const char *upper, const char *state,
+                 const char *more_options);
+int enter_image(bool with_work);
 
 /* common/files.c */
 int make_folder(const char *path);

@@ -15,10 +15,12 @@ struct sandbox {
     char **argv;
     char **envp;
     char **scratch_binds;
+    char **stacks;
     struct cgroup cgroup;
+    int disk;             /* a mount for the scratch, in place of memory; or -1 */
     int control;
     int scratch_settings; /* lets the supervisor resize the scratch file system */
-    int written;          /* the working folder, or a workspace's upper overlay layer */
+    int written;          /* the working folder, or the folder of a workspace's upper layers */
     int guest_stdio[STDIO_COUNT];
     int supervisor_stdio[STDIO_COUNT];
     int gate;         /* the socket on which a warm guest waits for its start; or -1 */
@@ -27,6 +29,18 @@ struct sandbox {
     int socket_calls; /* where the filter announces those calls; or -1 */
     pid_t guest;
 };
+
+static inline bool runs_commands(const struct sandbox *sandbox)
+{
+    uint32_t purpose = sandbox->request->overlays.purpose;
+    return purpose == SB_FOR_WORKSPACE || purpose == SB_FOR_IMAGE;
+}
+
+static inline bool has_root(const struct sandbox *sandbox)
+{
+    uint32_t purpose = sandbox->request->overlays.purpose;
+    return purpose == SB_FOR_IMAGE || purpose == SB_FOR_UNPACKING;
+}
 
 /* clock.c: a deadline is a reading of CLOCK_MONOTONIC. */
 #define NO_DEADLINE UINT64_MAX
@@ -38,6 +52,12 @@ int ms_until(uint64_t deadline);
 int compile_filters(void);
 int install_filter(bool tracing);
 int install_notifying_filter(bool tracing);
+int install_owner_filter(void);
+
+/* users.c */
+uint32_t guest_capabilities(const struct sandbox *sandbox);
+int make_user_namespace(uid_t inner, uid_t outer);
+int become_user(const char *name);
 
 /* network.c */
 int enter_network(struct sandbox *sandbox);
@@ -54,7 +74,7 @@ int read_strings(int bundle, const struct sb_command *command);
 int take_command_line(struct sandbox *sandbox, const struct sb_command *command);
 
 /* overlay.c */
-int mount_workspace(struct sandbox *sandbox);
+int mount_overlays(struct sandbox *sandbox);
 void send_socket(int channel);
 
 /* setup.c: reports and exits on failure. */

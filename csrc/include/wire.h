@@ -10,8 +10,9 @@
  *                    `- guest   a fork of the template
  *
  * The supervisor sends a spawner an sb_spawn with one end of a new control
- * socket, and perhaps an unused network namespace. All later messages about that sandbox use the
- * control socket: sb_reports to the supervisor, sb_commands from it. The guest never holds it.
+ * socket, and perhaps an unused network namespace and a scratch disk. All later messages about that
+ * sandbox use the control socket: sb_reports to the supervisor, sb_commands from it. The guest never
+ * holds it.
  *
  * cffi reads this file, so it holds only enums, structs and prototypes.
  */
@@ -23,6 +24,7 @@ enum {
     SB_MAX_HIERARCHIES = 4, /* the v2 tree, then v1's memory, pids and cpu */
     SB_MAX_CGROUP_FILES = 8,
     SB_MAX_FDS = 12,
+    SB_IMAGE_IDS = 65536, /* the users and groups that an image may have */
     SB_MAX_STRINGS = 256,
     SB_STRINGS_BYTES = 16384,
     SB_MAX_START_STRINGS = 2048,
@@ -35,6 +37,25 @@ enum sb_launch {
     SB_LAUNCH_FORKED,   /* fork the template; it waits on descriptor 3 */
     SB_LAUNCH_TEMPLATE, /* no sandbox: execute argv as a template */
     SB_LAUNCH_SESSION   /* stay up, and start a guest for each SB_PROCESS */
+};
+
+enum sb_purpose {
+    SB_FOR_RUN,
+    SB_FOR_WORKSPACE, /* commands on the host's software */
+    SB_FOR_IMAGE,     /* commands as root, on a writable overlay of an image's layers */
+    SB_FOR_UNPACKING  /* sandbin's own unpacker, which has such an overlay at /image */
+};
+
+/* Paths are in the spawner's root. Layers are in /layers, and are listed as overlayfs takes them. */
+struct sb_overlays {
+    uint32_t purpose;
+    uint32_t has_disk;  /* whether the request's last descriptor is a mount for the scratch */
+    uint32_t has_home;  /* whether the checkout has a home folder too */
+    uint32_t layer_uid; /* the host id that owns root's files in layers; 0 if rootless */
+    uint32_t owner_uid; /* of /work in an image, as the guest sees it */
+    uint32_t owner_gid;
+    char checkout[64]; /* empty for a step of a build */
+    char draft[64];    /* where the unpacker's changes go */
 };
 
 struct sb_cgroup_file {
@@ -51,8 +72,8 @@ struct sb_spawn {
     uint64_t stack_bytes;
     uint32_t tracing;          /* whether guests may trace each other */
     uint32_t takes_stdin_file; /* whether a warm guest can use descriptor 4 as its stdin */
-    char cgroup_name[32];
-    char checkout[64]; /* a workspace's files, by their path in the root; empty for a run */
+    char cgroup_name[48];
+    struct sb_overlays overlays;
     uint32_t hierarchy_count;
     uint32_t setting_count;
     uint32_t counter_count;
@@ -61,7 +82,8 @@ struct sb_spawn {
     uint32_t argument_count;
     uint32_t variable_count;
     uint32_t scratch_bind_count;         /* binds under scratch, which init mounts again on top */
-    char strings[SB_STRINGS_BYTES]; /* those three lists in order; sent only as far as used */
+    uint32_t stack_count;           /* lists of layers: the image's, then one to copy from */
+    char strings[SB_STRINGS_BYTES]; /* those four lists in order; sent only as far as used */
 };
 
 enum sb_command_kind {
@@ -85,7 +107,7 @@ struct sb_rlimits {
 
 /* A guest that is executed on this command uses its strings in place of those in sb_spawn. A warm
  * guest reads them from its gate (descriptor 3), as extra arguments and variables. In a workspace,
- * the first string is the folder to start in. */
+ * the first string is the folder to start in, and the second is the user, or empty. */
 struct sb_command {
     uint32_t kind;
     struct sb_rlimits rlimits;
@@ -156,6 +178,13 @@ void sb_remove_cgroups(const int *hierarchies, size_t hierarchy_count, char *con
 
 /* `settings` is the descriptor that came with SB_READY. */
 int sb_resize_scratch(int settings, uint64_t size_bytes, uint64_t inodes);
+
+/* Mounts the ext4 file system in `file` on a loop device, and returns the mount, which is attached
+ * nowhere. The kernel frees the mount and the device when nothing uses them. */
+int sb_mount_disk(int file);
+
+/* Writes out the file system that `fd` is on. Fails if any write to it was lost. */
+int sb_sync_disk(int fd);
 
 /* Makes this process give large blocks back to the kernel as soon as they are freed. */
 void sb_return_large_blocks(void);

@@ -39,8 +39,8 @@ static int become_guest(const struct sandbox *sandbox, int gate)
     sigset_t none;
     sigemptyset(&none);
     TRY(arrange_descriptors(descriptors, COUNT(descriptors)));
-    TRY(keep_capabilities(0, 0));
-    if (*sandbox->request->checkout) { /* a workspace command may use a terminal and job control */
+    TRY(keep_capabilities(guest_capabilities(sandbox), 0));
+    if (runs_commands(sandbox)) { /* a workspace command may use a terminal and job control */
         TRY(setsid());
         if (isatty(STDIN_FILENO))
             TRY(ioctl(STDIN_FILENO, TIOCSCTTY, 0));
@@ -112,12 +112,19 @@ pid_t start_command(const struct sandbox *sandbox, const struct sb_rlimits *rlim
     pid_t guest = fork();
     if (guest != 0)
         return guest;
-    char *folder = sandbox->argv[0], **argv = sandbox->argv + 1;
+    char *folder = sandbox->argv[0], *user = sandbox->argv[1], **argv = sandbox->argv + 2;
     if (become_guest(sandbox, -1) < 0 || set_rlimits(0, rlimits) < 0)
         give_up("set up", *argv, 126);
+    environ = sandbox->envp; /* where execvp looks for PATH */
+    if (*user && become_user(user) < 0) { /* after init's descriptors are gone: it reads the image */
+        dprintf(STDERR_FILENO, "sandbin: cannot become %s: %s\n", user,
+                errno == ENOENT   ? "the image has no such user or group"
+                : errno == EINVAL ? "root is the only user, unless sandbin itself runs as root"
+                                  : strerror(errno));
+        _exit(126);
+    }
     if (chdir(folder) < 0)
         give_up("enter", folder, 126);
-    environ = sandbox->envp; /* where execvp looks for PATH */
     execvp(*argv, argv);
     give_up("run", *argv, errno == ENOENT ? 127 : 126);
 }

@@ -146,7 +146,7 @@ static struct start start_guest(struct sandbox *sandbox)
     choose_stdin(sandbox, &command);
     start.wall_ns = read_clock_ns(CLOCK_MONOTONIC);
     start.deadline = deadline_after(command.wall_clock_ms);
-    if (!is_warm && *sandbox->request->checkout) {
+    if (!is_warm && runs_commands(sandbox)) {
         if ((sandbox->guest = start_command(sandbox, &command.rlimits)) < 0)
             fail(SB_SPAWN_FAILED, "fork", NULL);
     } else if (!is_warm) {

@@ -22,14 +22,24 @@ static int raise_loopback(void)
     return ioctl(handle, SIOCSIFFLAGS, &loopback);
 }
 
-/* Joins the namespace that came with the request, or makes a new one. Runs with privilege. */
-int enter_network(struct sandbox *sandbox)
+static int join_or_make(struct sandbox *sandbox)
 {
     if (sandbox->network >= 0)
         return setns(sandbox->network, CLONE_NEWNET);
     TRY(unshare(CLONE_NEWNET));
     TRY(raise_loopback());
     return sandbox->network = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+}
+
+/* Joins the namespace that came with the request, or makes a new one. Runs with privilege. */
+int enter_network(struct sandbox *sandbox)
+{
+    TRY(join_or_make(sandbox));
+    if (sandbox->request->overlays.purpose != SB_FOR_IMAGE)
+        return 0;
+    /* Root inside has no capability over the network, so open the low ports to every user. A
+     * namespace in which commands ran is never handed on. */
+    return write_text(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 }
 
 /* Lets a waiting call for a socket go on. The filter has already checked its arguments. */

@@ -89,7 +89,7 @@ static const struct sock_filter fixed_addresses_only[] = {
     ALLOW,
 };
 
-/* All that a guest writes is in memory, so the real call could only flush the host's disks. */
+/* Nothing that a guest writes lasts by itself, so the real call could only flush the host's disks. */
 static const struct sock_filter nothing_to_sync[] = {BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO)};
 
 /* These three rules load a value, which is then checked against an allowlist. */
@@ -260,6 +260,28 @@ int compile_filters(void)
 int install_filter(bool tracing)
 {
     struct sock_fprog program = {filters[tracing].length, filters[tracing].instructions};
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+}
+
+/* Makes a change of owner succeed and do nothing. A rootless sandbox has only one id, and a package
+ * manager would otherwise fail at the first file that belongs to another. */
+int install_owner_filter(void)
+{
+    static struct sock_filter instructions[] = {
+        LOAD(arch),
+        IF_EQUAL(NATIVE_ARCH, 1, 0),
+        ALLOW,
+        LOAD(nr),
+#ifdef __NR_chown
+        IF_EQUAL(__NR_chown, 3, 0),
+        IF_EQUAL(__NR_lchown, 2, 0),
+#endif
+        IF_EQUAL(__NR_fchown, 1, 0),
+        IF_EQUAL(__NR_fchownat, 0, 1),
+        REFUSE(0),
+        ALLOW,
+    };
+    struct sock_fprog program = {COUNT(instructions), instructions};
     return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
 }
 

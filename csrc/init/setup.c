@@ -16,7 +16,7 @@
 #include "mount_api.h"
 #include "init.h"
 
-enum { NETWORK_FD = CONTROL_FD + 1 };
+enum { NETWORK_FD = CONTROL_FD + 1, DISK_FD };
 
 /* CAP_LEASE does nothing in a user namespace. Init keeps it because a process may not trace, renice
  * or reschedule one that holds a capability which it lacks. */
@@ -32,10 +32,12 @@ static int join_cgroups(struct sandbox *sandbox)
 
 static int close_inherited(struct sandbox *sandbox)
 {
-    int kept[] = {-1, -1, -1, -1, [CONTROL_FD] = sandbox->control, [NETWORK_FD] = sandbox->network};
+    int kept[] = {-1, -1, -1, -1, [CONTROL_FD] = sandbox->control, [NETWORK_FD] = sandbox->network,
+                  [DISK_FD] = sandbox->disk};
     TRY(arrange_descriptors(kept, COUNT(kept)));
     sandbox->control = CONTROL_FD;
     sandbox->network = sandbox->network < 0 ? -1 : NETWORK_FD;
+    sandbox->disk = sandbox->disk < 0 ? -1 : DISK_FD;
     return 0;
 }
 
@@ -84,12 +86,13 @@ static int mount_proc(struct sandbox *sandbox)
     return write_text(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
 }
 
-/* Backs all the writable folders with one tmpfs, so that they share one size limit. */
+/* Backs all the writable folders with one tmpfs, so that they share one size limit. If the request
+ * came with a disk, that takes all but the shared memory. */
 static int mount_scratch(struct sandbox *sandbox)
 {
     static const struct { const char *part, *mount_point; } folders[] = {
+        {"/tmp/shm", "/dev/shm"}, /* first: a disk then covers the tmpfs */
         {"/tmp/work", WORK_FOLDER},
-        {"/tmp/shm", "/dev/shm"},
         {"/tmp/var", "/var/tmp"},
         {"/tmp/tmp", "/tmp"}, /* last: it covers the others' sources */
     };
@@ -110,6 +113,11 @@ static int mount_scratch(struct sandbox *sandbox)
         TRY(mkdir(folders[n].part, 0755));
         TRY(chown(folders[n].part, request->host_uid, request->host_uid));
         TRY(mount(folders[n].part, folders[n].mount_point, NULL, MS_BIND, NULL));
+        if (has_root(sandbox))
+            TRY(chmod(folders[n].part, 01777));
+        if (sandbox->disk >= 0)
+            TRY(attach_tree(sandbox->disk, "/tmp"));
+        close_and_clear(&sandbox->disk, 1);
     }
     for (size_t n = 0; sandbox->scratch_binds[n]; n++) {
         SCOPED int toolchain = toolchains[n];
@@ -123,7 +131,7 @@ static int mount_scratch(struct sandbox *sandbox)
 static int mount_terminals(struct sandbox *sandbox)
 {
     /* The host has some thousands of terminals in all, so each sandbox gets few. */
-    const char *options = *sandbox->request->checkout ? "ptmxmode=666,max=32" : "ptmxmode=666,max=8";
+    const char *options = runs_commands(sandbox) ? "ptmxmode=666,max=32" : "ptmxmode=666,max=8";
     return mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, options);
 }
 
@@ -146,9 +154,15 @@ static int take_host_uid(struct sandbox *sandbox)
 static int enter_user_namespace(struct sandbox *sandbox)
 {
     uid_t id = sandbox->request->host_uid;
+    if (has_root(sandbox) && id) {
+        SCOPED int namespace = make_user_namespace(0, id);
+        TRY(namespace);
+        TRY(setns(namespace, CLONE_NEWUSER));
+        return prctl(PR_SET_DUMPABLE, 0);
+    }
     TRY(unshare(CLONE_NEWUSER));
     TRY(prctl(PR_SET_DUMPABLE, 1)); /* otherwise root owns /proc/self, and the id maps won't open */
-    TRY(map_own_ids(GUEST_ID, id, id));
+    TRY(map_own_ids(has_root(sandbox) ? 0 : GUEST_ID, id, id));
     return prctl(PR_SET_DUMPABLE, 0); /* denies the guest access to init's memory and descriptors */
 }
 
@@ -178,13 +192,15 @@ static int drop_privileges(struct sandbox *sandbox)
     TRY(set_stack_limit(sandbox->request->stack_bytes));
     /* An ambient capability lasts through the execve of a forked guest's init. It must be
      * inheritable first, which it can only become while it is in the bounding set. */
-    TRY(keep_capabilities(1U << CAP_SETPCAP | INIT_CAPABILITIES, INIT_CAPABILITIES));
+    uint32_t of_guests = guest_capabilities(sandbox);
+    TRY(keep_capabilities(1U << CAP_SETPCAP | INIT_CAPABILITIES | of_guests, INIT_CAPABILITIES));
     TRY(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_LEASE, 0, 0));
-    for (int capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0; capability++)
-        continue;
+    for (int capability = 0;; capability++)
+        if (!((uint64_t)of_guests >> capability & 1) && prctl(PR_CAPBSET_DROP, capability) < 0)
+            break;
     if (errno != EINVAL) /* EINVAL means that there are no more capabilities */
         return -1;
-    TRY(keep_capabilities(INIT_CAPABILITIES, INIT_CAPABILITIES));
+    TRY(keep_capabilities(INIT_CAPABILITIES | of_guests, INIT_CAPABILITIES));
     return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
 }
 
@@ -192,7 +208,9 @@ static int filter_syscalls(struct sandbox *sandbox)
 {
     /* Every workspace has a proxy, and so a socket. Some containers allow no second notifier. */
     bool tracing = sandbox->request->tracing;
-    sandbox->socket_calls = *sandbox->request->checkout ? -1 : install_notifying_filter(tracing);
+    if (has_root(sandbox) && !sandbox->request->host_uid)
+        TRY(install_owner_filter()); /* first, since the main filter forbids another */
+    sandbox->socket_calls = runs_commands(sandbox) ? -1 : install_notifying_filter(tracing);
     if (sandbox->socket_calls >= 0)
         return 0;
     close_and_clear(&sandbox->network, 1);
@@ -207,11 +225,11 @@ static const struct step {
     {"close inherited descriptors", close_inherited},
     {"block signals", block_signals},
     {"enter namespaces", enter_namespaces}, /* after joining: that cgroup becomes the root */
+    {"enter network", enter_network},       /* before proc, whose settings are read-only */
     {"mount proc", mount_proc},
     {"mount scratch", mount_scratch},
-    {"mount workspace", mount_workspace}, /* after scratch, which holds the upper layer */
     {"mount terminals", mount_terminals},
-    {"enter network", enter_network}, /* after proc, where it opens the namespace */
+    {"mount workspace", mount_overlays}, /* after the other mounts, which an image takes along */
     {"take host uid", take_host_uid},               /* after the last mount */
     {"enter user namespace", enter_user_namespace}, /* after the uid, which becomes its owner */
     {"leave the host's root", refuse_host_root},    /* after the uid map, which the check needs */

@@ -55,7 +55,7 @@
     X(sched_setscheduler) X(sched_yield) X(set_robust_list) X(set_tid_address) X(setpgid)         \
     X(setpriority) X(setrlimit) X(setsid) X(sysinfo) X(times) X(uname) X(wait4) X(waitid)
 
-/* With one id mapped and no capabilities, the setters can only set the current values. */
+/* The setters reach only the ids that the sandbox maps: one, unless it has an image's users. */
 #define IDENTITY_SYSCALLS(X)                                                                      \
     X(capget) X(capset) X(getegid) X(geteuid) X(getgid) X(getgroups) X(getresgid) X(getresuid)    \
     X(getuid) X(setfsgid) X(setfsuid) X(setgid) X(setgroups) X(setregid) X(setresgid)             \

@@ -19,22 +19,25 @@
 enum { HIGH_PID = 32000 };
 
 static struct sb_spawn request;
-static char *words[SB_MAX_STRINGS + 3];
+static char *words[SB_MAX_STRINGS + 4];
 
-/* Points the sandbox's three NULL-ended lists into the request's strings. */
+/* Points the sandbox's four NULL-ended lists into the request's strings. */
 static int read_lists(struct sandbox *sandbox, long length)
 {
     char *next = request.strings, *end = (char *)&request + length;
     errno = EINVAL;
-    if ((uint64_t)request.argument_count + request.variable_count + request.scratch_bind_count > SB_MAX_STRINGS)
+    uint64_t count = (uint64_t)request.argument_count + request.variable_count;
+    if (count + request.scratch_bind_count + request.stack_count > SB_MAX_STRINGS)
         return -1;
     sandbox->argv = words;
     sandbox->envp = sandbox->argv + request.argument_count + 1;
     sandbox->scratch_binds = sandbox->envp + request.variable_count + 1;
+    sandbox->stacks = sandbox->scratch_binds + request.scratch_bind_count + 1;
     next = split_strings(next, end, request.argument_count, sandbox->argv);
     next = split_strings(next, end, request.variable_count, sandbox->envp);
     next = split_strings(next, end, request.scratch_bind_count, sandbox->scratch_binds);
-    return next && sandbox->argv[0] ? 0 : -1;
+    next = split_strings(next, end, request.stack_count, sandbox->stacks);
+    return next && sandbox->argv[0] && (sandbox->stacks[0] || !has_root(sandbox)) ? 0 : -1;
 }
 
 /* Prepares a clone3 that asks for `*pid` as the child's pid. If that is 0, the kernel chooses. */
@@ -186,8 +189,10 @@ bool serve_requests(int supervisor)
         if (received.count == 0)
             continue;
 
-        int second = received.count > 1 ? received.fds[1] : -1;
-        struct sandbox sandbox = {.request = &request, .control = received.fds[0], .network = second};
+        bool has_disk = request.overlays.has_disk;
+        int second = received.count > 1U + has_disk ? received.fds[1] : -1;
+        struct sandbox sandbox = {.request = &request, .control = received.fds[0], .network = second,
+                                  .disk = has_disk ? received.fds[received.count - 1] : -1};
         if (read_lists(&sandbox, length) < 0)
             report_failure(sandbox.control, SB_SPAWN_FAILED, "read request", NULL);
         else if (request.launch == SB_LAUNCH_TEMPLATE)

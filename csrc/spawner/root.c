@@ -40,6 +40,12 @@ static int add_bind(const struct entry *entry)
     return attach(entry, READ_ONLY | NO_SUID | NO_DEVICES);
 }
 
+/* For the folder of layers, which init unmounts before the unpacker starts. */
+static int add_writable_bind(const struct entry *entry)
+{
+    return attach(entry, NO_SUID | NO_DEVICES);
+}
+
 static int add_device(const struct entry *entry)
 {
     return attach(entry, READ_ONLY | NO_SUID | NO_EXECUTE);
@@ -78,7 +84,8 @@ static int add_cover(const struct entry *entry)
 static const struct operation operations[] = {
     {"bind", clone_tree, add_bind}, {"device", clone_tree, add_device},
     {"copy", open_file, add_copy},  {"folder", NULL, add_folder},
-    {"cover", NULL, add_cover},
+    {"cover", NULL, add_cover},     {"writable", clone_tree, add_writable_bind},
+    {"image", NULL, add_folder}, /* its source lists the layers that then replace this root */
 };
 
 static int open_entry(char **words, struct entry *entry)
@@ -136,6 +143,13 @@ int build_root(char **words, int word_count, const char **subject)
     TRY(chdir("/"));
     TRY(unpack_files(ROOT_FILES_FD, 0));
     close(ROOT_FILES_FD);
-    TRY(chdir(WORK_FOLDER));
-    return restrict_mount(AT_FDCWD, "/", 0, READ_ONLY);
+    TRY(restrict_mount(AT_FDCWD, "/", 0, READ_ONLY));
+
+    /* Mount an image last, so that none of the steps above sees its files. */
+    *subject = "(image)";
+    if (count && strcmp(entries[count - 1].operation->name, "image") == 0) {
+        TRY(mount_layers(IMAGE_FOLDER, entries[count - 1].source, NULL, NULL, "xino=on"));
+        TRY(enter_image(false));
+    }
+    return chdir(WORK_FOLDER);
 }

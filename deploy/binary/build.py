@@ -18,6 +18,7 @@ _DATA = (
     "web/**/*.*",
     "engine/languages/*.toml",
     "engine/languages/guest/[!_]*",
+    "engine/images/guest/*.py",
     "_native/init",
     "_native/spawner",
     "_native/live_output.so",

@@ -38,6 +38,29 @@ class Launch(IntEnum):
     SESSION = _lib.SB_LAUNCH_SESSION
 
 
+class Purpose(IntEnum):
+    RUN = _lib.SB_FOR_RUN
+    WORKSPACE = _lib.SB_FOR_WORKSPACE
+    IMAGE = _lib.SB_FOR_IMAGE
+    UNPACKING = _lib.SB_FOR_UNPACKING
+
+
+class Overlays(NamedTuple):
+    """What a sandbox mounts beyond a run's folders. `sb_overlays` describes the fields."""
+
+    purpose: Purpose = Purpose.RUN
+    checkout: str = ""
+    has_home: bool = False
+    stacks: tuple[str, ...] = ()
+    draft: str = ""
+    layer_uid: int = 0
+    owner: tuple[int, int] = (0, 0)
+    disk: int | None = None  # a mount, which its owner closes
+
+
+NO_OVERLAYS = Overlays()
+
+
 class ReportKind(IntEnum):
     SPAWNED = _lib.SB_SPAWNED
     READY = _lib.SB_READY
@@ -187,7 +210,7 @@ class SpawnRequest:
         scratch_bytes: int = 0,
         scratch_inodes: int = 0,
         scratch_binds: Sequence[str] = (),
-        checkout: str = "",
+        overlays: Overlays = NO_OVERLAYS,
         tracing: bool = False,
         takes_stdin_file: bool = False,
         hierarchy_count: int = 0,
@@ -195,6 +218,7 @@ class SpawnRequest:
         counters: Sequence[CgroupFile] = (),
     ) -> None:
         words = [*argv, *(f"{name}={value}" for name, value in environment.items()), *scratch_binds]
+        words += overlays.stacks
         strings = _guest_strings(words)
         if len(strings) > _lib.SB_STRINGS_BYTES or len(words) > _lib.SB_MAX_STRINGS:
             raise OSError(errno.E2BIG, os.strerror(errno.E2BIG))
@@ -206,7 +230,16 @@ class SpawnRequest:
                 "scratch_bytes": scratch_bytes,
                 "scratch_inodes": scratch_inodes,
                 "stack_bytes": stack_bytes,
-                "checkout": checkout.encode(),
+                "overlays": {
+                    "purpose": overlays.purpose,
+                    "has_disk": overlays.disk is not None,
+                    "has_home": overlays.has_home,
+                    "layer_uid": overlays.layer_uid,
+                    "owner_uid": overlays.owner[0],
+                    "owner_gid": overlays.owner[1],
+                    "checkout": overlays.checkout.encode(),
+                    "draft": overlays.draft.encode(),
+                },
                 "tracing": tracing,
                 "takes_stdin_file": takes_stdin_file,
                 "hierarchy_count": hierarchy_count,
@@ -217,6 +250,7 @@ class SpawnRequest:
                 "argument_count": len(argv),
                 "variable_count": len(environment),
                 "scratch_bind_count": len(scratch_binds),
+                "stack_count": len(overlays.stacks),
                 "strings": strings,
             },
         )
@@ -312,6 +346,16 @@ def ask_for_process(control: int, channel: int, *, terminal: bool) -> None:
 
 def resize_scratch(settings: int, size_bytes: int, inodes: int) -> None:
     _checked(_lib.sb_resize_scratch(settings, size_bytes, inodes))
+
+
+def mount_disk(file: int) -> int:
+    """Mounts the ext4 file system in `file`, and returns the mount. It blocks."""
+    return _checked(_lib.sb_mount_disk(file))
+
+
+def sync_disk(fd: int) -> None:
+    """Raises OSError if a write to the file system that `fd` is on was lost. It blocks."""
+    _checked(_lib.sb_sync_disk(fd))
 
 
 def return_large_blocks() -> None:

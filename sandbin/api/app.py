@@ -38,7 +38,7 @@ class Api:
     def build(self, ceilings: dict[str, int]) -> None:
         """Builds the routes. A cluster calls this again whenever its workers' languages change."""
         settings, service, own = self._settings, self._service, self._workspaces
-        runs = self._runs = RunRoutes(settings, service, ceilings)
+        runs = self._runs = RunRoutes(settings, service, ceilings, own)
         keys = KeyRoutes(settings, service)
         peers = peer_routes(CompatContext(settings, service, ceilings))
         status = StatusRoutes(service, ceilings, peers, own.unready_because)

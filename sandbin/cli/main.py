@@ -25,6 +25,7 @@ _COMMANDS = {
     "run": "run a program in a sandbox, here or on a server",
     "batch": "run each line of a JSON Lines file, here or on a server",
     "workspace": "keep files that last, and run commands over them",
+    "image": "pull, import and build the images that runs and workspaces can stand on",
     "agent": "hand a repository and a task to a coding agent, and deliver its change",
     "shell": "read and write a workspace's files at a prompt that executes nothing",
     "mcp": "offer the shell, runs and workspace commands to a model, over MCP",

@@ -22,6 +22,7 @@ from sandbin.submission.options import RunOptions, to_fields
 
 if TYPE_CHECKING:
     from sandbin.client.agents.asynchronous import AsyncAgents
+    from sandbin.client.images.asynchronous import AsyncImages
     from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 
 
@@ -174,6 +175,11 @@ class AsyncClient:
         from sandbin.client.workspaces.channel import RemoteChannel
 
         return AsyncWorkspaces._over(RemoteChannel(self._caller))
+
+    @property
+    def images(self) -> "AsyncImages":
+        """The server's images. They need the operator's or a tenant's token."""
+        return self.workspaces.images
 
     @property
     def agents(self) -> "AsyncAgents":

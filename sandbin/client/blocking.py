@@ -18,6 +18,7 @@ from sandbin.submission.options import RunOptions
 
 if TYPE_CHECKING:
     from sandbin.client.agents.blocking import Agents
+    from sandbin.client.images.blocking import Images
     from sandbin.client.workspaces.blocking import Workspaces
 
 T = TypeVar("T")
@@ -208,6 +209,11 @@ class Client:
 
         loop_thread = self._own_thread()
         return Workspaces._around(loop_thread.client.workspaces, loop_thread, self)
+
+    @property
+    def images(self) -> "Images":
+        """The server's images. They need the operator's or a tenant's token."""
+        return self.workspaces.images
 
     @property
     def agents(self) -> "Agents":

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 
 from sandbin._settings import PEER_ID_KEYS, EngineSettings
-from sandbin.engine.languages.catalog import Catalog, Language, LanguageConfig
+from sandbin.engine.languages.catalog import Catalog, Language, LanguageConfig, read_entries
 from sandbin.engine.languages.toolchains import Toolchain
 from sandbin.model.limits import Limits
 from sandbin.model.wire import Json
@@ -79,8 +79,9 @@ class ClusterCatalog(Catalog):
             self._missing |= offer["missing"]
             budgets.append(offer["budgetBytes"])
         self.budget_bytes: int = min(budgets, default=1 << 50)
+        own = read_entries(settings)  # a run may still find such a language in its image
         absent = {
-            name: placeholder_language(name).entry
+            name: own.get(name) or placeholder_language(name).entry
             for name in self._missing
             if name not in self._offered
         }

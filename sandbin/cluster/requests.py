@@ -24,8 +24,7 @@ class QueuedRun(NamedTuple):
 
 def kind_of(request: RunRequest) -> str:
     """Returns the languages that a worker needs for this request, as a JSON list."""
-    checker = request.grading and request.grading.checker
-    return json.dumps(sorted({each.language.name for each in (request, checker) if each}))
+    return json.dumps(sorted({each.language.name for each in request.programs if not each.image}))
 
 
 def _encode(value: Any) -> Any:

@@ -14,6 +14,7 @@ from sandbin.cluster.job import Ticket, WorkerRun
 from sandbin.cluster.node import Node
 from sandbin.cluster.requests import unpack
 from sandbin.engine.engine import Engine
+from sandbin.engine.languages.catalog import Language
 from sandbin.model.events import Result
 from sandbin.model.verdict import Failure
 from sandbin.model.wire import Json
@@ -51,6 +52,7 @@ class Worker:
 
     async def open(self) -> None:
         engine = self._engine
+        await asyncio.gather(*map(engine.learn_version, engine.catalog.available.values()))
         self._offer = await asyncio.to_thread(
             offers.describe, engine.catalog, engine.budget.total_bytes
         )
@@ -99,9 +101,14 @@ class Worker:
         plain = sum(job.holds_a_slot for job in self._jobs.values())
         return min(self._slots - plain, 2 * self._slots - len(self._jobs))
 
+    def _language(self, name: str) -> Language:
+        """A language that this host lacks can only have come with an image."""
+        catalog = self._engine.catalog
+        return catalog.available.get(name) or catalog.for_image(name)
+
     def _begin(self, begun: Begun, has_input: bool) -> None:
         run_id, lane, waited_s = begun.id.decode(), begun.lane.decode(), begun.waited_ms / 1000
-        queued = unpack(begun.request, self._engine.catalog.available.__getitem__)
+        queued = unpack(begun.request, self._language)
         slots = QueueSlots(self._queue, lane, self._dispatch)
         ticket = Ticket(begun.kind, begun.ticket)
         job = WorkerRun(self._node, ticket, queued, slots, self._exchange.publish, self._on_end)

@@ -4,20 +4,21 @@ import asyncio
 import contextlib
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
-from sandbin._errors import SettingError
+from sandbin._errors import BadRequest, NotFound, SettingError
 from sandbin._native import Launch
 from sandbin._settings import EngineSettings
 from sandbin.engine.compile.cache import CompileCache
-from sandbin.engine.execution.self_test import SelfTest
+from sandbin.engine.execution.self_test import SelfTest, run_own_program
 from sandbin.engine.grading.grader import SharedSlots, Slots
 from sandbin.engine.host.diagnostics import explain
 from sandbin.engine.host.host import Host, HostShare
 from sandbin.engine.languages.catalog import Catalog, Language
+from sandbin.engine.languages.toolchains import ImageToolchain
 from sandbin.engine.request import RunRequest
 from sandbin.engine.run import Run
 from sandbin.engine.runtime import Runtime
@@ -26,13 +27,27 @@ from sandbin.engine.sandbox.launcher import Launcher
 from sandbin.engine.sandbox.pool import Pool
 from sandbin.engine.sandbox.rootfs import Roots
 from sandbin.engine.sandbox.spawners import TemplateDiffers, TemplateUnavailable
+from sandbin.engine.sandbox.spec import SandboxSpec
 from sandbin.engine.variants import Variants
 from sandbin.model.events import Event, Result
-from sandbin.model.limits import read_limits
+from sandbin.model.images import ImageName
+from sandbin.model.limits import Limits, read_limits
 from sandbin.model.verdict import Failure
 
 
+class Images(Protocol):
+    """Where an engine gets images. It is a higher layer, which has the stores."""
+
+    async def check(self, name: ImageName) -> None:
+        """Raises NotFound if there is no such image."""
+
+    async def take(self, name: ImageName, language: Language) -> tuple[Runtime, Callable[[], None]]:
+        """Returns the language's runtime on an image, and a function to call when done with it."""
+
+
 class Engine:
+    images: Images  # set by whoever opens it for runs
+
     def __init__(
         self, settings: EngineSettings, catalog: Catalog, host: Host, roots: Roots
     ) -> None:
@@ -49,22 +64,38 @@ class Engine:
         self._runtimes: dict[Language, Runtime] = {}
         self._slots = SharedSlots(len(os.sched_getaffinity(0)))
         for language in catalog.found_so_far:
-            self._runtime(language)
+            if not language.entry.image:
+                self._runtime(language)
+        self.on_close: list[Callable[[], Awaitable[object]]] = []  # once no run is left
         self._runs = weakref.WeakSet[Run]()
         self._closed = False
 
     def _runtime(self, language: Language) -> Runtime:
         if language not in self._runtimes:
-            self._runtimes[language] = Runtime(
-                language,
-                self._settings,
-                self._launcher,
-                self._variants,
-                self._cache,
-                self.roots,
-                self.budget.total_bytes,
-            )
+            self._runtimes[language] = self.make_runtime(language, self.roots)
         return self._runtimes[language]
+
+    def make_runtime(self, language: Language, roots: Roots) -> Runtime:
+        parts = self._settings, self._launcher, self._variants, self._cache
+        return Runtime(language, *parts, roots, self.budget.total_bytes)
+
+    async def _take_runtime(self, request: RunRequest, stack: contextlib.ExitStack) -> Runtime:
+        if not (image := request.runs_on):
+            return self._runtime(request.language)
+        runtime, release = await self.images.take(image, request.language)
+        stack.callback(release)
+        return runtime
+
+    async def stop_using(self, roots: Roots, runtimes: Iterable[Runtime]) -> None:
+        """Ends their parked sandboxes, templates and spawners. No run may still need them."""
+        for runtime in runtimes:
+            if runtime.compiler:
+                await runtime.compiler.close()
+        await self._variants.settle()
+        for root in roots.planned:
+            for spec in self._pool.specs_on(root):
+                self._pool.discard(spec)
+            self.factory.stop_spawner(root)
 
     @classmethod
     async def open(
@@ -124,7 +155,7 @@ class Engine:
         limited_by: Literal["cgroup", "rlimit"] = "cgroup" if self.host.cgroups else "rlimit"
         run = Run(
             request,
-            self._runtime,
+            self._take_runtime,
             slots or self._slots,
             emit,
             limited_by,
@@ -138,6 +169,12 @@ class Engine:
         return run
 
     async def run(self, request: RunRequest) -> Result:
+        """Runs a request to its end. Raises BadRequest if it names an image that is missing."""
+        for image in filter(None, (each.runs_on for each in request.programs)):
+            try:
+                await self.images.check(image)
+            except NotFound as missing:
+                raise BadRequest(str(missing)) from None
         run = self.create(request, lambda _: None)
         run.start()
         try:
@@ -147,7 +184,7 @@ class Engine:
 
     def preparation(self, language: Language) -> asyncio.Task[None] | None:
         """Returns the one-time build that this language's runs must wait for, if there is one."""
-        compiler = self._runtime(language).compiler
+        compiler = None if language.entry.image else self._runtime(language).compiler
         return compiler.preparation() if compiler and compiler.needs_preparation() else None
 
     async def warm_differences(self, language: Language) -> dict[Launch, str | None]:
@@ -156,13 +193,24 @@ class Engine:
         A mode's value is None if it behaves the same.
         """
         differences = {}
-        for spec in self._runtime(language).warm_specs():
+        for spec in () if language.entry.image else self._runtime(language).warm_specs():
             with contextlib.suppress(TemplateUnavailable):  # then it is never forked
                 differences[spec.launch] = await self.factory.difference(spec)
         return differences
 
     def parked(self, language: Language) -> int:
-        return self._pool.parked(self._runtime(language).spec())
+        return 0 if language.entry.image else self._pool.parked(self._runtime(language).spec())
+
+    async def learn_version(self, language: Language) -> str | None:
+        """Asks a language's program for its version. One in an image is asked in a sandbox."""
+        if isinstance(language.toolchain, ImageToolchain):
+            with contextlib.suppress(Failure), contextlib.ExitStack() as stack:
+                runtime = await self._take_runtime(RunRequest(language, "", language.limits), stack)
+                argv = runtime.language.toolchain.program, *language.entry.version
+                spec = replace(runtime.spec(), argv=argv)
+                outcome = await run_own_program(self.factory.build, spec, ())
+                language.toolchain.printed.append(outcome.stdout or outcome.stderr)
+        return await asyncio.to_thread(lambda: language.version)
 
     async def warm(self) -> None:
         """Parks sandboxes for every language. One-time builds go on in the background."""
@@ -183,6 +231,8 @@ class Engine:
     async def probe(self) -> None:
         """Builds a sandbox and throws it away. Raises Failure if this host cannot."""
         specs = [runtime.spec() for runtime in self._runtimes.values()]
+        if not specs and self.catalog.available:  # all of them are in images
+            specs = [SandboxSpec(self.roots.plan((), 1), Launch.ON_START, ("",), {}, Limits())]
         if not specs:
             raise Failure("spawn_failed", "no language is installed")
         spec = min(specs, key=lambda spec: spec.launch)
@@ -203,6 +253,8 @@ class Engine:
         for runtime in self._runtimes.values():
             if runtime.compiler:
                 await runtime.compiler.close()
+        for callback in self.on_close:
+            await callback()
         await self.factory.close()
         await self._cache.close()
         # On the loop: it has nothing else left to do, and at exit no thread can start.

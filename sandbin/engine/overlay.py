@@ -1,4 +1,4 @@
-"""Sandboxes over a workspace's checkout, for one command or for a live session."""
+"""Sandboxes over a workspace's checkout or an image, for one command or for a live session."""
 
 import asyncio
 import contextlib
@@ -8,15 +8,27 @@ import socket
 import time
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 from sandbin._errors import Conflict
-from sandbin._native import Launch, ReportReader, ask_for_process, ask_for_socket
+from sandbin._native import (
+    Launch,
+    Overlays,
+    Purpose,
+    ReportReader,
+    ask_for_process,
+    ask_for_socket,
+    sync_disk,
+)
 from sandbin.engine.engine import Engine
-from sandbin.engine.host.budget import MemoryBudget
+from sandbin.engine.execution.guest_files import open_folder
+from sandbin.engine.host.disks import Disks
 from sandbin.engine.host.processors import count_processors
+from sandbin.engine.languages.catalog import SUPPORT_FOLDER
 from sandbin.engine.languages.search_path import plan_search_path
 from sandbin.engine.languages.toolchains import SYSTEM_PATH
 from sandbin.engine.sandbox.pidfd import failure_of
+from sandbin.engine.sandbox.rootfs import IMAGE_FOLDER, Root
 from sandbin.engine.sandbox.sandbox import Sandbox
 from sandbin.engine.sandbox.session_process import SessionProcess
 from sandbin.engine.sandbox.spec import SandboxSpec
@@ -24,31 +36,63 @@ from sandbin.model.files import GuestFile
 from sandbin.model.limits import Limits
 from sandbin.model.verdict import Failure
 
+HOME_FOLDER = "/home/sandbox"  # in `csrc/include/common.h` too
 _CHECKOUTS = "/checkouts"  # init unmounts it before any guest exists
 # A file's inode, owner and change time differ from one command to the next, so git must not compare
 # them, or its plumbing would take every file for changed.
-_GIT_CONFIG = GuestFile(
+GIT_CONFIG = GuestFile(
     "/etc/gitconfig", b"[core]\ncheckStat = minimal\ntrustctime = false\n", 0o444
 )
 _PROGRAMS = ("bin", "node_modules/.bin")
 _FREEZE_S = 5
-_NO_XATTRS = "mount workspace: Operation not supported"
+_MOUNT_STEP = "mount workspace: "
+_FIXES = {
+    (
+        Purpose.WORKSPACE,
+        "Operation not supported",
+    ): "workspaces need sandbin to be root, or Linux 6.6 or later",
+    (
+        Purpose.IMAGE,
+        "Operation not supported",
+    ): "an image needs a scratch disk, or Linux 6.6 or later",
+    (
+        Purpose.IMAGE,
+        "Invalid argument",
+    ): "an image needs Linux 5.19 or later, and data_dir on ext4, XFS or Btrfs",
+}
+_NEARLY_FULL_BYTES = 1 << 20  # ext4 refuses a write while a few blocks are still free
 
 
 class OverlaySandbox:
-    """One sandbox. `changes` is its overlay's upper layer, which lasts until it is closed."""
+    """One sandbox. `scratch` has its overlays' upper layers, which last until it is closed."""
 
-    def __init__(self, sandbox: Sandbox, reader: ReportReader) -> None:
+    def __init__(self, sandbox: Sandbox, reader: ReportReader, disk_bytes: int | None) -> None:
         self.sandbox = sandbox
-        self.changes = sandbox.take_work_folder()
+        self.scratch = sandbox.take_work_folder()
+        self.disk_bytes = disk_bytes  # or None if it writes to memory
         self._reader = reader
         self._gone = asyncio.Event()
         sandbox.on_gone.append(self._gone.set)
 
     @property
     def is_full(self) -> bool:
-        room = os.fstatvfs(self.changes)
-        return not room.f_bavail or not room.f_favail
+        room = os.fstatvfs(self.scratch)
+        least_bytes = _NEARLY_FULL_BYTES if self.disk_bytes else 0
+        return room.f_bavail * room.f_frsize <= least_bytes or not room.f_favail
+
+    def upper(
+        self, name: Literal["files", "home", "root"]
+    ) -> contextlib.AbstractContextManager[int]:
+        """Opens an overlay's upper layer. It blocks."""
+        return open_folder(self.scratch, name)
+
+    def check_written(self) -> None:
+        """Raises OSError if the host's disk lost any of the guest's writes. It blocks.
+
+        Call it after reading them: a scratch disk is sparse, so the host may have run out of room.
+        """
+        if self.disk_bytes:
+            sync_disk(self.scratch)
 
     async def open_socket(self) -> socket.socket:
         """Returns an unbound TCP socket in the sandbox's network, with IPv6 if the host has it."""
@@ -111,21 +155,19 @@ class OverlaySandboxFactory:
         checkouts: Path,
         files: Sequence[GuestFile],
         tools: Sequence[Path],
-        memory_bytes: int | None,
         *,
         tracing: bool,
     ) -> None:
         """Plans the root, which blocks. `files` are added to it, and `tools` folders mounted."""
         self.engine = engine
-        total = engine.budget.total_bytes
-        # Commands have their own budget, so that those waiting for memory do not block runs.
-        self.budget = MemoryBudget(min(memory_bytes or total // 2, total))
+        self.disks = Disks(checkouts.parent, is_root=bool(engine.host.uid_allocator))
         self._reader = ReportReader()
         self.tracing = tracing
         languages = [
             language
             for language in engine.catalog.available.values()
             if not language.toolchain.program.startswith("/work/")  # which the workspace covers
+            if not language.entry.image
         ]
         own = [str(tool / b) for tool in tools for b in _PROGRAMS if (tool / b).is_dir()]
         own += [os.path.dirname(language.toolchain.program) for language in languages]
@@ -136,54 +178,80 @@ class OverlaySandboxFactory:
         folders = [folder for language in languages for folder in language.toolchain.folders]
         self._root = functools.cache(
             functools.partial(
-                engine.roots.plan,
+                engine.roots.adding(("folder", HOME_FOLDER, "")).plan,
                 [*folders, *map(str, tools)],
-                files=(*scripts, _GIT_CONFIG, *files),
+                files=(*scripts, GIT_CONFIG, *files),
                 binds={_CHECKOUTS: checkouts},
             )
         )
+        # In an image, the tools cannot be at their own paths, where it may have links.
+        moved = {f"{SUPPORT_FOLDER}/tools/{n}": tool for n, tool in enumerate(tools)}
+        self.tools_in_images = [
+            f"{at}/{b}" for at, tool in moved.items() for b in _PROGRAMS if (tool / b).is_dir()
+        ]
 
-    @contextlib.asynccontextmanager
-    async def memory(self, size: int) -> AsyncIterator[None]:
-        async with contextlib.AsyncExitStack() as stack:
-            for budget in (self.budget, self.engine.budget):
-                await budget.reserve(size)
-                stack.callback(budget.release, size)
-            yield
+        @functools.cache
+        def image_root(layers: Path, processors: int) -> Root:
+            roots = engine.roots.for_images(layers, ("folder", IMAGE_FOLDER, ""))
+            return roots.plan((), processors, files=files, binds={_CHECKOUTS: checkouts, **moved})
+
+        self._image_root = image_root
 
     @contextlib.asynccontextmanager
     async def open(
-        self, checkout: str, host_uid: int, limits: Limits, *, session: bool
+        self,
+        overlays: Overlays,
+        host_uid: int,
+        limits: Limits,
+        *,
+        session: bool,
+        disk_bytes: int | None,
+        layers: Path | None = None,
     ) -> AsyncIterator[OverlaySandbox]:
-        """Builds a sandbox over a checkout, and destroys it on exit. Call this inside `memory`.
+        """Builds a sandbox, and destroys it on exit. Its memory must be reserved.
 
-        `checkout` is relative to the folder of checkouts.
+        It writes to a disk with room for `disk_bytes` if the host can make one, and otherwise to
+        memory. On an image it needs the folder of `layers`, and takes host ids of its own.
         """
-        launch = Launch.SESSION if session else Launch.ON_START
-        spec = SandboxSpec(
-            self._root(count_processors(limits)),
-            launch,
-            ("",),
-            {},
-            limits,
-            tracing=self.tracing,
-            checkout=f"{_CHECKOUTS}/{checkout}",
-            host_uid=host_uid,
+        launch, processors = (
+            Launch.SESSION if session else Launch.ON_START,
+            count_processors(limits),
         )
-        try:
-            overlay = OverlaySandbox(await self.engine.factory.build(spec, limits), self._reader)
-        except Failure as failure:
-            if str(failure) == _NO_XATTRS:
-                fix = "workspaces need sandbin to be root, or Linux 6.6 or later"
-                raise Failure("setup_failed", f"{failure}; {fix}") from None
-            raise
-        try:
-            yield overlay
-        finally:
+        root = self._image_root(layers, processors) if layers else self._root(processors)
+        async with contextlib.AsyncExitStack() as stack:
+            if layers and (uid_allocator := self.engine.host.uid_allocator):
+                host_uid, claim = uid_allocator.claim_range()
+                stack.callback(claim.close)
+            disk = await self.disks.take(disk_bytes) if disk_bytes else None
+            spec = SandboxSpec(
+                root,
+                launch,
+                ("",),
+                {},
+                limits,
+                tracing=self.tracing,
+                overlays=overlays._replace(disk=disk),
+                host_uid=host_uid,
+            )
+            if disk is not None:
+                stack.push_async_callback(_close_slowly, disk)
             try:
-                await overlay.end_processes()
-            finally:  # the last close frees the scratch, which can take long
-                try:
-                    await asyncio.to_thread(os.close, overlay.changes)
-                except RuntimeError:  # no thread to be had, as when the interpreter is exiting
-                    os.close(overlay.changes)
+                sandbox = await self.engine.factory.build(spec, limits)
+            except Failure as failure:
+                if fix := _FIXES.get((overlays.purpose, str(failure).removeprefix(_MOUNT_STEP))):
+                    raise Failure("setup_failed", f"{failure}; {fix}") from None
+                raise
+            overlay = OverlaySandbox(
+                sandbox, self._reader, disk_bytes if disk is not None else None
+            )
+            stack.push_async_callback(_close_slowly, overlay.scratch)
+            stack.push_async_callback(overlay.end_processes)
+            yield overlay
+
+
+async def _close_slowly(fd: int) -> None:
+    """Closes a scratch folder in a thread. The last close frees it, which can take long."""
+    try:
+        await asyncio.to_thread(os.close, fd)
+    except RuntimeError:  # no thread to be had, as when the interpreter is exiting
+        os.close(fd)

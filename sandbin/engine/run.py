@@ -1,15 +1,15 @@
 """One run, from its request to its result. It always gets exactly one result."""
 
 import asyncio
+import contextlib
 import logging
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
 from sandbin.engine.execution.monitor import Execution, Outcome
 from sandbin.engine.execution.process import LiveProcess
 from sandbin.engine.grading.grader import Graded, Grader, Slots
-from sandbin.engine.languages.catalog import Language
 from sandbin.engine.program import Program
 from sandbin.engine.request import RunRequest
 from sandbin.engine.runtime import Runtime
@@ -31,7 +31,7 @@ class Run(LiveProcess):
     def __init__(
         self,
         request: RunRequest,
-        runtime_of: Callable[[Language], Runtime],
+        take_runtime: Callable[[RunRequest, contextlib.ExitStack], Awaitable[Runtime]],
         slots: Slots,
         emit: Callable[[Event], None],
         limited_by: Literal["cgroup", "rlimit"],
@@ -45,7 +45,7 @@ class Run(LiveProcess):
         self.request = request
         self._result: Result
         self.compilation: Compilation | None = None
-        self._runtime_of = runtime_of
+        self._take_runtime = take_runtime
         self._emit = emit
         self._limited_by = limited_by
         self._task: asyncio.Task[None] | None = None
@@ -71,14 +71,15 @@ class Run(LiveProcess):
 
     async def _run(self) -> None:
         try:
-            outcome = await self._build_and_execute()
+            with contextlib.ExitStack() as runtimes:
+                outcome = await self._build_and_execute(runtimes)
         except Failure as failure:
             outcome = self._never_ran(failure.judgement, f"{failure}\n")
         self._finish(outcome)
 
-    async def _build_and_execute(self) -> Outcome:
+    async def _build_and_execute(self, runtimes: contextlib.ExitStack) -> Outcome:
         request = self.request
-        program = Program(self._runtime_of(request.language), request)
+        program = Program(await self._take_runtime(request, runtimes), request)
         await program.await_toolchain()
         self._queued_s = self.queued_s
         if request.grading:
@@ -89,15 +90,17 @@ class Run(LiveProcess):
         if rejection and compilation:
             return self._never_ran(rejection, compilation.diagnostics or rejection.message)
         if self._grader:
-            outcome = await self._grade(self._grader, program)
+            outcome = await self._grade(self._grader, program, runtimes)
         else:
             outcome = await program.execute(request, self.stdin, self._emit, self._on_execution)
         return outcome.with_warnings(program.warnings())
 
-    async def _grade(self, grader: Grader, program: Program) -> Outcome:
+    async def _grade(
+        self, grader: Grader, program: Program, runtimes: contextlib.ExitStack
+    ) -> Outcome:
         checker = None
         if checking := self.request.grading and self.request.grading.checker:
-            checker = Program(self._runtime_of(checking.language), checking)
+            checker = Program(await self._take_runtime(checking, runtimes), checking)
             await checker.await_toolchain()
             if (rejection := await checker.build(self._cache_scope)) and checker.compilation:
                 message = f"The checker did not compile. {rejection.message}"

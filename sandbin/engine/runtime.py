@@ -14,9 +14,10 @@ from sandbin.engine.compile.cache import CompileCache
 from sandbin.engine.execution.probe import StartUp, probe
 from sandbin.engine.host.processors import count_processors
 from sandbin.engine.languages import imports
-from sandbin.engine.languages.catalog import Language, shortcuts_of
+from sandbin.engine.languages.catalog import SUPPORT_FOLDER, Language, shortcuts_of
 from sandbin.engine.languages.placeholders import expand_command, expand_environment
 from sandbin.engine.languages.sanitizers import with_sanitizer_options
+from sandbin.engine.languages.toolchains import ImageToolchain
 from sandbin.engine.request import RunRequest
 from sandbin.engine.sandbox.launcher import Launcher
 from sandbin.engine.sandbox.rootfs import Roots
@@ -74,6 +75,8 @@ class Runtime:
         self._variants = variants
         self._roots = roots
         self._has_pool = settings.pool_size > 0
+        # An image's interpreter may be of any age, so it waits only as a variant, which is tested.
+        self._is_in_image = isinstance(language.toolchain, ImageToolchain)
         # In a plain start, a run's own module would shadow a preloaded one or its imports.
         preloads = [name.partition(".")[0] for name in entry.preload]
         modules = [*preloads, *(sys.stdlib_module_names if preloads else ())]
@@ -87,7 +90,7 @@ class Runtime:
 
     def spec(self, *, fresh: bool = False, buffered: bool = False) -> SandboxSpec:
         """Returns the spec of the language's usual sandbox."""
-        return self._usual(self._launch(fresh), buffered)
+        return self._usual(Launch.ON_START if self._is_in_image else self._launch(fresh), buffered)
 
     def warm_specs(self) -> list[SandboxSpec]:
         """Returns a spec for each warm launch mode of the language, even if the pool is off."""
@@ -106,7 +109,10 @@ class Runtime:
             usual = self._complete(kind, dict(kind.environment), Launch.PARKED)
             if parked := self._parked_runs.plan(request, kind.argv, usual):
                 return parked
-        if launch is not Launch.ON_START and (spec := await self._choose_warm(request, kind)):
+        spec = None if launch is Launch.ON_START else await self._choose_warm(request, kind)
+        if not spec and launch is Launch.FORKED and self._is_in_image:  # musl's has no template
+            spec = await self._choose_warm(request, kind._replace(launch=Launch.PARKED))
+        if spec:
             if request.env:  # an empty word ends the arguments
                 return spec, CommandLine((*request.args, ""), request.env)
             return spec, CommandLine(request.args) if request.args else None
@@ -136,7 +142,7 @@ class Runtime:
             self._leading_imports(request, own) if kind.launch is Launch.FORKED else frozenset()
         )
         usual = self._usual(kind.launch, request.buffered)
-        is_usual = self._specs.get(kind) is usual
+        is_usual = self._specs.get(kind) is usual and not self._is_in_image
         if is_usual and not wanted:
             return usual
         found = [it for it in self._variants.find(kind, wanted) if _suits(it, request, own)]
@@ -210,8 +216,12 @@ class Runtime:
         self, kind: _Kind, environment: Mapping[str, str], launch: Launch
     ) -> dict[str, str]:
         completed = with_sanitizer_options(environment, tracing=self.tracing)
+        if launch is Launch.ON_START and self._is_in_image:  # the hook needs Python 3.6
+            paths = completed.pop("PYTHONPATH", "").split(":")
+            if others := ":".join(path for path in paths if path != SUPPORT_FOLDER):
+                completed["PYTHONPATH"] = others
         # A run's own variable may have disabled the hook, which is what hides this variable.
-        if launch is Launch.ON_START and has_own_hook(kind.argv, environment):
+        if launch is Launch.ON_START and has_own_hook(kind.argv, completed):
             completed |= UNPARKED
         return completed
 

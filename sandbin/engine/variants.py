@@ -164,8 +164,13 @@ class Variants:
         self._wanted_at.pop(key, None)
         self._pool.expect(spec, 2)
 
+    async def settle(self) -> None:
+        """Waits for the variant that is starting, if there is one."""
+        if self._starting:
+            await asyncio.wait([self._starting])
+
     async def close(self) -> None:
         self._closed = True
         if self._starting:
             self._starting.cancel()
-            await asyncio.wait([self._starting])
+        await self.settle()

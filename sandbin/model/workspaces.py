@@ -1,7 +1,7 @@
 """The data that workspace operations return. Times are in milliseconds since 1970."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from sandbin.model.events import CommandResult, OutputEncoding
@@ -30,7 +30,7 @@ class WorkspaceInfo:
     quota_bytes: int
     """The most that its files may total."""
     bytes: int
-    """The total size of its files in the latest commit."""
+    """The total size of its files in the latest commit, with those outside `/work`."""
     entries: int
     """The number of files, folders and links in the latest commit."""
     head: int
@@ -39,6 +39,16 @@ class WorkspaceInfo:
     """When it was created, in milliseconds since 1970."""
     lease: Json | None
     """The command or session that holds the workspace, or None if it is free."""
+    image: str | None = None
+    """The name that its image had when it was created, or None if it uses the host's software."""
+    env: dict[str, str] = field(default_factory=dict)
+    """The variables that its commands get by default."""
+    limits: Json = field(default_factory=dict)
+    """The default limits of its commands and sessions, by their JSON names."""
+    timeout_ms: int | None = None
+    """The default timeout of its durable commands."""
+    keep_home: bool = False
+    """Whether its home folder lasts from one command to the next. On an image it always does."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

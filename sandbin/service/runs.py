@@ -6,7 +6,6 @@ import contextlib
 import functools
 import time
 from dataclasses import replace
-from operator import attrgetter
 from typing import Any
 
 from sandbin._settings import Settings
@@ -161,7 +160,7 @@ class RunService(RunBackend):
     def learn_versions(self) -> asyncio.Future[Any]:
         if self._versions is None:
             languages = self.engine.catalog.available.values()
-            asks = (asyncio.to_thread(attrgetter("version"), language) for language in languages)
+            asks = map(self.engine.learn_version, languages)
             self._versions = asyncio.gather(*asks)
         return asyncio.shield(self._versions)
 

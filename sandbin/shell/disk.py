@@ -225,7 +225,10 @@ class ShellFileSystem:
         if len(data) + draft.added_bytes > MAX_HELD_BYTES:
             raise too_large(typed)
         mode, sha256 = old.mode if old else 0o644, draft.add_content(data)
-        self.put(path, TreeEntry("file", mode, len(data), sha256, later_than(old)))
+        self.put(
+            path,
+            TreeEntry("file", mode, len(data), sha256, later_than(old), old.owner if old else 0),
+        )
         return path
 
 

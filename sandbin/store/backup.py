@@ -158,8 +158,14 @@ def summarize(settings: WorkspaceSettings) -> str:
     counts = {"permalinks": len(_files(settings.data_dir, ["runs/*.json"]))}
     with reading(settings) as database:
         if database:
-            named = "SELECT count(*) FROM workspaces WHERE substr(name, 1, 1) NOT IN ('=', '+')"
+            named = (
+                "SELECT count(*) FROM workspaces WHERE substr(name, 1, 1) NOT IN ('=', '+', '@')"
+            )
             counts["workspaces"] = database.rows(named)[0][0]
+            if "images" in _tables(database.version):
+                named = "SELECT count(*) FROM images WHERE substr(name, 1, 1) != '='"
+                if count := database.rows(named)[0][0]:
+                    counts["images"] = count
             for table in {"commits", "permalinks", "agent_sessions"} & {*_tables(database.version)}:
                 [(count,)] = database.rows(f"SELECT count(*) FROM {table}")
                 counts[table] = counts.get(table, 0) + count

@@ -76,6 +76,8 @@ def _copy_workspace(source: Database, sql: Transaction, row: Row) -> None:
     for table in _KEYS:
         for rows in _rows(source, table, workspace):
             _add(sql, table, rows)
+    for table, key in (("images", "record"), ("image_users", "workspace")):
+        _add(sql, table, source.rows(f"SELECT * FROM {table} WHERE {key} = ?", workspace))
     named = "SELECT DISTINCT sha256 FROM versions WHERE workspace = ? AND sha256 IS NOT NULL"
     for batch in in_batches([sha256 for (sha256,) in source.rows(named, workspace)], 200):
         held = f"SELECT * FROM contents WHERE tenant = ? AND sha256 IN ({placeholders(len(batch))})"
@@ -113,7 +115,7 @@ def copy_workspaces(source: Database, old: Blobs, target: Database, new: Blobs) 
             rows = source.rows(f"SELECT * FROM {table}")
             _add(sql, table, [row for row in rows if _is_new(sql, f"{table} {row[0]}")])
     named, new_ones = (
-        sum(bool(row[2]) and row[2][0] not in "=+" for row in rows) for rows in (every, fresh)
+        sum(bool(row[2]) and row[2][0] not in "=+@" for row in rows) for rows in (every, fresh)
     )
     return new_ones, named - new_ones
 

@@ -124,4 +124,18 @@ STEPS = [
     -- A short hash of the caller, whose own permalinks make room first. 0 is for one not known.
     ALTER TABLE permalinks ADD COLUMN owner BIGINT NOT NULL DEFAULT 0
     """,
+    """
+    -- From this version on, a version's `folder` starts with a slash if it is outside /work, and
+    -- the bits of its `mode` above the 16th hold its owner.
+    -- An image's content is a hidden workspace, whose id is `record`.
+    CREATE TABLE images (
+        tenant TEXT NOT NULL, name TEXT NOT NULL, record BIGINT NOT NULL,
+        created_at BIGINT NOT NULL, shared BIGINT NOT NULL, trusted BIGINT NOT NULL,
+        PRIMARY KEY (tenant, name)
+    ) KEYED;
+    CREATE INDEX images_by_record ON images (record);
+
+    CREATE TABLE image_users (workspace BIGINT PRIMARY KEY, record BIGINT NOT NULL);
+    CREATE INDEX image_users_by_record ON image_users (record)
+    """,
 ]

@@ -59,6 +59,8 @@ class CheckerOptions(TypedDict, total=False):
     """Extra arguments for its compiler."""
     limits: LimitValues | None
     """Its own limits."""
+    image: str | None
+    """Its own image. By default it runs on the host's software, whatever the program does."""
 
 
 class RunOptions(TypedDict, total=False):
@@ -68,6 +70,8 @@ class RunOptions(TypedDict, total=False):
     """The program's input. It cannot be combined with `cases`."""
     limits: LimitValues | None
     """Limits that override the defaults, such as `{"memory_bytes": "256M"}`."""
+    image: str | None
+    """A stored image to run on, in place of the host's software."""
     start: Literal["fresh"] | None
     """"fresh" starts a new interpreter instead of forking a running one."""
     buffered: bool

@@ -9,6 +9,7 @@ from sandbin._units import quote
 from sandbin.engine.languages.catalog import COMPILED_FILE, Catalog, Language
 from sandbin.engine.request import CHECKER_FILES, Case, Grading, RunRequest
 from sandbin.model.files import GuestFile
+from sandbin.model.images import OPERATOR_NAME, ImageName
 from sandbin.model.limits import JSON_NAMES, Limits, read_json_limits
 from sandbin.model.operations.runs import RunCase, RunProgram, StartRun
 from sandbin.model.schema import fields_of
@@ -35,6 +36,7 @@ class RequestLimits(NamedTuple):
     ceilings: Mapping[str, int] = {}
     cases: int | None = None
     cases_ms: int | None = None
+    tenant: str = OPERATOR_NAME  # whose images it may name
 
 
 def own_files(language: Language, source: str) -> tuple[str, ...]:
@@ -57,7 +59,8 @@ def _program(
     if fields.language is None:
         raise BadRequest(f"{prefix}language is missing; use {', '.join(catalog.available)}")
     label = f"{prefix}language"
-    language = catalog.find(check_text(label, fields.language), label)
+    find = catalog.for_image if fields.image else catalog.find
+    language = find(check_text(label, fields.language), label)
     code, source = fields.code, language.entry.source
     files = [
         GuestFile(
@@ -79,6 +82,7 @@ def _program(
         _limits(language.limits, fields.limits, bounds, prefix),
         files=tuple(files),
         compile_args=fields.compile_args,
+        image=ImageName(bounds.tenant, fields.image) if fields.image else None,
     )
 
 

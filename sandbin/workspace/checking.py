@@ -13,7 +13,7 @@ from sandbin.store.database import Database, in_batches, placeholders
 from sandbin.store.keys import KeyFile
 from sandbin.store.permalink_format import read
 from sandbin.workspace.execution.checkouts import altered_checkouts
-from sandbin.workspace.versions.entries import quote_path
+from sandbin.workspace.versions.entries import EVERYTHING, quote_path
 from sandbin.workspace.versions.workspace_row import COLUMNS, WorkspaceRow, parse_workspace_row
 
 ShowProgress = Callable[[float, str], None]
@@ -82,7 +82,7 @@ def _workspaces(database: Database, data_dir: Path, show: ShowProgress) -> Itera
         show(done / len(ids), "workspaces")
         if not (workspace := _workspace(database, workspace_id)):
             continue
-        entries = workspace.tree(database).below(b"")
+        entries = workspace.tree(database).below(EVERYTHING)
         found = len(entries), sum(entry.size for entry in entries.values())
         if (
             found != (workspace.entries, workspace.bytes)

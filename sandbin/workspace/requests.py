@@ -4,13 +4,13 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sandbin._errors import BadRequest, SettingError
 from sandbin._settings import WorkspaceSettings
 from sandbin._units import GIB, MIB, parse_bytes, parse_milliseconds, quote
 from sandbin.model.events import OutputEncoding
-from sandbin.model.limits import Limits, read_json_limits, read_limits
+from sandbin.model.limits import JSON_NAMES, Limits, read_json_limits, read_limits
 from sandbin.model.operations.workspaces import SetupFields, StartCommand, WorkspaceFields
 from sandbin.model.values import (
     check_object,
@@ -63,11 +63,31 @@ class CommandRequest(NamedTuple):
     policy: Policy | None
     encoding: OutputEncoding
     terminal: tuple[int, int] | None
+    user: str | None = None
 
 
 class Setup(NamedTuple):
     fingerprint: str
     command: CommandRequest
+    options: Mapping[str, Any] = {}  # those of its workspace
+
+    def for_workspace(self, settings: Json) -> "Setup":
+        """Return the same setup, as it runs for a workspace with these settings."""
+        options = {
+            name: settings[name] for name in ("image", "keepHome", "env") if settings.get(name)
+        }
+        identity = json.dumps(
+            options | {"image": options.get("image", {}).get("id")}, sort_keys=True
+        )
+        own = hashlib.sha256(f"{self.fingerprint}{identity}".encode()).hexdigest()
+        options |= {"limits": settings.get("limits", {})}
+        return Setup(own if len(options) > 1 else self.fingerprint, self.command, options)
+
+
+def default_limits(settings: Json) -> dict[str, int]:
+    """Return the limits that a workspace with these settings has for its commands and sessions."""
+    timeout = {"wallClockMs": settings["timeoutMs"]} if "timeoutMs" in settings else {}
+    return read_json_limits(settings.get("limits", {}) | timeout, {})
 
 
 def read_tenant(value: object) -> str:
@@ -119,6 +139,7 @@ class RequestReader:
         self._own_limits = read_limits(settings.workspace_limits, "workspace_limits")
         limits = _LIMITS.overridden(self._own_limits)._asdict()
         self.default_output_bytes: int = limits["output_bytes"]
+        self.default_memory_bytes: int = limits["memory_bytes"]
         self._ceilings = {
             name: max(most, limits[name]) for name, most in _CEILINGS._asdict().items() if most
         } | read_limits(settings.workspace_ceilings, "workspace_ceilings")
@@ -131,19 +152,23 @@ class RequestReader:
             raise SettingError(f"workspace_setup: {error}") from None
         self.default_setup = setup and setup._replace(command=setup.command._replace(limits=own))
 
-    def limits(self, asked: Mapping[str, int], budget_bytes: int) -> Limits:
-        """Return a command's limits. Defaults shrink to fit a small host; requested ones do not."""
+    def limits(self, asked: Mapping[str, int], budget_bytes: int, room_bytes: int) -> Limits:
+        """Return a command's limits. The default for memory shrinks to fit in `room_bytes`."""
         if asked.get("memory_bytes", 0) > budget_bytes:
             raise BadRequest(
                 f"limits.memoryBytes is {asked['memory_bytes']}; this host has {budget_bytes} for "
                 "commands and sessions"
             )
         limits = _LIMITS.overridden(self._own_limits)
-        memory_bytes = asked.get("memory_bytes", min(limits.memory_bytes, budget_bytes))
-        # Written files count as memory. Keep the tmpfs smaller than the memory limit, because a
+        memory_bytes = asked.get("memory_bytes", min(limits.memory_bytes, room_bytes))
+        # Files in the tmpfs count as memory. Keep it smaller than the memory limit, because a
         # full disk is a clearer error than running out of memory.
         tmpfs_bytes = self._own_limits.get("tmpfs_bytes", memory_bytes * 3 // 4)
         return limits._replace(memory_bytes=memory_bytes, tmpfs_bytes=tmpfs_bytes).overridden(asked)
+
+    def writes_to_memory(self, asked: Mapping[str, int]) -> bool:
+        """Return whether a size was chosen for the tmpfs, which then takes the place of a disk."""
+        return "tmpfs_bytes" in asked or "tmpfs_bytes" in self._own_limits
 
     def asked_limits(self, tenant: Tenant, table: object) -> dict[str, int]:
         ceilings = {} if tenant.grants is None else self._ceilings
@@ -160,9 +185,22 @@ class RequestReader:
         most = self.settings.max_session_ms
         return min(900_000, most) if value is None else _read_unit("timeoutMs", value, most)
 
-    def options(self, fields: WorkspaceFields) -> Json:
-        """Return the metadata, policy and ports that are given, as a workspace stores them."""
-        options: Json = {}
+    def _timeout_ms(self, tenant: Tenant, value: object) -> int:
+        most = None if tenant.grants is None else self._ceilings["wall_clock_ms"]
+        timeout_ms = _read_unit("timeoutMs", value, most)
+        return self.asked_limits(tenant, {"wallClockMs": timeout_ms})["wall_clock_ms"]
+
+    def options(self, tenant: Tenant, fields: WorkspaceFields, *, has_image: bool) -> Json:
+        """Return the settings that are given, as a workspace stores them."""
+        options: Json = {"env": fields.env, "keepHome": fields.keep_home}
+        options = {name: value for name, value in options.items() if value is not None}
+        if fields.limits is not None:
+            asked = self.asked_limits(tenant, fields.limits)
+            options["limits"] = {JSON_NAMES[name]: value for name, value in asked.items()}
+        if fields.timeout_ms is not None:
+            options["timeoutMs"] = self._timeout_ms(tenant, fields.timeout_ms)
+        if not has_image and (low := min(fields.ports or [1024])) < 1024:
+            raise BadRequest(f"ports has {low}; without an image, each must be from 1024 to 65535")
         if (metadata := fields.metadata) is not None:
             try:
                 text = json.dumps(metadata, allow_nan=False)
@@ -184,9 +222,7 @@ class RequestReader:
         read_words("command and cwd", [fields.command, cwd])
         limits = self.asked_limits(tenant, fields.limits)
         if fields.timeout_ms is not None:
-            most = None if tenant.grants is None else self._ceilings["wall_clock_ms"]
-            timeout_ms = _read_unit("timeoutMs", fields.timeout_ms, most)
-            limits |= self.asked_limits(tenant, {"wallClockMs": timeout_ms})
+            limits["wall_clock_ms"] = self._timeout_ms(tenant, fields.timeout_ms)
         shared = [name for name in (*_SHARED_LIMITS, "cpu_ms") if name in limits]
         if fields.session is not None and shared:
             raise BadRequest(f"limits has {shared[0]}, which no one process of a session can have")
@@ -202,6 +238,7 @@ class RequestReader:
             self.policy(fields.policy),
             fields.output_encoding,
             None if terminal is None else read_size(terminal),
+            fields.user,
         )
 
     def setup(self, tenant: Tenant, table: object) -> Setup:

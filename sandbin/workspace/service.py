@@ -21,12 +21,14 @@ from sandbin.workspace.execution.setups import Setups
 from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.registry.tenants import Tenant
 from sandbin.workspace.requests import RequestReader
+from sandbin.workspace.run_images import RunImages
 from sandbin.workspace.threads import Once, TenantThreadPool, Threads
 from sandbin.workspace.uploads import Uploads
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 if TYPE_CHECKING:
     from sandbin.engine.engine import Engine
+    from sandbin.engine.images.layers import Layers
     from sandbin.workspace.execution.commands import CommandRegistry
 
 
@@ -94,6 +96,10 @@ class WorkspaceService:
         self.command_registry: Once[CommandRegistry] = Once(
             lambda: asyncio.create_task(self._open_command_registry())
         )
+        self.layers: Once[Layers] = Once(lambda: asyncio.create_task(self._open_layers()))
+        self.run_images = RunImages(self._existing_stores, self.threads, open_engine, self.layers)
+        # Each ends a higher layer's work for one tenant, or for all.
+        self.on_end_work: list[Callable[[str | None], Awaitable[object]]] = []
 
     @property
     def has_stores(self) -> bool:
@@ -110,25 +116,34 @@ class WorkspaceService:
             return "the data folder was deleted or replaced; restore it, and start sandbin again"
         return None
 
-    def _check_open(self) -> None:
+    def check_open(self) -> None:
         if self._closed:
             raise Conflict("sandbin is stopping", "failed")
 
     async def _open_stores(self) -> Stores:
-        self._check_open()
+        self.check_open()
         stores = await self.threads(Stores, self.settings)
         self.setups = Setups(stores, self.threads, self.reader, self.command_registry)
         self.uploads = Uploads(stores.folder, self.threads)
         return stores
 
+    async def _existing_stores(self) -> Stores | None:
+        return await self.stores() if self.has_stores else None
+
+    async def _open_layers(self) -> "Layers":
+        engine, stores = await self._open_engine(), await self.stores()
+        from sandbin.engine.images.layers import Layers  # which needs the native helper
+
+        return await self.threads(Layers, engine, stores.folder, self.settings.image_cache_bytes)
+
     async def _open_command_registry(self) -> "CommandRegistry":
-        self._check_open()
+        self.check_open()
         engine, stores = await self._open_engine(), await self.stores()
         # Imported here, since these modules need the native helper.
         from sandbin.workspace.execution.commands import CommandRegistry
         from sandbin.workspace.execution.executor import WorkspaceExecutor
 
-        parts = self.settings, engine, stores, self.threads, self.resolver
+        parts = self.reader, engine, stores, self.threads, self.resolver, self.layers
         return CommandRegistry(
             await self.threads(WorkspaceExecutor, *parts), self.reader, self._previews
         )
@@ -138,9 +153,18 @@ class WorkspaceService:
         name = call.operation.name if call.hidden else read_name(call.operation.name)
         return stores, await self.threads(stores.registry.find, call.tenant.name, name)
 
+    async def end_all_of(self, tenant: str) -> None:
+        """End what a tenant is running, which holds its credentials for as long as it runs."""
+        for callback in self.on_end_work:
+            await callback(tenant)
+        if command_registry := self.command_registry.made:
+            await command_registry.end_all_of(tenant)
+
     async def drain(self, grace_s: float) -> None:
         """Stop accepting new work, and end the commands and sessions that are running."""
         self._closed = True
+        for callback in self.on_end_work:
+            await callback(None)
         if command_registry := await self.command_registry.settled():
             await command_registry.close(grace_s)
 

@@ -1,6 +1,8 @@
 """Collects an upload that spans several requests in an anonymous temporary file."""
 
 import asyncio
+import contextlib
+import io
 import secrets
 import tempfile
 from pathlib import Path
@@ -16,10 +18,32 @@ _MAX_OPEN = 32  # for a tenant
 _TAR_OVERHEAD_BYTES = 2048  # for each entry
 
 
+class UploadTarget(NamedTuple):
+    tenant: str
+    workspace: int | None  # None for an image
+    most_bytes: int
+    bound: str  # what `most_bytes` comes from, for the error
+
+    @classmethod
+    def of(cls, workspace: WorkspaceRow) -> "UploadTarget":
+        most = workspace.quota_bytes + workspace.max_entries * _TAR_OVERHEAD_BYTES + MIB
+        bound = f"the quota of {workspace.name}, {format_bytes(workspace.quota_bytes)}"
+        return cls(workspace.tenant, workspace.id, most, bound)
+
+
 class _Upload(NamedTuple):
-    workspace: WorkspaceRow
+    target: UploadTarget
     file: IO[bytes]
     timer: asyncio.TimerHandle
+
+
+def _append(file: IO[bytes], piece: bytes | IO[bytes], target: UploadTarget) -> None:
+    source = io.BytesIO(piece) if isinstance(piece, bytes) else piece
+    while data := source.read(MIB):
+        if file.tell() + len(data) > target.most_bytes:
+            raise Conflict(f"the upload is past {target.bound}", "quota")
+        file.write(data)
+    file.flush()
 
 
 class Uploads:
@@ -29,9 +53,10 @@ class Uploads:
         self._open: dict[str, _Upload] = {}  # uploads that are waiting for their next piece
         self._files: list[tuple[str, IO[bytes]]] = []
 
-    def _take(self, workspace: WorkspaceRow, upload_id: object) -> IO[bytes]:
+    def take(self, target: UploadTarget, upload_id: object) -> IO[bytes]:
+        """End an upload. The caller then owns the returned file."""
         upload = self._open.get(str(upload_id))
-        if not upload or upload.workspace.id != workspace.id:
+        if not upload or upload.target[:2] != target[:2]:
             raise NotFound(f"there is no upload {quote(upload_id)}; one lapses after {_IDLE_S} s")
         self._open.pop(str(upload_id)).timer.cancel()
         return upload.file
@@ -44,38 +69,31 @@ class Uploads:
         self._files.append((tenant, file))
         return file
 
-    async def append(self, workspace: WorkspaceRow, upload_id: object, piece: bytes) -> IO[bytes]:
+    async def append(
+        self, target: UploadTarget, upload_id: object, piece: bytes | IO[bytes]
+    ) -> IO[bytes]:
         """Append a piece to a new or existing upload. The caller then owns the returned file."""
-        file = (
-            self._take(workspace, upload_id)
-            if upload_id is not None
-            else self._begin(workspace.tenant)
-        )
+        file = self._begin(target.tenant) if upload_id is None else self.take(target, upload_id)
         try:
-            most = workspace.quota_bytes + workspace.max_entries * _TAR_OVERHEAD_BYTES + MIB
-            if file.tell() + len(piece) > most:
-                quota = format_bytes(workspace.quota_bytes)
-                raise Conflict(
-                    f"the upload is past the quota of {workspace.name}, {quota}", "quota"
-                )
-            await self._threads(file.write, piece)
+            await self._threads(_append, file, piece, target)
         except BaseException:
-            file.close()
+            with contextlib.suppress(OSError):  # closing would write what has just failed again
+                file.close()
             raise
         return file
 
-    def keep(self, workspace: WorkspaceRow, file: IO[bytes]) -> str:
+    def keep(self, target: UploadTarget, file: IO[bytes]) -> str:
         """Keep the file until its next piece arrives, and return the id to send with that piece.
 
         The id changes with every piece, so none can be added twice or out of order.
         """
         upload_id = secrets.token_hex(16)
         loop = asyncio.get_running_loop()
-        timer = loop.call_later(_IDLE_S, lambda: self._take(workspace, upload_id).close())
-        self._open[upload_id] = _Upload(workspace, file, timer)
+        timer = loop.call_later(_IDLE_S, lambda: self.take(target, upload_id).close())
+        self._open[upload_id] = _Upload(target, file, timer)
         return upload_id
 
-    def close(self, workspace: WorkspaceRow | None = None) -> None:
+    def close(self, workspace: int | None = None) -> None:
         for upload_id, upload in list(self._open.items()):
-            if not workspace or upload.workspace.id == workspace.id:
-                self._take(upload.workspace, upload_id).close()
+            if workspace in (None, upload.target.workspace):
+                self.take(upload.target, upload_id).close()

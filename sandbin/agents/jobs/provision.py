@@ -5,18 +5,21 @@ The files come from cloning the repository or, for a child session, from its par
 
 from collections.abc import Callable
 
-from sandbin.agents.credentials.egress_policy import git_url
+from sandbin.agents.credentials.egress_policy import AgentEgressPolicy, git_url
 from sandbin.agents.jobs import queue as jobs
 from sandbin.agents.jobs.claim import Claim
 from sandbin.agents.jobs.git import open_trusted_clone
-from sandbin.agents.jobs.queue import PermanentError
+from sandbin.agents.jobs.queue import Deferred, PermanentError
+from sandbin.agents.service import wait_briefly
 from sandbin.agents.session.journal import LockedJournal
 from sandbin.agents.session.turns import finish_turn
 from sandbin.agents.session.workspaces import agent_workspace, trusted_clone
 from sandbin.model.wire import Json
+from sandbin.workspace.registry.tenants import OPERATOR
 from sandbin.workspace.registry.workspaces import DEFAULT_OPTIONS
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
+_IN_THE_CLONE = "sh", "-c", 'cd repo && exec "$@"', "sh"
 # `!diff` stops a .gitattributes file from marking text as binary, which would hide it from review.
 _CLONE = """
 url=$1 base=$2 commit=$3 branch=$4
@@ -51,13 +54,14 @@ async def _create(
     name: str,
     source: WorkspaceRow | None,
     at: int | None,
+    options: Json,
     also: Callable[[LockedJournal], object],
 ) -> None:
     await claim.threads(
         claim.stores.registry.create,
         claim.job.tenant,
         name,
-        DEFAULT_OPTIONS,
+        DEFAULT_OPTIONS | options,
         claim.agents.settings.workspace_bytes,
         None,
         source=source,
@@ -83,21 +87,55 @@ async def _fill(claim: Claim, state: Json) -> tuple[str, str]:
     return base, commit
 
 
+async def _set_up(claim: Claim, state: Json, conclude: Callable[[LockedJournal], object]) -> None:
+    """Run the session's setup in the agent's clone. It gets none of the session's connections."""
+    reader, workspace = (
+        claim.agents.workspaces.reader,
+        await claim.find(agent_workspace(state["id"])),
+    )
+    request = reader.setup(OPERATOR, state["setup"]).command  # its limits were checked at the start
+    written = state["setup"].get("policy") or state["policy"]
+    egress_policy = AgentEgressPolicy(written, reader.services, [], state["repository"])
+    limits = state["limits"] | (state["setup"].get("limits") or {})
+    timeout_ms = limits.pop("wallClockMs", None) or state["timeoutMs"]
+    async with claim.sandbox(workspace, egress_policy, limits, timeout_ms, "discard") as session:
+        argv = [*_IN_THE_CLONE, *request.argv]
+        command = await claim.start(session, workspace, argv, request.env, timeout_ms)
+        while not (result := command.result):
+            await wait_briefly(command.finished)
+            await claim.check_held()
+        if claim.stopping:
+            raise Deferred("sandbin was stopping")
+        if result.verdict != "ok":
+            tail = " ".join((result.stderr or result.stdout).split())[-500:]
+            raise PermanentError(f"the setup failed. {result.message} {tail}".rstrip())
+        session.guard = lambda sql, _: conclude(jobs.fenced(sql, claim.job))
+        await session.commit(keep_open=False)
+
+
 async def provision(claim: Claim) -> None:
     state, name = await claim.state(), trusted_clone(claim.job.session)
     if not await claim.threads(claim.stores.registry.find_or_none, claim.job.tenant, name):
         source = await claim.find(trusted_clone(state["parent"])) if state["parent"] else None
-        await _create(claim, name, source, source and state["origin"]["kept"], lambda _: None)
+        await _create(claim, name, source, source and state["origin"]["kept"], {}, lambda _: None)
     base, commit = await _fill(claim, state)
     filled = await claim.find(name)
     facts = {"base": base, "baseCommit": commit, "provisioned": filled.head}
-    await _create(
-        claim,
-        agent_workspace(state["id"]),
-        filled,
-        None,
-        lambda journal: claim.conclude(journal, "session_provisioned", **facts),
+
+    def conclude(journal: LockedJournal) -> None:
+        claim.conclude(journal, "session_provisioned", **facts)
+
+    registry, own = claim.stores.registry, agent_workspace(state["id"])
+    if earlier := await claim.threads(registry.find_or_none, claim.job.tenant, own):
+        await claim.threads(registry.delete, earlier)  # its setup was cut short
+    setup, options = (
+        state.get("setup"),
+        {key: state[key] for key in ("image", "env") if state.get(key)},
     )
+    options |= {"keepHome": True} if setup else {}  # so that what it installs there lasts
+    await _create(claim, own, filled, None, options, (lambda _: None) if setup else conclude)
+    if setup:
+        await _set_up(claim, state, conclude)
 
 
 def give_up(claim: Claim, journal: LockedJournal, message: str) -> None:

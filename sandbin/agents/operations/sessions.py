@@ -26,6 +26,7 @@ from sandbin.model.agents import (
     AgentSessionState,
     AgentSessionSummary,
 )
+from sandbin.model.images import ImageName
 from sandbin.model.operations import Operation
 from sandbin.model.operations import agents as api
 from sandbin.model.wire import Json
@@ -49,11 +50,21 @@ class SessionOperations(OperationGroup):
             api.ReadJournal: self.events,
         }
 
-    async def _read_agent(self, call: OperationCall[Any], fields: api.AgentFields) -> Json:
+    async def _read_agent(
+        self, call: OperationCall[Any], fields: api.AgentFields, image: Json | None = None
+    ) -> Json:
+        """`image` is the parent's, for a child session that names none."""
         connections = await self._agents.connections()
         await self._threads(connections.check_ready)
         held = await self._threads(connections.all, call.tenant.name)
         agent = read_agent(self._service.reader, call.tenant, fields, held)
+        if fields.image:
+            images, name = (
+                (await self._service.stores()).images,
+                ImageName(call.tenant.name, fields.image),
+            )
+            image = (await self._threads(images.find, name)).as_setting()
+        agent["image"] = image
         if not self._workspaces.runs_elsewhere:
             has, harness = (
                 (await self._service.command_registry()).has_program,
@@ -61,7 +72,7 @@ class SessionOperations(OperationGroup):
             )
             if not await self._threads(has, "git"):
                 raise BadRequest("agent sessions need git, which this server lacks; install it")
-            if harness.program and not await self._threads(has, harness.program):
+            if harness.program and not image and not await self._threads(has, harness.program):
                 raise BadRequest(
                     f"this server has no {harness.program}; run `npm install --prefix FOLDER "
                     f"{harness.package}`, and add FOLDER to workspace_tools"
@@ -120,7 +131,7 @@ class SessionOperations(OperationGroup):
         if parent["changeSet"] or fields.change_set or not (parent["parent"] or kind == "research"):
             found = read_change_set(parent, fields.change_set)
         facts = {name: parent[name] for name in _OF_A_FAMILY}
-        facts |= await self._read_agent(call, inherited(parent, fields))
+        facts |= await self._read_agent(call, inherited(parent, fields), parent.get("image"))
         facts |= {"id": session, "parent": parent["id"], "kind": kind, "requires": []}
         facts |= {"depth": parent["depth"] + 1, "baseCommit": found["commit"]}
         facts["origin"] = {"base": base, "kept": found["kept"]}

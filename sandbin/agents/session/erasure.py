@@ -48,4 +48,5 @@ def erase(stores: Stores, tenant: str, family: list[str]) -> None:
         sql.many("DELETE FROM agent_sessions WHERE id = ?", ids)
         for table in ("journal", "agent_requests", "jobs"):
             sql.many(f"DELETE FROM {table} WHERE session = ?", ids)
+    stores.images.sweep()
     stores.database.scrub()

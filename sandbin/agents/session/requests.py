@@ -157,7 +157,12 @@ def read_agent(
     timeout = fields.timeout_ms
     usual_ms = min(_TURN_MS, reader.settings.max_session_ms)
     wanted = [*filter(None, (HARNESSES[agent["harness"]].service, GITHUB))]
+    if fields.setup:
+        reader.setup(tenant, fields.setup)
+        _read_policy(reader, fields.setup.get("policy"))
     return agent | {
+        "setup": fields.setup or None,
+        "env": fields.env or {},
         "title": fields.title,
         "policy": _read_policy(reader, fields.policy),
         "limits": {camel_case(name): value for name, value in limits.items()},
@@ -175,4 +180,5 @@ def inherited(parent: Json, fields: AgentFields) -> AgentFields:
     theirs = is_another and HARNESSES[parent["harness"]].service
     connections = [name for service, name in parent["connections"].items() if service != theirs]
     defaults = {name: parent[name] for name in kept} | {"connections": connections}
+    defaults |= {name: parent.get(name) for name in ("setup", "env")}  # older sessions lack these
     return AgentFields.read_known(defaults).replace(**vars(fields))

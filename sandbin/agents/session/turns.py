@@ -33,7 +33,8 @@ def queue_turn(journal: LockedJournal, text: str | None, terminal: Json | None =
     if sum(turn["status"] == "queued" for turn in turns) >= _MAX_QUEUED:
         raise Conflict(f"this session has {_MAX_QUEUED} turns queued; wait for one", "quota")
     cause = journal.add("turn_queued", turn=len(turns) + 1, text=text, terminal=terminal)
-    jobs.add(journal, "turn", cause, "" if terminal else HARNESSES[state["harness"]].program)
+    is_anywhere = terminal or state.get("image")  # an image may have its own CLI
+    jobs.add(journal, "turn", cause, "" if is_anywhere else HARNESSES[state["harness"]].program)
 
 
 def _result(state: Json, outcome: str, message: str | None, answer: str) -> Json:

@@ -1,10 +1,11 @@
-"""Makes the OpenAPI entries of the declared operations on workspaces and agents."""
+"""Makes the OpenAPI entries of the declared operations on workspaces, images and agents."""
 
 from typing import Any
 
 from sandbin.api.openapi.derive import describe, object_of, record_of, ref, schema_of
 from sandbin.model.operations import Endpoint, Operation
 from sandbin.model.operations.agents import AGENT_OPERATIONS, FollowJournal
+from sandbin.model.operations.images import IMAGE_OPERATIONS
 from sandbin.model.operations.workspaces import OPERATIONS, WatchCommand
 from sandbin.model.schema import fields_of
 from sandbin.model.wire import Json, camel_case
@@ -57,7 +58,9 @@ def _entry(tag: str, kind: type[Operation[Any]]) -> Json:
         "content": _json(ref("Error")),
     }
     entry: Json = {
-        "operationId": camel_case(f"{tag.lower()[:-1]}_{endpoint.name}"),
+        "operationId": camel_case(
+            endpoint.name if tag == "Images" else f"{tag.lower()[:-1]}_{endpoint.name}"
+        ),
         "tags": [tag],
         "summary": kind.__doc__,
         "security": [] if kind is _GetBlob else [{"operator": []}, {"tenant": []}],
@@ -76,6 +79,7 @@ def operation_paths() -> Json:
     paths: Json = {}
     by_tag: dict[str, list[type[Operation[Any]]]] = {
         "Workspaces": [WatchCommand, _GetBlob, *OPERATIONS.values()],
+        "Images": [*IMAGE_OPERATIONS.values()],
         "Agents": [FollowJournal, *AGENT_OPERATIONS.values()],
     }
     for tag, kinds in by_tag.items():

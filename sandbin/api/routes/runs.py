@@ -1,10 +1,13 @@
 """The routes under /runs and /r."""
 
+from dataclasses import replace
+
 from sandbin._errors import BadRequest, KeyReused
 from sandbin._settings import Settings
 from sandbin.api.middleware.callers import address_of, bearer_token
 from sandbin.api.replies import json_reply, refusal_reply, reply
 from sandbin.api.routes.run_body import read_submission, read_wait
+from sandbin.api.routes.workspaces import WorkspaceRoutes
 from sandbin.api.streams.frames import fit_frames
 from sandbin.api.streams.run import LateStream, LiveStream
 from sandbin.http.messages import HttpError, Request, Response
@@ -23,11 +26,18 @@ def _with_result(prefix: bytes, result_json: Encoded) -> Response:
 
 
 class RunRoutes:
-    def __init__(self, settings: Settings, service: RunBackend, ceilings: dict[str, int]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        service: RunBackend,
+        ceilings: dict[str, int],
+        workspaces: WorkspaceRoutes,
+    ) -> None:
+        self._workspaces = workspaces
         self._settings = settings
         self._service = service
         self._default_limits = Limits().overridden(read_limits(settings.limits, "limits"))
-        self._bounds = RequestLimits(ceilings, settings.max_cases, settings.max_cases_ms)
+        self._bounds = RequestLimits(ceilings, settings.max_cases, settings.max_cases_ms, "")
 
     async def submit(self, request: Request) -> Response:
         service = self._service
@@ -47,6 +57,9 @@ class RunRoutes:
             submission = read_submission(
                 request.body, service.catalog, self._bounds, service.new_run_id(), wait=wait
             )
+            if any(each.image for each in submission.request.programs):
+                own = await self._workspaces.with_images(request, submission.request)
+                submission = replace(submission, request=own)
             [run] = await service.submit(
                 [submission], caller, follow=wait, idempotency_key=idempotency_key
             )

@@ -1,4 +1,4 @@
-"""The routes that take a tenant's token: those under /workspaces, /tenants and /api."""
+"""The routes that take a tenant's token: those under /workspaces, /images, /tenants and /api."""
 
 import contextlib
 import functools
@@ -18,6 +18,7 @@ from sandbin._errors import (
     StoreError,
     StoreUnreachable,
 )
+from sandbin._settings import Settings
 from sandbin.agents.operations import AgentOperations
 from sandbin.api.middleware.callers import bearer_token
 from sandbin.api.replies import json_reply, refusal_reply
@@ -26,19 +27,21 @@ from sandbin.api.streams.frames import fit_frames
 from sandbin.api.streams.journal import JournalStream
 from sandbin.api.streams.relayed import RelayedStream
 from sandbin.api.streams.run import EndedStream, LiveStream
+from sandbin.engine.request import RunRequest
 from sandbin.http.messages import Elsewhere, HttpError, Request, Response
 from sandbin.http.server import ImmediateResponse
 from sandbin.http.websocket import Upgrade
 from sandbin.model.lazy_json import Encoded, encode_lazily
-from sandbin.model.operations import Endpoint, Operation
+from sandbin.model.operations import Operation
 from sandbin.model.operations.agents import (
     AGENT_OPERATIONS,
     FollowJournal,
     JournalPage,
     ReadJournal,
 )
+from sandbin.model.operations.images import IMAGE_OPERATIONS
 from sandbin.model.operations.workspaces import OPERATIONS, GetCommand, WatchCommand
-from sandbin.model.schema import to_json
+from sandbin.model.schema import fields_of, to_json
 from sandbin.model.values import read_object
 from sandbin.model.wire import Json, encode_exactly
 from sandbin.model.workspaces import CommandRecord
@@ -58,7 +61,9 @@ _HOST = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9._-]{1,253})(:[0-9]+)?")
 _STATUSES = {KeyReused: 422, BadRequest: 400, Refused: 403, NotFound: 404, Conflict: 409}
 # A guest chose these bytes, so a browser must never show them as a page of this origin.
 _AS_DOWNLOAD = (("Content-Disposition", "attachment"), ("Content-Security-Policy", "sandbox"))
-_NO_TOKEN = "workspaces and agents need the operator's or a tenant's bearer token (SANDBIN_TOKEN)"
+_NO_TOKEN = (
+    "workspaces, images and agents need the operator's or a tenant's bearer token (SANDBIN_TOKEN)"
+)
 
 
 def _error_reply(error: SandbinError) -> Response:
@@ -89,9 +94,13 @@ async def _download(pieces: AsyncGenerator[bytes, None]) -> Response:
     return Response(200, first, _AS_DOWNLOAD, "application/octet-stream", rest=_rest(pieces))
 
 
-def _read_fields(endpoint: Endpoint, request: Request, places: tuple[str, ...]) -> Json:
+def _read_fields(kind: type[Operation[Any]], request: Request, places: tuple[str, ...]) -> Json:
+    endpoint = kind.endpoint
     query = request.query.encode("latin-1").decode(errors="surrogateescape")
-    fields: Json = dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))
+    fields: Json = dict(pairs := parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))
+    for key, field in fields_of(kind).items():
+        if field.hint.item and key in fields:  # a list, whose key is repeated
+            fields[key] = [value for name, value in pairs if name == key]
     if endpoint.has_json_body and request.body.strip():
         fields |= read_object(request.body, "the body")
     elif endpoint.method == "DELETE" and request.body.strip():
@@ -143,7 +152,8 @@ class WorkspaceRoutes:
             WatchCommand: self._stream,
             FollowJournal: self._journal,
         }
-        for kinds, group in ((OPERATIONS, self._operations), (AGENT_OPERATIONS, self._agents)):
+        own = OPERATIONS | IMAGE_OPERATIONS
+        for kinds, group in ((own, self._operations), (AGENT_OPERATIONS, self._agents)):
             answers |= dict.fromkeys(kinds.values(), functools.partial(_answer, group.perform))
         routes: Routes = {}
         for kind, answer in answers.items():
@@ -161,6 +171,22 @@ class WorkspaceRoutes:
             )
         return None
 
+    async def with_images(self, request: Request, run: RunRequest) -> RunRequest:
+        """Ties the images that a run names to its caller. Raises BadRequest if one is missing."""
+        settings = self._service.settings
+        is_trusted = isinstance(settings, Settings) and settings.private and not settings.token
+        try:
+            tenant = OPERATOR if is_trusted else await self._identify(bearer_token(request))
+            run = run.for_tenant(tenant.name if tenant else "")
+            for image in filter(None, (each.image for each in run.programs)):
+                await self._service.run_images.check(image)
+        except NotFound as missing:
+            hint = "" if tenant else ". Without a token, only shared images are found"
+            raise BadRequest(f"{missing}{hint}") from None
+        except StoreError as error:
+            raise Refusal("unavailable", str(error), 1000) from None
+        return run
+
     async def _handle(
         self, kind: type[Operation[Any]], answer: _Answer, request: Request, *places: str
     ) -> ImmediateResponse:
@@ -169,7 +195,7 @@ class WorkspaceRoutes:
             if not (tenant := await self._identify(bearer_token(request))):
                 return refusal_reply(Refusal("unauthorized", self._no_token))
             host = _HOST.fullmatch(request.headers.get("host", "").lower())
-            fields = _read_fields(kind.endpoint, request, places)
+            fields = _read_fields(kind, request, places)
             # A WebSocket's query may also hold options for the socket itself.
             read = kind.read_known if kind.endpoint.status == 101 else kind.from_fields
             key = request.headers.get("idempotency-key") if request.method == "POST" else None

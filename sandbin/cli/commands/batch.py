@@ -43,14 +43,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--resume", action="store_true", help="go on after the results in --output")
     parser.add_argument("-j", "--jobs", type=int, metavar="N", help="runs at once")
     parser.add_argument("-l", "--language", metavar="LANG", help="for lines that name none")
+    parser.add_argument("--image", metavar="NAME", help="for lines that name none")
     add_server(parser)
     add_settings(parser, _NAMES)
+
+
+def _defaults(arguments: argparse.Namespace) -> Json:
+    return {"language": arguments.language, "image": arguments.image}
 
 
 def _local(arguments: argparse.Namespace) -> contextlib.AbstractAsyncContextManager[RunLine]:
     settings = read_settings(arguments)
     place = in_several_processes if settings.processes > 1 else in_this_process
-    return place(settings, arguments.language)
+    return place(settings, _defaults(arguments))
 
 
 @contextlib.asynccontextmanager
@@ -68,7 +73,7 @@ async def _remote(arguments: argparse.Namespace) -> AsyncIterator[RunLine]:
         return result
 
     async with sandbin.AsyncClient(arguments.server, key=arguments.key) as client:
-        yield functools.partial(run_line, run, arguments.language)
+        yield functools.partial(run_line, run, _defaults(arguments))
 
 
 class _Batch:

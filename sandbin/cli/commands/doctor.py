@@ -10,14 +10,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sandbin._errors import HostError, SandbinError
+from sandbin._errors import BadRequest, HostError, SandbinError
 from sandbin._settings import ENGINE_NAMES, Settings
 from sandbin._units import MIB, format_bytes
 from sandbin.cli.support.options import add_settings, read_settings
 from sandbin.engine.languages.catalog import Language
 from sandbin.engine.request import RunRequest
+from sandbin.images.on_demand import ImagesOnDemand
+from sandbin.images.operations import ImageOperations
 from sandbin.model.events import Result
+from sandbin.model.operations.images import BuildImage
 from sandbin.model.operations.workspaces import CreateWorkspace, StartCommand
+from sandbin.model.wire import Json
 from sandbin.workspace.operations import Operations
 from sandbin.workspace.registry.tenants import OPERATOR
 from sandbin.workspace.service import OperationCall, WorkspaceService, answer_to
@@ -77,6 +81,7 @@ class _HostCheck:
             )
             if engine.host.cgroups:
                 await self._try_limits(engine)
+            engine.images = ImagesOnDemand(self._settings, engine)
             await self._try_workspaces(engine)
             for language in engine.catalog.available.values():
                 await self._try_language(engine, language)
@@ -155,11 +160,20 @@ class _HostCheck:
     async def _try_workspaces(self, engine: "Engine") -> None:
         """Tries a workspace command. A failure is only a note, since runs need no workspaces."""
 
+        from sandbin.engine.host.disks import why_no_disks  # which needs the native helper
+
         async def the_engine() -> "Engine":
             return engine
 
-        settings = replace(self._settings, database="memory", blobs=None, workspace_setup={})
-        operations = Operations(WorkspaceService(settings, the_engine))
+        # Beside the data folder, since images need some things of its file system.
+        data_dir = self._settings.data_dir
+        nearest = next(path for path in (data_dir, *data_dir.parents) if os.path.exists(path))
+        folder = tempfile.TemporaryDirectory(dir=nearest if os.access(nearest, os.W_OK) else None)
+        stores: Json = {"data_dir": Path(folder.name), "database": None, "blobs": None}
+        service = WorkspaceService(
+            replace(self._settings, workspace_setup={}, **stores), the_engine
+        )
+        operations = Operations(service, ImageOperations(service).handlers)
         command = StartCommand(name="trial", command="sh", args=["-c", ": > file"], wait=True)
         try:
             await operations.perform(call := OperationCall(OPERATOR, CreateWorkspace(name="trial")))
@@ -167,16 +181,47 @@ class _HostCheck:
             problem = result.message if result and result.commit != 1 else None
         except SandbinError as error:
             problem = str(error)
+        try:
+            self._say("note" if problem else "ok", "workspaces", problem or "a command commits")
+            if why := why_no_disks(is_root=bool(engine.host.uid_allocator)):
+                self._say("note", "scratch disks", f"commands write to memory, since {why}")
+            await self._try_images(operations, has_users=bool(engine.host.uid_allocator))
         finally:
-            await operations.service.close()
-        self._say("note" if problem else "ok", "workspaces", problem or "a command commits")
+            await service.close()
+            folder.cleanup()
+
+    async def _try_images(self, operations: Operations, *, has_users: bool) -> None:
+        """Builds an empty image, and starts a command on it, which needs every mount."""
+        build = BuildImage(name="trial:latest", dockerfile="FROM scratch\nWORKDIR /a", wait=True)
+        command = StartCommand(name="image", command="none", wait=True)
+        try:
+            await operations.perform(call := OperationCall(OPERATOR, build))
+            await operations.perform(call.instead(CreateWorkspace(name="image", image=build.name)))
+            result = (await answer_to(command, operations.perform, call)).result
+            problem = result.message if result and result.exit_code != 127 else None
+        except SandbinError as error:
+            problem = str(error)
+        self._say(
+            "note" if problem else "ok",
+            "images",
+            problem or "one builds, and a workspace opens on it",
+        )
+        if not has_users:
+            why = (
+                "root is the only one, and files have no other owner; run sandbin as root for more"
+            )
+            self._say("note", "users in images", why)
 
     async def _try_language(self, engine: "Engine", language: Language) -> None:
         program = language.toolchain.program
         if language.entry.hello is None:
             self._say("note", language.name, f"{program}; not tried, for want of a `hello` program")
             return
-        result = await engine.run(RunRequest(language, language.entry.hello, language.limits))
+        try:
+            result = await engine.run(RunRequest(language, language.entry.hello, language.limits))
+        except BadRequest as error:  # its image is missing
+            self._say("FAIL", language.name, str(error))
+            return
         if result.verdict == "ok" and result.stdout.strip() == "hello":
             self._say("ok", language.name, program)
             await self._try_warm_starts(engine, language)

@@ -36,6 +36,7 @@ async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None
     from sandbin.cluster.node import Node
     from sandbin.cluster.worker import Worker
     from sandbin.engine.engine import Engine
+    from sandbin.images.operations import ImageOperations
     from sandbin.workspace.execution.checkouts import forget_deleted
     from sandbin.workspace.operations import Operations
     from sandbin.workspace.operations.forwarding import ForwardedCallHandler
@@ -51,13 +52,15 @@ async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None
 
         workspaces = WorkspaceService(settings, the_engine, settings.host)
         stack.push_async_callback(workspaces.close)
+        engine.images = workspaces.run_images
         stores = await workspaces.stores()
         await workspaces.threads(forget_deleted, stores)
         node = Node(settings, stores.holder.id)  # so that a lease names its worker
         stack.push_async_callback(node.close)
         everywhere = settings.host in ("0.0.0.0", "::")
         answering = ForwardedCallHandler(
-            Operations(workspaces), socket.getfqdn() if everywhere else None
+            Operations(workspaces, ImageOperations(workspaces).handlers),
+            socket.getfqdn() if everywhere else None,
         )
         node.answer_with(answering)
         node.spawn(answering.poll_revocations())

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from sandbin._errors import BadRequest
 from sandbin._settings import Settings
 from sandbin.cli.support.batch_files import MAX_LINE_CHARACTERS, Line, Row, make_row
+from sandbin.images.on_demand import ImagesOnDemand
 from sandbin.model.events import Result
 from sandbin.model.values import read_object
 from sandbin.model.wire import Json, result_to_json
@@ -26,14 +27,13 @@ Run = Callable[[Json], Awaitable[Result]]
 RunLine = Callable[[Line], Awaitable[Row]]
 
 
-async def run_line(run: Run, language: str | None, line: Line) -> Row:
+async def run_line(run: Run, defaults: Json, line: Line) -> Row:
     fields: Json = {}
     try:
         if line.data is None:
             raise BadRequest(f"the line has more than {MAX_LINE_CHARACTERS} characters")
         fields = _with_plain_id(read_object(line.data, "the line"))
-        if fields.get("language") is None:
-            fields["language"] = language
+        fields |= {name: value for name, value in defaults.items() if fields.get(name) is None}
         row = result_to_json(await run(fields | {"id": None}))
         row["runId"] = row.pop("id")
     except BadRequest as error:
@@ -51,11 +51,12 @@ def _with_plain_id(fields: Json) -> Json:
 
 @contextlib.asynccontextmanager
 async def in_this_process(
-    settings: Settings, language: str | None, share: "HostShare | None" = None
+    settings: Settings, defaults: Json, share: "HostShare | None" = None
 ) -> AsyncIterator[RunLine]:
     from sandbin.engine.engine import Engine  # which needs the native helper
 
     engine = await Engine.open(settings, owns_process=True, lazy=True, share=share)
+    engine.images = ImagesOnDemand(settings, engine)
 
     async def run(fields: Json) -> Result:
         result = await engine.run(read_request(fields, engine.catalog, RequestLimits(), wait=True))
@@ -64,7 +65,7 @@ async def in_this_process(
         return result
 
     try:
-        yield functools.partial(run_line, run, language)
+        yield functools.partial(run_line, run, defaults)
     finally:
         await engine.close()
 
@@ -82,20 +83,20 @@ async def _work(member: "Member") -> None:
 
 
 class _BatchRole:
-    def __init__(self, language: str | None) -> None:
+    def __init__(self, defaults: Json) -> None:
         self.work: Callable[[Member], Awaitable[None]] = _work
         self.shared_fds: list[int] = []
-        self._language = language
+        self._defaults = defaults
 
-    def on_start(self, child: "Child") -> str | None:
-        return self._language
+    def on_start(self, child: "Child") -> Json:
+        return self._defaults
 
     def on_end(self, child: "Child") -> None:
         """Does nothing: each of its lines notices by itself."""
 
 
 @contextlib.asynccontextmanager
-async def in_several_processes(settings: Settings, language: str | None) -> AsyncIterator[RunLine]:
+async def in_several_processes(settings: Settings, defaults: Json) -> AsyncIterator[RunLine]:
     from sandbin.engine.host.host import Host
     from sandbin.processes.channel import ChannelClosed
     from sandbin.processes.group import Group
@@ -112,12 +113,12 @@ async def in_several_processes(settings: Settings, language: str | None) -> Asyn
         try:
             return Row._make(await child.channel.call("line", *line))
         except ChannelClosed:
-            return await run_line(as_lost, language, line)
+            return await run_line(as_lost, defaults, line)
         finally:
             child.load -= 1
 
     with contextlib.closing(Host(settings, owns_process=True)) as host:
-        group = Group(settings, host, _BatchRole(language))
+        group = Group(settings, host, _BatchRole(defaults))
         try:
             await group.open()
             yield run

@@ -20,6 +20,7 @@ def add_extras(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("files and variables").add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
     add("-f", "--with", dest="files", metavar="PATH", help="a file or folder for it", **many)
+    add("--image", metavar="NAME", help="a stored image, in place of the host's software")
     add("--env", metavar="NAME=VALUE", help="a variable; NAME alone passes ours on", **many)
     add("--compile-arg", metavar="ARG", help="as in --compile-arg=-O0", **many)
     add("--collect", metavar="GLOB", help="files to bring back", **many)
@@ -32,6 +33,7 @@ def add_extras(parser: argparse.ArgumentParser) -> None:
     add("--checker", metavar="FILE", help="a program that judges each output")
     add("--checker-with", dest="checker_files", metavar="PATH", help="such as testlib.h", **many)
     add("--checker-compile-arg", metavar="ARG", help="for the checker's compiler", **many)
+    add("--checker-image", metavar="NAME", help="by default, the host's software")
     add("--stop-on-failure", action="store_true")
 
 
@@ -67,12 +69,15 @@ def _checker(arguments: argparse.Namespace, extensions: dict[str, list[str]]) ->
     if not (path := arguments.checker):
         if arguments.checker_files or arguments.checker_compile_arg:
             raise BadRequest("--checker-with and --checker-compile-arg need --checker")
+        if arguments.checker_image:
+            raise BadRequest("--checker-image needs --checker")
         return None
     return {
         "language": pick_language(path, extensions),
         "code": decode(read_file(path), path),
         "files": _files(arguments.checker_files, path),
         "compile_args": arguments.checker_compile_arg,
+        "image": arguments.checker_image,
     }
 
 
@@ -97,6 +102,8 @@ def read_extras(
         "checker": _checker(arguments, extensions),
         "stop_on_failure": arguments.stop_on_failure,
     }
+    if arguments.image is not None:  # an older server would warn of the field
+        options["image"] = arguments.image
     return options, cases.names
 
 

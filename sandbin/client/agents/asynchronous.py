@@ -6,7 +6,13 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from sandbin._errors import Conflict
 from sandbin.client.agents.channel import AgentChannel
-from sandbin.client.workspaces.arguments import Seconds, known_options, limit_fields, milliseconds
+from sandbin.client.workspaces.arguments import (
+    Seconds,
+    known_options,
+    limit_fields,
+    milliseconds,
+    setup_fields,
+)
 from sandbin.model.agents import (
     AgentSessionInfo,
     AgentSessionState,
@@ -42,6 +48,14 @@ class AgentOptions(TypedDict, total=False):
     """The limits of each turn."""
     timeout: Seconds | None
     """The time for each turn: seconds, or text such as "10m". Defaults to an hour."""
+    image: str | None
+    """A stored image for its turns, in place of the host's software."""
+    setup: Mapping[str, Any] | None
+    """A command to run in the clone before the first turn: its `command`, `args`, `env`, `policy`
+    and `limits`. What it installs lasts.
+    """
+    env: Mapping[str, str] | None
+    """Variables for the setup and every turn. They are stored as plain text."""
     title: str | None
     """The title of the delivered commit. Defaults to the first message's first line."""
     idempotency_key: str | None
@@ -52,6 +66,7 @@ def _fields(options: Mapping[str, Any]) -> Json:
     fields = known_options(options, AgentOptions)
     fields.pop("idempotency_key", None)
     fields["timeout_ms"] = milliseconds(fields.pop("timeout", None))
+    fields["setup"] = setup_fields(fields.get("setup"))
     return fields | {"limits": limit_fields(fields.get("limits")) or None}
 
 

@@ -28,9 +28,17 @@ class WorkspaceOptions(TypedDict, total=False):
     of services and domains.
     """
     ports: Sequence[int] | None
-    """The ports, from 1024 up, that `Session.url` may expose."""
+    """The ports that `Session.url` may expose. Those below 1024 need an image."""
     quota_bytes: int | str | None
     """The most that its files may total, in bytes or as text such as "1G"."""
+    env: Mapping[str, str] | None
+    """Variables for every command. They are stored as plain text."""
+    limits: LimitValues | None
+    """The default limits of its commands and sessions."""
+    timeout: Seconds | None
+    """The default timeout of its durable commands: seconds, or text such as "10m"."""
+    keep_home: bool | None
+    """Whether its home folder lasts, so that `pip install` does. On an image it always does."""
 
 
 class CommandOptions(TypedDict, total=False):
@@ -42,6 +50,8 @@ class CommandOptions(TypedDict, total=False):
     """Whether stdin ends after `stdin`. Defaults to True unless there is a terminal."""
     limits: LimitValues | None
     """Limits that override the defaults."""
+    user: str | None
+    """On an image, who it runs as: "USER" or "USER:GROUP". Defaults to the image's own."""
     output_encoding: OutputEncoding
     """Use "base64" or "escaped" to keep output that is not UTF-8 exact."""
 
@@ -78,6 +88,13 @@ def limit_fields(limits: object) -> Json:
     return {
         JSON_NAMES[name]: value for name, value in read_overrides(limits or {}, "limits").items()
     }
+
+
+def workspace_fields(options: WorkspaceOptions) -> Json:
+    fields = known_options(options, WorkspaceOptions)
+    if fields.get("limits") is not None:
+        fields["limits"] = limit_fields(fields["limits"])
+    return fields | {"timeout_ms": milliseconds(fields.pop("timeout", None))}
 
 
 def setup_fields(setup: Setup) -> Setup:

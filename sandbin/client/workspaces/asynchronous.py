@@ -6,7 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self, Unpack
 
 from sandbin._settings import WorkspacesKeywords
-from sandbin.client.workspaces.arguments import Setup, WorkspaceOptions, known_options, setup_fields
+from sandbin.client.images.asynchronous import AsyncImages
+from sandbin.client.workspaces.arguments import (
+    Setup,
+    WorkspaceOptions,
+    setup_fields,
+    workspace_fields,
+)
 from sandbin.client.workspaces.channel import Channel
 from sandbin.client.workspaces.workspace import AsyncWorkspace
 from sandbin.model.operations import workspaces as api
@@ -51,21 +57,33 @@ class AsyncWorkspaces:
         workspaces._channel = channel
         return workspaces
 
+    @property
+    def images(self) -> AsyncImages:
+        """The same tenant's images, in the same store. Closing either closes both."""
+        return AsyncImages._over(self._channel)
+
     async def create(
-        self, name: str, *, setup: Setup = None, **options: Unpack[WorkspaceOptions]
+        self,
+        name: str,
+        *,
+        image: str | None = None,
+        setup: Setup = None,
+        **options: Unpack[WorkspaceOptions],
     ) -> AsyncWorkspace:
         """Create a workspace and return it.
 
         Args:
             name: Up to 100 letters, digits, `.`, `-` and `_`.
+            image: A stored image for its root, in place of the host's software.
             setup: A command whose result the workspace starts from, as in `bootstrap`. Defaults to
                 the `workspace_setup` setting. With False, the workspace starts empty.
-            **options: `metadata`, `policy`, `ports` and `quota_bytes`. See `WorkspaceOptions`.
+            **options: `policy`, `env`, `quota_bytes` and the other keys of `WorkspaceOptions`.
 
         Raises:
+            NotFound: There is no such image.
             Conflict: The name is taken, the tenant has too many workspaces, or the setup failed.
         """
-        fields = known_options(options, WorkspaceOptions)
+        fields: Json = workspace_fields(options) | {"image": image}
         await self._channel.ask(api.CreateWorkspace(name=name, setup=setup_fields(setup), **fields))
         return AsyncWorkspace(self._channel, name)
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, Unpack, overload
 
 from sandbin._settings import WorkspacesKeywords
 from sandbin.client.handles import Handle, sync_factory, sync_method
+from sandbin.client.images.blocking import Images
 from sandbin.client.workspaces.arguments import CommandOptions, PathLike, Seconds
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.command import AsyncCommand
@@ -139,7 +140,7 @@ class Workspace(Handle[AsyncWorkspace]):
             timeout: Seconds, or text such as "10m". Defaults to the `wall_clock_ms` limit.
             policy: A network policy to use instead of the workspace's.
             detached: Whether to return at once instead of waiting.
-            **options: `stdin`, `close_stdin`, `limits` and `output_encoding`.
+            **options: `stdin`, `close_stdin`, `limits`, `user` and `output_encoding`.
 
         Returns:
             The result, once the changes are committed. If `detached`, the running command.
@@ -185,6 +186,11 @@ class Workspaces(Handle[AsyncWorkspaces]):
         channel = EmbeddedChannel.open({"data_dir": data_dir, **settings}, config, tenant)
         self._inner, self._loop_thread = AsyncWorkspaces._over(channel), channel.loop_thread
         self._owner, self._stop = None, channel.stop
+
+    @property
+    def images(self) -> Images:
+        """The same tenant's images, in the same store."""
+        return Images._around(self._inner.images, self._loop_thread, self)
 
     create = sync_factory(lambda: Workspace, AsyncWorkspaces.create)
     get = sync_factory(lambda: Workspace, AsyncWorkspaces.get)

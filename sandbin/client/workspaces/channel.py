@@ -84,7 +84,7 @@ class RemoteChannel:
             body = encode_body(fields)
         elif fields:
             try:
-                path += "?" + urlencode(fields, errors="surrogateescape")
+                path += "?" + urlencode(fields, True, errors="surrogateescape")
             except UnicodeEncodeError:
                 raise BadRequest("path holds a lone surrogate, which is no text") from None
         target = self._caller.remote.target() + path

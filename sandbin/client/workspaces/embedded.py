@@ -14,6 +14,7 @@ from sandbin._settings import WORKSPACE_NAMES, Settings, load_settings, suggest
 from sandbin.client.calls import encode_body
 from sandbin.client.transport import Sink
 from sandbin.client.workspaces.arguments import plain
+from sandbin.images.operations import ImageOperations
 from sandbin.model.events import Result
 from sandbin.model.lazy_json import Encoded
 from sandbin.model.operations import A, Operation
@@ -41,9 +42,9 @@ class EmbeddedChannel:
         self._tenant = None if tenant in (None, OPERATOR.name) else read_tenant(tenant)
         self._engine: Once[Engine] = Once(lambda: asyncio.create_task(self._open_engine()))
         self._changes: set[asyncio.Task[object]] = set()
-        self._operations = Operations(
-            service := WorkspaceService(settings, self._engine), ShellOperations(service).handlers
-        )
+        service = WorkspaceService(settings, self._engine)
+        higher = ShellOperations(service).handlers | ImageOperations(service).handlers
+        self._operations = Operations(service, higher)
         self.loop_thread = LoopThread("Workspaces", self._wind_up)
         atexit.register(self.stop)
 
@@ -61,12 +62,14 @@ class EmbeddedChannel:
     async def _open_engine(self) -> "Engine":
         from sandbin.engine.engine import Engine  # imported late: it needs the native helper
 
-        return await Engine.open(
+        engine = await Engine.open(
             self._operations.service.settings,
             private=self._private,
             owns_process=self._owns_process,
             lazy=True,
         )
+        engine.images = self._operations.service.run_images
+        return engine
 
     async def run(self, language: str, code: str, **options: Unpack[RunOptions]) -> Result:
         """Run a one-off program, on the same engine and memory budget as workspace commands."""
@@ -74,7 +77,12 @@ class EmbeddedChannel:
         async def run() -> Result:
             engine, fields = await self._engine(), to_fields(language, code, options)
             return await engine.run(
-                read_request(fields, engine.catalog, RequestLimits(), wait=True)
+                read_request(
+                    fields,
+                    engine.catalog,
+                    RequestLimits(tenant=self._tenant or OPERATOR.name),
+                    wait=True,
+                )
             )
 
         return await asyncio.wrap_future(self.loop_thread.submit(run))

@@ -65,7 +65,7 @@ class AsyncSession:
             env: Extra environment variables.
             timeout: Seconds, or text such as "10m". By default there is none.
             policy: A network policy to use instead of the session's.
-            **options: `stdin`, `close_stdin`, `limits` and `output_encoding`.
+            **options: `stdin`, `close_stdin`, `limits`, `user` and `output_encoding`.
         """
         fields = command_fields(command, args, cwd, env, timeout, policy, options)
         return await run(self._channel, api.StartCommand(**self._which, **fields))
@@ -92,7 +92,7 @@ class AsyncSession:
             timeout: Seconds, or text such as "10m". By default there is none.
             policy: A network policy to use instead of the session's.
             terminal: Give the process a terminal of this many columns and rows, such as (80, 24).
-            **options: `stdin`, `close_stdin`, `limits` and `output_encoding`.
+            **options: `stdin`, `close_stdin`, `limits`, `user` and `output_encoding`.
         """
         fields = command_fields(command, args, cwd, env, timeout, policy, options)
         if terminal is not None:

@@ -17,9 +17,9 @@ from sandbin.client.workspaces.arguments import (
     Seconds,
     WorkspaceOptions,
     command_fields,
-    known_options,
     limit_fields,
     milliseconds,
+    workspace_fields,
 )
 from sandbin.client.workspaces.channel import Channel, WorkspaceAddress
 from sandbin.client.workspaces.command import (
@@ -68,9 +68,9 @@ class AsyncWorkspace:
         """Replace the settings that are given, and return the workspace's new state.
 
         Args:
-            **options: `metadata`, `policy`, `ports` and `quota_bytes`. See `WorkspaceOptions`.
+            **options: `policy`, `env`, `quota_bytes` and the other keys of `WorkspaceOptions`.
         """
-        fields = known_options(options, WorkspaceOptions)
+        fields = workspace_fields(options)
         return await self._channel.ask(api.UpdateWorkspace(name=self.name, **fields))
 
     async def delete(self) -> None:
@@ -89,13 +89,13 @@ class AsyncWorkspace:
         Args:
             name: The new workspace's name.
             commit: The commit to start from. Defaults to the latest.
-            **options: `metadata`, `policy`, `ports` and `quota_bytes`. See `WorkspaceOptions`.
+            **options: `policy`, `env`, `quota_bytes` and the other keys of `WorkspaceOptions`.
                 Those that are left out are the same as this workspace's.
 
         Raises:
             Conflict: A workspace with that name exists.
         """
-        fields = known_options(options, WorkspaceOptions)
+        fields = workspace_fields(options)
         await self._channel.ask(api.Fork(name=self.name, to=name, commit=commit, **fields))
         return AsyncWorkspace(self._channel, name)
 
@@ -235,14 +235,25 @@ class AsyncWorkspace:
         asked = api.History(name=self.name, path=path, limit=limit, before=before)
         return await self._channel.ask(asked)
 
-    async def diff(self, old: int | None = None, new: int | None = None) -> list[Change]:
+    async def diff(
+        self,
+        old: int | None = None,
+        new: int | None = None,
+        *,
+        paths: Sequence[PathLike] = (),
+        gitignore: bool = False,
+    ) -> list[Change]:
         """List the paths that differ between two commits.
 
         Args:
             old: The older commit. Defaults to the one before `new`.
             new: The newer commit. Defaults to the latest.
+            paths: Compare only these files and folders.
+            gitignore: Leave out `.git`, and what the `.gitignore` files of `new` ignore.
         """
-        return (await self._channel.ask(api.Diff(name=self.name, from_=old, to=new))).changes
+        only = [paths] if isinstance(paths, str | os.PathLike) else [*paths]
+        asked = api.Diff(name=self.name, from_=old, to=new, paths=only or None)
+        return (await self._channel.ask(asked.replace(gitignore=gitignore or None))).changes
 
     async def restore(self, commit: int) -> int:
         """Bring back an earlier commit's files as a new commit, so that no history is lost.
@@ -337,7 +348,7 @@ class AsyncWorkspace:
             timeout: Seconds, or text such as "10m". Defaults to the `wall_clock_ms` limit.
             policy: A network policy to use instead of the workspace's.
             detached: Whether to return at once instead of waiting.
-            **options: `stdin`, `close_stdin`, `limits` and `output_encoding`.
+            **options: `stdin`, `close_stdin`, `limits`, `user` and `output_encoding`.
 
         Returns:
             The result, once the changes are committed. If `detached`, the running command.

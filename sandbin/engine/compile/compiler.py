@@ -26,6 +26,7 @@ from sandbin.engine.compile.shortcut import CompileJob, Shortcuts
 from sandbin.engine.execution.monitor import Outcome
 from sandbin.engine.languages.catalog import COMPILED_FILE, PREPARED_FOLDER, Language, shortcuts_of
 from sandbin.engine.languages.placeholders import expand_command, expand_environment
+from sandbin.engine.languages.toolchains import ImageToolchain
 from sandbin.engine.request import RunRequest
 from sandbin.engine.sandbox.launcher import Launcher
 from sandbin.engine.sandbox.rootfs import GUEST_FILES, Roots
@@ -72,6 +73,9 @@ class Compiler:
         self._launcher = launcher
         self._cache = cache
         self._cache_dir = settings.cache_dir
+        self._most_prepared_bytes = math.inf
+        if isinstance(language.toolchain, ImageToolchain):  # there may be any number of those
+            self._cache_dir, self._most_prepared_bytes = settings.cache_dir / "images", 4 * GIB
         self._sandboxes = BuildSandboxes(language, launcher, roots)
         self._find_library = functools.cache(language.toolchain.has_library)
         self._preparing: asyncio.Task[None] | None = None
@@ -192,7 +196,7 @@ class Compiler:
     def _publish(self, folder: int, destination: Path) -> None:
         prepared.publish(folder, destination)
         for parent in self._cache_dir.glob("prepared-v*"):  # older formats too
-            prepared.trim(parent)
+            prepared.trim(parent, self._most_prepared_bytes)
 
     async def _plan(self, request: RunRequest, files: Sequence[GuestFile]) -> CompileJob:
         limits = request.compile_limits or self.spec.limits

@@ -26,6 +26,30 @@ def _opened(folder: int, name: str | bytes, kind: int, needed: int) -> Iterator[
         yield fd
 
 
+def remove_tree(folder: int, name: bytes | str) -> None:
+    """Removes a file, or a folder with all that is in it. It follows no link."""
+    try:
+        os.unlink(name, dir_fd=folder)
+    except FileNotFoundError:
+        pass
+    except IsADirectoryError:
+        os.chmod(name, 0o700, dir_fd=folder)  # permissions apply to a rootless supervisor
+        below = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+        try:
+            for child in os.listdir(below):
+                remove_tree(below, child)
+        finally:
+            os.close(below)
+        os.rmdir(name, dir_fd=folder)
+
+
+def get_xattr(fd: int, name: str) -> bytes | None:
+    try:
+        return os.getxattr(fd, name)
+    except OSError:
+        return None
+
+
 def open_folder(folder: int, name: str | bytes) -> contextlib.AbstractContextManager[int]:
     """Opens a guest's folder. Raises OSError if `name` is anything else, such as a link to one."""
     return _opened(folder, name, stat.S_IFDIR, 0o500)

@@ -40,8 +40,14 @@ def _remove_children(parents: Sequence[int], busy: list[str]) -> None:
         time.sleep(0.002)
 
 
+def _below(folder: Path, prefix: str = "") -> list[str]:
+    """Lists the cgroups whose paths from `folder` start with `prefix`, children before parents."""
+    paths = (os.path.relpath(path, folder) for path, _, _ in os.walk(folder, topdown=False))
+    return [path for path in paths if path != "." and path.startswith(prefix)]
+
+
 def _remove(folder: Path, fd: int) -> None:
-    _remove_children([fd], [child.name for child in folder.iterdir() if child.is_dir()])
+    _remove_children([fd], _below(folder))
     folder.rmdir()
 
 
@@ -76,7 +82,7 @@ class CgroupTree:
         self.folders: list[Path] = []
         self.fds: list[int] = []  # separate from the locks, so that no spawner holds one
         self._locks: list[int] = []
-        self._is_borrowed = bool(borrowed)
+        self._borrowed = borrowed
         try:
             if borrowed:
                 self.fds = [os.open(folder, os.O_PATH) for folder in borrowed]
@@ -127,13 +133,33 @@ class CgroupTree:
                 "sudo swapoff -a  # or boot with swapaccount=1",
             )
 
+    def limit_group(self, name: str, memory_bytes: int) -> None:
+        """Makes or changes a child cgroup whose own children share `memory_bytes`."""
+        folders = [folder / name for folder in self._borrowed or self.folders]
+        for folder in folders:
+            folder.mkdir(0o700, exist_ok=True)
+        if controllers := self.hierarchies[0].controllers:
+            enable = " ".join(f"+{name}" for name in controllers)
+            (folders[0] / "cgroup.subtree_control").write_text(enable)
+        # The parent's limit on swap applies here too.
+        file = "memory.limit_in_bytes" if self.index["memory"] else "memory.max"
+        (folders[self.index["memory"]] / file).write_text(str(memory_bytes))
+
+    def group_memory_bytes(self, name: str) -> int:
+        """Returns what a child cgroup uses, apart from cached files, which the kernel can drop."""
+        v1 = self.index["memory"]
+        folder = (self._borrowed or self.folders)[v1] / name
+        used = int((folder / ("memory.usage_in_bytes" if v1 else "memory.current")).read_text())
+        cached = rf"(?m)^{'total_' if v1 else ''}(?:in)?active_file (\d+)"
+        return used - sum(map(int, re.findall(cached, (folder / "memory.stat").read_text())))
+
     def remove(self, names: Sequence[str], *, only_memory: bool = False) -> list[str]:
         """Removes the named child cgroups, and returns those that are still busy."""
         return remove_cgroups([self.fds[self.index["memory"]]] if only_memory else self.fds, names)
 
     def remove_all(self, prefix: str) -> None:
         """Removes the child cgroups whose names have this prefix, as their processes end."""
-        names = {child.name for folder in self.folders for child in folder.glob(f"{prefix}*")}
+        names = {name for folder in self.folders for name in _below(folder, prefix)}
         _remove_children(self.fds, list(names))
 
     def close(self) -> None:
@@ -143,5 +169,5 @@ class CgroupTree:
         for fd in self._locks + self.fds:
             os.close(fd)
         self.folders, self._locks, self.fds = [], [], []
-        if not self._is_borrowed:
+        if not self._borrowed:
             give_back(self.hierarchies[0])

@@ -52,6 +52,7 @@ class Host:
     ) -> None:
         self.uid_allocator = UidAllocator(settings.guest_uids) if is_root() else None
         self.cgroup_prefix = cgroup_prefix(os.getpid())
+        self.sessions_cgroup = f"{self.cgroup_prefix}sessions"  # the parent of live sessions'
         self._share = share
         hierarchies = share.hierarchies if share else _find_cgroups(settings, owns_process)
         available = int(memory_available(hierarchies) * _BUDGET_SHARE)

@@ -21,7 +21,8 @@ from sandbin._settings import (
 )
 from sandbin._units import MIB, parse_count, quote
 from sandbin.engine.languages.search_path import SearchPath, plan_search_path
-from sandbin.engine.languages.toolchains import Toolchain, find_toolchain
+from sandbin.engine.languages.toolchains import ImageToolchain, Toolchain, find_toolchain
+from sandbin.model.images import read_image_name
 from sandbin.model.limits import Limits, read_limits
 
 SUPPORT_FOLDER = "/.sandbin"
@@ -48,6 +49,7 @@ class LanguageConfig:
     program: tuple[str, ...]
     run: tuple[str, ...]
     enabled: bool = True
+    image: str | None = None
     aliases: tuple[str, ...] = ()
     extensions: tuple[str, ...] = ()
     locate: tuple[str, ...] = ()
@@ -172,6 +174,13 @@ def _pattern(value: object) -> str:
         raise ValueError("a regular expression") from None
 
 
+def _image(value: object) -> str:
+    try:
+        return read_image_name("image", value)
+    except BadRequest:
+        raise ValueError("an image's name, such as python:3.12") from None
+
+
 def _warm(value: object) -> object:
     if value not in ("none", "park", "fork"):
         raise ValueError("none, park or fork")
@@ -184,6 +193,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "example": parse_text,
     **dict.fromkeys(PEER_ID_KEYS, _numbers),
     "warm": _warm,
+    "image": _image,
     "commands": _file_names,
     "preload_on_demand": _modules,
     "env_at_start": parse_words,
@@ -245,6 +255,12 @@ def read_entries(settings: EngineSettings) -> dict[str, LanguageConfig]:
             wanted = "it must name languages that use no other"
             raise SettingError(f"languages.{name}.uses has {quote(wrong[0])}; {wanted}")
     return entries
+
+
+def built_in_programs(name: str) -> list[str]:
+    """Returns the names that a built-in language's program usually has, such as python3."""
+    table = _built_in_tables().get(name, {})
+    return [*table.get("program", ()), *table.get("commands", ())]
 
 
 def has_built_in_compile(language: Language) -> bool:
@@ -314,12 +330,15 @@ class Catalog:
     def _with_limits(self, name: str, entry: LanguageConfig, toolchain: Toolchain) -> Language:
         limits = self._defaults.overridden(entry.limits)
         compile_limits = _COMPILE_LIMITS.overridden(entry.compile_limits)
-        used = tuple(it for it in map(self._look_up, entry.uses) if isinstance(it, Language))
+        others = () if isinstance(toolchain, ImageToolchain) else map(self._look_up, entry.uses)
+        used = tuple(it for it in others if isinstance(it, Language) and not it.entry.image)
         return Language(name, entry, toolchain, limits, compile_limits, used)
 
     def _search(self, name: str, entry: LanguageConfig) -> Language | str:
         if not entry.enabled:
             return "it is turned off in the settings"
+        if entry.image:
+            return self.for_image(name)
         if toolchain := find_toolchain(entry.program, entry.locate, entry.binds):
             return self._with_limits(name, entry, toolchain)
         built_in = _built_in_tables()
@@ -330,6 +349,13 @@ class Catalog:
         if os.path.isdir(entry.program[0]):
             why = "which is a folder; name the program in it"
         raise SettingError(f"{label} is {entry.program[0]}, {why}")
+
+    def for_image(self, spelling: str, label: str = "language") -> Language:
+        """Returns a language whose program is yet to be found, inside a run's image."""
+        name = self._names.get(spelling.strip().lower())
+        if not name or not (entry := self._entries[name]).enabled:
+            return self.find(spelling, label)  # which says why not
+        return self._with_limits(name, entry, ImageToolchain("".join(entry.program[:1]), ()))
 
     def find(self, spelling: str, label: str = "language") -> Language:
         name = self._names.get(spelling.strip().lower())

@@ -8,7 +8,9 @@ from sandbin.engine.host.processors import processor_variables
 from sandbin.engine.languages.catalog import PREPARED_FOLDER, SUPPORT_FOLDER, Language
 from sandbin.model.limits import Limits
 
-_PLACEHOLDER = re.compile(r"\{(program|bin|source|support|prepared|cores|heap_mib|stack_mib)\}")
+_PLACEHOLDER = re.compile(
+    r"\{(program|bin|source|support|prepared|cores|heap_mib|stack_mib|brace)\}"
+)
 _RUNTIME_MIB = 48  # memory that a virtual machine needs besides its heap
 _ENVIRONMENT = {
     "HOME": "/work",
@@ -31,6 +33,7 @@ def _fill(text: str, language: Language, limits: Limits, source: str) -> str:
         "program": language.toolchain.program,
         "bin": language.toolchain.bin_folder,
         "source": _as_operand(source),
+        "brace": "{",
         "support": SUPPORT_FOLDER,
         "prepared": PREPARED_FOLDER,
         "cores": -(-limits.cpu_percent // 100),

@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sandbin._errors import SettingError
@@ -49,12 +49,41 @@ class Toolchain:
         return os.path.dirname(os.path.realpath(self.program))
 
     def version(self, arguments: Sequence[str]) -> str | None:
-        match = re.search(r"\d+\.\d+(\.\d+)?", _ask(self.program, arguments))
-        return match[0] if match else None
+        return _find_version(_ask(self.program, arguments))
 
     def has_library(self, name: str) -> bool:
         """Whether this C or C++ compiler can link with `-lNAME`. It blocks."""
         return os.path.isabs(_ask(self.program, [f"-print-file-name=lib{name}.so"]))
+
+
+@dataclass(frozen=True)
+class ImageToolchain(Toolchain):
+    """A program inside an image. The host never looks at it, and never runs it."""
+
+    image_id: str = ""
+    real_path: str = ""
+    printed: list[str] = field(default_factory=list, compare=False)  # its version, once it has run
+
+    def fingerprint(self) -> str:
+        return f"{self.image_id} {self.program}"
+
+    def last_changes(self) -> list[int]:
+        return []
+
+    @functools.cached_property
+    def bin_folder(self) -> str:
+        return os.path.dirname(self.real_path)
+
+    def version(self, arguments: Sequence[str]) -> str | None:
+        return _find_version("".join(self.printed))
+
+    def has_library(self, name: str) -> bool:
+        return False
+
+
+def _find_version(text: str) -> str | None:
+    match = re.search(r"\d+\.\d+(\.\d+)?", text)
+    return match[0] if match else None
 
 
 def _ask(program: str, arguments: Sequence[str]) -> str:

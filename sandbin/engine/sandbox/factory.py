@@ -13,6 +13,7 @@ from sandbin.engine.host.host import Host
 from sandbin.engine.sandbox.cgroup import Cgroup, background_file, counter_files, limit_files
 from sandbin.engine.sandbox.cgroup_names import CgroupNames
 from sandbin.engine.sandbox.pidfd import make_channel
+from sandbin.engine.sandbox.rootfs import Root
 from sandbin.engine.sandbox.sandbox import Sandbox, scratch_size
 from sandbin.engine.sandbox.spawner import Spawner, SpawnerLost
 from sandbin.engine.sandbox.spawners import Spawners, TemplateDiffers, TemplateUnavailable
@@ -69,6 +70,7 @@ class SandboxFactory:
         self._self_test = make_test(self.build)
         self._reader = ReportReader()
         self._names = CgroupNames(host.cgroups, host.cgroup_prefix)
+        self._session_names = CgroupNames(host.cgroups, f"{host.sessions_cgroup}/")
         self._encode = functools.lru_cache(maxsize=128)(self._encode_request)
         self._cannot_fork = weakref.WeakSet[SandboxSpec]()
         self._live: set[Sandbox] = set()
@@ -92,6 +94,9 @@ class SandboxFactory:
 
     def stop_template(self, spec: SandboxSpec) -> None:
         self._spawners.stop_template(spec)
+
+    def stop_spawner(self, root: Root) -> None:
+        self._spawners.stop_spawner(root)
 
     async def difference(self, spec: SandboxSpec) -> str | None:
         """Returns how this spec's warm interpreter differs from a plain one, or None."""
@@ -123,20 +128,22 @@ class SandboxFactory:
         self, spawner: Spawner, launch: Launch, spec: SandboxSpec, limits: Limits
     ) -> Sandbox:
         request = self._encode(spec, launch, limits)
-        is_ordinary = not (spec.background or spec.checkout)  # which change more than the limits
-        name = self._names.take(may_be_kept=is_ordinary)
+        is_ordinary = not (spec.background or spec.overlays.purpose)  # they change more than limits
+        names = self._session_names if launch is Launch.SESSION else self._names
+        name = names.take(may_be_kept=is_ordinary)
         ours, theirs = make_channel()
         sandbox = Sandbox(ours, self._reader, limits, functools.partial(self._adopt, name, limits))
         sandbox.on_unused_network = spawner.keep_network
         sandbox.takes_stdin_file = spec.takes_stdin_file
         self._live.add(sandbox)
-        sandbox.on_gone.append(functools.partial(self._forget, sandbox, name, is_ordinary))
+        sandbox.on_gone.append(functools.partial(self._forget, sandbox, names, name, is_ordinary))
         fds = [theirs, *spawner.take_network()]
         try:
             try:
                 uid = spec.host_uid or self._lend_uid(sandbox)
                 sandbox.on_answered = spawner.expect_answer(sandbox.give_up, sandbox.lose_spawner)
-                await spawner.send(request, fds, name, uid)
+                disk = [] if spec.overlays.disk is None else [spec.overlays.disk]
+                await spawner.send(request, fds + disk, name, uid)
             finally:
                 for fd in fds:
                     os.close(fd)
@@ -175,7 +182,7 @@ class SandboxFactory:
             scratch_binds=spec.root.binds_under_scratch,
             tracing=spec.tracing,
             takes_stdin_file=spec.takes_stdin_file,
-            checkout=spec.checkout,
+            overlays=spec.overlays,
             hierarchy_count=len(tree.fds) if tree else 0,
             settings=settings,
             counters=counter_files(tree) if tree else [],
@@ -191,11 +198,11 @@ class SandboxFactory:
     def _adopt(self, name: str, limits: Limits, counters: Sequence[int]) -> Cgroup | None:
         return Cgroup(self._host.cgroups, name, limits, counters) if self._host.cgroups else None
 
-    def _forget(self, sandbox: Sandbox, cgroup: str, is_ordinary: bool) -> None:
+    def _forget(self, sandbox: Sandbox, names: CgroupNames, cgroup: str, is_ordinary: bool) -> None:
         self._live.remove(sandbox)
         if not self._live:
             self._none_live.set()
-        self._names.give_back(cgroup, is_reusable=is_ordinary and sandbox.hit_no_limit)
+        names.give_back(cgroup, is_reusable=is_ordinary and sandbox.hit_no_limit)
 
     async def close(self) -> None:
         for sandbox in list(self._live):
@@ -205,3 +212,4 @@ class SandboxFactory:
             self._none_live.clear()
             await self._none_live.wait()
         self._names.close()
+        self._session_names.close()

@@ -11,6 +11,7 @@ from collections import deque
 
 from sandbin._units import MIB
 from sandbin.engine.sandbox.factory import SandboxFactory
+from sandbin.engine.sandbox.rootfs import Root
 from sandbin.engine.sandbox.sandbox import Sandbox
 from sandbin.engine.sandbox.spec import SandboxSpec
 from sandbin.model.limits import Limits
@@ -176,6 +177,9 @@ class Pool:
                 timer.cancel()
         for spec in list(self._buckets):
             self.discard(spec)
+
+    def specs_on(self, root: Root) -> list[SandboxSpec]:
+        return [spec for spec in self._buckets if spec.root is root]
 
     def discard(self, spec: SandboxSpec) -> None:
         if (bucket := self._buckets.pop(spec, None)) is not None:

@@ -1,5 +1,6 @@
 """Says what a sandbox's read-only root holds. `csrc/spawner/root.c` builds it."""
 
+import copy
 import functools
 import glob
 import os
@@ -15,6 +16,9 @@ from sandbin.engine.languages.catalog import SUPPORT_FOLDER
 from sandbin.model.files import SCRATCH_FOLDERS, GuestFile
 
 Mount = tuple[str, str, str]  # operation, path, source
+# These two are in `csrc/include/common.h` too.
+LAYERS_FOLDER = "/layers"
+IMAGE_FOLDER = "/image"
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # Configuration that toolchains under /usr need. It reveals nothing about the host's users.
@@ -31,7 +35,7 @@ _SYSTEM_DATA = (
 )
 # Under /usr, but where images and operators keep their own applications and secrets.
 _NOT_TOOLCHAINS = ("/usr/src", "/usr/local/src", "/usr/local/etc")
-_TEXTS = {
+TEXTS = {
     "/etc/passwd": (
         "root:x:0:0::/:/bin/false\nsandbox:x:1000:1000::/work:/bin/sh\n"
         "nobody:x:65534:65534::/:/bin/false\n"
@@ -90,7 +94,8 @@ class Root:
 
     @functools.cached_property
     def _own_folders(self) -> list[str]:
-        return [source for kind, path, source in self.mounts if kind == "bind" and source != path]
+        binds = (mount for mount in self.mounts if mount[0] in ("bind", "writable"))
+        return [source for _, path, source in binds if source != path]
 
     @functools.cached_property
     def binds_under_scratch(self) -> list[str]:
@@ -114,11 +119,33 @@ class Roots:
         ]
         self._files = (
             *read_etc([*self._bound, *links], [str(path.resolve()) for path in self._private]),
-            *(GuestFile(path, text.encode(), 0o444) for path, text in _TEXTS.items()),
+            *(GuestFile(path, text.encode(), 0o444) for path, text in TEXTS.items()),
             *(link(path, target) for path, target in (_LINKS | links).items()),
         )
         self._sys = functools.cache(read_sys)
         self._planned: dict[object, Root] = {}
+        self._hidden: Sequence[str] = _NOT_TOOLCHAINS
+        self._last: Sequence[Mount] = ()
+
+    @property
+    def planned(self) -> list[Root]:
+        return list(self._planned.values())
+
+    def adding(self, *mounts: Mount) -> "Roots":
+        """Returns a planner of roots that end with these mounts."""
+        roots = copy.copy(self)
+        roots._planned, roots._last = {}, mounts
+        return roots
+
+    def for_images(self, layers: Path, *mounts: Mount) -> "Roots":
+        """Returns a planner of roots with the folder of layers, and none of the host's software.
+
+        When an image replaces such a root, only /dev, /proc, /sys and /.sandbin are taken along.
+        """
+        roots = self.adding(("bind", LAYERS_FOLDER, str(layers)), *mounts)
+        roots._bound, roots._hidden = [], ()
+        roots._files = tuple(link(*pair) for pair in _LINKS.items())
+        return roots
 
     def plan(
         self,
@@ -141,7 +168,7 @@ class Roots:
             entries.append(("copy", f"{SUPPORT_FOLDER}/{file.name}", str(file)))
 
         bound = list(self._bound)
-        hidden = [path for path in _NOT_TOOLCHAINS if os.path.isdir(path) and os.listdir(path)]
+        hidden = [path for path in self._hidden if os.path.isdir(path) and os.listdir(path)]
         hidden = [path for path in hidden if not any(_is_inside(p, [path]) for p in toolchain)]
         for path in sorted(toolchain):
             if not _is_inside(path, [*bound, *_SYSTEM]):
@@ -150,9 +177,11 @@ class Roots:
         entries += [("bind", path, str(source)) for path, source in binds.items()]
 
         for secret in sorted(path.resolve() for path in self._private if path.exists()):
-            for folder in bound:
-                if secret.is_relative_to(source := os.path.realpath(folder)):
+            for folder, outside in [
+                (path, source) for kind, path, source in entries if kind == "bind"
+            ]:
+                if secret.is_relative_to(source := os.path.realpath(outside)):
                     seen_at = str(folder / secret.relative_to(source))
                     if not _is_inside(seen_at, hidden):
                         hidden.append(seen_at)
-        return (*entries, *(("cover", path, "") for path in hidden))
+        return (*entries, *(("cover", path, "") for path in hidden), *self._last)

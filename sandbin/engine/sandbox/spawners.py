@@ -73,6 +73,16 @@ class Spawners:
         if spec in self._current:
             self._current.pop(spec)[0].close()
 
+    def stop_spawner(self, root: Root) -> None:
+        """Ends the root's templates, and its spawner once that has no sandbox left."""
+        for key in [*self._current, *self._starting]:
+            if isinstance(key, SandboxSpec) and key.root is root:
+                self.stop_template(key)
+        if starting := self._starting.get(root):
+            starting.add_done_callback(lambda _: self.stop_spawner(root))
+        elif self._bound.pop(root, None) is not None and root in self._current:
+            self._current.pop(root)[0].retire()
+
     def _start(
         self, key: Hashable, launch: Callable[[], Coroutine[None, None, Spawner]]
     ) -> asyncio.Task[Spawner]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sandbin._native import Launch
+from sandbin._native import NO_OVERLAYS, Launch, Overlays
 from sandbin.engine.languages.catalog import SUPPORT_FOLDER
 from sandbin.engine.sandbox.rootfs import Root
 from sandbin.model.files import GuestFile
@@ -33,8 +33,8 @@ class SandboxSpec:
     preload: tuple[str, ...] = ()  # what its template imports
     template_bytes: int = 0  # for a template that came with demand, and leaves after it
     self_test: tuple[GuestFile, ...] = ()  # programs that must behave the same warm and plain
-    checkout: str = ""  # a workspace's files, by their path in the root
-    host_uid: int = 0  # their owner, if the supervisor is root
+    overlays: Overlays = NO_OVERLAYS
+    host_uid: int = 0  # the owner of the overlays' files, if the supervisor is root
 
     @property
     def takes_stdin_file(self) -> bool:

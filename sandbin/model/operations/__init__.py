@@ -6,6 +6,7 @@ Validation, the OpenAPI document, and the clients' and the cluster's messages de
 from collections.abc import Mapping
 from typing import Annotated, Any, Generic, NamedTuple, Self, TypeVar, get_args
 
+from sandbin.model.images import read_image_name
 from sandbin.model.schema import Check, Fields, as_given, between, fields_of, from_json, to_json
 from sandbin.model.values import check_object, read_flag, read_variables
 from sandbin.model.wire import Json
@@ -15,6 +16,7 @@ A = TypeVar("A")
 Flag = Annotated[bool, Check(read_flag)]  # also a word, as in a query
 Whole = Annotated[int, between(0)]
 Environment = Annotated[Mapping[str, str], Check(lambda _, value: read_variables(value))]
+ImageReference = Annotated[str, Check(read_image_name, description="An image's name")]
 # What these may be depends on the server's settings.
 LimitFields = Annotated[Json, Check(as_given)]
 Amount = Annotated[int | str, Check(as_given)]  # a number, or text with a unit

@@ -15,13 +15,15 @@ from sandbin.model.operations import (
     A,
     Amount,
     Endpoint,
+    Environment,
     Flag,
+    ImageReference,
     LimitFields,
     Operation,
     Whole,
     by_name,
 )
-from sandbin.model.operations.workspaces import Name
+from sandbin.model.operations.workspaces import Name, SetupTable
 from sandbin.model.schema import Check, Fields, as_given, between, one_of, shape
 from sandbin.model.values import read_line, read_prose, read_words
 from sandbin.model.wire import Json
@@ -58,6 +60,9 @@ class AgentFields(Fields):
     timeout_ms: Amount | None = None
     title: _Line | None = None
     message: _Prose | None = None
+    image: ImageReference | None = None
+    setup: SetupTable | None = None
+    env: Environment | None = None
 
 
 class SourceFields(Fields):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from sandbin._errors import BadRequest
 from sandbin._units import quote
 from sandbin.model.events import Comparison, Encoding
-from sandbin.model.operations import Environment
+from sandbin.model.operations import Environment, ImageReference
 from sandbin.model.schema import Check, Fields, as_given
 from sandbin.model.values import MAX_FILES, MAX_GLOBS, MAX_WORDS, read_path, read_words
 from sandbin.model.wire import Json
@@ -48,6 +48,7 @@ class RunProgram(Fields):
     code: Annotated[str, Check(description="The source, unless it is in `files`")] | None = None
     files: Annotated[Sequence[RunFile], Check(maxItems=MAX_FILES)] = ()
     compile_args: _Words = ()
+    image: ImageReference | None = None
     limits: _Limits | None = None
 
 

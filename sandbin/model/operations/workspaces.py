@@ -1,11 +1,13 @@
 """The operations on workspaces. Each docstring is the operation's summary in OpenAPI."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from sandbin._units import KIB
+from sandbin._errors import BadRequest
+from sandbin._units import KIB, quote
 from sandbin.model.events import Encoding, OutputEncoding
 from sandbin.model.operations import (
     A,
@@ -13,13 +15,14 @@ from sandbin.model.operations import (
     Endpoint,
     Environment,
     Flag,
+    ImageReference,
     LimitFields,
     Operation,
     Whole,
     by_name,
 )
 from sandbin.model.schema import Check, Fields, as_given, between, shape
-from sandbin.model.values import read_name, read_words
+from sandbin.model.values import check_text, read_name, read_words
 from sandbin.model.wire import Json
 from sandbin.model.workspaces import (
     Change,
@@ -34,6 +37,13 @@ from sandbin.model.workspaces import (
     WorkspaceInfo,
 )
 
+
+def _read_user(label: str, value: object) -> str:
+    if not re.fullmatch(r"[\w.$@-]{1,64}(:[\w.$@-]{1,64})?", text := check_text(label, value)):
+        raise BadRequest(f"{label} is {quote(text)}; write USER or USER:GROUP, by name or number")
+    return text
+
+
 _ONE = "/workspaces/{name}"
 _COMMAND = f"{_ONE}/commands/{{id}}"
 
@@ -42,7 +52,7 @@ Name = Annotated[str, Check(lambda label, value: read_name(value, label))]
 Path = Annotated[str | os.PathLike[str], Check(as_given, type="string")]
 _Limit = Annotated[int, between(1, 10_000)]
 _Version = Annotated[int, between(1)]
-_Setup = Annotated[
+SetupTable = Annotated[
     Mapping[str, Any] | Literal[False],
     Check(as_given, description="command, args, env, policy and limits"),
 ]
@@ -63,10 +73,12 @@ class OnSession(OnWorkspace[A]):
 class WorkspaceFields(Fields):
     metadata: Json | None = None
     policy: Policy | None = None
-    ports: Annotated[Sequence[Annotated[int, between(1024, 65535)]], Check(maxItems=16)] | None = (
-        None
-    )
+    ports: Annotated[Sequence[Annotated[int, between(1, 65535)]], Check(maxItems=16)] | None = None
     quota_bytes: Amount | None = None
+    env: Environment | None = None
+    limits: LimitFields | None = None
+    timeout_ms: Amount | None = None
+    keep_home: bool | None = None
 
 
 class CreateWorkspace(Operation[WorkspaceInfo], WorkspaceFields):
@@ -74,7 +86,8 @@ class CreateWorkspace(Operation[WorkspaceInfo], WorkspaceFields):
 
     endpoint = Endpoint("create", "POST", "/workspaces", 201)
     name: Name
-    setup: _Setup | None = None
+    setup: SetupTable | None = None
+    image: ImageReference | None = None
 
 
 class ListWorkspaces(Operation[list[WorkspaceInfo]]):
@@ -92,7 +105,7 @@ class MakeSetup(Operation[SetupMade]):
     """Make a shared setup, unless it exists"""
 
     endpoint = Endpoint("bootstrap", "POST", "/workspaces/_setup")
-    setup: _Setup | None = None
+    setup: SetupTable | None = None
 
 
 class SetupDeleted(Fields):
@@ -104,7 +117,7 @@ class DeleteSetup(Operation[SetupDeleted]):
     """Erase a shared setup"""
 
     endpoint = Endpoint("delete_setup", "POST", "/workspaces/_setup/_delete")
-    setup: _Setup | None = None
+    setup: SetupTable | None = None
 
 
 class GetWorkspace(OnWorkspace[WorkspaceInfo]):
@@ -168,6 +181,8 @@ class Diff(OnWorkspace[Difference]):
     endpoint = Endpoint("diff", "GET", f"{_ONE}/diff")
     from_: Whole | None = None
     to: Whole | None = None
+    paths: Annotated[Sequence[Path], Check(maxItems=256)] | None = None
+    gitignore: Flag = False
 
 
 class Listing(Fields):
@@ -313,6 +328,7 @@ class StartCommand(OnSession[CommandRecord], SetupFields):
 
     endpoint = Endpoint("start", "POST", f"{_ONE}/commands", is_keyed=True)
     cwd: Path = "."
+    user: Annotated[str, Check(_read_user, description="USER or USER:GROUP")] | None = None
     stdin: str = ""
     stdin_encoding: Encoding = "utf8"
     close_stdin: bool | None = None

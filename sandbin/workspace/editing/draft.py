@@ -67,7 +67,7 @@ class Draft:
         number, version, kind, mode, size, sha256, modified_ns, data, above = self._row[_OWN:]
         self._known_folder = parent if above == "folder" else b""
         if number is not None:
-            entry = kind and TreeEntry(kind, mode, size, sha256, modified_ns)
+            entry = kind and TreeEntry(kind, mode & 0xFFFF, size, sha256, modified_ns, mode >> 16)
             self._read[first_path] = Version(number, version, entry)
             if data is not None:
                 self._at_hand[sha256] = data

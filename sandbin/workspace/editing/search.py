@@ -7,8 +7,8 @@ from sandbin._units import MIB
 from sandbin.store.database import PreparedStatement, Row, in_batches, placeholders
 from sandbin.workspace.editing.draft import Draft
 from sandbin.workspace.registry.stores import Stores
-from sandbin.workspace.versions.contents import INLINE_BYTES
-from sandbin.workspace.versions.entries import TreeEntry
+from sandbin.workspace.versions.contents import INLINE_BYTES, is_named
+from sandbin.workspace.versions.entries import TreeEntry, is_in_work
 from sandbin.workspace.versions.tree import COLUMNS, LATEST, read_version, within
 from sandbin.workspace.versions.workspace_row import row_bytes
 
@@ -67,7 +67,8 @@ class Search:
         )
         self._draft.remember(own)  # not the inherited versions, which a fork may have replaced
         prefix = folder and folder + b"/"
-        return {path for found in (own, *inherited) for path in found if path.startswith(prefix)}
+        paths = (path for found in (own, *inherited) for path in found)
+        return {path for path in paths if path.startswith(prefix) and is_in_work(path)}
 
     def _rows(
         self, folder: bytes, hits: list[bytes] | None, workspace: int, last: int
@@ -137,12 +138,8 @@ class Search:
         tenant, index = self._workspace.tenant, _distinct_words(pieces)
         with self._database.transaction() as sql:
             sql.lock(f"contents {tenant}", shared=True)
-            if sql.rows(  # otherwise the index would outlive a blob that was just erased
-                """SELECT 1 FROM versions v CROSS JOIN workspaces w
-                WHERE v.sha256 = ? AND w.id = v.workspace AND w.tenant = ? LIMIT 1""",
-                large.sha256,
-                tenant,
-            ):
+            # Otherwise the index would outlive a blob that was just erased.
+            if is_named(sql, tenant, large.sha256 or b""):
                 add = "INSERT INTO words VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
                 sql.rows(add, tenant, large.sha256, index)
 

@@ -95,15 +95,18 @@ class Resolver:
         # Use separate threads, because a guest can make a lookup as slow as it likes.
         self._threads = ThreadPoolExecutor(16, "sandbin dns")
 
-    async def find(self, host: str, port: int) -> list[tuple[str, int]]:
+    async def find(self, host: str, port: int, *, anywhere: bool = False) -> list[tuple[str, int]]:
         """Return the addresses and ports to try for a host.
 
-        Raises OSError if the lookup fails, or PrivateAddress if every address is refused.
+        Raises OSError if the lookup fails, or PrivateAddress if every address is refused. None is
+        refused with `anywhere`, which is for the operator's own requests.
         """
         route = self._routes.get((host, port)) or self._routes.get((host, None))
         name, port = (route[0], route[1] or port) if route else (host, port)
         loop = asyncio.get_running_loop()
-        found = await loop.run_in_executor(self._threads, self._look_up, name, bool(route))
+        found = await loop.run_in_executor(
+            self._threads, self._look_up, name, anywhere or bool(route)
+        )
         return [(address, port) for address in found]
 
     def _look_up(self, name: str, trusted: bool) -> list[str]:

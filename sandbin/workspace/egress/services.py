@@ -90,6 +90,12 @@ def _keyed(credential: str, host: str, *how: str) -> Service:
 _PRESETS = {
     "npm": Service(_domains("registry.npmjs.org", "registry.yarnpkg.com", "repo.yarnpkg.com")),
     "pypi": Service(_domains("pypi.org", "files.pythonhosted.org")),
+    "apt": Service(
+        _domains("deb.debian.org", "security.debian.org", "*.archive.ubuntu.com")
+        + _domains("archive.ubuntu.com", "security.ubuntu.com", "ports.ubuntu.com")
+    ),
+    "apk": Service(_domains("dl-cdn.alpinelinux.org")),
+    "conda": Service(_domains("conda.anaconda.org", "repo.anaconda.com")),
     "bun": Service(_domains("registry.npmjs.org", "bun.sh", "bun.com")),
     "github": Service(
         _domains("github.com", "codeload.github.com", "*.githubusercontent.com"),

@@ -4,7 +4,6 @@ Guests never write here. Nothing is fsynced, so a checkout from before a reboot 
 """
 
 import contextlib
-import functools
 import hashlib
 import itertools
 import json
@@ -17,10 +16,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sandbin._errors import Conflict
+from sandbin._paths import boot_id
+from sandbin.engine.execution.guest_files import remove_tree
 from sandbin.engine.host.uids import UidAllocator
 from sandbin.store.database import Sql
 from sandbin.workspace.registry.stores import Stores
-from sandbin.workspace.versions.entries import TreeEntry
+from sandbin.workspace.versions.entries import HOME, TreeEntry, is_in_work, unpack_owner
 from sandbin.workspace.versions.holders import try_lock
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
@@ -28,28 +29,16 @@ _CACHE = "checkouts-v1"
 _UNSEEN = object()
 _REVIEW_S = 60
 _LET_GO_S = 10  # a command holds its checkout for a moment after it releases its lease
+_PARTS = {"files": b"", "home": HOME}  # a checkout's folders, and where each is in the version log
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-@functools.cache
-def _boot() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+def _is_in(top: bytes, path: bytes) -> bool:
+    return path.startswith(top + b"/") if top else is_in_work(path)
 
 
-def _remove(folder: int, name: bytes | str) -> None:
-    try:
-        os.unlink(name, dir_fd=folder)
-    except FileNotFoundError:
-        pass
-    except IsADirectoryError:
-        os.chmod(name, 0o700, dir_fd=folder)  # permissions apply to a rootless supervisor
-        below = os.open(name, _FOLDER, dir_fd=folder)
-        try:
-            for child in os.listdir(below):
-                _remove(below, child)
-        finally:
-            os.close(below)
-        os.rmdir(name, dir_fd=folder)
+def _inside(top: bytes, path: bytes) -> bytes:
+    return path[len(top) :].removeprefix(b"/")
 
 
 class _Cursor:
@@ -73,14 +62,16 @@ class _Cursor:
         return self._open[-1][1]
 
 
-def _place(folder: int, name: bytes, entry: TreeEntry, pieces: Iterable[bytes], uid: int) -> None:
+def _place(
+    folder: int, name: bytes, entry: TreeEntry, pieces: Iterable[bytes], ids: tuple[int, int]
+) -> None:
     if entry.kind == "folder":
         with contextlib.suppress(FileNotFoundError, IsADirectoryError):
             os.unlink(name, dir_fd=folder)
         with contextlib.suppress(FileExistsError):
             os.mkdir(name, dir_fd=folder)
     else:
-        _remove(folder, name)
+        remove_tree(folder, name)
         if entry.kind == "link":
             os.symlink(b"".join(pieces), name, dir_fd=folder)
         else:
@@ -89,8 +80,8 @@ def _place(folder: int, name: bytes, entry: TreeEntry, pieces: Iterable[bytes], 
                 file.writelines(pieces)
         times = entry.modified_ns, entry.modified_ns
         os.utime(name, ns=times, dir_fd=folder, follow_symlinks=False)
-    if uid:
-        os.chown(name, uid, uid, dir_fd=folder, follow_symlinks=False)
+    if any(ids):
+        os.chown(name, *ids, dir_fd=folder, follow_symlinks=False)
     if entry.kind != "link":
         os.chmod(name, entry.mode, dir_fd=folder)
 
@@ -99,54 +90,75 @@ class Checkout:
     """One workspace's files on disk. The caller has sole use of it and its uid until `close`."""
 
     def __init__(self, folder: Path, lock: int) -> None:
-        self.name = f"{folder.name}/files"
-        self.uid = 0
+        self.name = folder.name
+        self.uid = 0  # on an image, the first of a range
+        self._owner = 0, 0  # of the files that name none, counted from `uid`
         self._folder = folder
         self._lock = lock
         self._claim: socket.socket | None = None
 
     def catch_up(
-        self, stores: Stores, workspace: WorkspaceRow, uid_allocator: UidAllocator | None
+        self,
+        stores: Stores,
+        workspace: WorkspaceRow,
+        uid_allocator: UidAllocator | None,
+        image_owner: tuple[int, int] | None,
     ) -> None:
         state = _read_state(self._folder)
-        if uid_allocator:
+        if uid_allocator and image_owner:
+            self.uid, self._owner = uid_allocator.layer_uid, image_owner
+            if state.get("uid") != self.uid:  # a mapped mount must be able to enter these
+                for folder in (self._folder.parent, self._folder):
+                    os.chown(folder, self.uid, self.uid)
+        elif uid_allocator:
             self.uid, self._claim = uid_allocator.claim(state.get("uid", 0))
         tree, commit = workspace.tree(stores.database), state.get("commit", -1)
         if state.get("uid") != self.uid or not workspace.base <= commit <= workspace.head:
             commit = -1
+        with contextlib.suppress(FileExistsError):
+            os.mkdir("home", 0o755, dir_fd=self._lock)
         if commit == workspace.head:
             os.utime(self._lock)
             return
         # Remove the state first to force a full rebuild if this is interrupted, since that may
         # leave a folder with the wrong mode.
-        _remove(self._lock, "state")
-        if commit < 0:
-            _remove(self._lock, "files")
-            os.mkdir("files", 0o755, dir_fd=self._lock)
-            paths = list(entries := tree.below(b""))
-        else:
-            entries = tree.entries(paths := tree.touched_since(commit))
-        self._apply(stores, workspace.tenant, paths, entries)
+        remove_tree(self._lock, "state")
+        touched = [] if commit < 0 else tree.touched_since(commit)
+        for part, top in _PARTS.items():
+            if commit < 0:
+                remove_tree(self._lock, part)
+                os.mkdir(part, 0o755, dir_fd=self._lock)
+                paths = list(entries := tree.below(top))
+            else:
+                entries = tree.entries(paths := [path for path in touched if _is_in(top, path)])
+            self._apply(stores, workspace.tenant, part, paths, entries)
         size = workspace.bytes + 4096 * (workspace.entries + 3)
-        current = {"boot": _boot(), "commit": workspace.head, "uid": self.uid, "bytes": size}
+        current = {"boot": boot_id(), "commit": workspace.head, "uid": self.uid, "bytes": size}
         (self._folder / "state").write_text(json.dumps(current))
 
     def _apply(
-        self, stores: Stores, tenant: str, paths: list[bytes], entries: dict[bytes, TreeEntry]
+        self,
+        stores: Stores,
+        tenant: str,
+        part: str,
+        paths: list[bytes],
+        entries: dict[bytes, TreeEntry],
     ) -> None:
-        root = os.open("files", _FOLDER, dir_fd=self._lock)
+        root, top = os.open(part, _FOLDER, dir_fd=self._lock), _PARTS[part]
         cursor = _Cursor(root)
         try:
             for path in sorted(set(paths) - entries.keys()):
-                *folders, name = path.split(b"/")
+                *folders, name = _inside(top, path).split(b"/")
                 # Its parent may be gone too, or was never checked out.
                 with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                    _remove(cursor.enter(folders), name)
+                    remove_tree(cursor.enter(folders), name)
             cursor.enter([])
             ordered = sorted(entries.items(), key=lambda item: item[0].split(b"/"))
             for path, entry, pieces in stores.contents.each(tenant, ordered):
-                *folders, name = path.split(b"/")
-                _place(cursor.enter(folders), name, entry, pieces, self.uid)
+                *folders, name = _inside(top, path).split(b"/")
+                uid, gid = unpack_owner(entry.owner) if entry.owner else self._owner
+                ids = (self.uid + uid, self.uid + gid) if self.uid else (0, 0)
+                _place(cursor.enter(folders), name, entry, pieces, ids)
         finally:
             cursor.enter([])
             os.close(root)
@@ -168,7 +180,7 @@ class Checkout:
 def _read_state(folder: Path) -> dict[str, int]:
     with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         state: dict[str, int] = json.loads((folder / "state").read_text())
-        if str(state["boot"]) == _boot() and (folder / "files").is_dir():
+        if str(state["boot"]) == boot_id() and (folder / "files").is_dir():
             return state
     return {}
 
@@ -181,7 +193,12 @@ class Checkouts:
         self._reviewed = 0.0
         self._added_bytes = 0
 
-    def take(self, workspace: WorkspaceRow, uid_allocator: UidAllocator | None) -> Checkout:
+    def take(
+        self,
+        workspace: WorkspaceRow,
+        uid_allocator: UidAllocator | None,
+        image_owner: tuple[int, int] | None,
+    ) -> Checkout:
         """Lock a checkout of the workspace, bring it up to the latest commit, and return it.
 
         A stalled process may still hold a checkout, so a workspace can have several.
@@ -194,7 +211,7 @@ class Checkouts:
                 break
         try:
             before = _read_state(folder).get("bytes", 0)
-            checkout.catch_up(self._stores, workspace, uid_allocator)
+            checkout.catch_up(self._stores, workspace, uid_allocator, image_owner)
             self._added_bytes += max(0, _read_state(folder).get("bytes", 0) - before)
             if self._added_bytes > self._max_bytes // 16 or (
                 self._added_bytes and time.monotonic() > self._reviewed + _REVIEW_S
@@ -261,10 +278,14 @@ def altered_checkouts(
         state = _read_state(folder)
         if not workspace.oldest <= state.get("commit", -1) <= workspace.head:
             continue
-        entries = workspace.tree(sql, state["commit"]).below(b"")
-        wanted = {path: entry.sha256 for path, entry in entries.items()}
+        tree = workspace.tree(sql, state["commit"])
+        wanted = {
+            path: entry.sha256 for top in _PARTS.values() for path, entry in tree.below(top).items()
+        }
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             found = dict(_entries_on_disk(os.fsencode(folder / "files")))
+            if (folder / "home").exists():
+                found |= _entries_on_disk(os.fsencode(folder / "home"), HOME + b"/")
             unseen = tuple(path + b"/" for path in found if found[path] is _UNSEEN)
             differing = [
                 path
@@ -280,8 +301,8 @@ def _drop(folder: Path) -> bool:
     if not (lock := try_lock(folder)):
         return False
     try:
-        _remove(lock, "state")
-        _remove(lock, "files")
+        for name in ("state", *_PARTS):
+            remove_tree(lock, name)
         shutil.rmtree(folder)
     finally:
         os.close(lock)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import signal
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from sandbin._errors import BadRequest
@@ -27,14 +27,6 @@ from sandbin.workspace.requests import CommandRequest, read_size
 from sandbin.workspace.versions.holders import now_ms
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
-_ENVIRONMENT = {
-    "HOME": "/tmp",  # so that tools' caches and logs stay out of the commit
-    "USER": "sandbox",
-    "LOGNAME": "sandbox",
-    "LANG": "C.UTF-8",
-    "TZ": "UTC",
-    "PYTHONUNBUFFERED": "1",
-}
 _EVERY_SAMPLE_MS = 60_000  # after this long, keep only one stats sample a second
 
 
@@ -51,11 +43,14 @@ class RunningCommand(LiveProcess):
         policy: Written,
         session: str | None,
         command_id: str | None,
+        on_output: Callable[[str], object] | None = None,
     ) -> None:
+        """With a session or `on_output`, old output is dropped instead of ending the command."""
         super().__init__(request.stdin, close_stdin=request.close_stdin)
         self.id = command_id or str(uuid.uuid4())
         self.workspace = workspace
         self.request = request
+        self.default_env: Mapping[str, str] = workspace.settings.get("env", {})
         self.limits = limits
         self.record = CommandRecord(
             id=self.id,
@@ -70,7 +65,9 @@ class RunningCommand(LiveProcess):
             result=None,
         )
         self.fingerprint: str | None = None  # hash of the request, if it had an idempotency key
-        self.transcript = Transcript(limits.output_bytes if session else None)
+        self._on_output = on_output
+        self._is_rolling = bool(session or on_output)
+        self.transcript = Transcript(limits.output_bytes if self._is_rolling else None)
         self.lost_its_workspace = False  # set if the workspace was deleted while it was queued
         self.denied: list[Denial] = []
         self._size = request.terminal
@@ -128,16 +125,19 @@ class RunningCommand(LiveProcess):
             return
         if isinstance(event, Started | Stats | Chunk):
             self.transcript.add(event)
+        if self._on_output and isinstance(event, Chunk):
+            self._on_output(event.text)
 
     async def execute(
-        self, sandbox: Sandbox, variables: Mapping[str, str], *, tracing: bool
+        self, sandbox: Sandbox, variables: Mapping[str, str], user: str, *, tracing: bool
     ) -> Outcome:
+        """Runs it. `user` is the image's own, or empty if there is no image."""
         if self._interruption:
             raise Interrupted
         request = self.request
         terminal = {"TERM": "xterm-256color"} if request.terminal else {}
         environment = with_sanitizer_options(
-            {**_ENVIRONMENT, **terminal, **variables, **request.env}, tracing=tracing
+            {**terminal, **variables, **self.default_env, **request.env}, tracing=tracing
         )
         self._queued_s = self.queued_s
         self._sandbox = sandbox
@@ -149,12 +149,13 @@ class RunningCommand(LiveProcess):
             self._on_event,
             merge_chunks=True,
             encoding=request.encoding,
-            rolling=isinstance(sandbox, SessionProcess),
+            rolling=self._is_rolling,
         )
-        line = CommandLine((request.cwd, *request.argv), environment, self.limits.stack_bytes)
+        words = request.cwd, request.user or user, *request.argv
+        line = CommandLine(words, environment, self.limits.stack_bytes)
         outcome = await self._execution.run((), line)
-        words = () if tracing else (word.encode(errors="replace") for word in request.argv)
-        return outcome.with_warnings(unchecked_leaks(words, "workspace_tracing"))
+        texts = () if tracing else (word.encode(errors="replace") for word in request.argv)
+        return outcome.with_warnings(unchecked_leaks(texts, "workspace_tracing"))
 
     def result_of(
         self, outcome: Outcome, limited_by: str, overlay: OverlaySandbox | None = None
@@ -164,8 +165,9 @@ class RunningCommand(LiveProcess):
             hosts = ", ".join(dict.fromkeys(denial.host for denial in self.denied[:3]))
             fields["message"] += f" The proxy had denied it {hosts}."
         if overlay and outcome.judgement.verdict == "error" and overlay.is_full:
-            size = format_bytes(self.limits.tmpfs_bytes)
-            fields["message"] += f" What was written had filled limits.tmpfsBytes, {size}."
+            size = format_bytes(overlay.disk_bytes or self.limits.tmpfs_bytes)
+            bound = "the disk that quotaBytes gives" if overlay.disk_bytes else "limits.tmpfsBytes"
+            fields["message"] += f" What was written had filled {bound}, {size}."
         lost_a_child = self.record.session and fields["exit_code"] == 128 + signal.SIGKILL
         if overlay and lost_a_child and overlay.sandbox.usage().oom_kills:
             size = format_bytes(self.limits.memory_bytes)

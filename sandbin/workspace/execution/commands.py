@@ -6,12 +6,13 @@ import functools
 import os
 import shutil
 from collections import Counter
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from dataclasses import replace
 
-from sandbin._errors import Conflict, NotFound
+from sandbin._errors import BadRequest, Conflict, NotFound
 from sandbin._units import MIB
 from sandbin.model.events import CommandResult
+from sandbin.model.limits import Limits
 from sandbin.model.workspaces import Ending
 from sandbin.workspace.egress.policy import Policy, Rules
 from sandbin.workspace.egress.trust import require_authority
@@ -21,7 +22,7 @@ from sandbin.workspace.execution.executor import WorkspaceExecutor
 from sandbin.workspace.execution.previews import Previews
 from sandbin.workspace.execution.session import LiveSession
 from sandbin.workspace.registry.tenants import Tenant
-from sandbin.workspace.requests import CommandRequest, RequestReader
+from sandbin.workspace.requests import CommandRequest, RequestReader, default_limits
 from sandbin.workspace.versions.leases import busy
 from sandbin.workspace.versions.workspace_row import WorkspaceRow, lock
 
@@ -40,11 +41,11 @@ class CommandRegistry:
     ) -> None:
         self.commands: dict[str, RunningCommand] = {}
         self.sessions: dict[int, LiveSession] = {}  # by workspace
-        self._executor = executor
+        self.executor = executor
         self._stores = executor.stores
         self._reader = reader
         self._previews = previews
-        self._durable = DurableCommands(executor, reader.settings.workspace_concurrency)
+        self.durable = DurableCommands(executor, reader.settings.workspace_concurrency)
         self._recent: dict[str, int] = {}  # the bytes held by each recent command, by id
         self._unfinished: Counter[str] = Counter()
         self._tasks: set[asyncio.Task[object]] = set()
@@ -61,11 +62,11 @@ class CommandRegistry:
 
     @property
     def memory_bytes(self) -> int:
-        return self._executor.overlays.budget.total_bytes
+        return self.executor.memory.total_bytes
 
     def has_program(self, name: str) -> bool:
         """Return whether a program is on the guests' PATH. Blocks."""
-        return shutil.which(name, path=self._executor.overlays.path) is not None
+        return shutil.which(name, path=self.executor.overlays.path) is not None
 
     def _spawn(self, work: Coroutine[None, None, object]) -> asyncio.Task[object]:
         self._tasks.add(task := asyncio.create_task(work))
@@ -81,6 +82,10 @@ class CommandRegistry:
         if rules.credentials:
             require_authority()
         return rules
+
+    def command_limits(self, asked: Mapping[str, int]) -> Limits:
+        memory = self.executor.memory
+        return self._reader.limits(asked, memory.total_bytes, memory.commands_bytes)
 
     def _policy(self, workspace: WorkspaceRow, own: Policy | None) -> Policy:
         return own or Policy(workspace.settings["policy"], self._reader.services)
@@ -102,6 +107,8 @@ class CommandRegistry:
             return self.commands[command_id]
         if tenant.grants is not None and self._unfinished[tenant.name] >= _MAX_UNFINISHED:
             raise Conflict(f"this tenant has {_MAX_UNFINISHED} commands unfinished", "quota")
+        if request.user and "image" not in workspace.settings:
+            raise BadRequest("user is given, but only a workspace on an image has several")
         if session:
             session.check_open()
             rules = self.rules(tenant, request.policy) if request.policy else None
@@ -112,13 +119,16 @@ class CommandRegistry:
             work = session.run(command, rules)
         else:
             policy = self._policy(workspace, request.policy)
-            limits = self._reader.limits(request.limits, self.memory_bytes)
+            request = request._replace(
+                limits={**default_limits(workspace.settings), **request.limits}
+            )
+            limits = self.command_limits(request.limits)
             command = RunningCommand(workspace, request, limits, policy.redacted, None, command_id)
             self.rules(tenant, policy)  # validate now, so that the caller gets any error at once
             rules_at = functools.partial(self._current_rules, tenant, command)
-            work = self._durable.run(command, rules_at, is_setup=is_setup)
+            work = self.durable.run(command, rules_at, is_setup=is_setup)
         command.fingerprint = fingerprint
-        recorded = asyncio.ensure_future(self._executor.threads(self._record, command, not session))
+        recorded = asyncio.ensure_future(self.executor.threads(self._record, command, not session))
         self.commands[command.id] = command
         self._unfinished[tenant.name] += 1
         self._spawn(self._carry_out(command, session, recorded, work))
@@ -136,7 +146,7 @@ class CommandRegistry:
         if policy.redacted != command.record.policy:
             command.record = replace(command.record, policy=policy.redacted)
             amend = self._stores.records.amend
-            await self._executor.threads(amend, held, command.record, command.fingerprint)
+            await self.executor.threads(amend, held, command.record, command.fingerprint)
         return self.rules(tenant, policy)
 
     def _record(self, command: RunningCommand, durable: bool) -> None:
@@ -202,17 +212,20 @@ class CommandRegistry:
     ) -> LiveSession:
         """Open a live session.
 
-        It leaves `spare_bytes` of the memory budget for others, unless its limits explicitly ask
-        for that memory.
+        By default, its limit leaves `spare_bytes` of the memory budget for others.
         """
         self._check_open()
         rules = self.rules(tenant, policy := self._policy(workspace, own_policy))
-        room = self.memory_bytes - (0 if "memory_bytes" in asked_limits else spare_bytes)
-        limits = self._reader.limits(asked_limits, room)
+        asked_limits = default_limits(workspace.settings) | asked_limits
+        room = min(self.memory_bytes - spare_bytes, self.executor.memory.sessions_bytes)
+        limits = self._reader.limits(asked_limits, self.memory_bytes, room)
         kept_bytes = min(limits.output_bytes, limits.memory_bytes // _PROCESS_LOG_SHARE)
         limits = limits._replace(output_bytes=asked_limits.get("output_bytes", kept_bytes))
-        session = LiveSession(self._executor, self._previews, limits, on_expiry)
-        opening = self._spawn(session.open(workspace, timeout_ms, policy, rules, spare_bytes))
+        session = LiveSession(self.executor, self._previews, limits, on_expiry)
+        in_memory = self._reader.writes_to_memory(asked_limits)
+        opening = self._spawn(
+            session.open(workspace, timeout_ms, policy, rules, spare_bytes, in_memory=in_memory)
+        )
         self._spawn(self._keep(workspace, session, opening))
         await asyncio.shield(opening)
         self.sessions[workspace.id] = session
@@ -259,3 +272,4 @@ class CommandRegistry:
         await asyncio.gather(*(session.expire("shutdown") for session in [*self.sessions.values()]))
         while self._tasks:
             await asyncio.wait(self._tasks)
+        await self.executor.overlays.disks.close()

@@ -42,6 +42,7 @@ class DurableCommands:
         it succeeds.
         """
         workspace_lock = self._workspace_locks.setdefault(command.workspace.id, asyncio.Lock())
+        executor = self._executor
         held: WorkspaceRow | None = None
         result: CommandResult | None = None
         async with contextlib.AsyncExitStack() as waits:
@@ -52,9 +53,13 @@ class DurableCommands:
                 if is_setup and held.settings.get("made"):
                     raise Interrupted
                 with command.interruptible():
-                    await waits.enter_async_context(self._reserve_capacity(command))
-                async with self._executor.overlay(held, command.limits, session=False) as overlay:
-                    result = await self._execute(command, await rules_at(held), overlay)
+                    root = await waits.enter_async_context(executor.image_root(held))
+                    await waits.enter_async_context(self.reserve_capacity(command))
+                in_memory = executor.reader.writes_to_memory(command.request.limits)
+                async with executor.overlay(
+                    held, root, command.limits, session=False, in_memory=in_memory
+                ) as overlay:
+                    result = await self.execute(command, await rules_at(held), overlay)
                     if not is_setup or result.verdict == "ok":
                         return (result := await self._commit(overlay, held, result, is_setup))
             except Exception as error:
@@ -67,8 +72,8 @@ class DurableCommands:
         return result
 
     @contextlib.asynccontextmanager
-    async def _reserve_capacity(self, command: RunningCommand) -> AsyncIterator[None]:
-        async with self._slots, self._executor.memory(command.limits, session=False):
+    async def reserve_capacity(self, command: RunningCommand) -> AsyncIterator[None]:
+        async with self._slots, self._executor.memory.for_command(command.limits.memory_bytes):
             yield
 
     async def _take_lease(self, command: RunningCommand) -> WorkspaceRow:
@@ -83,12 +88,12 @@ class DurableCommands:
                 await asyncio.sleep(pause_s)
             pause_s = min(pause_s * 1.2, _POLL_S[1])
 
-    async def _execute(
+    async def execute(
         self, command: RunningCommand, rules: Rules, overlay: OverlaySandbox
     ) -> CommandResult:
         async with self._executor.proxy(overlay, rules) as proxy:
             proxy.denials_by_command[command.id] = command.denied
-            outcome = await self._executor.execute(command, overlay.sandbox, proxy)
+            outcome = await self._executor.execute(command, overlay, overlay.sandbox, proxy)
         if outcome.exit:  # init reports the exit only after all other processes have ended
             overlay.sandbox.dispose()
         else:

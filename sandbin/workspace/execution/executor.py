@@ -2,17 +2,18 @@
 
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from sandbin._errors import Conflict, SandbinError
-from sandbin._settings import WorkspaceSettings
-from sandbin._units import format_bytes
+from sandbin._errors import SandbinError
+from sandbin._native import Overlays, Purpose
+from sandbin._units import GIB
 from sandbin.engine.engine import Engine
 from sandbin.engine.execution.monitor import Outcome
 from sandbin.engine.host.processors import processor_variables
-from sandbin.engine.overlay import OverlaySandbox, OverlaySandboxFactory
+from sandbin.engine.images.layers import Layers
+from sandbin.engine.overlay import HOME_FOLDER, OverlaySandbox, OverlaySandboxFactory
 from sandbin.engine.sandbox.sandbox import Sandbox
 from sandbin.model.events import CommandResult, OutputEncoding, to_text
 from sandbin.model.limits import Limits
@@ -24,16 +25,33 @@ from sandbin.workspace.egress.proxy import Proxy
 from sandbin.workspace.egress.trust import TrustStore
 from sandbin.workspace.execution.checkouts import Checkout, Checkouts
 from sandbin.workspace.execution.command import RunningCommand
+from sandbin.workspace.execution.image_root import ImageRoot, readable
 from sandbin.workspace.execution.layer import UpperLayer
+from sandbin.workspace.execution.memory import WorkspaceMemory
 from sandbin.workspace.registry.stores import Stores
+from sandbin.workspace.requests import RequestReader
 from sandbin.workspace.threads import Threads
 from sandbin.workspace.versions import entries
 from sandbin.workspace.versions.contents import Staging
+from sandbin.workspace.versions.tree import Tree
 from sandbin.workspace.versions.workspace_row import WorkspaceRow, commit
 
 _log = logging.getLogger("sandbin")
 
 _MAX_SKIPPED = 100
+_LEAST_DISK_BYTES = 2 * GIB  # a small quota still leaves room for temporary files
+_USUAL = {"LANG": "C.UTF-8", "TZ": "UTC", "PYTHONUNBUFFERED": "1"}
+# HOME is not kept, so that tools' caches and logs stay out of the commit.
+_ON_THE_HOST = _USUAL | {"HOME": "/tmp", "USER": "sandbox", "LOGNAME": "sandbox"}
+# Distributions tell pip to leave their Python alone. Here an install harms only this workspace.
+_INSTALLING = {"PIP_BREAK_SYSTEM_PACKAGES": "1"}
+_WITH_A_HOME = _INSTALLING | {"HOME": HOME_FOLDER, "NPM_CONFIG_PREFIX": f"{HOME_FOLDER}/.local"}
+_ON_AN_IMAGE = _INSTALLING | {
+    "LANG": "C.UTF-8",
+    "PYTHONUNBUFFERED": "1",
+    "PIP_ROOT_USER_ACTION": "ignore",
+    "DEBIAN_FRONTEND": "noninteractive",
+}
 
 
 class Committed(NamedTuple):
@@ -43,6 +61,11 @@ class Committed(NamedTuple):
 
     def add_to(self, result: CommandResult) -> CommandResult:
         return replace(result, commit=self.number, skipped=tuple(self.skipped))
+
+
+def _growth(lower: Tree, changes: entries.Changes) -> int:
+    added = sum(entry.size for entry in changes.values() if entry)
+    return added - sum(entry.size for entry in lower.entries(changes).values())
 
 
 def never_ran(error: Exception, encoding: OutputEncoding) -> Outcome:
@@ -58,23 +81,35 @@ def never_ran(error: Exception, encoding: OutputEncoding) -> Outcome:
     )
 
 
+class _Mounted(NamedTuple):
+    checkout: Checkout | None  # None for a step of a build
+    root: ImageRoot | None
+    has_home: bool = False
+
+
 class WorkspaceExecutor:
     def __init__(
         self,
-        settings: WorkspaceSettings,
+        reader: RequestReader,
         engine: Engine,
         stores: Stores,
         threads: Threads,
         resolver: Resolver,
+        layers: Callable[[], Awaitable[Layers]],
     ) -> None:
         """Set up the checkout cache, the trust store and the sandbox factory. Blocks."""
+        settings = reader.settings
         self.stores = stores
         self.threads = threads
+        self.reader = reader
         self.limited_by = "cgroup" if engine.host.cgroups else "rlimit"
+        self.memory = WorkspaceMemory(
+            engine, settings.workspace_memory_bytes, reader.default_memory_bytes
+        )
+        self._layers = layers
         self._uid_allocator = engine.host.uid_allocator
         self._resolver = resolver
-        self._sessions_bytes = 0
-        self._in_use: dict[OverlaySandbox, Checkout] = {}
+        self._in_use: dict[OverlaySandbox, _Mounted] = {}
         self._checkouts = Checkouts(stores, settings.checkout_bytes)
         self._checkouts.folder.mkdir(0o700, exist_ok=True)
         self._trust = TrustStore(stores.folder / "egress-v1", settings.egress_ca)
@@ -83,49 +118,76 @@ class WorkspaceExecutor:
             self._checkouts.folder,
             self._trust.files,
             settings.workspace_tools,
-            settings.workspace_memory_bytes,
             tracing=settings.workspace_tracing,
         )
 
     @contextlib.asynccontextmanager
-    async def memory(
-        self, limits: Limits, *, session: bool, spare_bytes: int = 0
-    ) -> AsyncIterator[None]:
-        """Reserve memory from the budget.
+    async def image_root(self, held: WorkspaceRow) -> AsyncIterator[ImageRoot | None]:
+        """Unpack and hold the workspace's layers, if it has an image.
 
-        This waits for commands to free theirs, but raises Conflict rather than wait for sessions,
-        which may last a day.
+        Do this before reserving the command's memory, since unpacking needs some of its own.
         """
-        size, total = limits.memory_bytes, self.overlays.budget.total_bytes
-        if self._sessions_bytes + size > max(size, total - spare_bytes):
-            held, needed, whole = map(format_bytes, (self._sessions_bytes, size, total))
-            raise Conflict(
-                f"this needs {needed}, and live sessions hold {held} of the {whole} in "
-                "workspace_memory_bytes; end one, or lower limits.memoryBytes",
-                "quota",
-            )
-        self._sessions_bytes += size * session
-        try:
-            async with self.overlays.memory(size):
-                yield
-        finally:
-            self._sessions_bytes -= size * session
+        if "image" not in held.settings:
+            yield None
+            return
+        stores = self.stores
+        record, own = await self.threads(stores.images.layers_of, held)
+        parts = await self._layers(), readable(stores, record.layers), own, stores, record.facts
+        with contextlib.closing(await ImageRoot.open(*parts, has_work=True)) as root:
+            yield root
 
     @contextlib.asynccontextmanager
     async def overlay(
-        self, held: WorkspaceRow, limits: Limits, *, session: bool
+        self,
+        held: WorkspaceRow,
+        root: ImageRoot | None,
+        limits: Limits,
+        *,
+        session: bool,
+        in_memory: bool,
     ) -> AsyncIterator[OverlaySandbox]:
         """Open an overlay sandbox on a checkout. The caller must hold the lease and the memory."""
-        checkout = await self.threads(self._checkouts.take, held, self._uid_allocator)
+        owner = root.owner if root else None
+        has_home = not root and held.settings.get("keepHome", False)
+        checkout = await self.threads(self._checkouts.take, held, self._uid_allocator, owner)
+        disk_bytes = None if in_memory else max(held.quota_bytes, _LEAST_DISK_BYTES)
         with contextlib.closing(checkout):
-            async with self.overlays.open(
-                checkout.name, checkout.uid, limits, session=session
-            ) as overlay:
-                self._in_use[overlay] = checkout
-                try:
-                    yield overlay
-                finally:
-                    del self._in_use[overlay]
+            mounted = _Mounted(checkout, root, has_home)
+            async with self._open(mounted, limits, disk_bytes, session=session) as overlay:
+                yield overlay
+
+    def build_overlay(
+        self, root: ImageRoot, limits: Limits, disk_bytes: int
+    ) -> contextlib.AbstractAsyncContextManager[OverlaySandbox]:
+        """Open a sandbox for a step of a build. It has no workspace: /work is the image's own."""
+        return self._open(_Mounted(None, root), limits, disk_bytes, session=False)
+
+    @contextlib.asynccontextmanager
+    async def _open(
+        self, mounted: _Mounted, limits: Limits, disk_bytes: int | None, *, session: bool
+    ) -> AsyncIterator[OverlaySandbox]:
+        checkout, root, has_home = mounted
+        overlays = Overlays(Purpose.WORKSPACE, checkout.name if checkout else "", has_home)
+        if root:
+            overlays = overlays._replace(
+                purpose=Purpose.IMAGE,
+                stacks=(root.stack,),
+                layer_uid=root.cache.owner,
+                owner=root.owner,
+            )
+        async with self.overlays.open(
+            overlays,
+            checkout.uid if checkout else 0,
+            limits,
+            session=session,
+            disk_bytes=disk_bytes,
+            layers=root.cache.folder if root else None,
+        ) as overlay:
+            self._in_use[overlay] = mounted
+            try:
+                yield overlay
+            finally:
+                del self._in_use[overlay]
 
     @contextlib.asynccontextmanager
     async def proxy(self, overlay: OverlaySandbox, rules: Rules) -> AsyncIterator[Proxy]:
@@ -135,11 +197,51 @@ class WorkspaceExecutor:
         finally:
             await proxy.close()
 
-    async def execute(self, command: RunningCommand, sandbox: Sandbox, proxy: Proxy) -> Outcome:
-        """Runs a command to its end, in a sandbox or in a session's process."""
-        processors = processor_variables(command.limits)
-        variables = {"PATH": self.overlays.path, **processors, **proxy.variables}
-        return await command.execute(sandbox, variables, tracing=self.overlays.tracing)
+    async def execute(
+        self, command: RunningCommand, overlay: OverlaySandbox, sandbox: Sandbox, proxy: Proxy
+    ) -> Outcome:
+        """Runs a command to its end, in the overlay's own sandbox or in a session's process."""
+        checkout, root, has_home = self._in_use[overlay]
+        user, path = "", self.overlays.path
+        if not root:
+            variables = {**_ON_THE_HOST, "PATH": path}
+            if has_home:
+                variables |= _WITH_A_HOME | {"PATH": f"{HOME_FOLDER}/.local/bin:{path}"}
+        elif checkout:
+            path = ":".join([root.env["PATH"], *self.overlays.tools_in_images])
+            user, variables = root.user, {**_ON_AN_IMAGE, **root.env, "PATH": path}
+        else:
+            user, variables = root.user, {**root.env}
+        variables |= processor_variables(command.limits) | proxy.variables
+        return await command.execute(sandbox, variables, user, tracing=self.overlays.tracing)
+
+    def _changes(
+        self, overlay: OverlaySandbox, held: WorkspaceRow, staging: Staging
+    ) -> tuple[dict[bytes, entries.TreeEntry | None], list[bytes]]:
+        checkout, root, has_home = self._in_use[overlay]
+        assert checkout
+        checkout.check_in_place()
+        lower, owner = (
+            held.tree(self.stores.database),
+            root.owner if root and checkout.uid else None,
+        )
+        with overlay.upper("files") as upper:
+            layer = UpperLayer(upper, held.check_quota, staging, image_owner=owner)
+        changes, skipped = layer.changes(lower), layer.skipped
+        if has_home:
+            with overlay.upper("home") as upper:
+                layer = UpperLayer(upper, held.check_quota, staging, entries.HOME)
+            changes, skipped = changes | layer.changes(lower), skipped + layer.skipped
+        if root:
+            rest_bytes = held.bytes - root.own_bytes + _growth(lower, changes)
+            with overlay.upper("root") as upper:
+                more, left_out = root.changes(
+                    upper, staging, lambda size: held.check_quota(rest_bytes + size)
+                )
+            changes, skipped = changes | more, skipped + left_out
+        if changes:
+            overlay.check_written()
+        return changes, skipped
 
     def commit(
         self,
@@ -155,15 +257,15 @@ class WorkspaceExecutor:
         """
         stores, lease = self.stores, held.lease or {}
         stores.database.check_in_place()
-        self._in_use[overlay].check_in_place()
         with Staging(stores.contents, held.tenant) as staging:
             # Read the quota again, since it may have changed.
             quota_bytes = stores.registry.find(held.tenant, held.name).quota_bytes
-            layer = UpperLayer(overlay.changes, held._replace(quota_bytes=quota_bytes), staging)
-            changes = layer.changes(lower := held.tree(stores.database))
+            changes, left_out = self._changes(
+                overlay, held._replace(quota_bytes=quota_bytes), staging
+            )
             undone = earlier.changes.keys() - changes.keys() if earlier else set()
-            as_they_were = dict.fromkeys(undone) | lower.entries(undone)
-            skipped = [entries.to_text(path[:300]) for path in layer.skipped[:_MAX_SKIPPED]]
+            as_they_were = dict.fromkeys(undone) | held.tree(stores.database).entries(undone)
+            skipped = [entries.to_text(path[:300]) for path in left_out[:_MAX_SKIPPED]]
             with stores.database.transaction() as sql:
                 workspace = stores.leases.lock_held(sql, held)
                 staging.settle(sql)

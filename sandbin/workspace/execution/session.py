@@ -65,6 +65,8 @@ class LiveSession:
         policy: Policy,
         rules: Rules,
         spare_bytes: int,
+        *,
+        in_memory: bool,
     ) -> None:
         executor, threads = self._executor, self._executor.threads
         self.tenant = workspace.tenant
@@ -75,11 +77,14 @@ class LiveSession:
             stack.callback(self.ended.set)
             self._held = await threads(self._stores.leases.take, workspace, details)
             stack.push_async_callback(threads, self._release)
+            root = await stack.enter_async_context(executor.image_root(self._held))
             try:
                 async with asyncio.timeout(_MEMORY_WAIT_S):
-                    memory = executor.memory(self.limits, session=True, spare_bytes=spare_bytes)
+                    memory = executor.memory.for_session(self.limits.memory_bytes, spare_bytes)
                     await stack.enter_async_context(memory)
-                overlay = executor.overlay(self._held, self.limits, session=True)
+                overlay = executor.overlay(
+                    self._held, root, self.limits, session=True, in_memory=in_memory
+                )
                 self._overlay = await stack.enter_async_context(overlay)
                 self._proxy = await stack.enter_async_context(executor.proxy(self._overlay, rules))
             except TimeoutError:
@@ -169,7 +174,7 @@ class LiveSession:
                 terminal = command.request.terminal is not None
                 process = await self._overlay.open_process(command.limits, terminal=terminal)
                 stack.callback(process.dispose)
-                outcome = await executor.execute(command, process, proxy)
+                outcome = await executor.execute(command, self._overlay, process, proxy)
         except Interrupted:
             outcome = command.interruption
         except Exception as error:

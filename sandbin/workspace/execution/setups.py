@@ -12,6 +12,7 @@ from sandbin.workspace.registry.tenants import Tenant
 from sandbin.workspace.registry.workspaces import SETUP_PREFIX
 from sandbin.workspace.requests import RequestReader, Setup
 from sandbin.workspace.threads import Threads
+from sandbin.workspace.versions.entries import EVERYTHING
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 if TYPE_CHECKING:
@@ -73,14 +74,16 @@ class Setups:
             self._drop(workspace)
 
     def _is_whole(self, workspace: WorkspaceRow) -> bool:
-        entries = workspace.tree(self._stores.database).below(b"")
+        entries = workspace.tree(self._stores.database).below(EVERYTHING)
         damaged = self._stores.contents.drop_damaged(workspace.tenant, entries.items())
         totals = len(entries), sum(entry.size for entry in entries.values())
         return not damaged and totals == (workspace.entries, workspace.bytes)
 
     def _drop(self, workspace: WorkspaceRow, *, unless_made: bool = False) -> None:
         with contextlib.suppress(NotFound, Conflict):  # another process got there first
-            self._stores.registry.delete(workspace, unless_made=unless_made)
+            self._stores.registry.delete(
+                workspace, unless=lambda _, now: unless_made and now.settings.get("made")
+            )
             forget_checkouts(self._stores, workspace.id)
 
     async def _make(self, tenant: Tenant, name: str, setup: Setup) -> tuple[WorkspaceRow, bool]:
@@ -89,7 +92,7 @@ class Setups:
             await self._threads(self._make_room, tenant)
         for _ in range(_ATTEMPTS):
             with contextlib.suppress(NotFound):  # another process failed and deleted the workspace
-                workspace = await self._threads(self._find_or_create, tenant, name)
+                workspace = await self._threads(self._find_or_create, tenant, name, setup)
                 try:
                     command = await command_registry.start(
                         tenant, workspace, setup.command, is_setup=True
@@ -109,11 +112,11 @@ class Setups:
                     raise Conflict(message.rstrip(), "failed")
         raise Conflict("the setup keeps failing in another process", "failed")
 
-    def _find_or_create(self, tenant: Tenant, name: str) -> WorkspaceRow:
-        registry = self._stores.registry
+    def _find_or_create(self, tenant: Tenant, name: str, setup: Setup) -> WorkspaceRow:
+        create, quota_bytes = self._stores.images.create_workspace, self._settings.workspace_bytes
         try:
-            return registry.create(tenant.name, name, {}, self._settings.workspace_bytes, None)
+            return create(tenant.name, name, {**setup.options}, quota_bytes, None)
         except Conflict as conflict:
             if conflict.reason != "exists":
                 raise
-        return registry.find(tenant.name, name)
+        return self._stores.registry.find(tenant.name, name)

@@ -11,13 +11,13 @@ from sandbin.workspace.service import Handlers, OperationCall, Reply, WorkspaceS
 class Operations:
     runs_elsewhere = False
 
-    def __init__(self, service: WorkspaceService, shell: Handlers | None = None) -> None:
-        """The shell is a higher layer, so its handlers are passed in."""
+    def __init__(self, service: WorkspaceService, higher: Handlers | None = None) -> None:
+        """The shell and images are higher layers, so their handlers are passed in."""
         self.service = service
         self.commands = CommandOperations(service)
         groups = RegistryOperations(service), FileOperations(service), self.commands
         self._handlers = {kind: it for group in groups for kind, it in group.handlers.items()}
-        self._handlers |= shell or {}
+        self._handlers |= higher or {}
 
     async def perform(self, call: OperationCall[Any]) -> Reply:
         return await self._handlers[type(call.operation)](call)

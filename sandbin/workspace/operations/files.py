@@ -9,6 +9,7 @@ from sandbin.model.operations import workspaces as api
 from sandbin.workspace.editing import retention
 from sandbin.workspace.requests import read_mode, read_path
 from sandbin.workspace.service import Handlers, OperationCall, Reply, WorkspaceService
+from sandbin.workspace.uploads import UploadTarget
 from sandbin.workspace.versions import archives, history
 from sandbin.workspace.versions.entries import is_folder
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
@@ -72,9 +73,9 @@ class FileOperations:
         asked, content, uploads = call.operation, call.content, self._service.uploads
         file = io.BytesIO(content) if isinstance(content, bytes) else content
         if isinstance(content, bytes) and (asked.more or asked.upload is not None):
-            file = await uploads.append(workspace, asked.upload, content)
+            file = await uploads.append(target := UploadTarget.of(workspace), asked.upload, content)
             if asked.more:
-                return call.answer(api.Received(upload=uploads.keep(workspace, file)))
+                return call.answer(api.Received(upload=uploads.keep(target, file)))
 
         def work() -> WorkspaceRow:
             if file is content:
@@ -135,9 +136,11 @@ class FileOperations:
         (stores, workspace), asked = await self._service.find(call), call.operation
         new = workspace.head if asked.to is None else asked.to
         old = max(workspace.oldest, new - 1) if asked.from_ is None else asked.from_
+        only = [read_path(path, "paths") for path in asked.paths or ()]
 
         def work() -> bytes:
-            changes = history.diff(stores.database, stores.contents, workspace, old, new)
+            compared = stores.database, stores.contents, workspace, old, new, only
+            changes = history.diff(*compared, gitignore=asked.gitignore)
             return bytes(call.answer(api.Difference(from_=old, to=new, changes=changes)))
 
         return await self._bulk(workspace.tenant, work)

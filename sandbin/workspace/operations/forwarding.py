@@ -8,10 +8,11 @@ import random
 from typing import Any
 
 from sandbin import _errors
-from sandbin._errors import Conflict, SandbinError, SettingError
+from sandbin._errors import Conflict, NotFound, SandbinError, SettingError
 from sandbin.cluster.link import Unavailable
 from sandbin.cluster.node import Node, NodeLost
 from sandbin.model.lazy_json import Encoded
+from sandbin.model.operations import images
 from sandbin.model.operations import workspaces as api
 from sandbin.model.wire import Json, encode_exactly
 from sandbin.workspace.execution.checkouts import forget_checkouts
@@ -26,6 +27,7 @@ _log = logging.getLogger("sandbin")
 _HEED_S = 2
 _LOST = "the worker that had this stopped answering; see what the workspace now holds"
 _NO_BLOBS = "workspaces in a cluster need `blobs` set, to S3 or to a folder that all machines share"
+_NO_WORKER = "there is no worker; start one with sandbin worker"
 _ERRORS = {name: kind for name, kind in vars(_errors).items() if isinstance(kind, type)}
 
 
@@ -57,12 +59,12 @@ class ForwardedCallHandler:
         heading, _, content = body.partition(b"\n")
         name, tenant, fields, *rest = json.loads(heading)
         try:
-            if name in ("deleted", "revoked"):
+            if name in ("deleted", "revoked", "images removed"):
                 await self._on_notice(name, fields)
                 return b"{}"
             if not self._service.settings.blobs:
                 raise SettingError(f"on a worker too, {_NO_BLOBS}")
-            operation = api.OPERATIONS[name].from_fields(fields)
+            operation = (api.OPERATIONS | images.IMAGE_OPERATIONS)[name].from_fields(fields)
             call = OperationCall(Tenant(*tenant), operation, content, self._known_as, *rest)
             reply = await self._operations.perform(call)
             assert isinstance(reply, Encoded)
@@ -90,7 +92,7 @@ class ForwardedCallHandler:
                 tenants = (await service.stores()).tenants
                 for name in command_registry.tenants - {OPERATOR.name}:
                     if not await service.threads(tenants.has, name):
-                        await command_registry.end_all_of(name)
+                        await service.end_all_of(name)
 
     async def _on_notice(self, name: str, fields: Json) -> None:
         """Handles the news that a front end has deleted a workspace or revoked a tenant."""
@@ -99,8 +101,13 @@ class ForwardedCallHandler:
             if command_registry:
                 command_registry.forget(fields["id"])
             await service.threads(forget_checkouts, await service.stores(), fields["id"])
-        elif command_registry:
-            await command_registry.end_all_of(fields["name"])
+            if fields.get("hadImage"):
+                await service.threads((await service.stores()).images.sweep)
+        elif name == "images removed":
+            await service.run_images.forget()
+            await service.threads((await service.stores()).images.sweep)
+        else:
+            await service.end_all_of(fields["name"])
 
 
 class Forwarding(Operations):
@@ -108,8 +115,8 @@ class Forwarding(Operations):
 
     runs_elsewhere = True
 
-    def __init__(self, service: WorkspaceService, node: Node, shell: Handlers) -> None:
-        super().__init__(service, shell)
+    def __init__(self, service: WorkspaceService, node: Node, higher: Handlers) -> None:
+        super().__init__(service, higher)
         self._node = node
         node.answer_with(ForwardedCallHandler(self))
 
@@ -123,7 +130,14 @@ class Forwarding(Operations):
                 return await self._receive(call)
             case api.DeleteWorkspace():
                 _, workspace = await self.service.find(call)
-                return await self._notify_after(call, "deleted", {"id": workspace.id})
+                facts = {"id": workspace.id, "hadImage": "image" in workspace.settings}
+                return await self._notify_after(call, "deleted", facts)
+            case images.RemoveImage() | images.PruneImages():
+                return await self._notify_after(call, "images removed", {})
+            case images.UploadForImage() | images.MakesImage():
+                return await self._ask_owner(call, "upload")
+            case images.OnImageJob():
+                return await self._ask_owner(call, "id")
             case api.RevokeTenant(name=name):
                 return await self._notify_after(call, "revoked", {"name": name.lower()})
             case api.OpenSession():
@@ -186,7 +200,7 @@ class Forwarding(Operations):
                     return answer
             except NodeLost:
                 raise Conflict(_LOST, "lease_lost") from None
-        raise Unavailable(self._node.outage or "there is no worker; start one with sandbin worker")
+        raise Unavailable(self._node.outage or _NO_WORKER)
 
     async def _start(self, call: OperationCall[api.StartCommand]) -> Reply:
         """Start a command on a worker.
@@ -219,6 +233,25 @@ class Forwarding(Operations):
         received = await answer_to(own, super().perform, call)
         prefixed = f"{self._node.id}.{received.upload}"
         return call.answer(api.Received(upload=prefixed) if received.upload else received)
+
+    async def _ask_owner(self, call: OperationCall[Any], field: str) -> Reply:
+        """Forward an operation on images to the worker that has its upload or job, or else to any.
+
+        A caller sees each of those ids with the worker's own before it.
+        """
+        owner, _, own_id = vars(call.operation).get(field, "").partition(".")
+        workers = [worker["id"] for worker in self._node.survey.workers if worker["slots"]]
+        if not (owner := owner or (workers and random.choice(workers))):
+            raise Unavailable(self._node.outage or _NO_WORKER)
+        changed = (
+            call.operation.replace(**{field: own_id}) if field in vars(call.operation) else None
+        )
+        with contextlib.suppress(NodeLost):
+            if answer := await self._ask(owner, call._replace(operation=changed or call.operation)):
+                fields = json.loads(answer)
+                ids = {key: f"{owner}.{fields[key]}" for key in fields.keys() & {"id", "upload"}}
+                return encode_exactly(fields | ids)
+        raise NotFound("the worker that had this upload or job has stopped; start again")
 
     async def _notify_after(self, call: OperationCall[Any], name: str, fields: Json) -> Reply:
         reply, notice = await super().perform(call), encode_exactly([name, call.tenant, fields])

@@ -1,6 +1,9 @@
 """Operations on whole workspaces, their setups, and the tenants that own them."""
 
+import functools
+
 from sandbin._errors import BadRequest, Refused
+from sandbin.model.images import ImageName
 from sandbin.model.operations import workspaces as api
 from sandbin.model.workspaces import WorkspaceInfo
 from sandbin.workspace.execution.checkouts import forget_checkouts
@@ -22,6 +25,11 @@ def _describe(stores: Stores, workspace: WorkspaceRow) -> WorkspaceInfo:
         head=workspace.head,
         created_at=workspace.created_at,
         lease=stores.leases.current(stores.database, workspace),
+        image=workspace.settings.get("image", {}).get("name"),
+        env=workspace.settings.get("env", {}),
+        limits=workspace.settings.get("limits", {}),
+        timeout_ms=workspace.settings.get("timeoutMs"),
+        keep_home="image" in workspace.settings or workspace.settings.get("keepHome", False),
     )
 
 
@@ -54,19 +62,21 @@ class RegistryOperations:
 
     async def create(self, call: OperationCall[api.CreateWorkspace]) -> Reply:
         tenant, asked = call.tenant, call.operation
-        options, quota = self._reader.options(asked), self._reader.quota(tenant, asked.quota_bytes)
-        stores, setup, source = await self._service.stores(), self._setup(tenant, asked.setup), None
+        options = DEFAULT_OPTIONS | self._reader.options(tenant, asked, has_image=bool(asked.image))
+        quota = self._reader.quota(tenant, asked.quota_bytes)
+        stores, setup = await self._service.stores(), self._setup(tenant, asked.setup)
+        if asked.image:
+            image = await self._threads(stores.images.find, ImageName(tenant.name, asked.image))
+            options["image"] = image.as_setting()
+        create = stores.images.create_workspace
         # Skip the setup if the name is already taken, since a setup may run for minutes.
         if setup and not await self._threads(stores.registry.find_or_none, tenant.name, asked.name):
-            source, _ = await self._service.setups.ensure(tenant, setup, verify=True)
+            own = setup.for_workspace(options)
+            source, _ = await self._service.setups.ensure(tenant, own, verify=True)
+            create = functools.partial(stores.registry.create, source=source)
+        quota = quota or self._service.settings.workspace_bytes
         workspace = await self._threads(
-            stores.registry.create,
-            tenant.name,
-            asked.name,
-            DEFAULT_OPTIONS | options,
-            quota or self._service.settings.workspace_bytes,
-            self._most(tenant),
-            source=source,
+            create, tenant.name, asked.name, options, quota, self._most(tenant)
         )
         return call.answer(_describe(stores, workspace))
 
@@ -97,9 +107,10 @@ class RegistryOperations:
         return call.answer(await self._threads(_describe, *await self._service.find(call)))
 
     async def update(self, call: OperationCall[api.UpdateWorkspace]) -> Reply:
-        options = self._reader.options(call.operation)
         quota = self._reader.quota(call.tenant, call.operation.quota_bytes)
         stores, workspace = await self._service.find(call)
+        has_image = "image" in workspace.settings
+        options = self._reader.options(call.tenant, call.operation, has_image=has_image)
         workspace = await self._threads(stores.registry.update, workspace, options, quota)
         command_registry = self._service.command_registry.made
         if session := command_registry and command_registry.session(workspace, None):
@@ -109,16 +120,19 @@ class RegistryOperations:
     async def delete(self, call: OperationCall[api.DeleteWorkspace]) -> Reply:
         stores, workspace = await self._service.find(call)
         await self._threads(stores.registry.delete, workspace)
-        self._service.uploads.close(workspace)
+        self._service.uploads.close(workspace.id)
         if command_registry := self._service.command_registry.made:
             command_registry.forget(workspace.id)
         await self._threads(forget_checkouts, stores, workspace.id)
+        if "image" in workspace.settings:
+            await self._threads(stores.images.sweep)
         return call.answer(workspace.name)
 
     async def fork(self, call: OperationCall[api.Fork]) -> Reply:
         tenant, asked = call.tenant, call.operation
-        options, quota = self._reader.options(asked), self._reader.quota(tenant, asked.quota_bytes)
+        quota = self._reader.quota(tenant, asked.quota_bytes)
         stores, source = await self._service.find(call)
+        options = self._reader.options(tenant, asked, has_image="image" in source.settings)
         workspace = await self._threads(
             stores.registry.create,
             source.tenant,
@@ -149,6 +163,5 @@ class RegistryOperations:
     async def revoke(self, call: OperationCall[api.RevokeTenant]) -> Reply:
         stores, name = await self._as_operator(call.tenant), read_tenant(call.operation.name)
         await self._threads(stores.tenants.revoke, name)
-        if command_registry := self._service.command_registry.made:
-            await command_registry.end_all_of(name)
+        await self._service.end_all_of(name)
         return call.answer(name)

@@ -7,6 +7,7 @@ from pathlib import Path
 from sandbin._settings import WorkspaceSettings
 from sandbin.store.backends import is_in_memory, open_blobs, open_database
 from sandbin.store.blobs import make_durable_folder
+from sandbin.workspace.registry.images import Images
 from sandbin.workspace.registry.records import Records
 from sandbin.workspace.registry.tenants import Tenants
 from sandbin.workspace.registry.workspaces import Registry
@@ -34,6 +35,7 @@ class Stores:
             self.contents.sweep()
             self.leases = Leases(database, self.holder)
             self.registry = Registry(database, self.contents, self.leases)
+            self.images = Images(database, self.contents, self.registry, self.folder)
             self.files = WorkspaceFiles(database, self.contents, self.leases)
             self.records = Records(database, self.holder)
             self.tenants = Tenants(database)

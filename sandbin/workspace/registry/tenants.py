@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sandbin._errors import NotFound
 from sandbin._units import quote
+from sandbin.model.images import OPERATOR_NAME
 from sandbin.model.wire import Json
 from sandbin.service.access import TENANT_TOKEN_PREFIX
 from sandbin.store.database import Database
@@ -17,7 +18,7 @@ class Tenant(NamedTuple):
     grants: Json | None  # by credential; None for the operator, who has every one and no ceilings
 
 
-OPERATOR = Tenant("default", None)
+OPERATOR = Tenant(OPERATOR_NAME, None)
 
 
 def _digest(token: str) -> str:

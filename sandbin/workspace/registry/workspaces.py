@@ -9,7 +9,7 @@ from sandbin._units import quote
 from sandbin.model.wire import Json
 from sandbin.store.database import Database, Transaction, placeholders
 from sandbin.workspace.versions.contents import Contents
-from sandbin.workspace.versions.holders import now_ms
+from sandbin.workspace.versions.entries import EVERYTHING
 from sandbin.workspace.versions.leases import Leases
 from sandbin.workspace.versions.workspace_row import (
     COLUMNS,
@@ -18,13 +18,14 @@ from sandbin.workspace.versions.workspace_row import (
     add_versions,
     find,
     lock,
+    new_row,
     parse_workspace_row,
 )
 
 DEFAULT_OPTIONS: Json = {"metadata": {}, "policy": "deny-all", "ports": []}
 # Name prefixes of hidden workspaces. Callers cannot use names that start with them.
-SETUP_PREFIX, AGENT_PREFIX = "=", "+"
-_IS_HIDDEN = f"(substr(name, 1, 1) IN ('{SETUP_PREFIX}', '{AGENT_PREFIX}'))"
+SETUP_PREFIX, AGENT_PREFIX, IMAGE_PREFIX = "=", "+", "@"
+_IS_HIDDEN = f"(substr(name, 1, 1) IN ('{SETUP_PREFIX}', '{AGENT_PREFIX}', '{IMAGE_PREFIX}'))"
 _MAX_LINEAGE = 32  # each ancestor adds a query to every read
 
 # A deleted workspace's row is still needed if a fork inherited it as that path's version.
@@ -34,6 +35,13 @@ _UNNEEDED = """versions AS v WHERE v.workspace = ? AND NOT EXISTS (
         WHERE workspace = v.workspace AND folder = v.folder AND name = v.name AND number <= f.base
     )
 )"""
+
+
+def keep_image(sql: Transaction, record: int) -> None:
+    """Keep an image from being erased until the transaction ends. Raises NotFound if it was."""
+    sql.lock(f"workspace {record}", shared=True)
+    if not sql.rows("SELECT 1 FROM workspaces WHERE id = ? AND name IS NOT NULL", record):
+        raise NotFound("the image has been removed")
 
 
 class Registry:
@@ -68,31 +76,15 @@ class Registry:
         `most` is the number of workspaces that the tenant may have. `also` is called inside the
         same transaction.
         """
-        workspace = WorkspaceRow(
-            secrets.randbits(62),
-            tenant,
-            name,
-            None,
-            0,
-            [],
-            0,
-            0,
-            0,
-            0,
-            quota_bytes,
-            settings,
-            now_ms(),
-            0,
-            None,
-            None,
-            0,
-            0,
-        )
+        workspace = new_row(tenant, name, settings, quota_bytes)
         with self._database.transaction() as sql:
             sql.lock(f"names {tenant}")
             self._check_room(sql, workspace, most)
             if source:
                 workspace = self._branch(sql, workspace, lock(sql, source), commit)
+            if image := settings.get("image"):
+                keep_image(sql, image["record"])
+                sql.rows("INSERT INTO image_users VALUES (?, ?)", workspace.id, image["record"])
             stored = {"lineage": json.dumps(workspace.lineage), "settings": json.dumps(settings)}
             sql.rows(
                 f"INSERT INTO workspaces ({COLUMNS}) VALUES ({placeholders(len(workspace))})",
@@ -132,7 +124,7 @@ class Registry:
         if len(source.lineage) < _MAX_LINEAGE:
             lineage = [(source.id, tree.commit), *source.lineage]
             return workspace._replace(parent=source.id, lineage=lineage)
-        add_versions(sql, workspace.id, tree.listing(b"", recursive=True))
+        add_versions(sql, workspace.id, tree.listing(EVERYTHING, recursive=True))
         return workspace
 
     def update(
@@ -155,16 +147,23 @@ class Registry:
     def mark_made(self, sql: Transaction, setup: WorkspaceRow) -> None:
         """Record that a setup has run. One that changes no files leaves no commit to show it."""
         sql.rows("UPDATE workspaces SET settings = ? WHERE id = ?", '{"made": true}', setup.id)
+        sql.rows("DELETE FROM image_users WHERE workspace = ?", setup.id)
 
-    def delete(self, workspace: WorkspaceRow, *, unless_made: bool = False) -> None:
+    def delete(
+        self,
+        workspace: WorkspaceRow,
+        *,
+        unless: Callable[[Transaction, WorkspaceRow], object] = lambda *_: False,
+    ) -> None:
+        """Delete a workspace. `unless` is asked once it is locked, and gets its current row."""
         with self._database.transaction() as sql:
             sql.lock(f"names {workspace.tenant}")  # so no fork is made meanwhile
-            if self._leases.lock_unleased(sql, workspace).settings.get("made") and unless_made:
+            if unless(sql, self._leases.lock_unleased(sql, workspace)):
                 return
             sql.rows(
                 "UPDATE workspaces SET name = NULL, settings = '{}' WHERE id = ?", workspace.id
             )
-            for table in ("commits", "commands"):
+            for table in ("commits", "commands", "image_users"):
                 sql.rows(f"DELETE FROM {table} WHERE workspace = ?", workspace.id)
             self._prune(sql, workspace.tenant, workspace.id)
         self._contents.sweep()

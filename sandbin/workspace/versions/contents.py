@@ -7,6 +7,7 @@ import contextlib
 import hashlib
 import io
 import secrets
+import tempfile
 from collections.abc import Generator, Iterable, Iterator
 from typing import IO
 
@@ -14,7 +15,7 @@ from sandbin._errors import Conflict, StoreError
 from sandbin._units import MIB
 from sandbin.store.blobs import INLINE_BYTES as INLINE_BYTES
 from sandbin.store.blobs import PIECE_BYTES, Blobs, blob_key, is_intact
-from sandbin.store.database import Database, Transaction, in_batches, on_conflict, placeholders
+from sandbin.store.database import Database, Sql, Transaction, in_batches, on_conflict, placeholders
 from sandbin.workspace.versions.entries import TreeEntry, quote_path
 from sandbin.workspace.versions.holders import Holder
 
@@ -25,6 +26,18 @@ _UNWRITTEN_BYTES = 8 * MIB  # a smaller commit writes its contents in its own tr
 class Damaged(StoreError):
     def __init__(self, path: bytes) -> None:
         super().__init__(f"the stored content of {quote_path(path)} is missing or damaged")
+
+
+def is_named(sql: Sql, tenant: str, sha256: bytes) -> bool:
+    """Return whether any version of the tenant's has this content."""
+    return bool(
+        sql.rows(
+            """SELECT 1 FROM versions v CROSS JOIN workspaces w
+            WHERE v.sha256 = ? AND w.id = v.workspace AND w.tenant = ? LIMIT 1""",
+            sha256,
+            tenant,
+        )
+    )
 
 
 class Contents:
@@ -143,6 +156,7 @@ class Staging:
         self._unwritten: dict[bytes, bytes] = {}
         self._unwritten_bytes = 0
         self._pinned: set[bytes] = set()
+        self._borrowed: set[bytes] = set()
 
     def add(self, source: IO[bytes] | bytes) -> tuple[int, bytes]:
         """Stage content and return its size and hash.
@@ -168,6 +182,16 @@ class Staging:
             if self._unwritten_bytes > _UNWRITTEN_BYTES:
                 self._write_and_pin({})
         return size, sha256
+
+    def add_from(self, tenant: str, path: bytes, entry: TreeEntry) -> None:
+        """Stage a content that is stored already, for another tenant or for this one."""
+        if tenant == self._tenant or not entry.sha256:
+            self._borrowed.add(entry.sha256 or b"")
+            return
+        with tempfile.TemporaryFile() as file:
+            file.writelines(self._contents.pieces(tenant, path, entry))
+            file.seek(0)
+            self.add(file)
 
     def _write(self, sql: Transaction) -> None:
         sql.lock(f"contents {self._tenant}", shared=True)
@@ -196,6 +220,8 @@ class Staging:
         By the end of that transaction, a version must refer to every content that was added.
         """
         self._write(sql)
+        if not all(is_named(sql, self._tenant, sha256) for sha256 in self._borrowed if sha256):
+            raise Conflict("a part of it was erased meanwhile; try again", "failed")
         if self._pinned:
             left = sql.rows("DELETE FROM pins WHERE batch = ? RETURNING 1", self._batch)
             if len(left) != len(self._pinned):
@@ -207,7 +233,13 @@ class Staging:
 
     def __exit__(self, failure: object, *_: object) -> None:
         self._contents.holder.holding.discard(self)
-        if failure and self._pinned:
+        if failure:
+            self.discard()
+
+    def discard(self) -> None:
+        """Erase what was staged, unless a version refers to it."""
+        self._contents.holder.holding.discard(self)
+        if self._pinned:
             with contextlib.suppress(StoreError):  # on failure, they are swept after we exit
                 with self._contents.database.transaction() as sql:
                     sql.rows("UPDATE pins SET holder = '' WHERE batch = ?", self._batch)

@@ -1,4 +1,8 @@
-"""Workspace paths and tree entries. A path is bytes, with no leading or trailing slash."""
+"""Workspace paths and tree entries. A path is bytes, with no trailing slash.
+
+A path in /work has no leading slash either. Those that have one are sandbin's own, and no caller
+can name them.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
@@ -11,6 +15,9 @@ Kind = Literal["file", "folder", "link"]
 MAX_PATH_BYTES = 2000  # PostgreSQL can index rows of up to 2,704 bytes
 MAX_DEPTH = 128
 _MAX_NAME_BYTES = 255
+HOME = b"/home"  # the home folder, if it lasts
+LAYERS = b"/layers"  # a tar file for each layer above the image, named in order from the bottom up
+EVERYTHING = b"/"  # as a folder to list: /work and the rest
 
 
 class TreeEntry(NamedTuple):
@@ -19,6 +26,7 @@ class TreeEntry(NamedTuple):
     size: int = 0
     sha256: bytes | None = None  # of a file's content, or a link's target
     modified_ns: int = 0  # not kept for folders, or every change would change its parents
+    owner: int = 0  # from `pack_owner`; 0 is the workspace's own user
 
 
 FOLDER = TreeEntry("folder", 0o755)
@@ -31,7 +39,19 @@ def is_folder(entry: TreeEntry | None) -> bool:
 
 def differ(old: TreeEntry | None, new: TreeEntry | None) -> bool:
     """Return whether two entries differ in anything but their modification time."""
-    return (old and old[:4]) != (new and new[:4])
+    return (old and (old[:4], old.owner)) != (new and (new[:4], new.owner))
+
+
+def pack_owner(uid: int, gid: int) -> int:
+    return 1 << 32 | uid << 16 | gid
+
+
+def unpack_owner(owner: int) -> tuple[int, int]:
+    return owner >> 16 & 0xFFFF, owner & 0xFFFF
+
+
+def is_in_work(path: bytes) -> bool:
+    return not path.startswith(b"/")
 
 
 def storable_time(ns: int) -> int:

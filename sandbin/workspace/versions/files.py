@@ -135,10 +135,12 @@ class WorkspaceFiles:
             if is_folder(old):
                 raise BadRequest(f"{quote_path(target)} is a folder, so it cannot be written")
             own_mode = mode if mode is not None else old.mode if old else 0o644
-            return placed(tree, {target: TreeEntry("file", own_mode, *stored, time.time_ns())})
+            entry = TreeEntry("file", own_mode, size, sha256, time.time_ns())
+            entry = entry._replace(owner=old.owner if old else 0)
+            return placed(tree, {target: entry})
 
         with Staging(self._contents, workspace.tenant) as staging:
-            stored = staging.add(content)
+            size, sha256 = staging.add(content)
             return self.edit(workspace, "write", plan, staging)
 
     def remove(self, workspace: WorkspaceRow, path: bytes) -> WorkspaceRow:

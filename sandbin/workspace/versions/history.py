@@ -1,10 +1,20 @@
 """Commits, and the differences between them."""
 
+from collections.abc import Sequence
+
 from sandbin._units import MIB
 from sandbin.model.workspaces import Change, Commit, Entry
 from sandbin.store.database import Sql
 from sandbin.workspace.versions.contents import INLINE_BYTES, Contents
-from sandbin.workspace.versions.entries import TreeEntry, differ, split, to_text
+from sandbin.workspace.versions.entries import (
+    TreeEntry,
+    differ,
+    is_folder,
+    is_in_work,
+    split,
+    to_text,
+)
+from sandbin.workspace.versions.ignoring import GitIgnore
 from sandbin.workspace.versions.patches import Patcher
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
@@ -45,11 +55,33 @@ def describe(path: bytes, entry: TreeEntry) -> Entry:
 
 
 def diff(
-    sql: Sql, contents: Contents, workspace: WorkspaceRow, first: int, second: int
+    sql: Sql,
+    contents: Contents,
+    workspace: WorkspaceRow,
+    first: int,
+    second: int,
+    only: Sequence[bytes] = (),
+    *,
+    gitignore: bool = False,
 ) -> list[Change]:
+    """Compare two commits. `only` lists the files and folders to compare, if not all.
+
+    With `gitignore`, what the second commit's .gitignore files ignore is left out.
+    """
+
+    def read(path: bytes) -> bytes:
+        entry = trees[1].entry(path)
+        is_readable = entry and entry.kind == "file" and entry.size <= INLINE_BYTES
+        return contents.read(workspace.tenant, path, entry) if entry and is_readable else b""
+
     trees = workspace.tree(sql, first), workspace.tree(sql, second)
+    prefixes = tuple(path and path + b"/" for path in only) or b""
     paths = trees[second > first].touched_since(min(first, second))
+    paths = [path for path in paths if is_in_work(path) and (path + b"/").startswith(prefixes)]
     before, after = (tree.entries(paths) for tree in trees)
+    if gitignore:
+        ignores, either = GitIgnore(read).ignores, before | after
+        paths = [path for path in paths if not ignores(path, is_folder=is_folder(either.get(path)))]
     changes, bytes_left, patcher = [], _PATCHED_BYTES, Patcher()
     for path in paths:
         if not differ(old := before.get(path), new := after.get(path)):

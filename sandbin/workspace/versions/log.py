@@ -79,10 +79,12 @@ def following(
     A commit gets its number under the workspace's lock. So no commit with a number up to the head
     can appear later, whatever order the transactions began in.
     """
+    where, bounds = within(b"")
     rows = sql.rows(
-        f"""{_DATED} AND number >= ? AND number <= ? AND version > 0
+        f"""{_DATED} AND {where} AND number >= ? AND number <= ? AND version > 0
         ORDER BY number, folder, name LIMIT ? OFFSET ?""",
         workspace.id,
+        *bounds,
         commit,
         workspace.head,
         limit,

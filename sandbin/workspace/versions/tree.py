@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sandbin._errors import Conflict
 from sandbin.store.database import PreparedStatement, Row, Sql, in_batches, placeholders
-from sandbin.workspace.versions.entries import FOLDER, TreeEntry, split
+from sandbin.workspace.versions.entries import EVERYTHING, FOLDER, TreeEntry, split
 
 # (workspace id, last visible commit) pairs: the workspace itself, then its parent, and so on.
 Lineage = Sequence[tuple[int, int]]
@@ -34,7 +34,7 @@ def read_version(row: Row) -> tuple[bytes, Version]:
 
     This skips the NamedTuple constructors, which take as long as fetching the row.
     """
-    entry = row[4] and tuple.__new__(TreeEntry, row[4:9])
+    entry = row[4] and tuple.__new__(TreeEntry, (row[4], row[5] & 0xFFFF, *row[6:9], row[5] >> 16))
     return row[0] + row[1], tuple.__new__(Version, (row[2], row[3], entry))
 
 
@@ -42,8 +42,10 @@ def within(folder: bytes, *, recursive: bool = True) -> tuple[str, list[bytes]]:
     """Return an SQL condition that a row of `v` is in `folder`, and the condition's parameters."""
     if not recursive:
         return "v.folder = ?", [folder and folder + b"/"]
-    if not folder:
+    if folder == EVERYTHING:
         return "v.folder >= ?", [b""]
+    if not folder:
+        return "NOT (v.folder >= ? AND v.folder < ?)", [b"/", b"0"]
     return "v.folder >= ? AND v.folder < ?", [folder + b"/", folder + b"0"]
 
 

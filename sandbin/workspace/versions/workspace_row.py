@@ -1,6 +1,7 @@
 """A workspace's row in the database, and the functions that write a commit."""
 
 import json
+import secrets
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from sandbin._errors import Conflict, NotFound
 from sandbin._units import MIB, format_bytes, quote
 from sandbin.model.wire import Json
 from sandbin.store.database import Row, Sql, Transaction, placeholders
-from sandbin.workspace.versions.entries import Changes, split
+from sandbin.workspace.versions.entries import Changes, TreeEntry, split
 from sandbin.workspace.versions.holders import now_ms
 from sandbin.workspace.versions.tree import Tree, Version
 
@@ -65,6 +66,20 @@ class WorkspaceRow(NamedTuple):
 COLUMNS = ", ".join(WorkspaceRow._fields)
 
 
+def new_row(tenant: str, name: str, settings: Json, quota_bytes: int) -> WorkspaceRow:
+    """Return the row of an empty workspace that is not stored yet."""
+    zeros = dict.fromkeys(WorkspaceRow._fields, 0) | dict.fromkeys(("parent", "holder", "lease"))
+    own = {"tenant": tenant, "name": name, "settings": settings, "quota_bytes": quota_bytes}
+    fields: Json = {
+        **zeros,
+        **own,
+        "id": secrets.randbits(62),
+        "lineage": [],
+        "created_at": now_ms(),
+    }
+    return WorkspaceRow(**fields)
+
+
 def parse_workspace_row(row: Row) -> WorkspaceRow:
     lineage = (
         [] if row[5] == "[]" else [(workspace, last) for workspace, last in json.loads(row[5])]
@@ -95,10 +110,15 @@ def lock(sql: Transaction, workspace: WorkspaceRow) -> WorkspaceRow:
     return fresh
 
 
+def _entry_columns(entry: TreeEntry | None) -> Row:
+    if not entry:
+        return None, 0, 0, None, 0
+    return entry.kind, entry.mode | entry.owner << 16, entry.size, entry.sha256, entry.modified_ns
+
+
 def version_rows(workspace: int, versions: Mapping[bytes, Version]) -> list[Row]:
-    gone = (None, 0, 0, None, 0)
     return [
-        (workspace, *split(path), commit, number, *(entry or gone))
+        (workspace, *split(path), commit, number, *_entry_columns(entry))
         for path, (commit, number, entry) in sorted(versions.items())
     ]
 

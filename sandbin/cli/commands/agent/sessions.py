@@ -16,6 +16,7 @@ from sandbin.cli.support.actions import (
     say,
     when,
 )
+from sandbin.cli.support.run_options import read_variable
 from sandbin.cli.support.source import decode
 from sandbin.client.agents.asynchronous import AgentOptions, AsyncAgents
 
@@ -32,6 +33,9 @@ def _add_agent(add: Callable[..., object]) -> None:
     add_policy(add)
     add("--limits", help="NAME=VALUE pairs with commas between, such as memory_bytes=4G")
     add("--timeout", metavar="TIME", help="of each turn, such as 30m (default: 1h)")
+    add("--image", metavar="NAME", help="a stored image, in place of the host's software")
+    add("--setup", metavar="SCRIPT", help="for sh to run in the clone before the first turn")
+    add("--env", metavar="NAME=VALUE", action="append", help="NAME alone passes ours on")
     add("--title", help="by default, the first line of the first message")
     _add_following(add)
 
@@ -81,6 +85,9 @@ def _options(arguments: Namespace) -> AgentOptions:
         "limits": read_table("--limits", arguments.limits),
         "timeout": arguments.timeout,
         "title": arguments.title,
+        "image": arguments.image,
+        "setup": arguments.setup and {"command": "sh", "args": ["-ec", arguments.setup]},
+        "env": arguments.env and dict(map(read_variable, arguments.env)),
         "idempotency_key": arguments.idempotency_key,
     }
 

@@ -15,6 +15,7 @@ from sandbin.api.app import Api
 from sandbin.api.routes.run_body import read_ceilings
 from sandbin.api.routes.workspaces import WorkspaceRoutes
 from sandbin.http.tls import Certificate
+from sandbin.images.operations import ImageOperations
 from sandbin.service.backend import RunBackend
 from sandbin.shell.operations import ShellOperations
 from sandbin.workspace.operations import Operations
@@ -60,11 +61,13 @@ async def over_engine(
     tls = (lambda: certificate.context) if certificate else None
     workspaces = WorkspaceService(settings, the_engine, settings.host, tls)
     stack.push_async_callback(workspaces.close)
+    engine.images = workspaces.run_images
     is_first = not share or not share.process  # only the first process has workspaces and agents
     if is_first and (workspaces.has_stores or settings.blobs):
         await workspaces.stores()  # report a wrong setting now, and migrate the schemas
     shell = ShellOperations(workspaces)
-    operations, has_operator = Operations(workspaces, shell.handlers), bool(settings.token)
+    higher = shell.handlers | ImageOperations(workspaces).handlers
+    operations, has_operator = Operations(workspaces, higher), bool(settings.token)
     agents = AgentService(settings, workspaces)
     routes = WorkspaceRoutes(
         operations,
@@ -98,7 +101,8 @@ async def over_cluster(stack: contextlib.AsyncExitStack, settings: Settings) -> 
     stack.push_async_callback(node.close)
     runs = FrontEnd(settings, node, stores.database)
     shell = ShellOperations(workspaces, lambda: node.survey.secret)
-    operations, has_operator = Forwarding(workspaces, node, shell.handlers), bool(settings.token)
+    higher = shell.handlers | ImageOperations(workspaces).handlers
+    operations, has_operator = Forwarding(workspaces, node, higher), bool(settings.token)
     agents = AgentOperations(AgentService(settings, workspaces), operations)
     routes = WorkspaceRoutes(operations, agents, shell, runs.access, has_operator=has_operator)
 

@@ -31,6 +31,7 @@ def add_process_flags(add: Callable[..., object]) -> None:
     add(
         "--env", metavar="NAME=VALUE", action="append", default=[], help="NAME alone passes ours on"
     )
+    add("--user", metavar="USER[:GROUP]", help="on an image; by default, the image's own")
     add("--limits", help="such as memory_bytes=4G,pids=256")
     add_policy(add)
 
@@ -63,6 +64,7 @@ def need_server(arguments: Namespace, what: str) -> None:
 def process_options(arguments: Namespace) -> dict[str, Any]:
     return {
         "cwd": arguments.cwd,
+        "user": arguments.user,
         "env": dict(map(read_variable, arguments.env)),
         "policy": read_words_or_json("--policy", arguments.policy),
         "limits": read_table("--limits", arguments.limits),

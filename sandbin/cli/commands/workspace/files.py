@@ -36,9 +36,11 @@ def add_actions(actions: Actions) -> None:
         add("--commit", type=int, metavar="N", help="by default, the latest")
     add = actions.add("history NAME [PATH]", "list commits, the newest first", _history, lists=True)
     add("--limit", type=int, default=100, metavar="N")
-    actions.add(
+    add = actions.add(
         "diff NAME [OLD] [NEW]", "compare two commits; by default, the last two", _diff, lists=True
     )
+    add("--path", action="append", default=[], help="only this file or folder; may be repeated")
+    add("--gitignore", action="store_true", help="leave out what git would")
     actions.add("restore NAME COMMIT", "commit an earlier state again", _restore)
     add = actions.add("compact NAME", "remove old versions of files for good", _compact)
     add("--keep-versions", type=int, required=True, metavar="N", help="of each path")
@@ -92,7 +94,10 @@ async def _history(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
 
 
 async def _diff(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
-    changes = await (await workspaces.get(arguments.name)).diff(arguments.old, arguments.new)
+    diff = (await workspaces.get(arguments.name)).diff
+    changes = await diff(
+        arguments.old, arguments.new, paths=arguments.path, gitignore=arguments.gitignore
+    )
     if arguments.json:
         print_json(changes)
         return

@@ -1,6 +1,6 @@
 """The actions on whole workspaces, on setups and on tenants."""
 
-from argparse import Namespace
+from argparse import BooleanOptionalAction, Namespace
 from collections.abc import Callable
 
 from sandbin._units import format_bytes
@@ -13,6 +13,7 @@ from sandbin.cli.support.actions import (
     read_words_or_json,
     say,
 )
+from sandbin.cli.support.run_options import read_variable
 from sandbin.client.workspaces.arguments import Setup, WorkspaceOptions
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 
@@ -22,6 +23,10 @@ def _add_traits(add: Callable[..., object]) -> Callable[..., object]:
     add("--ports", help="those that a session may expose, with commas between")
     add("--quota", metavar="BYTES", help="such as 500M")
     add("--metadata", help="NAME=VALUE pairs with commas between, or JSON")
+    add("--env", metavar="NAME=VALUE", action="append", help="for every command; all are replaced")
+    add("--limits", help="the defaults, such as memory_bytes=4G,pids=256")
+    add("--timeout", metavar="TIME", help="the default of a durable command, such as 30m")
+    add("--keep-home", action=BooleanOptionalAction, help="so that `pip install` lasts")
     return add
 
 
@@ -33,6 +38,7 @@ def add_actions(actions: Actions) -> None:
         )
     )
     add("--setup-policy", metavar="POLICY", help=setup_policy)
+    add("--image", metavar="NAME", help="a stored image, in place of the host's software")
     add("--no-setup", action="store_true", help="start empty, even if the operator has a setup")
     actions.add("list", "list them", _list, lists=True)
     actions.add("show NAME", "print one's settings, size and lease", _show)
@@ -56,6 +62,10 @@ def _traits(arguments: Namespace) -> WorkspaceOptions:
         "ports": read_words_or_json("--ports", arguments.ports),
         "quota_bytes": arguments.quota,
         "metadata": read_table("--metadata", arguments.metadata),
+        "env": arguments.env and dict(map(read_variable, arguments.env)),
+        "limits": read_table("--limits", arguments.limits),
+        "timeout": arguments.timeout,
+        "keep_home": arguments.keep_home,
     }
 
 
@@ -69,7 +79,9 @@ def _setup(arguments: Namespace) -> dict[str, object] | None:
 
 async def _create(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
     setup: Setup = _setup(arguments) or (False if arguments.no_setup else None)
-    await workspaces.create(arguments.name, setup=setup, **_traits(arguments))
+    await workspaces.create(
+        arguments.name, image=arguments.image, setup=setup, **_traits(arguments)
+    )
     say(f"made {arguments.name}")
 
 

@@ -1,0 +1,1 @@
+"""Unpacks images' layers in sandboxes, packs new ones, and runs programs on them."""

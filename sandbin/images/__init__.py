@@ -1,0 +1,1 @@
+"""Pulls, imports, builds, saves and exports images."""
