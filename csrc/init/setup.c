@@ -112,9 +112,9 @@ static int mount_scratch(struct sandbox *sandbox)
     for (size_t n = 0; n < COUNT(folders); n++) {
         TRY(mkdir(folders[n].part, 0755));
         TRY(chown(folders[n].part, request->host_uid, request->host_uid));
-        TRY(mount(folders[n].part, folders[n].mount_point, NULL, MS_BIND, NULL));
         if (has_root(sandbox))
             TRY(chmod(folders[n].part, 01777));
+        TRY(mount(folders[n].part, folders[n].mount_point, NULL, MS_BIND, NULL));
         if (sandbox->disk >= 0)
             TRY(attach_tree(sandbox->disk, "/tmp"));
         close_and_clear(&sandbox->disk, 1);
