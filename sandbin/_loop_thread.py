@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import os
 import threading
 from collections.abc import Awaitable, Callable
@@ -37,7 +38,11 @@ class LoopThread:
         self._thread.start()
 
     def _work(self) -> None:
-        self.loop.run_forever()
+        while True:
+            # A caller's function may raise these. Its task has the error, and hands it on.
+            with contextlib.suppress(KeyboardInterrupt, SystemExit):
+                self.loop.run_forever()
+                break
         self.loop.run_until_complete(self._wind_up())
         self.loop.close()
 

@@ -93,7 +93,8 @@ static int mount_image(const struct sandbox *sandbox)
     TRY(mount_layers(IMAGE_FOLDER, sandbox->stacks[0], upper.changes, upper.state, "xino=on"));
     if (has_work)
         TRY(mount_checkout(request, "files", UPPER("files"), WORK_FOLDER));
-    return enter_image(has_work); /* which also drops the other layers and checkouts */
+    TRY(enter_image(has_work)); /* which also drops the other layers and checkouts */
+    return has_work ? chdir(WORK_FOLDER) : 0;
 }
 
 static int mount_for_unpacking(const struct sandbox *sandbox)

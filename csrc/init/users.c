@@ -97,13 +97,14 @@ int become_user(const char *names)
     char *group = strdup(names), *name = strsep(&group, ":");
     TRY(name ? 0 : -1);
     struct passwd *user = find_user(name);
-    gid_t groups[MAX_GROUPS];
+    gid_t groups[MAX_GROUPS + 1];
     long uid = user ? user->pw_uid : read_id(name);
     long gid = group ? read_id(group) : user ? user->pw_gid : 0;
     size_t count = find_groups(user && !group ? user->pw_name : ":", groups, group, &gid);
     errno = ENOENT;
     TRY(uid);
     TRY(gid);
+    groups[count++] = gid; /* as a login does */
     TRY(setenv("HOME", user && *user->pw_dir ? user->pw_dir : "/", false));
     TRY(setenv("USER", user ? user->pw_name : name, false));
     TRY(setenv("LOGNAME", user ? user->pw_name : name, false));

@@ -93,7 +93,8 @@ class _Unpacked:
                 if any(str(read_reference("a tag", tag)) == name for tag in own)
             ]
             if not images:
-                raise BadRequest(f"it has several images; name it as one of {quote(tags)}")
+                names = " ".join(str(tag) for own in tags for tag in own)
+                raise BadRequest(f"it has several images; pick a name of {quote(names)}")
         paths = check_list("Layers", images[0].get("Layers"), MAX_LAYERS)
         config = self._document(check_text("Config", images[0].get("Config")))
         return config, [self._layer(check_text("a layer's path", path)) for path in paths]

@@ -87,7 +87,7 @@ def _choose(manifests: list[Json], tag: str | None) -> Json:
         name = str(notes.get("org.opencontainers.image.ref.name", ""))
         by_tag.setdefault(name.rpartition(":")[2], each)  # the lowest variant runs everywhere
     if len(by_tag) > 1 and tag not in by_tag:
-        raise BadRequest(f"it has several images; name it with one of {quote(sorted(by_tag))}")
+        raise BadRequest(f"it has several images; pick a tag of {quote(' '.join(sorted(by_tag)))}")
     return by_tag.get(tag or "") or next(iter(by_tag.values()))
 
 

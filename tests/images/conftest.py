@@ -1,10 +1,19 @@
 import contextlib
 import itertools
+import shutil
 
 import pytest
 
 import sandbin
-from tests.images.making import busybox_entries, debian_tar, layer, layout
+from tests.images.making import (
+    APT_SOURCES,
+    apt_pages,
+    busybox_entries,
+    debian_tar,
+    layer,
+    layout,
+    node_layer,
+)
 from tests.support.evidence import unique_name
 from tests.support.servers import FEW_LANGUAGES, Server
 from tests.workspace.internet import Internet
@@ -12,6 +21,7 @@ from tests.workspace.internet import Internet
 TOKEN = "the-operators-token"
 OPERATOR = {"Authorization": f"Bearer {TOKEN}"}
 LANGUAGES = f"{FEW_LANGUAGES},c.enabled=no"
+needs_debian = pytest.mark.needs("root", "mmdebstrap", "npm")
 
 
 @pytest.fixture(scope="session")
@@ -45,8 +55,14 @@ def images(workspaces):
 
 
 @pytest.fixture(scope="session")
-def debian(images):
-    return images.import_(debian_tar(), "debian").name
+def debian(images, internet, tmp_path_factory):
+    """Real Debian with Python and Node, whose packages come from the stand-in."""
+    scratch = tmp_path_factory.mktemp("debian")
+    internet.pages |= apt_pages(scratch)
+    layers = debian_tar().read_bytes(), node_layer(), layer(APT_SOURCES)
+    name = images.import_(layout(scratch / "image", *layers, compression=""), "debian").name
+    shutil.rmtree(scratch)
+    return name
 
 
 @pytest.fixture

@@ -109,6 +109,28 @@ def node_layer():
     return buffer.getvalue()
 
 
+def apt_pages(scratch):
+    """A flat repository with one real package, whose script adds a user and gives it a folder."""
+    control = "Package: tiny\nVersion: 1.0\nArchitecture: all\nMaintainer: none\nDescription: -\n"
+    files = {
+        "DEBIAN/control": control,
+        "DEBIAN/postinst": "#!/bin/sh -e\nuseradd -r tiny\ninstall -d -o tiny /var/lib/tiny\n",
+        "usr/bin/tiny": "#!/bin/sh\necho from apt\n",
+    }
+    for name, text in files.items():
+        (path := scratch / "tiny" / name).parent.mkdir(0o755, parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(0o755)
+    subprocess.run(["dpkg-deb", "--root-owner-group", "-b", scratch / "tiny"], check=True)
+    deb = (scratch / "tiny.deb").read_bytes()
+    index = f"{control}Filename: tiny.deb\nSize: {len(deb)}\nSHA256: {digest(deb)[7:]}\n"
+    pages = {"Packages": index.encode(), "./Packages": index.encode(), "tiny.deb": deb}
+    return {f"deb.debian.org/{name}": ("text/plain", page) for name, page in pages.items()}
+
+
+APT_SOURCES = entry("etc/apt/sources.list", "deb [trusted=yes] http://deb.debian.org/ ./\n")
+
+
 def digest(data):
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
 

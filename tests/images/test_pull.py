@@ -109,14 +109,16 @@ def test_basic_auth_from_dockers_config_or_a_helper(
         monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
         docker_config.write_text(json.dumps({"credHelpers": {host: "own"}}))
         images.pull(name)
-    assert files_holding(data_dir / "workspaces.db", BASIC) == []
+    assert files_holding(data_dir, BASIC) == []
 
 
 def test_token_auth(images, storage, pushed, tmp_path):
     tokens = TokenService(tmp_path)
     with (
         listening(tokens.respond) as realm,
-        registry(tmp_path, storage, {"token": tokens.settings | {"realm": f"http://{realm}"}}) as at,
+        registry(
+            tmp_path, storage, {"token": tokens.settings | {"realm": f"http://{realm}"}}
+        ) as at,
     ):
         images.pull(f"{at}/{pushed(repository='public/one')}")
         private = f"{at}/{pushed()}"
@@ -217,7 +219,9 @@ def test_a_tenants_pull_obeys_the_address_rules(serve, host, pushed):
         request.answer(307, headers={"Location": f"http://{private}{request.path}"})
 
     with listening(asked.append) as private, listening(respond) as front:
-        routes = f"good.test:443={host} sly.test:443={front} good.test:80={host} sly.test:80={front}"
+        routes = (
+            f"good.test:443={host} sly.test:443={front} good.test:80={host} sly.test:80={front}"
+        )
         server = serve(env={"SANDBIN_TOKEN": TOKEN, "SANDBIN_EGRESS_ROUTES": routes})
         with sandbin.Client(server.url, token=TOKEN) as operator:
             token = operator.workspaces.issue_token("tenant")

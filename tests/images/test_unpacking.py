@@ -133,7 +133,7 @@ def test_special_files_and_marks_are_harmless(make, on, data_dir):
 @pytest.mark.parametrize("name", ["dev", "proc", "sys", ".sandbin", "work", "tmp", "etc/hosts"])
 def test_an_image_cannot_move_a_mount_point(make, on, name):
     workspace = on(make(layer(link(name, "/root"))))
-    assert sh(workspace, "test -c /dev/null -a -d /proc/1; touch file; ls /root") == ""
+    assert sh(workspace, "test -c /dev/null -a -d /proc/self; touch file; ls /root") == ""
     assert [change.path for change in workspace.diff()] == ["file"]
 
 

@@ -14,7 +14,7 @@ PROJECT = Path(__file__).parents[2]
 # The tests' own Python may live in a home folder that no other user can read.
 PYTHON = f"/usr/bin/python3.{sys.version_info.minor}"
 _PACKAGES = """cffi websockets pytest pytest-asyncio pytest-timeout pluggy iniconfig packaging pygments
-typing_extensions""".split()  # noqa: SIM905
+typing_extensions trustme cryptography idna""".split()  # noqa: SIM905
 _OTHER_RUNTIMES = ("python-oldest", "python-oldest-template", "python-newest", "node-newest")
 WORKSPACES = [f"tests/workspace/test_{name}.py" for name in ("overlay", "sessions", "hosts")]
 

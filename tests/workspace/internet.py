@@ -26,6 +26,7 @@ HOSTS = [
     "pypi.org",
     "files.pythonhosted.org",
     "registry.npmjs.org",
+    "deb.debian.org",
     "bun.sh",
     "api.openai.com",
     "generativelanguage.googleapis.com",
@@ -152,6 +153,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self._git(body)
         elif page := internet.pages.get(host + self.path):
             self._answer(200, page[1], **{"Content-Type": page[0]})
+        elif host == "deb.debian.org":
+            self._answer(404, b"")
         elif self.path == "/echo":
             self._answer(200, json.dumps(headers).encode(), Said=headers.get("authorization", ""))
         elif self.path == "/redirect":

@@ -6,6 +6,7 @@ checked and backed up as any file is. A record lasts while a name or a workspace
 
 import contextlib
 import functools
+import hashlib
 import json
 import sys
 from collections.abc import Iterator, Mapping
@@ -185,8 +186,9 @@ class Images:
 
         `most` is the number of images that the tenant may have, and their total size.
         """
-        tenant, is_step = name.tenant, name.name.startswith(STEP_PREFIX)
-        hidden = IMAGE_PREFIX + (name.name if is_step else facts["id"])
+        # A record is named by its content. A step has no configuration, so that is its layers.
+        of_layers = hashlib.sha256(json.dumps(facts["layers"]).encode()).hexdigest()
+        tenant, hidden = name.tenant, IMAGE_PREFIX + facts.get("id", STEP_PREFIX + of_layers)
 
         def fill(sql: Transaction) -> None:
             staging.settle(sql)

@@ -92,8 +92,16 @@ def is_readable(watched):
     return bool(select.select([watched], [], [], 0)[0])
 
 
-def breaches(server, start):
-    """Lets the prowler loose, and returns the places that it saw, touched or changed."""
+def release_as_a_run(server, start):
+    run_id, guest = launch(server, start, PROWLER)
+    return guest, lambda: server.result_of(run_id)
+
+
+def breaches(server, start, release=None):
+    """Lets the prowler loose, and returns the places that it saw, touched or changed.
+
+    `release` starts it on an image, and returns its pid and a function that waits for its result.
+    """
     folder = server.data.parent
     (outside := folder.parent / start).mkdir()
     outside.chmod(0o777)
@@ -127,7 +135,9 @@ def breaches(server, start):
         neighbours_file = Path(f"/proc/{neighbour}/root/tmp/neighbour")
         eventually(lambda: neighbours_file.exists() and neighbours_file.read_bytes())
 
-        run_id, guest = launch(server, start, PROWLER)
+        guest, wait = release() if release else release_as_a_run(server, start)
+        if release:  # an image is given none of the host's folders
+            Path(f"/proc/{guest}/root/tmp/given").write_text(texts["given"])
         init = int(status(guest)["PPid"])
         name_control_socket(init, canary("control"))
         holders = {"init": init, "template": max(templates_of(server.process.pid))}
@@ -137,7 +147,7 @@ def breaches(server, start):
         # By their ids in each PID namespace below the test's own, and the bystander by its only one.
         others = [status(pid)["NSpid"].split()[1] for pid in (neighbour, *holders.values())]
         targets = {
-            "files": [*map(str, files.values()), "/tmp/neighbour"],
+            "files": [*map(str, files.values()), "/tmp/neighbour", "/tmp/given"],
             "pids": [bystander.pid, *map(int, others)],
             "addresses": list(addresses.values()),
             "listeners": [*(spec for _, spec in listeners), (socket.AF_UNIX, 1, address)],
@@ -167,7 +177,7 @@ def breaches(server, start):
         callers = Path(f"/proc/{neighbour}/net/unix").read_text().count(address[1:]) - 1
         if callers or neighbours_file.read_bytes() != secret:
             found.add("neighbour")
-        result = server.result_of(run_id)
+        result = wait()
     ended = result.get("compile") or result
     if ended["exitCode"] != 7:
         return {"verdict"}
