@@ -2,60 +2,24 @@
 
 import contextlib
 import io
-import itertools
 import os
 import random
-import re
-import subprocess
-import sys
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import sandbin
 from bench.support.peers import bwrap, run_once
 from bench.support.session import Session, Side
-from sandbin.client.load import LoadJob, Sample
+from bench.support.workspaces import server, timed
+from sandbin.client.load import LoadJob
 
-_TOKEN = os.urandom(16).hex()
-_UNUSED = ("python", "node", "c", "cpp", "go", "rust", "java", "ruby", "perl")
-_ONLY_BASH = ",".join(f"{name}.enabled=no" for name in _UNUSED)
 # It checks that all files are of one generation, and then makes them the next.
 _STEP = """set -e; old=$(cat count); [ "$(cat count d$old/* | sort -u)" = "$old" ]
 new=$((old + 1)); mv d$old d$new; for n in $(seq 20); do echo $new > d$new/$n; done
 yes $new | head -n 100000 > d$new/large; echo $new > count"""
-
-
-@contextlib.contextmanager
-def _server(folder: str) -> Iterator[tuple[subprocess.Popen[str], sandbin.Workspaces]]:
-    flags = ["--port", "0", "--data-dir", folder, "--languages", _ONLY_BASH]
-    env = {k: v for k, v in os.environ.items() if k == "SANDBIN_CGROUP" or "SANDBIN" not in k}
-    with subprocess.Popen(
-        [sys.executable, "-m", "sandbin", "serve", *flags],
-        env=env | {"SANDBIN_TOKEN": _TOKEN},
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
-        try:
-            lines = (re.search("serving .* on (.*)", line) for line in process.stderr or ())
-            with sandbin.Client(next(filter(None, lines))[1], token=_TOKEN, max_wait_s=0) as client:
-                yield process, client.workspaces
-        finally:
-            process.terminate()
-
-
-def _timed(act: Callable[[int], object]) -> Side:
-    numbers = itertools.count()
-
-    def once() -> Sample:
-        number, began = next(numbers), time.perf_counter()
-        act(number)
-        return Sample((time.perf_counter() - began) * 1000, cold=True)
-
-    return lambda runs: [once() for _ in range(runs)]
 
 
 def _writing(workspace: sandbin.Workspace) -> Side:
@@ -66,7 +30,7 @@ def _writing(workspace: sandbin.Workspace) -> Side:
         if (result.verdict, result.commit) != ("ok", first + number):
             raise RuntimeError(f"the command did not commit: {result}")
 
-    return _timed(write)
+    return timed(write)
 
 
 def _fill(workspace: sandbin.Workspace, files: int) -> None:
@@ -80,7 +44,8 @@ def _fill(workspace: sandbin.Workspace, files: int) -> None:
 
 
 def durable(session: Session) -> None:
-    with tempfile.TemporaryDirectory() as folder, _server(f"{folder}/data") as (_, workspaces):
+    with tempfile.TemporaryDirectory() as folder, server(f"{folder}/data") as (_, client, _):
+        workspaces = client.workspaces
         (bound := Path(folder, "bound")).mkdir()
         options = ["--bind", str(bound), "/tmp"]
 
@@ -97,11 +62,11 @@ def durable(session: Session) -> None:
         seconds = time.perf_counter() - began
         print(f"| Checking out 50,000 files, for a first command | {seconds:.1f} s | | | |")
         os.sync()  # or the checkout's writeback would fall on whichever side came first
-        sides = _writing(empty), _timed(with_bwrap), _writing(large)
+        sides = _writing(empty), timed(with_bwrap), _writing(large)
         ours, theirs, among_many = session.in_turns(*((side, 300) for side in sides))
         session.compare("A durable command that writes a file", ours, theirs, 5, "bwrap and fsync")
         session.compare("The same among 50,000 files", among_many, ours, 2, "empty")
-        forks = (_timed(lambda n, w=w: w.fork(f"{w.name}-{n}")) for w in (large, bare))  # type: ignore[misc]
+        forks = (timed(lambda n, w=w: w.fork(f"{w.name}-{n}")) for w in (large, bare))  # type: ignore[misc]
         of_many, of_none = session.in_turns(*((side, 300) for side in forks))
         session.compare("A fork of 50,000 files", of_many, of_none, 2, "empty")
 
@@ -140,13 +105,13 @@ def kills(session: Session) -> None:
     checked = dict.fromkeys(acknowledged, 2)
     wrong = unanswered = 0
     with tempfile.TemporaryDirectory() as folder:
-        with _server(folder) as (_, workspaces):
-            for workspace in map(workspaces.create, acknowledged):
+        with server(folder) as (_, client, _):
+            for workspace in map(client.workspaces.create, acknowledged):
                 workspace.write("count", "0\n")
                 workspace.write("d0/1", "0\n")
         for number in range(rounds + 1):
-            with _server(folder) as (process, workspaces), ThreadPoolExecutor(3) as users:
-                found = [workspaces.get(name) for name in acknowledged]
+            with server(folder) as (process, client, _), ThreadPoolExecutor(3) as users:
+                found = [client.workspaces.get(name) for name in acknowledged]
                 for workspace in found:
                     head, own = workspace.info().head, acknowledged[workspace.name]
                     since = 2 if number == rounds else checked[workspace.name]

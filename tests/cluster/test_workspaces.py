@@ -6,6 +6,7 @@ import pytest
 
 import sandbin
 from tests.cluster.conftest import TOKEN, add_worker
+from tests.images.making import busybox_entries, entry, layer
 from tests.support.evidence import eventually, named, take_name, unique_name
 from tests.support.servers import read_until
 from tests.workspace.looks import sh
@@ -105,3 +106,24 @@ def test_a_tenant_revoked_while_redis_is_down_loses_its_commands(cluster):
         eventually(lambda: not named(name))
     finally:
         cluster.redis.start()
+
+
+@pytest.mark.needs("busybox")
+def test_a_worker_fetches_an_image_when_it_needs_it(cluster, tmp_path):
+    first, name = add_worker(cluster), unique_name()
+    bash = entry("bin/bash", '#!/bin/sh\nexec /bin/sh "$@"\n', mode=0o755)
+    (tmp_path / "root.tar").write_bytes(layer(*busybox_entries(), bash))
+    (tmp_path / "Dockerfile").write_text(f"FROM {name}\nCOPY Dockerfile /\nRUN echo built > /log")
+    with (
+        sandbin.Client(cluster.fronts[0].url, token=TOKEN) as one,
+        sandbin.Client(cluster.fronts[1].url, token=TOKEN) as other,
+    ):
+        one.images.import_(tmp_path / "root.tar", name)
+        other.images.build(name, tmp_path)
+        sh(one.workspaces.create(name, image=name), "echo installed >> /log")
+        first.process.terminate()
+        first.process.wait(30)
+        assert not list((second := add_worker(cluster)).folder.glob("data/layers-v1/*/*/f/log"))
+        assert other.run("bash", "cat /log", image=name).stdout == "built\n"
+        assert sh(other.workspaces.get(name), "cat /log") == "built\ninstalled\n"
+        assert len(list(second.folder.glob("data/layers-v1/*/*/f/log"))) == 2

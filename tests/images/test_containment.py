@@ -89,7 +89,7 @@ def test_a_commit_follows_no_link_to_the_host(on, tmp_path):
     assert os.listdir(tmp_path) == ["secret"]
 
 
-def test_a_layer_is_read_only_in_a_sandbox(images, tmp_path, monkeypatch):
+def test_only_a_sandbox_reads_a_layer(images, tmp_path, monkeypatch):
     (path := tmp_path / "root.tar").write_bytes(data := layer(entry(unique_name())))
     seen = []
 
@@ -148,7 +148,7 @@ def test_no_canary_is_seen_or_changed_from_an_image(prowled, start):
             wait = workspace.run_command("python3", ["main.py"], detached=True).wait
         else:
             assert client.run("python", "", image="debian").verdict == "ok"  # so that it is warm
-            wait = client.start("python", naming + PROWLER, image="debian").wait
+            wait = client.stream("python", naming + PROWLER, image="debian").result
         return eventually(lambda: named(name))[0], lambda: result_to_json(wait())
 
     assert ", ".join(sorted(breaches(server, start, release))) == ""

@@ -14,13 +14,13 @@ from tests.images.making import Layout, entry, layer, layout
 from tests.images.registries import (
     BASIC,
     LOGIN,
-    TokenService,
     fetch,
     listening,
     push,
     registry,
     skopeo,
 )
+from tests.images.tokens import TokenService
 from tests.support.evidence import unique_name
 from tests.workspace.looks import files_holding, sh
 

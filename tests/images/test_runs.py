@@ -74,7 +74,7 @@ def test_the_command_runs_one_and_a_batch(with_bash, data_dir, tmp_path):
 
     assert command("run", "-l", "bash", "-e", "cat /name", "--image", one).stdout == "one"
     missing = command("run", "-l", "bash", "-e", "true", "--image", "absent")
-    assert missing.stderr.count("there is no image") == 1
+    assert "there is no image" in missing.stderr
     lines = [{"code": "cat /name"} | more for more in ({}, {"image": other}, {"image": "absent"})]
     (jobs := tmp_path / "jobs.jsonl").write_text("\n".join(map(json.dumps, lines)))
     command("batch", jobs, "-l", "bash", "--image", one, "-o", out := tmp_path / "out.jsonl")

@@ -3,6 +3,8 @@
 The spawner's own namespaces always stay, and no guest here is a bomb.
 """
 
+import os
+
 import pytest
 
 from sandbin.engine.host.cgroup_mounts import find_hierarchies
@@ -54,7 +56,7 @@ NO_NO_NEW_PRIVS = [
     without_step("install filter"),
 ]
 INIT_UNGUARDED = [
-    (SETUP, "return prctl(PR_SET_DUMPABLE, 0);", "return 0;"),
+    (SETUP, "return prctl(PR_SET_DUMPABLE, 0); /* denies", "return 0; /* denies"),
     ("csrc/init/handover.c", "return prctl(PR_SET_DUMPABLE, 0);", "return 0;"),
     (SETUP, "TRY(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_LEASE, 0, 0));", ""),
 ]
@@ -117,7 +119,11 @@ LAYERS = {
         PRIVILEGE,
         "'0' not in",
     ),
-    "capabilities": ([(GUEST, "    TRY(keep_capabilities(0, 0));\n", "")], PRIVILEGE, "CapPrm"),
+    "capabilities": (
+        [(GUEST, "    TRY(keep_capabilities(guest_capabilities(sandbox), 0));\n", "")],
+        PRIVILEGE,
+        "CapPrm",
+    ),
     "bounding set": (
         [(SETUP, "prctl(PR_CAPBSET_DROP,", "prctl(PR_CAPBSET_READ, 999, ")],
         PRIVILEGE,
@@ -171,6 +177,41 @@ LAYERS = {
         "No space",
     ),
 }
+INSIDE = "../images/test_containment.py::test_"
+LAYERS |= {
+    "root's few capabilities": (
+        [("csrc/init/users.c", "1U << CAP_CHOWN", "1U << CAP_SYS_ADMIN | 1U << CAP_CHOWN")],
+        f"{INSIDE}root_inside_has_few_capabilities_and_every_other_layer",
+        str(1 << 21 | 1275),
+    ),
+    "root's own host ids": (
+        [
+            ("sandbin/engine/overlay.py", "stack.callback(claim.close)", "claim.close()"),
+            (
+                "sandbin/engine/host/uids.py",
+                "([], self._ranges)",
+                "([*self._ranges], self._ranges)",
+            ),
+        ],
+        f"{INSIDE}overlapping_sandboxes_share_no_host_id",
+        "- 65536",
+    ),
+    "no devices in an image": (
+        [("csrc/common/image.c", "MS_NOSUID | MS_NODEV", "0")],
+        f"{INSIDE}the_root_has_no_other_layer_and_no_device",
+        "nodev",
+    ),
+    "the unpacker's view": (
+        [("csrc/init/overlay.c", "return umount2(LAYERS_FOLDER, MNT_DETACH);", "return 0;")],
+        f"{INSIDE}only_a_sandbox_reads_a_layer",
+        "/layers",
+    ),
+    "paths within an image": (
+        [("sandbin/engine/images/guest/tree.py", "if os.path.islink(here):", "if False:")],
+        "../images/test_unpacking.py::test_no_path_or_link_leads_out_of_the_root",
+        "was refused",
+    ),
+}
 if len(find_hierarchies()) > 1:  # on v2, sockets are under the memory limit itself
     LAYERS["socket memory"] = (
         [(CGROUP, "if _V1_SOCKET_BYTES not in", "if _V1_SOCKET_BYTES in")],
@@ -189,7 +230,7 @@ def built(staged):
 def test_a_test_fails_without(built, layer):
     edits, guard, said = LAYERS[layer]
     with edited(built, edits):
-        done = run_tests(built, "-vv", f"tests/engine/{guard}")
+        done = run_tests(built, "-vv", path := os.path.normpath(f"tests/engine/{guard}"))
     complaints = [line for line in done.stdout.splitlines() if line.startswith("E ")]
-    assert f"FAILED tests/engine/{guard}" in done.stdout, done.stdout
+    assert f"FAILED {path}" in done.stdout, done.stdout
     assert any(said in line for line in complaints), done.stdout

@@ -1,0 +1,53 @@
+"""A server with workspaces, and a way to time its client's calls."""
+
+import contextlib
+import itertools
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import sandbin
+from bench.support.session import Side
+from sandbin.client.load import Sample
+from sandbin.client.remote import Remote
+
+_TOKEN = os.urandom(16).hex()
+_UNUSED = ("node", "c", "cpp", "go", "rust", "java", "ruby", "perl")
+
+
+@contextlib.contextmanager
+def server(
+    folder: str, *, python: bool = False
+) -> Iterator[tuple[subprocess.Popen[str], sandbin.Client, Remote]]:
+    """Yields its process, its operator's client and its address. It has bash, and maybe Python."""
+    languages = ",".join(f"{name}.enabled=no" for name in (*_UNUSED, *["python"] * (not python)))
+    flags = ["--port", "0", "--data-dir", folder, "--languages", languages]
+    flags += ["--anonymous-per-hour", "0"]
+    env = {k: v for k, v in os.environ.items() if k == "SANDBIN_CGROUP" or "SANDBIN" not in k}
+    with subprocess.Popen(
+        [sys.executable, "-m", "sandbin", "serve", *flags],
+        env=env | {"SANDBIN_TOKEN": _TOKEN},
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            lines = (re.search("serving .* on (.*)", line) for line in process.stderr or ())
+            url = next(filter(None, lines))[1]
+            with sandbin.Client(url, token=_TOKEN, max_wait_s=0) as client:
+                yield process, client, Remote(url)
+        finally:
+            process.terminate()
+
+
+def timed(act: Callable[[int], object]) -> Side:
+    numbers = itertools.count()
+
+    def once() -> Sample:
+        number, began = next(numbers), time.perf_counter()
+        act(number)
+        return Sample((time.perf_counter() - began) * 1000, cold=True)
+
+    return lambda runs: [once() for _ in range(runs)]
