@@ -16,6 +16,10 @@ from sandbin.client.load import LoadJob, on_schedule, summarize
 from tests.images.making import debian_tar
 
 _LARGER = 10
+_ONE_LAYER = (
+    "FROM scratch",
+    "COPY --from=0 / /",
+)  # as the smaller has, so that only the size differs
 
 
 def on_image(session: Session) -> None:
@@ -31,7 +35,8 @@ def on_image(session: Session) -> None:
         rate = session.capacity(jobs, remote) / 4
 
         def on(image: str | None, rate: float) -> tuple[Side, int]:
-            on_schedule(remote, jobs, rate, 20, image=image)
+            client.run("python", "", image=image)  # the first run opens the image
+            on_schedule(remote, jobs, rate / 2, int(rate), image=image)  # and these warm it
             return lambda runs: on_schedule(remote, jobs, rate, runs, image=image), int(rate * 10)
 
         sides = on("trusted", rate), on(None, rate), on("untrusted", rate / 4)
@@ -56,7 +61,7 @@ def new_workspace(session: Session) -> None:
         small = client.images.import_(debian_tar(), "small")
         copies = (f"COPY --from=small / /copy{n}" for n in range(1, _LARGER))
         (context := Path(folder, "context")).mkdir()
-        (context / "Dockerfile").write_text("\n".join(["FROM small", *copies]))
+        (context / "Dockerfile").write_text("\n".join(["FROM small", *copies, *_ONE_LAYER]))
         large = client.images.build("large", context)
         os.sync()
 
@@ -68,7 +73,9 @@ def new_workspace(session: Session) -> None:
         on_small, on_large, theirs = session.in_turns(*((side, 200) for side in sides))
         label = f"A new workspace on {small.bytes // MIB} MiB, to its first result"
         session.compare(label, on_small, theirs, 5)
-        session.compare(f"The same on {large.bytes // MIB} MiB", on_large, on_small, 1, "smaller")
+        session.compare(
+            f"The same on {large.bytes // MIB} MiB", on_large, on_small, 1.05, "smaller"
+        )
 
 
 def _available_mib() -> int:

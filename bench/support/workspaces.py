@@ -25,7 +25,7 @@ def server(
     """Yields its process, its operator's client and its address. It has bash, and maybe Python."""
     languages = ",".join(f"{name}.enabled=no" for name in (*_UNUSED, *["python"] * (not python)))
     flags = ["--port", "0", "--data-dir", folder, "--languages", languages]
-    flags += ["--anonymous-per-hour", "0"]
+    flags += ["--anonymous-per-hour", "0", "--max-per-key", "64"]
     env = {k: v for k, v in os.environ.items() if k == "SANDBIN_CGROUP" or "SANDBIN" not in k}
     with subprocess.Popen(
         [sys.executable, "-m", "sandbin", "serve", *flags],

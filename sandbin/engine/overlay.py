@@ -234,18 +234,19 @@ class OverlaySandboxFactory:
                 host_uid=host_uid,
             )
             if disk is not None:
-                stack.push_async_callback(_close_slowly, disk)
+                stack.push_async_callback(self.disks.give_back, disk)
             try:
                 sandbox = await self.engine.factory.build(spec, limits)
             except Failure as failure:
                 if fix := _FIXES.get((overlays.purpose, str(failure).removeprefix(_MOUNT_STEP))):
                     raise Failure("setup_failed", f"{failure}; {fix}") from None
                 raise
-            overlay = OverlaySandbox(
-                sandbox, self._reader, disk_bytes if disk is not None else None
-            )
+            disk_bytes = None if disk is None else disk_bytes
+            overlay = OverlaySandbox(sandbox, self._reader, disk_bytes)
             stack.push_async_callback(_close_slowly, overlay.scratch)
             stack.push_async_callback(overlay.end_processes)
+            if disk_bytes:  # not sooner, since it would slow this sandbox's own mounts
+                self.disks.prepare(disk_bytes)
             yield overlay
 
 

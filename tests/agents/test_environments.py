@@ -25,7 +25,11 @@ def test_turns_and_children_work_on_the_image_and_keep_installs(tenant, reposito
     assert printed(session) == "image\nkept\nown README.md\nb\n"
     assert [file["path"] for file in session.files()] == ["README.md"]
 
-    (child := session.delegate("test", command=["sh", "-c", "cat /mark ~/set-up /installed; echo $B"])).wait()
+    (
+        child := session.delegate(
+            "test", command=["sh", "-c", "cat /mark ~/set-up /installed; echo $B"]
+        )
+    ).wait()
     assert printed(child) == "image\nown README.md\nb\n"
     with pytest.raises(sandbin.NotFound, match="no image"):
         tenant.agents.create(repository.name, image="absent", **SHELL)

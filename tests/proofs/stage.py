@@ -17,6 +17,7 @@ _PACKAGES = """cffi websockets pytest pytest-asyncio pytest-timeout pluggy inico
 typing_extensions trustme cryptography idna""".split()  # noqa: SIM905
 _OTHER_RUNTIMES = ("python-oldest", "python-oldest-template", "python-newest", "node-newest")
 WORKSPACES = [f"tests/workspace/test_{name}.py" for name in ("overlay", "sessions", "hosts")]
+IMAGES = [f"tests/images/test_{name}.py" for name in ("containment", "workspaces", "runs")]
 
 
 def stage(folder):

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.proofs.machine import STAGED_AT, boot
-from tests.proofs.stage import WORKSPACES, pytest_command, run_tests, variables
+from tests.proofs.stage import IMAGES, WORKSPACES, pytest_command, run_tests, variables
 from tests.support.cgroups import USER
 
 # Emulation is some twenty times slower, so the machine runs what depends on the kind of host.
@@ -98,5 +98,5 @@ def test_the_engine_holds_for_an_ordinary_user(staged):
         "--ignore=tests/engine/languages/test_cpython_suite.py",
     ]
     chosen = ["tests/engine"] if EVERYTHING else AS_A_USER
-    done = run_tests(staged, *chosen, *WORKSPACES, *left_out, as_user=True)
+    done = run_tests(staged, *chosen, *WORKSPACES, *IMAGES, *left_out, as_user=True)
     assert done.returncode == 0, done.stdout

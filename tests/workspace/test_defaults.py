@@ -66,3 +66,14 @@ def test_idle_sessions_cost_what_they_use(open_workspaces):
     sessions = [workspaces.create(f"w{n}").open_session(limits=limits) for n in range(12)]
     assert sh(workspaces.create("other"), "echo served") == "served\n"
     assert [sh(session, "echo alive") for session in sessions] == ["alive\n"] * 12
+
+
+def test_sessions_that_outgrow_their_share_lose_the_largest_process(open_workspaces):
+    workspaces = open_workspaces(workspace_memory_bytes="256M")  # of which sessions get 192
+    small, first, second = (workspaces.create(name).open_session() for name in "abc")
+    hold = "held = b'x' * (%d << 20); print(flush=True); input()"
+    largest = first.start_process("python3", ["-c", hold % 130], close_stdin=False)
+    next(largest.logs())
+    assert sh(second, f'python3 -c "{hold % 80}"', stdin="\n") == "\n"
+    assert largest.wait().verdict == "killed"
+    assert [sh(session, "echo alive") for session in (small, first)] == ["alive\n"] * 2

@@ -229,7 +229,8 @@ def test_with_a_wildcard_name_each_port_has_its_own_host(open_workspaces):
 
 
 def test_what_sessions_leave_no_memory_for_is_refused_at_once(open_workspaces):
-    workspaces, limits = open_workspaces(workspace_memory_bytes="100M"), {"memory_bytes": "100M"}
+    workspaces = open_workspaces(workspace_memory_bytes="100M")
+    limits = {"memory_bytes": "100M", "tmpfs_bytes": "95M"}
     session, other = workspaces.create("a").open_session(limits=limits), workspaces.create("b")
     assert "live sessions hold 100" in other.run_command("true").message
     sh(session, "head -c 92M /dev/zero > /dev/shm/large")

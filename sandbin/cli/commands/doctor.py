@@ -41,7 +41,7 @@ _PACKAGES = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_settings(parser, [*ENGINE_NAMES, "data_dir"])
+    add_settings(parser, ENGINE_NAMES)
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -16,6 +16,7 @@ _log = logging.getLogger("sandbin")
 
 _MOST_BYTES = 1024 * GIB
 _SPARE_S = 60
+_MAX_CLOSING = 2
 _BLOCK_BYTES = 4096
 # A disk never outlives its sandbox, so it needs no journal and no copies of its superblock.
 _FORMAT = (
@@ -57,6 +58,10 @@ def _empty_file_system(folder: Path, size: int) -> dict[int, bytes]:
     return blocks
 
 
+def _size_for(room_bytes: int) -> int:
+    return (min(room_bytes, _MOST_BYTES) * 16 // 15 // MIB + 16) * MIB  # inodes take a 16th
+
+
 def _make(folder: Path, size: int) -> int:
     with tempfile.TemporaryFile(dir=folder) as file:
         file.truncate(size)
@@ -77,16 +82,17 @@ class Disks:
         self._folder = folder
         self._works = not why_no_disks(is_root=is_root)
         self._has_warned = False
+        self._closing: set[asyncio.Future[None]] = set()
         self._spare: tuple[int, asyncio.Future[int], asyncio.TimerHandle] | None = None
 
     def _start(self, size: int) -> asyncio.Future[int]:
         return asyncio.get_running_loop().run_in_executor(None, _make, self._folder, size)
 
     async def take(self, room_bytes: int) -> int | None:
-        """Returns a mount with this much room, which the caller closes; or None."""
+        """Returns a mount with this much room, for `give_back`; or None."""
         if not self._works:
             return None
-        size = (min(room_bytes, _MOST_BYTES) * 16 // 15 // MIB + 16) * MIB  # inodes take a 16th
+        size = _size_for(room_bytes)
         if self._spare and self._spare[0] == size:
             (_, making, timer), self._spare = self._spare, None
             timer.cancel()
@@ -102,11 +108,26 @@ class Disks:
                 _log.warning("commands write to memory, since no disk could be made: %s", error)
             self._has_warned = True
             return None
-        finally:
-            if making.done() and not making.exception() and self._works:
-                self._drop_spare()
-                timer = asyncio.get_running_loop().call_later(_SPARE_S, self._drop_spare)
-                self._spare = size, self._start(size), timer
+
+    def prepare(self, room_bytes: int) -> None:
+        """Starts to make the next disk."""
+        size = _size_for(room_bytes)
+        if self._works and not (self._spare and self._spare[0] == size):
+            self._drop_spare()
+            timer = asyncio.get_running_loop().call_later(_SPARE_S, self._drop_spare)
+            self._spare = size, self._start(size), timer
+
+    async def give_back(self, disk: int) -> None:
+        """Unmounts a disk in the background. It waits only if many others are still going."""
+        try:
+            closing = asyncio.get_running_loop().run_in_executor(None, os.close, disk)
+        except RuntimeError:  # no thread to be had, as when the interpreter is exiting
+            os.close(disk)
+            return
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.discard)
+        if len(self._closing) > _MAX_CLOSING or not self._works:
+            await asyncio.wait([closing])
 
     def _drop_spare(self) -> None:
         if self._spare:
@@ -120,3 +141,5 @@ class Disks:
             making = self._spare[1]
             self._drop_spare()
             await asyncio.wait([making])
+        if self._closing:
+            await asyncio.wait(self._closing)
