@@ -229,8 +229,10 @@ def built(staged):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_test_fails_without(built, layer):
     edits, guard, said = LAYERS[layer]
+    path = os.path.normpath(f"tests/engine/{guard}")
     with edited(built, edits):
-        done = run_tests(built, "-vv", path := os.path.normpath(f"tests/engine/{guard}"))
+        # With CI set, pytest shortens no message.
+        done = run_tests(built, "-vv", path, env={"CI": "true"})
     complaints = [line for line in done.stdout.splitlines() if line.startswith("E ")]
     assert f"FAILED {path}" in done.stdout, done.stdout
     assert any(said in line for line in complaints), done.stdout
