@@ -78,11 +78,6 @@ def new_workspace(session: Session) -> None:
         )
 
 
-def _available_mib() -> int:
-    lines = Path("/proc/meminfo").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("MemAvailable")) // 1024
-
-
 def idle_sessions(session: Session) -> None:
     """Each has the default limits, and a process that waits."""
     with (
@@ -92,16 +87,15 @@ def idle_sessions(session: Session) -> None:
         client.images.import_(debian_tar(), "debian")
         jobs, count = python_jobs(), session.count(200)
         rate, runs = session.capacity(jobs, remote) / 4, session.count(300)
-        before, free_mib = summarize(on_schedule(remote, jobs, rate, runs)), _available_mib()
+        before = summarize(on_schedule(remote, jobs, rate, runs))
         made = [client.workspaces.create(f"w{n}", image="debian") for n in range(count + 1)]
         sessions = [workspace.open_session() for workspace in made[:count]]
         for live in sessions:
             live.start_process("sleep", ["1h"])
         time.sleep(1)
-        cost = f"{(free_mib - _available_mib()) / count:.1f} MiB each"
         after = summarize(on_schedule(remote, jobs, rate, runs))
         result = made[count].run_command("true")
         LoadJob("sh", "true", "").check(result.verdict, result.stdout)
         alive = sum(live.exec("true").verdict == "ok" for live in sessions)
-        session.add("Idle sessions that still answer", cost, "", alive, count, least=True)
+        session.add("Idle sessions that still answer", "", "", alive, count, least=True)
         session.compare("Python `print` beside them", after, before, 1.5, "with none")

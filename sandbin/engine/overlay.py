@@ -71,6 +71,7 @@ class OverlaySandbox:
         self.scratch = sandbox.take_work_folder()
         self.disk_bytes = disk_bytes  # or None if it writes to memory
         self._reader = reader
+        self._write_error: OSError | None = None
         self._gone = asyncio.Event()
         sandbox.on_gone.append(self._gone.set)
 
@@ -91,8 +92,13 @@ class OverlaySandbox:
 
         Call it after reading them: a scratch disk is sparse, so the host may have run out of room.
         """
-        if self.disk_bytes:
-            sync_disk(self.scratch)
+        if self.disk_bytes and not self._write_error:
+            try:
+                sync_disk(self.scratch)
+            except OSError as error:  # which the kernel reports only once
+                self._write_error = error
+        if self._write_error:
+            raise self._write_error
 
     async def open_socket(self) -> socket.socket:
         """Returns an unbound TCP socket in the sandbox's network, with IPv6 if the host has it."""

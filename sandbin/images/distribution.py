@@ -34,7 +34,7 @@ _PAUSES_S = 0.1, 0.4, 1.5, 5
 _LONGEST_PAUSE_S = 30
 _MAX_REDIRECTS = 5
 _PIECE_BYTES = 256 << 10
-_PARAMETER = re.compile(r'(\w+)=(?:"([^"]*)"|([^\s,]*))')
+_PARAMETER = re.compile(r'\b(\w++)=(?:"([^"]*)"|([^\s,]*))')
 
 
 class _Temporary(Exception):
@@ -163,7 +163,9 @@ class Repository:
         basic = basic if "password" in login else {}
         if not challenge.lower().startswith("bearer "):
             return basic
-        asked = {key.lower(): one or other for key, one, other in _PARAMETER.findall(challenge)}
+        asked = {
+            key.lower(): one or other for key, one, other in _PARAMETER.findall(challenge[:4096])
+        }
         realm, scope = asked.get("realm", ""), f"repository:{self._reference.repository}:pull"
         query = {"service": asked.get("service", ""), "scope": scope}
         if refresh := login.get("identityToken"):

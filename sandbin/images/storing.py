@@ -1,6 +1,7 @@
 """Checks an image's layers by unpacking them, and then stores the image in one transaction."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import os
@@ -10,6 +11,7 @@ from typing import IO, cast
 from sandbin._errors import BadRequest
 from sandbin.engine.execution.guest_files import open_folder
 from sandbin.engine.images.layers import Layer
+from sandbin.engine.images.packing import MAX_NAMES
 from sandbin.images.documents import Descriptor, read_config
 from sandbin.images.job import Job
 from sandbin.model.images import ImageName
@@ -68,6 +70,12 @@ def add_record(
     """Stores an image, or a build's step. `work` is a draft with what is in /work. It blocks."""
     stores, tenant = job.stores, job.tenant
     entries: dict[bytes, TreeEntry] = {}
+
+    def check_count(_: int, count: int) -> None:
+        job.check_wanted()
+        if count > MAX_NAMES:
+            raise BadRequest(f"the image has more than {MAX_NAMES} files in /work")
+
     with Staging(stores.contents, tenant.name) as staging:
         for n, layer in enumerate(layers):
             job.check_wanted()
@@ -82,7 +90,7 @@ def add_record(
         if work is not None:
             owner = tuple(facts["owner"]) if job.layers.cache.owner else None
             with open_folder(work, "f") as upper:
-                found = UpperLayer(upper, lambda _: job.check_wanted(), staging, image_owner=owner)
+                found = UpperLayer(upper, check_count, staging, image_owner=owner)
             entries |= {path: entry for path, entry in found.entries.items() if entry}
         job.check_wanted()
         listed = [[layer.sha256.hex(), layer.size, layer.compression] for layer in layers]
@@ -114,7 +122,7 @@ async def store_image(
                 raise BadRequest(f"a layer is compressed with {state['compression']}; use gzip")
             layers.append(StoredLayer(job.tenant.name, *each, state["compression"]))
         job.begin_step("storing")
-        run = job.layers.unpacker.run
+        run = functools.partial(job.layers.unpacker.run, job.tenant.name)
         async with run({"work": "describe", "user": facts["user"]}, keys) as (found, _):
             facts["owner"] = found["owner"]
         if found["hasWork"]:  # a workspace covers that folder, so it starts with a copy

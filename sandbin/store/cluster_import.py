@@ -67,6 +67,9 @@ def _copy_blobs(source: Database, old: Blobs, new: Blobs, workspace: int, tenant
 def _copy_workspace(source: Database, sql: Transaction, row: Row) -> None:
     workspace, tenant, name = row[:3]
     if sql.rows("SELECT 1 FROM workspaces WHERE tenant = ? AND name = ?", tenant, name):
+        if name.startswith("@"):  # an image, named by its content
+            fix = "use `sandbin image rm` and `prune` on one side"
+            raise Conflict(f"the database already has an image of {tenant}'s; {fix}", "exists")
         raise Conflict(
             f"the database has another workspace {name} of {tenant}; delete one", "exists"
         )

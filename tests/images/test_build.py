@@ -181,6 +181,7 @@ def test_a_copy_reads_nothing_outside_its_folder(build, on, tmp_path):
         ("RUN <<END", "has no end"),
         ('ENV A="b', "lacks a closing"),
         ("ENV A=${B/c/d}", "an expansion other than"),
+        pytest.param("LABEL" + " a=$PATH$PATH" * 18_000, "too much text", id="many expansions"),
         ("SHELL bash", "JSON list"),
         ("WORKDIR", "needs an argument"),
     ],
@@ -188,6 +189,20 @@ def test_a_copy_reads_nothing_outside_its_folder(build, on, tmp_path):
 def test_what_cannot_be_honoured_is_refused_by_name_and_line(build, line, said):
     with pytest.raises(sandbin.BadRequest, match=f"^line 4 of the Dockerfile: .*{said}"):
         build(f"FROM busybox\n\n# a comment\n{line}")
+
+
+def test_a_long_line_of_quotes_is_parsed(build):
+    with pytest.raises(sandbin.BadRequest, match="line 3"):
+        build("FROM busybox\nRUN " + '\\"' * 120_000 + "\nONBUILD a")
+
+
+def test_steps_together_keep_to_image_bytes(alone, busybox, tmp_path):
+    (images := alone(image_bytes="8M").images).import_(busybox, "busybox")
+    step = "RUN truncate -s 0 /a; truncate -s 3M /a; touch -d @0 /a\n"
+    (context := tmp_path / "context").mkdir()
+    (context / "Dockerfile").write_text("FROM busybox\n" + step * 9)
+    with pytest.raises(sandbin.BadRequest, match=r"line 4 .* image_bytes"):
+        images.build("large", context)
 
 
 def test_a_failed_step_names_its_line_and_makes_no_image(build, images):

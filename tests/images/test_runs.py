@@ -135,6 +135,18 @@ def test_only_a_trusted_image_gets_a_template(debian, images, data_dir):
         assert len(hashes()) == 8
 
 
+def test_an_images_one_time_build_cannot_fill_the_cache(make, data_dir, tmp_path):
+    script = "#!/bin/sh\nfor n in $(seq 9); do truncate -s 200M $n; done"
+    image = make(layer(entry("bin/greedy", script, mode=0o755)))
+    commands = dict.fromkeys(("run", "compile", "prepare"), ["{program}"])  # noqa: RUF024
+    languages = {"greedy": {"image": image, "program": "greedy", "source": "a", **commands}}
+    with sandbin.Runner(
+        data_dir=data_dir, cache_dir=tmp_path / "cache", languages=languages
+    ) as own:
+        assert "too large" in own.run("greedy", "").message
+    assert sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*")) < 1 << 20
+
+
 def test_trust_ends_when_the_content_changes(images, make, busybox):
     images.update(name := make(_SHELL), trusted=True, shared=True)
     changed = images.import_(busybox, name)

@@ -77,6 +77,9 @@ def test_a_tenants_images_have_a_quota(serve, saying, tmp_path):
     for name in "ab":
         (tmp_path / name).write_bytes(layer(entry(name, os.urandom(5 << 20))))
     with sandbin.Client(server.url, token=token) as tenant:
+        (empty := tmp_path / "empty").mkdir()
+        (empty / "Dockerfile").write_text("FROM scratch\nWORKDIR /")
+        tenant.images.build("empty", empty)
         tenant.images.import_(tmp_path / "a", "a")
         with pytest.raises(sandbin.Conflict, match="remove one"):
             tenant.images.import_(tmp_path / "b", "b")

@@ -156,6 +156,10 @@ BAD_LAYERS = {
     "a huge file": (layer(entry("zeros", bytes(9 << 20))), "image_bytes"),
     "a sparse file": (_sparse(1 << 40), "image_bytes"),
     "endless entries": (layer(*[entry("again")] * 3000), "image_bytes"),
+    "folders that no entry names": (
+        layer(*(entry(f"{n}/" + "a/" * 100 + "b") for n in range(30))),
+        "image_bytes",
+    ),
     "endless padding": (SMALL + bytes(9 << 20), "image_bytes"),
 }
 
@@ -172,6 +176,13 @@ def test_a_bad_layer_is_refused_and_leaves_nothing(strict, tmp_path, kind):
     with pytest.raises(sandbin.BadRequest, match=said):
         images.import_(layout(tmp_path / "image", SMALL, bad), "bad")
     assert (images.list(), unpacked_in(data)) == ([], set())
+
+
+def test_links_to_a_lower_layer_count_as_the_copies_that_they_make(strict, tmp_path):
+    lower = layer(entry("0", bytes(1 << 20)), *(hard_link(f"{n}", "0") for n in range(1, 9)))
+    upper = layer(*(hard_link(f"link{n}", f"{n}") for n in range(9)))
+    with pytest.raises(sandbin.BadRequest, match="image_bytes"):
+        strict[0].import_(layout(tmp_path / "image", lower, upper), "bad")
 
 
 @pytest.mark.parametrize(

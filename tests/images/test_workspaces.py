@@ -82,6 +82,19 @@ def test_a_session_commits_its_root_or_discards_it(on):
     assert sh(workspace, "ls / | grep -E 'one|two|three'") == "one\ntwo\n"
 
 
+def test_a_replaced_folder_keeps_its_empty_folders(on):
+    workspace = on()
+    for _ in range(2):
+        sh(workspace, "rm -rf /app; mkdir -p /app/logs /app/in/deep")
+        assert sh(workspace, "find /app | sort") == "/app\n/app/in\n/app/in/deep\n/app/logs\n"
+
+
+def test_a_layer_with_too_many_names_is_refused(on, monkeypatch):
+    monkeypatch.setattr("sandbin.engine.images.packing.MAX_NAMES", 20)
+    result = on().run_command("sh", ["-c", "touch /0; for n in $(seq 20); do ln /0 /$n; done"])
+    assert result.verdict == "commit_failed" and "up to 20 files" in result.message
+
+
 def test_a_command_that_changes_nothing_makes_no_commit(on):
     workspace = on()
     sh(workspace, "cat /etc/passwd; touch /tmp/a /etc/b; rm /tmp/a /etc/b")

@@ -1,6 +1,7 @@
 """What a workspace stores for its commands, where they write, and what `diff` leaves out."""
 
 import contextlib
+import errno
 
 import pytest
 
@@ -77,3 +78,17 @@ def test_sessions_that_outgrow_their_share_lose_the_largest_process(open_workspa
     assert sh(second, f'python3 -c "{hold % 80}"', stdin="\n") == "\n"
     assert largest.wait().verdict == "killed"
     assert [sh(session, "echo alive") for session in (small, first)] == ["alive\n"] * 2
+
+
+@pytest.mark.needs("root")
+def test_a_write_that_the_hosts_disk_lost_fails_every_later_commit(workspace, monkeypatch):
+    def fail(_):
+        monkeypatch.undo()  # as the kernel reports it only once
+        raise OSError(errno.EIO, "Input/output error")
+
+    sh(session := workspace.open_session(), "echo lost > file")
+    monkeypatch.setattr("sandbin.engine.overlay.sync_disk", fail)
+    for _ in range(2):
+        with pytest.raises(sandbin.StoreError, match="Input/output error"):
+            session.commit()
+    assert workspace.info().head == 0

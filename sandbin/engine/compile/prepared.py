@@ -4,6 +4,7 @@ Every function blocks.
 """
 
 import contextlib
+import errno
 import json
 import math
 import os
@@ -17,6 +18,20 @@ from sandbin.engine.execution.guest_files import open_file
 FOLDER = "prepared-v2"  # the format's version
 _SIZES = ".sizes.json"
 _UNUSED_S = 30 * 86400
+_MOST_BYTES = 1 << 30
+_LEAST_BYTES_EACH = 64 << 10
+
+
+def _names_in(folder: int) -> list[str]:
+    """Lists the files, unless they are too large. An image's own program may have made them."""
+    names, room_bytes = [], _MOST_BYTES
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            names.append(entry.name)
+            room_bytes -= max(entry.stat(follow_symlinks=False).st_size, _LEAST_BYTES_EACH)
+            if room_bytes < 0:
+                raise OSError(errno.EFBIG, "it made too many files, or too large ones")
+    return names
 
 
 def publish(folder: int, destination: Path, parent_mode: int = 0o700) -> None:
@@ -31,7 +46,7 @@ def publish(folder: int, destination: Path, parent_mode: int = 0o700) -> None:
             copy, sizes = Path(staging, "files"), {}
             copy.mkdir()
             copy.chmod(0o755)
-            for name in os.listdir(folder):
+            for name in _names_in(folder):
                 with open_file(folder, name) as source, open(copy / name, "wb") as target:
                     shutil.copyfileobj(source, target)
                     sizes[name] = target.tell()

@@ -60,3 +60,9 @@ def open_file(folder: int, name: str | bytes) -> Iterator[BinaryIO]:
     """Opens a guest's file for reading. Raises OSError if `name` is not a regular file."""
     with _opened(folder, name, stat.S_IFREG, 0o400) as fd, open(fd, "rb", closefd=False) as file:
         yield file
+
+
+def names_in(folder: int) -> Iterator[str]:
+    """Yields a folder's names one at a time, since a guest may have made millions."""
+    with os.scandir(folder) as entries:
+        yield from (entry.name for entry in entries)

@@ -110,10 +110,12 @@ class Layers:
         try:
             await asyncio.to_thread(held.lock_cached)
             for chain, keys in zip(chains, held.keys, strict=True):
+                room_bytes = most_bytes
                 for n, key in enumerate(keys):
                     if key not in held.states:
-                        room = most_bytes - sum(held.states[each]["bytes"] for each in keys[:n])
-                        await self._add(held, chain[n], key, keys[:n], room)
+                        await self._add(held, chain[n], key, keys[:n], room_bytes)
+                    if (room_bytes := room_bytes - held.states[key]["bytes"]) < 0:
+                        raise BadRequest("the image unpacks to more than image_bytes allows")
         except BaseException as error:
             held.close()
             if isinstance(error, OSError):
@@ -136,7 +138,10 @@ class Layers:
     async def _unpack(self, layer: Layer, key: str, below: list[str], room_bytes: int) -> int:
         job = {"work": "unpack", "mostBytes": room_bytes}
         try:
-            async with self.unpacker.run(job, below, pieces=layer.read()) as (state, draft):
+            async with self.unpacker.run(layer.tenant, job, below, pieces=layer.read()) as (
+                state,
+                draft,
+            ):
                 state |= {"tenant": layer.tenant, "sha256": layer.sha256.hex()}
                 await asyncio.to_thread(draft.publish, key, state)
         except BadRequest as why:

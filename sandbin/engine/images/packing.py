@@ -12,12 +12,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
 
-from sandbin.engine.execution.guest_files import get_xattr, open_file, open_folder
+from sandbin._errors import Conflict
+from sandbin.engine.execution.guest_files import get_xattr, names_in, open_file, open_folder
 from sandbin.engine.host.uids import IMAGE_IDS
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _MAX_DEPTH = 127  # the unpacker takes a little more
 _MAX_PATH_BYTES = 1900
+MAX_NAMES = 1_000_000  # the unpacker takes more
+_MAX_SKIPPED = 1000
+_MAX_LOOKS = 100_000
 
 
 def _status(folder: int, name: str) -> os.stat_result | None:
@@ -42,6 +46,19 @@ def _enter(
     return merged, False
 
 
+def _find(layers: Sequence[int], names: Sequence[str]) -> os.stat_result | None:
+    """Returns what an overlay of these layers shows at a path."""
+    for layer in layers:
+        with contextlib.ExitStack() as stack:
+            folders, hides_the_rest = [layer], False
+            for name in names[:-1]:
+                folders, hides = _enter(stack, folders, name)
+                hides_the_rest |= hides
+            if (found := _status(folders[0], names[-1]) if folders else None) or hides_the_rest:
+                return found
+    return None
+
+
 def _xattrs(fd: int) -> dict[str, str]:
     return {
         f"SCHILY.xattr.{name}": os.getxattr(fd, name).decode(errors="surrogateescape")
@@ -63,6 +80,8 @@ class Packer:
         self._links: dict[tuple[int, int], str] = {}
         self._unwritten: list[tarfile.TarInfo] = []  # folders in which nothing has changed so far
         self._below: list[int] = []
+        self._names_left = MAX_NAMES
+        self._looks_left = _MAX_LOOKS
 
     def pack(self, upper: int, merged: Sequence[Path], below: Sequence[Path]) -> bool:
         """Writes `upper` and the layers in `merged` as one. Returns whether that changes anything.
@@ -75,29 +94,46 @@ class Packer:
                 folders.append(fd := os.open(path, os.O_RDONLY | os.O_DIRECTORY))
                 stack.callback(os.close, fd)
             self._below = folders[1 + len(merged) :]
-            self._walk(folders[: 1 + len(merged)], [])
+            self._walk(folders[: 1 + len(merged)], [], is_new=False)
         has_changes = self._target.tell() > 0
         self._target.write(bytes(2 * tarfile.BLOCKSIZE))
         return has_changes
 
-    def _walk(self, folders: Sequence[int], above: list[str]) -> None:
-        tops = {name: folder for folder in reversed(folders) for name in os.listdir(folder)}
-        for name, folder in sorted(tops.items()):
+    def _list(self, folders: Sequence[int]) -> list[tuple[str, int]]:
+        """Returns each name in these folders, with the topmost that has it."""
+        tops: dict[str, int] = {}
+        for folder in folders:
+            for name in names_in(folder):
+                self._names_left -= name not in tops
+                if self._names_left < 0:
+                    raise Conflict(f"a layer may have up to {MAX_NAMES} files and folders", "quota")
+                tops.setdefault(name, folder)
+        return sorted(tops.items())
+
+    def _skip(self, path: bytes) -> None:
+        if len(self.skipped) < _MAX_SKIPPED:
+            self.skipped.append(b"/" + path)
+
+    def _walk(self, folders: Sequence[int], above: list[str], *, is_new: bool) -> None:
+        """`is_new` says that this folder, or one above it, hides what the lower layers have."""
+        for name, folder in self._list(folders):
             names, status = [*above, name], os.stat(name, dir_fd=folder, follow_symlinks=False)
             path, mode = os.fsencode("/".join(names)), status.st_mode
             is_too_long = len(names) > _MAX_DEPTH or len(path) > _MAX_PATH_BYTES
             if is_too_long or name.startswith(_WHITEOUT):  # which would delete another file
-                self.skipped.append(b"/" + path)
+                self._skip(path)
             elif stat.S_ISDIR(mode):
-                self._add_folder(folders, names, status)
+                self._add_folder(folders, names, status, is_new=is_new)
             elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
                 self._add_file(folder, names, status)
             else:
                 if not stat.S_ISCHR(mode):  # overlayfs records a deletion as a character device
-                    self.skipped.append(b"/" + path)
+                    self._skip(path)
                 self._write(self._member([*above, _WHITEOUT + name], None))
 
-    def _add_folder(self, folders: Sequence[int], names: list[str], status: os.stat_result) -> None:
+    def _add_folder(
+        self, folders: Sequence[int], names: list[str], status: os.stat_result, *, is_new: bool
+    ) -> None:
         self._unwritten.append(member := self._member(names, status))
         member.type = tarfile.DIRTYPE
         with contextlib.ExitStack() as stack:
@@ -105,19 +141,19 @@ class Packer:
             member.pax_headers = {**member.pax_headers, **_xattrs(merged[0])}
             if is_opaque:
                 self._write(self._member([*names, _OPAQUE], None))
-            self._walk(merged, names)
+            self._walk(merged, names, is_new=is_new or is_opaque)
         if self._unwritten:
             self._unwritten.pop()
-            if not self._is_below(names, member):
+            if is_new or not self._is_below(names, member):
                 self._write(member)
 
     def _is_below(self, names: list[str], member: tarfile.TarInfo) -> bool:
-        """Whether the lower layers have this folder already, as after a temporary file in it."""
-        with contextlib.ExitStack() as stack:
-            folders = self._below
-            for name in names[:-1]:
-                folders, _ = _enter(stack, folders, name)
-            old = next(filter(None, (_status(folder, names[-1]) for folder in folders)), None)
+        """Whether the lower layers have this folder already, as after a temporary file in it.
+
+        This only saves needless commits, so it gives up where looking would be slow.
+        """
+        self._looks_left -= len(names) * len(self._below)
+        old = _find(self._below, names) if self._looks_left >= 0 else None
         if not old or not stat.S_ISDIR(old.st_mode):
             return False
         was = self._member(names, old)

@@ -141,7 +141,7 @@ class ImageRuntimes:
         self, opened: _OpenImage, image: Image, language: Language
     ) -> Runtime | None:
         job = {"work": "find_program", "paths": _candidates(language, image.env["PATH"])}
-        async with self._layers.unpacker.run(job, opened.keys) as (found, _):
+        async with self._layers.unpacker.run("", job, opened.keys) as (found, _):
             if not found:
                 return None
         toolchain = ImageToolchain(found["path"], (), image.id, found["real"])

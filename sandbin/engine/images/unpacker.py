@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 import sys
+import weakref
 from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
@@ -55,6 +56,12 @@ async def _feed(stdin: Stdin, pieces: Iterator[bytes]) -> None:
         stdin.close()
 
 
+async def _close(drafting: asyncio.Future[Draft]) -> None:
+    await asyncio.wait([drafting])
+    if not drafting.exception():
+        await asyncio.to_thread(drafting.result().close)
+
+
 class Unpacker:
     def __init__(self, engine: Engine, cache: LayerCache) -> None:
         """Plans the unpacker's root, which blocks."""
@@ -79,11 +86,14 @@ class Unpacker:
         )
         memory_bytes = min(_LIMITS.memory_bytes, engine.budget.total_bytes // 4)
         self._limits = _LIMITS._replace(memory_bytes=memory_bytes)
-        self._slots = asyncio.Semaphore(max(4, len(os.sched_getaffinity(0))))
+        self._slots = asyncio.Semaphore(slots := max(4, len(os.sched_getaffinity(0))))
+        self._share = slots // 2  # so that one tenant's slow layers do not hold up the others
+        self._shares = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
 
     @contextlib.asynccontextmanager
     async def run(
         self,
+        tenant: str,
         job: Json,
         layers: Sequence[str],
         *,
@@ -96,13 +106,13 @@ class Unpacker:
             BadRequest: The image or the job is at fault.
             HostError: The unpacker could not run.
         """
-        loop = asyncio.get_running_loop()
-        draft = await asyncio.to_thread(self._cache.draft)
+        drafting = asyncio.ensure_future(asyncio.to_thread(self._cache.draft))
         try:
+            draft = await asyncio.shield(drafting)
             stacks = (lower_layers([EMPTY, *each]) for each in (layers, *[source] * bool(source)))
             place = f"{LAYERS_FOLDER}/{draft.folder.name}"
             overlays = Overlays(Purpose.UNPACKING, stacks=tuple(stacks), draft=place)
-            async with self._slots:
+            async with self._shares.setdefault(tenant, asyncio.Semaphore(self._share)), self._slots:
                 outcome = await self._execute(job, overlays, pieces or iter(()))
             if outcome.judgement.verdict in ("memory_limit", "timeout"):
                 raise BadRequest("it takes too much memory or time to unpack")
@@ -113,7 +123,7 @@ class Unpacker:
                 raise BadRequest(answer["refusal"])
             yield answer, draft
         finally:
-            await asyncio.shield(loop.run_in_executor(None, draft.close))
+            await asyncio.shield(_close(drafting))
 
     async def _execute(self, job: Json, overlays: Overlays, pieces: Iterator[bytes]) -> Outcome:
         engine, limits, stdin = self._engine, self._limits, Stdin()

@@ -23,7 +23,7 @@ _DIRECTIVE = re.compile(r"\s*#\s*(syntax|escape|check)\s*=\s*(\S+).*", re.IGNORE
 _USUAL_SYNTAX = re.compile(r"(docker\.io/)?docker/dockerfile(-upstream)?([:@].*)?")
 _FLAG = re.compile(r"--([\w-]+)(?:=((?:\"[^\"]*\"|\S)*))?\s*")
 _QUOTED_OR_DOCUMENT = re.compile(
-    r"""'[^']*+'|"(?:\\.|[^"\\])*+"|(?<![^\s\d])<<(-?)(\s*)(["']?)([A-Za-z_][\w.-]*)\3"""
+    r"""\\.|'[^']*+'?|"(?:\\.|[^"\\])*+"?|(?<![^\s\d])<<(-?)(\s*)(["']?)([A-Za-z_][\w.-]*)\3"""
 )
 _MAX_INSTRUCTIONS = 1000
 

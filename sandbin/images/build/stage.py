@@ -13,6 +13,8 @@ from sandbin.model.values import check_list, check_object, read_words
 from sandbin.model.wire import Json
 from sandbin.workspace.registry.images import DEFAULT_PATH, StoredLayer
 
+_MAX_CHARACTERS = 2 << 20  # that all of a stage's words may expand to
+
 
 class Stage:
     def __init__(self, document: Json, layers: list[StoredLayer], escape: str) -> None:
@@ -23,6 +25,7 @@ class Stage:
         self.arguments: dict[str, str] = {}
         self.escape = escape
         self._has_own_command = False
+        self._characters_left = _MAX_CHARACTERS
         if check_list("OnBuild", self.config.get("OnBuild"), None):
             raise BadRequest("the image has ONBUILD instructions, which are not supported")
         self._set_env({"PATH": DEFAULT_PATH} | self.env)
@@ -56,7 +59,16 @@ class Stage:
         return path.rstrip("/") + "/" if is_folder else path
 
     def expand(self, text: str) -> str:
-        return words.expand(text, self.variables, self.escape)
+        return self._counted(words.expand(text, self.variables, self.escape))
+
+    def expand_document(self, text: str) -> str:
+        return self._counted(words.expand_document(text, self.variables))
+
+    def _counted(self, expanded: str) -> str:
+        self._characters_left -= len(expanded)
+        if self._characters_left < 0:
+            raise BadRequest("its variables expand to too much text")
+        return expanded
 
     def arguments_of(self, instruction: Instruction) -> list[str]:
         return [

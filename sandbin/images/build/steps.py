@@ -13,7 +13,6 @@ from sandbin._units import KIB, format_bytes, quote
 from sandbin.engine.execution.guest_files import open_folder
 from sandbin.engine.images.layers import Layer
 from sandbin.engine.images.packing import Packer
-from sandbin.images.build import words
 from sandbin.images.build.dockerfile import Instruction
 from sandbin.images.build.stage import Stage
 from sandbin.images.job import Job
@@ -104,7 +103,9 @@ class Steps:
         facts = {"env": stage.variables, "user": user, "owner": (0, 0)}
         async with contextlib.AsyncExitStack() as stack:
             below = readable(job.stores, stage.layers)
-            root = await ImageRoot.open(job.layers, below, [], job.stores, facts, has_work=False)
+            root = await ImageRoot.open(
+                job.layers, below, [], job.stores, facts, has_work=False, most_bytes=job.most_bytes
+            )
             stack.callback(root.close)
             await stack.enter_async_context(commands.durable.reserve_capacity(command))
             try:
@@ -141,7 +142,7 @@ class Steps:
         if not re.fullmatch("[0-7]{3,4}", mode := flags.get("chmod", "000")):
             raise BadRequest(f"--chmod is {quote(mode)}; only an octal mode is supported")
         texts = [
-            (it.name, it.text if it.is_literal else words.expand_document(it.text, stage.variables))
+            (it.name, it.text if it.is_literal else stage.expand_document(it.text))
             for it in instruction.documents
         ]
         if (paths := [path for path in sources if not path.startswith("<<")]) and not source:
@@ -166,7 +167,10 @@ class Steps:
             readable(job.stores, stage.layers), source, most_bytes=job.most_bytes
         ) as held:
             keys, source_keys = held.keys
-            async with layers.unpacker.run(wanted, keys, source=source_keys) as (answer, draft):
+            async with layers.unpacker.run(job.tenant.name, wanted, keys, source=source_keys) as (
+                answer,
+                draft,
+            ):
                 key = self._key(stage, wanted, answer["digest"])
                 if (cached := await self._cached(key)) is not None:
                     return cached

@@ -1,12 +1,12 @@
 """A writable root made of an image's layers and a workspace's own, and the layer that it gains."""
 
 import functools
-import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO
 
 from sandbin._errors import Conflict
+from sandbin.engine.execution.guest_files import names_in
 from sandbin.engine.images.layers import HeldLayers, Layer, Layers, built_in_layer
 from sandbin.engine.images.packing import Packer
 from sandbin.engine.images.unpacker import lower_layers
@@ -78,9 +78,12 @@ class ImageRoot:
         facts: Json,
         *,
         has_work: bool,
+        most_bytes: int = 1 << 60,
     ) -> "ImageRoot":
         middle = _middle(has_work=has_work, has_users=bool(layers.cache.owner))
-        held = await layers.hold([_BOTTOM], [*image, *readable(stores, own)], [middle])
+        held = await layers.hold(
+            [_BOTTOM], [*image, *readable(stores, own)], [middle], most_bytes=most_bytes
+        )
         return cls(held, layers, own, facts)
 
     def pack(
@@ -101,7 +104,7 @@ class ImageRoot:
 
         `check_size` gets the size of all those layers, and raises Conflict if that is too much.
         """
-        if not os.listdir(upper):
+        if not any(names_in(upper)):
             return {}, []
         first = _first_to_merge([layer.size for layer in self._own])
         try:

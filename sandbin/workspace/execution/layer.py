@@ -8,7 +8,7 @@ import os
 import stat
 from collections.abc import Callable
 
-from sandbin.engine.execution.guest_files import get_xattr, open_file, open_folder
+from sandbin.engine.execution.guest_files import get_xattr, names_in, open_file, open_folder
 from sandbin.engine.host.uids import IMAGE_IDS
 from sandbin.workspace.versions.contents import Staging
 from sandbin.workspace.versions.entries import (
@@ -27,15 +27,15 @@ class UpperLayer:
     def __init__(
         self,
         upper: int,
-        check_size: Callable[[int], object],
+        check_size: Callable[[int, int], object],
         staging: Staging,
         top: bytes = b"",
         image_owner: tuple[int, int] | None = None,
     ) -> None:
         """Reads a layer whose root is `top` in the version log.
 
-        With `image_owner`, the owners that differ from it are kept. `check_size` raises if the
-        files so far are too large.
+        With `image_owner`, the owners that differ from it are kept. `check_size` gets the size and
+        the number of the files so far, and raises if they are too much.
         """
         self.skipped: list[bytes] = []
         self.entries: dict[bytes, TreeEntry | None] = {}
@@ -44,7 +44,7 @@ class UpperLayer:
         self._sources: dict[bytes, bytes | None] = {}
         self._check_size = check_size
         self._staging = staging
-        self._bytes = 0
+        self._bytes = self._count = 0
         self._top = top
         self._image_owner = image_owner
         # Read only the xattr namespace that this overlay uses. A guest can forge the other.
@@ -57,8 +57,10 @@ class UpperLayer:
         return 0 if self._image_owner in (None, ids) else pack_owner(*ids)
 
     def _walk(self, folder: int, prefix: bytes, source: bytes | None) -> None:
-        for name in map(os.fsencode, os.listdir(folder)):
+        for name in map(os.fsencode, names_in(folder)):
             status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+            self._count += not stat.S_ISCHR(status.st_mode)  # hard links take no room on a disk
+            self._check_size(self._bytes, self._count)
             if not fits(path := join(prefix, name)):
                 self.skipped.append(path)
             elif stat.S_ISDIR(status.st_mode):
@@ -100,7 +102,7 @@ class UpperLayer:
                 self.skipped.append(path)
             return None
         self._bytes += status.st_size
-        self._check_size(self._bytes)  # before reading: it may be a huge sparse file
+        self._check_size(self._bytes, self._count)  # before reading: it may be a huge sparse file
         with open_file(folder, name) as file:
             return TreeEntry(
                 "file", mode & 0o777, *self._staging.add(file), modified_ns, self._owner(status)

@@ -302,7 +302,7 @@ def _check_room(sql: Sql, tenant: str, most_images: int, most_bytes: int) -> Non
     if sql.rows(names, tenant)[0][0] > most_images:
         raise Conflict(f"this tenant has all the {most_images} images that it may have", "quota")
     [(size,)] = sql.rows(
-        f"""SELECT sum(size) FROM (
+        f"""SELECT coalesce(sum(size), 0) FROM (
             SELECT DISTINCT v.sha256, v.size FROM workspaces w JOIN versions v ON v.workspace = w.id
             WHERE w.tenant = ? AND {_IS_RECORD} AND ({_IS_USED})
         ) AS distinct_contents""",

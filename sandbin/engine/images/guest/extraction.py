@@ -99,6 +99,8 @@ class Extraction:
         self._top = clean(folder or "")
         self._own: set[str] = set()  # what this archive made, and the folders above that
         self._left_out: set[str] = set()
+        self._copied: set[str] = set()  # lower layers' files that this one has hard links to
+        self._copied_bytes = 0
 
     def apply(self, source: io.BufferedReader, most_bytes: int) -> dict[str, Any]:
         compression, plain = decompressed(source)
@@ -106,9 +108,9 @@ class Extraction:
         archive = tarfile.TarFile(fileobj=cast(IO[bytes], reader), encoding="utf-8")
         while member := archive.next():
             archive.members = []  # type: ignore[attr-defined]  # or it would keep them all
-            reader.extra_bytes += _BYTES_FOR_AN_ENTRY + (member.size if member.sparse else 0)
+            reader.extra_bytes += member.size if member.sparse else 0
             reader.check(member.size)
-            size += _BYTES_FOR_AN_ENTRY + member.size
+            made_before = len(self._own)
             if len(self._own) + len(self._left_out) > _MAX_ENTRIES:
                 raise Refusal(f"it has more than {_MAX_ENTRIES} entries")
             try:
@@ -117,9 +119,14 @@ class Extraction:
                 if not error.strerror:
                     raise
                 raise Refusal(f"{quote(member.name)} cannot be made: {error.strerror}") from None
+            # An entry also costs the folders above it, and any file that it made the overlay copy.
+            more = _BYTES_FOR_AN_ENTRY * max(1, len(self._own) - made_before) + self._copied_bytes
+            reader.extra_bytes += more
+            size, self._copied_bytes = size + member.size + more, 0
         # tarfile stops at a damaged header as if it were the end.
         if reader.last_read.strip(b"\0"):
             raise Refusal("it is cut short, or a header in it is damaged")
+        reader.check(0)
         has_end = len(reader.last_read) == tarfile.BLOCKSIZE
         while reader.read(_PIECE_BYTES):
             pass
@@ -155,6 +162,9 @@ class Extraction:
             self._tree.remove(place)
             if os.path.lexists(original) or original not in self._left_out:
                 os.link(original, place, follow_symlinks=False)
+                if original not in self._own and original not in self._copied:
+                    self._copied.add(original)
+                    self._copied_bytes = os.lstat(place).st_size
 
     def _white_out(self, names: list[str]) -> None:
         folder, name = self._tree.resolve("/".join(names[:-1])), names[-1][len(_WHITEOUT) :]
