@@ -135,7 +135,7 @@ class Call:
                         options[letter] = values = options.pop(letter, [])
                         values.append(arg[after:] or value_of(arg))
                         break
-                    options[letter] = [""]
+                    options.setdefault(letter, []).append("")
         return options, operands
 
     def open(self, name: str) -> Input:

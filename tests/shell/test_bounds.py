@@ -21,6 +21,7 @@ from tests.support.mangling import faults
 async def test_a_pattern_that_would_backtrack_for_ever_gets_its_answer(shell, pattern):
     await say(shell, f"echo {'a' * 50_000} > f; touch {'a' * 250}")
     assert (await shell.exec(f"grep -E '{pattern}' f"))[1:] == (1, "", "")
+    assert (await shell.exec(f"rg -o '{pattern}' f"))[1:] == (1, "", "")
     assert await say(shell, f"sed -E 's/{pattern}/x/' f | wc -c") == "50001\n"
     assert await say(shell, f"find . -name '{'*a' * 100}b'") == ""
 
@@ -30,11 +31,14 @@ async def test_a_pattern_that_would_backtrack_for_ever_gets_its_answer(shell, pa
     [
         "sed -E 's/a.*[bc]|a/x/g' f",
         "grep -oE 'a.*[bc]|a' f",
+        "rg -o 'a.*[bc]|a' f",
+        "find" + " f" * 5000 + " -exec wc -w {} \\;",
+        "cat" + " f" * 5000 + " | tr -s a b",
         "cat f" + " f" * 50_000 + " | wc -w",
         "cat f | head -n 1;" * 10_000,
         "printf '%9999s%9999s' {1..99999} | grep -c ' ' | sed " + "-e s/x/y/ " * 90,
     ],
-    ids=range(5),
+    ids=range(8),
 )
 async def test_slow_work_stops_at_the_deadline(shell, monkeypatch, text):
     await say(shell, f"echo {'a' * 90_000} > f")
@@ -59,6 +63,12 @@ async def test_slow_work_stops_at_the_deadline(shell, monkeypatch, text):
         ("grep -E '((a{999}){999}){999}' f", "too large"),
         ("grep -E '" + "(" * 2000 + "' f", "too large"),
         ("find " + "! " * 100 + "-empty", "too deep"),
+        ("rg '" + "(?:" * 1000 + "'", "too large"),
+        ("printf '%9999s' {1..30} > .gitignore; touch f; rg --files", "--no-ignore"),
+        ("find " + "./" * 2000 + " -exec echo " + "{}" * 2000 + " \\;", "too long"),
+        ("stat / -c " + "%999n" * 999, "too long"),
+        ("nl -w 999999999", "wide"),
+        ("tr a '[b*999999999]'", "cannot take"),
         ("printf %999999999s x", "format"),
         ("echo a | sed '" + f"s/.*/{'&' * 99}/;" * 5 + "'", "16 MiB"),
         ("printf '%9999s\\n' {1..9999} > f", "64 MiB"),

@@ -121,6 +121,34 @@ async def test_a_command_that_fails_leaves_its_target_as_it_was(shell):
     assert await say(shell, "cat f") == "kept\n"
 
 
+async def test_du_adds_up_files_and_lists_a_folder_after_its_contents(shell):
+    await say(shell, "printf %2000s > d/sub/a; printf abc > d/b; printf x > d-x")
+    assert await say(shell, "du -ab") == (
+        "3\t./d/b\n2000\t./d/sub/a\n2000\t./d/sub\n2003\t./d\n1\t./d-x\n2004\t.\n"
+    )
+    assert await say(shell, "du -sh d; du -d 1 /") == "2.0K\td\n2\t/d\n2\t/\n"
+
+
+async def test_a_mode_is_a_version_that_lasts_through_writes(shell):
+    await say(shell, "echo a > f; chmod -R +x .; [ -x f ]; restore f; [ ! -x f ] && chmod 700 f")
+    await say(shell, "echo bc > f")
+    assert await say(shell, "stat -c %a f@v1 f@v2 f; find -type f -executable") == (
+        "644\n755\n700\n./f\n"
+    )
+    assert (await say(shell, "stat f")).startswith("  File: f\n  Size: 3\tregular file\n")
+
+
+async def test_find_runs_its_commands_unread_and_skips_what_they_removed(shell):
+    await say(
+        shell, "touch d/a e/b; find -name d -exec rm -r {} \\; -o -exec touch {}/c \\; | true"
+    )
+    assert await say(shell, "tree --noreport -I 'b|x*'") == ".\n├── c\n└── e\n    └── c\n"
+
+
+async def test_tr_squeezes_a_run_that_spans_pieces(shell):
+    assert await say(shell, "printf '%9999s' {1..2} '' '' | tr -s ' ' _") == "_1_2_"
+
+
 async def test_errors_go_where_they_are_sent(shell):
     await say(shell, "echo text > f")
     assert (await shell.exec("cat no f 2>/dev/null"))[1:] == (1, "text\n", "")
@@ -178,11 +206,35 @@ REFUSALS = {
     "mkdir d": "mkdir -p",
     "cd f": "cat f",
     "grep 'a[' f": "grep -F",
-    "grep -P '\\d' f": "-E",
+    "grep -P '(?<=a)b' f": "grep -v",
     "grep '\\d' f": "[0-9]",
     "grep '\\(a\\)\\1' f": "spell",
     "sed s/a/b/c/ f": "s|OLD|NEW|",
-    "find . -exec cat {} ;": "xargs",
+    "find . -exec cat {} ;": "{} \\;",
+    "find . -exec sh -c 'cat {}' \\;": "several -exec",
+    "find . -exec xargs \\;": "another command",
+    "find . -exec mv {} {}.old {} +": "\\;",
+    "find . -exec cat {} + -delete": "-exec rm",
+    "find . -execdir cat {} +": "-exec",
+    "find . -delete -printf %u": "%p",
+    "ag x": "rg -n",
+    "rg --json x": "rg [-",
+    "rg -rn x": "leave it out",
+    "rg -t nope x": "--type-list",
+    "rg -g '*.{a' x": "{js,ts}",
+    "rg 'a\\|b'": "a|b",
+    "rg 'a\\Kb'": "\\d",
+    "rg 'f('": "-F",
+    "rg -co x": "wc -l",
+    "chmod u+s f": "755",
+    "chmod 4755 f": "set-ID",
+    "chmod -v +x f": "chmod [-R]",
+    "chmod 700 /": "-R",
+    "tr a b f": "< FILE",
+    "tr z-a b < f": "last",
+    "nl -bp1 f": "nl [-ba]",
+    "stat -c %U f": "%s",
+    "du -x": "du [-",
     "head -n x f": "head [-n N]",
     "diff <(sort f) f": "to a file",
     "grep '- [ ]' f": "-e before",

@@ -18,6 +18,11 @@ cp -r /notes /copy; mv /copy/{a,c}.md /d/; rm -rf /copy /d/e; rmdir /d
 history /notes/a.md; diff /notes/a.md@v1 b.txt; restore /notes/a.md@v1; diff -u b.txt
 mkdir -p /x/{1..3}; touch /x/1/y; tree -L 2 /x; rm -r /x; restore /x
 tail -c +2 b.txt | cut -d ' ' -f 1,3- | tee -a /log; [ -s /log ] && help grep <<< x
+rg -nS -C1 -g '*.{md,txt}' -e '(?:hel+?o|[\w-]\d)\b' / ..; rg --files --hidden -t md
+echo '*.txt' > .gitignore; rg -o 'C.*?Y' /../..; rg -lu0 . | xargs -0 sha256sum
+find / -type f -exec grep -c o {} \; -printf '%s %p\n' -exec chmod u+x,go=r {} +
+chmod -R 750 /notes; stat -c '%a %-8s %n' /notes/*; du -ah -d 1 / | sort -h | tac
+nl -ba -w 3 /notes/a.md | tr -cs '[:alpha:]0-9' '[\n*]' | cat -A; realpath ../x; dirname a/b
 rm -r /*""".splitlines()
 _TRICKS = [
     *"'\"\\`$|&;<>(){}[]*?~#!%@/.-=\n\t\r\0 \ud800\udc80\u202e\U0001f600",

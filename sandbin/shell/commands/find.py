@@ -3,15 +3,19 @@
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from sandbin.shell.call import Call, count
+from sandbin.shell.call import Call, Definition, count
+from sandbin.shell.commands.find_exec import Exec
+from sandbin.shell.commands.listing import mode_letters
+from sandbin.shell.commands.stat import fill_format
 from sandbin.shell.disk import Found
 from sandbin.shell.errors import ShellError, short, to_bytes, to_text
+from sandbin.shell.escapes import PRINTF, unescape
 from sandbin.shell.patterns.matching import glob
-from sandbin.shell.streams import Pieces, gather
-from sandbin.workspace.versions.entries import is_folder
+from sandbin.shell.streams import Pieces, gather, hold, whole
+from sandbin.workspace.versions.entries import FOLDER, is_folder
 
 _MAX_WORDS = 200
 _KINDS = {"f": "file", "d": "folder", "l": "link"}
@@ -22,7 +26,7 @@ _SIZE_UNITS = {"c": 1, "": 512, "b": 512, "k": 1 << 10, "M": 1 << 20, "G": 1 << 
 class _Visit:
     typed: str
     found: Found
-    printed: list[bytes] = field(default_factory=list)
+    printed: bytearray = field(default_factory=bytearray)
     pruned: bool = False
 
 
@@ -36,11 +40,34 @@ def _comparison(flag: str, written: str, units: str = "") -> tuple[Callable[[int
     return lambda number: (number > bound) - (number < bound) == sign, found[3]
 
 
+def _printer(shape: str) -> _Test:
+    def print_fields(visit: _Visit) -> bool:
+        entry = visit.found.entry
+        folder, slash, name = visit.typed.rstrip("/").rpartition("/")
+        fields = {
+            "p": visit.typed,
+            "f": name or "/",
+            "h": folder if slash else ".",
+            "s": entry.size,
+            "y": next(letter for letter, kind in _KINDS.items() if kind == entry.kind),
+            "m": f"{entry.mode:o}",
+            "M": mode_letters(entry),
+            "T@": "{}.{:09}0".format(*divmod(entry.modified_ns, 10**9)),
+        }
+        hold(visit.printed, fill_format(shape, fields))
+        return True
+
+    print_fields(_Visit(".", Found(b"", FOLDER)))  # refuses a bad format before any action runs
+    return print_fields
+
+
 class _Expression:
     """A parsed find expression. `test` evaluates it for one entry."""
 
-    def __init__(self, call: Call, words: list[str]) -> None:
+    def __init__(self, call: Call, words: list[str], commands: Mapping[str, Definition]) -> None:
         self._call = call
+        self._commands = commands
+        self.execs: list[Exec] = []
         self._words = deque(words)
         self.least_depth, self.most_depth = 0, 1000
         self.has_action = self.deletes = False
@@ -49,6 +76,8 @@ class _Expression:
         self.test = self._either(0) if words else bool
         if self._words:
             raise ShellError("a ) was never opened", None, 1)
+        if self.execs and self.deletes:  # -delete is one commit, which may be planned twice
+            raise ShellError("-exec does not go with -delete", "use -exec rm {} + for -delete", 1)
 
     def _takes(self, *words: str) -> bool:
         return bool(self._words and self._words[0] in words and self._words.popleft())
@@ -88,10 +117,17 @@ class _Expression:
             return lambda visit: self._act(word, visit)
         if word == "-empty":
             return self._is_empty
-        if word in ("-exec", "-execdir", "-ok"):
-            raise ShellError(
-                f"there is no {word}", "pipe to xargs: find . -type f -print0 | xargs -0 wc -l", 1
-            )
+        if word == "-executable":
+            return lambda visit: bool(visit.found.entry.mode & 0o100)
+        if word == "-printf":
+            self.has_action = True
+            return _printer(to_text(unescape(self._next(word), PRINTF)))
+        if word == "-exec":
+            self.has_action = True
+            self.execs.append(action := Exec(self._call, self._words, self._commands))
+            return lambda visit: action.visit(visit.typed, visit.printed)
+        if word in ("-execdir", "-ok", "-okdir"):
+            raise ShellError(f"there is no {word}", "use -exec", 1)
         if not word.startswith("-"):
             raise ShellError(
                 f"{short(word)} is no test", "put paths first, and quotes around globs", 1
@@ -134,7 +170,7 @@ class _Expression:
         if action == "-prune":
             visit.pruned = True
         elif action != "-delete":
-            visit.printed.append(to_bytes(visit.typed) + (b"\n" if action == "-print" else b"\0"))
+            hold(visit.printed, to_bytes(visit.typed) + (b"\n" if action == "-print" else b"\0"))
         elif visit.typed != "." and visit.found.path:
             disk = self._call.disk
             if is_folder(visit.found.entry) and disk.children(visit.found.path):
@@ -155,10 +191,13 @@ def _walk(call: Call, start: str, expression: _Expression) -> Iterator[bytes]:
         depth = 0 if path == top.path else path.count(b"/", skip) + 1
         visit = _Visit(prefix + to_text(path[skip:]) if depth else start, Found(path, found[path]))
         call.deadline.check()
+        if expression.execs and depth <= deepest and not call.disk.draft().entry(path):
+            continue  # an earlier command removed it
         if depth <= deepest:
             if depth >= expression.least_depth and expression.test(visit):
                 yield from () if expression.has_action else [to_bytes(f"{visit.typed}\n")]
-            yield from visit.printed
+            if visit.printed:
+                yield bytes(visit.printed)
             deepest = depth if visit.pruned and not expression.deletes else expression.most_depth
 
 
@@ -168,14 +207,19 @@ def _walk_all(call: Call, starts: list[str], expression: _Expression) -> Iterato
             yield from _walk(call, start, expression)
         except ShellError as refusal:
             call.report_error(refusal, 1)
+    for action in expression.execs:
+        action.flush(output := bytearray())
+        yield bytes(output)
 
 
-def find(call: Call) -> Pieces:
+def find(call: Call, commands: Mapping[str, Definition]) -> Pieces:
     args = call.args
     first = next(
         (n for n, arg in enumerate(args) if arg[:1] == "-" or arg in ("!", "(")), len(args)
     )
-    starts, expression = args[:first] or ["."], _Expression(call, args[first:])
+    starts, expression = args[:first] or ["."], _Expression(call, args[first:], commands)
+    if expression.execs:  # they may write, so they run whether or not the output is read
+        return [whole(_walk_all(call, starts, expression), call.deadline)]
     if not expression.deletes:
         return _walk_all(call, starts, expression)
     printed: list[bytes] = []

@@ -1,17 +1,15 @@
-"""The grep command: parses its options and selects the lines of each file."""
+"""The grep command: its options and patterns."""
 
-import re
-from collections import deque
 from collections.abc import Iterator
 
-from sandbin.shell import streams
-from sandbin.shell.call import Call, Input, Options, count
-from sandbin.shell.commands.grep_files import Files
-from sandbin.shell.disk import too_large
-from sandbin.shell.errors import MAX_HELD_BYTES, ShellError, short, to_bytes, to_text
+from sandbin.shell.call import Call, Options
+from sandbin.shell.commands.grep_files import Files, GrepFilter
+from sandbin.shell.commands.grep_lines import Scanner
+from sandbin.shell.errors import ShellError, short
 from sandbin.shell.patterns import nodes
 from sandbin.shell.patterns.matching import Pattern
 from sandbin.shell.patterns.parser import MAX_LENGTH, read_expression, too_complex
+from sandbin.shell.patterns.ripgrep import read_ripgrep_expression
 
 _LETTERS = "rRinlLcvwxoqshHaIEFGPe:A:B:C:m:"
 _LONG = {
@@ -30,6 +28,7 @@ _LONG = {
     "max-count": "m",
     "extended-regexp": "E",
     "fixed-strings": "F",
+    "perl-regexp": "P",
     "regexp": "e",
     "no-filename": "h",
     "with-filename": "H",
@@ -45,142 +44,25 @@ _LONG = {
 }
 
 
-def _pattern(call: Call, options: Options, texts: list[str]) -> Pattern:
-    if "P" in options:
-        raise ShellError("there is no -P", "use -E, with [0-9] for \\d")
+def read_pattern(call: Call, options: Options, texts: list[str]) -> Pattern:
+    """Compile one pattern for all of `texts`. With -P they are in ripgrep's syntax."""
     if sum(map(len, texts)) + len(texts) > MAX_LENGTH:
         raise too_complex()
-    is_fixed, extended = (
-        "F" in options or call.name == "fgrep",
-        "E" in options or call.name == "egrep",
-    )
-    choices: list[nodes.Node] = [
-        nodes.exactly(line) if is_fixed else read_expression(line, extended=extended)[0]
-        for text in texts
-        for line in text.split("\n")
-    ]
+    lines = [line for text in texts for line in text.split("\n")]
+    any_case = "i" in options
+    choices: list[nodes.Node]
+    if "F" in options or call.name == "fgrep":
+        choices = [nodes.exactly(line) for line in lines]
+    elif "P" in options:
+        if all(line.startswith("(?i)") for line in lines):
+            any_case, lines = True, [line.removeprefix("(?i)") for line in lines]
+        choices = [read_ripgrep_expression(line) for line in lines]
+    else:
+        extended = "E" in options or call.name == "egrep"
+        choices = [read_expression(line, extended=extended)[0] for line in lines]
     node = nodes.Choice(choices) if choices[1:] else choices[0]
     node = nodes.whole(node) if "x" in options else nodes.as_word(node) if "w" in options else node
-    return Pattern(node, call.deadline, any_case="i" in options)
-
-
-def _needles(pattern: Pattern, *, any_case: bool) -> list[bytes]:
-    """Return literals of which every match contains one, or an empty list if none are known.
-
-    When case is ignored, only the longest ASCII run of each literal is used.
-    """
-    texts = pattern.needles
-    if any_case:
-        texts = [max(re.split("[^\0-\x7f]", text), key=len).lower() for text in texts]
-    return list(map(to_bytes, texts)) if all(texts) else []
-
-
-class _Scanner:
-    def __init__(self, call: Call, options: Options, pattern: Pattern) -> None:
-        self._call = call
-        self._options = options
-        self._pattern = pattern
-        self._inverts = "v" in options
-        self.needles = [] if self._inverts else _needles(pattern, any_case="i" in options)
-        around = options.last("C", "0")
-        self._after, self._before = (count(options.last(x, around), "a count", 2) for x in "AB")
-        self._shows_lines = not options.keys() & "qlLc"
-        self._separates = bool(options.keys() & "ABC") and self._shows_lines
-        self._most = count(options.last("m"), "-m", 2) if "m" in options else 1 << 62
-        self._has_printed = self.has_matched = False
-
-    def _may_match(self, data: bytes) -> bool:
-        data = data.lower() if "i" in self._options else data
-        return not self.needles or any(needle in data for needle in self.needles)
-
-    def _lines(self, source: Input) -> Iterator[tuple[int, bytes, bool, bool]]:
-        """Yield (line number, line, whether it is selected, whether the file is binary so far)."""
-        number, is_binary = 0, False
-
-        def without_nuls() -> Iterator[bytes]:
-            nonlocal is_binary
-            for piece in source.pieces:
-                is_binary = is_binary or (b"\0" in piece and "a" not in self._options)
-                yield piece.replace(b"\0", b"\n") if is_binary else piece
-
-        for block in streams.blocks(without_nuls(), self._call.deadline):
-            if is_binary and "I" in self._options:
-                return
-            may_match = self._may_match(block)
-            if not (may_match or self._separates):
-                number += block.count(b"\n")
-                continue
-            for line in block.removesuffix(b"\n").split(b"\n"):
-                number += 1
-                matches = may_match and self._pattern.is_in(to_text(line))
-                yield number, line, matches != self._inverts, is_binary
-
-    def _print(self, label: bytes, number: int, line: bytes, mark: bytes) -> Iterator[bytes]:
-        prefix = (label and label + mark) + (
-            b"%d%s" % (number, mark) if "n" in self._options else b""
-        )
-        if "o" not in self._options:
-            yield prefix + line + b"\n"
-        elif (mark == b":") != self._inverts:
-            text = to_text(line)
-            for start, end in self._pattern.spans(text):
-                if end > start:
-                    yield prefix + to_bytes(text[start:end]) + b"\n"
-
-    def scan(self, source: Input, *, labelled: bool) -> Iterator[bytes]:
-        name = b"(standard input)" if source.name == "-" else to_bytes(source.name)
-        label, options = name * labelled, self._options
-        earlier: deque[tuple[int, bytes]] = deque()
-        found = owed = last_printed = held_bytes = 0
-        withheld = False
-        for number, line, is_selected, is_binary in self._lines(source) if self._most else ():
-            if is_selected and found < self._most:
-                found, self.has_matched = found + 1, True
-                self._call.status = 2 if self._call.has_failed and "q" not in options else 0
-                if options.keys() & "qlL":
-                    break
-                if not self._shows_lines:
-                    continue
-                if is_binary or ("a" not in options and not _is_text(line)):
-                    withheld = True
-                    if is_binary:
-                        break
-                    continue
-                first = earlier[0][0] if earlier else number
-                if (
-                    self._separates
-                    and self._has_printed
-                    and (first > last_printed + 1 or found == 1)
-                ):
-                    yield b"--\n"
-                while earlier:
-                    yield from self._print(label, *earlier.popleft(), b"-")
-                yield from self._print(label, number, line, b":")
-                owed, last_printed, held_bytes, self._has_printed = self._after, number, 0, True
-            elif owed:
-                yield from self._print(label, number, line, b"-")
-                owed, last_printed = owed - 1, number
-            elif found >= self._most:
-                break
-            elif self._before:
-                earlier.append((number, line))
-                held_bytes += len(line)
-                if len(earlier) > self._before:
-                    held_bytes -= len(earlier.popleft()[1])
-                if held_bytes + 100 * len(earlier) > MAX_HELD_BYTES:
-                    raise too_large("the context")
-        if withheld:
-            self._call.warn(f"{short(source.name)}: binary file matches", "add -a to see its lines")
-        if "q" in options:
-            return
-        if options.keys() & "lL":
-            yield (name + b"\n") * (bool(found) != ("L" in options))
-        elif "c" in options:
-            yield (label and label + b":") + b"%d\n" % found
-
-
-def _is_text(line: bytes) -> bool:
-    return line.isascii() or line.decode(errors="ignore").encode() == line
+    return Pattern(node, call.deadline, any_case=any_case, longest="P" not in options)
 
 
 def grep(call: Call) -> Iterator[bytes]:
@@ -188,13 +70,13 @@ def grep(call: Call) -> Iterator[bytes]:
     if "e" not in options and not names:
         raise ShellError("the pattern is missing")
     texts = options.get("e") or [names.pop(0)]
-    scanner = _Scanner(call, options, _pattern(call, options, texts))
-    files = Files(call, options, names, scanner.needles)
+    scanner = Scanner(call, options, read_pattern(call, options, texts))
+    files = Files(call, options, names, scanner, GrepFilter(call, options))
     call.status = 1
     for source, is_among_others in files:
         labelled = "H" in options or (is_among_others and "h" not in options)
         try:
-            yield from scanner.scan(source, labelled=labelled)
+            yield from scanner.scan(source, labelled=labelled, skips_binary="I" in options)
         except ShellError as refusal:
             call.report_error(
                 ShellError(f"{short(source.name)}: {refusal.problem}", refusal.instead)
@@ -202,5 +84,9 @@ def grep(call: Call) -> Iterator[bytes]:
         if scanner.has_matched and "q" in options:
             return
     call.status = 2 if call.has_failed else int(not scanner.has_matched)
-    if not scanner.has_matched and any("\\d" in text for text in texts) and "F" not in options:
+    if (
+        not scanner.has_matched
+        and any("\\d" in text for text in texts)
+        and not options.keys() & "FP"
+    ):
         call.warn("\\d is just the letter d", "type [0-9] for a digit")

@@ -8,7 +8,10 @@ from collections.abc import Iterator
 from sandbin._units import format_bytes
 from sandbin.shell.call import Call, Options, count
 from sandbin.shell.disk import Found
-from sandbin.shell.errors import ShellError, to_bytes
+from sandbin.shell.errors import ShellError, to_bytes, to_text
+from sandbin.shell.patterns.matching import Pattern
+from sandbin.shell.patterns.nodes import Choice
+from sandbin.shell.patterns.parser import MAX_LENGTH, read_glob, too_complex
 from sandbin.shell.streams import Pieces
 from sandbin.workspace.versions.entries import FOLDER, TreeEntry, split
 
@@ -31,6 +34,10 @@ def when(ms: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(max(0, ms) // 1000))
 
 
+def mode_letters(entry: TreeEntry) -> str:
+    return stat.filemode(_TYPES[entry.kind] | entry.mode)
+
+
 def _suffix(entry: TreeEntry, options: Options) -> bytes:
     if entry.kind == "folder":
         return b"/" * bool(options.keys() & "Fp")
@@ -43,7 +50,7 @@ def _row(call: Call, name: bytes, found: Found, options: Options) -> bytes:
     entry, name = found.entry, name + _suffix(found.entry, options)
     if "l" not in options:
         return name + b"\n"
-    mode, is_folder = stat.filemode(_TYPES[entry.kind] | entry.mode), entry.kind == "folder"
+    mode, is_folder = mode_letters(entry), entry.kind == "folder"
     version = None if is_folder else call.disk.draft().version(found.path)
     size = (
         format_bytes(entry.size).replace(" ", "")
@@ -113,8 +120,12 @@ def ls(call: Call) -> Pieces:
 
 
 def tree(call: Call) -> Iterator[bytes]:
-    options, names = call.options("adFL:", {"noreport": "noreport"})
+    options, names = call.options("adFL:I:", {"noreport": "noreport"})
     depth, counts = count(options.last("L", "1000"), "-L"), {"folders": 0, "files": 0}
+    globs = "|".join(options.get("I", []))
+    if len(globs) > MAX_LENGTH:
+        raise too_complex()
+    unwanted = Pattern(Choice([read_glob(text) for text in globs.split("|")]), call.deadline)
 
     def branches(folder: bytes, indent: str, level: int) -> Iterator[bytes]:
         children = [
@@ -122,6 +133,7 @@ def tree(call: Call) -> Iterator[bytes]:
             for path, entry in call.disk.children(folder).items()
             if ("a" in options or not split(path)[1].startswith(b"."))
             and ("d" not in options or entry.kind == "folder")
+            and not (globs and unwanted.is_in(to_text(split(path)[1])))
         ]
         for child in children:
             is_last, is_folder = child is children[-1], child.entry.kind == "folder"

@@ -13,15 +13,17 @@ from sandbin.shell.errors import ShellError, short, to_bytes
 _SORT_OPTIONS = {
     "reverse": "r",
     "numeric-sort": "n",
+    "human-numeric-sort": "h",
     "unique": "u",
     "ignore-case": "f",
     "stable": "s",
     "key": "k",
     "field-separator": "t",
 }
-_KEY = re.compile(r"([1-9][0-9]{0,5})([nrfb]*)(?:,([1-9][0-9]{0,5})([nrfb]*))?")
+_KEY = re.compile(r"([1-9][0-9]{0,5})([nhrfb]*)(?:,([1-9][0-9]{0,5})([nhrfb]*))?")
 _NUMBER = re.compile(rb"[ \t]*(-?(?:[0-9]+\.?[0-9]*|\.[0-9]+))")
 _FIELD = re.compile(rb"[ \t]*[^ \t]+|[ \t]+")
+_UNITS = {b"k": 1, b"K": 1, b"M": 2, b"G": 3, b"T": 4, b"P": 5, b"E": 6}
 _MAX_KEYS = 8
 _MAX_RANGES = 1000
 
@@ -41,6 +43,15 @@ def _separator(options: Options, letter: str, status: int) -> bytes | None:
     return separator
 
 
+def _size(line: bytes) -> tuple[int, Decimal]:
+    """Order sizes such as 2.5K as GNU does: by their unit first."""
+    found = _NUMBER.match(line)
+    if not found or not (number := Decimal(found[1].decode())):
+        return 0, Decimal(0)
+    unit = _UNITS.get(line[found.end() : found.end() + 1], 0)
+    return unit if number > 0 else -unit, number
+
+
 def _key(call: Call, written: str | None, options: Options) -> _Key:
     first, last, flags, separator = 1, None, "".join(options), _separator(options, "t", 2)
     if written is not None:
@@ -51,11 +62,13 @@ def _key(call: Call, written: str | None, options: Options) -> _Key:
         first, last = int(found[1]), int(found[3]) if found[3] else None
         flags = found[2] + (found[4] or "") or flags
 
-    def of(line: bytes) -> bytes | Decimal:
+    def of(line: bytes) -> bytes | Decimal | tuple[int, Decimal]:
         call.deadline.check()
         if written is not None:
             fields = line.split(separator) if separator else _FIELD.findall(line)
             line = (separator or b"").join(fields[first - 1 : last])
+        if "h" in flags:
+            return _size(line)
         if "n" in flags:
             number = _NUMBER.match(line)
             return Decimal(number[1].decode() if number else 0)
@@ -66,7 +79,7 @@ def _key(call: Call, written: str | None, options: Options) -> _Key:
 
 
 def sort(call: Call) -> Iterator[bytes]:
-    options, names = call.options("rnufsbk:t:", _SORT_OPTIONS, 2)
+    options, names = call.options("rnhufsbk:t:", _SORT_OPTIONS, 2)
     if len(options.get("k", ())) > _MAX_KEYS:
         raise ShellError(f"it takes {_MAX_KEYS} keys")
     keys = [_key(call, written, options) for written in options.get("k", [])]

@@ -1,17 +1,19 @@
-"""cat, head, tail and wc."""
+"""cat, tac, head, tail, wc and sha256sum."""
 
 import codecs
+import hashlib
 import itertools
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
 
 from sandbin.shell import streams
-from sandbin.shell.call import Call, Input, count
+from sandbin.shell.call import Call, Input, Options, count
 from sandbin.shell.disk import is_a_folder, too_large
 from sandbin.shell.errors import MAX_HELD_BYTES, ShellError, to_bytes
 from sandbin.shell.streams import Pieces
 
+_STRIDE = 1 << 16  # bytes between deadline checks
 _END_OPTIONS = {"lines": "n", "bytes": "c", "quiet": "q", "verbose": "v"}
 _COUNTS = {"lines": "l", "words": "w", "chars": "m", "bytes": "c"}
 _SPACES = re.compile("[ \t-\r\xa0\u1680\u2000-\u200a\u202f\u205f\u2060\u3000]+")
@@ -22,11 +24,43 @@ _UNSEEN = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\u2028\u2029]")
 def cat(call: Call) -> Pieces:
     if len(call.args) == 1 and call.args[0][:1] != "-":  # by far the most common
         return call.open(call.args[0]).pieces
-    options, names = call.options("nu", {"number": "n"})
+    options, names = call.options("nuAvETet", {"number": "n", "show-all": "A"})
     pieces = (piece for source in call.inputs(names) for piece in source.pieces)
+    shown = _spelt_out(call, pieces, options) if options.keys() & "AvETet" else pieces
     if "n" not in options:
-        return pieces
-    return (b"%6d\t%s" % line for line in enumerate(streams.lines(pieces, call.deadline), 1))
+        return shown
+    return (b"%6d\t%s" % line for line in enumerate(streams.lines(shown, call.deadline), 1))
+
+
+def _caret_notation(byte: int) -> bytes:
+    low = byte & 127
+    return b"M-" * (byte > 127) + (bytes([low]) if 32 <= low < 127 else b"^%c" % (low ^ 64))
+
+
+def _spelt_out(call: Call, pieces: Pieces, options: Options) -> Iterator[bytes]:
+    """Make control characters, tabs or the ends of lines visible."""
+    shows_controls = options.keys() & "Avet"
+    table = [_caret_notation(byte) if shows_controls else bytes([byte]) for byte in range(256)]
+    table[ord("\t")] = b"^I" if options.keys() & "ATt" else b"\t"
+    table[ord("\n")] = b"$\n" if options.keys() & "AEe" else b"\n"
+    for piece in pieces:
+        for start in range(0, len(piece), _STRIDE):
+            call.deadline.check()
+            yield b"".join(map(table.__getitem__, piece[start : start + _STRIDE]))
+
+
+def tac(call: Call) -> Iterator[bytes]:
+    for source in call.inputs(call.options("")[1]):
+        lines = streams.lines(source.pieces, call.deadline)
+        yield from reversed(streams.gather(lines, call.deadline))
+
+
+def sha256sum(call: Call) -> Iterator[bytes]:
+    for source in call.inputs(call.options("")[1]):
+        digest = hashlib.sha256()
+        for piece in _timed(call, source.pieces):
+            digest.update(piece)
+        yield to_bytes(f"{digest.hexdigest()}  {source.name}\n")
 
 
 def _ends(call: Call, take: Callable[[Pieces, str, int, bool], Pieces]) -> Iterator[bytes]:

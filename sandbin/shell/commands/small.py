@@ -14,6 +14,7 @@ _TESTS: dict[str, Callable[[TreeEntry], bool]] = {
     "-e": bool,
     "-r": bool,
     "-w": bool,
+    "-x": lambda entry: bool(entry.mode & 0o100),
     "-f": lambda entry: entry.kind == "file",
     "-d": lambda entry: entry.kind == "folder",
     "-s": lambda entry: entry.kind == "folder" or entry.size > 0,

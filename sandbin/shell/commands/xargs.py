@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 
 from sandbin.shell import streams
-from sandbin.shell.call import Call, Definition, Input, count
+from sandbin.shell.call import Call, Definition, count
+from sandbin.shell.commands.nested import run_nested
 from sandbin.shell.errors import MAX_TEXT, MAX_WORDS, ShellError, short, to_text
 from sandbin.shell.streams import Pieces
 
@@ -69,13 +70,6 @@ def xargs(call: Call, commands: Mapping[str, Definition]) -> Pieces:
         raise ShellError(f"it cannot take {short(name)}", "name another command from help", 127)
     output = bytearray()
     for args in _lines_of_arguments(call, options, given):
-        call.deadline.check()
-        inner = call.another(name, commands[name].usage, args)
-        inner.stdin = Input("-", (), None)
-        try:
-            streams.hold(output, streams.whole(commands[name].run(inner), call.deadline))
-        except ShellError as refusal:
-            inner.report_error(refusal)
-        if inner.status:
-            call.status, call.has_failed = 123, call.has_failed or inner.has_failed
+        if run_nested(call, name, commands[name], args, output):
+            call.status = 123
     return [bytes(output)]

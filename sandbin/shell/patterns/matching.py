@@ -77,8 +77,13 @@ class _Automaton:
 
 
 class Pattern:
-    def __init__(self, node: Node, deadline: TimeBudget, *, any_case: bool = False) -> None:
+    def __init__(
+        self, node: Node, deadline: TimeBudget, *, any_case: bool = False, longest: bool = True
+    ) -> None:
+        """Without `longest`, earlier choices win and repeats can be lazy, as in Perl."""
         self._deadline = deadline
+        self._longest = longest
+        self.any_case = any_case
         self._plain = None if any_case else nodes.plain_text(node)
         self.needles = nodes.needles(node)
         self._program = compile_program(node, any_case=any_case)
@@ -107,7 +112,7 @@ class Pattern:
         return end
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
-        """Yield the (start, end) of each leftmost-longest match.
+        """Yield the (start, end) of each match, from the left.
 
         An empty match directly after another match is skipped.
         """
@@ -117,6 +122,8 @@ class Pattern:
             end: int | None
             if self._plain is None:
                 end = self._longest_from(text, start)
+                if end is not None and not self._longest:
+                    end = next(self._matches(text, start, end))[0]
             elif (start := text.find(self._plain, start)) < 0:
                 return
             else:
@@ -127,7 +134,12 @@ class Pattern:
             start = max(start + 1, end or 0)
 
     def groups(self, text: str, start: int, end: int) -> dict[int, str]:
-        """Return the capture groups of a match that `spans` found.
+        """Return the capture groups of a match that `spans` found."""
+        marks = next((marks for at, marks in self._matches(text, start, end) if at == end), {})
+        return {n // 2: text[marks[n - 1] : marks[n]] for n in marks if n % 2}
+
+    def _matches(self, text: str, start: int, end: int) -> Iterator[tuple[int, dict[int, int]]]:
+        """Yield where each match from `start` ends, and its groups' edges, in order of preference.
 
         No step is tried twice at the same position.
         """
@@ -136,13 +148,12 @@ class Pattern:
         while ahead:
             index, at, marks = ahead.pop()
             if index == len(self._program):
-                if at == end:
-                    return {n // 2: text[marks[n - 1] : marks[n]] for n in marks if n % 2}
+                yield at, marks
             elif (index, at) not in tried:
                 tried.add((index, at))
                 if len(tried) > _MAX_TRIED:
                     raise ShellError(
-                        "the match is too long to take groups from", "use & or less of it"
+                        "the match is too long to take apart", "match less, or in sed use &"
                     )
                 self._deadline.check()
                 if isinstance(step := self._program[index], Split):
@@ -156,7 +167,6 @@ class Pattern:
                         ahead.append((index + 1, at, marks))
                 elif at < end and step.test(text[at]):
                     ahead.append((index + 1, at + 1, marks))
-        return {}
 
 
 def glob(text: str, deadline: TimeBudget, *, any_case: bool = False) -> Pattern:

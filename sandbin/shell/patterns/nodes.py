@@ -31,6 +31,7 @@ class Repeat(NamedTuple):
     item: "Node"
     least: int
     most: int | None
+    is_lazy: bool = False
 
 
 class Group(NamedTuple):

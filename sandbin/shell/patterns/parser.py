@@ -23,7 +23,7 @@ from sandbin.shell.patterns.nodes import (
 
 MAX_LENGTH = 5000
 _MAX_DEPTH = 40
-_CLASSES: dict[str, Callable[[str], bool]] = {
+CLASSES: dict[str, Callable[[str], bool]] = {
     "alpha": str.isalpha,
     "digit": string.digits.__contains__,
     "alnum": str.isalnum,
@@ -37,11 +37,11 @@ _CLASSES: dict[str, Callable[[str], bool]] = {
     "cntrl": lambda c: c < " " or c == "\x7f",
     "xdigit": string.hexdigits.__contains__,
 }
-_ESCAPES: dict[str, Node] = {
+ESCAPES: dict[str, Node] = {
     "w": OneOf(is_word),
     "W": OneOf(is_word, negated=True),
-    "s": OneOf(_CLASSES["space"]),
-    "S": OneOf(_CLASSES["space"], negated=True),
+    "s": OneOf(CLASSES["space"]),
+    "S": OneOf(CLASSES["space"], negated=True),
     "b": Assertion(lambda before, after: (before == "word") != (after == "word")),
     "B": Assertion(lambda before, after: (before == "word") == (after == "word")),
     "<": Assertion(lambda before, after: before != "word" and after == "word"),
@@ -59,12 +59,12 @@ def too_complex() -> ShellError:
     return ShellError("the pattern is too large", "use a shorter one, with smaller counts")
 
 
-def _wrong(pattern: str, problem: str) -> ShellError:
+def bad_pattern(pattern: str, problem: str) -> ShellError:
     instead = "put \\ before a character that stands for itself, or use grep -F for plain text"
     return ShellError(f"the pattern {short(pattern)} has {problem}", instead)
 
 
-def _bracket(text: str, at: int, *, in_glob: bool) -> tuple[OneOf, int] | None:
+def read_bracket(text: str, at: int, *, in_glob: bool) -> tuple[OneOf, int] | None:
     """Parse a bracket expression, starting just after its `[`.
 
     Returns the node and the position after the `]`, or None if the bracket is never closed.
@@ -74,11 +74,11 @@ def _bracket(text: str, at: int, *, in_glob: bool) -> tuple[OneOf, int] | None:
     ranges, classes = [], []
     while at < len(text) and (text[at] != "]" or at == first):
         if text.startswith("[:", at) and (end := text.find(":]", at + 2, at + 20)) > 0:
-            if text[at + 2 : end] not in _CLASSES:
+            if text[at + 2 : end] not in CLASSES:
                 raise ShellError(
                     f"there is no class {text[at : end + 2]}", "use one like [[:digit:]]"
                 )
-            classes.append(_CLASSES[text[at + 2 : end]])
+            classes.append(CLASSES[text[at + 2 : end]])
             at = end + 2
             continue
         at += in_glob and text[at] == "\\" and at + 1 < len(text)
@@ -86,7 +86,7 @@ def _bracket(text: str, at: int, *, in_glob: bool) -> tuple[OneOf, int] | None:
         if text.startswith("-", at + 1) and text[at + 2 : at + 3] not in ("", "]"):
             high, at = text[at + 2], at + 2
             if high < low and not in_glob:
-                raise _wrong(text, f"the backward range {low}-{high}")
+                raise bad_pattern(text, f"the backward range {low}-{high}")
         ranges.append((low, high))
         at += 1
     if at >= len(text):
@@ -98,7 +98,7 @@ def _bracket(text: str, at: int, *, in_glob: bool) -> tuple[OneOf, int] | None:
     return OneOf(test, negated), at + 1
 
 
-class _Reader:
+class ExpressionReader:
     def __init__(self, text: str, *, extended: bool) -> None:
         self._text = text
         self._at = 0
@@ -133,11 +133,14 @@ class _Reader:
                 if (stacked := stacked + 1) > 3:
                     raise too_complex()
                 if items:  # GNU ignores a quantifier that has nothing to repeat
-                    items.append(Repeat(items.pop(), *counts))
+                    items.append(self._repeat(items.pop(), *counts))
             else:
                 items.append(self._atom(depth, is_first=not items))
                 stacked = 0
         return Chain(items)
+
+    def _repeat(self, item: Node, least: int, most: int | None) -> Node:
+        return Repeat(item, least, most)
 
     def _counts(self) -> tuple[int, int | None] | None:
         if self._text[self._at] == "*":
@@ -153,11 +156,11 @@ class _Reader:
         if not found and not self._mark:
             return None
         if not found or not any(found.groups()):
-            raise _wrong(self._text, "a { with no count")
+            raise bad_pattern(self._text, "a { with no count")
         least = int(found[1] or 0)
         most = int(found[3]) if found[3] else None if found[2] else least
         if most is not None and most < least:
-            raise _wrong(self._text, "counts in the wrong order")
+            raise bad_pattern(self._text, "counts in the wrong order")
         if max(least, most or 0) > MAX_LENGTH:
             raise too_complex()
         self._at = found.end()
@@ -168,10 +171,10 @@ class _Reader:
             self.groups += 1
             group = Group(self.groups, self.choice(depth + 1))
             if not self._takes(")"):
-                raise _wrong(self._text, "a ( that is never closed")
+                raise bad_pattern(self._text, "a ( that is never closed")
             return group
         if self._mark and self._sees(")"):
-            raise _wrong(self._text, "a \\) that was never opened")
+            raise bad_pattern(self._text, "a \\) that was never opened")
         character = self._text[self._at]
         self._at += 1
         if character == "\\":
@@ -179,8 +182,8 @@ class _Reader:
         if character == "[":
             if _MISSPELT_CLASS.match(self._text, self._at):
                 raise ShellError("that is no class of characters", "write one like [[:space:]]")
-            if not (found := _bracket(self._text, self._at, in_glob=False)):
-                raise _wrong(self._text, "a [ that is never closed")
+            if not (found := read_bracket(self._text, self._at, in_glob=False)):
+                raise bad_pattern(self._text, "a [ that is never closed")
             node, self._at = found
             return node
         if character == "^" and (is_first or not self._mark):
@@ -191,18 +194,18 @@ class _Reader:
 
     def _escape(self) -> Node:
         if not (character := self._text[self._at : self._at + 1]):
-            raise _wrong(self._text, "a \\ at its end")
+            raise bad_pattern(self._text, "a \\ at its end")
         if character in "123456789":
             raise ShellError("a pattern cannot refer back to a group", "spell the text out twice")
         self._at += 1
-        return _ESCAPES.get(character) or Literal(character)
+        return ESCAPES.get(character) or Literal(character)
 
 
 def read_expression(text: str, *, extended: bool) -> tuple[Node, int]:
     """Parse a regular expression. Returns its syntax tree and its number of capture groups."""
     if len(text) > MAX_LENGTH:
         raise too_complex()
-    reader = _Reader(text, extended=extended)
+    reader = ExpressionReader(text, extended=extended)
     return reader.choice(), reader.groups
 
 
@@ -214,7 +217,7 @@ def read_glob(text: str) -> Node:
     while at < len(text):
         character, at = text[at], at + 1
         if character == "[" and may_close:
-            if found := _bracket(text, at, in_glob=True):
+            if found := read_bracket(text, at, in_glob=True):
                 items.append(found[0])
                 at = found[1]
                 continue

@@ -104,7 +104,7 @@ class _Builder:
         if repeat.most is None:
             self._fork(start)
         for fork in exits:
-            fork.targets.append(len(self.steps))
+            fork.targets.insert(0 if repeat.is_lazy else 1, len(self.steps))
 
 
 def compile_program(node: Node, *, any_case: bool) -> Program:
