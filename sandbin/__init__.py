@@ -32,9 +32,18 @@ if TYPE_CHECKING:
     from sandbin.client.images.blocking import Images
     from sandbin.client.watch import AsyncRemoteRun
     from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
-    from sandbin.client.workspaces.blocking import Command, Session, Workspace, Workspaces
+    from sandbin.client.workspaces.blocking import (
+        Command,
+        Context,
+        Session,
+        Watch,
+        Workspace,
+        Workspaces,
+    )
     from sandbin.client.workspaces.command import AsyncCommand
+    from sandbin.client.workspaces.context import AsyncContext
     from sandbin.client.workspaces.session import AsyncSession
+    from sandbin.client.workspaces.session_files import AsyncWatch
     from sandbin.client.workspaces.workspace import AsyncWorkspace
     from sandbin.model.agents import (
         AgentSessionInfo,
@@ -43,6 +52,7 @@ if TYPE_CHECKING:
         Connection,
         Turn,
     )
+    from sandbin.model.cells import CellError, CellResult, ContextInfo, Display
     from sandbin.model.events import (
         CaseFinished,
         CaseResult,
@@ -66,6 +76,8 @@ if TYPE_CHECKING:
         Commit,
         Entry,
         FileContent,
+        FileEvent,
+        FileInfo,
         FileVersion,
         SessionInfo,
         WorkspaceInfo,
@@ -114,6 +126,16 @@ _MODULES = {
     "SessionInfo": "model.workspaces",
     "WorkspaceInfo": "model.workspaces",
     "AsyncWorkspace": "client.workspaces.workspace",
+    "AsyncContext": "client.workspaces.context",
+    "AsyncWatch": "client.workspaces.session_files",
+    "Context": "client.workspaces.blocking",
+    "Watch": "client.workspaces.blocking",
+    "FileEvent": "model.workspaces",
+    "FileInfo": "model.workspaces",
+    "CellError": "model.cells",
+    "CellResult": "model.cells",
+    "ContextInfo": "model.cells",
+    "Display": "model.cells",
     "AsyncImages": "client.images.asynchronous",
     "Images": "client.images.blocking",
     "ImageInfo": "model.images",
@@ -164,14 +186,18 @@ __all__ = [
     "AsyncAgents",
     "AsyncClient",
     "AsyncCommand",
+    "AsyncContext",
     "AsyncImages",
     "AsyncRemoteRun",
     "AsyncSession",
+    "AsyncWatch",
     "AsyncWorkspace",
     "AsyncWorkspaces",
     "BadRequest",
     "CaseFinished",
     "CaseResult",
+    "CellError",
+    "CellResult",
     "Change",
     "ChangeFeed",
     "ChangeSet",
@@ -184,11 +210,16 @@ __all__ = [
     "Compilation",
     "Conflict",
     "Connection",
+    "Context",
+    "ContextInfo",
     "Denial",
+    "Display",
     "Entry",
     "Event",
     "File",
     "FileContent",
+    "FileEvent",
+    "FileInfo",
     "FileVersion",
     "Finished",
     "HostError",
@@ -219,6 +250,7 @@ __all__ = [
     "Store",
     "StoreError",
     "Turn",
+    "Watch",
     "Workspace",
     "WorkspaceInfo",
     "Workspaces",

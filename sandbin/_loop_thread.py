@@ -24,6 +24,21 @@ async def let_sockets_close() -> None:
         await asyncio.sleep(0)
 
 
+class _Worker(threading.Thread):
+    """The thread of one of sandbin's own loops."""
+
+
+async def call_back(function: Callable[[T], object], value: T) -> None:
+    """Calls a caller's function, and awaits it if it is async.
+
+    Blocking code's functions run in another thread, since they may be slow or call sandbin again.
+    """
+    is_own_loop = isinstance(threading.current_thread(), _Worker)
+    answer = await asyncio.to_thread(function, value) if is_own_loop else function(value)
+    if isinstance(answer, Awaitable):
+        await answer
+
+
 class LoopThread:
     """Runs the loop. It does not refer to its owner, so the owner can be collected and stop it."""
 
@@ -34,7 +49,7 @@ class LoopThread:
         self._pid = os.getpid()
         self._stopped = False
         self._lock = threading.RLock()
-        self._thread = threading.Thread(target=self._work, name=f"sandbin {owner}", daemon=True)
+        self._thread = _Worker(target=self._work, name=f"sandbin {owner}", daemon=True)
         self._thread.start()
 
     def _work(self) -> None:

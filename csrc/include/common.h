@@ -45,6 +45,7 @@ enum { STDIN_FILE = 3, STDIO_COUNT };
 #define HOME_FOLDER "/home/sandbox"
 #define LAYERS_FOLDER "/layers"
 #define IMAGE_FOLDER "/image"
+#define FILE_TOOL "/.sandbin/files" /* no file: a fork of init does its work */
 #define INIT_PROGRAM "/.sandbin/init"
 
 /* common/channel.c */

@@ -1,5 +1,8 @@
 /* Declarations for a sandbox's init, in `init/`. Each file calls only those listed before it. */
 #pragma once
+#include <poll.h>
+#include <sys/stat.h>
+
 #include "common.h"
 
 struct cgroup {
@@ -65,6 +68,7 @@ void allow_socket_call(struct sandbox *sandbox);
 
 /* stdio.c */
 int make_stdio(struct sandbox *sandbox);
+int make_duplex(struct sandbox *sandbox);
 void choose_stdin(struct sandbox *sandbox, const struct sb_command *command);
 void close_stdin(struct sandbox *sandbox);
 
@@ -86,6 +90,18 @@ pid_t execute_guest(const struct sandbox *sandbox, int gate, const struct sb_rli
 pid_t fork_guest(const struct sandbox *sandbox, int gate);
 pid_t reap_child(int *wait_status, struct rusage *usage);
 pid_t start_command(const struct sandbox *sandbox, const struct sb_rlimits *rlimits);
+
+/* file_tool.c and watch.c: each returns 0, or -1 with errno. */
+typedef int visit_path(const char *path, const struct stat *status);
+int walk_folder(const char *folder, long depth, visit_path *before, visit_path *after);
+int run_file_tool(char **words);
+int watch_folder(const char *folder, bool recursive);
+
+/* drain.c */
+enum { MAX_DRAINED = 256 };
+void drain_later(int *pipe_end);
+size_t list_drained(struct pollfd *watched);
+void drain(const struct pollfd *watched, size_t count);
 
 /* handover.c */
 int execute_init_program(struct sandbox *sandbox);

@@ -27,8 +27,8 @@ enum {
     SB_IMAGE_IDS = 65536, /* the users and groups that an image may have */
     SB_MAX_STRINGS = 256,
     SB_STRINGS_BYTES = 16384,
-    SB_MAX_START_STRINGS = 2048,
-    SB_START_STRINGS_BYTES = 393216
+    SB_MAX_START_STRINGS = 67584,
+    SB_START_STRINGS_BYTES = 2359296 /* a little past what execve takes with the usual stack */
 };
 
 enum sb_launch {
@@ -96,6 +96,13 @@ enum sb_command_kind {
     SB_PROCESS /* asks for a session's next guest; the channel becomes its control socket */
 };
 
+enum sb_streams {
+    SB_PIPES,
+    SB_TERMINAL,
+    SB_DUPLEX,    /* no stdin, but a socket as descriptor 3; SB_READY has that, stdout and stderr */
+    SB_BOTH_ENDS  /* the same three, then the guest's ends of them; nothing is started */
+};
+
 /* 0 leaves a limit as it is. */
 struct sb_rlimits {
     uint64_t file_size_bytes;
@@ -119,7 +126,7 @@ struct sb_command {
     uint64_t stack_bytes;
     uint32_t stdin_is_file; /* use the file that came with SB_READY, in place of the pipe */
     int32_t signal;
-    uint32_t terminal; /* for SB_PROCESS: use a terminal in place of pipes */
+    uint32_t streams; /* for SB_PROCESS */
 };
 
 /* Followed by size_bytes of content. With S_IFLNK in the mode, that is a link's target. */

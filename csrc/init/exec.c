@@ -40,7 +40,9 @@ static int become_guest(const struct sandbox *sandbox, int gate)
     sigemptyset(&none);
     TRY(arrange_descriptors(descriptors, COUNT(descriptors)));
     TRY(keep_capabilities(guest_capabilities(sandbox), 0));
-    if (runs_commands(sandbox)) { /* a workspace command may use a terminal and job control */
+    /* A workspace's command may use a terminal and job control. An interpreter moves between process
+     * groups, which the leader of a session cannot do. */
+    if (runs_commands(sandbox) && gate < 0) {
         TRY(setsid());
         if (isatty(STDIN_FILENO))
             TRY(ioctl(STDIN_FILENO, TIOCSCTTY, 0));
@@ -113,7 +115,7 @@ pid_t start_command(const struct sandbox *sandbox, const struct sb_rlimits *rlim
     if (guest != 0)
         return guest;
     char *folder = sandbox->argv[0], *user = sandbox->argv[1], **argv = sandbox->argv + 2;
-    if (become_guest(sandbox, -1) < 0 || set_rlimits(0, rlimits) < 0)
+    if (become_guest(sandbox, sandbox->guest_gate) < 0 || set_rlimits(0, rlimits) < 0)
         give_up("set up", *argv, 126);
     environ = sandbox->envp; /* where execvp looks for PATH */
     if (*user && become_user(user) < 0) { /* after init's descriptors are gone: it reads the image */
@@ -125,6 +127,8 @@ pid_t start_command(const struct sandbox *sandbox, const struct sb_rlimits *rlim
     }
     if (chdir(folder) < 0)
         give_up("enter", folder, 126);
+    if (sandbox->guest_gate >= 0 && strcmp(*argv, FILE_TOOL) == 0) /* an image may have no program for it */
+        _exit(run_file_tool(argv + 1) < 0 ? errno : 0);
     execvp(*argv, argv);
     give_up("run", *argv, errno == ENOENT ? 127 : 126);
 }

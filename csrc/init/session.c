@@ -61,6 +61,9 @@ static void close_process(struct process *process)
 {
     kill_guest(process);
     close_and_clear(process->own.guest_stdio, STDIO_COUNT);
+    close_and_clear(&process->own.guest_gate, 1);
+    for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++)
+        drain_later(&process->own.supervisor_stdio[stream]);
     close(process->own.control);
     process->own.control = -1;
 }
@@ -71,7 +74,18 @@ static void fail(struct process *process, const char *step)
     close_process(process);
 }
 
-static void open_process(int channel, bool terminal)
+/* Makes a process's streams, and sends the supervisor its ends. */
+static int offer_streams(struct sandbox *own, uint32_t streams)
+{
+    struct sb_report ready = {.kind = SB_READY};
+    TRY(streams == SB_PIPES ? make_stdio(own) : streams == SB_TERMINAL ? make_terminal(own) : make_duplex(own));
+    const int *ours = own->supervisor_stdio, *theirs = own->guest_stdio;
+    const int both[] = {ours[0], ours[1], ours[2], own->guest_gate, theirs[1], theirs[2]};
+    const size_t counts[] = {[SB_PIPES] = STDIO_COUNT, [SB_TERMINAL] = 2, [SB_DUPLEX] = 3, [SB_BOTH_ENDS] = 6};
+    return sb_send(own->control, &ready, sizeof ready, streams == SB_BOTH_ENDS ? both : ours, counts[streams]);
+}
+
+static void open_process(int channel, uint32_t streams)
 {
     struct process *process = processes;
     while (process->own.control >= 0 || process->own.guest > 0) {
@@ -83,13 +97,17 @@ static void open_process(int channel, bool terminal)
         }
     }
     struct sandbox *own = &process->own;
-    struct sb_report ready = {.kind = SB_READY};
     own->control = channel;
     process->began_ns = process->was_stopped = 0;
-    if ((terminal ? make_terminal(own) : make_stdio(own)) < 0 ||
-        sb_send(channel, &ready, sizeof ready, own->supervisor_stdio, terminal ? 2 : STDIO_COUNT) < 0)
-        fail(process, terminal ? "make terminal" : "make pipes");
-    close_and_clear(own->supervisor_stdio, STDIO_COUNT);
+    int result = offer_streams(own, streams), error = errno;
+    for (int stream = 0; stream < STDIO_COUNT; stream++) /* the output pipes stay, to be drained */
+        if (streams != SB_PIPES || stream == STDIN_FILENO || stream == STDIN_FILE)
+            close_and_clear(&own->supervisor_stdio[stream], 1);
+    errno = error;
+    if (result < 0)
+        fail(process, streams == SB_TERMINAL ? "make terminal" : "make pipes");
+    else if (streams == SB_BOTH_ENDS)
+        close_process(process);
 }
 
 static void start_process(struct process *process, const struct sb_command *command, int bundle)
@@ -104,6 +122,7 @@ static void start_process(struct process *process, const struct sb_command *comm
         fail(process, "fork");
     } else {
         close_stdin(own);
+        close_and_clear(&own->guest_gate, 1); /* so that the supervisor sees when the guest closes it */
     }
 }
 
@@ -161,8 +180,8 @@ static void handle_session_command(void)
         _exit(0);
     if (order.kind == SB_SOCKET && received.count == 1)
         send_socket(received.fds[0]);
-    else if (order.kind == SB_PROCESS && received.count == 1)
-        open_process(received.fds[0], order.terminal);
+    else if (order.kind == SB_PROCESS && received.count == 1 && order.streams <= SB_BOTH_ENDS)
+        open_process(received.fds[0], order.streams);
     else if (order.kind == SB_DEADLINE)
         session_deadline = deadline_after(order.wall_clock_ms);
     else
@@ -192,16 +211,20 @@ _Noreturn void host_session(struct sandbox *sandbox, int child_signals)
     close_and_clear(sandbox->guest_stdio, STDIO_COUNT);
     for (size_t n = 0; n < MAX_PROCESSES; n++) {
         processes[n].own = *sandbox;
-        processes[n].own.control = -1;
+        processes[n].own.control = processes[n].own.guest_gate = -1;
         for (int stream = 0; stream < STDIO_COUNT; stream++)
             processes[n].own.supervisor_stdio[stream] = -1; /* handed over, and closed */
     }
     for (;;) {
-        struct pollfd watched[2 + MAX_PROCESSES] = {{CONTROL_FD, POLLIN, 0}, {child_signals, POLLIN, 0}};
+        struct pollfd watched[2 + MAX_PROCESSES + MAX_DRAINED] = {{CONTROL_FD, POLLIN, 0},
+                                                                  {child_signals, POLLIN, 0}};
+        struct pollfd *drained = watched + 2 + MAX_PROCESSES;
+        size_t drained_count = list_drained(drained);
         for (size_t n = 0; n < MAX_PROCESSES; n++)
             watched[2 + n] = (struct pollfd){processes[n].own.control, POLLIN, 0};
-        if (poll(watched, COUNT(watched), ms_until(enforce_deadlines())) < 0 && errno != EINTR)
+        if (poll(watched, 2 + MAX_PROCESSES + drained_count, ms_until(enforce_deadlines())) < 0 && errno != EINTR)
             _exit(1);
+        drain(drained, drained_count); /* first, since the steps below may add to its list */
         /* Reap before reading commands, so that a guest which exited is not reported as stopped. */
         if (watched[1].revents)
             reap(child_signals);

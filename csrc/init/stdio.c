@@ -4,6 +4,7 @@
  */
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -34,6 +35,22 @@ int make_stdio(struct sandbox *sandbox)
     }
     TRY(make_stdin_file(sandbox));
     return fchmod(sandbox->guest_stdio[STDOUT_FILENO], RUN_STDOUT_MODE);
+}
+
+/* Makes a socket for requests and answers, beside the output pipes. */
+int make_duplex(struct sandbox *sandbox)
+{
+    int ends[2];
+    TRY(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));
+    sandbox->supervisor_stdio[STDIN_FILENO] = ends[0];
+    sandbox->guest_gate = ends[1];
+    for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++) {
+        TRY(pipe2(ends, O_CLOEXEC));
+        sandbox->supervisor_stdio[stream] = ends[0];
+        sandbox->guest_stdio[stream] = ends[1];
+        TRY(fchmod(ends[1], 0622)); /* they may be handed to any of an image's users */
+    }
+    return sandbox->guest_stdio[STDIN_FILENO] = open("/dev/null", O_RDONLY | O_CLOEXEC);
 }
 
 /* Picks the pipe or the file as stdin, before execve. A warm guest does this by itself. */

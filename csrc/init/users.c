@@ -110,7 +110,8 @@ int become_user(const char *names)
     TRY(setenv("LOGNAME", user ? user->pw_name : name, false));
     /* Give the streams away first, while that is allowed, so that /dev/stdout can be opened. */
     for (int stream = 0; stream < 3 && uid; stream++)
-        TRY(fchown(stream, uid, -1));
+        if (fchown(stream, uid, -1) < 0 && stream != STDIN_FILENO) /* which may be /dev/null */
+            return -1;
     if (setgroups(count, groups) < 0 && errno != EPERM) /* which a rootless sandbox always gets */
         return -1;
     TRY(setresgid(gid, gid, gid));

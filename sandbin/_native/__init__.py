@@ -90,6 +90,15 @@ class Rlimits(NamedTuple):
     cpu_seconds: int = 0
 
 
+class Streams(IntEnum):
+    """What a session's process is connected to."""
+
+    PIPES = _lib.SB_PIPES
+    TERMINAL = _lib.SB_TERMINAL
+    DUPLEX = _lib.SB_DUPLEX
+    BOTH_ENDS = _lib.SB_BOTH_ENDS
+
+
 class CommandLine(NamedTuple):
     """The command line sent with a start command.
 
@@ -339,8 +348,8 @@ def ask_for_socket(control: int, channel: int) -> None:
     _checked(_lib.sb_send(control, command, _COMMAND_BYTES, (channel,), 1))
 
 
-def ask_for_process(control: int, channel: int, *, terminal: bool) -> None:
-    command = _ffi.new("struct sb_command *", {"kind": _lib.SB_PROCESS, "terminal": terminal})
+def ask_for_process(control: int, channel: int, *, streams: Streams) -> None:
+    command = _ffi.new("struct sb_command *", {"kind": _lib.SB_PROCESS, "streams": streams})
     _checked(_lib.sb_send(control, command, _COMMAND_BYTES, (channel,), 1))
 
 

@@ -6,7 +6,7 @@ import functools
 import os
 import socket
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +16,7 @@ from sandbin._native import (
     Overlays,
     Purpose,
     ReportReader,
+    Streams,
     ask_for_process,
     ask_for_socket,
     sync_disk,
@@ -27,6 +28,7 @@ from sandbin.engine.host.processors import count_processors
 from sandbin.engine.languages.catalog import SUPPORT_FOLDER
 from sandbin.engine.languages.search_path import plan_search_path
 from sandbin.engine.languages.toolchains import SYSTEM_PATH
+from sandbin.engine.sandbox.duplex import Duplex
 from sandbin.engine.sandbox.pidfd import failure_of
 from sandbin.engine.sandbox.rootfs import IMAGE_FOLDER, Root
 from sandbin.engine.sandbox.sandbox import Sandbox
@@ -37,6 +39,7 @@ from sandbin.model.limits import Limits
 from sandbin.model.verdict import Failure
 
 HOME_FOLDER = "/home/sandbox"  # in `csrc/include/common.h` too
+CELLS_FOLDER = f"{SUPPORT_FOLDER}/sandbin_cells"  # the interpreters' own code
 _CHECKOUTS = "/checkouts"  # init unmounts it before any guest exists
 # A file's inode, owner and change time differ from one command to the next, so git must not compare
 # them, or its plumbing would take every file for changed.
@@ -63,6 +66,15 @@ _FIXES = {
 _NEARLY_FULL_BYTES = 1 << 20  # ext4 refuses a write while a few blocks are still free
 
 
+def _interpreter_files() -> list[GuestFile]:
+    folder = Path(__file__).parent / "languages" / "guest" / "cells"
+    sources = {path.name: path.read_bytes() for path in sorted(folder.glob("*.*"))}
+    return [
+        GuestFile(f"{CELLS_FOLDER}/{name}", content, 0o444)
+        for name, content in (sources | {"__init__.py": b""}).items()
+    ]
+
+
 class OverlaySandbox:
     """One sandbox. `scratch` has its overlays' upper layers, which last until it is closed."""
 
@@ -70,6 +82,7 @@ class OverlaySandbox:
         self.sandbox = sandbox
         self.scratch = sandbox.take_work_folder()
         self.disk_bytes = disk_bytes  # or None if it writes to memory
+        self.is_paused = False
         self._reader = reader
         self._write_error: OSError | None = None
         self._gone = asyncio.Event()
@@ -100,10 +113,9 @@ class OverlaySandbox:
         if self._write_error:
             raise self._write_error
 
-    async def open_socket(self) -> socket.socket:
-        """Returns an unbound TCP socket in the sandbox's network, with IPv6 if the host has it."""
+    async def _ask_for_descriptors(self, send: Callable[[int, int], None]) -> Sequence[int]:
         loop, answered = asyncio.get_running_loop(), asyncio.Event()
-        channel = await self.sandbox.ask(ask_for_socket)
+        channel = await self.sandbox.ask(send)
         try:
             loop.add_reader(channel, answered.set)
             await answered.wait()
@@ -113,12 +125,25 @@ class OverlaySandbox:
             os.close(channel)
         if not report or not report.fds:
             raise failure_of(report) if report else Failure("spawn_failed", "the sandbox has ended")
-        inside = socket.socket(fileno=report.fds[0])
+        return report.fds
+
+    async def open_socket(self) -> socket.socket:
+        """Returns an unbound TCP socket in the sandbox's network, with IPv6 if the host has it."""
+        inside = socket.socket(fileno=(await self._ask_for_descriptors(ask_for_socket))[0])
         inside.setblocking(False)
         return inside
 
-    async def open_process(self, limits: Limits, *, terminal: bool) -> SessionProcess:
-        channel = await self.sandbox.ask(functools.partial(ask_for_process, terminal=terminal))
+    async def open_duplex(self) -> tuple[Duplex, Sequence[int]]:
+        """Returns new streams, and their other ends, to pass to a guest that is already running.
+
+        Init makes them, since a socket that was made here would belong to the host's network.
+        """
+        ask = functools.partial(ask_for_process, streams=Streams.BOTH_ENDS)
+        fds = await self._ask_for_descriptors(ask)
+        return Duplex(fds[:3]), fds[3:]
+
+    async def open_process(self, limits: Limits, streams: Streams) -> SessionProcess:
+        channel = await self.sandbox.ask(functools.partial(ask_for_process, streams=streams))
         process = SessionProcess(channel, self._reader, limits, self.sandbox)
         try:
             await process.settled
@@ -126,6 +151,8 @@ class OverlaySandbox:
                 raise process.failure or Failure("spawn_failed", "the sandbox has ended")
         except BaseException:
             process.dispose()
+            if process.duplex:
+                process.duplex.close()
             raise
         return process
 
@@ -141,11 +168,17 @@ class OverlaySandbox:
             while not cgroup.is_frozen():
                 if time.monotonic() > deadline:
                     cause = f"the session's processes did not hold still within {_FREEZE_S} s"
-                    raise Conflict(f"{cause}, so nothing was committed; try again", "failed")
+                    raise Conflict(f"{cause}, so nothing was done; try again", "failed")
                 await asyncio.sleep(0.001)
             yield
         finally:
-            cgroup.freeze(False)
+            cgroup.freeze(self.is_paused)
+
+    def set_paused(self, is_paused: bool) -> None:
+        """Freezes every process, or lets them go on. It needs cgroups."""
+        if self.sandbox.cgroup and is_paused != self.is_paused:
+            self.is_paused = is_paused
+            self.sandbox.cgroup.freeze(is_paused)
 
     async def end_processes(self) -> None:
         if cgroup := self.sandbox.cgroup:
@@ -166,6 +199,7 @@ class OverlaySandboxFactory:
     ) -> None:
         """Plans the root, which blocks. `files` are added to it, and `tools` folders mounted."""
         self.engine = engine
+        files = (*files, *_interpreter_files())
         self.disks = Disks(checkouts.parent, is_root=bool(engine.host.uid_allocator))
         self._reader = ReportReader()
         self.tracing = tracing

@@ -149,6 +149,42 @@ class SessionInfo:
     """Its network policy."""
     processes: list[str]
     """The ids of its running processes."""
+    paused: bool = False
+    """Whether its processes are frozen."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class FileInfo:
+    """A file, folder or link in a live session, as it is now."""
+
+    path: str
+    """Its absolute path in the sandbox."""
+    kind: Literal["file", "folder", "link", "other"]
+    """What it is. A link is not followed."""
+    size: int
+    """Its size in bytes."""
+    mode: int
+    """Its permission bits."""
+    uid: int
+    """Its owner's id in the sandbox."""
+    gid: int
+    """Its group's id in the sandbox."""
+    modified_at: int
+    """When it was last written, in milliseconds since 1970."""
+    target: str | None
+    """Where it leads, if it is a link."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class FileEvent:
+    """A change that a watch saw."""
+
+    kind: Literal["create", "write", "remove", "rename", "chmod", "overflow"]
+    """What happened. A move is a `rename` of the old path, and a `create` of the new one.
+    `overflow` means that some events were lost.
+    """
+    path: str
+    """The absolute path that changed."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

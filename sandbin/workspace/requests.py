@@ -185,7 +185,7 @@ class RequestReader:
         most = self.settings.max_session_ms
         return min(900_000, most) if value is None else _read_unit("timeoutMs", value, most)
 
-    def _timeout_ms(self, tenant: Tenant, value: object) -> int:
+    def timeout_ms(self, tenant: Tenant, value: object) -> int:
         most = None if tenant.grants is None else self._ceilings["wall_clock_ms"]
         timeout_ms = _read_unit("timeoutMs", value, most)
         return self.asked_limits(tenant, {"wallClockMs": timeout_ms})["wall_clock_ms"]
@@ -198,7 +198,7 @@ class RequestReader:
             asked = self.asked_limits(tenant, fields.limits)
             options["limits"] = {JSON_NAMES[name]: value for name, value in asked.items()}
         if fields.timeout_ms is not None:
-            options["timeoutMs"] = self._timeout_ms(tenant, fields.timeout_ms)
+            options["timeoutMs"] = self.timeout_ms(tenant, fields.timeout_ms)
         if not has_image and (low := min(fields.ports or [1024])) < 1024:
             raise BadRequest(f"ports has {low}; without an image, each must be from 1024 to 65535")
         if (metadata := fields.metadata) is not None:
@@ -222,7 +222,7 @@ class RequestReader:
         read_words("command and cwd", [fields.command, cwd])
         limits = self.asked_limits(tenant, fields.limits)
         if fields.timeout_ms is not None:
-            limits["wall_clock_ms"] = self._timeout_ms(tenant, fields.timeout_ms)
+            limits["wall_clock_ms"] = self.timeout_ms(tenant, fields.timeout_ms)
         shared = [name for name in (*_SHARED_LIMITS, "cpu_ms") if name in limits]
         if fields.session is not None and shared:
             raise BadRequest(f"limits has {shared[0]}, which no one process of a session can have")

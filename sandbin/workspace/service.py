@@ -7,11 +7,11 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from sandbin._errors import Conflict, StoreError
+from sandbin._errors import Conflict, NotFound, StoreError
 from sandbin._settings import WorkspaceSettings
 from sandbin.model.lazy_json import Encoded, decode, encode_lazily
 from sandbin.model.operations import A, Operation
-from sandbin.model.operations.workspaces import OnWorkspace
+from sandbin.model.operations.workspaces import OnSession, OnWorkspace
 from sandbin.model.schema import to_json
 from sandbin.model.values import read_name
 from sandbin.store.backends import blob_folder, sqlite_file
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from sandbin.engine.engine import Engine
     from sandbin.engine.images.layers import Layers
     from sandbin.workspace.execution.commands import CommandRegistry
+    from sandbin.workspace.execution.session import LiveSession
 
 
 Op = TypeVar("Op", bound=Operation[Any], covariant=True)
@@ -152,6 +153,23 @@ class WorkspaceService:
         stores = await self.stores()
         name = call.operation.name if call.hidden else read_name(call.operation.name)
         return stores, await self.threads(stores.registry.find, call.tenant.name, name)
+
+    async def session(self, call: OperationCall[OnSession[Any]]) -> "LiveSession":
+        stores, workspace = await self.find(call)
+        command_registry, wanted = self.command_registry.made, call.operation.session
+        wanted = wanted and wanted.lower()
+        if session := command_registry and command_registry.session(workspace, wanted):
+            session.check_open()
+            return session
+        lease = await self.threads(stores.leases.current, stores.database, workspace)
+        if lease and lease["kind"] == "session" and wanted in (None, lease["id"]):
+            where = f"process {lease['pid']} on {lease['host']}"
+            raise Conflict(f"the session lives in {where}; reach it through that", "busy", lease)
+        raise NotFound(
+            f"that session of {workspace.name} has ended"
+            if wanted
+            else f"{workspace.name} has no session"
+        )
 
     async def end_all_of(self, tenant: str) -> None:
         """End what a tenant is running, which holds its credentials for as long as it runs."""

@@ -6,7 +6,8 @@ from sandbin.api.openapi.derive import describe, object_of, record_of, ref, sche
 from sandbin.model.operations import Endpoint, Operation
 from sandbin.model.operations.agents import AGENT_OPERATIONS, FollowJournal
 from sandbin.model.operations.images import IMAGE_OPERATIONS
-from sandbin.model.operations.workspaces import OPERATIONS, WatchCommand
+from sandbin.model.operations.tables import WORKSPACE_OPERATIONS
+from sandbin.model.operations.workspaces import WatchCommand
 from sandbin.model.schema import fields_of
 from sandbin.model.wire import Json, camel_case
 
@@ -78,7 +79,7 @@ def _entry(tag: str, kind: type[Operation[Any]]) -> Json:
 def operation_paths() -> Json:
     paths: Json = {}
     by_tag: dict[str, list[type[Operation[Any]]]] = {
-        "Workspaces": [WatchCommand, _GetBlob, *OPERATIONS.values()],
+        "Workspaces": [WatchCommand, _GetBlob, *WORKSPACE_OPERATIONS.values()],
         "Images": [*IMAGE_OPERATIONS.values()],
         "Agents": [FollowJournal, *AGENT_OPERATIONS.values()],
     }

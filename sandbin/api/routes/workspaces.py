@@ -39,8 +39,8 @@ from sandbin.model.operations.agents import (
     JournalPage,
     ReadJournal,
 )
-from sandbin.model.operations.images import IMAGE_OPERATIONS
-from sandbin.model.operations.workspaces import OPERATIONS, GetCommand, WatchCommand
+from sandbin.model.operations.tables import SERVICE_OPERATIONS
+from sandbin.model.operations.workspaces import GetCommand, WatchCommand
 from sandbin.model.schema import fields_of, to_json
 from sandbin.model.values import read_object
 from sandbin.model.wire import Json, encode_exactly
@@ -152,8 +152,10 @@ class WorkspaceRoutes:
             WatchCommand: self._stream,
             FollowJournal: self._journal,
         }
-        own = OPERATIONS | IMAGE_OPERATIONS
-        for kinds, group in ((own, self._operations), (AGENT_OPERATIONS, self._agents)):
+        for kinds, group in (
+            (SERVICE_OPERATIONS, self._operations),
+            (AGENT_OPERATIONS, self._agents),
+        ):
             answers |= dict.fromkeys(kinds.values(), functools.partial(_answer, group.perform))
         routes: Routes = {}
         for kind, answer in answers.items():

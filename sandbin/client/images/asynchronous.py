@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Self, TypedDict, Unpack
 
 from sandbin._errors import BadRequest, SandbinError
+from sandbin._loop_thread import call_back
 from sandbin._settings import WorkspacesKeywords
 from sandbin.client.images import context
 from sandbin.client.images.logins import find_logins
@@ -86,7 +87,7 @@ class AsyncImages:
             while True:
                 if on_progress:
                     sizes = {"done_bytes": job.done_bytes, "total_bytes": job.total_bytes}
-                    on_progress(ImageProgress(step=job.step, log=job.log, **sizes))
+                    await call_back(on_progress, ImageProgress(step=job.step, log=job.log, **sizes))
                 if job.image:
                     return job.image
                 job = await self._channel.ask(api.GetImageJob(id=job.id, after=job.next))

@@ -1,8 +1,9 @@
 """Converts Python arguments to request fields. Most bad values pass through to validation."""
 
+import io
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from sandbin._errors import BadRequest
@@ -10,11 +11,13 @@ from sandbin._settings import suggest
 from sandbin._units import parse_milliseconds, quote
 from sandbin.model.events import OutputEncoding
 from sandbin.model.limits import JSON_NAMES, LimitValues, read_overrides
+from sandbin.model.values import check_text
 from sandbin.model.wire import Json, content_to_json
 from sandbin.model.workspaces import Policy
 
 PathLike = str | os.PathLike[str]
 Seconds = float | str  # seconds, or text with a unit, such as "10m"
+OnText = Callable[[str], object]
 Setup = Mapping[str, Any] | Literal[False] | None
 
 
@@ -54,6 +57,10 @@ class CommandOptions(TypedDict, total=False):
     """On an image, who it runs as: "USER" or "USER:GROUP". Defaults to the image's own."""
     output_encoding: OutputEncoding
     """Use "base64" or "escaped" to keep output that is not UTF-8 exact."""
+    on_stdout: OnText | None
+    """Called with each piece of stdout as it comes. Blocking code's is called on another thread."""
+    on_stderr: OnText | None
+    """The same, for stderr."""
 
 
 def plain(value: Any) -> Any:
@@ -97,6 +104,20 @@ def workspace_fields(options: WorkspaceOptions) -> Json:
     return fields | {"timeout_ms": milliseconds(fields.pop("timeout", None))}
 
 
+def octal_mode(mode: int | None) -> str | None:
+    if mode is not None and (type(mode) is not int or not 0 <= mode <= 0o777):
+        raise BadRequest(f"mode is {quote(mode)}; it must be from 0 to 0o777")
+    return None if mode is None else f"{mode:03o}"
+
+
+def as_file(content: str | bytes) -> io.BytesIO:
+    if isinstance(content, str):
+        return io.BytesIO(check_text("content", content).encode())
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise BadRequest("content must be a string or bytes; for a file, use upload")
+    return io.BytesIO(content)
+
+
 def setup_fields(setup: Setup) -> Setup:
     if isinstance(setup, Mapping) and "limits" in setup:
         return {**setup, "limits": limit_fields(setup["limits"])}
@@ -113,6 +134,7 @@ def command_fields(
     options: CommandOptions,
 ) -> Json:
     fields = known_options(options, CommandOptions)
+    fields = {name: value for name, value in fields.items() if not name.startswith("on_")}
     fields["limits"] = limit_fields(options.get("limits"))
     fields["timeout_ms"] = milliseconds(timeout)
     if isinstance(stdin := options.get("stdin"), bytes):

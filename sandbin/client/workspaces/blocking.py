@@ -11,10 +11,12 @@ from sandbin.client.images.blocking import Images
 from sandbin.client.workspaces.arguments import CommandOptions, PathLike, Seconds
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.command import AsyncCommand
+from sandbin.client.workspaces.context import AsyncContext
 from sandbin.client.workspaces.session import AsyncSession
+from sandbin.client.workspaces.session_files import AsyncWatch
 from sandbin.client.workspaces.workspace import AsyncWorkspace
 from sandbin.model.events import Chunk, CommandResult
-from sandbin.model.workspaces import Policy
+from sandbin.model.workspaces import FileEvent, Policy
 
 
 class Command(Handle[AsyncCommand]):
@@ -40,6 +42,47 @@ class Command(Handle[AsyncCommand]):
     resize = sync_method(AsyncCommand.resize)
 
 
+class Watch(Handle[AsyncWatch]):
+    """Notes the changes in a folder of a live session. Iterate over it to get each as it comes."""
+
+    read = sync_method(AsyncWatch.read)
+    close = sync_method(AsyncWatch.close)
+
+    def __iter__(self) -> Iterator[FileEvent]:
+        while (events := self._loop_thread.wait(self._inner._more)) is not None:
+            yield from events
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Context(Handle[AsyncContext]):
+    """A set of variables in a live session, and the interpreter that runs cells on them.
+
+    Leaving its `with` block closes it.
+    """
+
+    @property
+    def id(self) -> str:
+        """The context's id, which the session's `context` method takes."""
+        return self._inner.id
+
+    run_code = sync_method(AsyncContext.run_code)
+    fork = sync_factory(lambda: Context, AsyncContext.fork)
+    interrupt = sync_method(AsyncContext.interrupt)
+    restart = sync_method(AsyncContext.restart)
+    close = sync_method(AsyncContext.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
 class Session(Handle[AsyncSession]):
     """A sandbox that stays up between commands, and has exclusive use of its workspace.
 
@@ -55,6 +98,23 @@ class Session(Handle[AsyncSession]):
     info = sync_method(AsyncSession.info)
     exec = sync_method(AsyncSession.exec)
     start_process = sync_factory(lambda: Command, AsyncSession.start_process)
+    read = sync_method(AsyncSession.read)
+    write = sync_method(AsyncSession.write)
+    upload = sync_method(AsyncSession.upload)
+    download = sync_method(AsyncSession.download)
+    entries = sync_method(AsyncSession.entries)
+    stat = sync_method(AsyncSession.stat)
+    mkdir = sync_method(AsyncSession.mkdir)
+    move = sync_method(AsyncSession.move)
+    remove = sync_method(AsyncSession.remove)
+    watch = sync_factory(lambda: Watch, AsyncSession.watch)
+    run_code = sync_method(AsyncSession.run_code)
+    context = sync_factory(lambda: Context, AsyncSession.context)
+    create_context = sync_factory(lambda: Context, AsyncSession.create_context)
+    contexts = sync_method(AsyncSession.contexts)
+    fork = sync_factory(lambda: Workspace, AsyncSession.fork)
+    pause = sync_method(AsyncSession.pause)
+    resume = sync_method(AsyncSession.resume)
     extend = sync_method(AsyncSession.extend)
     set_policy = sync_method(AsyncSession.set_policy)
     url = sync_method(AsyncSession.url)
@@ -140,7 +200,7 @@ class Workspace(Handle[AsyncWorkspace]):
             timeout: Seconds, or text such as "10m". Defaults to the `wall_clock_ms` limit.
             policy: A network policy to use instead of the workspace's.
             detached: Whether to return at once instead of waiting.
-            **options: `stdin`, `close_stdin`, `limits`, `user` and `output_encoding`.
+            **options: `stdin`, `limits`, `on_stdout` and the other keys of `CommandOptions`.
 
         Returns:
             The result, once the changes are committed. If `detached`, the running command.

@@ -7,7 +7,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
 from sandbin._errors import SandbinError
+from sandbin._loop_thread import call_back
 from sandbin.client.replay import Deduplicator
+from sandbin.client.workspaces.arguments import CommandOptions
 from sandbin.client.workspaces.channel import Channel, WorkspaceAddress
 from sandbin.model.events import Chunk, CommandResult, Event, Finished
 from sandbin.model.operations import workspaces as api
@@ -18,6 +20,7 @@ from sandbin.model.workspaces import CommandRecord
 T = TypeVar("T")
 _PIECE_BYTES = 256 << 10
 _UNDO_S = 15
+_followers: set[asyncio.Task[None]] = set()  # they go on if the caller drops the command's handle
 
 
 class AsyncCommand:
@@ -28,6 +31,7 @@ class AsyncCommand:
         """The command's id, which the workspace's `command` method takes."""
         self._channel = workspace.channel
         self._which: Json = {"name": workspace.name, "id": command_id}
+        self._following: asyncio.Task[None] | None = None
 
     def __repr__(self) -> str:
         return f"<command {self.id}>"
@@ -42,8 +46,11 @@ class AsyncCommand:
     async def wait(self) -> CommandResult:
         """Wait for the command to end, and return its result.
 
-        Outside a session, this also waits until its changes are committed.
+        Outside a session, this also waits until its changes are committed. If `on_stdout` or
+        `on_stderr` raised an exception, this raises it.
         """
+        if self._following:
+            await asyncio.shield(self._following)
         return await self._result(api.GetCommand(**self._which, wait=True))
 
     async def record(self) -> CommandRecord:
@@ -81,6 +88,20 @@ class AsyncCommand:
         """Change the size of the command's terminal to `columns` by `rows`."""
         await self._send(type="resize", columns=columns, rows=rows)
 
+    def _follow(self, options: CommandOptions) -> None:
+        callbacks = {"stdout": options.get("on_stdout"), "stderr": options.get("on_stderr")}
+
+        async def follow() -> None:
+            async for chunk in self.logs():
+                if callback := callbacks[chunk.stream]:
+                    await call_back(callback, chunk.text)
+
+        if any(callbacks.values()):
+            _followers.add(task := asyncio.create_task(follow()))
+            task.add_done_callback(_followers.discard)
+            task.add_done_callback(lambda _: task.cancelled() or task.exception())
+            self._following = task
+
     async def _result(self, operation: api.OnCommand[CommandRecord]) -> CommandResult:
         result = (await self._channel.ask(operation)).result
         assert result
@@ -100,10 +121,12 @@ class AsyncCommand:
             yield events if answer.whole else news
 
 
-async def start(channel: Channel, operation: api.StartCommand) -> AsyncCommand:
-    return AsyncCommand(
-        WorkspaceAddress(channel, operation.name), (await channel.ask(operation)).id
-    )
+async def start(
+    channel: Channel, operation: api.StartCommand, options: CommandOptions
+) -> AsyncCommand:
+    record = await channel.ask(operation)
+    (command := AsyncCommand(WorkspaceAddress(channel, operation.name), record.id))._follow(options)
+    return command
 
 
 @contextlib.asynccontextmanager
@@ -121,6 +144,16 @@ async def undone_if_cancelled(
         raise
 
 
-async def run(channel: Channel, operation: api.StartCommand) -> CommandResult:
-    async with undone_if_cancelled(start(channel, operation), AsyncCommand.cancel) as command:
-        return await command.wait()
+async def run(
+    channel: Channel, operation: api.StartCommand, options: CommandOptions
+) -> CommandResult:
+    starting = start(channel, operation, options)
+    async with undone_if_cancelled(starting, AsyncCommand.cancel) as command:
+        try:
+            return await command.wait()
+        except Exception as error:
+            if not isinstance(
+                error, SandbinError
+            ):  # a callback failed, and the caller has no handle
+                await command.cancel()
+            raise

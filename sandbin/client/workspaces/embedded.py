@@ -15,6 +15,7 @@ from sandbin.client.calls import encode_body
 from sandbin.client.transport import Sink
 from sandbin.client.workspaces.arguments import plain
 from sandbin.images.operations import ImageOperations
+from sandbin.interpreter.operations import InterpreterOperations
 from sandbin.model.events import Result
 from sandbin.model.lazy_json import Encoded
 from sandbin.model.operations import A, Operation
@@ -44,6 +45,7 @@ class EmbeddedChannel:
         self._changes: set[asyncio.Task[object]] = set()
         service = WorkspaceService(settings, self._engine)
         higher = ShellOperations(service).handlers | ImageOperations(service).handlers
+        higher |= InterpreterOperations(service).handlers
         self._operations = Operations(service, higher)
         self.loop_thread = LoopThread("Workspaces", self._wind_up)
         atexit.register(self.stop)

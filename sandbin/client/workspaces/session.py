@@ -2,25 +2,34 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from sandbin._errors import BadRequest, NotFound
 from sandbin.client.workspaces.arguments import (
     CommandOptions,
     PathLike,
     Seconds,
+    WorkspaceOptions,
     command_fields,
     milliseconds,
+    workspace_fields,
 )
 from sandbin.client.workspaces.channel import WorkspaceAddress
 from sandbin.client.workspaces.command import AsyncCommand, run, start
+from sandbin.client.workspaces.context import AsyncContext, CellCallbacks
+from sandbin.client.workspaces.session_files import SessionFileMethods
+from sandbin.model.cells import CellResult, ContextInfo
 from sandbin.model.events import CommandResult
+from sandbin.model.operations import cells
 from sandbin.model.operations import workspaces as api
 from sandbin.model.wire import Json
 from sandbin.model.workspaces import Policy, SessionInfo
 
+if TYPE_CHECKING:
+    from sandbin.client.workspaces.workspace import AsyncWorkspace
 
-class AsyncSession:
+
+class AsyncSession(SessionFileMethods):
     """A sandbox that stays up between commands, and has exclusive use of its workspace.
 
     Leaving its `with` block commits. After an exception, it does what `on_expiry` says instead. A
@@ -65,10 +74,10 @@ class AsyncSession:
             env: Extra environment variables.
             timeout: Seconds, or text such as "10m". By default there is none.
             policy: A network policy to use instead of the session's.
-            **options: `stdin`, `close_stdin`, `limits`, `user` and `output_encoding`.
+            **options: `stdin`, `limits`, `on_stdout` and the other keys of `CommandOptions`.
         """
         fields = command_fields(command, args, cwd, env, timeout, policy, options)
-        return await run(self._channel, api.StartCommand(**self._which, **fields))
+        return await run(self._channel, api.StartCommand(**self._which, **fields), options)
 
     async def start_process(
         self,
@@ -92,14 +101,87 @@ class AsyncSession:
             timeout: Seconds, or text such as "10m". By default there is none.
             policy: A network policy to use instead of the session's.
             terminal: Give the process a terminal of this many columns and rows, such as (80, 24).
-            **options: `stdin`, `close_stdin`, `limits`, `user` and `output_encoding`.
+            **options: `stdin`, `limits`, `on_stdout` and the other keys of `CommandOptions`.
         """
         fields = command_fields(command, args, cwd, env, timeout, policy, options)
         if terminal is not None:
             if not isinstance(terminal, tuple | list) or len(terminal) != 2:
                 raise BadRequest("terminal must be its columns and rows, as in (80, 24)")
             fields["terminal"] = {"columns": terminal[0], "rows": terminal[1]}
-        return await start(self._channel, api.StartCommand(**self._which, **fields))
+        return await start(self._channel, api.StartCommand(**self._which, **fields), options)
+
+    async def run_code(
+        self,
+        code: str,
+        language: str = "python",
+        *,
+        timeout: Seconds | None = None,
+        **callbacks: Unpack[CellCallbacks],
+    ) -> CellResult:
+        """Run a cell in the session's default context for a language, which keeps its variables.
+
+        Args:
+            code: The cell.
+            language: "python", "javascript" or "bash".
+            timeout: Seconds, or text such as "10m". Defaults to that of a durable command.
+            **callbacks: `on_stdout`, `on_stderr` and `on_result`.
+        """
+        context = await self.context(cells.read_language("language", language))
+        return await context.run_code(code, timeout=timeout, **callbacks)
+
+    async def context(self, context_id: str = "python") -> AsyncContext:
+        """Return a handle for the context `context_id`. A language's name is its default one."""
+        return AsyncContext(self._channel, self._which, context_id)
+
+    async def create_context(
+        self,
+        language: str = "python",
+        *,
+        cwd: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | None = None,
+    ) -> AsyncContext:
+        """Start another interpreter, with no variables.
+
+        Args:
+            language: "python", "javascript" or "bash".
+            cwd: Its working folder. Defaults to `/work`.
+            env: Extra environment variables.
+            user: On an image, who it runs as.
+
+        Raises:
+            Conflict: The session's software lacks that language.
+        """
+        asked = cells.CreateContext(**self._which, language=language, cwd=cwd, env=env, user=user)
+        return await self.context((await self._channel.ask(asked)).id)
+
+    async def contexts(self) -> list[ContextInfo]:
+        """List the session's contexts."""
+        return await self._channel.ask(cells.ListContexts(**self._which))
+
+    async def fork(self, name: str, **options: Unpack[WorkspaceOptions]) -> "AsyncWorkspace":
+        """Create a workspace with the session's files as they are now. This needs cgroups.
+
+        The session goes on, and nothing is committed to its own workspace.
+
+        Args:
+            name: The new workspace's name.
+            **options: The keys of `WorkspaceOptions`. By default they are this workspace's.
+        """
+        from sandbin.client.workspaces.workspace import AsyncWorkspace  # which imports this module
+
+        await self._channel.ask(
+            api.ForkSession(**self._which, to=name, **workspace_fields(options))
+        )
+        return AsyncWorkspace(self._channel, name)
+
+    async def pause(self) -> SessionInfo:
+        """Freeze every process until `resume`, and return the new state. It still expires."""
+        return await self._channel.ask(api.ChangeSession(**self._which, paused=True))
+
+    async def resume(self) -> SessionInfo:
+        """Let a paused session go on, and return its new state."""
+        return await self._channel.ask(api.ChangeSession(**self._which, paused=False))
 
     async def extend(self, timeout: Seconds) -> SessionInfo:
         """Set when the session expires, and return its new state.

@@ -1,24 +1,23 @@
 """One workspace, for async code."""
 
 import asyncio
-import io
 import os
 import stat
 import tempfile
 from collections.abc import Mapping, Sequence
 from typing import IO, Literal, Unpack, overload
 
-from sandbin._errors import BadRequest
-from sandbin._units import quote
 from sandbin.client.workspaces import transfer
 from sandbin.client.workspaces.arguments import (
     CommandOptions,
     PathLike,
     Seconds,
     WorkspaceOptions,
+    as_file,
     command_fields,
     limit_fields,
     milliseconds,
+    octal_mode,
     workspace_fields,
 )
 from sandbin.client.workspaces.channel import Channel, WorkspaceAddress
@@ -32,7 +31,6 @@ from sandbin.client.workspaces.session import AsyncSession
 from sandbin.model.events import CommandResult
 from sandbin.model.limits import LimitValues
 from sandbin.model.operations import workspaces as api
-from sandbin.model.values import check_text
 from sandbin.model.workspaces import (
     Change,
     CommandRecord,
@@ -144,17 +142,10 @@ class AsyncWorkspace:
         Raises:
             Conflict: A command or session holds the workspace, or the quota would be exceeded.
         """
-        if isinstance(content, str):
-            content = check_text("content", content).encode()
-        elif not isinstance(content, bytes | bytearray | memoryview):
-            raise BadRequest("content must be a string or bytes; for a file, use upload")
-        return await self._write(path, io.BytesIO(content), mode)
+        return await self._write(path, as_file(content), mode)
 
     async def _write(self, path: PathLike, content: IO[bytes], mode: int | None) -> int:
-        if mode is not None and (type(mode) is not int or not 0 <= mode <= 0o777):
-            raise BadRequest(f"mode is {quote(mode)}; it must be from 0 to 0o777")
-        octal = None if mode is None else f"{mode:03o}"
-        asked = api.WriteFile(name=self.name, path=path, mode=octal)
+        asked = api.WriteFile(name=self.name, path=path, mode=octal_mode(mode))
         return (await self._channel.ask(asked, content)).commit
 
     async def remove(self, path: PathLike) -> int:
@@ -348,7 +339,7 @@ class AsyncWorkspace:
             timeout: Seconds, or text such as "10m". Defaults to the `wall_clock_ms` limit.
             policy: A network policy to use instead of the workspace's.
             detached: Whether to return at once instead of waiting.
-            **options: `stdin`, `close_stdin`, `limits`, `user` and `output_encoding`.
+            **options: `stdin`, `limits`, `on_stdout` and the other keys of `CommandOptions`.
 
         Returns:
             The result, once the changes are committed. If `detached`, the running command.
@@ -359,7 +350,7 @@ class AsyncWorkspace:
         """
         fields = command_fields(command, args, cwd, env, timeout, policy, options)
         return await (start if detached else run)(
-            self._channel, api.StartCommand(name=self.name, **fields)
+            self._channel, api.StartCommand(name=self.name, **fields), options
         )
 
     async def commands(self, *, limit: int = 100) -> list[CommandRecord]:

@@ -7,6 +7,7 @@ import termios
 from collections.abc import Sequence
 
 from sandbin._native import ReportReader, Rlimits
+from sandbin.engine.sandbox.duplex import Duplex
 from sandbin.engine.sandbox.sandbox import Sandbox, rlimits_of
 from sandbin.engine.sandbox.states import Event
 from sandbin.model.files import GuestFile
@@ -17,6 +18,7 @@ from sandbin.model.verdict import Usage
 class SessionProcess(Sandbox):
     def __init__(self, channel: int, reader: ReportReader, limits: Limits, around: Sandbox) -> None:
         super().__init__(channel, reader, limits, lambda _: None)
+        self.duplex: Duplex | None = None  # its caller closes this
         self._around = around
         # The session's init makes it, and also ends it when the channel closes.
         self._advance(Event.SPAWNED)
@@ -42,6 +44,9 @@ class SessionProcess(Sandbox):
         return rlimits_of(limits, has_cgroup=self._around.cgroup is not None)
 
     def _take_descriptors(self, fds: Sequence[int]) -> None:
+        if len(fds) == 3:
+            self.duplex = Duplex(fds)
+            return
         self.stdin, self.outputs["stdout"], *others = fds
         if others:  # a terminal has one stream for both outputs, and takes no file
             self.outputs["stderr"], self._stdin_file = others

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from sandbin._errors import BadRequest
-from sandbin._units import KIB, quote
+from sandbin._units import MIB, quote
 from sandbin.model.events import Encoding, OutputEncoding
 from sandbin.model.operations import (
     A,
@@ -50,6 +50,7 @@ _COMMAND = f"{_ONE}/commands/{{id}}"
 Name = Annotated[str, Check(lambda label, value: read_name(value, label))]
 # A path may hold bytes that are not UTF-8, so `workspace/requests.py` checks it.
 Path = Annotated[str | os.PathLike[str], Check(as_given, type="string")]
+User = Annotated[str, Check(_read_user, description="USER or USER:GROUP")]
 _Limit = Annotated[int, between(1, 10_000)]
 _Version = Annotated[int, between(1)]
 SetupTable = Annotated[
@@ -138,11 +139,14 @@ class DeleteWorkspace(OnWorkspace[str]):
     endpoint = Endpoint("delete", "DELETE", _ONE, key="deleted")
 
 
-class Fork(OnWorkspace[WorkspaceInfo], WorkspaceFields):
+class ForkFields(WorkspaceFields):
+    to: Name
+
+
+class Fork(OnWorkspace[WorkspaceInfo], ForkFields):
     """Make another from one of its commits"""
 
     endpoint = Endpoint("fork", "POST", f"{_ONE}/fork", 201)
-    to: Name
     commit: Whole | None = None
 
 
@@ -316,8 +320,8 @@ class InspectChanges(OnWorkspace[ChangeFeed]):
 
 class SetupFields(Fields):
     command: str
-    # Linux caps one argument at 128 KiB.
-    args: Annotated[Sequence[str], Check(lambda *given: read_words(*given, 1024, 120 * KIB))] = ()
+    # This is what Linux takes with the usual stack. It also caps one argument at 128 KiB.
+    args: Annotated[Sequence[str], Check(lambda *given: read_words(*given, 65_536, 2 * MIB))] = ()
     env: Environment | None = None
     policy: Policy | None = None
     limits: LimitFields | None = None
@@ -328,7 +332,7 @@ class StartCommand(OnSession[CommandRecord], SetupFields):
 
     endpoint = Endpoint("start", "POST", f"{_ONE}/commands", is_keyed=True)
     cwd: Path = "."
-    user: Annotated[str, Check(_read_user, description="USER or USER:GROUP")] | None = None
+    user: User | None = None
     stdin: str = ""
     stdin_encoding: Encoding = "utf8"
     close_stdin: bool | None = None
@@ -401,11 +405,18 @@ class GetSession(OnSession[SessionInfo]):
 
 
 class ChangeSession(OnSession[SessionInfo]):
-    """Extend it, or change its policy"""
+    """Extend it, change its policy, or pause or resume it"""
 
     endpoint = Endpoint("change_session", "PATCH", f"{_ONE}/session")
     timeout_ms: Amount | None = None
     policy: Policy | None = None
+    paused: bool | None = None
+
+
+class ForkSession(OnSession[WorkspaceInfo], ForkFields):
+    """Make a workspace of its files as they are now"""
+
+    endpoint = Endpoint("fork_session", "POST", f"{_ONE}/session/fork", 201)
 
 
 class DiscardSession(OnSession[str]):

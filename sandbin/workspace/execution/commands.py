@@ -20,7 +20,7 @@ from sandbin.workspace.execution.command import RunningCommand
 from sandbin.workspace.execution.durable import DurableCommands
 from sandbin.workspace.execution.executor import WorkspaceExecutor
 from sandbin.workspace.execution.previews import Previews
-from sandbin.workspace.execution.session import LiveSession
+from sandbin.workspace.execution.session import NO_TIMEOUT_MS, ONLY_ONE_USER, LiveSession
 from sandbin.workspace.registry.tenants import Tenant
 from sandbin.workspace.requests import CommandRequest, RequestReader, default_limits
 from sandbin.workspace.versions.leases import busy
@@ -108,11 +108,11 @@ class CommandRegistry:
         if tenant.grants is not None and self._unfinished[tenant.name] >= _MAX_UNFINISHED:
             raise Conflict(f"this tenant has {_MAX_UNFINISHED} commands unfinished", "quota")
         if request.user and "image" not in workspace.settings:
-            raise BadRequest("user is given, but only a workspace on an image has several")
+            raise BadRequest(ONLY_ONE_USER)
         if session:
             session.check_open()
             rules = self.rules(tenant, request.policy) if request.policy else None
-            limits = session.limits._replace(wall_clock_ms=1 << 40).overridden(request.limits)
+            limits = session.limits._replace(wall_clock_ms=NO_TIMEOUT_MS).overridden(request.limits)
             redacted = request.policy.redacted if request.policy else session.policy
             command = RunningCommand(workspace, request, limits, redacted, session.id, command_id)
             session.admit(command)

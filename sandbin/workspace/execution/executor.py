@@ -29,12 +29,13 @@ from sandbin.workspace.execution.image_root import ImageRoot, readable
 from sandbin.workspace.execution.layer import UpperLayer
 from sandbin.workspace.execution.memory import WorkspaceMemory
 from sandbin.workspace.registry.stores import Stores
+from sandbin.workspace.registry.workspaces import ForkPlan
 from sandbin.workspace.requests import RequestReader
 from sandbin.workspace.threads import Threads
 from sandbin.workspace.versions import entries
 from sandbin.workspace.versions.contents import Staging
 from sandbin.workspace.versions.tree import Tree
-from sandbin.workspace.versions.workspace_row import WorkspaceRow, commit
+from sandbin.workspace.versions.workspace_row import WorkspaceRow, commit, find
 
 _log = logging.getLogger("sandbin")
 
@@ -54,10 +55,13 @@ _ON_AN_IMAGE = _INSTALLING | {
 }
 
 
+_Changes = dict[bytes, entries.TreeEntry | None]
+
+
 class Committed(NamedTuple):
     number: int
     skipped: list[str]
-    changes: dict[bytes, entries.TreeEntry | None]  # relative to the checkout
+    changes: _Changes  # relative to the checkout
 
     def add_to(self, result: CommandResult) -> CommandResult:
         return replace(result, commit=self.number, skipped=tuple(self.skipped))
@@ -197,10 +201,10 @@ class WorkspaceExecutor:
         finally:
             await proxy.close()
 
-    async def execute(
-        self, command: RunningCommand, overlay: OverlaySandbox, sandbox: Sandbox, proxy: Proxy
-    ) -> Outcome:
-        """Runs a command to its end, in the overlay's own sandbox or in a session's process."""
+    def environment(
+        self, overlay: OverlaySandbox, limits: Limits, proxy: Proxy
+    ) -> tuple[dict[str, str], str]:
+        """Returns a process's usual variables, and its usual user if there is an image."""
         checkout, root, has_home = self._in_use[overlay]
         user, path = "", self.overlays.path
         if not root:
@@ -212,12 +216,18 @@ class WorkspaceExecutor:
             user, variables = root.user, {**_ON_AN_IMAGE, **root.env, "PATH": path}
         else:
             user, variables = root.user, {**root.env}
-        variables |= processor_variables(command.limits) | proxy.variables
+        return variables | processor_variables(limits) | proxy.variables, user
+
+    async def execute(
+        self, command: RunningCommand, overlay: OverlaySandbox, sandbox: Sandbox, proxy: Proxy
+    ) -> Outcome:
+        """Runs a command to its end, in the overlay's own sandbox or in a session's process."""
+        variables, user = self.environment(overlay, command.limits, proxy)
         return await command.execute(sandbox, variables, user, tracing=self.overlays.tracing)
 
     def _changes(
         self, overlay: OverlaySandbox, held: WorkspaceRow, staging: Staging
-    ) -> tuple[dict[bytes, entries.TreeEntry | None], list[bytes]]:
+    ) -> tuple[_Changes, list[bytes]]:
         checkout, root, has_home = self._in_use[overlay]
         assert checkout
         checkout.check_in_place()
@@ -243,6 +253,31 @@ class WorkspaceExecutor:
             overlay.check_written()
         return changes, skipped
 
+    def _since(self, earlier: Committed | None, held: WorkspaceRow, changes: _Changes) -> _Changes:
+        """Adds to `changes` the paths that an earlier commit changed, and that are now as before."""
+        undone = earlier.changes.keys() - changes.keys() if earlier else set()
+        return dict.fromkeys(undone) | held.tree(self.stores.database).entries(undone) | changes
+
+    def fork(
+        self, overlay: OverlaySandbox, held: WorkspaceRow, earlier: Committed | None, plan: ForkPlan
+    ) -> WorkspaceRow:
+        """Make a fork that has the overlay's changes, and leave the workspace as it is. Blocks."""
+        stores = self.stores
+        with Staging(stores.contents, held.tenant) as staging:
+            changes, _ = self._changes(
+                overlay, held._replace(quota_bytes=plan.quota_bytes), staging
+            )
+            since = self._since(earlier, held, changes)
+
+            def fill(sql: Transaction) -> None:
+                staging.settle(sql)
+                stores.leases.lock_held(sql, held)
+                fork = find(sql, held.tenant, plan.name)
+                commit(sql, fork, since, "session", (held.lease or {})["id"])
+
+            stores.registry.create(held.tenant, *plan, source=held, also=fill)
+        return stores.registry.find(held.tenant, plan.name)
+
     def commit(
         self,
         overlay: OverlaySandbox,
@@ -263,15 +298,12 @@ class WorkspaceExecutor:
             changes, left_out = self._changes(
                 overlay, held._replace(quota_bytes=quota_bytes), staging
             )
-            undone = earlier.changes.keys() - changes.keys() if earlier else set()
-            as_they_were = dict.fromkeys(undone) | held.tree(stores.database).entries(undone)
+            since = self._since(earlier, held, changes)
             skipped = [entries.to_text(path[:300]) for path in left_out[:_MAX_SKIPPED]]
             with stores.database.transaction() as sql:
                 workspace = stores.leases.lock_held(sql, held)
                 staging.settle(sql)
-                workspace = commit(
-                    sql, workspace, as_they_were | changes, lease["kind"], lease["id"]
-                )
+                workspace = commit(sql, workspace, since, lease["kind"], lease["id"])
                 committed = Committed(workspace.head, skipped, changes)
                 if also:
                     also(sql, committed)

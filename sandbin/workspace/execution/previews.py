@@ -25,6 +25,7 @@ from sandbin.workspace.egress.proxy import loopback_of
 OpenSocket = Callable[[], Awaitable[socket.socket]]
 
 _COOKIE = "sandbin-preview-"
+_IN_A_FRAME = "SameSite=None; Secure; Partitioned"
 _UNKNOWN = "no live session has this address"
 _SHARED_CONNECTIONS = 1024
 _EACH_CONNECTIONS = 128
@@ -144,11 +145,12 @@ class Previews:
     async def _serve_by_path(self, exposure: Exposure, visitor: RelayConnection) -> None:
         """Relay a request that has the secret in its path or in a cookie.
 
-        The cookie is for a page's root-relative links, which lose the secret from the path.
+        The cookie is for a page's root-relative links, which lose the secret from the path. In
+        another site's frame a browser may keep no cookie, and then the Referer has the secret.
         """
         request, _ = await read_request(visitor)
         headers = dict(request.headers)
-        name = f"{_COOKIE}{exposure.listener and exposure.listener.port}="
+        name = f"{_COOKIE}{exposure.listener and exposure.listener.port}"
         # Strip our cookies: browsers send a host's cookies to all its ports, and so to other
         # sessions.
         cookies = [cookie.strip() for cookie in headers.pop("cookie", "").split(";")]
@@ -161,11 +163,18 @@ class Previews:
                 place = f"/{first}/{request.query and '?'}{request.query}"
                 raise HttpError(307, "relative links need the slash", [("Location", place)])
             request = replace(request, path=f"/{rest}")
-            extra = f"Set-Cookie: {name}{first}; Path=/; HttpOnly; SameSite=Strict"
-        elif not _is_own_page(request) or not any(
-            exposure.matches(cookie.removeprefix(name)) for cookie in cookies
-        ):
+            extra = f"Set-Cookie: {name}={first}; Path=/; HttpOnly; SameSite=Strict"
+            if headers.get("sec-fetch-dest") in ("iframe", "frame"):
+                # A frame gets a cookie only if it is kept apart for the site around it.
+                extra = f"Set-Cookie: {name}={first}; Path=/; HttpOnly; {_IN_A_FRAME}"
+        elif not _is_own_page(request):
             raise HttpError(404, _UNKNOWN)
+        elif not any(exposure.matches(cookie.removeprefix(f"{name}=")) for cookie in cookies):
+            if not exposure.matches("".join(headers.get("referer", "").split("/")[3:4])):
+                raise HttpError(404, _UNKNOWN)
+            # A redirect, so that whatever this file loads in turn has the secret in its Referer.
+            place = f"/{exposure.secret}{request.path}{request.query and '?'}{request.query}"
+            raise HttpError(307, "the address needs its secret", [("Location", place)])
         await exposure.relay(replace(request, headers=headers), visitor, extra)
 
 

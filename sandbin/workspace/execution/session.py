@@ -5,11 +5,14 @@ import contextlib
 import logging
 import socket
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from sandbin._errors import BadRequest, Conflict, NotFound, SandbinError
+from sandbin._native import CommandLine, Streams
 from sandbin._units import MIB, format_bytes
 from sandbin.engine.overlay import OverlaySandbox
+from sandbin.engine.sandbox.duplex import Duplex
+from sandbin.engine.sandbox.session_process import SessionProcess
 from sandbin.http.messages import HttpError
 from sandbin.model.events import CommandResult
 from sandbin.model.limits import Limits
@@ -21,14 +24,25 @@ from sandbin.workspace.egress.proxy import Proxy
 from sandbin.workspace.execution.command import Interrupted, RunningCommand
 from sandbin.workspace.execution.executor import Committed, WorkspaceExecutor, never_ran
 from sandbin.workspace.execution.previews import Exposure, Previews
+from sandbin.workspace.registry.workspaces import ForkPlan
 from sandbin.workspace.versions.holders import now_ms
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 _log = logging.getLogger("sandbin")
 
+NO_TIMEOUT_MS = 1 << 40
+ONLY_ONE_USER = "user is given, but only a workspace on an image has several"
 _MEMORY_WAIT_S = 10
 _LOGS_SHARE = 16
 _GRACE_MS = 2000  # extra time for an extension in flight, and for an orderly shutdown
+
+
+@contextlib.contextmanager
+def _as_conflict() -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        raise Conflict(failure.judgement.message, "failed") from None
 
 
 class LiveSession:
@@ -43,6 +57,9 @@ class LiveSession:
         self.limits = limits
         self.processes: set[RunningCommand] = set()
         self.ended = asyncio.Event()
+        self.unpaused = asyncio.Event()
+        self.unpaused.set()
+        self.on_end: list[Callable[[], object]] = []  # called before its processes are ended
         # Called inside each commit's transaction. It can raise to reject the commit.
         self.guard: Callable[[Transaction, Committed], object] | None = None
         self.loss: SandbinError | None = None  # why the commit on expiry failed, if it did
@@ -113,11 +130,26 @@ class LiveSession:
             on_expiry=self._on_expiry,
             policy=self.policy,
             processes=[command.id for command in self.processes],
+            paused=not self.unpaused.is_set(),
         )
+
+    @property
+    def output_bytes(self) -> int:
+        """How much output this process may keep for the session's processes."""
+        return max(MIB, self.limits.memory_bytes // _LOGS_SHARE)
+
+    @property
+    def oom_kills(self) -> int:
+        return self._overlay.sandbox.usage().oom_kills
 
     def check_open(self) -> None:
         if not self._open:
             raise NotFound(f"session {self.id} has ended")
+
+    def check_running(self) -> None:
+        self.check_open()
+        if not self.unpaused.is_set():
+            raise Conflict("the session is paused; resume it first", "busy")
 
     def admit(self, command: RunningCommand) -> None:
         """Add a command to the session, or raise Conflict if its output limit does not fit.
@@ -125,8 +157,8 @@ class LiveSession:
         Output is kept in this process, so it does not count towards the session's memory limit. Its
         total is capped in proportion to that limit instead.
         """
-        self.check_open()
-        most = max(MIB, self.limits.memory_bytes // _LOGS_SHARE)
+        self.check_running()
+        most = self.output_bytes
         if sum(c.limits.output_bytes for c in (command, *self.processes)) > most:
             raise Conflict(
                 f"this session's processes may keep {format_bytes(most)} of output together; "
@@ -139,12 +171,34 @@ class LiveSession:
         if self._timer:
             self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(ms / 1000, self._expire_soon)
-        self._overlay.sandbox.set_deadline(max(0, ms) + _GRACE_MS)
+        self._set_deadline(ms)
+
+    def _set_deadline(self, ms: int) -> None:
+        if self.unpaused.is_set():  # a frozen init reads nothing, so it is told when it resumes
+            self._overlay.sandbox.set_deadline(max(0, ms) + _GRACE_MS)
+
+    async def set_paused(self, is_paused: bool) -> None:
+        async with self._changing:
+            self.check_open()
+            if not self._overlay.sandbox.cgroup:
+                raise BadRequest("this host has no cgroup to pause a session with")
+            if is_paused:
+                async with self._overlay.frozen():
+                    self._overlay.set_paused(True)
+                    self.unpaused.clear()
+            else:
+                self._resume()
+
+    def _resume(self) -> None:
+        if not self.unpaused.is_set():
+            self.unpaused.set()
+            self._set_deadline(self._expires_at - now_ms())  # first: the old one may have passed
+            self._overlay.set_paused(False)
 
     async def extend(self, timeout_ms: int) -> None:
         # Move the deadline first, or init could kill the processes while this waits for the lock or
         # the database.
-        self._overlay.sandbox.set_deadline(max(timeout_ms, self._expires_at - now_ms()) + _GRACE_MS)
+        self._set_deadline(max(timeout_ms, self._expires_at - now_ms()))
         try:
             async with self._changing:
                 self.check_open()
@@ -154,7 +208,7 @@ class LiveSession:
                 self._expires_at = details["expiresAt"]
                 self._set_timer(timeout_ms)
         finally:
-            self._overlay.sandbox.set_deadline(max(0, self._expires_at - now_ms()) + _GRACE_MS)
+            self._set_deadline(self._expires_at - now_ms())
 
     def follow(self, policy: Policy, rules: Rules) -> None:
         self.check_open()
@@ -171,8 +225,8 @@ class LiveSession:
                     proxy = await stack.enter_async_context(executor.proxy(self._overlay, rules))
                 proxy.denials_by_command[command.id] = command.denied
                 stack.callback(proxy.denials_by_command.pop, command.id)
-                terminal = command.request.terminal is not None
-                process = await self._overlay.open_process(command.limits, terminal=terminal)
+                streams = Streams.TERMINAL if command.request.terminal else Streams.PIPES
+                process = await self._overlay.open_process(command.limits, streams)
                 stack.callback(process.dispose)
                 outcome = await executor.execute(command, self._overlay, process, proxy)
         except Interrupted:
@@ -183,6 +237,32 @@ class LiveSession:
         with contextlib.suppress(SandbinError):  # the caller still gets the result
             await executor.threads(self._record, result)
         return result
+
+    async def start_duplex(
+        self, argv: Sequence[str], cwd: str, env: Mapping[str, str], user: str | None
+    ) -> tuple[SessionProcess, Duplex]:
+        """Start a process that answers requests, and has no record. The caller closes both."""
+        self.check_running()
+        if user and "image" not in self._held.settings:
+            raise BadRequest(ONLY_ONE_USER)
+        limits = self.limits._replace(wall_clock_ms=NO_TIMEOUT_MS)
+        variables, usual_user = self._executor.environment(self._overlay, limits, self._proxy)
+        variables |= {**self._held.settings.get("env", {}), **env}
+        line = CommandLine((cwd, user or usual_user, *argv), variables, limits.stack_bytes)
+        with _as_conflict(), contextlib.ExitStack() as stack:
+            process = await self._overlay.open_process(limits, Streams.DUPLEX)
+            assert process.duplex
+            stack.callback(process.dispose)
+            stack.callback(process.duplex.close)
+            process.start(limits, (), line, keep_work=False, stdin_is_file=False)
+            stack.pop_all()
+        return process, process.duplex
+
+    async def open_duplex(self) -> tuple[Duplex, Sequence[int]]:
+        """Return new streams, and their other ends, to pass to a process that is running."""
+        self.check_running()
+        with _as_conflict():
+            return await self._overlay.open_duplex()
 
     def _record(self, result: CommandResult) -> None:
         with self._stores.database.transaction() as sql:
@@ -202,6 +282,8 @@ class LiveSession:
             await self._previews.withdraw(self._exposed.pop(stale.pop()))
 
     async def _open_socket(self) -> socket.socket:
+        if not self.unpaused.is_set():
+            raise HttpError(503, "the session is paused")
         try:
             return await self._overlay.open_socket()
         except Failure as failure:
@@ -225,6 +307,16 @@ class LiveSession:
             if not keep_open:
                 await self._end("discard", "cancelled")
             return committed
+
+    async def fork(self, plan: ForkPlan) -> WorkspaceRow:
+        """Make a workspace of the session's files as they are now."""
+        async with self._changing:
+            self.check_open()
+            if not self._overlay.sandbox.cgroup:
+                raise BadRequest("this host has no cgroup to hold a session still for a fork")
+            async with self._overlay.frozen():
+                arguments = self._overlay, self._held, self._committed, plan
+                return await self._executor.threads(self._executor.fork, *arguments)
 
     async def _commit(self) -> Committed:
         arguments = self._overlay, self._held, self._committed, self.guard
@@ -263,6 +355,9 @@ class LiveSession:
         if self._timer:
             self._timer.cancel()
         async with self._stack:
+            self._resume()
+            for callback in self.on_end:
+                callback()
             await self.keep_only([])
             if cgroup := self._overlay.sandbox.cgroup:
                 cgroup.unthrottle()

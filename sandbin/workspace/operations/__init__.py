@@ -5,6 +5,8 @@ from typing import Any
 from sandbin.workspace.operations.commands import CommandOperations
 from sandbin.workspace.operations.files import FileOperations
 from sandbin.workspace.operations.registry import RegistryOperations
+from sandbin.workspace.operations.session_files import SessionFileOperations
+from sandbin.workspace.operations.sessions import SessionOperations
 from sandbin.workspace.service import Handlers, OperationCall, Reply, WorkspaceService
 
 
@@ -12,10 +14,16 @@ class Operations:
     runs_elsewhere = False
 
     def __init__(self, service: WorkspaceService, higher: Handlers | None = None) -> None:
-        """The shell and images are higher layers, so their handlers are passed in."""
+        """The shell, images and interpreters are higher layers, so their handlers are passed in."""
         self.service = service
         self.commands = CommandOperations(service)
-        groups = RegistryOperations(service), FileOperations(service), self.commands
+        groups = (
+            RegistryOperations(service),
+            FileOperations(service),
+            self.commands,
+            SessionOperations(service),
+            SessionFileOperations(service),
+        )
         self._handlers = {kind: it for group in groups for kind, it in group.handlers.items()}
         self._handlers |= higher or {}
 

@@ -1,4 +1,4 @@
-"""Operations on commands and live sessions."""
+"""Operations on commands."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,6 @@ from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 if TYPE_CHECKING:
     from sandbin.workspace.execution.command import RunningCommand
-    from sandbin.workspace.execution.session import LiveSession
 
 _QUIET_S = 20  # after this long, reply with no events, before a proxy times the request out
 _POLL_S = 0.1
@@ -52,12 +51,6 @@ class CommandOperations:
             api.CancelCommand: self.cancel,
             api.CommandEvents: self.events,
             api.SendInput: self.send_input,
-            api.OpenSession: self.open_session,
-            api.GetSession: self.session,
-            api.ChangeSession: self.change_session,
-            api.DiscardSession: self.discard,
-            api.CommitSession: self.commit,
-            api.GetPortUrl: self.url,
         }
 
     async def start(self, call: OperationCall[api.StartCommand]) -> Reply:
@@ -72,7 +65,7 @@ class CommandOperations:
             if await self._is_repeat(stores, workspace, command_id, request, fingerprint):
                 first = api.GetCommand(name=asked.name, id=command_id, wait=asked.wait)
                 return await self.command(call.instead(first))
-        session = None if asked.session is None else await self._live(call)
+        session = None if asked.session is None else await self._service.session(call)
         command_registry = await self._service.command_registry()
         command = await command_registry.start(
             call.tenant, workspace, request, session, command_id=command_id, fingerprint=fingerprint
@@ -184,59 +177,3 @@ class CommandOperations:
                 found.stdin.when_room((room := asyncio.Event()).set)
                 await room.wait()
         return call.answer(None)
-
-    async def _live(self, call: OperationCall[api.OnSession[Any]]) -> "LiveSession":
-        stores, workspace = await self._service.find(call)
-        command_registry, wanted = self._service.command_registry.made, call.operation.session
-        wanted = wanted and wanted.lower()
-        if session := command_registry and command_registry.session(workspace, wanted):
-            session.check_open()
-            return session
-        lease = await self._threads(stores.leases.current, stores.database, workspace)
-        if lease and lease["kind"] == "session" and wanted in (None, lease["id"]):
-            where = f"process {lease['pid']} on {lease['host']}"
-            raise Conflict(f"the session lives in {where}; reach it through that", "busy", lease)
-        raise NotFound(
-            f"that session of {workspace.name} has ended"
-            if wanted
-            else f"{workspace.name} has no session"
-        )
-
-    async def open_session(self, call: OperationCall[api.OpenSession]) -> Reply:
-        reader, asked = self._reader, call.operation
-        timeout_ms, policy = reader.session_ms(asked.timeout_ms), reader.policy(asked.policy)
-        limits = reader.asked_limits(call.tenant, asked.limits)
-        _, workspace = await self._service.find(call)
-        command_registry = await self._service.command_registry()
-        session = await command_registry.open_session(
-            call.tenant, workspace, timeout_ms, policy, limits, asked.on_expiry
-        )
-        return call.answer(session.info())
-
-    async def session(self, call: OperationCall[api.GetSession]) -> Reply:
-        return call.answer((await self._live(call)).info())
-
-    async def change_session(self, call: OperationCall[api.ChangeSession]) -> Reply:
-        timeout = call.operation.timeout_ms
-        timeout_ms = None if timeout is None else self._reader.session_ms(timeout)
-        policy, session = self._reader.policy(call.operation.policy), await self._live(call)
-        if policy:
-            command_registry = await self._service.command_registry()
-            session.follow(policy, command_registry.rules(call.tenant, policy))
-        if timeout_ms:
-            await session.extend(timeout_ms)
-        return call.answer(session.info())
-
-    async def commit(self, call: OperationCall[api.CommitSession]) -> Reply:
-        committed = await (await self._live(call)).commit(keep_open=call.operation.keep_open)
-        return call.answer(api.SessionCommit(commit=committed.number, skipped=committed.skipped))
-
-    async def discard(self, call: OperationCall[api.DiscardSession]) -> Reply:
-        await (session := await self._live(call)).discard()
-        return call.answer(session.id)
-
-    async def url(self, call: OperationCall[api.GetPortUrl]) -> Reply:
-        (_, workspace), session = await self._service.find(call), await self._live(call)
-        return call.answer(
-            session.url(call.operation.port, workspace.settings["ports"], call.known_as)
-        )

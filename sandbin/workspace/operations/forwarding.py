@@ -14,17 +14,28 @@ from sandbin.cluster.node import Node, NodeLost
 from sandbin.model.lazy_json import Encoded
 from sandbin.model.operations import images
 from sandbin.model.operations import workspaces as api
+from sandbin.model.operations.session_files import ReadSessionFile
+from sandbin.model.operations.tables import SERVICE_OPERATIONS
 from sandbin.model.wire import Json, encode_exactly
 from sandbin.workspace.execution.checkouts import forget_checkouts
 from sandbin.workspace.operations import Operations
 from sandbin.workspace.operations.commands import command_id_of
 from sandbin.workspace.registry.tenants import OPERATOR, Tenant
-from sandbin.workspace.service import Handlers, OperationCall, Reply, WorkspaceService, answer_to
+from sandbin.workspace.service import (
+    Download,
+    Handlers,
+    OperationCall,
+    Reply,
+    WorkspaceService,
+    answer_to,
+)
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 _log = logging.getLogger("sandbin")
 
 _HEED_S = 2
+_CONTENT = b"="  # starts an answer that is part of a file
+_PIECE_BYTES = 1 << 20
 _LOST = "the worker that had this stopped answering; see what the workspace now holds"
 _NO_BLOBS = "workspaces in a cluster need `blobs` set, to S3 or to a folder that all machines share"
 _NO_WORKER = "there is no worker; start one with sandbin worker"
@@ -64,11 +75,12 @@ class ForwardedCallHandler:
                 return b"{}"
             if not self._service.settings.blobs:
                 raise SettingError(f"on a worker too, {_NO_BLOBS}")
-            operation = (api.OPERATIONS | images.IMAGE_OPERATIONS)[name].from_fields(fields)
+            operation = SERVICE_OPERATIONS[name].from_fields(fields)
             call = OperationCall(Tenant(*tenant), operation, content, self._known_as, *rest)
             reply = await self._operations.perform(call)
-            assert isinstance(reply, Encoded)
-            return bytes(reply)
+            if isinstance(reply, Encoded):
+                return bytes(reply)
+            return b"".join([_CONTENT, *[piece async for piece in reply]])
         except SandbinError as error:
             kind = next(k for k in type(error).__mro__ if k.__module__ == _errors.__name__)
             return b"!" + encode_exactly([kind.__name__, error.args])
@@ -128,6 +140,8 @@ class Forwarding(Operations):
                 return await self._start(call)
             case api.SendsContent():
                 return await self._receive(call)
+            case ReadSessionFile():
+                return self._read_in_pieces(call)
             case api.DeleteWorkspace():
                 _, workspace = await self.service.find(call)
                 facts = {"id": workspace.id, "hadImage": "image" in workspace.settings}
@@ -221,6 +235,20 @@ class Forwarding(Operations):
             with contextlib.suppress(Unavailable, _errors.StoreUnreachable):
                 return await self.perform(call.instead(waiting))
             await asyncio.sleep(1)
+
+    async def _read_in_pieces(self, call: OperationCall[ReadSessionFile]) -> Download:
+        offset, end = call.operation.offset, call.operation.offset + call.operation.length
+        while True:
+            length = min(_PIECE_BYTES, end - offset)
+            part = call.instead(call.operation.replace(offset=offset, length=length))
+            if not (answer := await self._ask_holder(part)):
+                await self.service.session(call)  # reports what became of the session
+                raise Conflict(_LOST, "lease_lost")
+            if piece := answer.removeprefix(_CONTENT):
+                yield piece
+            if len(piece) < _PIECE_BYTES:
+                return
+            offset += len(piece)
 
     async def _receive(self, call: OperationCall[api.SendsContent]) -> Reply:
         """Handle part of an upload. All parts go to the front end that received the first."""

@@ -9,7 +9,7 @@ from sandbin.model.workspaces import WorkspaceInfo
 from sandbin.workspace.execution.checkouts import forget_checkouts
 from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.registry.tenants import Tenant
-from sandbin.workspace.registry.workspaces import DEFAULT_OPTIONS
+from sandbin.workspace.registry.workspaces import DEFAULT_OPTIONS, ForkPlan
 from sandbin.workspace.requests import Setup, read_tenant
 from sandbin.workspace.service import Handlers, OperationCall, Reply, WorkspaceService
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
@@ -45,6 +45,7 @@ class RegistryOperations:
             api.UpdateWorkspace: self.update,
             api.DeleteWorkspace: self.delete,
             api.Fork: self.fork,
+            api.ForkSession: self.fork_session,
             api.MakeSetup: self.make_setup,
             api.DeleteSetup: self.delete_setup,
             api.IssueToken: self.issue_token,
@@ -128,21 +129,23 @@ class RegistryOperations:
             await self._threads(stores.images.sweep)
         return call.answer(workspace.name)
 
-    async def fork(self, call: OperationCall[api.Fork]) -> Reply:
-        tenant, asked = call.tenant, call.operation
-        quota = self._reader.quota(tenant, asked.quota_bytes)
-        stores, source = await self._service.find(call)
+    def _plan_fork(self, tenant: Tenant, source: WorkspaceRow, asked: api.ForkFields) -> ForkPlan:
         options = self._reader.options(tenant, asked, has_image="image" in source.settings)
+        quota = self._reader.quota(tenant, asked.quota_bytes) or source.quota_bytes
+        return ForkPlan(asked.to, source.settings | options, quota, self._most(tenant))
+
+    async def fork(self, call: OperationCall[api.Fork]) -> Reply:
+        stores, source = await self._service.find(call)
+        plan, commit = self._plan_fork(call.tenant, source, call.operation), call.operation.commit
         workspace = await self._threads(
-            stores.registry.create,
-            source.tenant,
-            asked.to,
-            source.settings | options,
-            quota or source.quota_bytes,
-            self._most(tenant),
-            source=source,
-            commit=asked.commit,
+            stores.registry.create, source.tenant, *plan, source=source, commit=commit
         )
+        return call.answer(_describe(stores, workspace))
+
+    async def fork_session(self, call: OperationCall[api.ForkSession]) -> Reply:
+        stores, source = await self._service.find(call)
+        plan = self._plan_fork(call.tenant, source, call.operation)
+        workspace = await (await self._service.session(call)).fork(plan)
         return call.answer(_describe(stores, workspace))
 
     async def _as_operator(self, tenant: Tenant) -> Stores:

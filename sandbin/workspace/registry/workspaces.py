@@ -3,6 +3,7 @@
 import json
 import secrets
 from collections.abc import Callable
+from typing import NamedTuple
 
 from sandbin._errors import Conflict, NotFound
 from sandbin._units import quote
@@ -42,6 +43,15 @@ def keep_image(sql: Transaction, record: int) -> None:
     sql.lock(f"workspace {record}", shared=True)
     if not sql.rows("SELECT 1 FROM workspaces WHERE id = ? AND name IS NOT NULL", record):
         raise NotFound("the image has been removed")
+
+
+class ForkPlan(NamedTuple):
+    """The arguments of `Registry.create` that follow the tenant."""
+
+    name: str
+    settings: Json
+    quota_bytes: int
+    most: int | None
 
 
 class Registry:

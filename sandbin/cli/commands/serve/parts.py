@@ -16,6 +16,7 @@ from sandbin.api.routes.run_body import read_ceilings
 from sandbin.api.routes.workspaces import WorkspaceRoutes
 from sandbin.http.tls import Certificate
 from sandbin.images.operations import ImageOperations
+from sandbin.interpreter.operations import InterpreterOperations
 from sandbin.service.backend import RunBackend
 from sandbin.shell.operations import ShellOperations
 from sandbin.workspace.operations import Operations
@@ -66,7 +67,11 @@ async def over_engine(
     if is_first and (workspaces.has_stores or settings.blobs):
         await workspaces.stores()  # report a wrong setting now, and migrate the schemas
     shell = ShellOperations(workspaces)
-    higher = shell.handlers | ImageOperations(workspaces).handlers
+    higher = (
+        shell.handlers
+        | ImageOperations(workspaces).handlers
+        | InterpreterOperations(workspaces).handlers
+    )
     operations, has_operator = Operations(workspaces, higher), bool(settings.token)
     agents = AgentService(settings, workspaces)
     routes = WorkspaceRoutes(
@@ -101,7 +106,11 @@ async def over_cluster(stack: contextlib.AsyncExitStack, settings: Settings) -> 
     stack.push_async_callback(node.close)
     runs = FrontEnd(settings, node, stores.database)
     shell = ShellOperations(workspaces, lambda: node.survey.secret)
-    higher = shell.handlers | ImageOperations(workspaces).handlers
+    higher = (
+        shell.handlers
+        | ImageOperations(workspaces).handlers
+        | InterpreterOperations(workspaces).handlers
+    )
     operations, has_operator = Forwarding(workspaces, node, higher), bool(settings.token)
     agents = AgentOperations(AgentService(settings, workspaces), operations)
     routes = WorkspaceRoutes(operations, agents, shell, runs.access, has_operator=has_operator)

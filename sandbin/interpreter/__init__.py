@@ -1,0 +1,1 @@
+"""Runs cells in a live session, and keeps their variables. The supervisor's side."""
