@@ -269,8 +269,8 @@ int install_owner_filter(void)
 {
     static struct sock_filter instructions[] = {
         LOAD(arch),
-        IF_EQUAL(NATIVE_ARCH, 1, 0),
-        ALLOW,
+        IF_EQUAL(NATIVE_ARCH, /* then */ 1, /* else */ 0),
+        ALLOW, /* the main filter refuses it */
         LOAD(nr),
 #ifdef __NR_chown
         IF_EQUAL(__NR_chown, 3, 0),

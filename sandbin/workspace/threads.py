@@ -94,7 +94,8 @@ class Threads:
     def close(self) -> None:
         """Wait for all queued jobs to finish, and stop the threads."""
         with self._lock:
-            self._dismiss()
+            if self._dismiss.detach():  # calling it does nothing once the interpreter is exiting
+                self._jobs.put(None)
         for thread in self._threads:
             thread.join()
 

@@ -8,6 +8,7 @@ import pytest
 
 import sandbin.api.app
 from sandbin.model.operations.agents import AGENT_OPERATIONS, FollowJournal
+from sandbin.model.operations.images import IMAGE_OPERATIONS
 from sandbin.model.operations.workspaces import OPERATIONS, WatchCommand
 
 
@@ -20,7 +21,8 @@ def test_every_route_is_described(server):
         for path, methods in table
         for method in re.findall(r'"([A-Z]+)"', methods)
     }
-    kinds = (*OPERATIONS.values(), *AGENT_OPERATIONS.values(), WatchCommand, FollowJournal)
+    kinds = (*(OPERATIONS | IMAGE_OPERATIONS).values(), *AGENT_OPERATIONS.values())
+    kinds += WatchCommand, FollowJournal
     own = [(kind.endpoint.path, kind.endpoint.method) for kind in kinds]
     routes |= {(re.sub(r"\{\w+\}", "*", path), method) for path, method in own}
     described = {

@@ -60,7 +60,7 @@ USER app
 RUN id > /tmp/who
 """
     files = {"a.txt": "a", "b1.txt": "b", "with space": "", "pack.tar": layer(entry("in/side"))}
-    image = images.get(build(dockerfile, files, args={"GIVEN": "given"}))
+    image = images.get(build(dockerfile, files, args={"GIVEN": "given", "TYPO": ""}))
     assert (image.user, image.working_dir) == ("app", "/app/sub")
     assert {name: text for name, text in image.env.items() if name != "PATH"} == {
         "ONE": "1",
@@ -75,7 +75,7 @@ RUN id > /tmp/who
         *("7:8 644", "1234:50 640", "a b", "/app/sub"),
         *("uid=1234(app) gid=1235(app) groups=50(staff),1235(app)", ""),
     ]
-    assert "+ id" in build.log
+    assert "+ id" in build.log and build.log.count("warning") == build.log.count("ARG TYPO") == 1
 
 
 @pytest.mark.needs("skopeo")

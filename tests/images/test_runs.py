@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -61,6 +62,13 @@ def test_cases_and_a_checker_each_have_their_image(runner, with_bash):
         checker={"language": "bash", "code": ". /judge", "image": judging},
     )
     assert [(case.stdout, case.passed) for case in result.cases] == [("4\n", True), ("6\n", False)]
+
+
+def test_a_program_that_never_closes_its_runner_exits(with_bash, data_dir):
+    code = f"import sandbin; print(sandbin.run('bash', 'echo ran', image={with_bash()!r}).stdout)"
+    env = os.environ | {"SANDBIN_DATA_DIR": str(data_dir), "SANDBIN_LANGUAGES": LANGUAGES}
+    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"ran\n\n", b"")
 
 
 def test_the_command_runs_one_and_a_batch(with_bash, data_dir, tmp_path):

@@ -60,6 +60,17 @@ def test_a_user_needs_an_image(workspaces):
         workspaces.create(unique_name(), image="absent")
 
 
+def test_a_path_outside_work_is_not_taken_for_one_inside(on):
+    workspace = on()
+    for path in ("a", "/work/a", "//work/a"):
+        workspace.write(path, "text")
+    for attempt in (workspace.read, workspace.remove, lambda path: workspace.write(path, "")):
+        for path in ("/a", "//a", "/workshop/a"):
+            with pytest.raises(sandbin.BadRequest, match="only /work"):
+                attempt(path)
+    assert [entry.path for entry in workspace.entries("/")] == ["a"]
+
+
 def test_port_80(on):
     with on(ports=[80]).open_session() as session:
         sh(session, "echo served > index.html")

@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 
+from sandbin._errors import BadRequest
 from sandbin._units import format_bytes
 from sandbin.cli.support.actions import (
     Actions,
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     purpose = "make one of a root file system, an OCI layout or `docker save` output; - for stdin"
     actions.add("import FILE NAME", purpose, _import)
     add = actions.add("build [FOLDER]", "build a Dockerfile, or add packages to an image", _build)
-    add("-t", "--tag", required=True, metavar="NAME", help="the new image's name")
+    add("-t", "--tag", required=True, action="append", metavar="NAME", help="the new image's name")
     add("-f", "--file", metavar="DOCKERFILE", help="by default, FOLDER/Dockerfile")
     add("--build-arg", metavar="NAME=VALUE", action="append", default=[], help="for an ARG")
     add("--target", metavar="STAGE", help="by default, the last")
@@ -110,9 +111,11 @@ async def _import(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
 
 
 async def _build(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
+    if len(arguments.tag) > 1:
+        raise BadRequest("give one -t; for another name, build again, which the cache makes quick")
     with _following("build") as show:
         image = await workspaces.images.build(
-            arguments.tag,
+            arguments.tag[0],
             arguments.folder,
             dockerfile=arguments.file,
             **{name: getattr(arguments, name) for name in ("base", "apt", "pip", "npm", "target")},

@@ -1,7 +1,9 @@
 """Builds the stages of a Dockerfile that its target needs."""
 
 import json
+import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import IO
 
 from sandbin._errors import BadRequest, NotFound
@@ -67,6 +69,10 @@ class Builder:
             layer = as_layer(job, await job.in_thread(describe_file, context), context)
             self._context = [layer._replace(label="the build's folder")]
         stage = await self._stage(self._target)
+        every = chain(self._dockerfile.arguments, *self._dockerfile.stages)
+        declared = " ".join(each.text for each in every if each.name == "ARG")
+        for name in sorted({*(self._asked.args or ())} - {*re.findall(r"[^\s=]+", declared)}):
+            job.print(f"warning: the Dockerfile has no ARG {name}\n")
         layers = [Descriptor(layer.sha256, layer.size) for layer in stage.layers]
         return await store_image(
             job, self._asked.name, json.dumps(stage.document).encode(), layers, {}

@@ -43,7 +43,7 @@ class Instruction(NamedTuple):
     documents: list[Document]
 
     def __str__(self) -> str:
-        flags = (f"--{name}={value}" for name, value in self.flags.items())
+        flags = (f"--{name}{value and '='}{value}" for name, value in self.flags.items())
         return " ".join([self.name, *flags, self.text])
 
     @property
@@ -110,7 +110,8 @@ class _Parser:
         name, text, flags = name.upper(), text.strip(), {}
         with at_line(line):
             if name not in _FLAGS:
-                raise BadRequest(f"{quote(name)} is not supported")
+                why = "is not supported" if name == "ONBUILD" else "is no instruction"
+                raise BadRequest(f"{quote(name)} {why}")
             if "\0" in text:
                 raise BadRequest("it holds a NUL character")
             while _FLAGS[name] and (found := _FLAG.match(text)):

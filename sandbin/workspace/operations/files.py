@@ -1,10 +1,12 @@
 """Operations on a workspace's files and their history."""
 
 import io
+import re
 from collections.abc import Callable
 from typing import IO
 
 from sandbin._errors import BadRequest
+from sandbin._units import quote
 from sandbin.model.operations import workspaces as api
 from sandbin.workspace.editing import retention
 from sandbin.workspace.requests import read_mode, read_path
@@ -13,6 +15,17 @@ from sandbin.workspace.uploads import UploadTarget
 from sandbin.workspace.versions import archives, history
 from sandbin.workspace.versions.entries import is_folder
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
+
+
+def _path_in(workspace: WorkspaceRow, value: object, label: str = "path") -> bytes:
+    """On an image, /testbed is a real folder, so it must not be taken for /work/testbed."""
+    path = read_path(value, label)
+    if "image" in workspace.settings and path and re.match(r"/+(?!/|work/)", str(value)):
+        raise BadRequest(
+            f"{label} is {quote(value)}, and only /work can be reached this way; "
+            "for the rest of an image, use a command such as cp or cat"
+        )
+    return path
 
 
 class FileOperations:
@@ -33,8 +46,8 @@ class FileOperations:
         }
 
     async def entries(self, call: OperationCall[api.ListEntries]) -> Reply:
-        path = read_path((asked := call.operation).path)
         stores, workspace = await self._service.find(call)
+        path = _path_in(workspace, (asked := call.operation).path)
 
         def work() -> bytes:
             tree = workspace.tree(stores.database, asked.commit)
@@ -51,14 +64,14 @@ class FileOperations:
         return await self._bulk(workspace.tenant, work)
 
     async def read(self, call: OperationCall[api.ReadFile]) -> Reply:
-        path, at = read_path(call.operation.path), call.operation.commit
         stores, workspace = await self._service.find(call)
+        path, at = _path_in(workspace, call.operation.path), call.operation.commit
         pieces = await self._bulk(workspace.tenant, stores.files.read, workspace, path, at)
         return self._bulk.stream(workspace.tenant, pieces)
 
     async def download(self, call: OperationCall[api.Download]) -> Reply:
-        path = read_path(call.operation.path)
         stores, workspace = await self._service.find(call)
+        path = _path_in(workspace, call.operation.path)
         tree = workspace.tree(stores.database, call.operation.commit)
         found = await self._bulk(workspace.tenant, stores.files.locate, workspace, tree, path)
         pieces = archives.pack(stores.contents, workspace.tenant, tree, *found)
@@ -87,17 +100,17 @@ class FileOperations:
         return call.answer(api.Received(commit=(await self._bulk(workspace.tenant, work)).head))
 
     async def write(self, call: OperationCall[api.WriteFile]) -> Reply:
-        path, mode = read_path(call.operation.path), read_mode(call.operation.mode)
+        stores, workspace = await self._service.find(call)
+        path, mode = _path_in(workspace, call.operation.path), read_mode(call.operation.mode)
         if str(call.operation.path).endswith("/"):
             raise BadRequest("path ends with a slash; add the file's name")
-        stores, workspace = await self._service.find(call)
         return await self._receive(
             call, workspace, lambda f: stores.files.write(workspace, path, f, mode)
         )
 
     async def upload(self, call: OperationCall[api.Upload]) -> Reply:
-        folder = read_path(call.operation.path)
         stores, workspace = await self._service.find(call)
+        folder = _path_in(workspace, call.operation.path)
         return await self._receive(
             call,
             workspace,
@@ -105,8 +118,8 @@ class FileOperations:
         )
 
     async def remove(self, call: OperationCall[api.RemovePath]) -> Reply:
-        path = read_path(call.operation.path)
         stores, workspace = await self._service.find(call)
+        path = _path_in(workspace, call.operation.path)
         return call.answer(
             (await self._bulk(workspace.tenant, stores.files.remove, workspace, path)).head
         )
@@ -125,8 +138,8 @@ class FileOperations:
         )
 
     async def history(self, call: OperationCall[api.History]) -> Reply:
-        wanted = read_path(call.operation.path), call.operation.before, call.operation.limit
-        stores, workspace = await self._service.find(call)
+        (stores, workspace), asked = await self._service.find(call), call.operation
+        wanted = _path_in(workspace, asked.path), asked.before, asked.limit
         found = await self._bulk(
             workspace.tenant, history.commits, stores.database, workspace, *wanted
         )
@@ -136,7 +149,7 @@ class FileOperations:
         (stores, workspace), asked = await self._service.find(call), call.operation
         new = workspace.head if asked.to is None else asked.to
         old = max(workspace.oldest, new - 1) if asked.from_ is None else asked.from_
-        only = [read_path(path, "paths") for path in asked.paths or ()]
+        only = [_path_in(workspace, path, "paths") for path in asked.paths or ()]
 
         def work() -> bytes:
             compared = stores.database, stores.contents, workspace, old, new, only

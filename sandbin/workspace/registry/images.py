@@ -106,7 +106,8 @@ def _named(row: Row) -> NamedImage:
 
 
 def no_such_image(name: str) -> NotFound:
-    return NotFound(f"there is no image {quote(name)}; get it with `sandbin image pull {name}`")
+    fix = f"see `sandbin image list` for the names, or get it with `sandbin image pull {name}`"
+    return NotFound(f"there is no image {quote(name)}; {fix}")
 
 
 class Images:

@@ -40,7 +40,7 @@ def add_actions(actions: Actions) -> None:
         "diff NAME [OLD] [NEW]", "compare two commits; by default, the last two", _diff, lists=True
     )
     add("--path", action="append", default=[], help="only this file or folder; may be repeated")
-    add("--gitignore", action="store_true", help="leave out what git would")
+    add("--gitignore", action="store_true", help="leave out what .gitignore files name")
     actions.add("restore NAME COMMIT", "commit an earlier state again", _restore)
     add = actions.add("compact NAME", "remove old versions of files for good", _compact)
     add("--keep-versions", type=int, required=True, metavar="N", help="of each path")

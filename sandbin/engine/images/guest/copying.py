@@ -62,7 +62,7 @@ class Copy(Tree):
         """Expands wildcards. A plain name must exist."""
         if not re.search(r"[*?\[]", pattern):
             if not os.path.exists(self._source.resolve(pattern)):
-                raise Refusal(f"there is no {quote(pattern)} to copy")
+                raise Refusal(f"there is no {quote(pattern)} to copy, or .dockerignore hides it")
             return [pattern]
         paths = [""]
         for part in clean(pattern.replace("[^", "[!")):
