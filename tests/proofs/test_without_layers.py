@@ -36,9 +36,11 @@ def without_namespace(kind):
     return SETUP, flags, f"({flags}) & ~CLONE_NEW{kind}"
 
 
-# With no pool, or parked sandboxes would mount over each other and nothing would run.
+# With no pool, or parked sandboxes would mount over each other and nothing would run. An earlier
+# sandbox's /proc then covers the one through which init keeps its network.
 NO_MOUNT_NAMESPACE = [
     without_namespace("NS"),
+    (NETWORK, 'sandbox->network = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC)', "0"),
     ("tests/engine/starts.py", "pool_size = 1", "pool_size = 0"),
 ]
 NO_NETWORK_NAMESPACE = [
