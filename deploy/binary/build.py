@@ -17,7 +17,8 @@ PROJECT = HERE.parents[1]
 _DATA = (
     "web/**/*.*",
     "engine/languages/*.toml",
-    "engine/languages/guest/[!_]*",
+    "engine/languages/guest/[!_]*.*",
+    "engine/languages/guest/cells/*.*",
     "engine/images/guest/*.py",
     "_native/init",
     "_native/spawner",
@@ -32,7 +33,7 @@ def _collect(scratch: Path) -> Path:
     modules = (
         ".".join(path.relative_to(PROJECT).with_suffix("").parts).removesuffix(".__init__")
         for path in (PROJECT / "sandbin").rglob("*.py")
-        if path.parent.name != "guest" and path.stem not in ("__main__", "build")
+        if "guest" not in path.relative_to(PROJECT).parts and path.stem not in ("__main__", "build")
     )
     data = [path for pattern in _DATA for path in PROJECT.glob(f"sandbin/{pattern}")]
     # An optional import would otherwise bring in whatever else is installed here.

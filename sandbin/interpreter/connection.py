@@ -89,7 +89,7 @@ class Connection:
             self._loop.add_reader(self._pipes[name], self._on_output, name)
 
     def _on_output(self, name: _Stream) -> None:
-        """Reads, and then pauses, so that a flood makes few events and costs this process little."""
+        """Reads, and then pauses, so that a flood makes few events and costs little here."""
         self._loop.remove_reader(self._pipes[name])
         if (size := self._read_pipe(name)) >= 0:
             is_wanted = self._cell and not self._cell.is_truncated
@@ -129,14 +129,12 @@ class Connection:
         count = 0
         while self._take_frame():
             count += 1
+        is_unwanted = not self._answers and (not self._cell or self._cell.is_truncated)
         if not data or (len(self._buffer) > 256 and not _HEADING.match(self._buffer)):
             self.close()
-        elif count > _MAX_FRAMES_AT_ONCE or not self._cell or self._cell.is_truncated:
-            if not self._answers or count > _MAX_FRAMES_AT_ONCE:  # nobody wants this, so slow it
-                self._loop.remove_reader(self._duplex.socket)
-                self._loop.call_later(
-                    _PACE_S * (1 + count // _MAX_FRAMES_AT_ONCE), self._watch_socket
-                )
+        elif is_unwanted or count > _MAX_FRAMES_AT_ONCE:  # so that a flood costs little here
+            self._loop.remove_reader(self._duplex.socket)
+            self._loop.call_later(_PACE_S * (1 + count // _MAX_FRAMES_AT_ONCE), self._watch_socket)
 
     def _take_frame(self) -> bool:
         skipped = min(self._skipping_bytes, len(self._buffer))

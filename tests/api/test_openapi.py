@@ -8,8 +8,8 @@ import pytest
 
 import sandbin.api.app
 from sandbin.model.operations.agents import AGENT_OPERATIONS, FollowJournal
-from sandbin.model.operations.images import IMAGE_OPERATIONS
-from sandbin.model.operations.workspaces import OPERATIONS, WatchCommand
+from sandbin.model.operations.tables import SERVICE_OPERATIONS
+from sandbin.model.operations.workspaces import WatchCommand
 
 
 def test_every_route_is_described(server):
@@ -21,7 +21,7 @@ def test_every_route_is_described(server):
         for path, methods in table
         for method in re.findall(r'"([A-Z]+)"', methods)
     }
-    kinds = (*(OPERATIONS | IMAGE_OPERATIONS).values(), *AGENT_OPERATIONS.values())
+    kinds = (*SERVICE_OPERATIONS.values(), *AGENT_OPERATIONS.values())
     kinds += WatchCommand, FollowJournal
     own = [(kind.endpoint.path, kind.endpoint.method) for kind in kinds]
     routes |= {(re.sub(r"\{\w+\}", "*", path), method) for path, method in own}

@@ -37,7 +37,7 @@ async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None
     from sandbin.cluster.worker import Worker
     from sandbin.engine.engine import Engine
     from sandbin.images.operations import ImageOperations
-from sandbin.interpreter.operations import InterpreterOperations
+    from sandbin.interpreter.operations import InterpreterOperations
     from sandbin.workspace.execution.checkouts import forget_deleted
     from sandbin.workspace.operations import Operations
     from sandbin.workspace.operations.forwarding import ForwardedCallHandler
@@ -60,7 +60,10 @@ from sandbin.interpreter.operations import InterpreterOperations
         stack.push_async_callback(node.close)
         everywhere = settings.host in ("0.0.0.0", "::")
         answering = ForwardedCallHandler(
-            Operations(workspaces, ImageOperations(workspaces).handlers | InterpreterOperations(workspaces).handlers),
+            Operations(
+                workspaces,
+                ImageOperations(workspaces).handlers | InterpreterOperations(workspaces).handlers,
+            ),
             socket.getfqdn() if everywhere else None,
         )
         node.answer_with(answering)

@@ -38,7 +38,7 @@ class AsyncContext:
         """The context's id, which the session's `context` method takes."""
         self._channel = channel
         self._session = session
-        self._which = session | {"context": context_id}
+        self._which: Json = session | {"context": context_id}
 
     def __repr__(self) -> str:
         return f"<context {self.id}>"

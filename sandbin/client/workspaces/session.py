@@ -152,7 +152,8 @@ class AsyncSession(SessionFileMethods):
         Raises:
             Conflict: The session's software lacks that language.
         """
-        asked = cells.CreateContext(**self._which, language=language, cwd=cwd, env=env, user=user)
+        fields: Json = {"language": language, "cwd": cwd, "env": env, "user": user}
+        asked = cells.CreateContext(**self._which, **fields)
         return await self.context((await self._channel.ask(asked)).id)
 
     async def contexts(self) -> list[ContextInfo]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import posixpath
-from typing import Annotated
+from typing import Annotated, Any
 
 from sandbin._errors import BadRequest
 from sandbin._units import quote
@@ -26,7 +26,9 @@ def _read_path(label: str, value: object) -> str:
     raise BadRequest(f"{label} is {quote(value)}; it must be a path of less than 4096 bytes")
 
 
-SandboxPath = Annotated[str, Check(_read_path, description="Absolute, or from /work")]
+SandboxPath = Annotated[
+    Any, Check(_read_path, type="string", description="Absolute, or from /work")
+]
 
 
 class OnSessionFile(OnSession[A]):

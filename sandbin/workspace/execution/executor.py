@@ -254,7 +254,7 @@ class WorkspaceExecutor:
         return changes, skipped
 
     def _since(self, earlier: Committed | None, held: WorkspaceRow, changes: _Changes) -> _Changes:
-        """Adds to `changes` the paths that an earlier commit changed, and that are now as before."""
+        """Adds the paths that an earlier commit changed, and that are now as they were before."""
         undone = earlier.changes.keys() - changes.keys() if earlier else set()
         return dict.fromkeys(undone) | held.tree(self.stores.database).entries(undone) | changes
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
 import os
 import signal
 import site
@@ -131,10 +132,8 @@ def _run(code: str) -> None:
         os._exit(1)
     answer = _describe(error) if error else b""
     for stream in (sys.stdout, sys.stderr):
-        try:
+        with contextlib.suppress(Exception):  # the cell may have replaced or closed it
             stream.flush()
-        except Exception:  # the cell may have replaced or closed it
-            pass
     copy.discard()
     channel.send(answer + channel.frame("done"))
 
@@ -156,8 +155,9 @@ def _fork() -> None:
     try:
         if not processes.fork():
             os.setpgid(0, 0)
-            for source, target in zip(fds, (channel.FD, 1, 2)):
-                os.dup2(source, target, inheritable=target != channel.FD)
+            os.dup2(fds[0], channel.FD, inheritable=False)
+            os.dup2(fds[1], 1)
+            os.dup2(fds[2], 2)
             answer = channel.frame("ready")
     except OSError as refusal:
         answer = _describe(refusal) + answer

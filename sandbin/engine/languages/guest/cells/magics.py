@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _LINE = re.compile(r"(\s*)(?:([\w.,\s]+?)\s*=\s*)?([!%])(.*)")
 _WITHOUT_A_SIGN = re.compile(r"(\s*)()()((?:pip|cd|ls|cat|mkdir|rm|cp|mv) [^=(].*)")
-_VARIABLE = re.compile(r"\$\$|\{\{|\}\}|\$(\w+)|\{([^{}]+)\}")
+_VARIABLE = re.compile(r"\$\$|\{\{|\}\}|\$(\w+)(?=(?:[^']*'[^']*')*[^']*$)|\{([^{}]+)\}")
 _SHELL = shutil.which("bash") or "/bin/sh"
 _OWN = f"__import__('sys').modules[{__name__!r}]"
 _names: dict[str, Any] = vars(sys.modules["__main__"])
@@ -53,7 +53,7 @@ def rewrite(code: str, error: SyntaxError) -> str:
 
 
 def _expanded(text: str, scope: dict[str, Any]) -> str:
-    """Fills in `{expression}` and `$name`. What Python does not know is left for the shell."""
+    """Fills in `{expression}`, and `$name` outside single quotes, where Python knows them."""
 
     def value(found: re.Match[str]) -> str:
         if not (source := found[1] or found[2]):
@@ -188,6 +188,7 @@ _LINE_MAGICS: dict[str, Callable[[str], object]] = {
     "env": _env,
     "pip": lambda text: run_shell(f"{shlex.quote(sys.executable)} -m pip {text}", {}),
     "run": _run_file,
+    "timeit": _timeit,
     "who": lambda _: print(*_own_names(), sep="\t"),
     "who_ls": lambda _: _own_names(),
     "reset": _reset,
@@ -211,14 +212,13 @@ def run_line(line: str, scope: dict[str, Any]) -> object:
     name, text = [*line.strip().split(None, 1), "", ""][:2]
     if name == "time":
         return _time(text, scope)
-    if name == "timeit":
-        return _timeit(text)
     if name in _PROGRAMS:
-        return run_shell(line, scope)
+        run_shell(line, scope)
+        return None
     if name not in _LINE_MAGICS:
-        known = " ".join(sorted([*_LINE_MAGICS, *_PROGRAMS, "time", "timeit"]))
+        known = " ".join(sorted([*_LINE_MAGICS, *_PROGRAMS, "time"]))
         raise UsageError(f"there is no magic %{name}; there are {known}")
-    return _LINE_MAGICS[name](_expanded(text, scope))
+    return _LINE_MAGICS[name](text if name == "timeit" else _expanded(text, scope))
 
 
 def run_cell(name: str, text: str, body: str) -> object:

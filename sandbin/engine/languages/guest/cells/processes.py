@@ -6,6 +6,7 @@ If the cell dies or has to be stopped, the copy kills that group and becomes the
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
 import signal
@@ -128,10 +129,8 @@ class SafetyCopy:
     def discard(self) -> None:
         if not os.read(self._token, 1):
             os._exit(0)  # too late: the copy is taking over
-        try:
+        with contextlib.suppress(ProcessLookupError):
             os.kill(self._pid, signal.SIGKILL)
-        except ProcessLookupError:
-            pass
         _own_fds.remove(self._alive)
         os.close(self._token)
         os.close(self._alive)

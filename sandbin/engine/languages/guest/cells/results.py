@@ -55,7 +55,7 @@ def _as_text(kind: str, content: object) -> str:
 
 def _formats_of(value: Any) -> dict[str, object]:
     formats: dict[str, object] = {"text/plain": repr(value)}
-    if isinstance(value, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
+    if (figures := sys.modules.get("matplotlib.figure")) and isinstance(value, figures.Figure):
         value.savefig(picture := io.BytesIO(), format="png", bbox_inches="tight")
         return {**formats, "image/png": picture.getvalue()}
     given = _ask(value, "_repr_mimebundle_", include=None, exclude=None) or {}

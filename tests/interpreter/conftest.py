@@ -1,0 +1,11 @@
+from tests.workspace.conftest import (
+    data_dir,
+    either,
+    embedded,
+    guarded,
+    remote,
+    workspace,
+    workspaces,
+)
+
+__all__ = ["data_dir", "either", "embedded", "guarded", "remote", "workspace", "workspaces"]
