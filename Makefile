@@ -49,7 +49,7 @@ binary: $(VENV)/.extra-binary
 
 bench: install binary
 	$(BIN)/pip install --quiet --no-deps human-eval==1.0.3
-	$(BIN)/pip install --quiet --editable '.[cluster]' agent-virtual-shell==0.1.0 asyncpg
+	$(BIN)/pip install --quiet --editable '.[cluster]' agent-virtual-shell==0.1.0 asyncpg jupyter-client
 	$(BIN)/python -m bench $(ARGS)
 
 clean:

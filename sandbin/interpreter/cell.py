@@ -33,7 +33,7 @@ class Cell:
         self.code = code
         self.timeout_ms = timeout_ms
         self.held_bytes = 0
-        self.is_truncated = self.was_interrupted = False
+        self.is_truncated = self.was_interrupted = self.was_restarted = False
         self.stopped_as: CellVerdict | None = None
         self.on_stop: Callable[[], object] = lambda: None
         self.result: CellResult | None = None
@@ -92,6 +92,7 @@ class Cell:
             verdict = "interrupted"
         if self.stopped_as and (verdict != "ok" or not self._began):
             verdict = self.stopped_as
+        note += " It began with no variables, since the interpreter had ended." * self.was_restarted
         streams = {
             name: "".join(event.text for event in self._events if event.type == name)
             for name in ("stdout", "stderr")
@@ -102,6 +103,7 @@ class Cell:
             + _VARIABLES[variables]
             + note,
             variables=variables,
+            was_restarted=self.was_restarted,
             **streams,
             results=[event.result for event in self._events if event.result],
             error=CellError(**fields) if self._error else None,

@@ -113,18 +113,15 @@ class Context:
             if cell.result:
                 return
             cell.on_stop, self._cell, self._has_begun = lambda: None, cell, False
-            had_ended = bool(self._connection and self._connection.is_closed)
-            note = (
-                " The interpreter had ended before it, so it began with no variables." * had_ended
-            )
+            cell.was_restarted = bool(self._connection and self._connection.is_closed)
             try:
-                await self._execute(await self._connected(), cell, note)
+                await self._execute(await self._connected(), cell)
             except SandbinError as error:
                 cell.finish("lost", note=f" {str(error)[0].upper()}{str(error)[1:]}.")
             finally:
                 self._cell = None
 
-    async def _execute(self, connection: Connection, cell: Cell, note: str) -> None:
+    async def _execute(self, connection: Connection, cell: Cell) -> None:
         oom_kills, stopping = self._session.oom_kills, asyncio.Event()
         cell.on_stop = stopping.set
         if cell.stopped_as:
@@ -147,7 +144,7 @@ class Context:
         if answer not in _OUTCOMES:
             self._end_process()
         had_oom_kill = self._session.oom_kills > oom_kills
-        return cell.finish(_OUTCOMES.get(answer, "lost"), had_oom_kill=had_oom_kill, note=note)
+        return cell.finish(_OUTCOMES.get(answer, "lost"), had_oom_kill=had_oom_kill)
 
     async def _stop_when(self, stopping: asyncio.Event) -> None:
         await stopping.wait()

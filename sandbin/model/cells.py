@@ -70,6 +70,8 @@ class CellResult:
     """A sentence that says the same, and what became of the variables."""
     variables: Variables
     """"kept" as the cell left them, "restored" to what they were before it, or "lost"."""
+    was_restarted: bool
+    """Whether the interpreter had ended since the cell before, so this began with no variables."""
     stdout: str
     """What it printed, after anything that the context printed since the cell before."""
     stderr: str

@@ -11,7 +11,7 @@ _BY_NAMES = {
     "vi vim nvim nano emacs ed code patch apply_patch edit write": _WRITE,
     "less more view bat open type read": "use cat FILE, or sed -n '1,50p' FILE",
     "ripgrep ag ack search": "use rg -n PATTERN",
-    "fd locate": "use find / -name 'NAME*', or rg --files -g 'NAME*'",
+    "fd locate": "use find . -name 'NAME*', or rg --files -g 'NAME*'",
     "jq yq": "use grep -n '\"NAME\"' FILE",
     "awk gawk column paste": "use cut -d ' ' -f 1, grep -o or sed",
     "rev": "use sed 's/old/new/g'",

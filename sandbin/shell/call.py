@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from sandbin.shell.disk import ShellFileSystem, display_path, is_a_folder
+from sandbin.shell.disk import ShellFileSystem, is_a_folder
 from sandbin.shell.errors import ShellError, format_error, short
 from sandbin.shell.streams import Pieces
 
@@ -182,5 +182,5 @@ class Call:
         for path in written:
             if path and path in versions and (entry := (version := versions[path]).entry):
                 self._notify(
-                    f"wrote {entry.size} bytes to {display_path(path)} (v{version.number})\n"
+                    f"wrote {entry.size} bytes to {self.disk.display(path)} (v{version.number})\n"
                 )

@@ -37,10 +37,6 @@ class Found(NamedTuple):
     entry: TreeEntry
 
 
-def display_path(path: bytes) -> str:
-    return f"/{to_text(path)}"
-
-
 def depth_first(path: bytes) -> bytes:
     return path.replace(b"/", b"\0")
 
@@ -50,8 +46,8 @@ def split_version(typed: str) -> tuple[str, int | None]:
     return (found[1], int(found[2])) if found else (typed, None)
 
 
-def _not_a_folder(typed: str, path: bytes) -> ShellError:
-    instead = f"choose another path, since {short(display_path(path))} is a file"
+def _not_a_folder(typed: str, file: str) -> ShellError:
+    instead = f"choose another path, since {short(file)} is a file"
     return ShellError(f"{short(typed)}: Not a directory", instead, 1)
 
 
@@ -65,8 +61,17 @@ class ShellFileSystem:
     """The shell's view of a workspace: its files, the working directory and pending changes."""
 
     def __init__(
-        self, stores: Stores, tenant: str, name: str, cwd: str, last_cwd: str, deadline: TimeBudget
+        self,
+        stores: Stores,
+        tenant: str,
+        name: str,
+        cwd: str,
+        last_cwd: str,
+        deadline: TimeBudget,
+        root: str = "/",
     ) -> None:
+        """`root` is the path at which the workspace appears."""
+        self.root = root
         self.stores = stores
         self._tenant = tenant
         self._name = name
@@ -74,6 +79,9 @@ class ShellFileSystem:
         self.last_cwd = last_cwd
         self.deadline = deadline
         self._draft: Draft | None = None
+
+    def display(self, path: bytes) -> str:
+        return posixpath.join(self.root, to_text(path)) if path else self.root
 
     def refresh(self) -> None:
         """Drop the current snapshot. All reads up to the next refresh see a single commit."""
@@ -90,14 +98,18 @@ class ShellFileSystem:
 
     def absolute(self, typed: str) -> bytes:
         """Resolve a typed path against the working directory. `..` at the root stays there."""
-        if _PLAIN_PATH.fullmatch(typed):
+        if self.root == "/" and _PLAIN_PATH.fullmatch(typed):
             return to_bytes(typed[1:])
         if not typed:
             raise ShellError("'': No such file or directory", "name a path", 1)
         if len(typed) > 4096:
             raise ShellError(f"{short(typed)}: File name too long", "use a shorter path", 1)
+        whole = "/" + posixpath.normpath(posixpath.join(self.cwd, typed)).lstrip("/")
+        if not f"{whole}/".startswith(top := posixpath.join(self.root, "")):
+            instead = f"type {quoted(top + whole[1:])}"
+            raise ShellError(f"{short(typed)}: this shell has only {self.root}", instead, 1)
         try:
-            return check_path("path", to_bytes(posixpath.normpath(posixpath.join(self.cwd, typed))))
+            return check_path("path", to_bytes(whole[len(top) :]))
         except BadRequest as error:
             raise ShellError(str(error), "use a shorter name, of plain characters", 1) from None
 
@@ -114,7 +126,7 @@ class ShellFileSystem:
             except BadRequest as error:
                 raise ShellError(str(error), "name a file here; ls -l shows links", 1) from None
         if as_folder and entry and entry.kind != "folder":
-            raise _not_a_folder(typed, path)
+            raise _not_a_folder(typed, self.display(path))
         return path, entry
 
     def need(self, typed: str, *, follow: bool = True, versioned: bool = False) -> Found:
@@ -133,11 +145,11 @@ class ShellFileSystem:
     def _advice(self, missing: bytes) -> str:
         draft = self.draft()
         if (removal := draft.version(missing)) and removal.commit > draft.workspace.base:
-            return f"bring it back with restore {quoted(display_path(missing))}"
-        if missing.startswith(b"work/") and draft.entry(missing[5:]):
-            return f"type {quoted(display_path(missing[5:]))}, since a command's /work is / here"
+            return f"bring it back with restore {quoted(self.display(missing))}"
+        if self.root == "/" and missing.startswith(b"work/") and draft.entry(missing[5:]):
+            return f"type {quoted(self.display(missing[5:]))}, since a command's /work is / here"
         nearest = next((path for path in parents(missing) if is_folder(draft.entry(path))), b"")
-        return f"see what there is with ls {quoted(display_path(nearest))}"
+        return f"see what there is with ls {quoted(self.display(nearest))}"
 
     def old_version(self, typed: str, number: int) -> Found:
         path = self.find(typed)[0]
@@ -167,7 +179,7 @@ class ShellFileSystem:
 
     def read(self, found: Found) -> bytes:
         if found.entry.size > MAX_HELD_BYTES:
-            raise too_large(display_path(found.path))
+            raise too_large(self.display(found.path))
         return b"".join(self.pieces(found))
 
     def change(self, plan: Callable[[], object]) -> Mapping[bytes, Version]:
@@ -195,15 +207,15 @@ class ShellFileSystem:
             self._check_name(path)
             nearest, kind = draft.nearest_parent(path)
             if kind != "folder":
-                raise _not_a_folder(display_path(path), nearest)
+                raise _not_a_folder(self.display(path), self.display(nearest))
             draft.changes |= {new: FOLDER for new in parents(path) if len(new) > len(nearest)}
         draft.changes[path] = entry
 
     def _check_name(self, new: bytes) -> None:
-        if new in _DEVICES:
+        if self.root == "/" and new in _DEVICES:
             raise ShellError(
-                f"{display_path(new)} is no file",
-                f"send output there with > {display_path(new)}",
+                f"{self.display(new)} is no file",
+                f"send output there with > {self.display(new)}",
                 1,
             )
         if b"@" in new and (found := _VERSIONED.fullmatch(to_text(new))):
@@ -211,8 +223,8 @@ class ShellFileSystem:
                 to_bytes(found[1])
             )
             if is_version:
-                problem = f"{short(display_path(new))} is a version, which never changes"
-                raise ShellError(problem, f"write to {quoted('/' + found[1])}", 1)
+                problem = f"{short(self.display(new))} is a version, which never changes"
+                raise ShellError(problem, f"write to {quoted(self.display(to_bytes(found[1])))}", 1)
 
     def write(self, typed: str, data: bytes, *, append: bool = False) -> bytes:
         """Stage a write and return the file's path. Call it from a plan passed to `change`."""

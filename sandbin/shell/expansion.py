@@ -120,7 +120,7 @@ def expand(words: list[Word], disk: ShellFileSystem) -> list[str]:
             expanded.append(word.text)
             continue
         for pattern in _without_braces(word.pattern, disk):
-            pattern = re.sub(r"\A~(/|\Z)", "/", pattern)
+            pattern = re.sub(r"\A~(/|\Z)", disk.root.rstrip("/") + "/", pattern)
             is_glob = any(wild[1] for wild in _WILDCARD.finditer(pattern))
             expanded += (new := (is_glob and _matches(pattern, disk)) or [_plain(pattern)])
             if len(expanded) > MAX_WORDS or (size := size + sum(map(len, new))) > _MAX_EXPANDED:

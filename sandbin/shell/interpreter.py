@@ -38,8 +38,9 @@ _LITERAL = format_error(
     "$ and ` were kept as plain text, since nothing is substituted here",
     "type the value out, use && or || in place of $?, or use single quotes if that was meant",
 )
+WHILE_BUSY = "only read for now, and type this again once it has ended"
 _WAYS_OUT = {
-    "busy": "only read for now, and type this again once it has ended",
+    "busy": WHILE_BUSY,
     "quota": "make room with rm, or write less",
 }
 

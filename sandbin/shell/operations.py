@@ -8,10 +8,11 @@ from sandbin.model.operations import A
 from sandbin.model.operations import workspaces as api
 from sandbin.model.wire import Json, content_to_json
 from sandbin.shell.blob_links import BlobLinks
-from sandbin.shell.disk import ShellFileSystem, display_path
+from sandbin.shell.disk import ShellFileSystem
 from sandbin.shell.errors import TimeBudget
 from sandbin.shell.inspection import Inspection, read_shell_path
 from sandbin.shell.interpreter import interpret
+from sandbin.workspace.requests import read_path
 from sandbin.workspace.service import Download, Handlers, OperationCall, Reply, WorkspaceService
 from sandbin.workspace.versions.contents import INLINE_BYTES
 
@@ -34,11 +35,14 @@ class ShellOperations:
     async def shell(self, call: OperationCall[api.RunShell]) -> Reply:
         if not isinstance(text := call.operation.text, str):
             raise BadRequest("text must be a string, such as ls /")
-        cwd = display_path(read_shell_path(call.operation.cwd or "", "cwd"))
+        root, given = call.operation.root, call.operation.cwd or ""
+        folder = (read_shell_path if root == "/" else read_path)(given, "cwd")
         stores, workspace = await self._service.find(call)
 
         def work() -> api.ShellAnswer:
-            disk = ShellFileSystem(stores, workspace.tenant, workspace.name, cwd, cwd, TimeBudget())
+            names = workspace.tenant, workspace.name
+            disk = ShellFileSystem(stores, *names, root, root, TimeBudget(), root)
+            disk.cwd = disk.last_cwd = disk.display(folder)
             return api.ShellAnswer(**interpret(text, disk)._asdict(), cwd=disk.cwd)
 
         return call.answer(await self._service.bulk(workspace.tenant, work))

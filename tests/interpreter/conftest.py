@@ -1,5 +1,6 @@
 from tests.workspace.conftest import (
     data_dir,
+    door,
     either,
     embedded,
     guarded,
@@ -8,4 +9,4 @@ from tests.workspace.conftest import (
     workspaces,
 )
 
-__all__ = ["data_dir", "either", "embedded", "guarded", "remote", "workspace", "workspaces"]
+__all__ = ["data_dir", "door", "either", "embedded", "guarded", "remote", "workspace", "workspaces"]

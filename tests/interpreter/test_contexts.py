@@ -1,12 +1,14 @@
 """Contexts: what they keep, what survives a failed cell, and forks."""
 
 import asyncio
+import subprocess
 import threading
 
 import pytest
 
 import sandbin
 from tests.support.evidence import eventually, named, take_name, unique_name
+from tests.support.servers import COMMAND
 from tests.workspace.conftest import TOKEN
 from tests.workspace.looks import sh
 
@@ -171,7 +173,7 @@ def test_closing_a_busy_context_ends_its_process(session):
 def test_an_interpreter_that_died_between_cells_starts_anew_and_says_so(session):
     sh(session, f"kill -9 {value(session, 'import os; x = 1; os.getpid()')}")
     result = session.run_code("'x' in dir()")
-    assert "lost" in result.message or "no variables" in result.message
+    assert result.was_restarted or result.variables == "lost"
     assert value(session, "'x' in dir()") == "False"
 
 
@@ -275,3 +277,27 @@ def test_the_routes(guarded):
     assert result["results"] == [{"formats": {"text/plain": "42"}, "isValue": True}]
     assert [post(cells, **bad).status for bad in ({}, {"code": "\0"}, {"code": 1})] == [400] * 3
     post(f"/{name}/session/commit")
+
+
+def test_the_prompt(door, tmp_path):
+    typed = """x = 41
+def f():
+    return x + 1
+
+f()
+!echo made > file
+1 / 0
+type('P', (), {'_repr_png_': lambda _: b'picture', '__repr__': lambda _: 'P'})()
+exit()
+'never'"""
+
+    def repl(*words, text):
+        options = {"env": door[0], "cwd": tmp_path, "capture_output": True, "text": True}
+        return subprocess.run([*COMMAND, "repl", *words], input=text, **options)
+
+    done = repl(name := unique_name(), text=typed)
+    assert (done.returncode, done.stdout) == (1, "42\nP\n") and "ZeroDivisionError" in done.stderr
+    assert door[1].get(name).read("file") == b"made\n"
+    assert (tmp_path / "figure-1.png").read_bytes() == b"picture"
+    assert repl("-l", "bash", text="for n in 1 2; do\necho $n; done").stdout == "1\n2\n"
+    assert not [each for each in door[1].list() if each.name.startswith("repl-")]

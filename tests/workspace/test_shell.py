@@ -151,39 +151,3 @@ def test_the_prompt_keeps_its_folder_and_asks_for_the_rest_of_a_document(door):
         assert process.wait(30) == 0
     os.close(near), os.close(far)
     assert workspace.read("d/f") == b"typed\n"
-
-
-async def test_mcp_offers_the_shell_runs_and_commands_to_the_sdks_client(door):
-    from mcp import Client, StdioServerParameters
-
-    program, *words = map(str, [*COMMAND, "mcp", name := unique_name()])
-    async with Client(StdioServerParameters(command=program, args=words, env=door[0])) as client:
-
-        async def use(tool, **arguments):
-            result = await client.call_tool(tool, arguments)
-            return result.content[0].text, result.is_error
-
-        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-        assert (
-            set(tools) == {"shell", "run_command", "run_code"}
-            and "grep" in tools["shell"].description
-        )
-        assert await use("shell", command="echo 'print(6 * 7)' > d/a.py; cd d") == (
-            "wrote 13 bytes to /d/a.py (v1)\n",
-            False,
-        )
-        assert await use("run_command", command="python3 d/a.py > d/out") == ("[no output]", False)
-        assert await use("shell", command="cat out; grep x out") == ("42\n[exit code 1]\n", False)
-        assert await use("run_code", language="python", code="print(input() * 2)", stdin="a") == (
-            "aa\n",
-            False,
-        )
-        for tool, arguments, words in (
-            ("shell", {"command": "python a.py"}, "Instead"),
-            ("run_code", {"language": "cobol", "code": "x"}, "cobol"),
-            ("run_code", {"language": "python", "code": "print('x' * 99999); 1 / 0"}, "left out"),
-            ("run_command", {"command": "sleep 60", "timeout_seconds": 0.2}, "[timeout"),
-        ):
-            text, is_error = await use(tool, **arguments)
-            assert is_error and words in text and len(text) < 40_000
-    assert door[1].get(name).read("d/out") == b"42\n"

@@ -5,7 +5,7 @@ import os
 import stat
 import tempfile
 from collections.abc import Mapping, Sequence
-from typing import IO, Literal, Unpack, overload
+from typing import IO, Any, Literal, Unpack, overload
 
 from sandbin.client.workspaces import transfer
 from sandbin.client.workspaces.arguments import (
@@ -285,8 +285,8 @@ class AsyncWorkspace:
         """
         return (await self._shell(text, cwd))[0]
 
-    async def _shell(self, text: str, cwd: str) -> tuple[ShellResult, str]:
-        answer = await self._channel.ask(api.RunShell(name=self.name, text=text, cwd=cwd))
+    async def _shell(self, text: str, cwd: str, **more: Any) -> tuple[ShellResult, str]:
+        answer = await self._channel.ask(api.RunShell(name=self.name, text=text, cwd=cwd, **more))
         return ShellResult(answer.ok, answer.exit_code, answer.stdout, answer.stderr), answer.cwd
 
     @overload

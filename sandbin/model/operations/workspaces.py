@@ -266,6 +266,7 @@ class RunShell(OnWorkspace[ShellAnswer]):
     endpoint = Endpoint("shell", "POST", f"{_ONE}/shell")
     text: Annotated[str, Check(as_given)]  # the shell itself reports bytes that are not UTF-8
     cwd: Path = ""
+    root: Literal["/", "/work"] = "/"
 
 
 class InspectTree(OnWorkspace[list[FileVersion]]):

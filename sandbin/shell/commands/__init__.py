@@ -26,7 +26,7 @@ from sandbin.shell.streams import Pieces
 _ABOUT = """Your own files, which last. Every write is a new version, so nothing is lost.
 This shell runs no programs and has no network, variables or loops.
 It has pipes, &&, ||, ;, globs, >, >>, <, 2>&1 and here-documents. Folders are made as needed.
-Write a file with: cat > /notes/todo.md <<'EOF'
+Write a file with: cat > notes/todo.md <<'EOF'
 Wherever a file is read, FILE@v2 is its second version.
 """
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from sandbin.shell.call import Call
-from sandbin.shell.disk import display_path
 from sandbin.shell.errors import ShellError, to_bytes
 
 
@@ -30,6 +29,6 @@ def dirname(call: Call) -> Iterator[bytes]:
 def realpath(call: Call) -> Iterator[bytes]:
     for name in _operands(call):
         try:
-            yield to_bytes(display_path(call.disk.find(name)[0]) + "\n")
+            yield to_bytes(call.disk.display(call.disk.find(name)[0]) + "\n")
         except ShellError as refusal:
             call.report_error(refusal)

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 
 from sandbin.shell.call import Call
-from sandbin.shell.disk import display_path
 from sandbin.shell.errors import ShellError, short, to_bytes
 from sandbin.shell.streams import Pieces
 from sandbin.workspace.versions.entries import TreeEntry
@@ -46,13 +45,13 @@ def date(call: Call) -> Pieces:
 
 
 def cd(call: Call) -> Pieces:
-    disk, (typed, *others) = call.disk, call.options("LP")[1] or ["/"]
+    disk, (typed, *others) = call.disk, call.options("LP")[1] or [call.disk.root]
     if others:
         raise ShellError("too many arguments", "put quotes around a name with spaces", 1)
     wanted = disk.last_cwd if typed == "-" else typed or "."
     if disk.need(wanted).entry.kind != "folder":
         raise ShellError(f"{short(typed)}: Not a directory", f"read it with cat {short(typed)}", 1)
-    disk.cwd, disk.last_cwd = display_path(disk.absolute(wanted)), disk.cwd
+    disk.cwd, disk.last_cwd = disk.display(disk.absolute(wanted)), disk.cwd
     return pwd(call) if typed == "-" else ()
 
 

@@ -11,7 +11,6 @@ from sandbin.shell.commands.listing import when
 from sandbin.shell.disk import (
     Found,
     ShellFileSystem,
-    display_path,
     is_a_folder,
     later_than,
     split_version,
@@ -48,7 +47,7 @@ def history(call: Call) -> Iterator[bytes]:
             what = (
                 "deleted" if not entry else "folder" if is_folder(entry) else f"{entry.size} bytes"
             )
-            yield to_bytes(f"{f'v{number}':<5} {when(at)} {what:>14}  {display_path(path)}\n")
+            yield to_bytes(f"{f'v{number}':<5} {when(at)} {what:>14}  {call.disk.display(path)}\n")
         if len(found) > limit and "n" not in options:
             yield f"[for older ones, type: history -n 1000 {short(name)}]\n".encode()
 
@@ -143,7 +142,7 @@ def restore(call: Call) -> Pieces:
         path, entry = _earlier(disk, name)
         there = disk.draft().entry(path)
         if is_folder(there):
-            raise is_a_folder(display_path(path))
+            raise is_a_folder(call.disk.display(path))
         held = _as_it_was(disk, name, path) if is_folder(entry) else {}
         for each, old in {path: entry, **held}.items():
             disk.put(each, old if is_folder(old) else old._replace(modified_ns=later_than(there)))

@@ -1,7 +1,6 @@
 """The actions on live sessions."""
 
 import asyncio
-import contextlib
 import os
 from argparse import Namespace
 
@@ -21,11 +20,11 @@ from sandbin.cli.support.actions import (
     say,
     when,
 )
+from sandbin.cli.support.own_workspace import keep_open
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.session import AsyncSession
 
 _SHELL = ["sh", "-c", "command -v bash >/dev/null && exec bash || exec sh"]
-_RENEW_S = 10
 
 
 def add_actions(actions: Actions) -> None:
@@ -46,6 +45,9 @@ def add_actions(actions: Actions) -> None:
     sessions.add("url NAME PORT", "print the address of one of its ports", _url)
     add = sessions.add("commit NAME", "commit its changes, and end it", _commit)
     add("--keep-open", action="store_true")
+    sessions.add("fork NAME TO", "make a workspace of its files as they are now", _fork)
+    sessions.add("pause NAME", "freeze its processes", _pause)
+    sessions.add("resume NAME", "let them go on", _resume)
     sessions.add("discard NAME", "end it, and drop its changes", _discard)
 
 
@@ -83,16 +85,23 @@ async def _commit(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
     )
 
 
+async def _fork(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
+    say(f"made {(await (await _live(workspaces, arguments)).fork(arguments.to)).name}")
+
+
+async def _pause(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
+    await (await _live(workspaces, arguments)).pause()
+    say("paused")
+
+
+async def _resume(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
+    await (await _live(workspaces, arguments)).resume()
+    say("resumed")
+
+
 async def _discard(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
     await (await _live(workspaces, arguments)).discard()
     say("discarded")
-
-
-async def _keep_open(session: AsyncSession, timeout_s: float) -> None:
-    while True:
-        await asyncio.sleep(min(_RENEW_S, timeout_s / 3))
-        with contextlib.suppress(SandbinError):
-            await session.extend(timeout_s)
 
 
 async def _attach(workspaces: AsyncWorkspaces, arguments: Namespace) -> int:
@@ -140,7 +149,7 @@ async def _attach(workspaces: AsyncWorkspaces, arguments: Namespace) -> int:
         return await work_in(session, words)
     lease = (await workspace.info()).lease or {}
     timeout_s = max(1, (lease["expiresAt"] - lease["since"]) // 1000)
-    renewing = asyncio.create_task(_keep_open(session, timeout_s))
+    renewing = asyncio.create_task(keep_open(session, timeout_s))
     try:
         status = await work_in(session, words)
         await (session.discard() if arguments.discard else commit(session, os.isatty(0)))
