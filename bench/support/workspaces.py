@@ -15,6 +15,7 @@ from sandbin.client.load import Sample
 from sandbin.client.remote import Remote
 
 _TOKEN = os.urandom(16).hex()
+_PASSED_ON = "SANDBIN_CGROUP", "SANDBIN_PYTHON"
 _UNUSED = ("node", "c", "cpp", "go", "rust", "java", "ruby", "perl")
 
 
@@ -26,7 +27,7 @@ def server(
     languages = ",".join(f"{name}.enabled=no" for name in (*_UNUSED, *["python"] * (not python)))
     flags = ["--port", "0", "--data-dir", folder, "--languages", languages]
     flags += ["--anonymous-per-hour", "0", "--max-per-key", "64"]
-    env = {k: v for k, v in os.environ.items() if k == "SANDBIN_CGROUP" or "SANDBIN" not in k}
+    env = {k: v for k, v in os.environ.items() if k in _PASSED_ON or "SANDBIN" not in k}
     with subprocess.Popen(
         [sys.executable, "-m", "sandbin", "serve", *flags],
         env=env | {"SANDBIN_TOKEN": _TOKEN},

@@ -26,6 +26,7 @@ from sandbin.engine.execution.guest_files import open_folder
 from sandbin.engine.host.disks import Disks
 from sandbin.engine.host.processors import count_processors
 from sandbin.engine.languages.catalog import SUPPORT_FOLDER
+from sandbin.engine.languages.interpreters import interpreter_files
 from sandbin.engine.languages.search_path import plan_search_path
 from sandbin.engine.languages.toolchains import SYSTEM_PATH
 from sandbin.engine.sandbox.duplex import Duplex
@@ -39,7 +40,6 @@ from sandbin.model.limits import Limits
 from sandbin.model.verdict import Failure
 
 HOME_FOLDER = "/home/sandbox"  # in `csrc/include/common.h` too
-CELLS_FOLDER = f"{SUPPORT_FOLDER}/sandbin_cells"  # the interpreters' own code
 _CHECKOUTS = "/checkouts"  # init unmounts it before any guest exists
 # A file's inode, owner and change time differ from one command to the next, so git must not compare
 # them, or its plumbing would take every file for changed.
@@ -64,15 +64,6 @@ _FIXES = {
     ): "an image needs Linux 5.19 or later, and data_dir on ext4, XFS or Btrfs",
 }
 _NEARLY_FULL_BYTES = 1 << 20  # ext4 refuses a write while a few blocks are still free
-
-
-def _interpreter_files() -> list[GuestFile]:
-    folder = Path(__file__).parent / "languages" / "guest" / "cells"
-    sources = {path.name: path.read_bytes() for path in sorted(folder.glob("*.*"))}
-    return [
-        GuestFile(f"{CELLS_FOLDER}/{name}", content, 0o444)
-        for name, content in (sources | {"__init__.py": b""}).items()
-    ]
 
 
 class OverlaySandbox:
@@ -199,7 +190,7 @@ class OverlaySandboxFactory:
     ) -> None:
         """Plans the root, which blocks. `files` are added to it, and `tools` folders mounted."""
         self.engine = engine
-        files = (*files, *_interpreter_files())
+        files = (*files, *interpreter_files())
         self.disks = Disks(checkouts.parent, is_root=bool(engine.host.uid_allocator))
         self._reader = ReportReader()
         self.tracing = tracing

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from sandbin._errors import BadRequest, Conflict, NotFound, SandbinError
-from sandbin.engine.overlay import CELLS_FOLDER
+from sandbin.engine.languages.interpreters import CELLS_FOLDER
 from sandbin.engine.sandbox.duplex import Duplex
 from sandbin.engine.sandbox.session_process import SessionProcess
 from sandbin.interpreter.cell import Cell
