@@ -37,6 +37,8 @@ enum { ARGUMENTS_FOLLOW = 1, STDIN_IS_FILE = 2, VARIABLES_FOLLOW = 4 };
 /* Indexes in the stdio arrays: the three standard streams, then a file for stdin that is supplied
  * in full before the start. */
 enum { STDIN_FILE = 3, STDIO_COUNT };
+/* A process that takes requests has no file for stdin. Its pipe for answers takes that place. */
+enum { ANSWERS = STDIN_FILE, ANSWERS_FD = STDIN_FILE_FD };
 
 /* The sticky bit means nothing on a pipe, so it marks the one that is the run's stdout. */
 #define RUN_STDOUT_MODE 01600

@@ -99,8 +99,8 @@ enum sb_command_kind {
 enum sb_streams {
     SB_PIPES,
     SB_TERMINAL,
-    SB_DUPLEX,    /* no stdin, but a socket as descriptor 3; SB_READY has that, stdout and stderr */
-    SB_BOTH_ENDS  /* the same three, then the guest's ends of them; nothing is started */
+    SB_DUPLEX,    /* no stdin; SB_READY has a socket for requests (3), stdout, stderr and answers (4) */
+    SB_BOTH_ENDS  /* the same four, then the guest's ends of them; nothing is started */
 };
 
 /* 0 leaves a limit as it is. */

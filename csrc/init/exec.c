@@ -34,7 +34,7 @@ pid_t reap_child(int *wait_status, struct rusage *usage)
 static int become_guest(const struct sandbox *sandbox, int gate)
 {
     const int *stdio = sandbox->guest_stdio;
-    int file = gate >= 0 && sandbox->request->takes_stdin_file ? stdio[STDIN_FILE] : -1;
+    int file = gate >= 0 && (sandbox->request->takes_stdin_file || runs_commands(sandbox)) ? stdio[STDIN_FILE] : -1;
     int descriptors[] = {stdio[0], stdio[1], stdio[2], [GATE_FD] = gate, [STDIN_FILE_FD] = file};
     sigset_t none;
     sigemptyset(&none);

@@ -2,7 +2,7 @@
  * Reads and changes a live session's files for the supervisor. Runs in a fork of init that has become
  * a guest, so it can do only what a command could, and counts towards the session's limits.
  *
- * Content and answers go through descriptor 3. `workspace/execution/session_files.py` reads them.
+ * Content comes on descriptor 3, and answers go to 4. `workspace/execution/session_files.py` reads them.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -74,7 +74,7 @@ static int read_file(const char *path, long long offset, long long length)
     TRY(file);
     if (offset)
         TRY(lseek(file, offset, SEEK_SET));
-    return copy(file, GATE_FD, length) < 0 ? -1 : 0;
+    return copy(file, ANSWERS_FD, length) < 0 ? -1 : 0;
 }
 
 static int write_file(const char *path, long long size, long long mode)
@@ -100,7 +100,7 @@ static int describe(const char *path, const struct stat *status)
 {
     char target[PATH_MAX];
     ssize_t length = S_ISLNK(status->st_mode) ? readlink(path, target, sizeof target) : 0;
-    return dprintf(GATE_FD, "%u %u %u %lld %lld %ld%c%s%c%.*s%c", status->st_mode, status->st_uid,
+    return dprintf(ANSWERS_FD, "%u %u %u %lld %lld %ld%c%s%c%.*s%c", status->st_mode, status->st_uid,
                    status->st_gid, (long long)status->st_size, (long long)status->st_mtim.tv_sec,
                    status->st_mtim.tv_nsec, 0, path, 0, length < 0 ? 0 : (int)length, target, 0) < 0 ? -1 : 0;
 }

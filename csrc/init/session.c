@@ -80,8 +80,8 @@ static int offer_streams(struct sandbox *own, uint32_t streams)
     struct sb_report ready = {.kind = SB_READY};
     TRY(streams == SB_PIPES ? make_stdio(own) : streams == SB_TERMINAL ? make_terminal(own) : make_duplex(own));
     const int *ours = own->supervisor_stdio, *theirs = own->guest_stdio;
-    const int both[] = {ours[0], ours[1], ours[2], own->guest_gate, theirs[1], theirs[2]};
-    const size_t counts[] = {[SB_PIPES] = STDIO_COUNT, [SB_TERMINAL] = 2, [SB_DUPLEX] = 3, [SB_BOTH_ENDS] = 6};
+    const int both[] = {ours[0], ours[1], ours[2], ours[3], own->guest_gate, theirs[1], theirs[2], theirs[3]};
+    const size_t counts[] = {[SB_PIPES] = STDIO_COUNT, [SB_TERMINAL] = 2, [SB_DUPLEX] = 4, [SB_BOTH_ENDS] = 8};
     return sb_send(own->control, &ready, sizeof ready, streams == SB_BOTH_ENDS ? both : ours, counts[streams]);
 }
 

@@ -44,7 +44,10 @@ int make_duplex(struct sandbox *sandbox)
     TRY(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));
     sandbox->supervisor_stdio[STDIN_FILENO] = ends[0];
     sandbox->guest_gate = ends[1];
-    for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++) {
+    /* Answers come through a pipe. On the socket a guest could pass a descriptor that takes as long
+     * to close as it likes, and the supervisor would be the one to close it. */
+    TRY(shutdown(ends[0], SHUT_RD));
+    for (int stream = STDOUT_FILENO; stream <= ANSWERS; stream++) {
         TRY(pipe2(ends, O_CLOEXEC));
         sandbox->supervisor_stdio[stream] = ends[0];
         sandbox->guest_stdio[stream] = ends[1];

@@ -23,7 +23,7 @@ static int folder_count;
 
 static int report(const char *kind, const char *path)
 {
-    return dprintf(GATE_FD, "%s%c%s%c", kind, 0, path, 0) < 0 ? -1 : 0;
+    return dprintf(ANSWERS_FD, "%s%c%s%c", kind, 0, path, 0) < 0 ? -1 : 0;
 }
 
 static int add_watch(const char *folder)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import math
 import os
 import socket
 import time
@@ -74,6 +75,7 @@ class OverlaySandbox:
         self.scratch = sandbox.take_work_folder()
         self.disk_bytes = disk_bytes  # or None if it writes to memory
         self.is_paused = False
+        self.thawed_at = 0.0  # on the monotonic clock, or infinity while it is frozen
         self._reader = reader
         self._write_error: OSError | None = None
         self._gone = asyncio.Event()
@@ -131,7 +133,7 @@ class OverlaySandbox:
         """
         ask = functools.partial(ask_for_process, streams=Streams.BOTH_ENDS)
         fds = await self._ask_for_descriptors(ask)
-        return Duplex(fds[:3]), fds[3:]
+        return Duplex(fds[:4]), fds[4:]
 
     async def open_process(self, limits: Limits, streams: Streams) -> SessionProcess:
         channel = await self.sandbox.ask(functools.partial(ask_for_process, streams=streams))
@@ -153,7 +155,7 @@ class OverlaySandbox:
         if not (cgroup := self.sandbox.cgroup):
             yield
             return
-        cgroup.freeze(True)
+        self._freeze(True)
         try:
             deadline = time.monotonic() + _FREEZE_S
             while not cgroup.is_frozen():
@@ -163,13 +165,18 @@ class OverlaySandbox:
                 await asyncio.sleep(0.001)
             yield
         finally:
-            cgroup.freeze(self.is_paused)
+            self._freeze(self.is_paused)
 
     def set_paused(self, is_paused: bool) -> None:
         """Freezes every process, or lets them go on. It needs cgroups."""
         if self.sandbox.cgroup and is_paused != self.is_paused:
             self.is_paused = is_paused
-            self.sandbox.cgroup.freeze(is_paused)
+            self._freeze(is_paused)
+
+    def _freeze(self, is_frozen: bool) -> None:
+        assert self.sandbox.cgroup
+        self.thawed_at = math.inf if is_frozen else time.monotonic()
+        self.sandbox.cgroup.freeze(is_frozen)
 
     async def end_processes(self) -> None:
         if cgroup := self.sandbox.cgroup:

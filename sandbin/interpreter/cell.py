@@ -21,7 +21,7 @@ _ENDINGS: dict[CellVerdict, str] = {
 }
 _VARIABLES: dict[Variables, str] = {
     "kept": "",
-    "restored": " The variables are as they were before it.",
+    "restored": " The variables are as they were before it, but threads and their pools are gone.",
     "lost": " The variables are lost.",
 }
 
@@ -70,6 +70,9 @@ class Cell:
         # Text gets half of the room, so that a figure after a flood still fits.
         if text and not self.is_truncated and self._fits(len(text), 0.5):
             self._add(CellEvent(type=stream, text=text))
+
+    def drop_formats(self) -> None:
+        self._formats = {}
 
     def on_frame(self, kind: str, text: str) -> None:
         if kind in ("name", "message", "traceback"):

@@ -19,7 +19,9 @@ from sandbin.interpreter.cell import Cell
 _Stream = Literal["stdout", "stderr"]
 _HEADING = re.compile(rb"([!-~]{1,200}) (\d{1,12})\n")
 _ANSWERS = ("ready", "began", "done", "restored")
+_NEW_MESSAGE = re.compile(rb"\xff+")
 _READ_BYTES = 1 << 16
+_BYTES_FOR_A_READ = 4096
 _PIPE_BYTES = 1 << 20  # the most that a guest can make a pipe hold
 _IDLE_CHARACTERS = 1 << 14
 _PACE_S = 0.002
@@ -41,9 +43,10 @@ class Connection:
         self._cell: Cell | None = None
         self._buffer = bytearray()
         self._skipping_bytes = 0
+        self._unpaced_bytes = most_bytes  # how much more is read at full speed
         self._answers: deque[str] = deque(maxlen=len(_ANSWERS))
         self._answered = asyncio.Event()
-        self._watch_socket()
+        self._watch_answers()
         for name in self._pipes:
             self._watch_pipe(name)
 
@@ -57,7 +60,7 @@ class Connection:
             self._idle_text = dict.fromkeys(self._pipes, "")
 
     async def send(self, kind: str, text: str = "") -> None:
-        data = text.encode()
+        data, self._unpaced_bytes = text.encode(), 2 * self._most_bytes
         with contextlib.suppress(OSError):  # `answer` then finds it closed
             request = b"%b %d\n%b" % (kind.encode(), len(data), data)
             while request and not self.is_closed:
@@ -113,28 +116,38 @@ class Connection:
         for name in self._pipes:
             self._read_pipe(name, _PIPE_BYTES)
 
-    def _watch_socket(self) -> None:
+    def _watch_answers(self) -> None:
         if not self.is_closed:
-            self._loop.add_reader(self._duplex.socket, self._on_frames)
+            self._loop.add_reader(self._duplex.answers, self._on_frames)
 
     def _on_frames(self) -> None:
         try:
-            data = self._duplex.socket.recv(_READ_BYTES)
+            data = os.read(self._duplex.answers, _READ_BYTES)
         except BlockingIOError:
             return
-        except OSError:
-            data = b""
         self._read_pipes()  # first, since what is in them was printed before
-        self._buffer += data
+        self._unpaced_bytes -= max(len(data), _BYTES_FOR_A_READ)
         count = 0
-        while self._take_frame():
-            count += 1
-        is_unwanted = not self._answers and (not self._cell or self._cell.is_truncated)
+        for place, part in enumerate(_NEW_MESSAGE.split(data)):
+            if place:
+                self._drop_unfinished_message()
+            self._buffer += part
+            while self._take_frame():
+                count += 1
+        count += place
         if not data or (len(self._buffer) > 256 and not _HEADING.match(self._buffer)):
             self.close()
-        elif is_unwanted or count > _MAX_FRAMES_AT_ONCE:  # so that a flood costs little here
-            self._loop.remove_reader(self._duplex.socket)
-            self._loop.call_later(_PACE_S * (1 + count // _MAX_FRAMES_AT_ONCE), self._watch_socket)
+        elif (
+            self._unpaced_bytes < 0 or count > _MAX_FRAMES_AT_ONCE
+        ):  # so that a flood costs little here
+            self._loop.remove_reader(self._duplex.answers)
+            self._loop.call_later(_PACE_S * (1 + count // _MAX_FRAMES_AT_ONCE), self._watch_answers)
+
+    def _drop_unfinished_message(self) -> None:
+        self._buffer.clear()
+        self._skipping_bytes = 0
+        if self._cell:
+            self._cell.drop_formats()
 
     def _take_frame(self) -> bool:
         skipped = min(self._skipping_bytes, len(self._buffer))
@@ -162,7 +175,7 @@ class Connection:
     def close(self) -> None:
         if not self.is_closed:
             self.is_closed = True
-            for fd in (self._duplex.socket.fileno(), *self._pipes.values()):
+            for fd in (self._duplex.answers, *self._pipes.values()):
                 self._loop.remove_reader(fd)
             self._duplex.close()
             self._answered.set()

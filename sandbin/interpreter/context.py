@@ -61,14 +61,13 @@ class Context:
 
     @contextlib.asynccontextmanager
     async def _patience(self, seconds: float) -> AsyncIterator[None]:
-        """Ends the interpreter if the block takes longer, not counting a pause of the session."""
+        """Ends the interpreter if the block takes longer, not counting time that is frozen."""
 
         async def give_up() -> None:
-            while True:
+            await asyncio.sleep(seconds)
+            while self._session.running_s < seconds:
                 await asyncio.sleep(seconds)
-                if self._session.unpaused.is_set():
-                    return self._end_process()
-                await self._session.unpaused.wait()
+            self._end_process()
 
         watchdog = asyncio.create_task(give_up())
         try:
@@ -174,6 +173,8 @@ class Context:
                 f"only a Python context can be forked, and this is {self.spec.language}"
             )
         async with self._turn, copy._turn:
+            if self._connection and self._connection.is_closed:
+                raise Conflict("the interpreter has ended, and its variables are lost", "failed")
             connection = await self._connected()
             duplex, theirs = await self._session.open_duplex()
             try:

@@ -69,6 +69,7 @@ FAILURES = {
         "timeout",
     ),
     "a flood": ("while True: print('x' * 999)", "timeout"),
+    "a flood of results": ("while True: display('a' * 10**6)", "timeout"),
     "growth": ("held = []\nwhile True: held.append(b'x' * 9999)", "memory_limit"),
     "one huge request": ("bytearray(1 << 60)", "memory_limit"),
     "a segfault": ("import ctypes; ctypes.string_at(0)", "crashed"),
@@ -180,9 +181,9 @@ def test_an_interpreter_that_died_between_cells_starts_anew_and_says_so(session)
 @pytest.mark.parametrize(
     "code",
     [
-        "os.write(3, b'x' * 999); time.sleep(99)",
-        "os.write(3, b'format:a 999999999999\\n')\nwhile True: os.write(3, bytes(1 << 16))",
-        "while True: os.write(3, b'format:a 1\\nxdisplay 0\\n' * 999)",
+        "os.write(4, b'x' * 999); time.sleep(99)",
+        "os.write(4, b'format:a 999999999999\\n')\nwhile True: os.write(4, bytes(1 << 16))",
+        "while True: os.write(4, b'format:a 1\\nxdisplay 0\\n' * 999)",
         "os.kill(os.getpgid(0), 9)\nwhile True: pass",
     ],
 )
@@ -191,6 +192,50 @@ def test_a_cell_that_abuses_its_channel_harms_only_its_context(session, code):
     assert result.verdict in ("timeout", "crashed")
     session.context().restart()
     assert value(session, "1") == "1"
+
+
+def test_a_guest_can_pass_the_supervisor_no_descriptor(session):
+    """Closing a socket that lingers would hold the supervisor's loop."""
+    code = "import os, socket; socket.send_fds(socket.socket(fileno=os.dup({})), [b'.'], [0])"
+    assert session.run_code(code.format(3)).error.name == "BrokenPipeError"
+    assert "non-socket" in session.run_code(code.format(4)).error.message
+
+
+def test_an_interrupt_in_the_middle_of_a_result_keeps_the_variables(session):
+    for attempt in range(3):
+        code = f"x = {attempt}\nwhile True: display('a' * 10**6)"
+        result = session.run_code(code, on_result=lambda _: session.context().interrupt())
+        assert result.verdict in ("interrupted", "crashed") and result.variables != "lost"
+        assert value(session, "1") == "1"
+
+
+def test_closing_a_busy_fork_leaves_the_files_that_it_shares(session):
+    value(session, "import tempfile; d = tempfile.TemporaryDirectory(); f = open('f', 'w')")
+    value(session, "f.write('once')")
+    fork, name = session.context().fork(), unique_name()
+    code = f"{take_name(name)}\nprint()\nwhile True: pass"
+    fork.run_code(code, on_stdout=lambda _: fork.close())
+    eventually(lambda: not named(name))
+    after = "import os, time; time.sleep(0.3); f.close(); os.path.isdir(d.name), open('f').read()"
+    assert value(session, after) == "(True, 'once')"
+
+
+def test_history_survives_variables_of_its_names(session):
+    value(session, "In = 1; Out = {}")
+    assert value(session, "2") == "2"
+    assert value(session, "In, Out") == "(1, {})"
+
+
+def test_shell_lines_keep_json_and_take_formats(session):
+    text = '{"a":{"b":{"c":1}}}'
+    assert session.run_code(f"!echo '{text}'").stdout == f"{text}\n"
+    assert session.run_code("x = 1\n!echo {x:.2f} $x {{x}}").stdout == "1.00 1 {x}\n"
+
+
+def test_bash_keeps_its_variables_past_loops_of_functions_and_strict_mode(session):
+    value(session, "kept=1; set -euo pipefail; f() { sleep 1; }", "bash")
+    assert session.run_code("while :; do f; done", "bash", timeout=0.3).variables == "kept"
+    assert session.run_code("echo $nope$kept", "bash").stdout == "1\n"
 
 
 def test_output_past_the_limit_is_dropped_but_the_value_still_comes(session):

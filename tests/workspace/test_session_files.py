@@ -71,6 +71,7 @@ def test_each_mistake_is_named(session):
         (lambda: session.mkdir("file"), sandbin.Conflict, "exists"),
         (lambda: session.move("absent", "a/b"), sandbin.NotFound, "No such file"),
         (lambda: session.remove("."), sandbin.BadRequest, "cannot be removed"),
+        (lambda: session.remove("/tmp/../work"), sandbin.BadRequest, "cannot be removed"),
         (lambda: session.watch("absent"), sandbin.NotFound, "No such file"),
     ]:
         with pytest.raises(kind, match=said):

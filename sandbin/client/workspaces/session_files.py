@@ -1,12 +1,13 @@
 """A live session's files and watches, for async code."""
 
 import contextlib
+import io
 import os
 import secrets
 from collections.abc import AsyncIterator
 from typing import IO, Self
 
-from sandbin._errors import NotFound
+from sandbin._errors import BadRequest, NotFound
 from sandbin.client.workspaces import transfer
 from sandbin.client.workspaces.arguments import PathLike, as_file, octal_mode
 from sandbin.client.workspaces.channel import Channel
@@ -15,6 +16,7 @@ from sandbin.model.wire import Json
 from sandbin.model.workspaces import FileEvent, FileInfo
 
 _LONGEST_WAIT_MS = 20_000
+_MAX_READ_BYTES = 256 << 20
 
 
 class AsyncWatch:
@@ -71,20 +73,27 @@ class SessionFileMethods:
     _channel: Channel
     _which: Json
 
-    async def read(self, path: PathLike, *, user: str | None = None) -> bytes:
+    async def read(
+        self, path: PathLike, *, offset: int = 0, length: int | None = None, user: str | None = None
+    ) -> bytes:
         """Return a file's content as it is now.
 
         Args:
             path: The file, as a command would name it: absolute, or from `/work`.
+            offset: The byte to start at.
+            length: The most bytes to return. Defaults to all the rest, up to 256 MiB.
             user: On an image, who to act as. Defaults to the image's own.
 
         Raises:
             NotFound: There is no such file.
+            BadRequest: It has more than 256 MiB, and no `length` is given.
         """
-        pieces: list[bytes] = []
-        asked = api.ReadSessionFile(**self._which, path=path, user=user)
-        await self._channel.ask(asked, sink=pieces.append)
-        return b"".join(pieces)
+        content, most = io.BytesIO(), _MAX_READ_BYTES + 1 if length is None else length
+        asked = api.ReadSessionFile(**self._which, path=path, offset=offset, length=most, user=user)
+        await self._channel.ask(asked, sink=content.write)
+        if length is None and content.tell() == most:  # a guest makes such a file at no cost
+            raise BadRequest(f"{path} has more than 256 MiB; use download, or give a length")
+        return content.getvalue()
 
     async def write(
         self,

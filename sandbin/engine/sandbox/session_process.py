@@ -1,7 +1,9 @@
 """One guest among others in a live session. To an Execution it looks like a whole sandbox."""
 
 import fcntl
+import os
 import signal
+import stat
 import struct
 import termios
 from collections.abc import Sequence
@@ -44,7 +46,7 @@ class SessionProcess(Sandbox):
         return rlimits_of(limits, has_cgroup=self._around.cgroup is not None)
 
     def _take_descriptors(self, fds: Sequence[int]) -> None:
-        if len(fds) == 3:
+        if stat.S_ISSOCK(os.fstat(fds[0]).st_mode):
             self.duplex = Duplex(fds)
             return
         self.stdin, self.outputs["stdout"], *others = fds

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -141,6 +142,11 @@ class LiveSession:
     @property
     def oom_kills(self) -> int:
         return self._overlay.sandbox.usage().oom_kills
+
+    @property
+    def running_s(self) -> float:
+        """How long its processes have run since they were last frozen. Negative while they are."""
+        return time.monotonic() - self._overlay.thawed_at
 
     def check_open(self) -> None:
         if not self._open:

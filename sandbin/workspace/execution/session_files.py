@@ -92,9 +92,8 @@ class SessionFiles:
             with contextlib.suppress(ConnectionError):  # its exit status has the cause
                 while content and (piece := await asyncio.to_thread(content.read, MIB)):
                     await loop.sock_sendall(duplex.socket, piece)
-                while piece := await loop.sock_recv(duplex.socket, _PIECE_BYTES):
-                    yield piece
-                    await asyncio.sleep(0)  # a socket that is always ready would hold the loop
+            while piece := await duplex.read_answer(_PIECE_BYTES):
+                yield piece
             if not process.ended:
                 await ended.wait()
             if (
@@ -112,6 +111,11 @@ class SessionFiles:
 
     async def change(self, action: str, path: str, to: str = "") -> None:
         await anext(self.run(action, path, to), None)
+
+    async def remove(self, path: str) -> None:
+        if path.endswith("/..") or os.path.normpath(path) in ("/", "/work"):
+            raise BadRequest(f"{quote(path)} cannot be removed; name something in it")
+        await self.change("remove", path)
 
     async def write(self, path: str, content: IO[bytes], mode: int | None) -> None:
         size = content.seek(0, os.SEEK_END)

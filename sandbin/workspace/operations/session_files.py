@@ -4,7 +4,7 @@ import io
 import secrets
 from typing import Any
 
-from sandbin._errors import BadRequest, Conflict, NotFound
+from sandbin._errors import Conflict, NotFound
 from sandbin._units import quote
 from sandbin.model.operations import session_files as api
 from sandbin.model.operations.workspaces import Received
@@ -56,9 +56,7 @@ class SessionFileOperations:
         return call.answer(Received())
 
     async def remove(self, call: OperationCall[api.RemoveSessionPath]) -> Reply:
-        if (path := call.operation.path) in ("/", "/work"):
-            raise BadRequest(f"{path} cannot be removed; name something in it")
-        await (await self._files(call)).change("remove", path)
+        await (await self._files(call)).remove(call.operation.path)
         return call.answer(None)
 
     async def stat(self, call: OperationCall[api.StatSessionPath]) -> Reply:

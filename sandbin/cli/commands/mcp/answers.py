@@ -57,6 +57,8 @@ def of_cell(result: CellResult) -> CallToolResult:
     parts = [*map(both_ends, (result.stdout, result.stderr, values, error or ""))]
     if len(images) > _MAX_IMAGES:
         parts.append(f"[only the first {_MAX_IMAGES} of {len(images)} images are shown]")
+    if result.truncated:
+        parts.append("[the cell gave too much output, and its end was dropped]")
     if result.verdict not in ("ok", "error") or result.was_restarted:
         parts.append(f"[{result.verdict}: {result.message}]")
     return told(*parts, failed=result.verdict != "ok", images=images[:_MAX_IMAGES])

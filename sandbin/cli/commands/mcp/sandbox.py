@@ -9,6 +9,7 @@ from sandbin.cli.support.own_workspace import SESSION_S, keep_open
 from sandbin.client.workspaces.session import AsyncSession
 from sandbin.client.workspaces.workspace import AsyncWorkspace
 from sandbin.model.events import CommandResult
+from sandbin.model.operations.workspaces import ReadFile
 
 
 class Sandbox:
@@ -93,6 +94,20 @@ class Sandbox:
         )
         session = await (self.open_session() if is_outside else self.session())
         return session or self.workspace
+
+    async def read(self, path: str, offset: int, length: int) -> bytes:
+        """Returns part of a file, and never holds more of it."""
+        if isinstance(files := await self.files(path), AsyncSession):
+            return await files.read(path, offset=offset, length=length)
+        part, position = bytearray(), 0
+
+        def keep(piece: bytes) -> None:
+            nonlocal position
+            part.extend(piece[max(0, offset - position) :][: length - len(part)])
+            position += len(piece)
+
+        await files._channel.ask(ReadFile(name=files.name, path=path), sink=keep)
+        return bytes(part)
 
 
 def bash_arguments(script: str, words: Sequence[str] = ()) -> list[str]:

@@ -33,6 +33,7 @@ _ABOUT = (
 )
 _PART_BYTES = 24_000
 _MAX_IMAGE_BYTES = 4 * MIB
+_MAX_EDIT_BYTES = 16 * MIB
 _MAX_LOG_CHARACTERS = MIB
 # Each language's source file, and how to run it from the folder $d.
 _PROGRAMS = {
@@ -164,25 +165,25 @@ class Tools:
         """Gives a file's content: an image as an image, text as text, and anything else in base64.
         A long file comes in parts, and `offset` is the byte to start at.
         """
-        content, kind = (
-            await (await self._sandbox.files(path)).read(path),
-            mimetypes.guess_type(path)[0],
-        )
-        if kind in answers.IMAGE_TYPES and len(content) <= _MAX_IMAGE_BYTES:
+        kind, offset = mimetypes.guess_type(path)[0], max(0, offset)
+        may_show = kind in answers.IMAGE_TYPES and not offset
+        most = _MAX_IMAGE_BYTES if may_show else _PART_BYTES
+        content = await self._sandbox.read(path, offset, most + 1)
+        if kind and may_show and len(content) <= most:
             picture = ImageContent(
                 type="image", data=base64.b64encode(content).decode(), mime_type=kind
             )
             return told(f"{len(content)} bytes", images=[picture])
-        part, note = content[max(0, offset) :][:_PART_BYTES], ""
+        part, note = content[:_PART_BYTES], ""
         try:
             # Not final, so that a character that the part's end cuts in two waits for the next.
-            is_last = offset + len(part) >= len(content)
+            is_last = len(part) == len(content)
             text = codecs.getincrementaldecoder("utf-8")().decode(part, final=is_last)
             part = text.encode()
         except UnicodeDecodeError:
             text, note = base64.b64encode(part).decode(), "[base64]"
-        if (end := max(0, offset) + len(part)) < len(content):
-            note += f"[the file has {len(content)} bytes; go on from offset {end}]"
+        if len(part) < len(content):
+            note += f"[the file has more; go on from offset {offset + len(part)}]"
         return told(text, note)
 
     async def write_file(
@@ -204,8 +205,8 @@ class Tools:
         self, path: str, old_text: str, new_text: str, replace_all: bool = False
     ) -> CallToolResult:
         """Replaces exact text in a file. Without `replace_all`, `old_text` must occur once."""
-        files = await self._sandbox.files(path)
-        content = await files.read(path)
+        if len(content := await self._sandbox.read(path, 0, _MAX_EDIT_BYTES + 1)) > _MAX_EDIT_BYTES:
+            raise BadRequest(f"{path} has more than 16 MiB; edit it with run_command")
         old, new = (text.encode(errors="replace") for text in (old_text, new_text))
         if old not in content and b"\r\n" in content:  # a model rarely sees the CRs
             old, new = (text.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for text in (old, new))
@@ -213,7 +214,7 @@ class Tools:
             raise BadRequest(f"{path} does not have old_text; read it, and copy the text exactly")
         if count > 1 and not replace_all:
             raise BadRequest(f"{path} has old_text {count} times; give more of it, or replace_all")
-        await files.write(path, content.replace(old, new))
+        await (await self._sandbox.files(path)).write(path, content.replace(old, new))
         return told(f"replaced {count} in {path}")
 
     async def start_process(self, command: str) -> CallToolResult:

@@ -1,6 +1,7 @@
-"""The socket between an interpreter and the supervisor.
+"""The socket that brings an interpreter requests, and the pipe that takes its answers.
 
-Each frame is a line with its kind and its length, and then that many bytes.
+Each frame is a line with its kind and its length, and then that many bytes of UTF-8. The byte 0xff,
+which UTF-8 never has, may begin a message of frames. It voids the one before if that was cut short.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 import os
 from _thread import allocate_lock
 
-FD = 3
+FD, ANSWERS_FD = 3, 4
 # The supervisor may send these single bytes while a cell runs.
 INTERRUPT, STOP = b"\3", b"\4"
 _sending = allocate_lock()  # any thread may display something
@@ -21,9 +22,9 @@ def frame(kind: str, text: str = "") -> bytes:
 
 def send(data: bytes) -> None:
     with _sending:
-        rest = memoryview(data)
+        rest = memoryview(b"\xff" + data)
         while rest:
-            rest = rest[os.write(FD, rest) :]
+            rest = rest[os.write(ANSWERS_FD, rest) :]
 
 
 def _read() -> bytes:

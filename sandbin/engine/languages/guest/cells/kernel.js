@@ -7,7 +7,7 @@ const { createRequire } = require('module');
 const util = require('util');
 const vm = require('vm');
 
-const FD = 3;
+const [FD, ANSWERS_FD] = [3, 4];
 const SLOT = Symbol.for('sandbin');
 const session = new inspector.Session();
 let count = 0;
@@ -19,7 +19,7 @@ function frame(kind, text = '') {
 
 function send(text) {
   const data = Buffer.from(text);
-  for (let done = 0; done < data.length; ) done += fs.writeSync(FD, data, done);
+  for (let done = 0; done < data.length; ) done += fs.writeSync(ANSWERS_FD, data, done);
 }
 
 function show(value, ending) {
@@ -85,7 +85,7 @@ for (const stream of [process.stdout, process.stderr]) stream._handle.setBlockin
 globalThis.require = createRequire(`${process.cwd()}/`);
 globalThis.display = (...values) => values.forEach((value) => show(value, 'display'));
 
-// A thread of the pool reads, so that the socket stays blocking for writes, and timers go on.
+// A thread of the pool reads, so that timers go on.
 let received = Buffer.alloc(0);
 fs.createReadStream('', { fd: FD })
   .on('data', (data) => {

@@ -25,6 +25,8 @@ _CO_COROUTINE = 0x80  # as `inspect` has it
 _names: dict[str, Any] = vars(sys.modules["__main__"])
 _loops: dict[int, AbstractEventLoop] = {}  # by process, since a copy cannot use its original's
 _is_running = False
+_inputs = [""]
+_outputs: dict[int, object] = {}
 
 
 def _on_interrupt(*_: object) -> None:
@@ -94,15 +96,15 @@ def _describe(error: BaseException) -> bytes:
 
 def _execute(code: str) -> BaseException | None:
     global _is_running
-    _names.setdefault("In", [""]).append(code)
-    name, value = f"<cell {(count := len(_names['In']) - 1)}>", None
+    _inputs.append(code)
+    name, value = f"<cell {(count := len(_inputs) - 1)}>", None
     imports.remember_source(name, code)
     try:
         try:
             _is_running = True
             channel.send(channel.frame("began"))
             if (value := evaluate(code, name, _names)) is not None:
-                _names["_"] = _names.setdefault("Out", {})[count] = value
+                _names["_"] = _outputs[count] = value
                 results.show(value, "result")
         finally:
             results.show_figures(value)
@@ -148,7 +150,7 @@ def _fork() -> None:
         own.setblocking(True)  # whatever default timeout a cell has set
         fds, passed = array.array("i"), b""
         while not passed:  # a late interrupt may come first
-            data, extra, *_ = own.recvmsg(1, socket.CMSG_SPACE(3 * fds.itemsize))
+            data, extra, *_ = own.recvmsg(1, socket.CMSG_SPACE(4 * fds.itemsize))
             passed = extra[0][2] if extra else b"" if data else os._exit(0)
         fds.frombytes(passed)
     answer = channel.frame("done")
@@ -158,6 +160,7 @@ def _fork() -> None:
             os.dup2(fds[0], channel.FD, inheritable=False)
             os.dup2(fds[1], 1)
             os.dup2(fds[2], 2)
+            os.dup2(fds[3], channel.ANSWERS_FD, inheritable=False)
             answer = channel.frame("ready")
     except OSError as refusal:
         answer = _describe(refusal) + answer
@@ -168,10 +171,11 @@ def _fork() -> None:
 
 def main() -> None:
     os.set_inheritable(channel.FD, False)
+    os.set_inheritable(channel.ANSWERS_FD, False)
     signal.signal(signal.SIGINT, _on_interrupt)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     sys.meta_path.insert(0, imports.Finder())
-    sys.argv, _names["In"], _names["Out"] = [""], [""], {}
+    sys.argv, _names["In"], _names["Out"] = [""], _inputs, _outputs
     builtins.display = results.display  # type: ignore[attr-defined]
     # After the standard library, so that a file called like one of its modules breaks nothing.
     first = next((n for n, it in enumerate(sys.path) if "-packages" in it), len(sys.path))
@@ -179,9 +183,12 @@ def main() -> None:
     sys.path[first:first] = ["", *(it for it in own if it not in sys.path)]
     del sys.path[0]
     channel.send(channel.frame("ready"))
-    while True:
-        kind, body = channel.receive()
-        if kind == "run":
-            _run(body)
-        else:
-            _fork()
+    try:
+        while True:
+            kind, body = channel.receive()
+            if kind == "run":
+                _run(body)
+            else:
+                _fork()
+    finally:
+        os._exit(1)  # finalizers would flush and delete files that other contexts share

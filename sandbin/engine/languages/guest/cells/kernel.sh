@@ -1,10 +1,10 @@
 # Runs bash cells in a live session, as a guest. channel.py describes the frames.
 
-exec {_sandbin_socket}<&3 3<&-
+exec {_sandbin_socket}<&3 {_sandbin_answers}>&4 3<&- 4>&-
 
 _sandbin_send() {
     local LC_ALL=C
-    printf '%s %d\n%s' "$1" "${#2}" "$2" >&"$_sandbin_socket"
+    printf '%s %d\n%s' "$1" "${#2}" "$2" >&"$_sandbin_answers"
 }
 
 _sandbin_receive() {
@@ -13,6 +13,7 @@ _sandbin_receive() {
     IFS= read -r -N "$length" -u "$_sandbin_socket" _sandbin_code || exit 0
 }
 
+_sandbin_unwind='[ -z "$_sandbin_stop" ] || [ "${#BASH_SOURCE[@]}" -le 1 ] || return 130'
 trap : INT
 _sandbin_send ready ''
 while :; do
@@ -20,11 +21,15 @@ while :; do
     _sandbin_status=0
     # Not in a function, where `declare` would make local variables. The loop takes a stray `break`.
     for _ in once; do
-        trap 'return 130 2> /dev/null' INT
+        # One `return` leaves only the innermost function, so it repeats before each command.
+        trap '_sandbin_stop=1; set -T; trap "$_sandbin_unwind" DEBUG; return 130 2> /dev/null' INT
         _sandbin_send began ''
-        source /dev/fd/9 9<<< "$_sandbin_code" {_sandbin_socket}<&- || _sandbin_status=$?
+        source /dev/fd/9 9<<< "$_sandbin_code" {_sandbin_socket}<&- {_sandbin_answers}>&- || _sandbin_status=$?
     done
     trap : INT
+    trap - DEBUG
+    _sandbin_stop=
+    set +uT # or a later cell's unset variable would end the shell
     if [ "$_sandbin_status" != 0 ]; then
         _sandbin_send name ExitStatus
         _sandbin_send message "$_sandbin_status"

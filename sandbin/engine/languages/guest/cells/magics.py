@@ -53,19 +53,25 @@ def rewrite(code: str, error: SyntaxError) -> str:
 
 
 def _expanded(text: str, scope: dict[str, Any]) -> str:
-    """Fills in `{expression}`, and `$name` outside single quotes, where Python knows them."""
+    """Fills in `{expression}`, and `$name` outside single quotes where Python knows that name.
+
+    If any braces hold no expression, as in JSON or awk, the whole command stays as it was typed.
+    """
 
     def value(found: re.Match[str]) -> str:
-        if not (source := found[1] or found[2]):
+        if name := found[1]:
+            return str(scope.get(name, _names.get(name, found[0])))
+        if not found[2]:
             return found[0][0]
-        try:
-            if found[1] and not (source in scope or source in _names):
-                return found[0]
-            return str(eval(source, _names, scope))
-        except Exception:
-            return found[0]
+        if found[2].lstrip()[:1] in "\"'" and ":" in found[2]:
+            raise ValueError
+        quotes = "'''" if '"' in found[2] else '"""'
+        return str(eval(f"f{quotes}{found[0]}{quotes}", _names, scope))
 
-    return _VARIABLE.sub(value, text)
+    try:
+        return _VARIABLE.sub(value, text)
+    except Exception:
+        return text
 
 
 def _run(command: str, **options: Any) -> Any:

@@ -17,7 +17,7 @@ from . import channel
 
 _ENDING_MS = 1000
 _unreaped: list[int] = []
-_own_fds = [channel.FD]  # which a fork that a cell makes must not keep open
+_own_fds = [channel.FD, channel.ANSWERS_FD]  # which a cell's own fork must not keep open
 _is_own_fork = False
 
 
