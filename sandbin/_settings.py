@@ -221,6 +221,8 @@ class Settings(WorkspaceSettings):
     trusted_proxies: tuple[Network, ...] = _setting((), _networks, "proxies whose X-Forwarded-For counts")
     allowed_origins: tuple[str, ...] = _setting((), _origins, "other sites whose pages may call this server")
     allowed_hosts: tuple[str, ...] = _setting((), parse_words, "names that the Host header may hold, beside loopback's")
+    e2b_template: str | None = _setting(None, parse_text, "the image of E2B's default templates, in place of the host's software")
+    e2b_domain: str | None = _setting(None, parse_text, "the domain whose subdomains lead to this port, for E2B's get_host")
     max_connections: int = _setting(4096, _between(1), "connections in all")
     max_connections_per_address: int = _setting(256, _between(1), "connections from one address")
     max_buffered_bytes: int = _setting(256 * MIB, parse_bytes, "memory for half-sent requests and unread answers")

@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "init.h"
@@ -96,13 +97,35 @@ static int write_file(const char *path, long long size, long long mode)
     return mode < 0 ? 0 : fchmod(file, mode);
 }
 
+/* Sends a line, `name=value`, for each extended attribute that a user may set. */
+static int describe_xattrs(const char *path)
+{
+    static char names[XATTR_LIST_MAX], value[4096];
+    ssize_t size = llistxattr(path, names, sizeof names), length;
+    for (char *name = names; name < names + size; name += strlen(name) + 1)
+        if (strncmp(name, "user.", 5) == 0 && (length = lgetxattr(path, name, value, sizeof value)) >= 0)
+            TRY(dprintf(ANSWERS_FD, "%s=%.*s\n", name, (int)length, value));
+    return write(ANSWERS_FD, "", 1) < 0 ? -1 : 0;
+}
+
+/* `lines` has `name=value` for each attribute to set, and a bare name for each to remove. */
+static int change_xattrs(const char *path, char *lines)
+{
+    for (char *value; (value = strsep(&lines, "\n"));) {
+        char *name = strsep(&value, "=");
+        TRY(value ? setxattr(path, name, value, strlen(value), 0) : removexattr(path, name));
+    }
+    return 0;
+}
+
 static int describe(const char *path, const struct stat *status)
 {
     char target[PATH_MAX];
     ssize_t length = S_ISLNK(status->st_mode) ? readlink(path, target, sizeof target) : 0;
-    return dprintf(ANSWERS_FD, "%u %u %u %lld %lld %ld%c%s%c%.*s%c", status->st_mode, status->st_uid,
-                   status->st_gid, (long long)status->st_size, (long long)status->st_mtim.tv_sec,
-                   status->st_mtim.tv_nsec, 0, path, 0, length < 0 ? 0 : (int)length, target, 0) < 0 ? -1 : 0;
+    TRY(dprintf(ANSWERS_FD, "%u %u %u %lld %lld %ld%c%s%c%.*s%c", status->st_mode, status->st_uid,
+                status->st_gid, (long long)status->st_size, (long long)status->st_mtim.tv_sec,
+                status->st_mtim.tv_nsec, 0, path, 0, length < 0 ? 0 : (int)length, target, 0));
+    return describe_xattrs(path);
 }
 
 static int describe_path(const char *path)
@@ -160,6 +183,7 @@ int run_file_tool(char **words)
            : !strcmp(action, "remove") ? remove_path(path)
            : !strcmp(action, "move")   ? move_path(path, words[2])
            : !strcmp(action, "mkdir")  ? make_folders(path)
+           : !strcmp(action, "label")  ? change_xattrs(path, words[2])
            : !strcmp(action, "watch")  ? watch_folder(path, first)
                                        : -1;
 }

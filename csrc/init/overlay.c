@@ -63,6 +63,8 @@ static int mount_workspace(const struct sb_spawn *request)
     if (request->overlays.has_home)
         TRY(mount_checkout(request, "home", UPPER("home"), HOME_FOLDER));
     TRY(mount_checkout(request, "files", UPPER("files"), WORK_FOLDER));
+    if (request->overlays.has_second_work)
+        TRY(mount(WORK_FOLDER, SECOND_WORK_FOLDER, NULL, MS_BIND, NULL));
     return umount2(CHECKOUTS_FOLDER, MNT_DETACH); /* after the overlays opened their lower layers */
 }
 

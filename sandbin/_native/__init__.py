@@ -51,6 +51,7 @@ class Overlays(NamedTuple):
     purpose: Purpose = Purpose.RUN
     checkout: str = ""
     has_home: bool = False
+    has_second_work: bool = False
     stacks: tuple[str, ...] = ()
     draft: str = ""
     layer_uid: int = 0
@@ -243,6 +244,7 @@ class SpawnRequest:
                     "purpose": overlays.purpose,
                     "has_disk": overlays.disk is not None,
                     "has_home": overlays.has_home,
+                    "has_second_work": overlays.has_second_work,
                     "layer_uid": overlays.layer_uid,
                     "owner_uid": overlays.owner[0],
                     "owner_gid": overlays.owner[1],

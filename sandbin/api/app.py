@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sandbin._settings import Settings
 from sandbin.api.compat.context import CompatContext
+from sandbin.api.compat.e2b.routes import E2B
 from sandbin.api.compat.routes import peer_routes, shared_languages_route
 from sandbin.api.middleware.browsers import BrowserGuard
 from sandbin.api.middleware.callers import account_of_peer
@@ -26,8 +27,10 @@ class Api:
         settings: Settings,
         service: RunBackend,
         workspaces: WorkspaceRoutes,
+        e2b: E2B,
         ceilings: dict[str, int],
     ) -> None:
+        self._e2b = e2b
         self._settings = settings
         self._service = service
         self._workspaces = workspaces
@@ -41,6 +44,7 @@ class Api:
         runs = self._runs = RunRoutes(settings, service, ceilings, own)
         keys = KeyRoutes(settings, service)
         peers = peer_routes(CompatContext(settings, service, ceilings))
+        peers["E2B"] = self._e2b.table()
         status = StatusRoutes(service, ceilings, peers, own.unready_because)
         pages = Pages(service.archive)
         metrics = MetricsRoutes(settings, service, pages)
@@ -70,7 +74,12 @@ class Api:
         self._router = Router(routes, *peers.values(), own.table())
 
     def handle(self, request: Request) -> HandlerResult:
+        if visit := self._e2b.visit(request):  # such a host name has none of this server's routes
+            return visit
         return self._browsers.check(request) or self._router.handle(request)
+
+    def streams_body(self, head: Request) -> bool:
+        return self._e2b.streams_body(head)
 
     def common_headers(self, request: Request) -> Sequence[tuple[str, str]]:
         return self._browsers.headers(request)

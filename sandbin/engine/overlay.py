@@ -40,7 +40,9 @@ from sandbin.model.files import GuestFile
 from sandbin.model.limits import Limits
 from sandbin.model.verdict import Failure
 
-HOME_FOLDER = "/home/sandbox"  # in `csrc/include/common.h` too
+# `csrc/include/common.h` has these two as well.
+HOME_FOLDER = "/home/sandbox"
+_SECOND_WORK_FOLDER = "/home/user"
 _CHECKOUTS = "/checkouts"  # init unmounts it before any guest exists
 # A file's inode, owner and change time differ from one command to the next, so git must not compare
 # them, or its plumbing would take every file for changed.
@@ -80,6 +82,11 @@ class OverlaySandbox:
         self._write_error: OSError | None = None
         self._gone = asyncio.Event()
         sandbox.on_gone.append(self._gone.set)
+
+    @property
+    def written_bytes(self) -> int:
+        room = os.fstatvfs(self.scratch)
+        return (room.f_blocks - room.f_bfree) * room.f_frsize
 
     @property
     def is_full(self) -> bool:
@@ -216,7 +223,9 @@ class OverlaySandboxFactory:
         folders = [folder for language in languages for folder in language.toolchain.folders]
         self._root = functools.cache(
             functools.partial(
-                engine.roots.adding(("folder", HOME_FOLDER, "")).plan,
+                engine.roots.adding(
+                    ("folder", HOME_FOLDER, ""), ("folder", _SECOND_WORK_FOLDER, "")
+                ).plan,
                 [*folders, *map(str, tools)],
                 files=(*scripts, GIT_CONFIG, *files),
                 binds={_CHECKOUTS: checkouts},

@@ -31,6 +31,9 @@ class ProtocolLayer(asyncio.Transport, asyncio.BaseProtocol):
     def write(self, data: bytes | bytearray | memoryview) -> None:
         self._below.write(data)
 
+    def can_write_eof(self) -> bool:
+        return self._below.can_write_eof()
+
     def write_eof(self) -> None:
         self._below.write_eof()
 

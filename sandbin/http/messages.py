@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from email.utils import formatdate
 from http import HTTPStatus
@@ -24,6 +24,7 @@ class Request:
     peer: str = ""
     cancel_on_hang_up: bool = False  # whether its handler is cancelled if the client stops sending
     has_moved: bool = False  # from another process of this server
+    pieces: AsyncIterator[bytes] | None = None  # in place of `body`, if the application streams it
 
     def lists(self, header: str, word: str) -> bool:
         value = self.headers.get(header)
@@ -44,6 +45,7 @@ class Response(NamedTuple):
     caching: str = "no-store"
     rest: AsyncGenerator[bytes, None] | None = None  # the rest of a body of unknown length
     held_bytes: int = 0  # what `rest` keeps in memory until it ends
+    ends_on_hang_up: bool = False  # whether `rest` is closed once the client stops sending
 
 
 class HttpError(Exception):
@@ -76,7 +78,8 @@ def serialize(response: Response, *, with_body: bool, keep_alive: bool) -> bytes
         if not value.isprintable():
             raise ValueError(f"the {name} header would hold a control character")
         extra += f"{name}: {value}\r\n"
-    framing = f"Content-Length: {len(response.body)}\r\n" if response.rest is None else ""
+    has_length = response.rest is None and response.status != 204
+    framing = f"Content-Length: {len(response.body)}\r\n" if has_length else ""
     head = (
         f"{_STATUS_LINES[response.status]}Date: {_date(int(time.time()))}\r\n"
         f"Content-Type: {response.content_type}\r\n{framing}"

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from sandbin.http.framing import HEADER, TOKEN, BodyDecoder
 from sandbin.http.messages import HttpError, Request
@@ -43,7 +43,12 @@ _parse_known_head = functools.lru_cache(maxsize=128)(parse_head)
 
 
 class RequestParser:
-    def __init__(self, max_body_bytes: int) -> None:
+    def __init__(
+        self, max_body_bytes: int, streams_body: Callable[[Request], bool] = lambda _: False
+    ) -> None:
+        """A request for which `streams_body` holds is returned without a body, of any size."""
+        self.is_streaming = False  # whether `take_piece` has more of such a body to give
+        self._streams_body = streams_body
         self.buffer = bytearray()
         self.head: Request | None = None  # while its body is still arriving
         self._max_body_bytes = max_body_bytes
@@ -80,6 +85,9 @@ class RequestParser:
         if self.head is None and not self._read_head():
             return None
         assert self.head
+        if self.is_streaming:
+            request, self.head = self.head, None
+            return request
         piece = self._decoder.take(self.buffer)
         self._check_size()
         if self._body or not self._decoder.is_done:
@@ -107,12 +115,19 @@ class RequestParser:
         del self.buffer[: end.end()]
         self._searched = 0
         self.head = Request(*(_parse_known_head if len(head) < 1024 else parse_head)(head))
-        self._plan_body(self.head)
+        self.plan_body(self.head)
         return True
 
-    def _plan_body(self, head: Request) -> None:
+    def take_piece(self) -> bytes:
+        piece = self._decoder.take(self.buffer)
+        self.is_streaming = not self._decoder.is_done
+        return piece
+
+    def plan_body(self, head: Request) -> None:
         self._decoder = BodyDecoder.of_request(head)
-        self._check_size()
+        self.is_streaming = self._streams_body(head)
+        if not self.is_streaming:
+            self._check_size()
         if "expect" in head.headers and head.version != "1.0":
             if head.headers["expect"].lower() != "100-continue":
                 raise HttpError(417, "the only Expect here is 100-continue")

@@ -109,14 +109,7 @@ class Listener:
     async def _serve(self, connection: socket.socket) -> None:
         with contextlib.suppress(*_BROKEN):
             link = await _accept_link(connection, self._tls() if self._tls else None)
-            try:
-                try:
-                    await self._handle(link)
-                except HttpError as error:
-                    await link.send(_refusal(error))
-                await _finish(link)
-            finally:
-                link.drop()
+            await serve_link(link, self._handle)
 
     def drop_connections(self) -> None:
         for task in self._connections:
@@ -129,6 +122,21 @@ class Listener:
         self.drop_connections()
         if self._connections:
             await asyncio.wait(self._connections)
+
+
+async def serve_link(
+    link: RelayConnection, handle: Callable[[RelayConnection], Awaitable[None]]
+) -> None:
+    """Has `handle` serve a connection, sends any refusal that it raises, and closes it."""
+    with contextlib.suppress(*_BROKEN):
+        try:
+            try:
+                await handle(link)
+            except HttpError as error:
+                await link.send(_refusal(error))
+            await _finish(link)
+        finally:
+            link.drop()
 
 
 async def _finish(link: RelayConnection) -> None:

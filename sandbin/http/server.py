@@ -15,6 +15,7 @@ from sandbin.http.handover import Arrival, ClientEnd, Handovers, PipeEnd
 from sandbin.http.messages import Elsewhere, HttpError, Request, Response, as_chunk, serialize
 from sandbin.http.parser import MAX_HEAD_BYTES, RequestParser
 from sandbin.http.read_scheduler import ReadScheduler, ThrottledProtocol
+from sandbin.http.takeover import Takeover, take_over
 from sandbin.http.tls import Certificate, TlsLayer
 from sandbin.http.websocket import Upgrade, WebSocket, accept
 
@@ -22,12 +23,13 @@ _log = logging.getLogger("sandbin")
 
 _IDLE_S = 75  # longer than proxies keep an idle connection, so that they close first
 _LINGER_S = 5
+_CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 _READ_AHEAD_BYTES = 4 * MAX_HEAD_BYTES
 _REQUESTS_A_TURN = 32  # after this many, a pipelining client yields to the others
 
 # What a handler may return. A coroutine runs to its end, unless the request is a GET or HEAD and
 # the connection is lost, or the request has `cancel_on_hang_up`.
-ImmediateResponse = Response | Upgrade
+ImmediateResponse = Response | Upgrade | Takeover
 HandlerResult = ImmediateResponse | Coroutine[None, None, ImmediateResponse]
 
 
@@ -35,6 +37,9 @@ class Application(Protocol):
     def handle(self, request: Request) -> HandlerResult: ...
     def describe(self, error: HttpError, request: Request | None) -> Response: ...
     def common_headers(self, request: Request) -> Sequence[tuple[str, str]]: ...
+    def streams_body(self, head: Request) -> bool:
+        """Says whether the handler is called at once, and reads the body from `pieces`."""
+
     def account_of(self, peer: str) -> str | None:
         """Returns the address that a peer's connections count against, or None for a proxy."""
 
@@ -119,10 +124,11 @@ class _Connection(asyncio.Protocol):
         self._server = server
         self._arrival = arrival
         self._ticket = arrival.ticket if arrival else None
-        self._parser = RequestParser(server.bounds.body_bytes)
+        self._parser = RequestParser(server.bounds.body_bytes, server.application.streams_body)
         self._deadline = Deadline(self._on_deadline)
         self._pending: asyncio.Future[Any] | None = None
         self._drained: asyncio.Event | None = None
+        self._received = asyncio.Event()
         self._only_reads = self._cancel_on_hang_up = False
         self._unsent_bytes = 0
         self._timing_request = False
@@ -143,6 +149,8 @@ class _Connection(asyncio.Protocol):
             return
         self._deadline.set(self._server.bounds.request_timeout_s)
         if arrival and arrival.request:
+            if self._server.application.streams_body(arrival.request):
+                self._parser.plan_body(arrival.request)
             self._dispatch(arrival.request)
             self.data_received(arrival.unread)
 
@@ -151,6 +159,7 @@ class _Connection(asyncio.Protocol):
         self._deadline.close()
         self._parser.discard()  # free it now, without waiting for the garbage collector
         self._server.release(self)
+        self._received.set()
         self._cancel_if_abandoned()
         if self._pending and self._only_reads:
             self._pending.cancel()
@@ -158,11 +167,13 @@ class _Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if not self._over:
             self._parser.feed(data)
+            self._received.set()
             self._advance()
             self._count_buffers()
 
     def eof_received(self) -> bool:
         self._peer_done = True
+        self._received.set()
         self._cancel_if_abandoned()
         self._advance()
         return not self._over
@@ -221,13 +232,32 @@ class _Connection(asyncio.Protocol):
             return
         self.transport.resume_reading()
         if self._parser.take_continue():
-            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self.transport.write(_CONTINUE)
         # Set once for each request, so that a slow sender cannot keep extending the deadline.
         if self._parser.mid_request and not self._timing_request:
             self._timing_request = True
             self._deadline.set(self._server.bounds.request_timeout_s)
 
+    async def _body_pieces(self) -> AsyncGenerator[bytes, None]:
+        if self._parser.take_continue():
+            self.transport.write(_CONTINUE)
+        while self._parser.is_streaming:
+            self._received.clear()
+            if piece := self._parser.take_piece():
+                self._server.buffer_budget.note_progress(self.transport)
+                yield piece
+            elif self._parser.is_streaming:
+                if self._over or self._peer_done:
+                    raise HttpError(400, "the body was cut short")
+                self.transport.resume_reading()
+                try:
+                    await asyncio.wait_for(self._received.wait(), _IDLE_S)
+                except TimeoutError:
+                    raise HttpError(408, f"the body stalled for {_IDLE_S} s") from None
+
     def _dispatch(self, request: Request) -> None:
+        if self._parser.is_streaming:
+            request.pieces = self._body_pieces()
         try:
             answer = self._server.application.handle(request)
         except Elsewhere as elsewhere:
@@ -235,13 +265,20 @@ class _Connection(asyncio.Protocol):
             return
         except Exception as error:
             answer = self._describe(error, request)
-        if isinstance(answer, Response | Upgrade):
+        if isinstance(answer, ImmediateResponse):
             self._deliver(request, answer)
         else:
             self._await(request, answer)
 
     def _deliver(self, request: Request, answer: ImmediateResponse) -> None:
-        if isinstance(answer, Upgrade):
+        self._last |= self._parser.is_streaming  # the rest of the body would pass for a request
+        if isinstance(answer, Takeover):
+            self._over = True
+            self._deadline.close()
+            unread, release = bytes(self._parser.buffer), lambda: self._server.release(self)
+            self._parser.discard()
+            take_over(self.transport, answer, unread, release, is_done=self._peer_done)
+        elif isinstance(answer, Upgrade):
             try:
                 self._upgrade(request, answer)
             except Exception as error:
@@ -249,7 +286,8 @@ class _Connection(asyncio.Protocol):
         elif answer.rest is None:
             self._respond(request, answer)
         else:
-            request.cancel_on_hang_up = False  # a client that only stopped sending may still read
+            # A client that only stopped sending may still read.
+            request.cancel_on_hang_up = answer.ends_on_hang_up
             self._await(request, self._stream(request, answer, answer.rest))
             self._only_reads = True  # only sending is left, so a disconnect may cancel it
 
@@ -319,7 +357,7 @@ class _Connection(asyncio.Protocol):
         if not self._server.handovers.has_room(request):
             self._refuse_to_move(request)
             return
-        request.has_moved = True
+        request.has_moved, request.pieces = True, None
         if self.transport is not self.throttled or self.transport.get_write_buffer_size():
             request.cancel_on_hang_up = False
             self._await(request, self._pipe(request, process))

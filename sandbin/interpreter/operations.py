@@ -10,6 +10,7 @@ from sandbin.workspace.service import Handlers, OperationCall, Reply, WorkspaceS
 
 if TYPE_CHECKING:
     from sandbin.interpreter.contexts import Contexts
+    from sandbin.workspace.execution.session import LiveSession
 
 _BRIEF_S = 0.05  # most cells end sooner, and then need no second request
 _QUIET_S = 20  # after this long, reply with no events, before a proxy times the request out
@@ -34,7 +35,10 @@ class InterpreterOperations:
         }
 
     async def _of(self, call: OperationCall[OnSession[Any]]) -> "Contexts":
-        session = await self._service.session(call)
+        return self.of_session(await self._service.session(call))
+
+    def of_session(self, session: "LiveSession") -> "Contexts":
+        session.check_open()
         if session.id not in self._contexts:
             from sandbin.interpreter.contexts import Contexts
 

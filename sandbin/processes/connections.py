@@ -96,6 +96,9 @@ class Connections:
     def common_headers(self, request: Request) -> Sequence[tuple[str, str]]:
         return self._application.common_headers(request)
 
+    def streams_body(self, head: Request) -> bool:
+        return self._application.streams_body(head)
+
     def account_of(self, peer: str) -> str | None:
         return self._application.account_of(peer)
 

@@ -10,7 +10,7 @@ from sandbin._errors import BadRequest, SettingError
 from sandbin._settings import WorkspaceSettings
 from sandbin._units import GIB, MIB, parse_bytes, parse_milliseconds, quote
 from sandbin.model.events import OutputEncoding
-from sandbin.model.limits import JSON_NAMES, Limits, read_json_limits, read_limits
+from sandbin.model.limits import BOUNDS, JSON_NAMES, Limits, read_json_limits, read_limits
 from sandbin.model.operations.workspaces import SetupFields, StartCommand, WorkspaceFields
 from sandbin.model.values import (
     check_object,
@@ -184,6 +184,11 @@ class RequestReader:
     def session_ms(self, value: object) -> int:
         most = self.settings.max_session_ms
         return min(900_000, most) if value is None else _read_unit("timeoutMs", value, most)
+
+    def longest_timeout_ms(self, tenant: Tenant) -> int:
+        return (
+            BOUNDS["wall_clock_ms"][1] if tenant.grants is None else self._ceilings["wall_clock_ms"]
+        )
 
     def timeout_ms(self, tenant: Tenant, value: object) -> int:
         most = None if tenant.grants is None else self._ceilings["wall_clock_ms"]

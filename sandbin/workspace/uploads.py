@@ -5,6 +5,7 @@ import contextlib
 import io
 import secrets
 import tempfile
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -80,6 +81,20 @@ class Uploads:
             with contextlib.suppress(OSError):  # closing would write what has just failed again
                 file.close()
             raise
+        return file
+
+    async def collect(self, target: UploadTarget, pieces: AsyncIterator[bytes]) -> IO[bytes]:
+        """Collect a whole upload from a stream. The caller then owns the returned file."""
+        held = bytearray()
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(self._begin(target.tenant))
+            async for piece in pieces:
+                held += piece
+                if len(held) >= MIB:
+                    await self._threads(_append, file, bytes(held), target)
+                    held.clear()
+            await self._threads(_append, file, bytes(held), target)
+            stack.pop_all()
         return file
 
     def keep(self, target: UploadTarget, file: IO[bytes]) -> str:

@@ -14,7 +14,8 @@ from sandbin.model.operations.workspaces import WatchCommand
 
 def test_every_route_is_described(server):
     folder = Path(sandbin.api.app.__file__).parent
-    source = (folder / "app.py").read_text() + (folder / "compat" / "routes.py").read_text()
+    tables = "app.py", "compat/routes.py", "compat/e2b/routes.py"
+    source = "".join((folder / name).read_text() for name in tables)
     table = re.findall(r'"(/[^"]*)": \{(.*)\}', source)
     routes = {
         (path.replace("**", "*"), method)

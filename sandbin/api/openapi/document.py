@@ -198,9 +198,9 @@ def _peers(peers: Mapping[str, Routes]) -> Json:
     paths: Json = {}
     for peer, routes in peers.items():
         for path, methods in routes.items():
-            item = paths[path.replace("*", "{id}")] = {
-                "parameters": [_in_path("id")] * path.count("*")
-            }
+            names = ["id", "part"][: path.count("*")]
+            template = path.replace("*", "{%s}") % tuple(names)
+            item = paths[template] = {"parameters": [*map(_in_path, names)]}
             for method in methods:
                 body = {"content": {"application/json": {"schema": {"type": "object"}}}}
                 item[method.lower()] = {

@@ -1,10 +1,9 @@
 """The routes that take a tenant's token: those under /workspaces, /images, /tenants and /api."""
 
-import contextlib
 import functools
 import logging
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -21,14 +20,14 @@ from sandbin._errors import (
 from sandbin._settings import Settings
 from sandbin.agents.operations import AgentOperations
 from sandbin.api.middleware.callers import bearer_token
-from sandbin.api.replies import json_reply, refusal_reply
+from sandbin.api.replies import download_reply, json_reply, refusal_reply
 from sandbin.api.router import Routes
 from sandbin.api.streams.frames import fit_frames
 from sandbin.api.streams.journal import JournalStream
 from sandbin.api.streams.relayed import RelayedStream
 from sandbin.api.streams.run import EndedStream, LiveStream
 from sandbin.engine.request import RunRequest
-from sandbin.http.messages import Elsewhere, HttpError, Request, Response
+from sandbin.http.messages import Elsewhere, Request, Response
 from sandbin.http.server import ImmediateResponse
 from sandbin.http.websocket import Upgrade
 from sandbin.model.lazy_json import Encoded, encode_lazily
@@ -59,8 +58,6 @@ _Answer = Callable[[Any], Awaitable[ImmediateResponse]]
 _PLACE = re.compile(r"\{(\w+)\}")
 _HOST = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9._-]{1,253})(:[0-9]+)?")
 _STATUSES = {KeyReused: 422, BadRequest: 400, Refused: 403, NotFound: 404, Conflict: 409}
-# A guest chose these bytes, so a browser must never show them as a page of this origin.
-_AS_DOWNLOAD = (("Content-Disposition", "attachment"), ("Content-Security-Policy", "sandbox"))
 _NO_TOKEN = (
     "workspaces, images and agents need the operator's or a tenant's bearer token (SANDBIN_TOKEN)"
 )
@@ -77,21 +74,6 @@ def _error_reply(error: SandbinError) -> Response:
         _log.error("a workspace request failed: %s", error)
         body["reason"] = "store" if isinstance(error, StoreError) else "host"
     return Response(status or 500, encode_exactly(body))
-
-
-async def _rest(pieces: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
-    try:
-        async with contextlib.aclosing(pieces):
-            async for piece in pieces:
-                yield piece
-    except SandbinError as error:
-        _log.error("a download was cut short: %s", error)
-        raise HttpError(500, str(error)) from None
-
-
-async def _download(pieces: AsyncGenerator[bytes, None]) -> Response:
-    first = await anext(pieces, b"")  # read now, while an error response can still be sent
-    return Response(200, first, _AS_DOWNLOAD, "application/octet-stream", rest=_rest(pieces))
 
 
 def _read_fields(kind: type[Operation[Any]], request: Request, places: tuple[str, ...]) -> Json:
@@ -114,7 +96,7 @@ def _read_fields(kind: type[Operation[Any]], request: Request, places: tuple[str
 async def _answer(perform: Handler, call: OperationCall[Any]) -> ImmediateResponse:
     if isinstance(reply := await perform(call), Encoded):
         return json_reply(call.operation.endpoint.status, reply)
-    return await _download(reply)
+    return await download_reply(reply)
 
 
 class WorkspaceRoutes:
@@ -139,12 +121,12 @@ class WorkspaceRoutes:
             "" if has_operator else "; this server was started without one"
         )
 
-    def _check_here(self) -> None:
+    def check_here(self) -> None:
         if not self._is_here:
             raise Elsewhere(0)
 
     def unready_because(self) -> str | None:
-        self._check_here()
+        self.check_here()
         return self._service.unready_because()
 
     def table(self) -> Routes:
@@ -163,7 +145,7 @@ class WorkspaceRoutes:
             methods[kind.endpoint.method] = functools.partial(self._handle, kind, answer)
         return routes
 
-    async def _identify(self, token: str | None) -> Tenant | None:
+    async def identify(self, token: str | None) -> Tenant | None:
         if token and self._access.holds_token(token):
             return OPERATOR
         # An unauthenticated request must not cause the database to be created.
@@ -178,7 +160,7 @@ class WorkspaceRoutes:
         settings = self._service.settings
         is_trusted = isinstance(settings, Settings) and settings.private and not settings.token
         try:
-            tenant = OPERATOR if is_trusted else await self._identify(bearer_token(request))
+            tenant = OPERATOR if is_trusted else await self.identify(bearer_token(request))
             run = run.for_tenant(tenant.name if tenant else "")
             for image in filter(None, (each.image for each in run.programs)):
                 await self._service.run_images.check(image)
@@ -192,9 +174,9 @@ class WorkspaceRoutes:
     async def _handle(
         self, kind: type[Operation[Any]], answer: _Answer, request: Request, *places: str
     ) -> ImmediateResponse:
-        self._check_here()
+        self.check_here()
         try:
-            if not (tenant := await self._identify(bearer_token(request))):
+            if not (tenant := await self.identify(bearer_token(request))):
                 return refusal_reply(Refusal("unauthorized", self._no_token))
             host = _HOST.fullmatch(request.headers.get("host", "").lower())
             fields = _read_fields(kind, request, places)
@@ -213,9 +195,9 @@ class WorkspaceRoutes:
             return _error_reply(error)
 
     async def blob(self, request: Request, token: str) -> ImmediateResponse:
-        self._check_here()
+        self.check_here()
         try:
-            return await _download(await self._shell.blob(token))
+            return await download_reply(await self._shell.blob(token))
         except SandbinError as error:
             return _error_reply(error)
 

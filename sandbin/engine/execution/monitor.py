@@ -100,7 +100,7 @@ class Execution:
         )
         self._read_bytes = _BUFFERED_PIPE_BYTES if buffered else _PIPE_BYTES
         self._stop: StopReason | None = None
-        self._stdin_was_open = False
+        self._stdin_was_open = self._is_output_held = False
         self._began = 0.0
         self._next_sample_ms = _SAMPLE_MS
         self._timer: asyncio.TimerHandle | None = None
@@ -164,6 +164,13 @@ class Execution:
         if not self._ended.done():
             self._sandbox.signal(number)
 
+    def hold_output(self, is_held: bool) -> None:
+        """While output is held, it stays in the pipes, and the guest blocks once they are full."""
+        was_held, self._is_output_held = self._is_output_held, is_held
+        if was_held and not is_held and not self._ended.done():
+            for name in self._sandbox.outputs.keys() - self._paced.keys():
+                self._sandbox.watch_output(name)
+
     def _now_ms(self) -> float:
         return (self._loop.time() - self._began) * 1000
 
@@ -217,7 +224,8 @@ class Execution:
             self._emit(chunk)
         # Leave small writes in the pipe until the next chunk is due; a full pipe blocks the guest.
         # Do the same for rolling output, which has no limit to stop it.
-        if size < 0 or (wait_ms and (size < self._read_bytes // 16 or self._output.rolling)):
+        is_early = wait_ms and (size < self._read_bytes // 16 or self._output.rolling)
+        if size < 0 or is_early or self._is_output_held:
             self._sandbox.unwatch_output(name)
         if self._output.exceeded:
             self.stop("output")

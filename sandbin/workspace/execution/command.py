@@ -116,6 +116,11 @@ class RunningCommand(LiveProcess):
         elif not self.signal(number):
             self.cancel()  # there is no process yet that could have handled it
 
+    def hold_output(self, is_held: bool) -> None:
+        """Makes the command wait for a reader that has fallen behind, or lets it go on."""
+        if self._execution:
+            self._execution.hold_output(is_held)
+
     def _resize(self) -> None:
         if isinstance(self._sandbox, SessionProcess) and self._size:
             self._sandbox.resize(*self._size)

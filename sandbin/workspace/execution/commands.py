@@ -209,10 +209,13 @@ class CommandRegistry:
         asked_limits: dict[str, int],
         on_expiry: Ending,
         spare_bytes: int = 0,
+        *,
+        has_second_work: bool = False,
     ) -> LiveSession:
         """Open a live session.
 
-        By default, its limit leaves `spare_bytes` of the memory budget for others.
+        By default, its limit leaves `spare_bytes` of the memory budget for others. With
+        `has_second_work`, a workspace with no image shows /work at /home/user too.
         """
         self._check_open()
         rules = self.rules(tenant, policy := self._policy(workspace, own_policy))
@@ -224,7 +227,15 @@ class CommandRegistry:
         session = LiveSession(self.executor, self._previews, limits, on_expiry)
         in_memory = self._reader.writes_to_memory(asked_limits)
         opening = self._spawn(
-            session.open(workspace, timeout_ms, policy, rules, spare_bytes, in_memory=in_memory)
+            session.open(
+                workspace,
+                timeout_ms,
+                policy,
+                rules,
+                spare_bytes,
+                in_memory=in_memory,
+                has_second_work=has_second_work,
+            )
         )
         self._spawn(self._keep(workspace, session, opening))
         await asyncio.shield(opening)

@@ -89,6 +89,7 @@ class _Mounted(NamedTuple):
     checkout: Checkout | None  # None for a step of a build
     root: ImageRoot | None
     has_home: bool = False
+    has_second_work: bool = False
 
 
 class WorkspaceExecutor:
@@ -149,6 +150,7 @@ class WorkspaceExecutor:
         *,
         session: bool,
         in_memory: bool,
+        has_second_work: bool = False,
     ) -> AsyncIterator[OverlaySandbox]:
         """Open an overlay sandbox on a checkout. The caller must hold the lease and the memory."""
         owner = root.owner if root else None
@@ -156,7 +158,7 @@ class WorkspaceExecutor:
         checkout = await self.threads(self._checkouts.take, held, self._uid_allocator, owner)
         disk_bytes = None if in_memory else max(held.quota_bytes, _LEAST_DISK_BYTES)
         with contextlib.closing(checkout):
-            mounted = _Mounted(checkout, root, has_home)
+            mounted = _Mounted(checkout, root, has_home, has_second_work)
             async with self._open(mounted, limits, disk_bytes, session=session) as overlay:
                 yield overlay
 
@@ -170,8 +172,9 @@ class WorkspaceExecutor:
     async def _open(
         self, mounted: _Mounted, limits: Limits, disk_bytes: int | None, *, session: bool
     ) -> AsyncIterator[OverlaySandbox]:
-        checkout, root, has_home = mounted
-        overlays = Overlays(Purpose.WORKSPACE, checkout.name if checkout else "", has_home)
+        checkout, root, has_home, has_second_work = mounted
+        name = checkout.name if checkout else ""
+        overlays = Overlays(Purpose.WORKSPACE, name, has_home, has_second_work)
         if root:
             overlays = overlays._replace(
                 purpose=Purpose.IMAGE,
@@ -205,7 +208,7 @@ class WorkspaceExecutor:
         self, overlay: OverlaySandbox, limits: Limits, proxy: Proxy
     ) -> tuple[dict[str, str], str]:
         """Returns a process's usual variables, and its usual user if there is an image."""
-        checkout, root, has_home = self._in_use[overlay]
+        checkout, root, has_home, _ = self._in_use[overlay]
         user, path = "", self.overlays.path
         if not root:
             variables = {**_ON_THE_HOST, "PATH": path}
@@ -228,7 +231,7 @@ class WorkspaceExecutor:
     def _changes(
         self, overlay: OverlaySandbox, held: WorkspaceRow, staging: Staging
     ) -> tuple[_Changes, list[bytes]]:
-        checkout, root, has_home = self._in_use[overlay]
+        checkout, root, has_home, _ = self._in_use[overlay]
         assert checkout
         checkout.check_in_place()
         lower, owner = (

@@ -41,7 +41,11 @@ class Exposure:
         self._port = port
         self._open_socket = open_socket
         self._links: set[RelayConnection] = set()
-        self._room = asyncio.Semaphore(_EACH_CONNECTIONS)
+        self._visitors = 0
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._visitors
 
     def matches(self, given: str) -> bool:
         return hmac.compare_digest(given.encode(), self.secret.encode())
@@ -60,15 +64,18 @@ class Exposure:
                     raise
         raise OSError(errno.ECONNREFUSED)
 
-    async def relay(self, request: Request, visitor: RelayConnection, extra: str = "") -> None:
+    async def relay(
+        self, request: Request, visitor: RelayConnection, extra: str = "", host: str = ""
+    ) -> None:
         # Development servers reject requests for any host name but their own.
-        headers = {**request.headers, "host": f"localhost:{self._port}"}
+        headers = {**request.headers, "host": host or f"localhost:{self._port}"}
         headers["x-forwarded-host"] = own = request.headers.get("host", "")
         if headers.get("origin", "").partition("://")[2] == own != "":
             headers["origin"] = f"http://{headers['host']}"
-        if self._room.locked():
+        if self._visitors >= _EACH_CONNECTIONS:
             raise HttpError(503, f"port {self._port} has all the connections that it is allowed")
-        async with self._room:
+        self._visitors += 1
+        try:
             try:
                 async with asyncio.timeout(_CONNECT_S):
                     far = await self._connect()
@@ -80,10 +87,15 @@ class Exposure:
             finally:
                 self._links.discard(far)
                 far.drop()
+        finally:
+            self._visitors -= 1
 
-    async def close(self) -> None:
+    def drop_connections(self) -> None:
         for link in self._links:
             link.drop()
+
+    async def close(self) -> None:
+        self.drop_connections()
         if self.listener:
             await self.listener.close()
 

@@ -85,6 +85,7 @@ class LiveSession:
         spare_bytes: int,
         *,
         in_memory: bool,
+        has_second_work: bool,
     ) -> None:
         executor, threads = self._executor, self._executor.threads
         self.tenant = workspace.tenant
@@ -101,7 +102,12 @@ class LiveSession:
                     memory = executor.memory.for_session(self.limits.memory_bytes, spare_bytes)
                     await stack.enter_async_context(memory)
                 overlay = executor.overlay(
-                    self._held, root, self.limits, session=True, in_memory=in_memory
+                    self._held,
+                    root,
+                    self.limits,
+                    session=True,
+                    in_memory=in_memory,
+                    has_second_work=has_second_work,
                 )
                 self._overlay = await stack.enter_async_context(overlay)
                 self._proxy = await stack.enter_async_context(executor.proxy(self._overlay, rules))
@@ -142,6 +148,12 @@ class LiveSession:
     @property
     def oom_kills(self) -> int:
         return self._overlay.sandbox.usage().oom_kills
+
+    def measure(self) -> tuple[float, int, int]:
+        """Return its CPU time in ms, the memory that it uses, and what it has written, in bytes."""
+        cgroup = self._overlay.sandbox.cgroup
+        cpu_ms, memory_bytes = (cgroup.cpu_ms(), cgroup.memory_bytes()) if cgroup else (0, 0)
+        return cpu_ms, memory_bytes, self._overlay.written_bytes
 
     @property
     def running_s(self) -> float:
@@ -280,14 +292,14 @@ class LiveSession:
             ports = ", ".join(map(str, declared)) or "none"
             raise BadRequest(f"port {port} is not among the workspace's ports ({ports}); add it")
         if port not in self._exposed:
-            self._exposed[port] = self._previews.expose(port, self._open_socket)
+            self._exposed[port] = self._previews.expose(port, self.open_socket)
         return self._previews.url(self._exposed[port], known_as)
 
     async def keep_only(self, ports: list[int]) -> None:
         while stale := self._exposed.keys() - ports:
             await self._previews.withdraw(self._exposed.pop(stale.pop()))
 
-    async def _open_socket(self) -> socket.socket:
+    async def open_socket(self) -> socket.socket:
         if not self.unpaused.is_set():
             raise HttpError(503, "the session is paused")
         try:

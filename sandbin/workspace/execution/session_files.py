@@ -9,7 +9,7 @@ import errno
 import os
 import stat
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from typing import IO, TYPE_CHECKING, Any, Literal, cast
 
 from sandbin._errors import BadRequest, Conflict, NotFound, SandbinError
@@ -48,6 +48,8 @@ async def _records(pieces: AsyncIterator[bytes], width: int) -> AsyncIterator[li
         fields = (rest + piece).split(b"\0")
         whole = (len(fields) - 1) // width * width
         rest = b"\0".join(fields[whole:])
+        if len(rest) > _MAX_LISTING_BYTES:  # a guest may have taken the tool's place
+            raise BadRequest("the session's answer about its files is too long")
         texts = [field.decode(errors="surrogateescape") for field in fields[:whole]]
         yield [texts[start : start + width] for start in range(0, whole, width)]
 
@@ -68,6 +70,10 @@ def _info(numbers: str, path: str, target: str) -> FileInfo:
         modified_at=seconds * 1000 + nanoseconds // 10**6,
         target=target or None,
     )
+
+
+def _xattrs(lines: str) -> dict[str, str]:
+    return dict(line.partition("=")[::2] for line in lines.split("\n")[:-1])
 
 
 class SessionFiles:
@@ -123,15 +129,24 @@ class SessionFiles:
         await anext(self.run("write", path, size, -1 if mode is None else mode, content), None)
 
     async def describe(self, action: str, path: str, depth: int = 0) -> list[FileInfo]:
+        return [info for info, _ in await self.describe_with_xattrs(action, path, depth)]
+
+    async def describe_with_xattrs(
+        self, action: str, path: str, depth: int = 0
+    ) -> list[tuple[FileInfo, dict[str, str]]]:
         found, size = [], 0
         async with contextlib.aclosing(self.run(action, path, depth)) as pieces:
-            async for batch in _records(pieces, 3):
-                found += [_info(*record) for record in batch]
-                if (
-                    size := size + sum(len(it) for record in batch for it in record)
-                ) > _MAX_LISTING_BYTES:
+            async for batch in _records(pieces, 4):
+                found += [(_info(*record[:3]), _xattrs(record[3])) for record in batch]
+                size += sum(len(field) for record in batch for field in record)
+                if size > _MAX_LISTING_BYTES:
                     raise BadRequest(f"{quote(path)} has too much to list; list less of it")
-        return sorted(found, key=lambda info: info.path.split("/"))
+        return sorted(found, key=lambda it: it[0].path.split("/"))
+
+    async def change_xattrs(self, path: str, values: Mapping[str, str | None]) -> None:
+        """None removes one. No name may hold `=` or a newline, and no value a newline."""
+        lines = (name if value is None else f"{name}={value}" for name, value in values.items())
+        await self.change("label", path, "\n".join(lines))
 
 
 class Watch:

@@ -12,6 +12,7 @@ from sandbin.agents.jobs.runner import JobRunner
 from sandbin.agents.operations import AgentOperations
 from sandbin.agents.service import AgentService
 from sandbin.api.app import Api
+from sandbin.api.compat.e2b.routes import E2B
 from sandbin.api.routes.run_body import read_ceilings
 from sandbin.api.routes.workspaces import WorkspaceRoutes
 from sandbin.http.tls import Certificate
@@ -67,11 +68,8 @@ async def over_engine(
     if is_first and (workspaces.has_stores or settings.blobs):
         await workspaces.stores()  # report a wrong setting now, and migrate the schemas
     shell = ShellOperations(workspaces)
-    higher = (
-        shell.handlers
-        | ImageOperations(workspaces).handlers
-        | InterpreterOperations(workspaces).handlers
-    )
+    interpreters = InterpreterOperations(workspaces)
+    higher = shell.handlers | ImageOperations(workspaces).handlers | interpreters.handlers
     operations, has_operator = Operations(workspaces, higher), bool(settings.token)
     agents = AgentService(settings, workspaces)
     routes = WorkspaceRoutes(
@@ -82,13 +80,14 @@ async def over_engine(
         has_operator=has_operator,
         is_here=is_first,
     )
+    api = Api(settings, runs, routes, E2B(settings, operations, interpreters, routes), ceilings)
     await engine.warm()
     if not is_first:
-        return Parts(runs, workspaces.drain, Api(settings, runs, routes, ceilings))
+        return Parts(runs, workspaces.drain, api)
     stack.push_async_callback((jobs := JobRunner(agents)).close)
     if not engine.host.cgroups:
         _log.warning("this host has no cgroup, so only rlimits apply")
-    return Parts(runs, jobs.drain, Api(settings, runs, routes, ceilings))
+    return Parts(runs, jobs.drain, api)
 
 
 async def over_cluster(stack: contextlib.AsyncExitStack, settings: Settings) -> Parts:
@@ -106,11 +105,8 @@ async def over_cluster(stack: contextlib.AsyncExitStack, settings: Settings) -> 
     stack.push_async_callback(node.close)
     runs = FrontEnd(settings, node, stores.database)
     shell = ShellOperations(workspaces, lambda: node.survey.secret)
-    higher = (
-        shell.handlers
-        | ImageOperations(workspaces).handlers
-        | InterpreterOperations(workspaces).handlers
-    )
+    interpreters = InterpreterOperations(workspaces)
+    higher = shell.handlers | ImageOperations(workspaces).handlers | interpreters.handlers
     operations, has_operator = Forwarding(workspaces, node, higher), bool(settings.token)
     agents = AgentOperations(AgentService(settings, workspaces), operations)
     routes = WorkspaceRoutes(operations, agents, shell, runs.access, has_operator=has_operator)
@@ -118,7 +114,7 @@ async def over_cluster(stack: contextlib.AsyncExitStack, settings: Settings) -> 
     def ceilings() -> dict[str, int]:
         return read_ceilings(settings, runs.catalog, runs.catalog.budget_bytes)
 
-    api = Api(settings, runs, routes, ceilings())
+    api = Api(settings, runs, routes, E2B(settings, operations, interpreters, routes), ceilings())
     runs.on_new_catalog = lambda: api.build(ceilings())
     await runs.open()
     return Parts(runs, workspaces.drain, api)
