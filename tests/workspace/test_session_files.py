@@ -46,6 +46,13 @@ def test_files_are_read_and_written_while_processes_run(either, session):
     assert [it.path for it in either.entries(recursive=True)] == ["a", "a/b", "a/script", "made"]
 
 
+def test_a_read_stops_at_the_length_that_is_asked_for(session):
+    session.write("file", "abcdef")
+    assert [session.read("file", length=it) for it in (0, 4, 99)] == [b"", b"abcd", b"abcdef"]
+    with pytest.raises(sandbin.BadRequest, match="length"):
+        session.read("file", length=-1)
+
+
 def test_a_large_file_goes_in_and_out(session, tmp_path):
     (tmp_path / "large").write_bytes(content := os.urandom(12 << 20))
     session.upload(tmp_path / "large", "in/")

@@ -71,18 +71,23 @@ class SessionFileMethods:
     _channel: Channel
     _which: Json
 
-    async def read(self, path: PathLike, *, user: str | None = None) -> bytes:
+    async def read(
+        self, path: PathLike, *, user: str | None = None, length: int | None = None
+    ) -> bytes:
         """Return a file's content as it is now.
 
         Args:
             path: The file, as a command would name it: absolute, or from `/work`.
             user: On an image, who to act as. Defaults to the image's own.
+            length: The most bytes to read, from the start. Defaults to all.
 
         Raises:
             NotFound: There is no such file.
         """
         pieces: list[bytes] = []
         asked = api.ReadSessionFile(**self._which, path=path, user=user)
+        if length is not None:
+            asked = asked.replace(length=length)
         await self._channel.ask(asked, sink=pieces.append)
         return b"".join(pieces)
 
