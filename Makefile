@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Inspect AI needs older releases of boto3 than the other tests use.
+INSPECT_VENV ?= build/inspect-venv
 NATIVE := pyproject.toml setup.py sandbin/_native/build.py $(wildcard csrc/*/*)
 C_CHECK := -std=gnu11 -D_GNU_SOURCE=1 -O2 -Wall -Wextra -Werror -Icsrc/include
 QUICK := tests/api/test_runs.py tests/api/test_stream.py tests/compat/test_piston.py \
@@ -8,7 +10,7 @@ QUICK := tests/api/test_runs.py tests/api/test_stream.py tests/compat/test_pisto
     tests/shell/test_dialect.py tests/store tests/test_library.py tests/test_settings.py \
     tests/workspace/test_commands.py tests/workspace/test_files.py tests/agents/test_harnesses.py
 
-.PHONY: run install test quick proofs fuzz lint cross binary bench clean
+.PHONY: run install test quick proofs integrations fuzz lint cross binary bench clean
 
 run: install
 	@exec $(BIN)/sandbin serve $(ARGS)
@@ -24,6 +26,11 @@ quick: $(VENV)/.extra-test
 
 proofs: $(VENV)/.extra-test
 	$(BIN)/pytest tests/proofs $(ARGS)
+
+integrations: $(INSPECT_VENV)/.installed $(VENV)/.extra-lint
+	$(BIN)/mypy --python-executable $(INSPECT_VENV)/bin/python --follow-imports silent \
+	    --cache-dir $(INSPECT_VENV)/mypy-cache sandbin/integrations/inspect_ai/*.py
+	$(INSPECT_VENV)/bin/pytest tests/integrations $(ARGS)
 
 fuzz: $(VENV)/.extra-test
 	$(BIN)/pip install --quiet atheris
@@ -61,6 +68,11 @@ $(BIN)/pip:
 
 $(VENV)/.installed: $(NATIVE) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(INSPECT_VENV)/.installed: $(NATIVE) | $(VENV)/.installed
+	$(BIN)/python -m venv $(INSPECT_VENV)
+	$(INSPECT_VENV)/bin/pip install --quiet --editable '.[inspect]' pytest pytest-asyncio pytest-timeout
 	@touch $@
 
 $(VENV)/.extra-%: $(VENV)/.installed
