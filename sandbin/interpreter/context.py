@@ -28,6 +28,7 @@ _START_PYTHON = (
 _COMMANDS = {
     "python": ("python3", "-c", _START_PYTHON),
     "javascript": ("node", f"{CELLS_FOLDER}/kernel.js"),
+    "typescript": ("node", f"{CELLS_FOLDER}/kernel.js", "typescript"),
     "bash": ("bash", f"{CELLS_FOLDER}/kernel.sh"),
 }
 # So that `pip install` works in any session. It harms only that session's own files.

@@ -24,7 +24,7 @@ _CELL_BYTES = 16 * MIB
 class Contexts:
     def __init__(self, session: "LiveSession") -> None:
         self.all: dict[str, Context] = {}
-        self.default_cwd = "/work"
+        self.default_spec = ContextSpec("python")  # each default context has its own language
         self._session = session
         self._cell_bytes = min(_CELL_BYTES, session.output_bytes)
         self._unfinished: dict[str, Cell] = {}
@@ -51,7 +51,7 @@ class Contexts:
         if context_id not in self.all:
             for language in get_args(CellLanguage):
                 if language == context_id:
-                    return self._add(ContextSpec(language, self.default_cwd), language)
+                    return self._add(self.default_spec._replace(language=language), language)
             raise NotFound(f"this session has no context {quote(context_id)}")
         return self.all[context_id]
 

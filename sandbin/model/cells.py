@@ -4,7 +4,7 @@ import base64
 from dataclasses import dataclass
 from typing import Literal
 
-CellLanguage = Literal["python", "javascript", "bash"]
+CellLanguage = Literal["python", "javascript", "typescript", "bash"]
 CellVerdict = Literal["ok", "error", "interrupted", "timeout", "memory_limit", "crashed"]
 Variables = Literal["kept", "restored", "lost"]
 

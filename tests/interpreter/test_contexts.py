@@ -37,7 +37,7 @@ def test_variables_last_and_contexts_share_only_files(either):
         other.run_code("1")
     session.context().restart()
     assert value(session, "'x' in dir()") == "False"
-    with pytest.raises(sandbin.BadRequest, match="python, javascript or bash"):
+    with pytest.raises(sandbin.BadRequest, match="python, javascript, typescript or bash"):
         session.run_code("", "cobol")
     with pytest.raises(sandbin.Conflict, match="cannot enter /absent"):
         session.create_context(cwd="/absent")

@@ -122,7 +122,7 @@ class AsyncSession(SessionFileMethods):
 
         Args:
             code: The cell.
-            language: "python", "javascript" or "bash".
+            language: "python", "javascript", "typescript" or "bash".
             timeout: Seconds, or text such as "10m". Defaults to that of a durable command.
             **callbacks: `on_stdout`, `on_stderr` and `on_result`.
         """
@@ -144,7 +144,7 @@ class AsyncSession(SessionFileMethods):
         """Start another interpreter, with no variables.
 
         Args:
-            language: "python", "javascript" or "bash".
+            language: "python", "javascript", "typescript" or "bash".
             cwd: Its working folder. Defaults to `/work`.
             env: Extra environment variables.
             user: On an image, who it runs as.

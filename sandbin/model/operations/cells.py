@@ -16,13 +16,14 @@ _ONE = f"{_ALL}/{{context}}"
 _LANGUAGES = {
     **dict.fromkeys(("python", "python3", "py"), "python"),
     **dict.fromkeys(("javascript", "js", "node"), "javascript"),
+    **dict.fromkeys(("typescript", "ts"), "typescript"),
     **dict.fromkeys(("bash", "sh"), "bash"),
 }
 
 
 def read_language(label: str, value: object) -> str:
     if not (language := _LANGUAGES.get(check_text(label, value).strip().lower())):
-        raise BadRequest(f"{label} is {quote(value)}; use python, javascript or bash")
+        raise BadRequest(f"{label} is {quote(value)}; use python, javascript, typescript or bash")
     return language
 
 

@@ -33,6 +33,7 @@ from sandbin.workspace.versions.workspace_row import (
 CONFIG = b"/config.json"
 STEP_PREFIX = "="  # of the names under which a build's steps are cached
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_REPLACED_STEP_MS = 86_400_000
 _MAX_STEPS = 1000  # for a tenant; beyond this, the least recently used go
 _STEP_LIFETIME_MS = 14 * 86_400_000
 _IS_RECORD = f"substr(w.name, 1, 1) = '{IMAGE_PREFIX}'"
@@ -214,6 +215,14 @@ class Images:
         self, sql: Transaction, name: ImageName, record: int, most: tuple[int, int] | None
     ) -> None:
         keep_image(sql, record)
+        if name.name.startswith(STEP_PREFIX):  # another build may be standing on the old layers
+            sql.rows(
+                """INSERT INTO images SELECT tenant, name || ':' || record, record, ?, 0, 0
+                FROM images WHERE tenant = ? AND name = ? AND record <> ? ON CONFLICT DO NOTHING""",
+                now_ms() - _STEP_LIFETIME_MS + _REPLACED_STEP_MS,
+                *name,
+                record,
+            )
         sql.rows(  # the operator vouched for the old content, and not for the name
             """INSERT INTO images VALUES (?, ?, ?, ?, 0, 0) ON CONFLICT (tenant, name) DO UPDATE SET
             trusted = CASE WHEN images.record = excluded.record THEN images.trusted ELSE 0 END,

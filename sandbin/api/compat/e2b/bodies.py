@@ -73,3 +73,5 @@ class Multipart:
             if found := _FILE_NAME.search(head):
                 name = re.sub(rb'%22|%0D|%0A|\\[\\"]', lambda it: _ESCAPES[it[0]], found[1])
                 return name.decode(errors="surrogateescape")
+            if b'name="file"' in head:
+                return ""

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import json
+import re
 import shlex
 import time
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING
 
-from sandbin._errors import SandbinError
+from sandbin._errors import BadRequest, SandbinError
 from sandbin.api.compat.e2b import wire
 from sandbin.api.compat.e2b.guest import Guest, User
 from sandbin.api.replies import reply
@@ -16,7 +17,7 @@ from sandbin.http.messages import Request, Response
 from sandbin.interpreter.operations import InterpreterOperations
 from sandbin.model.cells import CellResult, Display
 from sandbin.model.operations.cells import CreateContext, RunCell
-from sandbin.model.values import check_text, read_variables
+from sandbin.model.values import check_text, read_object, read_variables
 from sandbin.model.wire import Json, encode
 
 if TYPE_CHECKING:
@@ -35,8 +36,12 @@ _FORMATS = {
     "text/latex": "latex",
     "application/json": "json",
     "application/javascript": "javascript",
+    "application/x.chart+json": "chart",
+    "application/x.data+json": "data",
 }
+_ENV = {"SANDBIN_PLAIN_DATA": "1"}  # which asks the interpreter for the last two
 _ALWAYS_LISTED = ("python", "javascript")
+_NOT_A_NUMBER = re.compile(r'("(?:[^"\\]|\\.)*+"?)|-?Infinity|NaN', re.DOTALL)
 _LINE_S = 0.1  # how long part of a line waits for its end, since callers take events for lines
 # For each language: code that sets variables for one cell, and code that puts the old ones back.
 _FOR_ONE_CELL = {
@@ -57,17 +62,22 @@ _FOR_ONE_CELL = {
         'unset {names}; eval "$_sandbin_before"',
     ),
 }
+_FOR_ONE_CELL["typescript"] = _FOR_ONE_CELL["javascript"]
+
+
+def _as_null(found: re.Match[str]) -> str:
+    return found[1] or "null"
 
 
 def _result(shown: Display) -> Json:
     known: Json = {_FORMATS[kind]: it for kind, it in shown.formats.items() if kind in _FORMATS}
     if (text := known.get("text", ""))[:1] in ("'", '"') and text[1:].endswith(text[0]):
         known["text"] = text[1:-1]  # as E2B shows a string
-    if "json" in known:
-        try:
-            known["json"] = json.loads(known["json"], parse_constant=str)
-        except (ValueError, RecursionError):
-            del known["json"]
+    for key in known.keys() & {"json", "chart", "data"}:
+        # A guest wrote it, so it gets a request's checks.
+        as_object = b'{"it":%b}' % _NOT_A_NUMBER.sub(_as_null, known.pop(key)).encode()
+        with contextlib.suppress(BadRequest):
+            known[key] = read_object(as_object, key)["it"]
     extra = {kind: it for kind, it in shown.formats.items() if kind not in _FORMATS}
     return known | {"type": "result", "is_main_result": shown.is_value, "extra": extra}
 
@@ -131,7 +141,7 @@ class Cells:
 
     def _contexts(self, guest: Guest) -> "Contexts":
         contexts = self._interpreters.of_session(guest.session)
-        contexts.default_cwd = guest.usual_user.home
+        contexts.default_spec = contexts.default_spec._replace(cwd=guest.usual_user.home, env=_ENV)
         return contexts
 
     async def _events(
@@ -181,14 +191,12 @@ class Cells:
         return {"id": context.id, "language": context.spec.language, "cwd": context.spec.cwd}
 
     async def create(self, request: Request, guest: Guest, user: User) -> Response:
-        from sandbin.interpreter.context import ContextSpec  # which needs the native helper
-
         body, contexts = wire.read_body(request), self._with_usual(guest)
         cwd = user.path(check_text("cwd", body.get("cwd") or ""))
         with contextlib.suppress(SandbinError):
             await guest.files(user).change("mkdir", cwd)
-        context = await contexts.create(ContextSpec(self._asked(body).language, cwd))
-        return reply(200, self._describe(context))
+        spec = contexts.default_spec._replace(language=self._asked(body).language, cwd=cwd)
+        return reply(200, self._describe(await contexts.create(spec)))
 
     def _with_usual(self, guest: Guest) -> "Contexts":
         contexts = self._contexts(guest)

@@ -78,5 +78,7 @@ async def upload(request: Request, guest: Guest, user: User) -> Response:
     while (name := await form.next_file()) is not None:
         if path and written:
             raise BadRequest("the query has a path, so the form may have only one file")
+        if not (path or name):
+            raise BadRequest("the file has no name, and the query has no path")
         written.append(await _write(request, guest, user, path or name, form.content()))
     return reply(200, written)

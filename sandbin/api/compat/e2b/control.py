@@ -83,7 +83,7 @@ class Control:
         record = Record(
             version=VERSION,
             secret="",  # each sandbox that is made from it gets its own
-            template=read_line("templateID", body.get("templateID")) or "base",
+            template=read_line("templateID", body.get("templateID") or "") or "base",
             labels={key: check_text(f"metadata.{key}", value) for key, value in labels.items()},
             started_at=now,
             end_at=now + self._timeout_ms(body),
@@ -176,7 +176,7 @@ class Control:
 
     async def snapshot(self, request: Request, tenant: Tenant, sandbox_id: str) -> Response:
         sandbox = self._sandboxes.find(tenant, sandbox_id)
-        own_name = read_line("name", read_body(request).get("name"))
+        own_name = read_line("name", read_body(request).get("name") or "")
         record = sandbox.record.replace(secret="", snapshot_name=own_name, snapshot_of=sandbox.id)
         await sandbox.copy(name := SNAPSHOT_PREFIX + secrets.token_hex(10), record)
         return reply(201, _describe_snapshot(name, record))

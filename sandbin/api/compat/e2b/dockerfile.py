@@ -70,8 +70,8 @@ def write_dockerfile(template: Json, base: str, *, is_template: bool) -> tuple[s
             stages += [f"FROM scratch AS files{len(hashes)}", f"ADD {name}.tar /"]
             options = f"--from=files{len(hashes)} --chown={_word('the owner', owner or user)}"
             options += f" --chmod={_word('the mode', mode)}" if mode else ""
-            if re.search(r"[*?\[]", first):
-                second = posixpath.join(second, "")
+            if wildcard := re.search(r"[*?\[]", first):  # the upload has only what matched it
+                first = posixpath.dirname(first[: wildcard.start()]) or "."
             lines.append(f"COPY {options} {json.dumps([first, second])}")
         else:
             raise BadRequest(f"a step's type is {quote(kind)}, which sandbin does not support")

@@ -16,7 +16,7 @@ def read_network(value: object) -> Json:
         if network.pop(key):
             raise BadRequest(f"network has {quote(key)}, which sandbin does not support")
     check_switch("network.allowPublicTraffic", network.get("allowPublicTraffic"))
-    mask = read_line("network.maskRequestHost", network.get("maskRequestHost")) or ""
+    mask = read_line("network.maskRequestHost", network.get("maskRequestHost", "")) or ""
     if not (mask.isascii() and mask.isprintable()):
         raise BadRequest(f"network.maskRequestHost is {quote(mask)}; it must be a host name")
     return network

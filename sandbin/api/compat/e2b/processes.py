@@ -14,7 +14,7 @@ from sandbin._units import KIB, quote
 from sandbin.api.compat.e2b import wire
 from sandbin.api.compat.e2b.guest import Guest, User
 from sandbin.http.messages import HttpError, Request, Response
-from sandbin.model.events import Chunk, CommandResult
+from sandbin.model.events import Chunk, CommandResult, to_bytes
 from sandbin.model.values import check_list, check_object, check_switch, check_text
 from sandbin.model.wire import Json
 
@@ -53,7 +53,7 @@ class Process:
         frames = transcript.frames[max(0, self._place - transcript.dropped) :]
         self._place = transcript.dropped + len(transcript.frames)
         for chunk in (frame for frame in frames if isinstance(frame, Chunk)):
-            data = base64.b64decode(chunk.text)
+            data = to_bytes(chunk.text, "escaped")
             if chunk.stream == "stdout" and (missing := _PID_BYTES - len(self.pid_text)):
                 self.pid_text, data = self.pid_text + data[:missing], data[missing:]
             for reader in self.readers if data else ():
@@ -121,7 +121,7 @@ async def start(request: Request, guest: Guest, user: User) -> Response:
         "user": user.name,
         "closeStdin": not (has_terminal or check_switch("stdin", message.get("stdin"), True)),
         "terminal": _terminal(message) if has_terminal else None,
-        "outputEncoding": "base64",
+        "outputEncoding": "escaped",
     }
     if timeout_ms := wire.read_whole("the timeout", request.headers.get("connect-timeout-ms", "0")):
         limit_ms = guest.service.reader.longest_timeout_ms(guest.tenant)
@@ -152,7 +152,7 @@ def _find(guest: Guest, message: Json) -> Process:
     for process in _running(guest):
         if wanted and wanted.items() <= process.info.items():
             return process
-    raise NotFound(f"the process {quote(wanted)} was not found")
+    raise NotFound(f"the process {quote(wanted.get('pid') or wanted.get('tag'))} was not found")
 
 
 async def connect(request: Request, guest: Guest, _: User) -> Response:

@@ -116,7 +116,7 @@ class E2B:
     async def _relay(self, request: Request) -> ImmediateResponse:
         port, sandbox_id = ports.named_in_host(request) or (0, "")
         if not (sandbox := self._sandboxes.by_id.get(sandbox_id)):
-            raise wire.gone(sandbox_id)
+            raise wire.gone()
         return await ports.relay(request, sandbox, port)
 
     def _routed(
@@ -163,12 +163,12 @@ class E2B:
         sandbox_id = headers.get("e2b-sandbox-id") or (ports.named_in_host(request) or (0, ""))[1]
         if sandbox_id in sandboxes.by_id or not (sandbox_id or token):
             raise HttpError(401, "this needs the sandbox's access token, in X-Access-Token")
-        raise wire.gone(sandbox_id)
+        raise wire.gone()
 
     async def _with_token(self, handler: _Handler, request: Request, *places: str) -> Response:
         sandbox = self._sandbox(request)
         if handler is _health and not sandbox.running:  # a look must not resume it
-            raise wire.gone(sandbox.id)
+            raise wire.gone()
         guest = await sandbox.guest()
         name = wire.read_query(request).get("username", "")
         if request.path.startswith(("/process.", "/filesystem.")):
@@ -177,5 +177,5 @@ class E2B:
             return await handler(request, guest, await guest.user(name), *places)
         except SandbinError:
             if guest is not sandbox.running:
-                raise wire.gone(sandbox.id) from None
+                raise wire.gone() from None
             raise

@@ -77,7 +77,7 @@ class Sandbox:
         if not self.running and self.record.auto_resume and not self._is_gone:
             await self.connect(DEFAULT_TIMEOUT_MS)
         if not self.running:
-            raise gone(self.id)
+            raise gone()
         return self.running
 
     def _check_there(self) -> None:
@@ -144,6 +144,8 @@ class Sandbox:
     async def start(self) -> None:
         async with self._changing:
             await self._boot()
+            if self.record.ready_command:  # the timeout counts from when it is ready
+                await self._renew(self.record.end_at - self.record.started_at)
             self.set_timer()
 
     async def _renew(self, timeout_ms: int) -> None:

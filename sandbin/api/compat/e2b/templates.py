@@ -298,7 +298,6 @@ class Templates:
     async def assign_tags(self, request: Request, tenant: Tenant) -> Response:
         body = wire.read_body(request)
         name, tags = _image_name(body.get("target")), check_list("tags", body.get("tags"), 16)
-        tags = [check_text("tags", tag).rpartition(":")[2] for tag in tags]
         image = await perform(self._operations, tenant, api.GetImage(name=name))
         await self._copy(tenant, name, [_image_name(name, tag) for tag in tags])
         return reply(201, {"tags": tags, "buildID": _build_id(image)})

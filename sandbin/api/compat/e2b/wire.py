@@ -25,15 +25,16 @@ _CODES = {
     404: "not_found",
     409: "already_exists",
     429: "resource_exhausted",
+    502: "unavailable",
     503: "unavailable",
     504: "deadline_exceeded",
     507: "resource_exhausted",
 }
 
 
-def gone(sandbox_id: str = "") -> HttpError:
+def gone() -> HttpError:
     """The SDKs look for these words."""
-    return HttpError(502, f"The sandbox {sandbox_id[:64]} was not found, or is paused")
+    return HttpError(502, "The sandbox was not found")
 
 
 def as_http_error(error: SandbinError | HttpError, *, when_full: int = 429) -> HttpError:
@@ -52,7 +53,8 @@ def error_reply(error: HttpError) -> Response:
 
 
 def _rpc_error(error: HttpError) -> Json:
-    return {"code": _CODES.get(error.status, "internal"), "message": error.message}
+    why = ": the sandbox was killed or reached its end of life" * (error.status == 502)
+    return {"code": _CODES.get(error.status, "internal"), "message": error.message + why}
 
 
 def _envelope(message: Json, flags: int = 0) -> bytes:
@@ -100,8 +102,6 @@ def rpc_reply(request: Request, message: Json) -> Response:
 
 
 async def rpc_stream(messages: AsyncGenerator[Json, None]) -> Response:
-    """If the sandbox goes, the connection is cut, which is how the SDKs expect to learn of it."""
-
     async def rest() -> AsyncGenerator[bytes, None]:
         end: Json = {}
         try:
@@ -109,9 +109,7 @@ async def rpc_stream(messages: AsyncGenerator[Json, None]) -> Response:
                 async for message in messages:
                     yield _envelope(message)
         except (SandbinError, HttpError) as error:
-            if (refusal := as_http_error(error)).status == 502:
-                raise
-            end = {"error": _rpc_error(refusal)}
+            end = {"error": _rpc_error(as_http_error(error))}
         yield _envelope(end, _END_OF_STREAM)
 
     first = await anext(pieces := rest())

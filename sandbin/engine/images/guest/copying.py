@@ -49,6 +49,8 @@ class Copy(Tree):
             self.put_file(place, io.BytesIO(os.fsencode(text)), attributes)
         for path in paths:
             found = self._source.resolve(path)
+            if not os.path.exists(found):
+                raise Refusal(f"{quote(path)} is a link that leads nowhere")
             if os.path.isdir(found):
                 self._copy_inside(found, destination)
             elif not (job["extracts"] and self._extract(found)):

@@ -38,10 +38,17 @@ def _use_own_display(module: Any) -> None:
     module.display, module.clear_output = display, lambda wait=False: None
 
 
+def _show_pictures(module: Any) -> None:
+    from .results import show
+
+    module.Image.show = lambda picture, title=None: show(picture)
+
+
 _ADJUSTMENTS: dict[str, Callable[[Any], object]] = {
     "linecache": _cache_sources,
     "matplotlib": _use_own_backend,
     "IPython.display": _use_own_display,
+    "PIL.Image": _show_pictures,
     # As in a notebook. Its default would fit a terminal.
     "pandas": lambda pandas: pandas.set_option("display.max_columns", 20),
 }
@@ -57,7 +64,10 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._inner
         self._inner.exec_module(module)
-        if not module.__file__.startswith("/work/") or "-packages/" in module.__file__:
+        if (
+            not module.__file__.startswith(("/work/", "/home/user/"))
+            or "-packages/" in module.__file__
+        ):
             _ADJUSTMENTS[module.__spec__.name](module)
 
 

@@ -1,9 +1,9 @@
-// Runs JavaScript cells in a live session, as a guest. channel.py describes the frames.
+// Runs JavaScript or TypeScript cells in a live session, as a guest. channel.py describes the frames.
 'use strict';
 
 const fs = require('fs');
 const inspector = require('inspector');
-const { createRequire } = require('module');
+const { createRequire, stripTypeScriptTypes } = require('module');
 const util = require('util');
 const vm = require('vm');
 
@@ -35,9 +35,45 @@ function valueOf({ objectId, unserializableValue, value }) {
   return globalThis[SLOT];
 }
 
+const requireHere = createRequire(`${process.cwd()}/`);
+const IMPORT = /^([ \t]*)import\s+(?:([\w$*{][\w$\s,*{}]*?)\s*from\s*)?(['"][^'"\n]+['"])/gm;
+
+function withoutTypes(code) {
+  if (stripTypeScriptTypes) return stripTypeScriptTypes(code);
+  try {
+    requireHere.resolve('typescript');
+  } catch {
+    throw new Error('TypeScript cells need node 22.13 or later, or `npm install typescript`');
+  }
+  const compilerOptions = { target: 'esnext', module: 'preserve', verbatimModuleSyntax: true };
+  return requireHere('typescript').transpileModule(code, { compilerOptions }).outputText;
+}
+
+// A cell is a script, where `import` is no statement. Each becomes a call that keeps its lines.
+function withoutImports(code) {
+  return code.replace(IMPORT, (whole, indent, clause = '', name) => {
+    const call = `await globalThis[Symbol.for('sandbin.import')](${name})`;
+    const [, usual, all, named] = /^([\w$]*)[\s,]*(?:\*\s*as\s+([\w$]+))?(\{[^]*\})?/.exec(clause);
+    const targets = [usual && `{ default: ${usual} }`, all, named?.replace(/\s+as\s+/g, ': ')];
+    const declared = targets.filter(Boolean).map((target) => `var ${target} = ${call};`);
+    const statement = (declared.join(' ') || `void (${call});`).replace(/\n/g, ' ');
+    return indent + statement + whole.replace(/[^\n]/g, '');
+  });
+}
+
+function asScript(code) {
+  const plain = process.argv[2] === 'typescript' ? withoutTypes(code) : code;
+  try {
+    new vm.Script(`(async () => {${plain}\n})`); // if this parses, any `import` is only text
+    return plain;
+  } catch {
+    return withoutImports(plain);
+  }
+}
+
 // The inspector's REPL mode allows top-level await, and declaring a name again.
 function evaluate(code) {
-  const expression = `${code}\n//# sourceURL=cell-${++count}`;
+  const expression = `${asScript(code)}\n//# sourceURL=cell-${++count}`;
   return new Promise((resolve, reject) => {
     interrupt = () => reject(Object.assign(new Error('The cell was interrupted'), { name: 'Interrupted' }));
     globalThis[SLOT] = () => {
@@ -82,7 +118,15 @@ session.connect();
 process.on('SIGINT', () => interrupt());
 process.on('uncaughtException', (error) => console.error(error));
 for (const stream of [process.stdout, process.stderr]) stream._handle.setBlocking(true);
-globalThis.require = createRequire(`${process.cwd()}/`);
+process.removeAllListeners('warning');
+process.on('warning', (it) => it.name === 'ExperimentalWarning' || console.error(String(it)));
+globalThis.require = requireHere;
+globalThis[Symbol.for('sandbin.import')] = vm.constants
+  ? vm.runInThisContext('(name) => import(name)', {
+      filename: `${process.cwd()}/cell`,
+      importModuleDynamically: vm.constants.USE_MAIN_CONTEXT_DEFAULT_LOADER,
+    })
+  : (name) => import(requireHere.resolve(name));
 globalThis.display = (...values) => values.forEach((value) => show(value, 'display'));
 
 // A thread of the pool reads, so that timers go on.

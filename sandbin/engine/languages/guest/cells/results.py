@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 
 from . import channel
@@ -11,6 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_WITH_PLAIN_DATA = os.environ.pop("SANDBIN_PLAIN_DATA", "")
+_MAX_DATA_CELLS = 100_000
 _FORMATS = {
     "html": "text/html",
     "markdown": "text/markdown",
@@ -53,8 +56,33 @@ def _as_text(kind: str, content: object) -> str:
     return data.decode(errors="replace")
 
 
+def _plain_data(value: Any) -> dict[str, object]:
+    """Describes a figure or a data frame as JSON, which E2B's SDKs offer their callers."""
+    figures, pandas = sys.modules.get("matplotlib.figure"), sys.modules.get("pandas")
+    try:
+        if figures and isinstance(value, figures.Figure):
+            from . import charts
+
+            return {"application/x.chart+json": charts.describe(value)}
+        if pandas and isinstance(value, pandas.DataFrame) and value.size <= _MAX_DATA_CELLS:
+            import json
+
+            table = json.loads(
+                value.to_json(orient="split", date_format="iso", double_precision=15)
+            )
+            rows, names = table["data"], enumerate(table["columns"])
+            return {
+                "application/x.data+json": {str(it): [row[n] for row in rows] for n, it in names}
+            }
+    except Exception:  # the value is still shown in its other formats
+        pass
+    return {}
+
+
 def _formats_of(value: Any) -> dict[str, object]:
     formats: dict[str, object] = {"text/plain": repr(value)}
+    if _WITH_PLAIN_DATA:
+        formats.update(_plain_data(value))
     if (figures := sys.modules.get("matplotlib.figure")) and isinstance(value, figures.Figure):
         value.savefig(picture := io.BytesIO(), format="png", bbox_inches="tight")
         return {**formats, "image/png": picture.getvalue()}
