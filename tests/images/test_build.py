@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -153,6 +155,24 @@ def test_steps_are_cached_until_what_they_depend_on_changes(build, on, images):
     assert steps_that_run("b", cache=False) == [1, 2, 3]
     assert images.prune() >= 4
     assert steps_that_run("b") == [1, 2, 3]
+
+
+def test_a_build_goes_on_when_another_replaces_its_cached_step(images, tmp_path):
+    first = f"FROM busybox\nRUN head -c 200000 /dev/urandom > /1 # {unique_name()}\n"
+    for name, rest in (("slow", "RUN echo waiting; sleep 3\nRUN cp /1 /2"), ("other", "")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "Dockerfile").write_text(first + rest)
+    with ThreadPoolExecutor() as pool:
+        is_waiting = threading.Event()
+
+        def follow(progress):
+            if "waiting\n" in progress.log:
+                is_waiting.set()
+
+        slow = pool.submit(images.build, unique_name(), tmp_path / "slow", on_progress=follow)
+        assert is_waiting.wait(60)
+        other = images.build(unique_name(), tmp_path / "other", cache=False)
+        assert slow.result().layers[1] != other.layers[1]
 
 
 def test_a_copy_reads_nothing_outside_its_folder(build, on, tmp_path):

@@ -1,6 +1,7 @@
 """Contexts: what they keep, what survives a failed cell, and forks."""
 
 import asyncio
+import shutil
 import subprocess
 import threading
 
@@ -275,6 +276,17 @@ def test_javascript(session):
     assert (late.verdict, value(session, "b", "js")) == ("timeout", "2n")
     with pytest.raises(sandbin.BadRequest, match="only a Python context"):
         session.context("js").fork()
+
+
+@pytest.mark.needs("node-newest")
+def test_typescript_and_imports(tmp_path):
+    languages = {"node": {"program": shutil.which("node-newest")}}
+    with sandbin.Workspaces(tmp_path, languages=languages) as workspaces:
+        session = workspaces.create("typed").open_session()
+        session.write("own.mjs", "export default 20; export const more = 22")
+        code = "import own, {\n  more as m,\n} from './own.mjs'\nconst sum: number = own + m; sum"
+        assert value(session, code, "ts") == "42"
+        assert value(session, "`\nimport a from 'b'`.length", "js") == "18"
 
 
 def test_bash(session):

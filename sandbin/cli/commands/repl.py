@@ -29,7 +29,12 @@ from sandbin.model.operations.cells import read_language
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", metavar="NAME", nargs="?", help="a workspace, made if need be; or a throw-away one")
-    add("-l", "--language", default="python", help="python (the default), javascript, typescript or bash")
+    add(
+        "-l",
+        "--language",
+        default="python",
+        help="python (the default), javascript, typescript or bash",
+    )
     add("--timeout", metavar="SECONDS", help="of each cell; or with a unit, such as 2h")
     add_workspace_flags(parser)
     add_connection_flags(parser)
