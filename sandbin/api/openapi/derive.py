@@ -72,6 +72,8 @@ def describe(hint: Hint, *, is_request: bool = False) -> Json:
         schema = {"type": _TYPES[type(arguments[0])], "enum": [*arguments]}
     elif origin in (Union, UnionType):
         schema = {} if "type" in own else {"anyOf": [*map(schema_of, arguments)]}
+    elif kind is Any:
+        schema = {}
     elif origin in (dict, Mapping):
         values = arguments[1] is Any or schema_of(arguments[1])
         schema = {"type": "object", "additionalProperties": values}
