@@ -20,7 +20,8 @@ from sandbin.model.events import Event, Finished, Result
 from sandbin.model.values import check_switch, check_text
 from sandbin.model.wire import Json
 from sandbin.submission.options import RunOptions, to_fields
-from sandbin.submission.reader import RequestLimits, read_request
+from sandbin.submission.programs import RequestLimits
+from sandbin.submission.reader import read_request
 
 if TYPE_CHECKING:
     from sandbin.engine.run import Run

@@ -104,6 +104,17 @@ def _id_range(value: object) -> range:
     return range(int(first), int(last) + 1)
 
 
+def _cores(value: object) -> tuple[int, ...]:
+    cores: set[int] = set()
+    for word in map(str, value) if isinstance(value, list | tuple) else str(value).split(","):
+        found = re.fullmatch(r"\s*([0-9]{1,4})(?:-([0-9]{1,4}))?\s*", word)
+        numbers = range(int(found[1]), int(found[2] or found[1]) + 1) if found else ()
+        if not numbers or numbers[-1] >= (os.cpu_count() or 1):
+            raise ValueError("numbers of this host's cores, from 0, such as 2-7 or 1,3")
+        cores.update(numbers)
+    return tuple(sorted(cores))
+
+
 def _table(value: object) -> Table:
     """Parse a TOML table, or its one-line form: `memory_bytes=256M,pids=32`, `c.enabled=false`."""
     if isinstance(value, Mapping):
@@ -164,16 +175,19 @@ class EngineSettings:
     cgroup: str | None = _setting(None, parse_text, "a delegated cgroup to nest in")
     guest_uids: range | None = _setting(None, _id_range, "host user ids for guests, when root")
     tracing: bool = _setting(False, parse_switch, "let a run trace its own processes, as debuggers and leak checks do")
+    case_cores: tuple[int, ...] = _setting((), _cores, "cores to keep for test cases, one for each case, such as 2-7")
     rlimit_only: bool = _setting(False, parse_switch, "run with weaker limits where the host has no cgroup")
     data_dir: Path = _derived(lambda: _path("data"), _path, "folder for permalinks, keys, workspaces and images")
     database: str | None = _setting(None, parse_text, "postgresql://… or memory, in place of SQLite in data_dir")
     blobs: str | None = _setting(None, parse_text, "s3://bucket/prefix or a folder, for large files")
     image_cache_bytes: int = _setting(64 * GIB, parse_bytes, "size of the cache of unpacked layers")
+    problem_cache_bytes: int = _setting(16 * GIB, parse_bytes, "size of the cache of stored problems' large tests")
 
 
 @dataclass(frozen=True, eq=False)
 class WorkspaceSettings(EngineSettings):
     image_bytes: int = _setting(32 * GIB, parse_bytes, "the most that an image may unpack to, and that a tenant's images may store")
+    problem_bytes: int = _setting(16 * GIB, parse_bytes, "the most that a problem may unpack to, and that a tenant's problems may store")
     workspace_limits: Table = _derived(dict, _table, "default limits of a command or a session")
     workspace_ceilings: Table = _derived(dict, _table, "the most that a tenant may ask for")
     workspace_bytes: int = _setting(4 * GIB, parse_bytes, "a workspace's default quota, and the most for a tenant")
@@ -274,6 +288,10 @@ class _EngineKeywords(TypedDict, total=False):
     """A `postgresql://` URL, or "memory", to use instead of SQLite in `data_dir`."""
     blobs: str | os.PathLike[str] | None
     """Where large files are stored: `s3://bucket/prefix` or a folder."""
+    problem_cache_bytes: int | str | None
+    """The size of the cache of stored problems' large tests."""
+    case_cores: str | Sequence[int] | None
+    """Cores to keep for test cases, such as "2-7". Each case then has one to itself."""
     image_cache_bytes: int | str | None
     """The size of the cache of unpacked layers."""
 
@@ -295,6 +313,8 @@ class WorkspacesKeywords(_EngineKeywords, total=False):
     They mirror `WorkspaceSettings`, except `data_dir`, which is a parameter of its own.
     """
 
+    problem_bytes: int | str | None
+    """The most that a problem may unpack to, and that a tenant's problems may store."""
     image_bytes: int | str | None
     """The most that one image may unpack to, and that a tenant's images may store together."""
     workspace_limits: Table | str | None

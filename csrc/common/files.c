@@ -72,26 +72,33 @@ static int unpack_file(int bundle, off_t *offset, const struct sb_file *header)
 {
     if (S_ISLNK(header->mode))
         return unpack_link(bundle, offset, header);
-    SCOPED int file = create_file(header->name, header->mode);
+    SCOPED int file = create_file(header->name, header->mode & ~S_IFMT);
     TRY(file);
     return copy_bytes(bundle, offset, file, header->size_bytes);
 }
 
 /* Unpacks every record from `offset` to the bundle's end. */
-int unpack_files(int bundle, off_t offset)
+int unpack_files(int bundle, off_t offset, const int *attached, size_t attached_count)
 {
     struct sb_file header;
     ssize_t size;
     while ((size = pread(bundle, &header, sizeof header, offset)) == sizeof header) {
         offset += sizeof header;
         header.name[sizeof header.name - 1] = '\0';
+        off_t own_offset = 0, *place = &offset;
+        int source = bundle;
+        if (S_ISFIFO(header.mode)) {
+            errno = EBADF;
+            TRY(attached_count-- ? (source = *attached++) : -1);
+            place = &own_offset;
+        }
         /* Most files share a folder with the previous one, so create parents only after ENOENT. */
-        if (unpack_file(bundle, &offset, &header) == 0)
+        if (unpack_file(source, place, &header) == 0)
             continue;
         if (errno != ENOENT)
             return -1;
         TRY(make_parents(header.name));
-        TRY(unpack_file(bundle, &offset, &header));
+        TRY(unpack_file(source, place, &header));
     }
     if (size > 0)
         errno = ENODATA;

@@ -82,4 +82,4 @@ int make_parents(const char *path);
 int create_file(const char *path, mode_t mode);
 int make_mount_point(int tree, const char *path);
 int copy_bytes(int from, off_t *offset, int to, uint64_t size);
-int unpack_files(int bundle, off_t offset);
+int unpack_files(int bundle, off_t offset, const int *attached, size_t attached_count);

@@ -56,6 +56,7 @@ int compile_filters(void);
 int install_filter(bool tracing);
 int install_notifying_filter(bool tracing);
 int install_owner_filter(void);
+int install_cores_filter(void);
 
 /* users.c */
 uint32_t guest_capabilities(const struct sandbox *sandbox);

@@ -72,6 +72,7 @@ struct sb_spawn {
     uint64_t scratch_inodes;
     uint64_t stack_bytes;
     uint32_t tracing;          /* whether guests may trace each other */
+    uint32_t has_fixed_cores;  /* whether guests must stay on the cores that they start on */
     uint32_t takes_stdin_file; /* whether a warm guest can use descriptor 4 as its stdin */
     char cgroup_name[48];
     struct sb_overlays overlays;
@@ -88,7 +89,9 @@ struct sb_spawn {
 };
 
 enum sb_command_kind {
-    SB_START, /* with a file that holds the strings, and then sb_file records */
+    /* With a file that holds the strings, and then sb_file records. After it come the descriptors
+     * that `has_stdin` and `has_stdout` announce, and one for each record with S_IFIFO. */
+    SB_START,
     SB_STOP,
     SB_SIGNAL,
     SB_DEADLINE, /* init kills all of a session's processes after wall_clock_ms */
@@ -126,11 +129,16 @@ struct sb_command {
     uint32_t merge_stderr; /* into stdout; a warm guest ignores this and stack_bytes */
     uint64_t stack_bytes;
     uint32_t stdin_is_file; /* use the file that came with SB_READY, in place of the pipe */
+    /* These three are only for a guest that is executed on this command. */
+    uint32_t has_stdin;  /* a descriptor to use in place of the sandbox's own */
+    uint32_t has_stdout; /* likewise */
+    uint32_t core;       /* the one core to run on, counted from 1; or 0 for any */
     int32_t signal;
     uint32_t streams; /* for SB_PROCESS */
 };
 
-/* Followed by size_bytes of content. With S_IFLNK in the mode, that is a link's target. */
+/* Followed by size_bytes of content. With S_IFLNK in the mode, that is a link's target. With
+ * S_IFIFO nothing follows, and the content is in the next descriptor that came with the bundle. */
 struct sb_file {
     uint64_t size_bytes;
     uint32_t mode;

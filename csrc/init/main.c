@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -73,6 +74,28 @@ static void execute(struct sandbox *sandbox, int gate, const struct sb_rlimits *
         fail(SB_SPAWN_FAILED, "execute", sandbox->argv[0]);
 }
 
+/* Executes the guest with the supervisor's descriptors as the streams that `command` names. */
+static void execute_redirected(const struct sandbox *own, const struct sb_command *command, const int *given,
+                               pid_t *guest)
+{
+    struct sandbox sandbox = *own;
+    if (command->has_stdin)
+        sandbox.guest_stdio[STDIN_FILENO] = *given++;
+    if (command->has_stdout)
+        sandbox.guest_stdio[STDOUT_FILENO] = *given;
+    execute(&sandbox, -1, &command->rlimits);
+    *guest = sandbox.guest;
+}
+
+/* Init names itself by its pid, which is the only way that `install_cores_filter` allows. */
+static int move_to_core(unsigned core)
+{
+    cpu_set_t cores;
+    CPU_ZERO(&cores);
+    CPU_SET(core, &cores);
+    return sched_setaffinity(1, sizeof cores, &cores);
+}
+
 /* Starts an interpreter before its code arrives. In a forked guest, returns with sandbox->guest set
  * to 0. */
 static void park_guest(struct sandbox *sandbox)
@@ -135,12 +158,13 @@ static struct start start_guest(struct sandbox *sandbox)
         receive_command(&command, &received);
     }
     bool is_warm = ONLY_FORKED || sandbox->gate >= 0;
-    if (command.kind != SB_START || received.count != 1)
+    size_t own_count = 1 + !!command.has_stdin + !!command.has_stdout; /* the files' come after */
+    if (command.kind != SB_START || received.count < own_count || (is_warm && (own_count > 1 || command.core)))
         _exit(0);
     if (read_strings(received.fds[0], &command) < 0 ||
         (!is_warm && command.argument_count && take_command_line(sandbox, &command) < 0))
         fail(SB_SETUP_FAILED, "read the command line", NULL);
-    if (unpack_files(received.fds[0], command.strings_bytes) < 0)
+    if (unpack_files(received.fds[0], command.strings_bytes, received.fds + own_count, received.count - own_count) < 0)
         fail(SB_SETUP_FAILED, "write the program's files", NULL);
 
     choose_stdin(sandbox, &command);
@@ -150,7 +174,9 @@ static struct start start_guest(struct sandbox *sandbox)
         if ((sandbox->guest = start_command(sandbox, &command.rlimits)) < 0)
             fail(SB_SPAWN_FAILED, "fork", NULL);
     } else if (!is_warm) {
-        execute(sandbox, -1, &command.rlimits);
+        if (command.core && move_to_core(command.core - 1) < 0) /* the guest inherits it */
+            fail(SB_SETUP_FAILED, "move to a core of case_cores", NULL);
+        execute_redirected(sandbox, &command, received.fds + 1, &sandbox->guest);
     } else {
         if (set_rlimits(sandbox->guest, &command.rlimits) < 0)
             fail(SB_SETUP_FAILED, "set rlimits", NULL);
@@ -164,7 +190,7 @@ static struct start start_guest(struct sandbox *sandbox)
             _exit(0);
         close(sandbox->gate);
     }
-    close(received.fds[0]);
+    close_and_clear(received.fds, received.count);
     return start;
 }
 

@@ -285,6 +285,21 @@ int install_owner_filter(void)
     return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
 }
 
+/* Keeps guests on the cores that they start on. They could move init, which does no work for them. */
+int install_cores_filter(void)
+{
+    static struct sock_filter instructions[] = {
+        LOAD(nr), /* the main filter refuses the other architectures */
+        IF_EQUAL(__NR_sched_setaffinity, 0, 3),
+        LOAD(args[0]),
+        IF_EQUAL(1, 1, 0),
+        REFUSE(EPERM),
+        ALLOW,
+    };
+    struct sock_fprog program = {COUNT(instructions), instructions};
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+}
+
 /* Like `install_filter`, but a call for a socket waits. Returns the descriptor that announces it. */
 int install_notifying_filter(bool tracing)
 {

@@ -210,6 +210,8 @@ static int filter_syscalls(struct sandbox *sandbox)
     bool tracing = sandbox->request->tracing;
     if (has_root(sandbox) && !sandbox->request->host_uid)
         TRY(install_owner_filter()); /* first, since the main filter forbids another */
+    if (sandbox->request->has_fixed_cores)
+        TRY(install_cores_filter());
     sandbox->socket_calls = runs_commands(sandbox) ? -1 : install_notifying_filter(tracing);
     if (sandbox->socket_calls >= 0)
         return 0;

@@ -141,7 +141,7 @@ int build_root(char **words, int word_count, const char **subject)
     /* Unpack the files after the pivot, so that no link among them can lead to the host. */
     *subject = "/etc";
     TRY(chdir("/"));
-    TRY(unpack_files(ROOT_FILES_FD, 0));
+    TRY(unpack_files(ROOT_FILES_FD, 0, NULL, 0));
     close(ROOT_FILES_FD);
     TRY(restrict_mount(AT_FDCWD, "/", 0, READ_ONLY));
 

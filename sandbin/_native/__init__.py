@@ -3,6 +3,7 @@
 import errno
 import importlib
 import os
+import stat
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
@@ -60,6 +61,30 @@ class Overlays(NamedTuple):
 
 
 NO_OVERLAYS = Overlays()
+
+
+class AttachedFile(NamedTuple):
+    """A file that init copies into the working folder, so that it never passes through here."""
+
+    name: str
+    fd: int
+    size: int
+
+
+class Attachments(NamedTuple):
+    """What a guest starts with beside its bundle. The caller keeps each descriptor."""
+
+    files: Sequence[AttachedFile] = ()
+    stdin: int | None = None  # in place of the sandbox's own stream
+    stdout: int | None = None
+    core: int | None = None  # the only one to run on
+
+    @property
+    def need_a_cold_start(self) -> bool:
+        return self[1:] != (None, None, None)
+
+
+NO_ATTACHMENTS = Attachments()
 
 
 class ReportKind(IntEnum):
@@ -222,6 +247,7 @@ class SpawnRequest:
         scratch_binds: Sequence[str] = (),
         overlays: Overlays = NO_OVERLAYS,
         tracing: bool = False,
+        has_fixed_cores: bool = False,
         takes_stdin_file: bool = False,
         hierarchy_count: int = 0,
         settings: Sequence[CgroupFile] = (),
@@ -252,6 +278,7 @@ class SpawnRequest:
                     "draft": overlays.draft.encode(),
                 },
                 "tracing": tracing,
+                "has_fixed_cores": has_fixed_cores,
                 "takes_stdin_file": takes_stdin_file,
                 "hierarchy_count": hierarchy_count,
                 "setting_count": len(settings),
@@ -313,6 +340,7 @@ def send_start(
     *,
     wall_clock_ms: int,
     stdin_is_file: bool,
+    attachments: Attachments = NO_ATTACHMENTS,
 ) -> None:
     command = _ffi.new("struct sb_command *", (_lib.SB_START, rlimits, wall_clock_ms))
     command.stdin_is_file = stdin_is_file
@@ -323,9 +351,19 @@ def send_start(
         command.argument_count, command.variable_count = len(line.argv), len(line.environment)
         command.strings_bytes, command.stack_bytes = len(strings), line.stack_bytes
         command.merge_stderr = line.merge_stderr
-    bundle = _make_bundle(parts + _bundle_parts(files))
+    parts += _bundle_parts(files)
+    fds = []
+    if attachments is not NO_ATTACHMENTS:
+        attached, stdin, stdout, core = attachments
+        command.has_stdin, command.has_stdout = stdin is not None, stdout is not None
+        command.core = 0 if core is None else core + 1
+        fds = [fd for fd in (stdin, stdout) if fd is not None] + [file.fd for file in attached]
+        for name, _, size in attached:
+            header = size, stat.S_IFIFO | 0o644, name.encode()
+            parts.append(_ffi.buffer(_ffi.new("struct sb_file *", header)))
+    bundle = _make_bundle(parts)
     try:
-        _checked(_lib.sb_send(control, command, _COMMAND_BYTES, (bundle,), 1))
+        _checked(_lib.sb_send(control, command, _COMMAND_BYTES, (bundle, *fds), 1 + len(fds)))
     finally:
         os.close(bundle)
 

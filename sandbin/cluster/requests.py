@@ -24,7 +24,8 @@ class QueuedRun(NamedTuple):
 
 def kind_of(request: RunRequest) -> str:
     """Returns the languages that a worker needs for this request, as a JSON list."""
-    return json.dumps(sorted({each.language.name for each in request.programs if not each.image}))
+    own = {each.language.name for each in request.programs if not each.image}
+    return json.dumps(sorted(own.union(request.problem.languages if request.problem else ())))
 
 
 def _encode(value: Any) -> Any:

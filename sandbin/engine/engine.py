@@ -7,20 +7,21 @@ import weakref
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
 from sandbin._errors import BadRequest, NotFound, SettingError
 from sandbin._native import Launch
 from sandbin._settings import EngineSettings
 from sandbin.engine.compile.cache import CompileCache
 from sandbin.engine.execution.self_test import SelfTest, run_own_program
+from sandbin.engine.grading.cores import Cores, keep_off
 from sandbin.engine.grading.grader import SharedSlots, Slots
 from sandbin.engine.host.diagnostics import explain
 from sandbin.engine.host.host import Host, HostShare
 from sandbin.engine.languages.catalog import Catalog, Language
 from sandbin.engine.languages.toolchains import ImageToolchain
 from sandbin.engine.request import RunRequest
-from sandbin.engine.run import Run
+from sandbin.engine.run import EngineParts, Run
 from sandbin.engine.runtime import Runtime
 from sandbin.engine.sandbox.factory import SandboxFactory
 from sandbin.engine.sandbox.launcher import Launcher
@@ -45,8 +46,20 @@ class Images(Protocol):
         """Returns the language's runtime on an image, and a function to call when done with it."""
 
 
+class Problems(Protocol):
+    """Where an engine gets stored problems. It is a higher layer, which has the stores."""
+
+    async def find(self, request: RunRequest, catalog: Catalog) -> RunRequest:
+        """Ties a request to its problem's latest version. Raises BadRequest if it cannot run."""
+
+    async def apply(self, request: RunRequest, catalog: Catalog) -> RunRequest:
+        """Gives such a request the problem's cases, limits and files. Raises Failure."""
+
+
 class Engine:
-    images: Images  # set by whoever opens it for runs
+    # These two are set by whoever opens it for runs.
+    images: Images
+    problems: Problems
 
     def __init__(
         self, settings: EngineSettings, catalog: Catalog, host: Host, roots: Roots
@@ -67,6 +80,17 @@ class Engine:
             if not language.entry.image:
                 self._runtime(language)
         self.on_close: list[Callable[[], Awaitable[object]]] = []  # once no run is left
+        cores = (
+            Cores(settings.case_cores, settings.cache_dir / "cores")
+            if settings.case_cores
+            else None
+        )
+        self._parts = EngineParts(
+            self._take_runtime,
+            lambda request: self.problems.apply(request, catalog),
+            cores,
+            "cgroup" if host.cgroups else "rlimit",
+        )
         self._runs = weakref.WeakSet[Run]()
         self._closed = False
 
@@ -108,6 +132,7 @@ class Engine:
         share: HostShare | None = None,
     ) -> "Engine":
         """Creates an engine. Guests cannot see the `private` paths, even inside a toolchain."""
+        keep_off(settings.case_cores)
         host = await asyncio.to_thread(Host, settings, owns_process=owns_process, share=share)
         try:
             if not host.cgroups:  # every thread's stack then counts as memory used
@@ -152,13 +177,11 @@ class Engine:
 
         `emit` gets its start, output and samples as they happen. Await `result` for its end.
         """
-        limited_by: Literal["cgroup", "rlimit"] = "cgroup" if self.host.cgroups else "rlimit"
         run = Run(
             request,
-            self._take_runtime,
+            self._parts,
             slots or self._slots,
             emit,
-            limited_by,
             run_id,
             waited_s,
             caller if self._settings.cache_per_key else "",
@@ -170,6 +193,8 @@ class Engine:
 
     async def run(self, request: RunRequest) -> Result:
         """Runs a request to its end. Raises BadRequest if it names an image that is missing."""
+        if request.problem:
+            request = await self.problems.find(request, self.catalog)
         for image in filter(None, (each.runs_on for each in request.programs)):
             try:
                 await self.images.check(image)
@@ -257,5 +282,7 @@ class Engine:
             await callback()
         await self.factory.close()
         await self._cache.close()
+        if self._parts.cores:
+            self._parts.cores.close()
         # On the loop: it has nothing else left to do, and at exit no thread can start.
         self.host.close()

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from sandbin._native import Launch
+from sandbin._native import NO_ATTACHMENTS, Attachments, Launch
 from sandbin.engine.execution.collection import collect
 from sandbin.engine.execution.monitor import Execution, Outcome
 from sandbin.engine.execution.stdin import Stdin
@@ -21,6 +21,7 @@ _MOST_PARKED_CASES = 8
 class Program:
     def __init__(self, runtime: Runtime, request: RunRequest) -> None:
         self._runtime = runtime
+        self.launcher = runtime.launcher
         self.request = request
         self._main = GuestFile(request.source_name, request.language.encode_source(request.code))
         self.compilation: Compilation | None = None
@@ -33,7 +34,7 @@ class Program:
     async def expect_cases(self, count: int) -> None:
         """Starts parking sandboxes for the cases, which come faster than the pool refills."""
         spec, _ = await self._runtime.plan(self.request)
-        self._runtime.launcher.expect(spec, min(count, _MOST_PARKED_CASES))
+        self.launcher.expect(spec, min(count, _MOST_PARKED_CASES))
 
     async def build(self, cache_scope: str) -> Judgement | None:
         """Compiles the program if necessary. Returns the judgement if that fails, or else None."""
@@ -59,13 +60,19 @@ class Program:
         stdin: Stdin,
         emit: Callable[[Event], None] = lambda _: None,
         on_execution: Callable[[Execution], None] = lambda _: None,
+        attachments: Attachments = NO_ATTACHMENTS,
+        partner: asyncio.Barrier | None = None,
     ) -> Outcome:
         """Runs the built program once, in a sandbox of its own.
 
-        `request` is the original request, or a copy with one case's arguments and limits.
+        `request` is the original request, or a copy with one case's arguments and limits. With
+        a `partner`, the caller has reserved the memory, and the two programs start together.
         """
-        spec, line = await self._runtime.plan(request)
-        async with self._runtime.launcher.sandbox(spec, request.limits) as (sandbox, waited_s):
+        spec, line = await self._runtime.plan(request, cold=attachments.need_a_cold_start)
+        claim = self.launcher.sandbox(spec, request.limits, is_reserved=partner is not None)
+        async with claim as (sandbox, waited_s):
+            if partner:
+                await partner.wait()
             if request.language.entry.warm != "none" and spec.launch is Launch.ON_START:
                 sandbox.start_kind = "cold"  # its interpreter is yet to start
             execution = Execution(
@@ -79,7 +86,9 @@ class Program:
             )
             on_execution(execution)
             files = (self._main, *request.files)
-            outcome = await execution.run(files, line, keep_work=bool(request.collect))
+            outcome = await execution.run(
+                files, line, keep_work=bool(request.collect), attachments=attachments
+            )
             if request.collect:
                 # Shielded, because the thread is what closes the folder.
                 arguments = (

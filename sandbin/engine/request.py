@@ -1,15 +1,16 @@
 """A validated request for a run."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sandbin.engine.languages.catalog import Language
-from sandbin.model.events import Comparison, Encoding
+from sandbin.model.events import Comparison, Encoding, Protocol
 from sandbin.model.files import GuestFile
 from sandbin.model.images import OPERATOR_NAME, ImageName
 from sandbin.model.limits import Limits
 
 CHECKER_FILES = ("input", "output", "expected")
+FEEDBACK_FOLDER = "feedback"
 
 
 class Case(NamedTuple):
@@ -17,6 +18,28 @@ class Case(NamedTuple):
     expected: bytes | None
     args: tuple[str, ...]
     limits: Limits
+    name: str | None = None
+    group: int | None = None  # an index into `Grading.groups`
+    score: float | None = 1  # what it is worth; None if its checker must say
+    is_unbounded: bool = False  # whether its checker may give more than that
+    files: tuple[GuestFile, ...] = ()
+    checker_args: tuple[str, ...] = ()
+    is_hidden: bool = False  # then its result has nothing that a guest wrote
+    # In place of `stdin` and `expected`: two functions, each of which gives bytes or an open file.
+    # They are found where the run is carried out, and never pass between machines.
+    stored: Any = None
+
+
+class Group(NamedTuple):
+    name: str  # empty for one that results leave out
+    parent: int | None = None
+    # "all" gives `score` times the least share that any of its parts got.
+    aggregate: Literal["sum", "min", "max", "avg", "all"] = "sum"
+    score: float | None = None  # the most that it can get, if that does not follow from its parts
+    stop_on_failure: bool = False
+    requires: tuple[int, ...] = ()
+    accepts: Literal["all", "any", "always"] = "all"  # of its parts, for it to pass
+    counts: bool = True  # towards its parent
 
 
 class Grading(NamedTuple):
@@ -24,6 +47,26 @@ class Grading(NamedTuple):
     compare: Comparison = "trimmed"
     tolerance: float = 1e-6
     checker: "RunRequest | None" = None
+    stop_on_failure: bool = False
+    total_ms: int | None = None
+    groups: tuple[Group, ...] = ()
+    is_scored: bool = False
+    interactor: "RunRequest | None" = None
+    protocol: Protocol = "testlib"  # with "icpc" and no checker, that format's default validator
+    points_are_percent: bool = False
+    spool_folder: str | None = None  # for output that is too large for memory
+
+
+class ProblemName(NamedTuple):
+    """A stored problem as a run names it. Once it is found, it has an owner and a version."""
+
+    caller: str  # the tenant, or empty for anyone
+    text: str
+    owner: str | None = None
+    name: str = ""
+    version: str = ""
+    languages: tuple[str, ...] = ()  # of its checker and its interactor
+    limits: tuple[tuple[str, int], ...] = ()  # that the run gives, in place of the problem's
     stop_on_failure: bool = False
     total_ms: int | None = None
 
@@ -53,6 +96,7 @@ class RunRequest(NamedTuple):
     runtime_options: tuple[str, ...] = ()
     merge_stderr: bool = False
     image: ImageName | None = None
+    problem: ProblemName | None = None
 
     @property
     def source_name(self) -> str:
@@ -66,16 +110,22 @@ class RunRequest(NamedTuple):
 
     @property
     def programs(self) -> "list[RunRequest]":
-        """This request, and its checker's if it has one."""
-        return [self, self.grading.checker] if self.grading and self.grading.checker else [self]
+        """This request, and those of its checker and its interactor."""
+        others = (self.grading.checker, self.grading.interactor) if self.grading else ()
+        return [self, *filter(None, others)]
 
     def for_tenant(self, tenant: str) -> "RunRequest":
-        """Returns the same request, with its images looked up as this tenant's."""
-        grading = self.grading
-        if grading and grading.checker:
-            grading = grading._replace(checker=grading.checker.for_tenant(tenant))
+        """Returns the same request, with its images and problem looked up as this tenant's."""
+        if grading := self.grading:
+            checker, interactor = grading.checker, grading.interactor
+            grading = grading._replace(
+                checker=checker and checker.for_tenant(tenant),
+                interactor=interactor and interactor.for_tenant(tenant),
+            )
         return self._replace(
-            image=self.image and self.image._replace(tenant=tenant), grading=grading
+            image=self.image and self.image._replace(tenant=tenant),
+            grading=grading,
+            problem=self.problem and self.problem._replace(caller=tenant),
         )
 
     def size_bytes(self) -> int:
@@ -83,5 +133,6 @@ class RunRequest(NamedTuple):
         size = len(self.code) + len(self.stdin) + sum(len(file.content) for file in self.files)
         if grading := self.grading:
             size += sum(len(case.stdin) + len(case.expected or b"") for case in grading.cases)
-            size += grading.checker.size_bytes() if grading.checker else 0
+            size += sum(len(file.content) for case in grading.cases for file in case.files)
+            size += sum(other.size_bytes() for other in self.programs[1:])
         return size

@@ -5,11 +5,13 @@ import contextlib
 import logging
 import uuid
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sandbin.engine.execution.monitor import Execution, Outcome
 from sandbin.engine.execution.process import LiveProcess
-from sandbin.engine.grading.grader import Graded, Grader, Slots
+from sandbin.engine.grading.cores import Cores
+from sandbin.engine.grading.grader import Grader, Slots
+from sandbin.engine.grading.judge import Graded, Judge, Programs
 from sandbin.engine.program import Program
 from sandbin.engine.request import RunRequest
 from sandbin.engine.runtime import Runtime
@@ -27,14 +29,22 @@ from sandbin.model.verdict import Failure, Judgement
 _log = logging.getLogger("sandbin")
 
 
+class EngineParts(NamedTuple):
+    """What every run needs of its engine."""
+
+    take_runtime: Callable[[RunRequest, contextlib.ExitStack], Awaitable[Runtime]]
+    with_problem: Callable[[RunRequest], Awaitable[RunRequest]]
+    cores: Cores | None
+    limited_by: Literal["cgroup", "rlimit"]
+
+
 class Run(LiveProcess):
     def __init__(
         self,
         request: RunRequest,
-        take_runtime: Callable[[RunRequest, contextlib.ExitStack], Awaitable[Runtime]],
+        parts: EngineParts,
         slots: Slots,
         emit: Callable[[Event], None],
-        limited_by: Literal["cgroup", "rlimit"],
         run_id: str | None,
         waited_s: float,
         cache_scope: str,
@@ -45,12 +55,12 @@ class Run(LiveProcess):
         self.request = request
         self._result: Result
         self.compilation: Compilation | None = None
-        self._take_runtime = take_runtime
+        self._parts = parts
+        self._slots = slots
         self._emit = emit
-        self._limited_by = limited_by
         self._task: asyncio.Task[None] | None = None
         self._cases: list[CaseResult] = []
-        self._grader = request.grading and Grader(request, request.grading, slots, self._on_case)
+        self._grader = request.grading and Grader(request.grading, slots, self._on_case)
 
     def start(self) -> None:
         """Starts the run. The time that it has waited counts against no limit."""
@@ -79,7 +89,10 @@ class Run(LiveProcess):
 
     async def _build_and_execute(self, runtimes: contextlib.ExitStack) -> Outcome:
         request = self.request
-        program = Program(await self._take_runtime(request, runtimes), request)
+        if request.problem:
+            request = await self._parts.with_problem(request)
+            self._grader = request.grading and Grader(request.grading, self._slots, self._on_case)
+        program = Program(await self._parts.take_runtime(request, runtimes), request)
         await program.await_toolchain()
         self._queued_s = self.queued_s
         if request.grading:
@@ -98,16 +111,21 @@ class Run(LiveProcess):
     async def _grade(
         self, grader: Grader, program: Program, runtimes: contextlib.ExitStack
     ) -> Outcome:
-        checker = None
-        if checking := self.request.grading and self.request.grading.checker:
-            checker = Program(await self._take_runtime(checking, runtimes), checking)
-            await checker.await_toolchain()
-            if (rejection := await checker.build(self._cache_scope)) and checker.compilation:
-                message = f"The checker did not compile. {rejection.message}"
-                judgement = Judgement("checker_error", None, message)
-                return self._never_ran(judgement, checker.compilation.diagnostics)
+        grading, others = grader.grading, []
+        for role, request in (("checker", grading.checker), ("interactor", grading.interactor)):
+            other = request and Program(await self._parts.take_runtime(request, runtimes), request)
+            others.append(other)
+            if not other:
+                continue
+            await other.await_toolchain()
+            if (rejection := await other.build(self._cache_scope)) and other.compilation:
+                message = f"The {role} did not compile. {rejection.message}"
+                problem = self.request.problem  # its compiler's output quotes its source
+                is_shown = not problem or problem.caller == problem.owner
+                said = other.compilation.diagnostics if is_shown else ""
+                return self._never_ran(Judgement("checker_error", None, message), said)
         self._emit(Started())
-        await grader.run(program, checker)
+        await grader.run(Judge(grading, Programs(program, *others), self._parts.cores))
         grader.skip_the_rest()
         return grader.conclusion()
 
@@ -118,7 +136,16 @@ class Run(LiveProcess):
         self._execution = execution
 
     def _on_case(self, index: int, graded: Graded) -> None:
-        fields = self._fields(graded.outcome, 0)
+        assert self._grader
+        grading, fields = self._grader.grading, self._fields(graded.outcome, 0)
+        case = grading.cases[index]
+        fields["name"] = case.name
+        fields["group"] = None if case.group is None else grading.groups[case.group].name or None
+        if grading.is_scored:
+            fields |= {
+                "score": graded.score,
+                "max_score": None if case.is_unbounded else case.score,
+            }
         self._cases.append(CaseResult(**fields, index=index, passed=graded.passed))
         self._emit(CaseFinished(self._cases[-1]))
 
@@ -130,7 +157,7 @@ class Run(LiveProcess):
             self._finish(Outcome(Failure("spawn_failed", "a fault in sandbin").judgement))
 
     def _fields(self, outcome: Outcome, queued_s: float) -> dict[str, Any]:
-        return outcome.result_fields(queued_s, self._limited_by) | {
+        return outcome.result_fields(queued_s, self._parts.limited_by) | {
             "id": self.id,
             "output_encoding": self.request.output_encoding,
             "files": (outcome.files or ()) if self.request.collect else None,
@@ -145,8 +172,14 @@ class Run(LiveProcess):
         if self._grader:
             self._grader.skip_the_rest()
             fields |= {"cases": tuple(self._cases), "passed": outcome.judgement.verdict == "ok"}
+            fields["groups"] = self._grader.scoreboard.results() or None
+            if self._grader.grading.is_scored:
+                _, fields["score"], fields["max_score"] = self._grader.scoreboard.total
+        if problem := self.request.problem:
+            fields |= {"problem": problem.name, "problem_version": problem.version}
+            fields["passed"] = outcome.judgement.verdict == "ok"
         self._result = Result(**fields, compile=self.compilation)
         # Break the reference cycles, so that the run is freed without the garbage collector.
         self._task = self._grader = None
-        del self._emit
+        del self._emit, self._slots
         self._end()

@@ -97,15 +97,18 @@ class Runtime:
         launches = {"none": [], "park": [Launch.PARKED], "fork": [Launch.PARKED, Launch.FORKED]}
         return [self._usual(launch, False) for launch in launches[self.language.entry.warm]]
 
-    async def plan(self, request: RunRequest) -> tuple[SandboxSpec, CommandLine | None]:
+    async def plan(
+        self, request: RunRequest, *, cold: bool = False
+    ) -> tuple[SandboxSpec, CommandLine | None]:
         """Returns the sandbox spec for a request, and the command line to send, if any.
 
         A request that no warm interpreter suits gets a sandbox that executes its command when the
         run starts.
         """
-        launch, options = self._launch(request.fresh), request.runtime_options
+        launch = Launch.ON_START if cold else self._launch(request.fresh)
+        options = request.runtime_options
         kind = self._kind(launch, request.limits, request.buffered, request.source_name, options)
-        if self._parked_runs and self._parked_runs.suits(request):
+        if self._parked_runs and not cold and self._parked_runs.suits(request):
             usual = self._complete(kind, dict(kind.environment), Launch.PARKED)
             if parked := self._parked_runs.plan(request, kind.argv, usual):
                 return parked

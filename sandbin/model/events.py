@@ -33,6 +33,7 @@ Reason = Literal[
 ]
 Start = Literal["cold", "parked", "forked"]
 Comparison = Literal["trimmed", "exact", "tokens", "floats"]
+Protocol = Literal["testlib", "icpc"]  # how a checker is called, and how it answers
 StreamName = Literal["stdout", "stderr"]
 Encoding = Literal["utf8", "base64"]
 # "escaped" turns each byte that is not UTF-8 into a lone surrogate. It is lossless like base64,
@@ -78,6 +79,20 @@ class File:
     """Its path, relative to the working folder."""
     content: bytes
     """Its bytes."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class GroupResult:
+    """How a group of test cases went."""
+
+    name: str
+    """The group's name."""
+    passed: bool
+    """Whether every case in it passed."""
+    score: float | None
+    """The points that it got, or None if the problem gives no points."""
+    max_score: float | None
+    """The most points that it could have got, or None if there is no bound."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -136,6 +151,16 @@ class Result:
     """Whether every test case passed (in a `CaseResult`, this one). None without `cases`."""
     warnings: tuple[str, ...] = ()
     """What sandbin ignored in the request, or could not check."""
+    score: float | None = None
+    """The points that it got. None unless the cases have groups or scores."""
+    max_score: float | None = None
+    """The most points that it could have got, or None if there is no bound."""
+    groups: tuple[GroupResult, ...] | None = None
+    """The result of each group of cases, or None if there are no groups."""
+    problem: str | None = None
+    """The stored problem that judged it, if one did."""
+    problem_version: str | None = None
+    """Which version of that problem judged it."""
 
     @property
     def stdout_bytes(self) -> bytes:
@@ -154,6 +179,10 @@ class CaseResult(Result):
 
     index: int
     """The case's position in `cases`, from 0."""
+    name: str | None = None
+    """The case's name, if it has one."""
+    group: str | None = None
+    """The name of its group, if it is in one."""
 
 
 @dataclass(frozen=True, slots=True)

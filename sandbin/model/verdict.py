@@ -70,6 +70,7 @@ INTERRUPTED: dict[Interruption, Judgement] = {
     "shutdown": Judgement("killed", "shutdown", "The run was ended because sandbin is stopping."),
 }
 SKIPPED = Judgement("skipped", None, "This case was left out, or stopped with the rest.")
+ENDED_BY_INTERACTOR = Judgement("ok", None, "The interactor ended the dialogue.")
 _OK = Judgement("ok", None, "The program exited with code 0.")
 
 

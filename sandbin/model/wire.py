@@ -16,6 +16,7 @@ from sandbin.model.events import (
     Event,
     File,
     Finished,
+    GroupResult,
     Queued,
     Result,
     Started,
@@ -43,6 +44,11 @@ OPTIONAL_FIELDS = (
     "cases",
     "passed",
     "warnings",
+    "score",
+    "max_score",
+    "groups",
+    "problem",
+    "problem_version",
 )
 _RESULT_NAMES = {field.name: camel_case(field.name) for field in fields(Result)}
 _ALWAYS = {name: key for name, key in _RESULT_NAMES.items() if name not in OPTIONAL_FIELDS}
@@ -74,8 +80,18 @@ def result_to_json(result: Result) -> Json:
         shaped["warnings"] = [*result.warnings]
     if result.cases is not None:
         shaped["cases"] = [result_to_json(case) for case in result.cases]
+    if result.score is not None:
+        shaped |= {"score": result.score, "maxScore": result.max_score}
+    if result.groups is not None:
+        shaped["groups"] = [
+            {"name": it.name, "passed": it.passed, "score": it.score, "maxScore": it.max_score}
+            for it in result.groups
+        ]
+    if result.problem:
+        shaped |= {"problem": result.problem, "problemVersion": result.problem_version}
     if isinstance(result, CaseResult):
-        shaped["index"] = result.index
+        labels = {"index": result.index, "name": result.name, "group": result.group}
+        shaped |= {key: value for key, value in labels.items() if value is not None}
     elif isinstance(result, CommandResult):
         denied = [asdict(denial) for denial in result.denied]
         shaped |= {"commit": result.commit, "denied": denied, "skipped": [*result.skipped]}
@@ -97,11 +113,20 @@ def _values(shaped: Json) -> Json:
     values["warnings"] = tuple(shaped.get("warnings", ()))
     if (cases := shaped.get("cases")) is not None:
         values["cases"] = tuple(map(_case_from_json, cases))
+    if (groups := shaped.get("groups")) is not None:
+        values["groups"] = tuple(
+            GroupResult(
+                name=it["name"], passed=it["passed"], score=it["score"], max_score=it["maxScore"]
+            )
+            for it in groups
+        )
     return values
 
 
 def _case_from_json(shaped: Json) -> CaseResult:
-    return CaseResult(**_values(shaped), index=shaped["index"])
+    return CaseResult(
+        **_values(shaped), index=shaped["index"], name=shaped.get("name"), group=shaped.get("group")
+    )
 
 
 def command_result_from_json(shaped: Json) -> CommandResult:

@@ -25,7 +25,7 @@ def permalink_of(
     result_json: Encoded,
 ) -> bytes:
     """Returns a run's permalink in its stored format. It blocks."""
-    if request.grading and request.grading.checker:  # a checker may quote the expected output
+    if len(request.programs) > 1:  # a checker may quote the expected output
         result = decode(result_json)
         cases = [case | _UNSAID for case in result["cases"]]
         silent = {"stderr": ""} if result["verdict"] == "checker_error" else {}

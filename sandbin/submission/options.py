@@ -5,7 +5,7 @@ from typing import Any, Literal, Required, TypedDict
 
 from sandbin._errors import BadRequest
 from sandbin._settings import suggest
-from sandbin.model.events import Comparison, Encoding, to_text
+from sandbin.model.events import Comparison, Encoding, Protocol, to_text
 from sandbin.model.limits import JSON_NAMES, LimitValues, read_overrides
 from sandbin.model.values import check_text
 from sandbin.model.wire import Json, camel_case, content_to_json
@@ -40,6 +40,29 @@ class CaseOptions(TypedDict, total=False):
     """Command-line arguments that replace the run's."""
     limits: LimitValues | None
     """Limits that override the run's."""
+    name: str | None
+    """A name for its result to carry."""
+    group: str | None
+    """The name of its group."""
+    score: float | None
+    """What it is worth. Defaults to 1, or to its share of its group's `score`."""
+    files: Files | None
+    """Files that only this case has, beside the run's own."""
+
+
+class GroupOptions(TypedDict, total=False):
+    """A group of test cases, such as a subtask. Each case names its group."""
+
+    name: Required[str]
+    """The group's name."""
+    aggregate: Literal["sum", "min"]
+    """Whether it gets the sum of its cases' scores, which is the default, or the least of them."""
+    score: float | None
+    """What the whole group is worth. Its cases then have no scores of their own."""
+    stop_on_failure: bool
+    """Skip its cases after the first that fails."""
+    requires: Sequence[str]
+    """Earlier groups, all of whose cases must pass for this one to run."""
 
 
 class CheckerOptions(TypedDict, total=False):
@@ -105,6 +128,14 @@ class RunOptions(TypedDict, total=False):
     """
     checker: CheckerOptions | Mapping[str, Any] | None
     """A program that judges each output, instead of `compare` and `tolerance`."""
+    interactor: CheckerOptions | Mapping[str, Any] | None
+    """A program that talks with this one through its stdin and stdout, and judges it."""
+    protocol: Protocol | None
+    """How the checker and the interactor are called: `testlib`, the default, or `icpc`."""
+    groups: Sequence[GroupOptions | Mapping[str, Any]] | None
+    """How the groups that the cases name are scored."""
+    problem: str | None
+    """A stored problem to judge the program by, in place of `cases`."""
     stop_on_failure: bool
     """Report the cases after the first failure as `skipped`."""
     retry: bool
@@ -147,7 +178,7 @@ def _shaped(values: object, prefix: str) -> Any:
         elif isinstance(value, list | tuple):
             value = list(map(_file, value) if name == "files" else value)
         elif isinstance(value, Mapping):
-            value = _shaped(value, "checker.") if name == "checker" else dict(value)
+            value = _shaped(value, f"{name}.") if name in ("checker", "interactor") else dict(value)
         fields[camel_case(str(name))] = value
     return fields
 
@@ -159,6 +190,8 @@ def to_fields(language: str, code: str | None, options: RunOptions) -> Json:
             raise TypeError(f"a run takes no argument {name!r}{hint}")
     fields: Json = {"language": language, "code": code, **_shaped(options, "")}
     cases = []
+    if isinstance(groups := fields.get("groups"), list):
+        fields["groups"] = [_shaped(group, "groups.") for group in groups]
     if isinstance(listed := fields.get("cases"), list):
         fields["cases"] = [_shaped(case, f"cases[{n}].") for n, case in enumerate(listed)]
         cases = [case for case in fields["cases"] if isinstance(case, dict)]

@@ -9,7 +9,7 @@ from sandbin.api.routes.run_body import read_submission, read_wait
 from sandbin.engine.languages.catalog import Catalog
 from sandbin.model.limits import SERVER_CEILINGS
 from sandbin.model.wire import encode
-from sandbin.submission.reader import RequestLimits
+from sandbin.submission.programs import RequestLimits
 from tests.http.test_against_h11 import h11s, ours, without_case
 
 _BODY = {

@@ -18,7 +18,7 @@ from sandbin.model.values import check_layout
 from sandbin.service.access import Caller
 from sandbin.service.backend import LiveRun, RunBackend, Submission
 from sandbin.service.refusal import Refusal
-from sandbin.submission.reader import own_files
+from sandbin.submission.programs import own_files
 
 # Peers do not optimise, and programs that work there may crash at -O2. They also set no Rust
 # edition.

@@ -32,6 +32,8 @@ def _result(kind: type[Result]) -> Json:
     schema["properties"] |= {
         "shortened": {"type": "boolean", "description": "Only on a stream, to fit in 1 MiB"},
         "index": {"type": "integer", "description": "In a case's result"},
+        "name": {"type": "string", "description": "In a case's result, if it has one"},
+        "group": {"type": "string", "description": "In a case's result, if it is in one"},
     }
     return schema
 

@@ -11,7 +11,8 @@ from sandbin.engine.languages.catalog import Catalog
 from sandbin.model.limits import BOUNDS, SERVER_CEILINGS, read_limits
 from sandbin.model.values import check_switch, read_object
 from sandbin.service.backend import Submission
-from sandbin.submission.reader import RequestLimits, read_request
+from sandbin.submission.programs import RequestLimits
+from sandbin.submission.reader import read_request
 
 
 def _whole_host(budget_bytes: int) -> dict[str, int]:
@@ -71,5 +72,5 @@ def read_submission(
     fields = read_object(body, "the body")
     request = read_request(fields, catalog, bounds, wait=wait)
     # Hidden tests stay hidden, since a case's output may show its input.
-    save = check_switch("save", fields.get("save"), not request.grading)
+    save = check_switch("save", fields.get("save"), not (request.grading or request.problem))
     return Submission(request, save, check_switch("retry", fields.get("retry")), id=run_id)

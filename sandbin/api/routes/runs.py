@@ -18,7 +18,7 @@ from sandbin.model.wire import encode
 from sandbin.service.backend import RunBackend
 from sandbin.service.idempotency import read_idempotency_key
 from sandbin.service.refusal import Refusal
-from sandbin.submission.reader import RequestLimits
+from sandbin.submission.programs import RequestLimits
 
 
 def _with_result(prefix: bytes, result_json: Encoded) -> Response:

@@ -16,7 +16,8 @@ from sandbin.images.on_demand import ImagesOnDemand
 from sandbin.model.events import Result
 from sandbin.model.values import read_object
 from sandbin.model.wire import Json, result_to_json
-from sandbin.submission.reader import RequestLimits, read_request
+from sandbin.submission.programs import RequestLimits
+from sandbin.submission.reader import read_request
 
 if TYPE_CHECKING:
     from sandbin.engine.host.host import HostShare

@@ -22,7 +22,8 @@ from sandbin.model.operations import A, Operation
 from sandbin.model.wire import Json
 from sandbin.shell.operations import ShellOperations
 from sandbin.submission.options import RunOptions, to_fields
-from sandbin.submission.reader import RequestLimits, read_request
+from sandbin.submission.programs import RequestLimits
+from sandbin.submission.reader import read_request
 from sandbin.workspace.operations import Operations
 from sandbin.workspace.registry.tenants import OPERATOR, Tenant
 from sandbin.workspace.requests import read_tenant

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from sandbin._native import CommandLine
+from sandbin._native import NO_ATTACHMENTS, Attachments, CommandLine
 from sandbin.engine.execution.output import Output
 from sandbin.engine.execution.stdin import Stdin
 from sandbin.engine.sandbox.sandbox import Sandbox
@@ -113,6 +113,7 @@ class Execution:
         line: CommandLine | None = None,
         *,
         keep_work: bool = False,
+        attachments: Attachments = NO_ATTACHMENTS,
     ) -> Outcome:
         sandbox = self._sandbox
         self._began = self._loop.time()
@@ -128,7 +129,12 @@ class Execution:
                     with contextlib.suppress(OSError):  # a host that allows less is only slower
                         fcntl.fcntl(sandbox.outputs["stdout"], fcntl.F_SETPIPE_SZ, self._read_bytes)
                 sandbox.start(
-                    self._limits, files, line, keep_work=keep_work, stdin_is_file=stdin_is_file
+                    self._limits,
+                    files,
+                    line,
+                    keep_work=keep_work,
+                    stdin_is_file=stdin_is_file,
+                    attachments=attachments,
                 )
                 self._began = self._loop.time()
                 sandbox.on_end = self._end

@@ -54,6 +54,7 @@ class Host:
         self.cgroup_prefix = cgroup_prefix(os.getpid())
         self.sessions_cgroup = f"{self.cgroup_prefix}sessions"  # the parent of live sessions'
         self._share = share
+        self.has_fixed_cores = bool(settings.case_cores)
         hierarchies = share.hierarchies if share else _find_cgroups(settings, owns_process)
         available = int(memory_available(hierarchies) * _BUDGET_SHARE)
         self.budget_bytes = (

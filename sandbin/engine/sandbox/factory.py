@@ -181,6 +181,7 @@ class SandboxFactory:
             scratch_inodes=scratch_inodes,
             scratch_binds=spec.root.binds_under_scratch,
             tracing=spec.tracing,
+            has_fixed_cores=self._host.has_fixed_cores,
             takes_stdin_file=spec.takes_stdin_file,
             overlays=spec.overlays,
             hierarchy_count=len(tree.fds) if tree else 0,

@@ -26,13 +26,14 @@ class Launcher:
 
     @asynccontextmanager
     async def sandbox(
-        self, spec: SandboxSpec, limits: Limits
+        self, spec: SandboxSpec, limits: Limits, *, is_reserved: bool = False
     ) -> AsyncIterator[tuple[Sandbox, float]]:
         """Yields a sandbox, and the number of seconds spent waiting for memory."""
-        asked = self._loop.time()
-        await self._budget.reserve(limits.memory_bytes)
+        asked, size = self._loop.time(), 0 if is_reserved else limits.memory_bytes
+        if size:
+            await self._budget.reserve(size)
         waited_s = self._loop.time() - asked
-        release = functools.partial(self._budget.release, limits.memory_bytes)
+        release = functools.partial(self._budget.release, size)
         try:
             sandbox = await self._pool.claim(spec, limits)
         except BaseException:
@@ -48,6 +49,15 @@ class Launcher:
                 self._used.append(sandbox)
             else:
                 sandbox.dispose()
+
+    @asynccontextmanager
+    async def reserve(self, size: int) -> AsyncIterator[None]:
+        """Reserves memory for sandboxes that must run together. Apart, they could deadlock."""
+        await self._budget.reserve(size)
+        try:
+            yield
+        finally:
+            self._budget.release(size)
 
     def expect(self, spec: SandboxSpec, count: int) -> None:
         self._pool.expect(spec, count)

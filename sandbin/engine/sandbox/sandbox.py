@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable, Sequence
 
 from sandbin._native import (
+    NO_ATTACHMENTS,
+    Attachments,
     CommandLine,
     Report,
     ReportKind,
@@ -118,9 +120,10 @@ class Sandbox:
         *,
         keep_work: bool,
         stdin_is_file: bool,
+        attachments: Attachments = NO_ATTACHMENTS,
     ) -> None:
         try:
-            rlimits = self._apply(limits, files)
+            rlimits = self._apply(limits, files, attachments)
         except OSError as error:
             raise Failure("setup_failed", f"set the run's limits: {error.strerror}") from None
         try:
@@ -131,6 +134,7 @@ class Sandbox:
                 line,
                 wall_clock_ms=limits.wall_clock_ms,
                 stdin_is_file=stdin_is_file,
+                attachments=attachments,
             )
         except ConnectionError:
             pass  # init has just died, which `_on_control` will notice
@@ -141,11 +145,15 @@ class Sandbox:
         if not keep_work:
             self.work_folder = _close(self.work_folder)
 
-    def _apply(self, limits: Limits, files: Sequence[GuestFile]) -> Rlimits:
+    def _apply(
+        self, limits: Limits, files: Sequence[GuestFile], attachments: Attachments
+    ) -> Rlimits:
         """Applies the cgroup and scratch limits, and returns the rlimits for init to set."""
         if self.cgroup:
             self.cgroup.begin(limits)
         size = scratch_size(limits, files)
+        for file in attachments.files:
+            size = size[0] + -(-file.size // _PAGE_BYTES) * _PAGE_BYTES, size[1] + 1
         if size != self._scratch_size:
             resize_scratch(self._scratch, *size)
         return rlimits_of(limits, has_cgroup=self.cgroup is not None)

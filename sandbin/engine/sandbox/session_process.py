@@ -8,7 +8,7 @@ import struct
 import termios
 from collections.abc import Sequence
 
-from sandbin._native import ReportReader, Rlimits
+from sandbin._native import Attachments, ReportReader, Rlimits
 from sandbin.engine.sandbox.duplex import Duplex
 from sandbin.engine.sandbox.sandbox import Sandbox, rlimits_of
 from sandbin.engine.sandbox.states import Event
@@ -42,7 +42,9 @@ class SessionProcess(Sandbox):
         oom_kills = max(0, shared.oom_kills - self._oom_kills_before)
         return own._replace(oom_kills=oom_kills, reached_memory_limit=shared.reached_memory_limit)
 
-    def _apply(self, limits: Limits, files: Sequence[GuestFile]) -> Rlimits:
+    def _apply(
+        self, limits: Limits, files: Sequence[GuestFile], attachments: Attachments
+    ) -> Rlimits:
         return rlimits_of(limits, has_cgroup=self._around.cgroup is not None)
 
     def _take_descriptors(self, fds: Sequence[int]) -> None:

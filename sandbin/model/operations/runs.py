@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from sandbin._errors import BadRequest
 from sandbin._units import quote
-from sandbin.model.events import Comparison, Encoding
+from sandbin.model.events import Comparison, Encoding, Protocol
 from sandbin.model.operations import Environment, ImageReference
 from sandbin.model.schema import Check, Fields, as_given
-from sandbin.model.values import MAX_FILES, MAX_GLOBS, MAX_WORDS, read_path, read_words
+from sandbin.model.values import MAX_FILES, MAX_GLOBS, MAX_WORDS, read_line, read_path, read_words
 from sandbin.model.wire import Json
 
 
@@ -18,12 +18,15 @@ def _read_start(label: str, value: object) -> object:
     return value
 
 
-def _read_tolerance(label: str, value: object) -> object:
+def _read_quantity(label: str, value: object) -> object:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1e9:
         raise BadRequest(f"{label} is {quote(value)}; it must be a number, 0 or more")
     return value
 
 
+MAX_GROUPS = 256
+Quantity = Annotated[float, Check(_read_quantity, minimum=0)]
+_Label = Annotated[str, Check(lambda label, value: read_line(label, value) or "", maxLength=200)]
 _Path = Annotated[str, Check(read_path)]
 _Words = Annotated[tuple[str, ...], Check(read_words, maxItems=MAX_WORDS)]
 _Limits = Annotated[Json, Check(as_given, component="RunLimits")]
@@ -36,17 +39,32 @@ class RunFile(Fields):
     executable: bool = False
 
 
+_Files = Annotated[Sequence[RunFile], Check(maxItems=MAX_FILES)]
+
+
 class RunCase(Fields):
     stdin: str = ""
     expected: str | None = None
     args: _Words | None = None
     limits: _Limits | None = None
+    name: _Label | None = None
+    group: _Label | None = None
+    score: Quantity | None = None
+    files: _Files = ()
+
+
+class RunGroup(Fields):
+    name: _Label
+    aggregate: Literal["sum", "min"] = "sum"
+    score: Annotated[float, Check(_read_quantity, minimum=0, description="Its worth")] | None = None
+    stop_on_failure: bool = False
+    requires: Annotated[Sequence[_Label], Check(maxItems=MAX_GROUPS)] = ()
 
 
 class RunProgram(Fields):
     language: Annotated[str, Check(as_given, component="LanguageName")]
     code: Annotated[str, Check(description="The source, unless it is in `files`")] | None = None
-    files: Annotated[Sequence[RunFile], Check(maxItems=MAX_FILES)] = ()
+    files: _Files = ()
     compile_args: _Words = ()
     image: ImageReference | None = None
     limits: _Limits | None = None
@@ -66,6 +84,14 @@ class StartRun(RunProgram):
     output_encoding: Encoding = "utf8"
     cases: Annotated[Sequence[RunCase], Check(minItems=1)] | None = None
     compare: Comparison | None = None
-    tolerance: Annotated[float, Check(_read_tolerance, minimum=0)] | None = None
+    tolerance: Quantity | None = None
     checker: RunProgram | None = None
+    interactor: RunProgram | None = None
+    protocol: Annotated[Protocol, Check(description="Of the checker and the interactor")] | None = (
+        None
+    )
+    groups: Annotated[Sequence[RunGroup], Check(maxItems=MAX_GROUPS)] | None = None
+    problem: Annotated[str, Check(description="[TENANT/]NAME[@VERSION] of a stored one")] | None = (
+        None
+    )
     stop_on_failure: bool = False

@@ -16,7 +16,7 @@ from sandbin.engine.request import RunRequest
 from sandbin.model import values
 from sandbin.model.limits import Limits
 from sandbin.model.wire import Json
-from sandbin.submission.reader import room_for_output
+from sandbin.submission.cases import room_for_output
 
 # The limit that each field sets, and its unit.
 LIMITS = {

@@ -17,7 +17,7 @@ from sandbin.model.limits import Limits
 from sandbin.model.values import check_text
 from sandbin.model.wire import Json, encode
 from sandbin.service.refusal import Refusal
-from sandbin.submission.reader import own_files
+from sandbin.submission.programs import own_files
 
 KEY_HEADER = "authorization"
 _NAMES = {"node": "javascript", "cpp": "c++"}
