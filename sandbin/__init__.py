@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from sandbin.client.blocking import Client, RemoteRun
     from sandbin.client.images.asynchronous import AsyncImages
     from sandbin.client.images.blocking import Images
+    from sandbin.client.problems.asynchronous import AsyncProblems
+    from sandbin.client.problems.blocking import Problems
     from sandbin.client.watch import AsyncRemoteRun
     from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
     from sandbin.client.workspaces.blocking import (
@@ -63,12 +65,14 @@ if TYPE_CHECKING:
         Event,
         File,
         Finished,
+        GroupResult,
         Queued,
         Result,
         Started,
         Stats,
     )
     from sandbin.model.images import ImageInfo, ImageProgress
+    from sandbin.model.problems import ProblemInfo, SolutionCheck
     from sandbin.model.workspaces import (
         Change,
         ChangeFeed,
@@ -140,6 +144,11 @@ _MODULES = {
     "Images": "client.images.blocking",
     "ImageInfo": "model.images",
     "ImageProgress": "model.images",
+    "AsyncProblems": "client.problems.asynchronous",
+    "Problems": "client.problems.blocking",
+    "ProblemInfo": "model.problems",
+    "SolutionCheck": "model.problems",
+    "GroupResult": "model.events",
     "AsyncAgents": "client.agents.asynchronous",
     "AsyncAgentSession": "client.agents.asynchronous",
     "Agents": "client.agents.blocking",
@@ -188,6 +197,7 @@ __all__ = [
     "AsyncCommand",
     "AsyncContext",
     "AsyncImages",
+    "AsyncProblems",
     "AsyncRemoteRun",
     "AsyncSession",
     "AsyncWatch",
@@ -222,6 +232,7 @@ __all__ = [
     "FileInfo",
     "FileVersion",
     "Finished",
+    "GroupResult",
     "HostError",
     "ImageInfo",
     "ImageProgress",
@@ -229,6 +240,8 @@ __all__ = [
     "Inspector",
     "LanguageInfo",
     "NotFound",
+    "ProblemInfo",
+    "Problems",
     "Queued",
     "Quota",
     "Refused",
@@ -245,6 +258,7 @@ __all__ = [
     "SettingError",
     "Shell",
     "ShellResult",
+    "SolutionCheck",
     "Started",
     "Stats",
     "Store",

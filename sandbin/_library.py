@@ -15,13 +15,13 @@ from sandbin._errors import SandbinError, SettingError
 from sandbin._loop_thread import Closed, LoopThread
 from sandbin._settings import ENGINE_NAMES, RunnerKeywords, Settings, load_settings, suggest
 from sandbin.engine.request import RunRequest
-from sandbin.images.on_demand import ImagesOnDemand
 from sandbin.model.events import Event, Finished, Result
 from sandbin.model.values import check_switch, check_text
 from sandbin.model.wire import Json
 from sandbin.submission.options import RunOptions, to_fields
 from sandbin.submission.programs import RequestLimits
 from sandbin.submission.reader import read_request
+from sandbin.workspace.on_demand import StoresOnDemand
 
 if TYPE_CHECKING:
     from sandbin.engine.run import Run
@@ -58,7 +58,7 @@ class Runner:
 
         async def open_engine() -> None:
             self._engine = await Engine.open(settings, owns_process=owns_process, lazy=owns_process)
-            self._engine.images = ImagesOnDemand(settings, self._engine)
+            self._engine.images = self._engine.problems = StoresOnDemand(settings, self._engine)
             opened.push_async_callback(self._engine.close)
 
         opened = contextlib.AsyncExitStack()
@@ -112,9 +112,11 @@ class Runner:
             SandbinError: No event loop is running.
         """
         closing = {"closeStdin": check_switch("close_stdin", close_stdin)}
-        return RunStream(
-            self, self._request(to_fields(language, code, options) | closing, wait=False)
-        )
+        engine = self._engine
+        request = self._request(to_fields(language, code, options) | closing, wait=False)
+        if request.problem:
+            request = self._loop_thread.wait(lambda: engine.problems.find(request, engine.catalog))
+        return RunStream(self, request)
 
     def close(self) -> None:
         """End the runs in progress as `killed`, and free the runner's resources."""

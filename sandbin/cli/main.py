@@ -26,6 +26,7 @@ _COMMANDS = {
     "batch": "run each line of a JSON Lines file, here or on a server",
     "workspace": "keep files that last, and run commands over them",
     "image": "pull, import and build the images that runs and workspaces can stand on",
+    "problem": "store a contest's problems, with their tests, for runs to be judged by",
     "agent": "hand a repository and a task to a coding agent, and deliver its change",
     "shell": "read and write a workspace's files at a prompt that executes nothing",
     "repl": "run cells that keep their variables, at a prompt",

@@ -23,6 +23,7 @@ from sandbin.submission.options import RunOptions, to_fields
 if TYPE_CHECKING:
     from sandbin.client.agents.asynchronous import AsyncAgents
     from sandbin.client.images.asynchronous import AsyncImages
+    from sandbin.client.problems.asynchronous import AsyncProblems
     from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 
 
@@ -180,6 +181,11 @@ class AsyncClient:
     def images(self) -> "AsyncImages":
         """The server's images. They need the operator's or a tenant's token."""
         return self.workspaces.images
+
+    @property
+    def problems(self) -> "AsyncProblems":
+        """The server's stored problems. They need the operator's or a tenant's token."""
+        return self.workspaces.problems
 
     @property
     def agents(self) -> "AsyncAgents":

@@ -19,6 +19,7 @@ from sandbin.submission.options import RunOptions
 if TYPE_CHECKING:
     from sandbin.client.agents.blocking import Agents
     from sandbin.client.images.blocking import Images
+    from sandbin.client.problems.blocking import Problems
     from sandbin.client.workspaces.blocking import Workspaces
 
 T = TypeVar("T")
@@ -214,6 +215,11 @@ class Client:
     def images(self) -> "Images":
         """The server's images. They need the operator's or a tenant's token."""
         return self.workspaces.images
+
+    @property
+    def problems(self) -> "Problems":
+        """The server's stored problems. They need the operator's or a tenant's token."""
+        return self.workspaces.problems
 
     @property
     def agents(self) -> "Agents":

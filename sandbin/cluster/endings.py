@@ -55,11 +55,11 @@ async def conclude(link: RedisLink, run_id: str) -> None:
     heard = [event.case for event in events if isinstance(event, CaseFinished)]
     skipped = [
         CaseResult(**common, verdict="skipped", message=SKIPPED.message, index=n, passed=False)
-        for n in range(len(heard), len(request.grading.cases) if request.grading else 0)
+        for n in range(len(heard), request.case_count)
     ]
     for stream in ("stdout", "stderr"):
         common[stream] = "".join(e.text for e in events if type(e) is Chunk and e.stream == stream)
-    if request.grading:
+    if request.case_count:
         common |= {"cases": (*heard, *skipped), "passed": False}
     reason, message = _WHY[record.why or b""]
     age_ms = max(0, round(time.time() * 1000) - record.created_at_ms)

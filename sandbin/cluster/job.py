@@ -65,7 +65,7 @@ class WorkerRun:
         A run with cases takes a slot for each case instead. A run that has ended is only waiting
         for Redis.
         """
-        return not (self.queued.request.grading or self._result)
+        return not (self.queued.request.case_count or self._result)
 
     @property
     def has_result(self) -> bool:

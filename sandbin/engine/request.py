@@ -67,8 +67,9 @@ class ProblemName(NamedTuple):
     version: str = ""
     languages: tuple[str, ...] = ()  # of its checker and its interactor
     limits: tuple[tuple[str, int], ...] = ()  # that the run gives, in place of the problem's
-    stop_on_failure: bool = False
+    stop_on_failure: bool | None = None  # None leaves it to the problem
     total_ms: int | None = None
+    cases: int = 0
 
 
 class RunRequest(NamedTuple):
@@ -107,6 +108,12 @@ class RunRequest(NamedTuple):
         """The image that it names, or else the one that its language does."""
         name = self.language.entry.image
         return self.image or (ImageName(OPERATOR_NAME, name) if name else None)
+
+    @property
+    def case_count(self) -> int:
+        if self.grading:
+            return len(self.grading.cases)
+        return self.problem.cases if self.problem else 0
 
     @property
     def programs(self) -> "list[RunRequest]":

@@ -255,8 +255,7 @@ class MemberRuns(RunService):
 
 def _describe(submission: Submission, is_held: bool) -> NewRun:
     request = submission.request
-    cases = len(request.grading.cases) if request.grading else 0
-    return submission.id, request.language.name, request.size_bytes(), cases, is_held
+    return submission.id, request.language.name, request.size_bytes(), request.case_count, is_held
 
 
 def _cancel_all(admitted: asyncio.Future[list[RunRecord]]) -> None:

@@ -158,14 +158,17 @@ def summarize(settings: WorkspaceSettings) -> str:
     counts = {"permalinks": len(_files(settings.data_dir, ["runs/*.json"]))}
     with reading(settings) as database:
         if database:
-            named = (
-                "SELECT count(*) FROM workspaces WHERE substr(name, 1, 1) NOT IN ('=', '+', '@')"
-            )
+            hidden = "'=', '+', '@', '#'"
+            named = f"SELECT count(*) FROM workspaces WHERE substr(name, 1, 1) NOT IN ({hidden})"
             counts["workspaces"] = database.rows(named)[0][0]
             if "images" in _tables(database.version):
                 named = "SELECT count(*) FROM images WHERE substr(name, 1, 1) != '='"
                 if count := database.rows(named)[0][0]:
                     counts["images"] = count
+            if "problems" in _tables(database.version):
+                named = "SELECT count(*) FROM (SELECT DISTINCT tenant, name FROM problems) AS names"
+                if count := database.rows(named)[0][0]:
+                    counts["problems"] = count
             for table in {"commits", "permalinks", "agent_sessions"} & {*_tables(database.version)}:
                 [(count,)] = database.rows(f"SELECT count(*) FROM {table}")
                 counts[table] = counts.get(table, 0) + count

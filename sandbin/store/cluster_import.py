@@ -70,6 +70,9 @@ def _copy_workspace(source: Database, sql: Transaction, row: Row) -> None:
         if name.startswith("@"):  # an image, named by its content
             fix = "use `sandbin image rm` and `prune` on one side"
             raise Conflict(f"the database already has an image of {tenant}'s; {fix}", "exists")
+        if name.startswith("#"):  # a problem's name, and its content
+            fix = "use `sandbin problem rm` on one side"
+            raise Conflict(f"the database already has a problem of {tenant}'s; {fix}", "exists")
         raise Conflict(
             f"the database has another workspace {name} of {tenant}; delete one", "exists"
         )
@@ -79,7 +82,7 @@ def _copy_workspace(source: Database, sql: Transaction, row: Row) -> None:
     for table in _KEYS:
         for rows in _rows(source, table, workspace):
             _add(sql, table, rows)
-    for table, key in (("images", "record"), ("image_users", "workspace")):
+    for table, key in (("images", "record"), ("image_users", "workspace"), ("problems", "record")):
         _add(sql, table, source.rows(f"SELECT * FROM {table} WHERE {key} = ?", workspace))
     named = "SELECT DISTINCT sha256 FROM versions WHERE workspace = ? AND sha256 IS NOT NULL"
     for batch in in_batches([sha256 for (sha256,) in source.rows(named, workspace)], 200):

@@ -138,4 +138,13 @@ STEPS = [
     CREATE TABLE image_users (workspace BIGINT PRIMARY KEY, record BIGINT NOT NULL);
     CREATE INDEX image_users_by_record ON image_users (record)
     """,
+    """
+    -- One version of a problem. Its content is a hidden workspace, whose id is `record`.
+    -- One with no `time_ms` is a draft, whose time limit is still being measured.
+    CREATE TABLE problems (
+        record BIGINT PRIMARY KEY, tenant TEXT NOT NULL, name TEXT NOT NULL, version TEXT NOT NULL,
+        time_ms BIGINT, added_at BIGINT NOT NULL, is_public BIGINT NOT NULL
+    );
+    CREATE INDEX problems_by_name ON problems (tenant, name)
+    """,
 ]

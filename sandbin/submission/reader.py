@@ -47,7 +47,7 @@ def _on_a_problem(
         bounds.tenant,
         fields.problem or "",
         limits=tuple(read_json_limits(fields.limits or {}, bounds.ceilings).items()),
-        stop_on_failure=fields.stop_on_failure,
+        stop_on_failure=fields.stop_on_failure or None,
         total_ms=bounds.cases_ms,
     )
     return run._replace(problem=problem)

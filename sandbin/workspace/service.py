@@ -22,6 +22,7 @@ from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.registry.tenants import Tenant
 from sandbin.workspace.requests import RequestReader
 from sandbin.workspace.run_images import RunImages
+from sandbin.workspace.run_problems import RunProblems
 from sandbin.workspace.threads import Once, TenantThreadPool, Threads
 from sandbin.workspace.uploads import Uploads
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
@@ -89,7 +90,7 @@ class WorkspaceService:
         self.reader = RequestReader(settings, os.environ)
         self._previews = Previews(host, settings.preview_url, settings.preview_port, tls)
         self.resolver = Resolver(settings.egress_private, settings.egress_routes)
-        self._open_engine = open_engine
+        self.open_engine = open_engine
         self._closed = False
         self.threads = Threads()
         self.bulk = TenantThreadPool()
@@ -99,6 +100,7 @@ class WorkspaceService:
         )
         self.layers: Once[Layers] = Once(lambda: asyncio.create_task(self._open_layers()))
         self.run_images = RunImages(self._existing_stores, self.threads, open_engine, self.layers)
+        self.run_problems = RunProblems(settings, self._existing_stores, self.threads)
         # Each ends a higher layer's work for one tenant, or for all.
         self.on_end_work: list[Callable[[str | None], Awaitable[object]]] = []
 
@@ -132,14 +134,14 @@ class WorkspaceService:
         return await self.stores() if self.has_stores else None
 
     async def _open_layers(self) -> "Layers":
-        engine, stores = await self._open_engine(), await self.stores()
+        engine, stores = await self.open_engine(), await self.stores()
         from sandbin.engine.images.layers import Layers  # which needs the native helper
 
         return await self.threads(Layers, engine, stores.folder, self.settings.image_cache_bytes)
 
     async def _open_command_registry(self) -> "CommandRegistry":
         self.check_open()
-        engine, stores = await self._open_engine(), await self.stores()
+        engine, stores = await self.open_engine(), await self.stores()
         # Imported here, since these modules need the native helper.
         from sandbin.workspace.execution.commands import CommandRegistry
         from sandbin.workspace.execution.executor import WorkspaceExecutor

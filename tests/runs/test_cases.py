@@ -4,7 +4,7 @@ import time
 import pytest
 
 import sandbin
-from sandbin.engine.grading.comparison import difference
+from sandbin.engine.grading.comparison import Rule, difference
 from tests.engine.languages.test_same_answers import holders_of, settle
 from tests.support.evidence import descendants, eventually
 
@@ -103,7 +103,7 @@ def test_stopping_at_the_first_failure_does_not_depend_on_which_ends_first(door)
     ],
 )
 def test_comparisons(how, output, expected, agrees):
-    assert (difference(output.encode(), expected.encode(), how, 1e-6) is None) == agrees
+    assert (difference(output.encode(), expected.encode(), Rule.of(how, 1e-6)) is None) == agrees
 
 
 def test_the_comparison_is_the_runs_to_choose(door):

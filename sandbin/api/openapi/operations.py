@@ -1,4 +1,4 @@
-"""Makes the OpenAPI entries of the declared operations on workspaces, images and agents."""
+"""Makes the OpenAPI entries of the declared operations that take a tenant's token."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from sandbin.api.openapi.derive import describe, object_of, record_of, ref, sche
 from sandbin.model.operations import Endpoint, Operation
 from sandbin.model.operations.agents import AGENT_OPERATIONS, FollowJournal
 from sandbin.model.operations.images import IMAGE_OPERATIONS
+from sandbin.model.operations.problems import PROBLEM_OPERATIONS
 from sandbin.model.operations.tables import WORKSPACE_OPERATIONS
 from sandbin.model.operations.workspaces import WatchCommand
 from sandbin.model.schema import fields_of
@@ -60,7 +61,9 @@ def _entry(tag: str, kind: type[Operation[Any]]) -> Json:
     }
     entry: Json = {
         "operationId": camel_case(
-            endpoint.name if tag == "Images" else f"{tag.lower()[:-1]}_{endpoint.name}"
+            endpoint.name
+            if tag in ("Images", "Problems")
+            else f"{tag.lower()[:-1]}_{endpoint.name}"
         ),
         "tags": [tag],
         "summary": kind.__doc__,
@@ -81,6 +84,7 @@ def operation_paths() -> Json:
     by_tag: dict[str, list[type[Operation[Any]]]] = {
         "Workspaces": [WatchCommand, _GetBlob, *WORKSPACE_OPERATIONS.values()],
         "Images": [*IMAGE_OPERATIONS.values()],
+        "Problems": [*PROBLEM_OPERATIONS.values()],
         "Agents": [FollowJournal, *AGENT_OPERATIONS.values()],
     }
     for tag, kinds in by_tag.items():

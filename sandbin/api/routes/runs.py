@@ -57,8 +57,8 @@ class RunRoutes:
             submission = read_submission(
                 request.body, service.catalog, self._bounds, service.new_run_id(), wait=wait
             )
-            if any(each.image for each in submission.request.programs):
-                own = await self._workspaces.with_images(request, submission.request)
+            if (own := submission.request).problem or any(each.image for each in own.programs):
+                own = await self._workspaces.for_caller(request, own, service.catalog)
                 submission = replace(submission, request=own)
             [run] = await service.submit(
                 [submission], caller, follow=wait, idempotency_key=idempotency_key

@@ -1,4 +1,4 @@
-"""The routes that take a tenant's token: those under /workspaces, /images, /tenants and /api."""
+"""The routes that take a tenant's token: workspaces, images, problems, tenants and agents."""
 
 import functools
 import logging
@@ -26,6 +26,7 @@ from sandbin.api.streams.frames import fit_frames
 from sandbin.api.streams.journal import JournalStream
 from sandbin.api.streams.relayed import RelayedStream
 from sandbin.api.streams.run import EndedStream, LiveStream
+from sandbin.engine.languages.catalog import Catalog
 from sandbin.engine.request import RunRequest
 from sandbin.http.messages import Elsewhere, Request, Response
 from sandbin.http.server import ImmediateResponse
@@ -58,9 +59,7 @@ _Answer = Callable[[Any], Awaitable[ImmediateResponse]]
 _PLACE = re.compile(r"\{(\w+)\}")
 _HOST = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9._-]{1,253})(:[0-9]+)?")
 _STATUSES = {KeyReused: 422, BadRequest: 400, Refused: 403, NotFound: 404, Conflict: 409}
-_NO_TOKEN = (
-    "workspaces, images and agents need the operator's or a tenant's bearer token (SANDBIN_TOKEN)"
-)
+_NO_TOKEN = "this route needs the operator's or a tenant's bearer token (SANDBIN_TOKEN)"
 
 
 def _error_reply(error: SandbinError) -> Response:
@@ -155,8 +154,8 @@ class WorkspaceRoutes:
             )
         return None
 
-    async def with_images(self, request: Request, run: RunRequest) -> RunRequest:
-        """Ties the images that a run names to its caller. Raises BadRequest if one is missing."""
+    async def for_caller(self, request: Request, run: RunRequest, catalog: Catalog) -> RunRequest:
+        """Ties a run's images and problem to its caller. Raises BadRequest if one is missing."""
         settings = self._service.settings
         is_trusted = isinstance(settings, Settings) and settings.private and not settings.token
         try:
@@ -164,6 +163,8 @@ class WorkspaceRoutes:
             run = run.for_tenant(tenant.name if tenant else "")
             for image in filter(None, (each.image for each in run.programs)):
                 await self._service.run_images.check(image)
+            if run.problem:
+                run = await self._service.run_problems.find(run, catalog)
         except NotFound as missing:
             hint = "" if tenant else ". Without a token, only shared images are found"
             raise BadRequest(f"{missing}{hint}") from None

@@ -44,12 +44,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-j", "--jobs", type=int, metavar="N", help="runs at once")
     parser.add_argument("-l", "--language", metavar="LANG", help="for lines that name none")
     parser.add_argument("--image", metavar="NAME", help="for lines that name none")
+    parser.add_argument("--problem", metavar="NAME", help="for lines that name none")
     add_server(parser)
     add_settings(parser, _NAMES)
 
 
 def _defaults(arguments: argparse.Namespace) -> Json:
-    return {"language": arguments.language, "image": arguments.image}
+    return {"language": arguments.language, "image": arguments.image, "problem": arguments.problem}
 
 
 def _local(arguments: argparse.Namespace) -> contextlib.AbstractAsyncContextManager[RunLine]:
@@ -65,7 +66,7 @@ async def _remote(arguments: argparse.Namespace) -> AsyncIterator[RunLine]:
     limits = {JSON_NAMES[name]: value for name, value in given.items()}
 
     async def run(fields: Json) -> Result:
-        if isinstance(own := fields.get("limits"), dict | None):
+        if isinstance(own := fields.get("limits"), dict | None) and not fields.get("problem"):
             fields["limits"] = limits | (own or {})
         result = await client._run_fields({"save": False, **fields})
         if result.reason == "shutdown":

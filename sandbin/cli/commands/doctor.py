@@ -16,12 +16,12 @@ from sandbin._units import MIB, format_bytes
 from sandbin.cli.support.options import add_settings, read_settings
 from sandbin.engine.languages.catalog import Language
 from sandbin.engine.request import RunRequest
-from sandbin.images.on_demand import ImagesOnDemand
 from sandbin.images.operations import ImageOperations
 from sandbin.model.events import Result
 from sandbin.model.operations.images import BuildImage
 from sandbin.model.operations.workspaces import CreateWorkspace, StartCommand
 from sandbin.model.wire import Json
+from sandbin.workspace.on_demand import StoresOnDemand
 from sandbin.workspace.operations import Operations
 from sandbin.workspace.registry.tenants import OPERATOR
 from sandbin.workspace.service import OperationCall, WorkspaceService, answer_to
@@ -81,7 +81,7 @@ class _HostCheck:
             )
             if engine.host.cgroups:
                 await self._try_limits(engine)
-            engine.images = ImagesOnDemand(self._settings, engine)
+            engine.images = engine.problems = StoresOnDemand(self._settings, engine)
             await self._try_workspaces(engine)
             for language in engine.catalog.available.values():
                 await self._try_language(engine, language)

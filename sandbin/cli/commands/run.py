@@ -73,9 +73,9 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _open_input(arguments: argparse.Namespace) -> int | None:
-    if arguments.cases:
+    if arguments.cases or arguments.problem:
         if arguments.stdin:
-            raise BadRequest("--stdin cannot go with --cases, which have their own")
+            raise BadRequest("--stdin cannot go with --cases or --problem, which have their own")
         return None
     if arguments.stdin in (None, "-"):
         return None if code_is_on_stdin(arguments) and not arguments.reconnect else 0
@@ -156,11 +156,12 @@ async def _start_remote(
 def _run_remote(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
     refuse_local_flags(arguments, _ENGINE_FLAGS)
     extensions = {}
-    if arguments.checker or not (arguments.language or arguments.reconnect):
+    if arguments.checker or arguments.interactor or not (arguments.language or arguments.reconnect):
         with open_client(arguments) as client:
             extensions = {item.name: list(item.extensions) for item in client.languages()}
     options, names = read_extras(arguments, extensions)
-    options["limits"] = read_limits(read_settings(arguments).limits, "limits") | limits
+    usual = {} if arguments.problem else read_limits(read_settings(arguments).limits, "limits")
+    options["limits"] = usual | limits
     language = code = ""
     if not arguments.reconnect:
         language = arguments.language or pick_language(arguments.file, extensions)

@@ -38,6 +38,7 @@ async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None
     from sandbin.engine.engine import Engine
     from sandbin.images.operations import ImageOperations
     from sandbin.interpreter.operations import InterpreterOperations
+    from sandbin.problems.operations import ProblemOperations
     from sandbin.workspace.execution.checkouts import forget_deleted
     from sandbin.workspace.operations import Operations
     from sandbin.workspace.operations.forwarding import ForwardedCallHandler
@@ -53,7 +54,7 @@ async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None
 
         workspaces = WorkspaceService(settings, the_engine, settings.host)
         stack.push_async_callback(workspaces.close)
-        engine.images = workspaces.run_images
+        engine.images, engine.problems = workspaces.run_images, workspaces.run_problems
         stores = await workspaces.stores()
         await workspaces.threads(forget_deleted, stores)
         node = Node(settings, stores.holder.id)  # so that a lease names its worker
@@ -62,7 +63,9 @@ async def _work(settings: Settings, private: list[Path], log: ServerLog) -> None
         answering = ForwardedCallHandler(
             Operations(
                 workspaces,
-                ImageOperations(workspaces).handlers | InterpreterOperations(workspaces).handlers,
+                ImageOperations(workspaces).handlers
+                | InterpreterOperations(workspaces).handlers
+                | ProblemOperations(workspaces).handlers,
             ),
             socket.getfqdn() if everywhere else None,
         )

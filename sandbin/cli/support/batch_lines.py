@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 from sandbin._errors import BadRequest
 from sandbin._settings import Settings
 from sandbin.cli.support.batch_files import MAX_LINE_CHARACTERS, Line, Row, make_row
-from sandbin.images.on_demand import ImagesOnDemand
 from sandbin.model.events import Result
 from sandbin.model.values import read_object
 from sandbin.model.wire import Json, result_to_json
 from sandbin.submission.programs import RequestLimits
 from sandbin.submission.reader import read_request
+from sandbin.workspace.on_demand import StoresOnDemand
 
 if TYPE_CHECKING:
     from sandbin.engine.host.host import HostShare
@@ -57,7 +57,7 @@ async def in_this_process(
     from sandbin.engine.engine import Engine  # which needs the native helper
 
     engine = await Engine.open(settings, owns_process=True, lazy=True, share=share)
-    engine.images = ImagesOnDemand(settings, engine)
+    engine.images = engine.problems = StoresOnDemand(settings, engine)
 
     async def run(fields: Json) -> Result:
         result = await engine.run(read_request(fields, engine.catalog, RequestLimits(), wait=True))

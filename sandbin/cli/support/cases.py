@@ -1,27 +1,16 @@
-"""Reads `--cases`: a JSON list, or a folder of inputs and answers. No test is silently skipped."""
+"""Reads `--cases`: a JSON list, or a folder of inputs and answers."""
 
 import codecs
 import json
 import os
-import re
 import sys
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sandbin._errors import BadRequest
 from sandbin.cli.support.source import decode, encoding_of, read_file
-
-_INPUT, _ANSWERS = ".in", (".out", ".ans")
-# Files in a problem package that are not tests, judged by their extension alone.
-_NO_TEST = re.compile(
-    r"(?i).*\.(md|desc|hint|ya?ml|json|toml|pdf|png|jpe?g|svg|c|cc|cpp|h|hpp|py|java|js|go|rs|rb|sh)"
-)
-_LIKE_A_TEST = re.compile(
-    r"(?i)\d|\.a$|(?<![a-z])(in|inp|stdin|stdout|input|out|output|ans|answer|expected)(?![a-z])"
-)
-_MAX_NAMED = 10
+from sandbin.problems.pairing import listed, pair_tests
 
 
 class Cases(NamedTuple):
@@ -29,16 +18,6 @@ class Cases(NamedTuple):
 
     listed: Any = None
     names: tuple[str, ...] = ()
-
-
-def _named(paths: list[Path]) -> str:
-    more = f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
-    return ", ".join(map(str, paths[:_MAX_NAMED])) + more
-
-
-def _in_number_order(path: Path) -> list[list[str]]:
-    parts = (re.split(r"(\d+)", name.lower()) for name in path.parts)
-    return [[word.zfill(20) if word.isdigit() else word for word in words] for words in parts]
 
 
 def _walk(folder: Path, above: tuple[str, ...] = ()) -> Iterator[Path]:
@@ -70,38 +49,6 @@ def _read_text(path: Path, *, is_answer: bool, keep_line_ends: bool) -> bytes:
     return data.replace(b"\r\n" if b"\n" in data else b"\r", b"\n")
 
 
-def _pairs(folder: Path) -> list[tuple[Path, list[Path]]]:
-    """Returns each input file with the answer files of the same name."""
-    inputs, others = [], []
-    answers: defaultdict[Path, list[Path]] = defaultdict(list)
-    for path in sorted(_walk(folder), key=_in_number_order):
-        if path.suffix.lower() == _INPUT:
-            inputs.append(path)
-        elif path.suffix.lower() in _ANSWERS:
-            answers[path.with_name(path.stem.lower())].append(path)
-        elif not _NO_TEST.fullmatch(path.name):
-            others.append(path)
-    pairs = []
-    for path in inputs:
-        found = answers[path.with_name(path.stem.lower())]
-        pairs.append((path, [answer for answer in found if answer.stem == path.stem] or found))
-    used = {answer for _, found in pairs for answer in found}
-    unused = [answer for found in answers.values() for answer in found if answer not in used]
-    for problem, paths in (
-        (f"no {' or '.join(_ANSWERS)} file beside", [path for path, found in pairs if not found]),
-        (f"no {_INPUT} file beside", unused),
-        ("no way to use", [path for path in others if _LIKE_A_TEST.search(path.name)]),
-    ):
-        if paths:
-            advice = "tests are NAME.in with NAME.out or NAME.ans"
-            raise BadRequest(f"there is {problem} {_named(paths)}; {advice}")
-    if not pairs:
-        raise BadRequest(f"{folder} has no NAME.in files")
-    if others:
-        print(f"sandbin: warning: not taken for tests: {_named(others)}", file=sys.stderr)
-    return pairs
-
-
 def read_cases(name: str, *, binary: bool, exact: bool) -> Cases:
     """Reads the cases from a JSON file or a folder.
 
@@ -122,10 +69,12 @@ def read_cases(name: str, *, binary: bool, exact: bool) -> Cases:
             return read_file(path)
         return _read_text(path, is_answer=is_answer, keep_line_ends=exact)
 
-    pairs, listed = _pairs(folder), []
+    (pairs, others), cases = pair_tests(_walk(folder), str(folder)), []
+    if others:
+        print(f"sandbin: warning: not taken for tests: {listed(others)}", file=sys.stderr)
     for given, answers in pairs:
         expected, *different = {read(answer, is_answer=True) for answer in answers}
         if different:
-            raise BadRequest(f"{given} has answers that differ: {_named(answers)}; remove one")
-        listed.append({"stdin": read(given, is_answer=False), "expected": expected})
-    return Cases(listed, tuple(str(given.relative_to(folder)) for given, _ in pairs))
+            raise BadRequest(f"{given} has answers that differ: {listed(answers)}; remove one")
+        cases.append({"stdin": read(given, is_answer=False), "expected": expected})
+    return Cases(cases, tuple(str(given.relative_to(folder)) for given, _ in pairs))

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from sandbin._errors import BadRequest, SandbinError
 from sandbin.cli.support.cases import Cases, read_cases
 from sandbin.cli.support.source import decode, pick_language, read_file
-from sandbin.model.events import Comparison, Result
+from sandbin.model.events import Comparison, Protocol, Result
 from sandbin.model.values import MAX_FILES, read_path
 from sandbin.model.wire import Json
 from sandbin.submission.options import RunOptions
@@ -34,6 +34,9 @@ def add_extras(parser: argparse.ArgumentParser) -> None:
     add("--checker-with", dest="checker_files", metavar="PATH", help="such as testlib.h", **many)
     add("--checker-compile-arg", metavar="ARG", help="for the checker's compiler", **many)
     add("--checker-image", metavar="NAME", help="by default, the host's software")
+    add("--interactor", metavar="FILE", help="a program that talks with it, and judges it")
+    add("--protocol", choices=get_args(Protocol), help="of the checker and the interactor")
+    add("--problem", metavar="NAME", help="a stored problem, in place of these")
     add("--stop-on-failure", action="store_true")
 
 
@@ -65,12 +68,16 @@ def read_variable(text: str) -> tuple[str, str]:
     return name, value if equals else os.environ[name]
 
 
-def _checker(arguments: argparse.Namespace, extensions: dict[str, list[str]]) -> Json | None:
-    if not (path := arguments.checker):
+def _program(
+    path: str | None, arguments: argparse.Namespace, extensions: dict[str, list[str]]
+) -> Json | None:
+    """Reads the checker or the interactor. The flags that start with --checker- are for both."""
+    if not (arguments.checker or arguments.interactor):
         if arguments.checker_files or arguments.checker_compile_arg:
             raise BadRequest("--checker-with and --checker-compile-arg need --checker")
         if arguments.checker_image:
             raise BadRequest("--checker-image needs --checker")
+    if not path:
         return None
     return {
         "language": pick_language(path, extensions),
@@ -99,11 +106,17 @@ def read_extras(
         "cases": cases.listed,
         "compare": arguments.compare,
         "tolerance": arguments.tolerance,
-        "checker": _checker(arguments, extensions),
+        "checker": _program(arguments.checker, arguments, extensions),
         "stop_on_failure": arguments.stop_on_failure,
     }
-    if arguments.image is not None:  # an older server would warn of the field
+    if arguments.image is not None:  # an older server would warn of these fields
         options["image"] = arguments.image
+    if arguments.interactor:
+        options["interactor"] = _program(arguments.interactor, arguments, extensions)
+    if arguments.protocol:
+        options["protocol"] = arguments.protocol
+    if arguments.problem is not None:
+        options["problem"] = arguments.problem
     return options, cases.names
 
 

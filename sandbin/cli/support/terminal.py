@@ -14,6 +14,7 @@ from typing import Protocol
 
 from sandbin._errors import SandbinError
 from sandbin._units import format_bytes
+from sandbin.cli.support.actions import escape_unprintable
 from sandbin.model.events import (
     CaseFinished,
     Chunk,
@@ -71,6 +72,11 @@ def summary(result: Result) -> str:
     if result.verdict != "ok" or result.cases or result.limited_by != "cgroup":
         parts.append(result.message)
     lines = [": ".join(parts)]
+    for group in result.groups or ():
+        most = "" if group.max_score is None else f" of {group.max_score:g}"
+        score = "" if group.score is None else f", {group.score:g}{most}"
+        how = "passed" if group.passed else "FAILED"
+        lines.append(f"group {escape_unprintable(group.name)}: {how}{score}")
     lines += [f"warning: {text}" for text in result.warnings if text not in lines[0]]
     if isinstance(result, CommandResult):
         lines[0] += "" if result.commit is None else f" [commit {result.commit}]"
@@ -127,7 +133,8 @@ async def follow(
             how = (
                 f"passed ({case.duration_ms:.1f} ms)" if case.passed else f"FAILED: {case.message}"
             )
-            name = f" [{case_names[case.index]}]" if case_names else ""
+            name = case_names[case.index] if case_names else case.name
+            name = f" [{escape_unprintable(name)}]" if name else ""
             _write("stdout", f"case {case.index}: {how}{name}\n")
             if case.verdict == "error" and encoding == "utf8":
                 _write("stderr", "".join(f"  {line}\n" for line in case.stderr.splitlines()[-5:]))

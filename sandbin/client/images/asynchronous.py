@@ -8,16 +8,15 @@ import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Self, TypedDict, Unpack
+from typing import IO, TypedDict, Unpack
 
 from sandbin._errors import BadRequest, SandbinError
 from sandbin._loop_thread import call_back
-from sandbin._settings import WorkspacesKeywords
 from sandbin.client.images import context
 from sandbin.client.images.logins import find_logins
+from sandbin.client.opening import AsyncOpener
 from sandbin.client.workspaces import transfer
 from sandbin.client.workspaces.arguments import PathLike, known_options, limit_fields
-from sandbin.client.workspaces.channel import Channel
 from sandbin.model.images import DOCKER_HUB, ImageInfo, ImageProgress, read_reference
 from sandbin.model.limits import LimitValues
 from sandbin.model.operations import images as api
@@ -44,7 +43,7 @@ class BuildOptions(TypedDict, total=False):
     """Whether an image that has to be pulled may come by plain HTTP."""
 
 
-class AsyncImages:
+class AsyncImages(AsyncOpener):
     """Pulls, builds and removes one tenant's images, for async code.
 
     Calling this class opens the images in this process, with no server. A client's `images` has
@@ -60,26 +59,6 @@ class AsyncImages:
     Raises:
         SettingError: A setting is unknown or invalid.
     """
-
-    def __init__(
-        self,
-        data_dir: str | os.PathLike[str] | None = None,
-        *,
-        tenant: str | None = None,
-        config: str | os.PathLike[str] | None = None,
-        **settings: Unpack[WorkspacesKeywords],
-    ) -> None:
-        from sandbin.client.workspaces.embedded import EmbeddedChannel  # clients never load it
-
-        self._channel: Channel = EmbeddedChannel.open(
-            {"data_dir": data_dir, **settings}, config, tenant
-        )
-
-    @classmethod
-    def _over(cls, channel: Channel) -> Self:
-        images = cls.__new__(cls)
-        images._channel = channel
-        return images
 
     async def _make(self, asked: api.MakesImage, on_progress: OnProgress | None) -> ImageInfo:
         job = await self._channel.ask(asked)
@@ -275,19 +254,6 @@ class AsyncImages:
             await self._channel.ask(api.ExportImage(name=name), sink=sink)
             is_folder = path.endswith("/") or os.path.isdir(path)
             await asyncio.to_thread(transfer.unpack if is_folder else _copy_to, archive, path)
-
-    async def close(self) -> None:
-        """Cancel what is still in progress, and close the stores.
-
-        For a client's `images`, this does nothing.
-        """
-        await self._channel.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
 
 
 def _copy_to(archive: IO[bytes], path: str) -> None:

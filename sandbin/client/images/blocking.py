@@ -1,15 +1,11 @@
 """The blocking version of the class for images. Wrapped methods keep their async docstrings."""
 
-import os
-from collections.abc import Callable
-from typing import Self, Unpack
-
-from sandbin._settings import WorkspacesKeywords
-from sandbin.client.handles import Handle, sync_method
+from sandbin.client.handles import sync_method
 from sandbin.client.images.asynchronous import AsyncImages
+from sandbin.client.opening import Opener
 
 
-class Images(Handle[AsyncImages]):
+class Images(Opener[AsyncImages]):
     """Pulls, builds and removes one tenant's images.
 
     Calling this class opens the images in this process, with no server. A client's `images` has
@@ -26,22 +22,7 @@ class Images(Handle[AsyncImages]):
         SettingError: A setting is unknown or invalid.
     """
 
-    _stop: Callable[[], None] | None = None
-
-    def __init__(
-        self,
-        data_dir: str | os.PathLike[str] | None = None,
-        *,
-        tenant: str | None = None,
-        config: str | os.PathLike[str] | None = None,
-        **settings: Unpack[WorkspacesKeywords],
-    ) -> None:
-        from sandbin.client.workspaces.embedded import EmbeddedChannel  # clients never load it
-
-        channel = EmbeddedChannel.open({"data_dir": data_dir, **settings}, config, tenant)
-        self._inner, self._loop_thread = AsyncImages._over(channel), channel.loop_thread
-        self._owner, self._stop = None, channel.stop
-
+    _kind = AsyncImages
     pull = sync_method(AsyncImages.pull)
     import_ = sync_method(AsyncImages.import_)
     build = sync_method(AsyncImages.build)
@@ -52,17 +33,3 @@ class Images(Handle[AsyncImages]):
     remove = sync_method(AsyncImages.remove)
     prune = sync_method(AsyncImages.prune)
     export = sync_method(AsyncImages.export)
-
-    def close(self) -> None:
-        """Cancel what is still in progress, and close the stores.
-
-        For a client's or a `Workspaces`' `images`, this does nothing.
-        """
-        if self._stop:
-            self._stop()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

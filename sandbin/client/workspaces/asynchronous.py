@@ -7,6 +7,7 @@ from typing import Any, Self, Unpack
 
 from sandbin._settings import WorkspacesKeywords
 from sandbin.client.images.asynchronous import AsyncImages
+from sandbin.client.problems.asynchronous import AsyncProblems
 from sandbin.client.workspaces.arguments import (
     Setup,
     WorkspaceOptions,
@@ -61,6 +62,11 @@ class AsyncWorkspaces:
     def images(self) -> AsyncImages:
         """The same tenant's images, in the same store. Closing either closes both."""
         return AsyncImages._over(self._channel)
+
+    @property
+    def problems(self) -> AsyncProblems:
+        """The same tenant's problems, in the same store. Closing either closes both."""
+        return AsyncProblems._over(self._channel)
 
     async def create(
         self,

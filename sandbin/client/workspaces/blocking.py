@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, Unpack, overload
 from sandbin._settings import WorkspacesKeywords
 from sandbin.client.handles import Handle, sync_factory, sync_method
 from sandbin.client.images.blocking import Images
+from sandbin.client.problems.blocking import Problems
 from sandbin.client.workspaces.arguments import CommandOptions, PathLike, Seconds
 from sandbin.client.workspaces.asynchronous import AsyncWorkspaces
 from sandbin.client.workspaces.command import AsyncCommand
@@ -251,6 +252,11 @@ class Workspaces(Handle[AsyncWorkspaces]):
     def images(self) -> Images:
         """The same tenant's images, in the same store."""
         return Images._around(self._inner.images, self._loop_thread, self)
+
+    @property
+    def problems(self) -> Problems:
+        """The same tenant's problems, in the same store."""
+        return Problems._around(self._inner.problems, self._loop_thread, self)
 
     create = sync_factory(lambda: Workspace, AsyncWorkspaces.create)
     get = sync_factory(lambda: Workspace, AsyncWorkspaces.get)

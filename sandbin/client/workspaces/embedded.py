@@ -20,6 +20,7 @@ from sandbin.model.events import Result
 from sandbin.model.lazy_json import Encoded
 from sandbin.model.operations import A, Operation
 from sandbin.model.wire import Json
+from sandbin.problems.operations import ProblemOperations
 from sandbin.shell.operations import ShellOperations
 from sandbin.submission.options import RunOptions, to_fields
 from sandbin.submission.programs import RequestLimits
@@ -46,7 +47,7 @@ class EmbeddedChannel:
         self._changes: set[asyncio.Task[object]] = set()
         service = WorkspaceService(settings, self._engine)
         higher = ShellOperations(service).handlers | ImageOperations(service).handlers
-        higher |= InterpreterOperations(service).handlers
+        higher |= InterpreterOperations(service).handlers | ProblemOperations(service).handlers
         self._operations = Operations(service, higher)
         self.loop_thread = LoopThread("Workspaces", self._wind_up)
         atexit.register(self.stop)
@@ -72,6 +73,7 @@ class EmbeddedChannel:
             lazy=True,
         )
         engine.images = self._operations.service.run_images
+        engine.problems = self._operations.service.run_problems
         return engine
 
     async def run(self, language: str, code: str, **options: Unpack[RunOptions]) -> Result:

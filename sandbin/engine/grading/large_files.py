@@ -144,4 +144,4 @@ class OutputStream:
 
     def close(self) -> None:
         self.guests_end.close()
-        self._ended.add_done_callback(lambda _: self._rest and self._rest.close())
+        self._ended.add_done_callback(lambda _: self._rest.close() if self._rest else None)

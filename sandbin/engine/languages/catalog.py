@@ -350,6 +350,18 @@ class Catalog:
             why = "which is a folder; name the program in it"
         raise SettingError(f"{label} is {entry.program[0]}, {why}")
 
+    def name_of(self, spelling: str) -> str | None:
+        """Returns a language's own name, whether or not it is installed."""
+        return self._names.get(spelling.strip().lower())
+
+    def why_missing(self, name: str) -> str | None:
+        found = self._look_up(name) if name in self._entries else f"there is no language {name}"
+        return found if isinstance(found, str) else None
+
+    def name_for_file(self, path: str) -> str | None:
+        suffix = os.path.splitext(path)[1].lower()
+        return next((name for name, it in self._entries.items() if suffix in it.extensions), None)
+
     def for_image(self, spelling: str, label: str = "language") -> Language:
         """Returns a language whose program is yet to be found, inside a run's image."""
         name = self._names.get(spelling.strip().lower())

@@ -12,7 +12,7 @@ from sandbin._errors import Conflict, NotFound, SandbinError, SettingError
 from sandbin.cluster.link import Unavailable
 from sandbin.cluster.node import Node, NodeLost
 from sandbin.model.lazy_json import Encoded
-from sandbin.model.operations import images
+from sandbin.model.operations import images, problems
 from sandbin.model.operations import workspaces as api
 from sandbin.model.operations.session_files import ReadSessionFile
 from sandbin.model.operations.tables import SERVICE_OPERATIONS
@@ -70,7 +70,7 @@ class ForwardedCallHandler:
         heading, _, content = body.partition(b"\n")
         name, tenant, fields, *rest = json.loads(heading)
         try:
-            if name in ("deleted", "revoked", "images removed"):
+            if name in ("deleted", "revoked", "images removed", "problem removed"):
                 await self._on_notice(name, fields)
                 return b"{}"
             if not self._service.settings.blobs:
@@ -118,6 +118,9 @@ class ForwardedCallHandler:
         elif name == "images removed":
             await service.run_images.forget()
             await service.threads((await service.stores()).images.sweep)
+        elif name == "problem removed":
+            await service.run_problems.forget()
+            await service.threads((await service.stores()).problems.sweep)
         else:
             await service.end_all_of(fields["name"])
 
@@ -150,6 +153,10 @@ class Forwarding(Operations):
                 return await self._notify_after(call, "images removed", {})
             case images.UploadForImage() | images.MakesImage():
                 return await self._ask_owner(call, "upload")
+            case problems.UploadForProblem() | problems.AddProblem() | problems.VerifySolution():
+                return await self._ask_owner(call, "upload")
+            case problems.RemoveProblem():
+                return await self._notify_after(call, "problem removed", {})
             case images.OnImageJob():
                 return await self._ask_owner(call, "id")
             case api.RevokeTenant(name=name):
@@ -263,7 +270,7 @@ class Forwarding(Operations):
         return call.answer(api.Received(upload=prefixed) if received.upload else received)
 
     async def _ask_owner(self, call: OperationCall[Any], field: str) -> Reply:
-        """Forward an operation on images to the worker that has its upload or job, or else to any.
+        """Forward an operation to the worker that has its upload or job, or else to any.
 
         A caller sees each of those ids with the worker's own before it.
         """

@@ -8,6 +8,7 @@ from sandbin._settings import WorkspaceSettings
 from sandbin.store.backends import is_in_memory, open_blobs, open_database
 from sandbin.store.blobs import make_durable_folder
 from sandbin.workspace.registry.images import Images
+from sandbin.workspace.registry.problems import Problems
 from sandbin.workspace.registry.records import Records
 from sandbin.workspace.registry.tenants import Tenants
 from sandbin.workspace.registry.workspaces import Registry
@@ -36,6 +37,7 @@ class Stores:
             self.leases = Leases(database, self.holder)
             self.registry = Registry(database, self.contents, self.leases)
             self.images = Images(database, self.contents, self.registry, self.folder)
+            self.problems = Problems(database, self.contents, self.registry, self.folder)
             self.files = WorkspaceFiles(database, self.contents, self.leases)
             self.records = Records(database, self.holder)
             self.tenants = Tenants(database)

@@ -25,8 +25,8 @@ from sandbin.workspace.versions.workspace_row import (
 
 DEFAULT_OPTIONS: Json = {"metadata": {}, "policy": "deny-all", "ports": []}
 # Name prefixes of hidden workspaces. Callers cannot use names that start with them.
-SETUP_PREFIX, AGENT_PREFIX, IMAGE_PREFIX = "=", "+", "@"
-_IS_HIDDEN = f"(substr(name, 1, 1) IN ('{SETUP_PREFIX}', '{AGENT_PREFIX}', '{IMAGE_PREFIX}'))"
+_PREFIXES = SETUP_PREFIX, AGENT_PREFIX, IMAGE_PREFIX, PROBLEM_PREFIX = "=", "+", "@", "#"
+_IS_HIDDEN = f"(substr(name, 1, 1) IN {_PREFIXES})"
 _MAX_LINEAGE = 32  # each ancestor adds a query to every read
 
 # A deleted workspace's row is still needed if a fork inherited it as that path's version.
@@ -175,6 +175,7 @@ class Registry:
             )
             for table in ("commits", "commands", "image_users"):
                 sql.rows(f"DELETE FROM {table} WHERE workspace = ?", workspace.id)
+            sql.rows("DELETE FROM problems WHERE record = ?", workspace.id)
             self._prune(sql, workspace.tenant, workspace.id)
         self._contents.sweep()
         self._database.scrub()

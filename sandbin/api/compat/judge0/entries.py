@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from sandbin._units import KIB
 from sandbin.api.compat.judge0.reader import ECHOED, LIMITS, NO_EFFECT, Judge0Submission
-from sandbin.engine.grading.comparison import difference
+from sandbin.engine.grading.comparison import Rule, difference
 from sandbin.engine.languages.catalog import Language
 from sandbin.model.events import Event, Result, Started, to_bytes, to_text
 from sandbin.model.verdict import signal_number
@@ -119,7 +119,7 @@ def outcome_of(result: Result, expected: bytes | None, file_bytes: int) -> Json:
     stdout, stderr, compiled = result.stdout_bytes, result.stderr_bytes, result.compile
     if result.duration_ms and max(len(stdout), len(stderr)) > file_bytes:
         status, message = 8, "The output passed max_file_size."
-    if status == 3 and expected is not None and difference(stdout, expected, "trimmed", 0):
+    if status == 3 and expected is not None and difference(stdout, expected, Rule("trimmed")):
         status = 4
     detail = compiled.diagnostics if compiled else ""
     if status == 6 and compiled and not compiled.exit_code:

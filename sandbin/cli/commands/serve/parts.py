@@ -18,6 +18,7 @@ from sandbin.api.routes.workspaces import WorkspaceRoutes
 from sandbin.http.tls import Certificate
 from sandbin.images.operations import ImageOperations
 from sandbin.interpreter.operations import InterpreterOperations
+from sandbin.problems.operations import ProblemOperations
 from sandbin.service.backend import RunBackend
 from sandbin.shell.operations import ShellOperations
 from sandbin.workspace.operations import Operations
@@ -63,13 +64,14 @@ async def over_engine(
     tls = (lambda: certificate.context) if certificate else None
     workspaces = WorkspaceService(settings, the_engine, settings.host, tls)
     stack.push_async_callback(workspaces.close)
-    engine.images = workspaces.run_images
+    engine.images, engine.problems = workspaces.run_images, workspaces.run_problems
     is_first = not share or not share.process  # only the first process has workspaces and agents
     if is_first and (workspaces.has_stores or settings.blobs):
         await workspaces.stores()  # report a wrong setting now, and migrate the schemas
     shell = ShellOperations(workspaces)
     interpreters = InterpreterOperations(workspaces)
     higher = shell.handlers | ImageOperations(workspaces).handlers | interpreters.handlers
+    higher |= ProblemOperations(workspaces).handlers
     operations, has_operator = Operations(workspaces, higher), bool(settings.token)
     agents = AgentService(settings, workspaces)
     routes = WorkspaceRoutes(
@@ -107,6 +109,7 @@ async def over_cluster(stack: contextlib.AsyncExitStack, settings: Settings) -> 
     shell = ShellOperations(workspaces, lambda: node.survey.secret)
     interpreters = InterpreterOperations(workspaces)
     higher = shell.handlers | ImageOperations(workspaces).handlers | interpreters.handlers
+    higher |= ProblemOperations(workspaces).handlers
     operations, has_operator = Forwarding(workspaces, node, higher), bool(settings.token)
     agents = AgentOperations(AgentService(settings, workspaces), operations)
     routes = WorkspaceRoutes(operations, agents, shell, runs.access, has_operator=has_operator)

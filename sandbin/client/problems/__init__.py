@@ -1,0 +1,1 @@
+"""The classes for stored problems."""

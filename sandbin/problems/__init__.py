@@ -1,0 +1,1 @@
+"""Reads problem packages, stores them, and checks them against their own solutions."""
