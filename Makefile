@@ -3,6 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Inspect AI needs older releases of boto3 than the other tests use.
 INSPECT_VENV ?= build/inspect-venv
+# OpenAI's Agents SDK pins older releases of E2B's SDKs than LangChain accepts.
+E2B_CLIENTS := build/e2b-clients
+E2B_old := 'openai-agents[e2b]==0.30.0'
+E2B_new := 'smolagents[e2b]==1.26.0' langchain-e2b==0.0.6
+E2B_js := e2b@2.62.1 @e2b/code-interpreter@2.9.1
 NATIVE := pyproject.toml setup.py sandbin/_native/build.py $(wildcard csrc/*/*)
 C_CHECK := -std=gnu11 -D_GNU_SOURCE=1 -O2 -Wall -Wextra -Werror -Icsrc/include
 QUICK := tests/api/test_runs.py tests/api/test_stream.py tests/compat/test_piston.py \
@@ -10,7 +15,7 @@ QUICK := tests/api/test_runs.py tests/api/test_stream.py tests/compat/test_pisto
     tests/shell/test_dialect.py tests/store tests/test_library.py tests/test_settings.py \
     tests/workspace/test_commands.py tests/workspace/test_files.py tests/agents/test_harnesses.py
 
-.PHONY: run install test quick proofs integrations fuzz lint cross binary bench clean
+.PHONY: run install test quick proofs integrations e2b-clients fuzz lint cross binary bench clean
 
 run: install
 	@exec $(BIN)/sandbin serve $(ARGS)
@@ -31,6 +36,9 @@ integrations: $(INSPECT_VENV)/.installed $(VENV)/.extra-lint
 	$(BIN)/mypy --python-executable $(INSPECT_VENV)/bin/python --follow-imports silent \
 	    --cache-dir $(INSPECT_VENV)/mypy-cache sandbin/integrations/inspect_ai/*.py
 	$(INSPECT_VENV)/bin/pytest tests/integrations $(ARGS)
+
+# What tests/e2b_clients needs. Without it, `make test` skips those tests.
+e2b-clients: $(foreach name,old new js,$(E2B_CLIENTS)/$(name)/.installed)
 
 fuzz: $(VENV)/.extra-test
 	$(BIN)/pip install --quiet atheris
@@ -73,6 +81,16 @@ $(VENV)/.installed: $(NATIVE) | $(BIN)/pip
 $(INSPECT_VENV)/.installed: $(NATIVE) | $(VENV)/.installed
 	$(BIN)/python -m venv $(INSPECT_VENV)
 	$(INSPECT_VENV)/bin/pip install --quiet --editable '.[inspect]' pytest pytest-asyncio pytest-timeout
+	@touch $@
+
+$(E2B_CLIENTS)/js/.installed: Makefile
+	npm install --silent --ignore-scripts --prefix $(@D) $(E2B_js)
+	@touch $@
+
+# These do not use $(VENV), so they can be made while it is.
+$(E2B_CLIENTS)/%/.installed: Makefile
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile $(E2B_$*)
 	@touch $@
 
 $(VENV)/.extra-%: $(VENV)/.installed
