@@ -45,7 +45,6 @@ enum { ANSWERS = STDIN_FILE, ANSWERS_FD = STDIN_FILE_FD };
 
 #define WORK_FOLDER "/work"
 #define HOME_FOLDER "/home/sandbox"
-#define SECOND_WORK_FOLDER "/home/user"
 #define LAYERS_FOLDER "/layers"
 #define IMAGE_FOLDER "/image"
 #define FILE_TOOL "/.sandbin/files" /* no file: a fork of init does its work */

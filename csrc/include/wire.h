@@ -51,7 +51,7 @@ struct sb_overlays {
     uint32_t purpose;
     uint32_t has_disk;  /* whether the request's last descriptor is a mount for the scratch */
     uint32_t has_home;  /* whether the checkout has a home folder too */
-    uint32_t has_second_work; /* whether /work is also shown at SECOND_WORK_FOLDER */
+    uint32_t work_aliases; /* at how many other paths /work is shown too */
     uint32_t layer_uid; /* the host id that owns root's files in layers; 0 if rootless */
     uint32_t owner_uid; /* of /work in an image, as the guest sees it */
     uint32_t owner_gid;

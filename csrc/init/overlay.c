@@ -63,8 +63,9 @@ static int mount_workspace(const struct sb_spawn *request)
     if (request->overlays.has_home)
         TRY(mount_checkout(request, "home", UPPER("home"), HOME_FOLDER));
     TRY(mount_checkout(request, "files", UPPER("files"), WORK_FOLDER));
-    if (request->overlays.has_second_work)
-        TRY(mount(WORK_FOLDER, SECOND_WORK_FOLDER, NULL, MS_BIND, NULL));
+    static const char *const aliases[] = {"/home/user", "/workspace"}; /* in `overlay.py` too */
+    for (size_t i = 0; i < request->overlays.work_aliases && i < sizeof aliases / sizeof *aliases; i++)
+        TRY(mount(WORK_FOLDER, aliases[i], NULL, MS_BIND, NULL));
     return umount2(CHECKOUTS_FOLDER, MNT_DETACH); /* after the overlays opened their lower layers */
 }
 

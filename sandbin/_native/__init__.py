@@ -51,7 +51,7 @@ class Overlays(NamedTuple):
     purpose: Purpose = Purpose.RUN
     checkout: str = ""
     has_home: bool = False
-    has_second_work: bool = False
+    work_aliases: int = 0
     stacks: tuple[str, ...] = ()
     draft: str = ""
     layer_uid: int = 0
@@ -244,7 +244,7 @@ class SpawnRequest:
                     "purpose": overlays.purpose,
                     "has_disk": overlays.disk is not None,
                     "has_home": overlays.has_home,
-                    "has_second_work": overlays.has_second_work,
+                    "work_aliases": overlays.work_aliases,
                     "layer_uid": overlays.layer_uid,
                     "owner_uid": overlays.owner[0],
                     "owner_gid": overlays.owner[1],

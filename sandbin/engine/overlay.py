@@ -42,7 +42,7 @@ from sandbin.model.verdict import Failure
 
 # `csrc/include/common.h` has these two as well.
 HOME_FOLDER = "/home/sandbox"
-_SECOND_WORK_FOLDER = "/home/user"
+_WORK_ALIASES = ("/home/user", "/workspace")  # in `csrc/init/overlay.c` too
 _CHECKOUTS = "/checkouts"  # init unmounts it before any guest exists
 # A file's inode, owner and change time differ from one command to the next, so git must not compare
 # them, or its plumbing would take every file for changed.
@@ -221,12 +221,15 @@ class OverlaySandboxFactory:
         system = SYSTEM_PATH.split(":")
         self.path, scripts = plan_search_path([p for p in own if p not in system], commands)
         folders = [folder for language in languages for folder in language.toolchain.folders]
+        # An alias must not cover software that the host keeps at that path.
+        folders += map(str, tools)
+        is_taken = any(Path(folder).is_relative_to(_WORK_ALIASES[-1]) for folder in folders)
+        self.work_aliases = _WORK_ALIASES[:-1] if is_taken else _WORK_ALIASES
+        own_folders = [("folder", path, "") for path in (HOME_FOLDER, *self.work_aliases)]
         self._root = functools.cache(
             functools.partial(
-                engine.roots.adding(
-                    ("folder", HOME_FOLDER, ""), ("folder", _SECOND_WORK_FOLDER, "")
-                ).plan,
-                [*folders, *map(str, tools)],
+                engine.roots.adding(*own_folders).plan,
+                folders,
                 files=(*scripts, GIT_CONFIG, *files),
                 binds={_CHECKOUTS: checkouts},
             )

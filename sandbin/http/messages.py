@@ -46,6 +46,7 @@ class Response(NamedTuple):
     rest: AsyncGenerator[bytes, None] | None = None  # the rest of a body of unknown length
     held_bytes: int = 0  # what `rest` keeps in memory until it ends
     ends_on_hang_up: bool = False  # whether `rest` is closed once the client stops sending
+    stall_s: float | None = None  # how long the client may leave `rest` unread, if not the usual
 
 
 class HttpError(Exception):

@@ -223,7 +223,9 @@ async def _send_body(request: Request, near: RelayConnection, far: RelayConnecti
             try:
                 await _copy(near, far, request.headers)
             except ConnectionError:
-                return  # perhaps the far end has answered already
+                if not near.writer.is_closing():
+                    return  # perhaps the far end has answered already
+                raise
         while await near.reader.read(PIECE_BYTES):
             await asyncio.sleep(0)
     far.drop()  # its caller has hung up

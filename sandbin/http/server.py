@@ -310,7 +310,7 @@ class _Connection(asyncio.Protocol):
                     self.transport.write(piece and frame(piece))
                     self._count_buffers()
                     self._server.buffer_budget.note_progress(self.transport)
-                    self._deadline.set(_IDLE_S)
+                    self._deadline.set(response.stall_s or _IDLE_S)
                     if self._stalled:
                         self._drained.clear()
                         await self._drained.wait()

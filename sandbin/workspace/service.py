@@ -101,6 +101,7 @@ class WorkspaceService:
         self.run_images = RunImages(self._existing_stores, self.threads, open_engine, self.layers)
         # Each ends a higher layer's work for one tenant, or for all.
         self.on_end_work: list[Callable[[str | None], Awaitable[object]]] = []
+        self.on_delete: list[Callable[[WorkspaceRow], object]] = []
 
     @property
     def has_stores(self) -> bool:

@@ -5,6 +5,7 @@ import contextlib
 import io
 import secrets
 import tempfile
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -15,7 +16,7 @@ from sandbin.workspace.threads import Threads, with_clear_errors
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 _IDLE_S = 120
-_MAX_OPEN = 32  # for a tenant
+_MAX_OPEN = 32  # for a tenant's workspaces, and as many for its images
 _TAR_OVERHEAD_BYTES = 2048  # for each entry
 
 
@@ -52,7 +53,9 @@ class Uploads:
         self._folder = folder
         self._threads = threads
         self._open: dict[str, _Upload] = {}  # uploads that are waiting for their next piece
-        self._files: list[tuple[str, IO[bytes]]] = []
+        self._files: list[tuple[tuple[str, bool], IO[bytes]]] = []
+        # For callers that would rather wait than be refused, by tenant.
+        self.turns = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(_MAX_OPEN // 2))
 
     def take(self, target: UploadTarget, upload_id: object) -> IO[bytes]:
         """End an upload. The caller then owns the returned file."""
@@ -62,19 +65,20 @@ class Uploads:
         self._open.pop(str(upload_id)).timer.cancel()
         return upload.file
 
-    def _begin(self, tenant: str) -> IO[bytes]:
+    def _begin(self, target: UploadTarget) -> IO[bytes]:
+        kind = target.tenant, target.workspace is None
         self._files = [(owner, file) for owner, file in self._files if not file.closed]
-        if sum(owner == tenant for owner, _ in self._files) >= _MAX_OPEN:
+        if sum(owner == kind for owner, _ in self._files) >= _MAX_OPEN:
             raise Conflict(f"this tenant has {_MAX_OPEN} uploads unfinished", "quota")
         file = with_clear_errors(lambda: tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
-        self._files.append((tenant, file))
+        self._files.append((kind, file))
         return file
 
     async def append(
         self, target: UploadTarget, upload_id: object, piece: bytes | IO[bytes]
     ) -> IO[bytes]:
         """Append a piece to a new or existing upload. The caller then owns the returned file."""
-        file = self._begin(target.tenant) if upload_id is None else self.take(target, upload_id)
+        file = self._begin(target) if upload_id is None else self.take(target, upload_id)
         try:
             await self._threads(_append, file, piece, target)
         except BaseException:
@@ -87,7 +91,7 @@ class Uploads:
         """Collect a whole upload from a stream. The caller then owns the returned file."""
         held = bytearray()
         with contextlib.ExitStack() as stack:
-            file = stack.enter_context(self._begin(target.tenant))
+            file = stack.enter_context(self._begin(target))
             async for piece in pieces:
                 held += piece
                 if len(held) >= MIB:

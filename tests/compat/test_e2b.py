@@ -5,6 +5,9 @@ import gzip
 import hashlib
 import io
 import random
+import socket
+import struct
+import time
 import urllib.error
 import urllib.request
 
@@ -229,6 +232,8 @@ def test_forks_snapshots_and_pages(create):
         listed = [[it.sandbox_id for it in pages.next_items()] for _ in range(2)]
         assert listed == [[restored.sandbox_id, fork.sandbox_id], [source.sandbox_id]]
     assert [it.names for it in source.list_snapshots().next_items()] == [[name]]
+    with pytest.raises(e2b.TemplateException, match="name is ''"):
+        Sandbox.delete_snapshot(":default")
     assert [Sandbox.delete_snapshot(snapshot.snapshot_id) for _ in range(2)] == [True, False]
 
 
@@ -238,12 +243,13 @@ def test_sandboxes_outlast_the_server_as_paused_ones(serve, monkeypatch):
     with sandbin.Client(first.url, token=KEY) as client:
         # A record as version 1 has it, of a sandbox whose time ran out meanwhile.
         old = {"version": 1, "secret": "s", "template": "base", "labels": {}, "network": {}}
-        old |= {"startedAt": 1, "endAt": 2, "onTimeout": "stop"}
+        old |= {"startedAt": 1, "endAt": 2, "onTimeout": "kill"}
         client.workspaces.create(f"e2b-{OLD_ID}", metadata={"e2b": old})
         client.workspaces.create(f"e2b-{'a' * 32}", metadata={"e2b": old | {"secret": "t"}})
     first.process.terminate()
     first.process.wait(60)
-    aim(monkeypatch, serve(env={"SANDBIN_TOKEN": KEY}))
+    aim(monkeypatch, second := serve(env={"SANDBIN_TOKEN": KEY}))
+    assert second.get("/health", {"E2b-Sandbox-Id": OLD_ID}).status == 401
     states = {it.sandbox_id: it.state.value for it in Sandbox.list().next_items()}
     assert states == {sandbox.sandbox_id: "paused", OLD_ID: "paused"}
     assert Sandbox.connect(sandbox.sandbox_id).files.read("f") == "kept"
@@ -278,6 +284,35 @@ def test_ports(create, own):
     assert sandbox.is_running()
 
 
+def reset_after(server, sent):
+    with socket.create_connection(("127.0.0.1", server.port)) as visitor:
+        visitor.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        visitor.sendall(sent.encode())
+        time.sleep(0.005)
+
+
+def test_visitors_who_hang_up_leave_nothing_behind(create, own):
+    sandbox = create(lifecycle={"on_timeout": "pause", "auto_resume": True})
+    host = sandbox.get_host(8000)
+    sandbox.pause(keep_memory=False)
+    reset_after(own, f"GET / HTTP/1.1\r\nHost: {host}\r\n\r\n")
+    eventually(lambda: sandbox.get_info().state.value == "running")
+    sandbox.files.write("server.py", SERVER.replace("HTTPServer", "ThreadingHTTPServer"))
+    sandbox.commands.run("python3 server.py 2> /dev/null", background=True)
+    eventually(lambda: own.call("POST", "/", b"", {"Host": host}).status == 200)
+    for _ in range(140):
+        reset_after(own, f"POST / HTTP/1.1\r\nHost: {host}\r\nContent-Length: 9\r\n\r\nab")
+    eventually(lambda: own.call("POST", "/", b"", {"Host": host}).status == 200)
+
+
+async def test_many_calls_about_files_wait_their_turn(own, monkeypatch):
+    aim(monkeypatch, own)
+    async with await AsyncSandbox.create(allow_internet_access=False) as sandbox:
+        names = [f"f{number}" for number in range(100)]
+        await asyncio.gather(*(sandbox.files.write(name, name) for name in names))
+        assert await asyncio.gather(*map(sandbox.files.read, names)) == names
+
+
 def test_network_rules_are_a_policy_or_are_refused(create, own):
     sandbox = create(network={"allow_out": ["a.example", "10.0.0.1/32"]})
 
@@ -293,6 +328,7 @@ def test_network_rules_are_a_policy_or_are_refused(create, own):
     for network, said in (
         ({"deny_out": ["a.example"]}, "denyOut has 'a.example'"),
         ({"deny_out": ["0.0.0.0/0"], "allow_out": ["10.0.0.0/8"]}, "range"),
+        ({"allow_out": ["a.example"]}, "nothing is denied"),
         ({"dns_servers": ["10.0.0.1"]}, "dnsServers"),
     ):
         with pytest.raises(e2b.SandboxException, match=said):

@@ -56,6 +56,12 @@ def test_a_template_is_built_onto_an_image(tmp_path):
         assert said == 'copieduser\nroot\nsay "b" /app user\n'
         assert sandbox.files.write("f", "", user="root").path == "/root/f"
         assert sandbox.files.get_info("code/deep/a").owner == "user"
+        sandbox.files.make_dir("/workspace")
+        sandbox.files.write("/srv/new/deep/f", "text")
+        said = sandbox.commands.run("stat -c %U /workspace /srv /srv/new; cat /srv/new/deep/f")
+        assert said.stdout == "user\nroot\nuser\ntext"
+        with pytest.raises(e2b.SandboxException, match="Permission denied"):
+            sandbox.files.write("/who", "text")
     Template.assign_tags("made:v1", "v2")
     Template.remove_tags("made", "v1")
     assert sorted(it.tag for it in Template.get_tags("made")) == ["default", "v2"]

@@ -210,12 +210,12 @@ class CommandRegistry:
         on_expiry: Ending,
         spare_bytes: int = 0,
         *,
-        has_second_work: bool = False,
+        has_work_aliases: bool = False,
     ) -> LiveSession:
         """Open a live session.
 
         By default, its limit leaves `spare_bytes` of the memory budget for others. With
-        `has_second_work`, a workspace with no image shows /work at /home/user too.
+        `has_work_aliases`, a workspace with no image shows /work at E2B's paths too.
         """
         self._check_open()
         rules = self.rules(tenant, policy := self._policy(workspace, own_policy))
@@ -234,7 +234,7 @@ class CommandRegistry:
                 rules,
                 spare_bytes,
                 in_memory=in_memory,
-                has_second_work=has_second_work,
+                has_work_aliases=has_work_aliases,
             )
         )
         self._spawn(self._keep(workspace, session, opening))

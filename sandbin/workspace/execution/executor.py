@@ -89,7 +89,7 @@ class _Mounted(NamedTuple):
     checkout: Checkout | None  # None for a step of a build
     root: ImageRoot | None
     has_home: bool = False
-    has_second_work: bool = False
+    has_work_aliases: bool = False
 
 
 class WorkspaceExecutor:
@@ -150,7 +150,7 @@ class WorkspaceExecutor:
         *,
         session: bool,
         in_memory: bool,
-        has_second_work: bool = False,
+        has_work_aliases: bool = False,
     ) -> AsyncIterator[OverlaySandbox]:
         """Open an overlay sandbox on a checkout. The caller must hold the lease and the memory."""
         owner = root.owner if root else None
@@ -158,7 +158,7 @@ class WorkspaceExecutor:
         checkout = await self.threads(self._checkouts.take, held, self._uid_allocator, owner)
         disk_bytes = None if in_memory else max(held.quota_bytes, _LEAST_DISK_BYTES)
         with contextlib.closing(checkout):
-            mounted = _Mounted(checkout, root, has_home, has_second_work)
+            mounted = _Mounted(checkout, root, has_home, has_work_aliases)
             async with self._open(mounted, limits, disk_bytes, session=session) as overlay:
                 yield overlay
 
@@ -172,9 +172,10 @@ class WorkspaceExecutor:
     async def _open(
         self, mounted: _Mounted, limits: Limits, disk_bytes: int | None, *, session: bool
     ) -> AsyncIterator[OverlaySandbox]:
-        checkout, root, has_home, has_second_work = mounted
+        checkout, root, has_home, has_work_aliases = mounted
         name = checkout.name if checkout else ""
-        overlays = Overlays(Purpose.WORKSPACE, name, has_home, has_second_work)
+        aliases = len(self.overlays.work_aliases) if has_work_aliases else 0
+        overlays = Overlays(Purpose.WORKSPACE, name, has_home, aliases)
         if root:
             overlays = overlays._replace(
                 purpose=Purpose.IMAGE,

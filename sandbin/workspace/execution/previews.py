@@ -30,6 +30,7 @@ _UNKNOWN = "no live session has this address"
 _SHARED_CONNECTIONS = 1024
 _EACH_CONNECTIONS = 128
 _CONNECT_S = 10
+_LINGER_S = 2
 
 
 class Exposure:
@@ -40,7 +41,7 @@ class Exposure:
         self.listener: Listener | None = None
         self._port = port
         self._open_socket = open_socket
-        self._links: set[RelayConnection] = set()
+        self._links: dict[RelayConnection, RelayConnection] = {}  # each with its visitor
         self._visitors = 0
 
     @property
@@ -81,18 +82,20 @@ class Exposure:
                     far = await self._connect()
             except OSError:
                 raise HttpError(502, f"nothing listens on port {self._port}") from None
-            self._links.add(far)
+            self._links[far] = visitor
             try:
                 await exchange(replace(request, headers=headers), visitor, far, extra=extra)
             finally:
-                self._links.discard(far)
+                del self._links[far]
                 far.drop()
         finally:
             self._visitors -= 1
 
     def drop_connections(self) -> None:
-        for link in self._links:
+        for link, visitor in self._links.items():
             link.drop()
+            # One who has stopped reading would never notice.
+            asyncio.get_running_loop().call_later(_LINGER_S, visitor.drop)
 
     async def close(self) -> None:
         self.drop_connections()

@@ -56,6 +56,7 @@ class LiveSession:
     ) -> None:
         self.id = str(uuid.uuid4())
         self.limits = limits
+        self.file_turns, self.reading_turns = asyncio.Semaphore(8), asyncio.Semaphore(16)
         self.processes: set[RunningCommand] = set()
         self.ended = asyncio.Event()
         self.unpaused = asyncio.Event()
@@ -85,7 +86,7 @@ class LiveSession:
         spare_bytes: int,
         *,
         in_memory: bool,
-        has_second_work: bool,
+        has_work_aliases: bool,
     ) -> None:
         executor, threads = self._executor, self._executor.threads
         self.tenant = workspace.tenant
@@ -107,7 +108,7 @@ class LiveSession:
                     self.limits,
                     session=True,
                     in_memory=in_memory,
-                    has_second_work=has_second_work,
+                    has_work_aliases=has_work_aliases,
                 )
                 self._overlay = await stack.enter_async_context(overlay)
                 self._proxy = await stack.enter_async_context(executor.proxy(self._overlay, rules))

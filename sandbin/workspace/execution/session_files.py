@@ -90,8 +90,19 @@ class SessionFiles:
         content: IO[bytes] | None = None,
     ) -> AsyncGenerator[bytes, None]:
         """Runs the tool, and yields its answer. Closing the generator ends it."""
+        # A session has room for few processes, so callers wait. Slow readers wait only for others.
+        turn = self._session.reading_turns if action == "read" else self._session.file_turns
+        pieces = self._run(action, path, (str(first), str(second)), content)
+        waiting = contextlib.nullcontext() if action == "watch" else turn
+        async with waiting, contextlib.aclosing(pieces):
+            async for piece in pieces:
+                yield piece
+
+    async def _run(
+        self, action: str, path: str, words: tuple[str, str], content: IO[bytes] | None
+    ) -> AsyncGenerator[bytes, None]:
         loop, ended = asyncio.get_running_loop(), asyncio.Event()
-        argv = _TOOL, action, path, str(first), str(second)
+        argv = _TOOL, action, path, *words
         process, duplex = await self._session.start_duplex(argv, "/", {}, self._user)
         process.on_end = ended.set
         try:

@@ -122,6 +122,8 @@ class RegistryOperations:
         stores, workspace = await self._service.find(call)
         await self._threads(stores.registry.delete, workspace)
         self._service.uploads.close(workspace.id)
+        for callback in self._service.on_delete:
+            callback(workspace)
         if command_registry := self._service.command_registry.made:
             command_registry.forget(workspace.id)
         await self._threads(forget_checkouts, stores, workspace.id)

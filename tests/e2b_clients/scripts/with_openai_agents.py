@@ -32,9 +32,7 @@ STEPS = [
 async def main():
     client = E2BSandboxClient()
     session = await client.create(
-        manifest=Manifest(
-            root="/home/user/project", entries={"total.py": File(content=b"print(40 - 2)\n")}
-        ),
+        manifest=Manifest(entries={"total.py": File(content=b"print(40 - 2)\n")}),
         snapshot=LocalSnapshotSpec(base_path=Path.home() / "snapshots"),
         options=E2BSandboxClientOptions(sandbox_type="e2b"),
     )
@@ -43,7 +41,7 @@ async def main():
         config = RunConfig(sandbox=SandboxRunConfig(session=session), tracing_disabled=True)
         result = await Runner.run(agent, "Mend total.py", run_config=config)
         sandbox = await AsyncSandbox.connect(session.state.sandbox_id)
-        total = await sandbox.files.read("/home/user/project/total")
+        total = await sandbox.files.read("/workspace/total")
     running = await sandbox.is_running()
     async with await client.resume(session.state) as resumed:
         script = (await resumed.read(Path("total.py"))).read().decode()

@@ -10,6 +10,7 @@ from sandbin._units import KIB
 
 _PIECE_BYTES = 256 * KIB
 _MAX_HEAD_BYTES = 16 * KIB
+_MAX_PARTS = 10_000
 _FILE_NAME = re.compile(rb'(?i)\bfilename="((?:[^"\\]|\\.)*)"')
 # Browsers and HTTP libraries escape these, and no other character.
 _ESCAPES = {b"%22": b'"', b"%0D": b"\r", b"%0A": b"\n", b"\\\\": b"\\", b'\\"': b'"'}
@@ -39,6 +40,7 @@ class Multipart:
             raise BadRequest("the form's Content-Type has no boundary")
         self._delimiter = b"\r\n--" + found[1].encode("latin-1")
         self._pieces = pieces
+        self._parts = 0
         self._buffer = b"\r\n"  # the first delimiter may come with no line before it
 
     async def _fill(self) -> None:
@@ -58,6 +60,10 @@ class Multipart:
     async def next_file(self) -> str | None:
         """Moves to the next part that is a file, and returns its name. None means the end."""
         while True:
+            if self._parts > _MAX_PARTS:
+                raise BadRequest(f"the form has more than {_MAX_PARTS} parts")
+            self._parts += 1
+            await asyncio.sleep(0)  # one piece may hold thousands of parts
             async for _ in self.content():
                 pass
             self._buffer = self._buffer[len(self._delimiter) :]

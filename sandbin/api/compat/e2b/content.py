@@ -50,8 +50,9 @@ async def _write(
     request: Request, guest: Guest, user: User, name: str, pieces: AsyncIterator[bytes]
 ) -> Json:
     path, files = user.path(name), guest.files(user)
-    with await guest.service.uploads.collect(UploadTarget.of(guest.row), pieces) as content:
-        await files.write(path, content, None)
+    async with (uploads := guest.service.uploads).turns[guest.tenant.name]:
+        with await uploads.collect(UploadTarget.of(guest.row), pieces) as content:
+            await guest.create(user, path, "touch", lambda: files.write(path, content, None))
     metadata = {
         header.removeprefix(_METADATA_HEADER): value
         for header, value in request.headers.items()

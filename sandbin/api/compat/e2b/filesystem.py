@@ -27,7 +27,7 @@ async def stat(request: Request, guest: Guest, user: User) -> Response:
 async def make_folder(request: Request, guest: Guest, user: User) -> Response:
     path = user.path(wire.read_message(request).get("path", ""))
     try:
-        await guest.files(user).change("mkdir", path)
+        await guest.create(user, path, "mkdir", lambda: guest.files(user).change("mkdir", path))
     except Conflict as error:
         if error.reason == "exists" and (await entry_at(guest, user, path))["type"].endswith(
             "FILE"

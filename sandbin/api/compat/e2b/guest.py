@@ -2,9 +2,10 @@
 
 import contextlib
 import posixpath
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from sandbin._errors import SandbinError
+from sandbin._errors import BadRequest, SandbinError
 from sandbin._units import MIB, quote
 from sandbin.http.messages import HttpError
 from sandbin.model.operations.session_files import StatSessionPath
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 HOME = "/home/user"
 _HOST_UID = 1000
+_MAKE_FOR = """top=$1; while [ ! -e "${top%/*}/" ]; do top=${top%/*}; done
+[ ! -e "$top" ] && mkdir -p "${1%/*}/" && "$2" "$1" && chown -R "$3" "$top"
+"""
 
 
 class User(NamedTuple):
@@ -107,6 +111,32 @@ class Guest:
         if name == "user":  # which older SDKs send by themselves
             return self.usual_user
         raise HttpError(401, f"invalid username: {quote(name)}")
+
+    async def create(
+        self,
+        user: User,
+        path: str,
+        program: Literal["mkdir", "touch"],
+        make: Callable[[], Awaitable[None]],
+    ) -> None:
+        """Calls `make`. As on E2B, root makes a path that the user may not, and hands it over."""
+        try:
+            await make()
+        except BadRequest:
+            if not self.has_image:
+                raise
+            if account := user.name and await self._account("passwd", 0, user.name):
+                owner = f"{account[2]}:{account[3]}"
+            else:
+                [work] = await self.files(user).describe("stat", "/work")
+                owner = f"{work.uid}:{work.gid}"
+            arguments = ["-c", _MAKE_FOR, "sh", path, program, owner]
+            command = await self.start({"command": "/bin/sh", "args": arguments, "user": "0"})
+            await command.finished.wait()
+            if not command.result or command.result.verdict != "ok":
+                raise
+            if program == "touch":
+                await make()
 
     async def name_of(self, table: str, number: int) -> str:
         if not self.has_image:

@@ -32,6 +32,11 @@ def policy_of(network: Json, allows_internet: bool | None) -> str | list[str]:
     if any(place in _EVERYTHING for place in allowed):
         return "allow-all"
     if allows_internet is not False and not any(place in _EVERYTHING for place in denied):
+        if allowed and not denied:
+            raise BadRequest(
+                "network.allowOut would have no effect, since nothing is denied; "
+                "put 0.0.0.0/0 in denyOut too"
+            )
         if denied:
             raise BadRequest(
                 f"network.denyOut has {quote(denied[0])}, but sandbin has only lists of what is "

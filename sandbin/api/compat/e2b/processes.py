@@ -182,7 +182,10 @@ async def _type_into(process: Process, message: Json) -> None:
     for start_at in range(0, len(data), _INPUT_BYTES):
         stdin.offer(data[start_at : start_at + _INPUT_BYTES])
         stdin.when_room((room := asyncio.Event()).set)
-        await room.wait()
+        try:
+            await room.wait()
+        finally:
+            stdin.stop_waiting(room.set)
 
 
 async def send_input(request: Request, guest: Guest, _: User) -> Response:

@@ -14,7 +14,7 @@ from sandbin.api.compat.e2b.sandbox import Sandbox
 from sandbin.api.compat.e2b.sandboxes import Sandboxes
 from sandbin.api.compat.e2b.templates import Templates
 from sandbin.api.middleware.callers import basic_login, bearer_token
-from sandbin.api.router import Routes
+from sandbin.api.router import Route, Routes
 from sandbin.api.routes.workspaces import WorkspaceRoutes
 from sandbin.http.messages import HttpError, Request, Response
 from sandbin.http.server import HandlerResult, ImmediateResponse
@@ -83,7 +83,6 @@ class E2B:
             "/process.Process/Connect": {"POST": processes.connect},
             "/process.Process/List": {"POST": processes.list_all},
             "/process.Process/Update": {"POST": processes.resize},
-            "/process.Process/SendInput": {"POST": processes.send_input},
             "/process.Process/StreamInput": {"POST": processes.stream_input},
             "/process.Process/CloseStdin": {"POST": processes.close_stdin},
             "/process.Process/SendSignal": {"POST": processes.send_signal},
@@ -102,7 +101,13 @@ class E2B:
             for check, table in ((self._with_key, with_key), (self._with_token, with_token))
             for path, methods in table.items()
         }
-        return routes | {"/template-files/*/*": {"PUT": self._routed(templates.upload)}}
+        # It waits for a process that may never read.
+        typing = functools.partial(self._with_token, processes.send_input)
+        send_input = Route(functools.partial(self._answer, typing), cancel_on_hang_up=True)
+        return routes | {
+            "/process.Process/SendInput": {"POST": send_input},
+            "/template-files/*/*": {"PUT": self._routed(templates.upload)},
+        }
 
     def streams_body(self, head: Request) -> bool:
         is_upload = head.method == "PUT" and head.path.startswith("/template-files/")
@@ -115,6 +120,7 @@ class E2B:
 
     async def _relay(self, request: Request) -> ImmediateResponse:
         port, sandbox_id = ports.named_in_host(request) or (0, "")
+        await self._sandboxes.load_all()
         if not (sandbox := self._sandboxes.by_id.get(sandbox_id)):
             raise wire.gone()
         return await ports.relay(request, sandbox, port)
@@ -166,12 +172,15 @@ class E2B:
         raise wire.gone()
 
     async def _with_token(self, handler: _Handler, request: Request, *places: str) -> Response:
+        await self._sandboxes.load_all()
         sandbox = self._sandbox(request)
         if handler is _health and not sandbox.running:  # a look must not resume it
             raise wire.gone()
         guest = await sandbox.guest()
-        name = wire.read_query(request).get("username", "")
-        if request.path.startswith(("/process.", "/filesystem.")):
+        name = ""
+        if request.path.startswith("/files"):
+            name = wire.read_query(request).get("username", "")
+        elif request.path.startswith(("/process.", "/filesystem.")):
             name = basic_login(request).partition(":")[0]
         try:
             return await handler(request, guest, await guest.user(name), *places)

@@ -57,6 +57,7 @@ class Sandbox:
         self._is_gone = False
         self._timer: asyncio.TimerHandle | None = None
         self._expiring: asyncio.Task[None] | None = None
+        self._resuming: asyncio.Task[bool] | None = None
         self._samples: deque[Json] = deque(maxlen=_MAX_SAMPLES)
         self._last_cpu = (0, 0.0)  # when, and the CPU time until then
 
@@ -75,7 +76,10 @@ class Sandbox:
     async def guest(self) -> Guest:
         """Returns the guest for a request to it, which resumes it if it was made to."""
         if not self.running and self.record.auto_resume and not self._is_gone:
-            await self.connect(DEFAULT_TIMEOUT_MS)
+            # A visitor who hangs up must not leave it half resumed.
+            if not self._resuming or self._resuming.done():
+                self._resuming = asyncio.create_task(self.connect(DEFAULT_TIMEOUT_MS))
+            await asyncio.shield(self._resuming)
         if not self.running:
             raise gone()
         return self.running
@@ -119,7 +123,7 @@ class Sandbox:
         _, row = await service.find(OperationCall(self.tenant, api.GetWorkspace(name=self.name)))
         registry, longest_ms = await service.command_registry(), service.settings.max_session_ms
         session = await registry.open_session(
-            self.tenant, row, longest_ms, None, {}, "commit", has_second_work=True
+            self.tenant, row, longest_ms, None, {}, "commit", has_work_aliases=True
         )
         guest = Guest(service, self.tenant, row, session)
         try:

@@ -25,7 +25,8 @@ from sandbin.model.operations.images import GetImage
 from sandbin.model.wire import Json
 from sandbin.model.workspaces import WorkspaceInfo
 from sandbin.workspace.operations import Operations
-from sandbin.workspace.registry.tenants import Tenant
+from sandbin.workspace.registry.tenants import OPERATOR, Tenant
+from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 DEFAULT_TEMPLATES = ("base", "code-interpreter-v1")
 # An image keeps its template's commands in these variables, in base64.
@@ -46,6 +47,10 @@ def _command(image: ImageInfo, variable: str) -> str | None:
         raise BadRequest(f"the image's {variable} is not a command in base64") from None
 
 
+def _names(workspace: WorkspaceInfo, record: Record) -> list[str]:
+    return [workspace.name, *filter(None, [record.snapshot_name])]
+
+
 class Sandboxes:
     def __init__(self, settings: Settings, operations: Operations) -> None:
         self.by_id: dict[str, Sandbox] = {}
@@ -53,7 +58,9 @@ class Sandboxes:
         self._settings = settings
         self._operations = operations
         self._loaded: set[str] = set()  # tenants
+        self._has_loaded_all = False
         self._loading = asyncio.Lock()
+        operations.service.on_delete.append(self._forget)
         operations.service.on_end_work.append(self._forget_all)
 
     def _add(self, tenant: Tenant, name: str, record: Record) -> Sandbox:
@@ -66,6 +73,12 @@ class Sandboxes:
         self.by_id.pop(sandbox.id, None)
         self.by_token.pop(sandbox.access_token, None)
         self.by_token.pop(sandbox.traffic_token, None)
+
+    def _forget(self, workspace: WorkspaceRow) -> None:
+        sandbox = self.by_id.get(workspace.name.removeprefix(SANDBOX_PREFIX))
+        if sandbox and (sandbox.tenant.name, sandbox.name) == (workspace.tenant, workspace.name):
+            sandbox.forget()
+            self._remove(sandbox)
 
     async def _forget_all(self, tenant: str | None) -> None:
         """Called when the tenant is revoked or the server stops. The sessions then commit."""
@@ -85,8 +98,15 @@ class Sandboxes:
                 for workspace, record in await self._stored(tenant):
                     own_id = derive("id", tenant.name, record.secret)
                     if workspace.name == SANDBOX_PREFIX + own_id and own_id not in self.by_id:
-                        self._add(tenant, workspace.name, record).set_timer()
+                        self._add(tenant, workspace.name, record.replace(is_paused=True))
                 self._loaded.add(tenant.name)
+
+    async def load_all(self) -> None:
+        """Loads every tenant once, since a request with only a sandbox's token names none."""
+        if not self._has_loaded_all and (service := self._operations.service).has_stores:
+            for tenant in (OPERATOR, *await service.threads((await service.stores()).tenants.all)):
+                await self.load(tenant)
+        self._has_loaded_all = True
 
     def find(self, tenant: Tenant, sandbox_id: str) -> Sandbox:
         sandbox = self.by_id.get(sandbox_id)
@@ -101,7 +121,7 @@ class Sandboxes:
             (workspace, record)
             for workspace, record in await self._stored(tenant)
             if workspace.name.startswith(SNAPSHOT_PREFIX)
-            if name.removesuffix(":default") in ("", workspace.name, record.snapshot_name)
+            if not name or name.removesuffix(":default") in _names(workspace, record)
         ]
         return sorted(found, key=lambda it: -it[0].created_at)
 

@@ -14,6 +14,7 @@ from sandbin.model.values import read_object
 from sandbin.model.wire import Json, encode
 
 NO_CONTENT = Response(204, b"")
+_STALL_S = 3600  # the SDKs read a background command's output only when they wait for it
 QUIET_S = 20  # a stream says something this often, or it would be closed as idle
 _HEADING = struct.Struct(">BI")  # a message's flags and length
 _END_OF_STREAM = 2
@@ -114,7 +115,7 @@ async def rpc_stream(messages: AsyncGenerator[Json, None]) -> Response:
 
     first = await anext(pieces := rest())
     kind = "application/connect+json"
-    return Response(200, first, content_type=kind, rest=pieces, ends_on_hang_up=True)
+    return Response(200, first, (), kind, rest=pieces, ends_on_hang_up=True, stall_s=_STALL_S)
 
 
 def read_body(request: Request) -> Json:

@@ -65,7 +65,7 @@ class _Loader:
         module.__loader__ = module.__spec__.loader = self._inner
         self._inner.exec_module(module)
         if (
-            not module.__file__.startswith(("/work/", "/home/user/"))
+            not module.__file__.startswith(("/work/", "/home/user/", "/workspace/"))
             or "-packages/" in module.__file__
         ):
             _ADJUSTMENTS[module.__spec__.name](module)
