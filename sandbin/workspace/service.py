@@ -103,6 +103,7 @@ class WorkspaceService:
         self.run_problems = RunProblems(settings, self._existing_stores, self.threads)
         # Each ends a higher layer's work for one tenant, or for all.
         self.on_end_work: list[Callable[[str | None], Awaitable[object]]] = []
+        self.on_delete: list[Callable[[WorkspaceRow], object]] = []
 
     @property
     def has_stores(self) -> bool:
