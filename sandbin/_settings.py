@@ -154,6 +154,7 @@ def _derived(
 class EngineSettings:
     python: str | None = _setting(None, parse_text, "the guests' Python, such as a venv's")
     languages: Table = _derived(dict, _table, "changes to languages, and new ones")
+    more_languages: bool = _setting(True, parse_switch, "also offer the on-demand languages that are installed")
     limits: Table = _derived(dict, _table, "default limits of a run")
     pool_size: int = _setting(2, _between(0, 1024), "sandboxes kept parked for each language; 0 turns the pool off")
     pool_memory_bytes: int = _setting(256 * MIB, parse_bytes, "memory that parked sandboxes may hold")
@@ -248,6 +249,8 @@ class _EngineKeywords(TypedDict, total=False):
     """The Python interpreter that runs programs, such as a venv's. Defaults to the system's."""
     languages: Table | str | None
     """Changes to the built-in languages, and new languages, by name."""
+    more_languages: bool | None
+    """Also offer the built-in on-demand languages, such as Kotlin, that are installed."""
     limits: Table | str | None
     """The default limits of a run."""
     pool_size: int | None

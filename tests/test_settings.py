@@ -37,8 +37,8 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path):
             "languages.c.compiler is not a setting; did you mean compile",
         ),
         (
-            "[languages.lua]\nprogram = 'ruby'",
-            "languages.lua is a new language, so it needs source, run",
+            "[languages.cobol]\nprogram = 'ruby'",
+            "languages.cobol is a new language, so it needs source, run",
         ),
         ("[languages.c]\nsource = '../x'", "languages.c.source is '../x'"),
         ("python = '/no/python'", "python is /no/python, and there is no such program"),

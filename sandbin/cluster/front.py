@@ -6,7 +6,7 @@ import itertools
 import json
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from sandbin._errors import KeyReused, SettingError
 from sandbin._settings import Settings
@@ -18,6 +18,7 @@ from sandbin.cluster.node import Node
 from sandbin.cluster.offers import ClusterCatalog
 from sandbin.cluster.postgres import PostgresExecutor, SharedArchive, SharedKeyStore, account_name
 from sandbin.cluster.requests import QueuedRun, kind_of, pack
+from sandbin.engine.languages.catalog import Language
 from sandbin.model.events import Event
 from sandbin.model.wire import Json
 from sandbin.service.access import Access, Caller, used_up
@@ -259,10 +260,8 @@ class FrontEnd(RunBackend):
             [{name: worker[name] for name in _WORKER_FIELDS} for worker in workers],
         )
 
-    def learn_versions(self) -> asyncio.Future[object]:
-        known: asyncio.Future[object] = asyncio.get_running_loop().create_future()
-        known.set_result(None)
-        return known
+    async def learn_versions(self, languages: Iterable[Language]) -> None:
+        """Workers send the versions with their offers."""
 
     async def unready_because(self) -> str | None:
         try:

@@ -64,7 +64,7 @@ class Engine:
         self._runtimes: dict[Language, Runtime] = {}
         self._slots = SharedSlots(len(os.sched_getaffinity(0)))
         for language in catalog.found_so_far:
-            if not language.entry.image:
+            if not (language.entry.image or language.entry.on_demand):
                 self._runtime(language)
         self.on_close: list[Callable[[], Awaitable[object]]] = []  # once no run is left
         self._runs = weakref.WeakSet[Run]()
@@ -198,8 +198,13 @@ class Engine:
                 differences[spec.launch] = await self.factory.difference(spec)
         return differences
 
+    def is_unused(self, language: Language) -> bool:
+        """Returns whether this is an on-demand language that no run has needed yet."""
+        return language.entry.on_demand and language not in self._runtimes
+
     def parked(self, language: Language) -> int:
-        return 0 if language.entry.image else self._pool.parked(self._runtime(language).spec())
+        runtime = self._runtimes.get(language)
+        return self._pool.parked(runtime.spec()) if runtime else 0
 
     async def learn_version(self, language: Language) -> str | None:
         """Asks a language's program for its version. One in an image is asked in a sandbox."""
@@ -213,7 +218,7 @@ class Engine:
         return await asyncio.to_thread(lambda: language.version)
 
     async def warm(self) -> None:
-        """Parks sandboxes for every language. One-time builds go on in the background."""
+        """Parks sandboxes, except for on-demand languages. One-time builds go on meanwhile."""
         await self.check()
         specs = [runtime.spec() for runtime in self._runtimes.values()]
         for language, runtime in self._runtimes.items():
@@ -231,7 +236,7 @@ class Engine:
     async def probe(self) -> None:
         """Builds a sandbox and throws it away. Raises Failure if this host cannot."""
         specs = [runtime.spec() for runtime in self._runtimes.values()]
-        if not specs and self.catalog.available:  # all of them are in images
+        if not specs and self.catalog.available:  # all of them are in images or on demand
             specs = [SandboxSpec(self.roots.plan((), 1), Launch.ON_START, ("",), {}, Limits())]
         if not specs:
             raise Failure("spawn_failed", "no language is installed")

@@ -212,7 +212,7 @@ class OverlaySandboxFactory:
             language
             for language in engine.catalog.available.values()
             if not language.toolchain.program.startswith("/work/")  # which the workspace covers
-            if not language.entry.image
+            if not (language.entry.image or language.entry.on_demand)
         ]
         own = [str(tool / b) for tool in tools for b in _PROGRAMS if (tool / b).is_dir()]
         own += [os.path.dirname(language.toolchain.program) for language in languages]

@@ -3,11 +3,11 @@
 import abc
 import asyncio
 import uuid
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from sandbin.engine.languages.catalog import Catalog
+from sandbin.engine.languages.catalog import Catalog, Language
 from sandbin.engine.request import RunRequest
 from sandbin.model.events import Compilation, Event, Result
 from sandbin.model.lazy_json import Encoded, decode
@@ -184,9 +184,13 @@ class RunBackend(abc.ABC):
     @abc.abstractmethod
     async def snapshot(self) -> MetricsSnapshot: ...
 
+    def is_unused(self, language: Language) -> bool:
+        """Returns whether this is an on-demand language that no run has needed yet."""
+        return False
+
     @abc.abstractmethod
-    def learn_versions(self) -> asyncio.Future[object]:
-        """Finds the languages' versions. Once the future is done, `version` no longer blocks."""
+    async def learn_versions(self, languages: Iterable[Language]) -> None:
+        """Finds these languages' versions. After that, their `version` no longer blocks."""
 
     @abc.abstractmethod
     async def unready_because(self) -> str | None: ...

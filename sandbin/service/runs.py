@@ -5,11 +5,12 @@ import asyncio
 import contextlib
 import functools
 import time
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from sandbin._settings import Settings
 from sandbin.engine.engine import Engine
+from sandbin.engine.languages.catalog import Language
 from sandbin.model.events import Event, Finished, Queued, Result
 from sandbin.model.lazy_json import encode_lazily, memory_bytes
 from sandbin.model.verdict import Failure
@@ -51,7 +52,7 @@ class RunService(RunBackend):
         self._watched: set[RunRecord] = set()  # queued runs whose positions are kept up to date
         self._following: asyncio.Task[None] | None = None
         self._stopping = False
-        self._versions: asyncio.Future[list[str | None]] | None = None
+        self._versions: dict[str, asyncio.Task[str | None]] = {}
         self._met_full_queue = 0, 0  # in which second, and how many requests
         self._recorders: set[asyncio.Task[None]] = set()  # one for each live run
         self._probe: tuple[float, asyncio.Task[str | None]] | None = None
@@ -157,12 +158,18 @@ class RunService(RunBackend):
         self.archive.remember(result.id, result_json, saved=saved)
         del self.live[result.id]
 
-    def learn_versions(self) -> asyncio.Future[Any]:
-        if self._versions is None:
-            languages = self.engine.catalog.available.values()
-            asks = map(self.engine.learn_version, languages)
-            self._versions = asyncio.gather(*asks)
-        return asyncio.shield(self._versions)
+    def is_unused(self, language: Language) -> bool:
+        return self.engine.is_unused(language)
+
+    async def learn_versions(self, languages: Iterable[Language]) -> None:
+        asks = []
+        for language in languages:
+            if language.name not in self._versions:
+                ask = self.engine.learn_version(language)
+                self._versions[language.name] = asyncio.create_task(ask)
+            asks.append(self._versions[language.name])
+        for task in asks:
+            await asyncio.shield(task)
 
     async def unready_because(self) -> str | None:
         """Returns why a sandbox cannot start, or None.

@@ -32,7 +32,8 @@ class ClusterServer(Server):
     def __init__(self, folder, *flags, env=None, every_language=False):
         if folder not in self._databases:
             self._databases[folder] = self.new_database()
-        env = {**({} if every_language else {"SANDBIN_LANGUAGES": FEW_LANGUAGES}), **(env or {})}
+        few = {"SANDBIN_LANGUAGES": FEW_LANGUAGES, "SANDBIN_MORE_LANGUAGES": "no"}
+        env = {**({} if every_language else few), **(env or {})}
         place = folder / f"cluster-{os.urandom(4).hex()}"
         self._cluster = cluster = Cluster(place, self._databases[folder], flags, env)
         self.data = place

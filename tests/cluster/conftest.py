@@ -23,7 +23,7 @@ FLAGS = [
 @contextlib.contextmanager
 def two_front_ends(folder, database):
     """With no worker yet."""
-    env = {"SANDBIN_TOKEN": TOKEN, "SANDBIN_LANGUAGES": LANGUAGES}
+    env = {"SANDBIN_TOKEN": TOKEN, "SANDBIN_LANGUAGES": LANGUAGES, "SANDBIN_MORE_LANGUAGES": "no"}
     with Cluster(folder, database, FLAGS, env) as cluster:
         cluster.fronts = list(map(FrontEnd, [cluster.add("serve"), cluster.add("serve")]))
         yield cluster

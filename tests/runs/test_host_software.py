@@ -27,7 +27,12 @@ class T { public static void main(String[] a) throws Exception {
     System.out.print(((X509TrustManager) factory.getTrustManagers()[0]).getAcceptedIssuers().length);
 } }"""
 # They hold the host's own variables, keys and passwords.
-HIDDEN_ON_PURPOSE = ("/etc/environment", "/etc/ssl/private", "/etc/pki/tls/private")
+HIDDEN_ON_PURPOSE = (
+    "/etc/environment",
+    "/etc/ssl/private",
+    "/etc/pki/tls/private",
+    "/etc/mono/certstore",
+)
 
 
 def test_no_link_in_usr_dangles_only_inside(runner):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from sandbin.api.openapi.document import describe_api
 from sandbin.api.replies import reply
 from sandbin.api.router import Routes
+from sandbin.engine.languages.catalog import Language
 from sandbin.http.messages import HttpError, Request, Response
 from sandbin.model.limits import JSON_NAMES
 from sandbin.model.wire import Json
@@ -42,15 +43,18 @@ class StatusRoutes:
         return reply(200, {"status": "ready"})
 
     async def languages(self, request: Request) -> Response:
-        await self._service.learn_versions()
+        # Asking every on-demand toolchain would keep a page waiting for seconds.
+        service = self._service
+        in_use = [it for it in service.catalog.available.values() if not service.is_unused(it)]
+        await service.learn_versions(in_use)
         ceilings = {json_name: self._ceilings.get(name) for name, json_name in JSON_NAMES.items()}
-        return reply(200, {"languages": self._describe(), "ceilings": ceilings})
+        return reply(200, {"languages": self._describe(in_use), "ceilings": ceilings})
 
-    def _describe(self) -> list[Json]:
+    def _describe(self, in_use: list[Language]) -> list[Json]:
         return [
             {
                 "name": language.name,
-                "version": language.version,
+                "version": language.version if language in in_use else None,
                 "aliases": language.entry.aliases,
                 "extensions": language.entry.extensions,
                 "compiled": bool(language.entry.compile),

@@ -14,7 +14,7 @@ from sandbin._errors import BadRequest, HostError, SandbinError
 from sandbin._settings import ENGINE_NAMES, Settings
 from sandbin._units import MIB, format_bytes
 from sandbin.cli.support.options import add_settings, read_settings
-from sandbin.engine.languages.catalog import Language
+from sandbin.engine.languages.catalog import Language, read_entries
 from sandbin.engine.request import RunRequest
 from sandbin.images.on_demand import ImagesOnDemand
 from sandbin.images.operations import ImageOperations
@@ -37,15 +37,33 @@ _PACKAGES = {
     "cpp": "g++",
     "rust": "rustc",
     "java": "default-jdk-headless",
+    "typescript": "node-typescript",
+    "csharp": "mono-mcs libmono-system-numerics4.0-cil",
+    "kotlin": "kotlin default-jdk-headless",
+    "php": "php-cli",
+    "pypy": "pypy3",
+    "sql": "sqlite3",
+    "lua": "lua5.4",
+    "r": "r-base-core",
+    "haskell": "ghc",
+    "pascal": "fp-compiler",
+    "fortran": "gfortran",
+    "scala": "scala default-jdk-headless",
+    "d": "gdc",
+    "lisp": "sbcl",
+    "multifile": "bash tar findutils",
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--all-languages", action="store_true", help="try the on-demand languages too"
+    )
     add_settings(parser, ENGINE_NAMES)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    check = _HostCheck(replace(read_settings(arguments), pool_size=0))
+    check = _HostCheck(replace(read_settings(arguments), pool_size=0), arguments.all_languages)
     asyncio.run(check.run())
     print(f"{check.failures} to fix." if check.failures else "This host is ready.")
     return 1 if check.failures else 0
@@ -56,8 +74,9 @@ def _install(name: str) -> str:
 
 
 class _HostCheck:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, all_languages: bool) -> None:
         self._settings = settings
+        self._all_languages = all_languages
         self.failures = 0
 
     def _say(self, mark: str, subject: str, detail: str, fix: str | None = None) -> None:
@@ -83,10 +102,7 @@ class _HostCheck:
                 await self._try_limits(engine)
             engine.images = ImagesOnDemand(self._settings, engine)
             await self._try_workspaces(engine)
-            for language in engine.catalog.available.values():
-                await self._try_language(engine, language)
-            for name, why in engine.catalog.missing.items():
-                self._say("note", name, why + (f"; {_install(name)}" if "installed" in why else ""))
+            await self._try_languages(engine)
         except HostError as error:
             self._say("FAIL", "sandbox", error.problem, error.fix)
         finally:
@@ -211,6 +227,18 @@ class _HostCheck:
                 "root is the only one, and files have no other owner; run sandbin as root for more"
             )
             self._say("note", "users in images", why)
+
+    async def _try_languages(self, engine: "Engine") -> None:
+        entries = read_entries(self._settings)
+        left_out = [n for n, it in entries.items() if it.on_demand and not self._all_languages]
+        for name, language in engine.catalog.available.items():
+            if name not in left_out:
+                await self._try_language(engine, language)
+        for name, why in engine.catalog.missing.items():
+            if name not in left_out:
+                self._say("note", name, why + (f"; {_install(name)}" if "installed" in why else ""))
+        if found := [name for name in left_out if name in engine.catalog.available]:
+            self._say("note", "on demand", f"{', '.join(found)}; --all-languages tries them")
 
     async def _try_language(self, engine: "Engine", language: Language) -> None:
         program = language.toolchain.program

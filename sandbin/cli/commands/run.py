@@ -23,9 +23,9 @@ from sandbin.cli.support.options import (
     refuse_local_flags,
 )
 from sandbin.cli.support.run_options import add_extras, read_extras, save_collected
-from sandbin.cli.support.source import code_is_on_stdin, pick_language, read_code
+from sandbin.cli.support.source import Extensions, code_is_on_stdin, pick_language, read_code
 from sandbin.cli.support.terminal import Stream, follow
-from sandbin.engine.languages.catalog import read_entries
+from sandbin.engine.languages.catalog import iter_entries
 from sandbin.model.events import Encoding
 from sandbin.model.limits import read_limit, read_limits
 from sandbin.submission.options import RunOptions
@@ -86,8 +86,8 @@ def _open_input(arguments: argparse.Namespace) -> int | None:
         raise BadRequest(f"cannot read {arguments.stdin}: {error.strerror}") from None
 
 
-def _extensions_here(settings: Settings) -> dict[str, list[str]]:
-    return {name: list(entry.extensions) for name, entry in read_entries(settings).items()}
+def _extensions_here(settings: Settings) -> Extensions:
+    return lambda: ((name, entry.extensions) for name, entry in iter_entries(settings))
 
 
 def _read_if_whole(fd: int | None, most_bytes: int) -> bytes | None:
@@ -155,15 +155,15 @@ async def _start_remote(
 
 def _run_remote(arguments: argparse.Namespace, limits: dict[str, int]) -> int:
     refuse_local_flags(arguments, _ENGINE_FLAGS)
-    extensions = {}
+    extensions: dict[str, list[str]] = {}
     if arguments.checker or not (arguments.language or arguments.reconnect):
         with open_client(arguments) as client:
             extensions = {item.name: list(item.extensions) for item in client.languages()}
-    options, names = read_extras(arguments, extensions)
+    options, names = read_extras(arguments, extensions.items)
     options["limits"] = read_limits(read_settings(arguments).limits, "limits") | limits
     language = code = ""
     if not arguments.reconnect:
-        language = arguments.language or pick_language(arguments.file, extensions)
+        language = arguments.language or pick_language(arguments.file, extensions.items)
         code = read_code(arguments)  # before the event loop, which would delay Ctrl+C
     return asyncio.run(_follow_remote(arguments, language, code, options, names))
 

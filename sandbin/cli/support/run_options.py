@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from sandbin._errors import BadRequest, SandbinError
 from sandbin.cli.support.cases import Cases, read_cases
-from sandbin.cli.support.source import decode, pick_language, read_file
+from sandbin.cli.support.source import Extensions, decode, pick_language, read_file
 from sandbin.model.events import Comparison, Result
 from sandbin.model.values import MAX_FILES, read_path
 from sandbin.model.wire import Json
@@ -65,7 +65,7 @@ def read_variable(text: str) -> tuple[str, str]:
     return name, value if equals else os.environ[name]
 
 
-def _checker(arguments: argparse.Namespace, extensions: dict[str, list[str]]) -> Json | None:
+def _checker(arguments: argparse.Namespace, extensions: Extensions) -> Json | None:
     if not (path := arguments.checker):
         if arguments.checker_files or arguments.checker_compile_arg:
             raise BadRequest("--checker-with and --checker-compile-arg need --checker")
@@ -82,7 +82,7 @@ def _checker(arguments: argparse.Namespace, extensions: dict[str, list[str]]) ->
 
 
 def read_extras(
-    arguments: argparse.Namespace, extensions: dict[str, list[str]]
+    arguments: argparse.Namespace, extensions: Extensions
 ) -> tuple[RunOptions, tuple[str, ...]]:
     """Returns the run's options, and the names of its cases."""
     cases = Cases()

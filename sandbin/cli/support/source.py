@@ -3,9 +3,13 @@
 import argparse
 import codecs
 import sys
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from sandbin._errors import BadRequest
+
+# Lists each language's name and extensions. It is a function, since the whole list takes time.
+Extensions = Callable[[], Iterable[tuple[str, Sequence[str]]]]
 
 
 def encoding_of(start: bytes) -> str:
@@ -48,10 +52,10 @@ def read_code(arguments: argparse.Namespace) -> str:
     return decode(read_file(arguments.file), arguments.file)
 
 
-def pick_language(file: str | None, extensions: dict[str, list[str]]) -> str:
+def pick_language(file: str | None, extensions: Extensions) -> str:
     suffix = Path(file or "").suffix.lower()
-    for name, known in extensions.items():
+    for name, known in extensions():
         if suffix in known:
             return name
     why = f"no language has the extension of {file}" if suffix else "the language is not known"
-    raise BadRequest(f"{why}; name one with -l: {', '.join(extensions)}")
+    raise BadRequest(f"{why}; name one with -l: {', '.join(dict(extensions()))}")

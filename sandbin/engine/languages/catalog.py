@@ -4,8 +4,8 @@ import functools
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -49,6 +49,7 @@ class LanguageConfig:
     program: tuple[str, ...]
     run: tuple[str, ...]
     enabled: bool = True
+    on_demand: bool = False
     image: str | None = None
     aliases: tuple[str, ...] = ()
     extensions: tuple[str, ...] = ()
@@ -200,26 +201,42 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "load_error": _pattern,
     "extensions": _extensions,
     **dict.fromkeys(("program", "binds"), _paths),
-    **dict.fromkeys(("enabled", "plain_newlines", "shortcuts"), parse_switch),
+    **dict.fromkeys(("enabled", "on_demand", "plain_newlines", "shortcuts"), parse_switch),
     **dict.fromkeys(("aliases", "preload", "read_at_start", "uses"), parse_words),
     **dict.fromkeys(("run", "locate", "version", "prepare", "compile", "self_test"), _command),
     **dict.fromkeys(("env", "live_env", "compile_env"), _variables),
 }
 _LIMIT_KEYS = ("limits", "compile_limits")
+_REQUIRED_KEYS = ("source", "program", "run")
 
 
-def _read_entry(
-    name: str, table: object, built_in: Mapping[str, Mapping[str, Any]]
-) -> LanguageConfig:
+def _base_table(name: str, table: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Returns the built-in table that an operator's table changes, or an empty one.
+
+    A whole definition takes nothing from `more.toml`, so adding a language there never changes an
+    operator's own of the same name.
+    """
+    if name in _built_in_tables():
+        return _built_in_tables()[name]
+    is_whole = "like" in table or all(key in table for key in _REQUIRED_KEYS)
+    return {} if is_whole else _more_tables().get(name, {})
+
+
+def _any_table(name: str) -> Mapping[str, Any]:
+    return _built_in_tables().get(name) or _more_tables().get(name, {})
+
+
+def _read_entry(name: str, table: object) -> LanguageConfig:
     label = f"languages.{name}"
     if not isinstance(table, Mapping):
         raise SettingError(f"{label} is {quote(table)}; it must be a table")
     changes = dict(table)
-    base = dict(built_in.get(name, {}))
+    base = dict(_base_table(name, table))
     if (like := changes.pop("like", None)) is not None:
-        if not isinstance(like, str) or like not in built_in:
-            raise SettingError(f"{label}.like is {quote(like)}; use one of {', '.join(built_in)}")
-        base = {**built_in[like], "aliases": [], "extensions": [], **{k: [] for k in PEER_ID_KEYS}}
+        if not isinstance(like, str) or not _any_table(like):
+            names = ", ".join([*_built_in_tables(), *_more_tables()])
+            raise SettingError(f"{label}.like is {quote(like)}; use one of {names}")
+        base = {**_any_table(like), **{key: [] for key in ("aliases", "extensions", *PEER_ID_KEYS)}}
     if base.get("program") == ["javac"] and "javac" not in str(changes.get("program", "javac")):
         base["locate"] = []  # it finds the JDK, which lacks other JVM languages' launchers
     values: dict[str, Any] = {}
@@ -232,7 +249,7 @@ def _read_entry(
             hint = suggest(key, [*_PARSERS, *_LIMIT_KEYS, "like"])
             raise SettingError(f"{label}.{key} is not a setting{hint}")
         values[key] = values.get(key, {}) | parsed if isinstance(parsed, dict) else parsed
-    if missing := [key for key in ("source", "program", "run") if not values.get(key)]:
+    if missing := [key for key in _REQUIRED_KEYS if not values.get(key)]:
         raise SettingError(f"{label} is a new language, so it needs {', '.join(missing)}")
     peer_ids = {key: values.pop(key, ()) for key in PEER_ID_KEYS}
     return LanguageConfig(**values, peer_ids=peer_ids)
@@ -243,18 +260,60 @@ def _built_in_tables() -> Mapping[str, Mapping[str, Any]]:
     return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
-def read_entries(settings: EngineSettings) -> dict[str, LanguageConfig]:
-    built_in = _built_in_tables()
-    tables: dict[str, Any] = {name: {} for name in built_in}
+@functools.cache
+def _more_tables() -> Mapping[str, Mapping[str, Any]]:
+    """The on-demand languages. They are read only when needed, to keep `sandbin run` quick."""
+    text = Path(__file__).with_name("more.toml").read_text(encoding="utf-8")
+    return {name: {**table, "on_demand": True} for name, table in tomllib.loads(text).items()}
+
+
+def _read_first_entries(settings: EngineSettings) -> dict[str, LanguageConfig]:
+    """Returns the languages of `catalog.toml`, and all that the settings name."""
+    tables: dict[str, Any] = {name: {} for name in _built_in_tables()}
     tables |= {name.lower(): table for name, table in settings.languages.items()}
     if settings.python and isinstance(tables["python"], Mapping):
         tables["python"] = {**tables["python"], "program": settings.python}
-    entries = {name: _read_entry(name, table, built_in) for name, table in tables.items()}
-    for name, entry in entries.items():
-        if wrong := [used for used in entry.uses if used not in entries or entries[used].uses]:
-            wanted = "it must name languages that use no other"
-            raise SettingError(f"languages.{name}.uses has {quote(wrong[0])}; {wanted}")
+    entries = {name: _read_entry(name, table) for name, table in tables.items()}
+    for name, table in tables.items():
+        if entries[name].on_demand and "uses" not in table:
+            continue  # built in, and right whatever the settings make those languages use
+        for used in entries[name].uses:
+            if used not in entries and used in _more_tables():
+                entries[used] = _read_entry(used, {})
+            if used not in entries or entries[used].uses:
+                wanted = "it must name languages that use no other"
+                raise SettingError(f"languages.{name}.uses has {quote(used)}; {wanted}")
     return entries
+
+
+def _read_more_entries(first: Mapping[str, LanguageConfig]) -> dict[str, LanguageConfig]:
+    """Returns the rest of `more.toml`, without the names and ids that `first` has taken."""
+    names = {*first, *(alias.lower() for entry in first.values() for alias in entry.aliases)}
+    ids = {(key, n) for it in first.values() for key in PEER_ID_KEYS for n in it.peer_ids[key]}
+    entries = {name: _read_entry(name, {}) for name in _more_tables() if name not in names}
+    return {
+        name: replace(
+            entry,
+            aliases=tuple(alias for alias in entry.aliases if alias not in names),
+            peer_ids={
+                key: tuple(n for n in numbers if (key, n) not in ids)
+                for key, numbers in entry.peer_ids.items()
+            },
+        )
+        for name, entry in entries.items()
+    }
+
+
+def iter_entries(settings: EngineSettings) -> Iterator[tuple[str, LanguageConfig]]:
+    """Yields every language by name. A caller that stops early may spare reading `more.toml`."""
+    first = _read_first_entries(settings)
+    yield from first.items()
+    if settings.more_languages:
+        yield from _read_more_entries(first).items()
+
+
+def read_entries(settings: EngineSettings) -> dict[str, LanguageConfig]:
+    return dict(iter_entries(settings))
 
 
 def built_in_programs(name: str) -> list[str]:
@@ -265,7 +324,7 @@ def built_in_programs(name: str) -> list[str]:
 
 def has_built_in_compile(language: Language) -> bool:
     """Returns whether a language is built in and still has its built-in compile command."""
-    return list(language.entry.compile) == _built_in_tables().get(language.name, {}).get("compile")
+    return list(language.entry.compile) == _any_table(language.name).get("compile")
 
 
 def shortcuts_of(language: Language) -> str | None:
@@ -286,7 +345,12 @@ def _commands(entry: LanguageConfig) -> tuple[object, ...]:
 
 @functools.cache
 def _built_in_commands(name: str) -> tuple[object, ...]:
-    return _commands(_read_entry(name, {}, _built_in_tables()))
+    return _commands(_read_entry(name, {}))
+
+
+def _spellings(entries: Mapping[str, LanguageConfig]) -> dict[str, str]:
+    aliases = {alias.lower(): name for name, entry in entries.items() for alias in entry.aliases}
+    return aliases | {name: name for name in entries}
 
 
 class Catalog:
@@ -299,23 +363,37 @@ class Catalog:
     ) -> None:
         """Finds the languages' toolchains. If `lazy`, each is found on first use, which blocks."""
         self._defaults = Limits().overridden(read_limits(settings.limits, "limits"))
-        self._entries = entries = read_entries(settings) if entries is None else entries
+        self._entries = _read_first_entries(settings) if entries is None else entries
+        self._has_more = entries is None and settings.more_languages
         self._found: dict[str, Language | str] = {}  # a string says why it is missing
-        self._names = {
-            alias.lower(): name for name, entry in entries.items() for alias in entry.aliases
-        } | {name: name for name in entries}
-        for name, entry in entries.items():
+        self._names = _spellings(self._entries)
+        for name, entry in (self._entries if lazy else self._all_entries).items():
             if not lazy or entry.preload:
                 self._look_up(name)
 
     @functools.cached_property
+    def _all_entries(self) -> dict[str, LanguageConfig]:
+        return self._entries | (_read_more_entries(self._entries) if self._has_more else {})
+
+    @functools.cached_property
+    def _all_names(self) -> dict[str, str]:
+        return _spellings(self._all_entries)
+
+    def _name_of(self, spelling: str) -> str | None:
+        spelling = spelling.strip().lower()
+        return self._names.get(spelling) or self._all_names.get(spelling)
+
+    def _entry(self, name: str) -> LanguageConfig:
+        return self._entries.get(name) or self._all_entries[name]
+
+    @functools.cached_property
     def available(self) -> dict[str, Language]:
-        found = {name: self._look_up(name) for name in self._entries}
+        found = {name: self._look_up(name) for name in self._all_entries}
         return {name: what for name, what in found.items() if isinstance(what, Language)}
 
     @property
     def missing(self) -> dict[str, str]:
-        found = {name: self._look_up(name) for name in self._entries}
+        found = {name: self._look_up(name) for name in self._all_entries}
         return {name: why for name, why in found.items() if isinstance(why, str)}
 
     @property
@@ -324,7 +402,7 @@ class Catalog:
 
     def _look_up(self, name: str) -> Language | str:
         if name not in self._found:
-            self._found[name] = self._search(name, self._entries[name])
+            self._found[name] = self._search(name, self._entry(name))
         return self._found[name]
 
     def _with_limits(self, name: str, entry: LanguageConfig, toolchain: Toolchain) -> Language:
@@ -341,8 +419,7 @@ class Catalog:
             return self.for_image(name)
         if toolchain := find_toolchain(entry.program, entry.locate, entry.binds):
             return self._with_limits(name, entry, toolchain)
-        built_in = _built_in_tables()
-        if name in built_in and entry.program == _paths(built_in[name]["program"]):
+        if list(entry.program) == _any_table(name).get("program"):
             return f"{entry.program[0]} is not installed"
         label = "python" if name == "python" else f"languages.{name}.program"
         why = "and there is no such program"
@@ -352,13 +429,13 @@ class Catalog:
 
     def for_image(self, spelling: str, label: str = "language") -> Language:
         """Returns a language whose program is yet to be found, inside a run's image."""
-        name = self._names.get(spelling.strip().lower())
-        if not name or not (entry := self._entries[name]).enabled:
+        name = self._name_of(spelling)
+        if not name or not (entry := self._entry(name)).enabled:
             return self.find(spelling, label)  # which says why not
         return self._with_limits(name, entry, ImageToolchain("".join(entry.program[:1]), ()))
 
     def find(self, spelling: str, label: str = "language") -> Language:
-        name = self._names.get(spelling.strip().lower())
+        name = self._name_of(spelling)
         if isinstance(found := name and self._look_up(name), Language):
             return found
         why = f", but {found}" if found else ""

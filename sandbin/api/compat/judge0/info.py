@@ -54,18 +54,20 @@ class Info:
         )
 
     async def languages(self, request: Request) -> Response:
-        await self._context.service.learn_versions()
+        # Asking every on-demand toolchain would take longer than Judge0's SDK waits.
+        service = self._context.service
+        in_use = {found for found in self.by_id.values() if not service.is_unused(found)}
+        await service.learn_versions(in_use)
         extra = {"is_archived": False} if request.path.rstrip("/").endswith("/all") else {}
-        return reply(
-            200, [{"id": n, "name": title_of(found), **extra} for n, found in self.by_id.items()]
-        )
+        titles = {n: title_of(it, with_version=it in in_use) for n, it in self.by_id.items()}
+        return reply(200, [{"id": n, "name": title, **extra} for n, title in titles.items()])
 
     async def language(self, request: Request, number: str) -> Response:
         if number == "all":
             return await self.languages(request)
         if not (found := self.by_id.get(int(number[:9]) if number.isdecimal() else -1)):
             return reply(404, {"error": "Not Found"})
-        await self._context.service.learn_versions()
+        await self._context.service.learn_versions([found])
         body = {"id": int(number[:9]), "name": title_of(found), "is_archived": False}
         commands = {
             "compile_cmd": shlex.join(found.entry.compile) or None,

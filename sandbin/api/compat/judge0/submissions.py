@@ -184,9 +184,7 @@ class Submissions:
         return output_reply(200, shown)
 
     async def _identify(self, request: Request) -> Caller:
-        caller = await self._context.identify(request, KEY_HEADER)
-        await self._context.service.learn_versions()
-        return caller
+        return await self._context.identify(request, KEY_HEADER)
 
     def _read(self, fields: object, options: _Options, room_bytes: int) -> Judge0Submission:
         encoding = "base64" if options.base64 else "utf8"
@@ -206,6 +204,7 @@ class Submissions:
     ) -> list[tuple[Judge0Record, asyncio.Task[None] | None]]:
         """Queues the submissions. Returns each one's record, and the task that completes it."""
         service = self._context.service
+        await service.learn_versions(each.request.language for each in submissions)
         records = [Judge0Record(service.new_run_id(), submission) for submission in submissions]
         runs = [
             Submission(

@@ -93,8 +93,8 @@ class _Session:
         live = None
         try:
             caller = await context.identify(self._request, KEY_HEADER)
-            await context.service.learn_versions()
-            request = self._piston.translate(message)._replace(close_stdin=False, buffered=False)
+            request = await self._piston.translate(message)
+            request = request._replace(close_stdin=False, buffered=False)
             self._run = (live := await context.start(request, caller, listen)).run
         except (BadRequest, Refusal) as error:
             self._refuse(error)

@@ -20,7 +20,7 @@ from sandbin.service.refusal import Refusal
 from sandbin.submission.reader import own_files
 
 KEY_HEADER = "authorization"
-_NAMES = {"node": "javascript", "cpp": "c++"}
+_NAMES = {"node": "javascript", "cpp": "c++", "sql": "sqlite3", "r": "rscript"}
 _LIMITS = {"timeout": "wall_clock_ms", "cpu_time": "cpu_ms", "memory_limit": "memory_bytes"}
 _COMPILE_ARGS = {"c": ("-std=c11",), "cpp": ("-std=c++17",)}
 _RUN_TIMEOUT_MS = 3000
@@ -29,7 +29,10 @@ _RUN_TIMEOUT_MS = 3000
 def runtime_of(language: Language) -> Json:
     numbers = (language.version or "0").split(".")
     version = ".".join([*numbers, "0", "0"][:3])
-    return {"language": _NAMES.get(language.name, language.name), "version": version}
+    name = _NAMES.get(language.name, language.name)
+    if language.name in ("sql", "r") and name not in language.entry.aliases:  # an operator's own
+        name = language.name
+    return {"language": name, "version": version}
 
 
 def _file(index: int, given: object) -> tuple[GuestFile, bool]:
@@ -142,7 +145,7 @@ class Piston:
         self.context = context
 
     async def runtimes(self, request: Request) -> Response:
-        await self.context.service.learn_versions()
+        await self.context.service.learn_versions(self.context.catalog.available.values())
         listed = []
         for language in self.context.catalog.available.values():
             runtime = runtime_of(language)
@@ -159,8 +162,7 @@ class Piston:
 
         try:
             caller = await self.context.identify(request, KEY_HEADER)
-            await self.context.service.learn_versions()
-            run = self.translate(values.read_object(request.body, "the body"))
+            run = await self.translate(values.read_object(request.body, "the body"))
             if not run.stdin.endswith(b"\n"):
                 run = run._replace(stdin=run.stdin + b"\n")
             result = await self.context.run(run, caller, listen)
@@ -174,9 +176,9 @@ class Piston:
                 body["run"] = body["compile"]
         return output_reply(200, body)
 
-    def translate(self, fields: Json) -> RunRequest:
-        """Converts Piston's fields to a request. Await `learn_versions` before calling this."""
-        language, stdin = self._language(fields), fields.get("stdin")
+    async def translate(self, fields: Json) -> RunRequest:
+        """Converts Piston's fields to a request."""
+        language, stdin = await self._language(fields), fields.get("stdin")
         default_ms = self.context.default("wall_clock_ms", _RUN_TIMEOUT_MS)
         return _program(language, fields.get("files"))._replace(
             limits=self._limits(fields, "run", language.limits._replace(wall_clock_ms=default_ms)),
@@ -186,7 +188,7 @@ class Piston:
             compile_args=compile_args_like(language, _COMPILE_ARGS),
         )
 
-    def _language(self, fields: Json) -> Language:
+    async def _language(self, fields: Json) -> Language:
         for name in ("language", "version"):
             if not fields.get(name) or not isinstance(fields[name], str):
                 raise BadRequest(f"{name} is required as a string")
@@ -195,6 +197,7 @@ class Piston:
             language = self.context.catalog.find(check_text("language", fields["language"]))
         except BadRequest:
             raise BadRequest(unknown) from None
+        await self.context.service.learn_versions([language])
         own = runtime_of(language)["version"]
         if not self.context.settings.piston_any_version and not satisfies(own, fields["version"]):
             raise BadRequest(f'{unknown}; use version {quote(own)} or "*"')
