@@ -37,12 +37,14 @@ def compile_args_like(language: Language, peers: Mapping[str, tuple[str, ...]]) 
     return (*_PLAIN_COMPILES.get(language.name, ()), *peers.get(language.name, ()))
 
 
-def program(language: Language, code: str, files: list[GuestFile], label: str) -> RunRequest:
+def program(
+    language: Language, code: str, files: list[GuestFile], label: str, source: str = ""
+) -> RunRequest:
     """Builds a request that runs as it would on a peer: output buffered and stdin closed.
 
-    If one of `files` has the source file's usual name, the source file is renamed.
+    If one of `files` has the source file's name, the source file is renamed.
     """
-    source = language.entry.source
+    source = source or language.entry.source
     while any(file.name == source for file in files):
         source = f"_{source}"
     check_layout(label, files, own_files(language, source))

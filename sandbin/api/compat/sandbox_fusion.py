@@ -14,7 +14,7 @@ from sandbin.api.compat.context import (
     program,
 )
 from sandbin.api.replies import output_reply, reply
-from sandbin.engine.languages.catalog import Language
+from sandbin.engine.languages.catalog import Language, has_built_in_compile
 from sandbin.engine.request import RunRequest
 from sandbin.http.messages import Request, Response
 from sandbin.model import values
@@ -28,7 +28,13 @@ from sandbin.service.refusal import Refusal
 
 _TIMEOUT_MS = 10_000
 _OPTIONS = {"java": ("-ea",)}  # its tests are written as assertions
-_COMPILE_ARGS = {"cpp": ("-std=c++17", "-Wl,--as-needed"), **RUN_MAIN}
+_COMPILE_ARGS = {
+    "cpp": ("-std=c++17", "-Wl,--as-needed"),
+    "typescript": ("--noCheck",),  # SandboxFusion removes types without checking them
+    **RUN_MAIN,
+}
+# Its names for a way to use a language: that language, the source's name, and compile arguments.
+_DIALECTS = {"D_ut": ("d", "", ("-funittest",)), "kotlin_script": ("kotlin", "Main.kts", ())}
 _LIBRARIES = {"cpp": ("crypto", "ssl")}
 _PYTEST = ("-m", "pytest")
 _NO_PYTEST = re.compile(r"/\S+: No module named pytest\n")
@@ -130,6 +136,8 @@ class SandboxFusion:
         try:
             language = catalog.find(name)
         except BadRequest:
+            if name in _DIALECTS:
+                return catalog.find(_DIALECTS[name][0]), ()
             python = catalog.available.get("python")
             if name != "pytest" or not python or "{options}" not in python.entry.run:
                 raise
@@ -156,8 +164,14 @@ class SandboxFusion:
     def _translate(self, fields: Json) -> tuple[RunRequest, dict[str, str]]:
         """Returns the request, and a map from each name in `fetch_files` to its path."""
         get = fields.get
-        language, options = self._language(check_text("language", get("language")))
-        run = program(language, check_text("code", get("code")), _files(get("files")), "files")
+        language, options = self._language(spelling := check_text("language", get("language")))
+        base, source, own_args = _DIALECTS.get(spelling, ("", "", ()))
+        if base != language.name or not has_built_in_compile(language):
+            source, own_args = "", ()
+        code = check_text("code", get("code"))
+        if language.name == "php" and "<?" not in code:  # SandboxFusion adds the tag too
+            code = f"<?php {code}"
+        run = program(language, code, _files(get("files")), "files", source)
         asked = values.check_list("fetch_files", get("fetch_files"), values.MAX_GLOBS)
         fetched = {name: path for name in asked if (path := _path("a name in fetch_files", name))}
         compile_args = compile_args_like(language, _COMPILE_ARGS)
@@ -166,7 +180,7 @@ class SandboxFusion:
             compile_limits=self._context.unlimited(language.compile_limits)._replace(
                 wall_clock_ms=self._timeout_ms(fields, "compile_timeout")
             ),
-            compile_args=compile_args,
+            compile_args=(*compile_args, *own_args),
             optional_libraries=_LIBRARIES.get(language.name, ()) if compile_args else (),
             stdin=b"" if get("stdin") is None else values.read_bytes("stdin", get("stdin"), "utf8"),
             collect=tuple(map(glob.escape, fetched.values())),

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from sandbin._units import KIB
+from sandbin.api.compat.judge0.multi_file import MULTI_FILE
 from sandbin.api.compat.judge0.reader import ECHOED, LIMITS, NO_EFFECT, Judge0Submission
 from sandbin.engine.grading.comparison import difference
 from sandbin.engine.languages.catalog import Language
@@ -73,15 +74,28 @@ _TITLES = {
     "cpp": "C++ (GCC {})",
     "c": "C (GCC {})",
     "java": "Java (OpenJDK {})",
+    "typescript": "TypeScript ({})",
+    "csharp": "C# (Mono {})",
+    "php": "PHP ({})",
+    "pypy": "Python {} (PyPy)",
+    "sql": "SQL (SQLite {})",
+    "haskell": "Haskell (GHC {})",
+    "ocaml": "OCaml ({})",
+    "pascal": "Pascal (FPC {})",
+    "fortran": "Fortran (GFortran {})",
+    "d": "D (GDC {})",
+    "lisp": "Common Lisp (SBCL {})",
+    MULTI_FILE: "Multi-file program",
 }
 _LIFETIME_S = 3600
 _ENTRY_BYTES = 4 * KIB
 
 
-def title_of(language: Language) -> str:
-    title = _TITLES.get(language.name)
-    version = language.version or "?"
-    return title.format(version) if title else f"{language.name.capitalize()} ({version})"
+def title_of(language: Language, *, with_version: bool = True) -> str:
+    title = _TITLES.get(language.name) or f"{language.name.capitalize()} ({{}})"
+    if with_version:
+        return title.replace("{}", language.version or "?")
+    return title.replace(" ({})", "").replace(" {}", "")
 
 
 def _stamp(at_s: float) -> str:
@@ -149,6 +163,7 @@ class Judge0Record:
             field: (getattr(request.limits, name) or 0) / unit
             for field, (name, unit) in LIMITS.items()
         }
+        source = request.code.encode(errors="surrogateescape")
         self.token = token
         self._fields: Json = {
             **{k: str(v) if "time" in k else int(v) for k, v in limits.items()},
@@ -157,7 +172,7 @@ class Judge0Record:
             "created_at": _stamp(time.time()),
             "token": token,
             "status_id": 1,
-            "source_code": request.code.encode(errors="surrogateescape"),
+            "source_code": None if request.language.name == MULTI_FILE else source,
             "stdin": request.stdin or None,
             "expected_output": submission.expected,
             "language_id": submission.language_id,

@@ -11,6 +11,7 @@ from sandbin._units import KIB, quote
 from sandbin.api.compat.context import RUN_MAIN, CompatContext, compile_args_like, program
 from sandbin.api.compat.judge0.archive import unzip
 from sandbin.api.compat.judge0.callbacks import read_callback_url
+from sandbin.api.compat.judge0.multi_file import MULTI_FILE, multi_file_program
 from sandbin.engine.languages.catalog import Language
 from sandbin.engine.request import RunRequest
 from sandbin.model import values
@@ -127,7 +128,7 @@ def _words(fields: Json, field: str) -> tuple[str, ...]:
 
 def _compile_args(fields: Json, language: Language, number: int) -> tuple[str, ...]:
     own = _words(fields, field := "compiler_options")
-    if own and not language.entry.compile:
+    if own and (not language.entry.compile or language.name == MULTI_FILE):
         raise InvalidField(field, "setting compiler options is only allowed for compiled languages")
     usual = compile_args_like(language, _OLDER_COMPILERS if number in _OLDER_IDS else RUN_MAIN)
     if any(word.startswith("--edition") for word in own):  # rustc takes only one
@@ -153,6 +154,22 @@ def _without_effect(fields: Json) -> Json:
     return {field: _switch(fields, field) for field in NO_EFFECT} | {"number_of_runs": int(runs)}
 
 
+def _program(fields: Json, language: Language, encoding: str, room_bytes: int) -> RunRequest:
+    source = _bytes(fields, "source_code", encoding) or b""
+    is_multi_file = language.name == MULTI_FILE
+    if bool(source.strip()) == is_multi_file:
+        raise InvalidField("source_code", "must be blank" if is_multi_file else "can't be blank")
+    archive = _bytes(fields, "additional_files", "base64")
+    with _about("additional_files"):
+        if is_multi_file and not archive:
+            raise BadRequest("can't be blank")
+        files = unzip(archive, room_bytes) if archive else []
+        if is_multi_file:
+            return multi_file_program(language, files)
+        code = source.decode(errors="surrogateescape")  # a comment may be in any encoding
+        return program(language, code, files, "additional_files")
+
+
 def read_submission(
     context: CompatContext,
     languages: dict[int, Language],
@@ -170,14 +187,7 @@ def read_submission(
         shown = f"{number:g}" if isinstance(number, float) else quote(number)
         raise InvalidField("language_id", f"language with id {shown} doesn't exist")
     language = languages[int(number)]
-    if not (source := _bytes(fields, "source_code", encoding)) or not source.strip():
-        raise InvalidField("source_code", "can't be blank")
-    code = source.decode(errors="surrogateescape")  # a comment may be in any encoding
-    archive = _bytes(fields, "additional_files", "base64")
-    with _about("additional_files"):
-        run = program(
-            language, code, unzip(archive, room_bytes) if archive else [], "additional_files"
-        )
+    run = _program(fields, language, encoding, room_bytes)
     with _about("callback_url"):
         callback = read_callback_url(fields.get("callback_url"), context.settings.callback_hosts)
     expected = _bytes(fields, "expected_output", encoding)
