@@ -78,7 +78,9 @@ def test_each_language_has_an_example_that_runs(page):
     assert names[:4] == ["python", "bash", "node", "c"]
     for name in names:
         page.get_by_label("Language").select_option(name)
-        assert page.locator(".editor .keyword").count() > 0
+        assert page.locator(".editor .keyword").count() > 0, name
+        if name not in names[:4]:
+            continue  # `make languages` runs the on-demand ones
         page.locator("#run").click()
         if name == "python":
             answer(page, "Ada")

@@ -85,12 +85,57 @@ GRAMMARS['.cpp'] = {
   keywords: `${GRAMMARS['.c'].keywords} auto catch class constexpr delete namespace new nullptr operator
     private public template this throw try typename using virtual`,
 };
+const extend = (base, keywords) => ({ ...GRAMMARS[base], keywords: `${GRAMMARS[base].keywords} ${keywords}` });
+// Where an apostrophe is also part of a name, or quotes a form.
+const DOUBLE_QUOTED = /"(?:[^"\\\n]|\\[^])*"?/;
+Object.assign(GRAMMARS, {
+  '.ts': extend('.js', 'any as boolean declare enum implements interface number private public readonly string type'),
+  '.cs': extend('.java', 'bool foreach in is namespace out override ref string struct using'),
+  '.kt': extend('.java', 'data fun in is object override val when'),
+  '.scala': extend('.java', 'def given match object override then trait val with yield'),
+  '.d': extend('.java', 'alias auto bool foreach immutable module string struct unittest'),
+  '.php': { ...extend('.js', 'as echo elseif fn foreach match use'), special: /\$\w+|<\?php/ },
+  '.exs': extend('.rb', 'cond defmodule defp fn import receive with'),
+  '.sql': {
+    comment: /--.*/,
+    string: QUOTED,
+    keywords: `and as by create delete from group having in insert into join limit not null on or order select set
+      table union update values where with`.replace(/\w+/g, (word) => `${word} ${word.toUpperCase()}`),
+  },
+  '.lua': {
+    comment: /--.*/,
+    string: QUOTED,
+    keywords: 'and break do else elseif end false for function if in local nil not or repeat return then true until while',
+  },
+  '.r': { comment: /#.*/, string: QUOTED, keywords: 'break else FALSE for function if in NA next NULL repeat TRUE while' },
+  '.hs': {
+    comment: /--.*/,
+    string: DOUBLE_QUOTED,
+    keywords: 'case class data deriving do else if import in instance let module newtype of then type where',
+  },
+  '.ml': {
+    comment: /\(\*[^]*?(?:\*\)|$)/,
+    string: DOUBLE_QUOTED,
+    keywords: 'and begin do done else end for fun function if in let match module of open rec then to type when while with',
+  },
+  '.pas': {
+    comment: /\/\/.*|\{[^}]*\}?/,
+    string: /'[^'\n]*'?/,
+    keywords: 'array begin case const do else end for function if of procedure program record repeat then to type until uses var while',
+  },
+  '.f90': {
+    comment: /!.*/,
+    string: QUOTED,
+    keywords: 'call contains do else end function if implicit integer module none print program read real subroutine then use',
+  },
+  '.lisp': { comment: /;.*/, string: DOUBLE_QUOTED, keywords: 'cond defmacro defun defvar do dolist dotimes if lambda let loop setf unless when' },
+});
 const PLAIN = { string: QUOTED, keywords: '' };
 const NEVER = /(?!)/;
 
 // `source` is the name of the language's source file.
 export function grammarOf(source = '') {
-  const grammar = GRAMMARS[source.slice(source.lastIndexOf('.'))] ?? PLAIN;
+  const grammar = GRAMMARS[source === 'run' ? '.sh' : source.slice(source.lastIndexOf('.'))] ?? PLAIN;
   const { comment = NEVER, string, special = NEVER } = grammar;
   const kinds = { comment, string, special, number: /\b\d[\w.]*/, word: /[A-Za-z_]\w*/ };
   const groups = Object.entries(kinds).map(([name, pattern]) => `(?<${name}>${pattern.source})`);

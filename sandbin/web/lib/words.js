@@ -20,7 +20,12 @@ export function span(ms) {
 
 export const sentence = (text) => text.replace(/^./, (first) => first.toUpperCase()).replace(/\.?$/, '.');
 
-const LANGUAGES = { python: 'Python', bash: 'Bash', node: 'Node.js', c: 'C', go: 'Go', cpp: 'C++', rust: 'Rust', java: 'Java', ruby: 'Ruby', perl: 'Perl' };
+const LANGUAGES = {
+  python: 'Python', bash: 'Bash', node: 'Node.js', c: 'C', go: 'Go', cpp: 'C++', rust: 'Rust', java: 'Java', ruby: 'Ruby', perl: 'Perl',
+  typescript: 'TypeScript', csharp: 'C#', kotlin: 'Kotlin', php: 'PHP', pypy: 'PyPy', sql: 'SQL', lua: 'Lua', r: 'R', haskell: 'Haskell',
+  ocaml: 'OCaml', pascal: 'Pascal', fortran: 'Fortran', scala: 'Scala', d: 'D', lisp: 'Common Lisp', elixir: 'Elixir',
+  multifile: 'Multi-file',
+};
 export const languageName = (name) => (Object.hasOwn(LANGUAGES, name) ? LANGUAGES[name] : name);
 
 const VERDICTS = {
