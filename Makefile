@@ -15,7 +15,7 @@ QUICK := tests/api/test_runs.py tests/api/test_stream.py tests/compat/test_pisto
     tests/shell/test_dialect.py tests/store tests/test_library.py tests/test_settings.py \
     tests/workspace/test_commands.py tests/workspace/test_files.py tests/agents/test_harnesses.py
 
-.PHONY: run install test quick proofs integrations e2b-clients fuzz lint cross binary bench clean
+.PHONY: run install test quick proofs integrations e2b-clients languages fuzz lint cross binary bench clean
 
 run: install
 	@exec $(BIN)/sandbin serve $(ARGS)
@@ -39,6 +39,9 @@ integrations: $(INSPECT_VENV)/.installed $(VENV)/.extra-lint
 
 # What tests/e2b_clients needs. Without it, `make test` skips those tests.
 e2b-clients: $(foreach name,old new js,$(E2B_CLIENTS)/$(name)/.installed)
+
+languages: $(VENV)/.extra-test
+	$(BIN)/pytest tests/languages $(ARGS)
 
 fuzz: $(VENV)/.extra-test
 	$(BIN)/pip install --quiet atheris
