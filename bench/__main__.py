@@ -18,6 +18,7 @@ from bench.suites import (
     load,
     overload,
     phases,
+    problems,
     scaling,
     shell,
     soak,
@@ -63,6 +64,10 @@ MEASURES = {
         grading.cases,
         grading.scaling,
         grading.cpu_time,
+        problems.large_tests,
+        problems.stored_cases,
+        problems.round_trips,
+        problems.fair_times,
         workspaces.durable,
         workspaces.kills,
         images.on_image,
@@ -105,6 +110,10 @@ def _print_extras(extras: Json) -> None:
         _heading("Python `print`", "Time", "What it was limiting")
         for row in extras["peers"]:
             print(f"| {row['name']} | {show(row)} | {row['limiting']} |")
+    if "fairTimes" in extras:
+        _heading("CPU time of a fixed program", "sandbin", "isolate")
+        for name, sides in extras["fairTimes"].items():
+            print(f"| {name} | {' | '.join(sides)} |")
     if "redis" in extras:
         _heading("Redis, for each run", "")
         for name, amount in extras["redis"].items():

@@ -21,18 +21,18 @@ from sandbin.client.load import LoadJob, call, saturate
 from sandbin.model.wire import Json
 
 _ROUNDS = 7
-_SUM = """#include <iostream>
+SUM = """#include <iostream>
 int main() { long a, b; std::cin >> a >> b; std::cout << a + b << "\\n"; }"""
 _LOOP = "int main(void) { for (volatile long n = 0; n < %d; n++); }"
 
 
-def _timed(work: Callable[[], object]) -> float:
+def seconds_of(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
 
 
-def _in_turns(*sides: Callable[[], float], rounds: int = _ROUNDS) -> list[float]:
+def medians_in_turns(*sides: Callable[[], float], rounds: int = _ROUNDS) -> list[float]:
     taken = [[side() for side in sides] for _ in range(rounds)]
     return [statistics.median(times) for times in zip(*taken, strict=True)]
 
@@ -83,8 +83,11 @@ def batch(session: Session) -> None:
     session.add(measure, f"{same} of {len(mixed)}", "", same / len(mixed), 1, least=True)
     for times in (1, 10):  # the second shows how much of the first is the launch
         many = codes * times
-        sides = (lambda m=many: _through_batch(m)[0]), (lambda m=many: _timed(lambda: outside(m)))
-        ours, theirs = _in_turns(*sides, rounds=max(1, _ROUNDS // times))
+        sides = (
+            (lambda m=many: _through_batch(m)[0]),
+            (lambda m=many: seconds_of(lambda: outside(m))),
+        )
+        ours, theirs = medians_in_turns(*sides, rounds=max(1, _ROUNDS // times))
         measure = f"{len(many):,} of them through `sandbin batch`, launch to exit"
         session.add(
             measure,
@@ -97,7 +100,7 @@ def batch(session: Session) -> None:
 
 
 @contextlib.contextmanager
-def _compiled(compiler: str, suffix: str, source: str) -> Iterator[str]:
+def compiled(compiler: str, suffix: str, source: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, f"main{suffix}").write_text(source)
         subprocess.run([compiler, "-O2", "-o", "main", f"main{suffix}"], cwd=folder, check=True)
@@ -111,17 +114,17 @@ def _run(session: Session, body: Json) -> Json:
 
 
 def cases(session: Session) -> None:
-    jobs = [LoadJob("cpp", _SUM, f"{n * 3}\n", f"{n} {n * 2}") for n in range(100)]
+    jobs = [LoadJob("cpp", SUM, f"{n * 3}\n", f"{n} {n * 2}") for n in range(100)]
     listed = [{"stdin": job.stdin, "expected": job.expected} for job in jobs]
-    _run(session, body := {"language": "cpp", "code": _SUM, "cases": listed})
+    _run(session, body := {"language": "cpp", "code": SUM, "cases": listed})
     with (
-        _compiled(session.program("cpp"), ".cpp", _SUM) as program,
+        compiled(session.program("cpp"), ".cpp", SUM) as program,
         ThreadPoolExecutor(CORES) as threads,
     ):
         command = bwrap(["/main"], ["--ro-bind", program, "/main"])
-        ours, theirs = _in_turns(
-            lambda: _timed(lambda: _run(session, body)),
-            lambda: _timed(lambda: list(threads.map(lambda job: run_once(command, job), jobs))),
+        ours, theirs = medians_in_turns(
+            lambda: seconds_of(lambda: _run(session, body)),
+            lambda: seconds_of(lambda: list(threads.map(lambda job: run_once(command, job), jobs))),
         )
     measure = "A compiled C++ solution with 100 cases, over HTTP"
     session.add(measure, f"{ours * 1000:.0f} ms", f"bwrap {theirs * 1000:.0f} ms", ours / theirs, 1)
@@ -153,11 +156,11 @@ def _bare_cpu_ms(program: str) -> float:
 
 def cpu_time(session: Session) -> None:
     """The sandboxed and the bare loop take turns, idle and beside a load that fills every slot."""
-    with _compiled(session.program("c"), ".c", _LOOP % 10**8) as program:
+    with compiled(session.program("c"), ".c", _LOOP % 10**8) as program:
         turns = int(10**8 * 200 / min(_bare_cpu_ms(program) for _ in range(3)))
     body = {"language": "c", "code": _LOOP % turns}
     with (
-        _compiled(session.program("c"), ".c", _LOOP % turns) as program,
+        compiled(session.program("c"), ".c", _LOOP % turns) as program,
         ThreadPoolExecutor(1) as load,
     ):
 

@@ -25,7 +25,7 @@ _ONE_LAYER = (
 def on_image(session: Session) -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
-        server(folder, python=True) as (_, client, remote),
+        server(folder, languages=["python"]) as (_, client, remote),
     ):
         for name in ("trusted", "untrusted"):
             client.images.update(client.images.import_(debian_tar(), name).name, shared=True)
@@ -82,7 +82,7 @@ def idle_sessions(session: Session) -> None:
     """Each has the default limits, and a process that waits."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        server(folder, python=True) as (_, client, remote),
+        server(folder, languages=["python"]) as (_, client, remote),
     ):
         client.images.import_(debian_tar(), "debian")
         jobs, count = python_jobs(), session.count(200)

@@ -54,7 +54,7 @@ def cells(session: Session) -> None:
     python = session.program("python")
     with (
         tempfile.TemporaryDirectory() as folder,
-        server(folder, python=True) as (_, client, _),
+        server(folder, languages=["python"]) as (_, client, _),
         contextlib.ExitStack() as later,  # so that neither side's teardown is timed
     ):
 
@@ -95,7 +95,10 @@ def cells(session: Session) -> None:
 
 
 def idle_interpreters(session: Session) -> None:
-    with tempfile.TemporaryDirectory() as folder, server(folder, python=True) as (_, client, _):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        server(folder, languages=["python"]) as (_, client, _),
+    ):
         count = session.count(200)
         sessions = [client.workspaces.create(f"w{n}").open_session() for n in range(count)]
         for n, live in enumerate(sessions):

@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import sandbin
 from bench.support.session import Side
@@ -16,16 +16,15 @@ from sandbin.client.remote import Remote
 
 _TOKEN = os.urandom(16).hex()
 _PASSED_ON = "SANDBIN_CGROUP", "SANDBIN_PYTHON"
-_UNUSED = ("node", "c", "cpp", "go", "rust", "java", "ruby", "perl")
+_OPTIONAL = ("python", "node", "c", "cpp", "go", "rust", "java", "ruby", "perl")
+Served = tuple[subprocess.Popen[str], sandbin.Client, Remote]
 
 
 @contextlib.contextmanager
-def server(
-    folder: str, *, python: bool = False
-) -> Iterator[tuple[subprocess.Popen[str], sandbin.Client, Remote]]:
-    """Yields its process, its operator's client and its address. It has bash, and maybe Python."""
-    languages = ",".join(f"{name}.enabled=no" for name in (*_UNUSED, *["python"] * (not python)))
-    flags = ["--port", "0", "--data-dir", folder, "--languages", languages]
+def server(folder: str, *more: str, languages: Sequence[str] = ()) -> Iterator[Served]:
+    """Yields its process, its operator's client and its address. It has bash, and `languages`."""
+    others = ",".join(f"{name}.enabled=no" for name in _OPTIONAL if name not in languages)
+    flags = ["--port", "0", "--data-dir", folder, "--languages", others, *more]
     flags += ["--anonymous-per-hour", "0", "--max-per-key", "64"]
     env = {k: v for k, v in os.environ.items() if k in _PASSED_ON or "SANDBIN" not in k}
     with subprocess.Popen(

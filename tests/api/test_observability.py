@@ -41,6 +41,7 @@ def test_every_metrics_route_asks_for_the_login(serve):
     server = serve(env={"SANDBIN_METRICS_USER": "a", "SANDBIN_METRICS_PASS": "b"})
     login = {"Authorization": f"Basic {base64.b64encode(b'a:b').decode()}"}
     paths = [path for path in server.get("/openapi.json").json["paths"] if "metrics" in path]
+    paths.remove("/sandboxes/{id}/metrics")  # which takes an API key
     assert [(server.get(p).status, server.get(p, login).status) for p in paths] == [(401, 200)] * 4
 
 

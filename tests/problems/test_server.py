@@ -92,8 +92,8 @@ sys.exit(42 if "found" in said else 43)"""
             messages = watcher.rest()
         assert messages[-1]["result"]["verdict"] in ("wrong_answer", "error")
         seen = json.dumps(messages) + own.get(f"/runs/{run_id}").text + own.log
-        seen += own.get(f"/r/{run_id}/data").text
-        assert "secret/a" in seen
+        seen += (permalink := own.get(f"/r/{run_id}/data").text)
+        assert "secret/a" in permalink
         assert str(SECRET) not in seen
         assert str(SECRET * 2) not in seen
 

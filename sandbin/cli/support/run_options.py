@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from sandbin._errors import BadRequest, SandbinError
 from sandbin.cli.support.cases import Cases, read_cases
-from sandbin.cli.support.source import decode, pick_language, read_file
+from sandbin.cli.support.source import Extensions, decode, pick_language, read_file
 from sandbin.model.events import Comparison, Protocol, Result
 from sandbin.model.values import MAX_FILES, read_path
 from sandbin.model.wire import Json
@@ -69,7 +69,7 @@ def read_variable(text: str) -> tuple[str, str]:
 
 
 def _program(
-    path: str | None, arguments: argparse.Namespace, extensions: dict[str, list[str]]
+    path: str | None, arguments: argparse.Namespace, extensions: Extensions
 ) -> Json | None:
     """Reads the checker or the interactor. The flags that start with --checker- are for both."""
     if not (arguments.checker or arguments.interactor):
@@ -89,7 +89,7 @@ def _program(
 
 
 def read_extras(
-    arguments: argparse.Namespace, extensions: dict[str, list[str]]
+    arguments: argparse.Namespace, extensions: Extensions
 ) -> tuple[RunOptions, tuple[str, ...]]:
     """Returns the run's options, and the names of its cases."""
     cases = Cases()
