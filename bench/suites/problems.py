@@ -25,12 +25,13 @@ _COPY = """#include <unistd.h>
 char b[1 << 16];
 int main() { for (long n; (n = read(0, b, sizeof b)) > 0;) if (write(1, b, n) != n) return 1; }"""
 _ASK = """#include <unistd.h>
-int main() { char c = 1; for (long n = 0; n < %d; n++) if (write(1, &c, 1) + read(0, &c, 1) != 2) return 1; }"""
-_SIEVE = """#include <vector>
+char c;
+int main() { for (int n = 0; n < %d; n++) if (!write(1, &c, 1) || !read(0, &c, 1)) return 1; }"""
+_SIEVE = """volatile char is[200000];
 int main() {
-    std::vector<char> is(20000000);
-    for (long n = 2; n < 20000000; n++) if (!is[n]) for (long m = n * n; m < 20000000; m += n) is[m] = 1;
-    return !is[4];
+    for (int round = 0; round < 300; round++)
+        for (long n = 2; n < 448; n++)
+            if (!is[n]) for (long m = n * n; m < 200000; m += n) is[m] = 1;
 }"""
 
 
@@ -154,13 +155,15 @@ def round_trips(session: Session) -> None:
 
 
 @contextlib.contextmanager
-def _isolate(program: str, core: int | None) -> Iterator[Callable[[], float] | None]:
+def _isolate(program: bytes, core: int | None) -> Iterator[Callable[[], float] | None]:
     """Yields a function that runs a program there, and returns its CPU time. It gets no cgroup."""
     if not (isolate := shutil.which("isolate")):
         yield None
         return
     box = [isolate, f"--box-id={os.getpid() % 1000}"]
-    shutil.copy(program, Path(subprocess.check_output([*box, "--init"], text=True).strip(), "box"))
+    folder = subprocess.check_output([*box, "--init"], text=True).strip()
+    (path := Path(folder, "box", "main")).write_bytes(program)
+    path.chmod(0o755)
     command = [
         *["taskset", "-c", str(core)] * (core is not None),
         *box,
@@ -198,6 +201,11 @@ def _busy(remote: Remote, cores: set[int]) -> Iterator[None]:
         filling.result()
 
 
+def _as_built(client: sandbin.Client) -> bytes:
+    """Both sides run the same file, since a loop's speed depends on where the linker puts it."""
+    return (client.run("cpp", _SIEVE, collect=["main"]).files or ())[0].content
+
+
 def _spread(times: list[float]) -> str:
     low, *_, high = statistics.quantiles(times, n=20)
     middle = statistics.median(times)
@@ -213,8 +221,7 @@ def fair_times(session: Session) -> None:
         with (
             tempfile.TemporaryDirectory() as folder,
             _cpp_server(folder, *flags) as (_, client, remote),
-            compiled(session.program("cpp"), ".cpp", _SIEVE) as program,
-            _isolate(program, core) as in_isolate,
+            _isolate(_as_built(client), core) as in_isolate,
         ):
             client.problems.add("sieve", _write_tests(folder, iter([("", "")])))
             judge = functools.partial(_judge, client, "sieve", _SIEVE)
@@ -225,7 +232,8 @@ def fair_times(session: Session) -> None:
                         (judge().cpu_ms, in_isolate and in_isolate())
                         for _ in range(session.count(60))
                     ]
-                label = f"{'Busy' if is_busy else 'Idle'}, {'shared cores' if core is None else 'own core'}"
+                label = "Busy, " if is_busy else "Idle, "
+                label += "shared cores" if core is None else "own core"
                 theirs = [ms for _, ms in times if ms]
                 rows[label] = (
                     _spread([ms for ms, _ in times]),

@@ -26,7 +26,7 @@ _DATA = (
     "_native/python_guest.so",
 )
 _NEEDED = {"sandbin", "websockets", "_cffi_backend", "PyInstaller"}
-_UNUSED = {"bz2", "lzma", "readline", "xml", "pydoc"}
+_UNUSED = {"bz2", "lzma", "readline", "pydoc"}
 
 
 def _collect(scratch: Path) -> Path:

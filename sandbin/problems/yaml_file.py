@@ -80,7 +80,7 @@ def read_yaml(package: Package, path: str, change: Callable[[bytes], bytes] = by
         for event in yaml.parse(data, yaml.SafeLoader):
             is_start = isinstance(event, yaml.CollectionStartEvent)
             depth += is_start - isinstance(event, yaml.CollectionEndEvent)
-            if is_start:
+            if isinstance(event, yaml.CollectionStartEvent):
                 anchored.add(event.anchor)
             if depth > 16 or (isinstance(event, yaml.AliasEvent) and event.anchor in anchored):
                 raise BadRequest(f"{path} is nested too deeply, or has an alias of a list or a map")

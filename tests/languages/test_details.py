@@ -44,3 +44,10 @@ def test_sql_opens_a_given_database_and_quotes_its_arguments(runner, language):
 @pytest.mark.parametrize("language", ["php"])
 def test_php_has_its_extensions(runner, language):
     assert runner.run(language, "<?php echo ctype_digit('7');").stdout == "1"
+
+
+@pytest.mark.needs("scalac")
+def test_scala_takes_procedures_and_its_errors_have_no_colours(runner):
+    assert runner.run("scala", "object A { def main(a: Array[String]) { print(1) } }").stdout == "1"
+    diagnostics = runner.run("scala", "object A { val }").compile.diagnostics
+    assert ("Error" in diagnostics, "\x1b" in diagnostics) == (True, False)

@@ -96,9 +96,9 @@ def test_a_zip_that_expands_without_end(refusal, tmp_path):
         assert f"'data/secret/a.in' {said}" in refusal(path)
     assert "deflate" in refusal(as_zip(path, GOOD, zipfile.ZIP_BZIP2))
     path.write_bytes(data)
-    with sandbin.Problems(tmp_path / "data", problem_bytes="1M") as problems:
-        with pytest.raises(sandbin.BadRequest, match=r"a\.in', the package unpacks to more than"):
-            problems.add("bad", path)
+    too_large = pytest.raises(sandbin.BadRequest, match=r"a\.in', the package unpacks to more")
+    with sandbin.Problems(tmp_path / "data", problem_bytes="1M") as problems, too_large:
+        problems.add("bad", path)
 
 
 def test_a_folder_with_a_link_or_a_pipe(refusal, tmp_path):

@@ -379,7 +379,8 @@ class Catalog:
     def _all_names(self) -> dict[str, str]:
         return _spellings(self._all_entries)
 
-    def _name_of(self, spelling: str) -> str | None:
+    def name_of(self, spelling: str) -> str | None:
+        """Returns a language's own name, whether or not it is installed."""
         spelling = spelling.strip().lower()
         return self._names.get(spelling) or self._all_names.get(spelling)
 
@@ -427,27 +428,27 @@ class Catalog:
             why = "which is a folder; name the program in it"
         raise SettingError(f"{label} is {entry.program[0]}, {why}")
 
-    def name_of(self, spelling: str) -> str | None:
-        """Returns a language's own name, whether or not it is installed."""
-        return self._names.get(spelling.strip().lower())
-
     def why_missing(self, name: str) -> str | None:
-        found = self._look_up(name) if name in self._entries else f"there is no language {name}"
+        found = (
+            self._look_up(name) if self.name_of(name) == name else f"there is no language {name}"
+        )
         return found if isinstance(found, str) else None
 
     def name_for_file(self, path: str) -> str | None:
         suffix = os.path.splitext(path)[1].lower()
-        return next((name for name, it in self._entries.items() if suffix in it.extensions), None)
+        return next(
+            (name for name, it in self._all_entries.items() if suffix in it.extensions), None
+        )
 
     def for_image(self, spelling: str, label: str = "language") -> Language:
         """Returns a language whose program is yet to be found, inside a run's image."""
-        name = self._name_of(spelling)
+        name = self.name_of(spelling)
         if not name or not (entry := self._entry(name)).enabled:
             return self.find(spelling, label)  # which says why not
         return self._with_limits(name, entry, ImageToolchain("".join(entry.program[:1]), ()))
 
     def find(self, spelling: str, label: str = "language") -> Language:
-        name = self._name_of(spelling)
+        name = self.name_of(spelling)
         if isinstance(found := name and self._look_up(name), Language):
             return found
         why = f", but {found}" if found else ""
