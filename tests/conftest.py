@@ -30,6 +30,8 @@ def pytest_addoption(parser):
     parser.addoption("--cluster", action="store_true", help=meaning)
     meaning = "run the tests of a server against three engine processes, and no others"
     parser.addoption("--processes", action="store_true", help=meaning)
+    meaning = "run tests/agents/test_services.py against GitHub and the models' providers"
+    parser.addoption("--real-services", action="store_true", help=meaning)
 
 
 def _has_a_server(item):

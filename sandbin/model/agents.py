@@ -18,6 +18,13 @@ _Delivery = shape(**_Step, changeSet=str, status=Literal["pending", "delivered",
 _Merge = shape(
     **_Step, method=str, status=Literal["pending", "merged", "failed"], mergeCommit=str | None
 )
+_Progress = {"status": Literal["pending", "done", "failed"], "message": str | None}
+_Gate = shape(
+    open=bool,
+    obstacles=list[str],
+    base=Literal["current", "behind", "conflicts"] | None,
+    newer=str | None,
+)
 _File = shape(
     path=str,
     status=Literal["added", "modified", "deleted"],
@@ -72,6 +79,8 @@ class ChangeSet:
     """How many lines it removes."""
     created_at: int
     """When it was captured, in milliseconds since 1970."""
+    outdated: bool = False
+    """Whether a rebase came after it. It can then be read, but not approved or delivered."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -89,7 +98,7 @@ class AgentSessionSummary:
     model: str | None
     """The model that was asked for, or None for the CLI's own choice."""
     repository: str
-    """The GitHub repository, as `owner/name`."""
+    """`owner/name` on GitHub, another host's URL, or the name of a local repository."""
     parent: str | None
     """For a child session, its parent's id."""
     kind: str | None
@@ -129,8 +138,16 @@ class _Details(AgentSessionSummary):
     """The pull request that a delivery opened, if any."""
     merge: Annotated[Json, _Merge] | None
     """The latest attempt to merge, with its `status`, if any."""
-    gate: Annotated[Json, shape(open=bool, obstacles=list[str])]
-    """Whether a merge is allowed now (`open`), and if not, why (`obstacles`)."""
+    gate: Annotated[Json, _Gate]
+    """Whether a merge is allowed now (`open`), and if not, why (`obstacles`).
+
+    `base` is `current`, `behind` or `conflicts`, as of the last delivery or refresh. `newer` says
+    what work the approved commit lacks, if any.
+    """
+    rebase: Annotated[Json, shape(**_Progress, conflicts=list[str])] | None = None
+    """The latest rebase, if any. Its `status` is `pending`, `done` or `failed`."""
+    refresh: Annotated[Json, shape(**_Progress)] | None = None
+    """The latest look at the base branch and the pull request, if any."""
     cursor: int
     """The cursor of its latest event. Pass it to `events` to get only newer ones."""
 

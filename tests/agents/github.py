@@ -104,6 +104,14 @@ class Repository:
             pull["head"]["sha"] = self.head(pull["head"]["ref"])
         return pull
 
+    def in_full(self, pull):
+        """Only a pull request that is asked for by its number has `mergeable`."""
+        try:
+            git(self.folder, "merge-tree", "--write-tree", pull["base"]["ref"], pull["head"]["ref"])
+        except AssertionError:
+            return self.shown(pull) | {"mergeable": False}
+        return self.shown(pull) | {"mergeable": pull["state"] == "open" or None}
+
     def list(self, query):
         state, branch = query.get("state", "open"), query.get("head", "").partition(":")[2]
         found = [
@@ -158,13 +166,19 @@ class Repository:
 class GitHub:
     def __init__(self, root):
         self._root, self._lock = root, threading.Lock()
-        self.repositories = {}
+        self.repositories, self.renamed = {}, {}
 
     def add(self, files=None, *, public=False):
         files = {"README.md": "hello\n"} if files is None else files
         repository = Repository(self._root, files, public)
         self.repositories[repository.name] = repository
         return repository
+
+    def rename(self, repository):
+        old, repository.name = repository.name, f"acme/{unique_name()}"
+        self.renamed[old] = repository.name
+        self.repositories[repository.name] = repository
+        (self._root / f"{repository.name}.git").symlink_to(repository.folder)
 
     def _set_draft(self, fields):
         name, _, number = fields["variables"]["id"].partition("#")
@@ -186,6 +200,11 @@ class GitHub:
             if (method, path) == ("POST", "/graphql"):
                 return self._set_draft(json.loads(body))
             match = re.fullmatch(r"/repos/([^/]+/[^/]+)/pulls(?:/(\d+)(/merge)?)?", path)
+            if (name := "/".join(path.split("/")[2:4])) in self.renamed:
+                place = f"https://api.github.com{target.replace(name, self.renamed[name])}"
+                return error(301 if method == "GET" else 307, "Moved", {"location": place})
+            if path == f"/repos/{name}" and name in self.repositories:
+                return 200, {"full_name": name}, {}
             if not (repository := match and self.repositories.get(match[1])):
                 return error(404, "Not Found")
             pull = match[2] and repository.pulls[int(match[2]) - 1]
@@ -195,7 +214,7 @@ class GitHub:
                 case "POST", False, _:
                     return repository.create(json.loads(body))
                 case "GET", True, False:
-                    return 200, repository.shown(pull), {}
+                    return 200, repository.in_full(pull), {}
                 case "PUT", True, True:
                     return repository.merge(pull, json.loads(body))
             return error(404, "Not Found")

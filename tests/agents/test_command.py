@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from tests.agents.conftest import APPROVING
+from tests.agents.github import git
 from tests.support.servers import COMMAND
 
 
@@ -45,3 +46,20 @@ def test_the_command_goes_from_a_message_to_a_merge(agent, world, repository):
     assert "merged as" in agent("log", session)[1]
     agent("delete", session)
     assert "there is no session" in agent("show", session, status=1)[1]
+
+
+def test_the_command_asks_before_it_leaves_work_out_and_rebases(agent, start, repository):
+    session = start()
+    session.approve(session.deliver().change_set)
+    agent("send", session.id, "touch newer")
+    assert "has newer work" in agent("gate", session.id)[0]
+    assert "give --yes" in agent("merge", session.id, status=1)[1]
+    assert agent("merge", session.id, "--yes")[0].strip() == repository.head("main")
+    assert repository.head("main")[:12] in agent("rebase", session.id)[1]
+    assert agent("files", session.id)[0].split()[-1] == "newer"
+
+
+def test_the_command_clones_a_url_here_and_hands_back_a_branch(agent, repository):
+    agent("start", f"file://{repository.folder}", "touch new", "--", "bash")
+    branch = agent("branch", agent("list")[0].split()[0], str(repository.clone))[0].strip()
+    assert git(repository.clone, "diff", "--name-only", repository.first, branch) == "new"

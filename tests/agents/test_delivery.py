@@ -29,9 +29,8 @@ def test_from_a_message_to_a_merge(agents, repository):
     assert (info.status, info.merge["mergeCommit"]) == ("merged", repository.head("main"))
     assert repository.read("main", "README.md") == "hello\nmore"
     assert repository.merges == [change.commit]
-    for step in (session.deliver, lambda: session.send("true")):
-        with pytest.raises(sandbin.Conflict, match="is merged"):
-            step()
+    with pytest.raises(sandbin.Conflict, match="is merged"):
+        session.deliver()
 
 
 @pytest.mark.parametrize("policy", [None, "github", "allow-all"])
@@ -168,10 +167,13 @@ def test_a_refusal_is_told_and_not_retried(start, world, repository):
     with pytest.raises(sandbin.Conflict, match="GitHub answered 403: Resource not accessible"):
         session.deliver()
     session.approve(session.deliver().change_set)
-    upstream = repository.push("main", {"README.md": "in conflict\n"})
+    conflict = {"README.md": "in conflict\n"}
+    world.trap(
+        "before", f"PUT api.*{repository.name}", lambda: repository.push("main", conflict) * 0
+    )
     with pytest.raises(sandbin.Conflict, match="405: Pull Request is not mergeable"):
         session.merge()
-    assert (repository.head("main"), of_type(session, "job_delayed")) == (upstream, [])
+    assert (repository.merges, of_type(session, "job_delayed")) == ([], [])
     assert not repository.pulls[0]["draft"]
     session.send("echo mended > README.md")
     session.wait()

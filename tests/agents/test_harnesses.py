@@ -33,3 +33,37 @@ def test_a_guest_chooses_neither_an_events_type_nor_its_shape(name):
             assert event["type"].startswith(("agent_", "tool_"))
             assert all(isinstance(part, str | int | None) for part in event.values())
     assert harness.conversation is None
+
+
+def translated(name, *lines):
+    return HARNESSES[name]().feed("".join(json.dumps(line) + "\n" for line in lines))
+
+
+def test_claudes_usage_counts_what_met_its_cache():
+    usage = {"input_tokens": 7, "cache_creation_input_tokens": 40_000, "output_tokens": 5}
+    line = {
+        "type": "result",
+        "is_error": False,
+        "usage": usage | {"cache_read_input_tokens": 900_000},
+    }
+    assert translated("claude", line) == [
+        {"type": "agent_usage", "inputTokens": 940_007, "outputTokens": 5}
+    ]
+
+
+def test_codexs_plans_and_updates():
+    def plan(step, is_done):
+        items = [{"text": "look", "completed": is_done}, {"text": "fix", "completed": False}]
+        return {"type": f"item.{step}", "item": {"id": "a", "type": "todo_list", "items": items}}
+
+    command = {"id": "b", "type": "command_execution", "command": "ls", "aggregated_output": "x"}
+    steps = [{"type": f"item.{it}", "item": command} for it in ("started", "updated", "completed")]
+    events = translated(
+        "codex", plan("started", False), *steps, plan("updated", True), plan("completed", True)
+    )
+    assert [(event["type"], event.get("text")) for event in events] == [
+        ("agent_plan", "[ ] look\n[ ] fix"),
+        ("tool_called", None),
+        ("tool_finished", None),
+        ("agent_plan", "[x] look\n[ ] fix"),
+    ]

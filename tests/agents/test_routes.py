@@ -89,7 +89,7 @@ def test_each_answer_fits_the_openapi_document(ask, start, world, repository):
         "close",
         "delete",
     ]:
-        if name in ("approve", "merge"):
+        if name in ("approve", "merge", "rebase"):
             session.wait()
         reply = ask(name, place, fields.get(name, {}))
         assert reply.status == AGENT_OPERATIONS[name].endpoint.status, (name, reply.text)
@@ -115,7 +115,7 @@ def test_no_field_of_any_shape_breaks_a_route(ask, start, agents, world, reposit
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"repository": "https://gitlab.com/a/b"}, "write owner/name"),
+        ({"repository": "http://gitlab.com/a/b"}, "write owner/name"),
         ({"repository": "acme/.."}, "write owner/name"),
         ({"repository": "https://me:hunter2@github.com/a/b"}, "is a URL with a login"),
         ({"branch": "--force"}, "does not take for a branch"),

@@ -9,6 +9,7 @@ from tests.agents import models
 from tests.agents.github import GitHub, error
 from tests.workspace.internet import Handler, Internet, Seen
 
+OTHER_HOST = "pypi.org"  # it serves git too, as a host that is not GitHub
 _SERVICES = {
     "github.com": "github",
     "api.github.com": "github",
@@ -63,6 +64,9 @@ class _Handler(Handler):
     def do_GET(self):
         world, host = self.server.internet, self.headers["Host"]
         self._line = f"{self.command} {host}{self.path}"
+        if host == OTHER_HOST and ".git/" in self.path:
+            world.seen.append(Seen(host, self.command, self.path, dict(self.headers)))
+            return self._git_backend(self._body())
         if host not in _SERVICES:
             return super().do_GET()
         body, secret = self._body(), self._secret(host)
@@ -83,7 +87,11 @@ class _Handler(Handler):
             )
         if host != "github.com":
             return self._send(*self._reply(world, host, body, is_known))
-        repository = world.github.repositories.get(self.path[1:].partition(".git/")[0])
+        repository = world.github.repositories.get(name := self.path[1:].partition(".git/")[0])
+        if new := world.github.renamed.get(name):
+            return self._send(
+                301, b"", {"Location": f"https://{host}{self.path.replace(name, new)}"}
+            )
         if is_known or (repository and repository.public and "receive-pack" not in self.path):
             return self._git_backend(body)
         return self._ask_for_login()

@@ -4,9 +4,10 @@ No credential comes from this process's environment variables.
 """
 
 from collections.abc import Iterable, Mapping
+from urllib.parse import urlsplit
 
 from sandbin.agents.credentials.connections import Secret
-from sandbin.agents.delivery.github import HOST
+from sandbin.agents.session.source import is_on_github, url_of
 from sandbin.model.wire import Json
 from sandbin.workspace.egress.policy import (
     PLACEHOLDER,
@@ -19,11 +20,6 @@ from sandbin.workspace.egress.policy import (
 from sandbin.workspace.egress.services import CredentialBinding, Domain, Service
 
 GITHUB = "github"
-_GIT = CredentialBinding(Domain(HOST, 443), "authorization", "Basic {}", "x-access-token")
-
-
-def git_url(repository: str) -> str:
-    return f"https://{HOST}/{repository}.git"
 
 
 class AgentEgressPolicy(Policy):
@@ -37,7 +33,7 @@ class AgentEgressPolicy(Policy):
         written: Written,
         services: Mapping[str, Service],
         secrets: Iterable[Secret],
-        repository: str,
+        state: Json,
         *,
         pushes: bool = False,
     ) -> None:
@@ -52,8 +48,11 @@ class AgentEgressPolicy(Policy):
                 self._credentials += (Credential(use, secret.text, ()) for use in service.uses)
                 self._variables[service.credential] = PLACEHOLDER
         steps = "info/refs", "git-upload-pack", *["git-receive-pack"] * pushes
-        only = RequestFilter(("GET", "POST"), tuple(f"/{repository}.git/{step}" for step in steps))
-        self._credentials.append(Credential(_GIT, token, (only,)))
+        if (place := urlsplit(url_of(state))).hostname:
+            only = RequestFilter(("GET", "POST"), tuple(f"{place.path}/{step}" for step in steps))
+            domain = Domain(place.hostname, place.port or 443)
+            use = CredentialBinding(domain, "authorization", "Basic {}", "x-access-token")
+            self._credentials.append(Credential(use, token * is_on_github(state), (only,)))
 
     def rules(self, grants: Json | None, environment: Mapping[str, str]) -> Rules:
         plain = super().rules({}, {})

@@ -12,10 +12,12 @@ from sandbin.model.wire import Json
 from sandbin.workspace.egress.policy import Credential
 from sandbin.workspace.versions.holders import now_ms
 
-HOST, API_HOST = "github.com", "api.github.com"
+API_HOST = "api.github.com"
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 # Follow a next-page link only to GitHub's API host, since the request carries the credential.
 _NEXT_PAGE = re.compile(rf'<https://{re.escape(API_HOST)}(/[!-=?-~]*)>;\s*rel="next"')
+_REDIRECT = re.compile(rf"https://{re.escape(API_HOST)}(/[!-~]*)")
+_MAX_REDIRECTS = 3
 _MAX_PAGES = 50
 _UNSTATED_WAIT_MS = 60_000
 _LONGEST_WAIT_MS = 7_200_000
@@ -60,10 +62,17 @@ class GitHub:
         self._upstream = upstream
         self._credential = credential
         self._owner = repository.partition("/")[0]
-        self._pulls = f"/repos/{repository}/pulls"
+        self._repository = f"/repos/{repository}"
+        self._pulls = f"{self._repository}/pulls"
 
     async def _ask(self, method: str, path: str, body: Json | None = None) -> UpstreamResponse:
-        answer = await self._upstream.call(await self._credential(), method, path, body, _HEADERS)
+        for _ in range(_MAX_REDIRECTS + 1):  # a renamed repository answers 301, or 307
+            credential = await self._credential()
+            answer = await self._upstream.call(credential, method, path, body, _HEADERS)
+            moved = _REDIRECT.fullmatch(answer.headers.get("location", ""))
+            if not moved or answer.status not in (301, 302, 307, 308):
+                break
+            path = moved[1]
         # GraphQL reports errors with status 200.
         objects = answer.status == 200 and type(answer.body) is dict and answer.body.get("errors")
         if answer.status < 300 and answer.body is not None and not objects:
@@ -74,6 +83,9 @@ class GitHub:
         if answer.status >= 500 or (answer.status < 300 and not objects):
             raise RetryableError(str(GitHubError(answer.status, _text(answer))))
         raise GitHubError(answer.status, _text(answer))
+
+    async def current_name(self) -> str:
+        return str((await self._ask("GET", self._repository)).body["full_name"])
 
     async def pulls_from(self, branch: str) -> AsyncIterator[Json]:
         query = urlencode({"head": f"{self._owner}:{branch}", "state": "all", "per_page": 100})

@@ -3,35 +3,24 @@
 Each step first checks the current state on GitHub, so a retry does not repeat finished steps.
 """
 
-from sandbin.agents.credentials.egress_policy import GITHUB
-from sandbin.agents.delivery.github import API_HOST, GitHub, GitHubError
+from sandbin.agents.delivery.github import GitHub, GitHubError
+from sandbin.agents.delivery.refresh import compare_with_base
 from sandbin.agents.jobs.claim import Claim
-from sandbin.agents.jobs.git import Git, open_trusted_clone
+from sandbin.agents.jobs.git import Git, github_of, open_trusted_clone
 from sandbin.agents.jobs.queue import PermanentError, RetryableError
 from sandbin.agents.session.journal import LockedJournal
-from sandbin.agents.session.state import merge_blockers
+from sandbin.agents.session.state import merge_blockers, newer_work
 from sandbin.model.wire import Json
-from sandbin.workspace.egress.policy import Credential
-from sandbin.workspace.egress.services import CredentialBinding, Domain
 
 _LOOK = """
-git -C repo ls-remote origin "$1" >/tmp/refs
+git -C repo ls-remote "$REMOTE" "$1" >/tmp/refs
 while read -r commit name; do [ "$name" != "$1" ] || echo "$commit"; done </tmp/refs
 """
 _STILL_ON_THE_BASE = """
-git -C repo fetch --quiet --no-tags origin "refs/heads/$1"
+git -C repo fetch --quiet --no-tags "$REMOTE" "refs/heads/$1"
 if git -C repo merge-base --is-ancestor "$2" FETCH_HEAD; then echo yes; fi
 """
-_PUSH = 'git -C repo push --quiet "--force-with-lease=$1:$2" origin "$3:$1"'
-
-
-def _github(claim: Claim, state: Json) -> GitHub:
-    async def credential() -> Credential:
-        await claim.check_held()
-        [secret] = await claim.secrets([state["connections"][GITHUB]])
-        return Credential(CredentialBinding(Domain(API_HOST, 443)), secret.text, ())
-
-    return GitHub(claim.agents.upstream, state["repository"], credential)
+_PUSH = 'git -C repo push --quiet "--force-with-lease=$1:$2" "$REMOTE" "$3:$1"'
 
 
 async def _check_base(git: Git, state: Json) -> None:
@@ -42,11 +31,12 @@ async def _check_base(git: Git, state: Json) -> None:
     if not await git.run(_STILL_ON_THE_BASE, state["base"], state["baseCommit"]):
         raise PermanentError(
             f"{state['base']} was rewritten, and no longer has {state['baseCommit'][:12]}; "
-            "start another session"
+            "rebase the session"
         )
 
 
-async def _push(claim: Claim, state: Json, request: Json) -> None:
+async def _push(claim: Claim, state: Json, request: Json) -> Json:
+    """Returns how the commit stands with the base branch."""
     ref, commit = f"refs/heads/{state['branch']}", request["commit"]
     async with open_trusted_clone(claim, state, "push") as git:
         if (there := "".join(await git.run(_LOOK, ref))) != commit:
@@ -64,8 +54,9 @@ async def _push(claim: Claim, state: Json, request: Json) -> None:
             await _back_to_draft(claim, state)
             await claim.check_held()
             await git.run(_PUSH, ref, there, commit)
-    if commit != there or commit != state["pushed"]:
-        await claim.write(lambda journal: journal.add("branch_pushed", commit=commit))
+        if commit != there or commit != state["pushed"]:
+            await claim.write(lambda journal: journal.add("branch_pushed", commit=commit))
+        return await compare_with_base(git, state, commit)
 
 
 async def _back_to_draft(claim: Claim, state: Json) -> None:
@@ -74,7 +65,7 @@ async def _back_to_draft(claim: Claim, state: Json) -> None:
     A failed merge may have left it marked ready for review, and the new commit is not ready.
     """
     if state["merge"]:
-        pull = await (github := _github(claim, state)).pull(state["pullRequest"]["number"])
+        pull = await (github := github_of(claim, state)).pull(state["pullRequest"]["number"])
         if pull["state"] == "open" and not pull["draft"]:
             await github.set_draft(pull, True)
 
@@ -100,10 +91,11 @@ async def _pull_request(github: GitHub, state: Json, request: Json) -> Json:
 
 async def deliver(claim: Claim) -> None:
     state, request = await claim.state(), await claim.cause()
-    await _push(claim, state, request)
-    pull = await _pull_request(_github(claim, state), state, request)
+    upstream = await _push(claim, state, request)
+    pull = await _pull_request(github_of(claim, state), state, request)
     shown = {"number": int(pull["number"]), "url": str(pull["html_url"])}
-    await claim.write(lambda journal: claim.conclude(journal, "delivered", pullRequest=shown))
+    facts = {"pullRequest": shown, "upstream": upstream}
+    await claim.write(lambda journal: claim.conclude(journal, "delivered", **facts))
 
 
 async def _close_gate(claim: Claim) -> PermanentError:
@@ -119,10 +111,12 @@ async def _check_gate(claim: Claim, commit: str) -> None:
         raise PermanentError(f"the gate was shut meanwhile: {'; '.join(reasons)}")
     if state["approval"]["commit"] != commit:
         raise PermanentError("another commit was approved meanwhile")
+    if state["merge"].get("requireLatest") and (newer := newer_work(state)):
+        raise PermanentError(newer)
 
 
 async def _merge(claim: Claim, state: Json, request: Json) -> str:
-    github, commit = _github(claim, state), request["commit"]
+    github, commit = github_of(claim, state), request["commit"]
     pull = await github.pull(state["pullRequest"]["number"])
     if pull["base"]["ref"] != state["base"]:
         raise PermanentError(f"the pull request is no longer against {state['base']}")
@@ -131,6 +125,7 @@ async def _merge(claim: Claim, state: Json, request: Json) -> str:
     if pull["merged"]:
         return str(pull["merge_commit_sha"])
     if pull["state"] != "open":
+        await claim.write(lambda journal: journal.add("pull_request_closed"))
         raise PermanentError("the pull request was closed; deliver again to open another")
     async with open_trusted_clone(claim, state, "read") as git:
         if await git.run(_LOOK, f"refs/heads/{state['branch']}") != [commit]:
@@ -138,6 +133,10 @@ async def _merge(claim: Claim, state: Json, request: Json) -> str:
         await _check_base(git, state)
     if pull["head"]["sha"] != commit:
         raise RetryableError("the pull request does not show the last push yet")
+    if pull["mergeable"] is None:
+        raise RetryableError("GitHub is still working out whether it can be merged")
+    if not pull["mergeable"]:
+        raise PermanentError(f"it conflicts with {state['base']}; rebase the session")
     if pull["draft"]:
         await _check_gate(claim, commit)
         await github.set_draft(pull, False)
@@ -150,7 +149,7 @@ async def _merge(claim: Claim, state: Json, request: Json) -> str:
         if "try the merge again" in refusal.text:  # the base moved in that instant
             raise RetryableError(str(refusal)) from None
         if "not mergeable" in refusal.text:
-            way_out = f"if it conflicts with {state['base']}, start a session from there"
+            way_out = f"if it conflicts with {state['base']}, rebase the session"
             raise PermanentError(f"{refusal}; {way_out}") from None
         raise
 

@@ -82,7 +82,8 @@ class UpstreamClient:
         """Send a request and return the response. Raises RetryableError if there is none."""
         host = credential.use.domain.host
         sent = {"User-Agent": f"sandbin/{VERSION}", "Content-Type": "application/json", **headers}
-        sent[credential.use.header] = credential.value
+        if credential.secret:
+            sent[credential.use.header] = credential.value
         request = method, path, body and json.dumps(body).encode(), sent
 
         def attempt(places: list[tuple[str, int]]) -> UpstreamResponse:

@@ -41,8 +41,11 @@ def tool_result(call: object, output: object, failed: object) -> Json:
 
 
 def usage(totals: Json) -> Json:
-    counts = (totals.get("input_tokens"), totals.get("output_tokens"))
-    read, written = (n if type(n) is int and 0 <= n < 1 << 50 else None for n in counts)
+    """Claude counts the input that met its cache apart. The others include it."""
+    names = ("input", "output", "cache_creation_input", "cache_read_input")
+    counts = (totals.get(f"{name}_tokens") for name in names)
+    read, written, *cached = (n if type(n) is int and 0 <= n < 1 << 50 else None for n in counts)
+    read = None if read is None else read + sum(filter(None, cached))
     return {"type": "agent_usage", "inputTokens": read, "outputTokens": written}
 
 

@@ -40,6 +40,7 @@ class Codex(Harness):
     def __init__(self) -> None:
         super().__init__()
         self._running: set[str] = set()
+        self._plan = ""
 
     def launch(self, session: Json, conversation: str | None) -> HarnessLaunch:
         model = [f"--model={session['model']}"] if session["model"] else []
@@ -56,7 +57,12 @@ class Codex(Harness):
             yield text("thought", item["text"])
         elif kind == "error" and completed:
             yield text("error", item["message"])
-        else:
+        elif kind == "todo_list":
+            steps = (f"[{'x' if it['completed'] else ' '}] {it['text']}" for it in item["items"])
+            if (plan := "\n".join(steps)) != self._plan:
+                yield text("plan", plan)
+            self._plan = plan
+        elif kind not in ("agent_message", "reasoning", "error"):  # those come whole at their end
             given, gotten = _TOOLS[kind]
             if item["id"] not in self._running:
                 yield tool_call(item["id"], item.get("tool", kind), item.get(given))
@@ -71,7 +77,7 @@ class Codex(Harness):
                 self._began(line["thread_id"])
             case "turn.started":
                 pass
-            case "item.started" | "item.completed" as step:
+            case "item.started" | "item.updated" | "item.completed" as step:
                 yield from self._item(line["item"], completed=step == "item.completed")
             case "turn.completed":
                 yield usage(line["usage"])

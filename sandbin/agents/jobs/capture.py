@@ -6,7 +6,7 @@ not copied, so any hooks, filters and settings that it left there stay behind.
 
 from sandbin.agents.jobs import queue as jobs
 from sandbin.agents.jobs.claim import Claim
-from sandbin.agents.jobs.git import open_trusted_clone
+from sandbin.agents.jobs.git import Git, open_trusted_clone
 from sandbin.agents.jobs.queue import PermanentError
 from sandbin.agents.session.journal import LockedJournal
 from sandbin.agents.session.state import turn_at
@@ -36,7 +36,7 @@ echo "$commit"
 """
 
 
-def _work_tree(tree: Tree) -> dict[bytes, entries.TreeEntry]:
+def work_tree(tree: Tree) -> dict[bytes, entries.TreeEntry]:
     """Return the work tree's entries, leaving out `.git`.
 
     Modes are reduced to the two that git records, so that git can read every file.
@@ -54,7 +54,7 @@ def _copy(claim: Claim, source: WorkspaceRow, target: WorkspaceRow) -> None:
     stores = claim.stores
     if not entries.is_folder(source.tree(stores.database).entry(REPOSITORY)):
         raise PermanentError("/work/repo is no longer a folder")
-    wanted, there = (_work_tree(workspace.tree(stores.database)) for workspace in (source, target))
+    wanted, there = (work_tree(workspace.tree(stores.database)) for workspace in (source, target))
     changes = dict.fromkeys(there.keys() - wanted.keys()) | {
         path: entry for path, entry in wanted.items() if entries.differ(there.get(path), entry)
     }
@@ -78,17 +78,25 @@ def _describe(claim: Claim, workspace: WorkspaceRow, git_commit: str) -> Json | 
     }
 
 
-async def capture(claim: Claim) -> None:
-    state = await claim.state()
+async def copy_to_trusted_clone(claim: Claim, state: Json) -> None:
     source, target = (
         await claim.find(agent_workspace(state["id"])),
         await claim.find(trusted_clone(state["id"])),
     )
     await claim.threads(_copy, claim, source, target)
+
+
+async def make_change_set(claim: Claim, git: Git, state: Json, base_commit: str) -> Json | None:
+    """Compares the trusted clone's work tree with a commit. This ends the sandbox of `git`."""
+    [made] = await git.run(_CAPTURE, base_commit, state["title"] or state["branch"])
+    await git.session.commit(keep_open=False)
+    return await claim.threads(_describe, claim, await claim.find(trusted_clone(state["id"])), made)
+
+
+async def capture(claim: Claim) -> None:
+    await copy_to_trusted_clone(claim, state := await claim.state())
     async with open_trusted_clone(claim, state, "none") as git:
-        [made] = await git.run(_CAPTURE, state["baseCommit"], state["title"] or state["branch"])
-        await git.session.commit(keep_open=False)
-    found = await claim.threads(_describe, claim, await claim.find(target.name), made)
+        found = await make_change_set(claim, git, state, state["baseCommit"])
     turn = turn_at(state, claim.job.cause)["id"]
     await claim.write(lambda e: claim.conclude(e, "changes_captured", turn=turn, changeSet=found))
 

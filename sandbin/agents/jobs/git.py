@@ -6,14 +6,17 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Literal
 
 from sandbin.agents.credentials.egress_policy import GITHUB, AgentEgressPolicy
-from sandbin.agents.delivery.github import HOST
+from sandbin.agents.delivery.github import API_HOST, GitHub
 from sandbin.agents.jobs.claim import Claim, SandboxTooSmall
 from sandbin.agents.jobs.queue import Deferred, PermanentError, RetryableError
 from sandbin.agents.service import wait_briefly
+from sandbin.agents.session.requests import GITHUB_REPOSITORY
+from sandbin.agents.session.source import GITHUB_HOST, is_on_github, url_of
 from sandbin.agents.session.workspaces import trusted_clone
 from sandbin.model.events import CommandResult
 from sandbin.model.wire import Json
-from sandbin.workspace.egress.policy import DENY_ALL
+from sandbin.workspace.egress.policy import DENY_ALL, Credential
+from sandbin.workspace.egress.services import CredentialBinding, Domain
 from sandbin.workspace.versions.workspace_row import WorkspaceRow
 
 if TYPE_CHECKING:
@@ -27,6 +30,20 @@ _RETRYABLE = re.compile(
     r"|Connection reset|Recv failure|timed out|TLS connection was non-properly|stale info"
 )
 _REFUSED = re.compile(r"could not read Username|Authentication failed|[Rr]epository .*not found")
+
+
+class GitError(PermanentError):
+    pass
+
+
+def github_of(claim: Claim, state: Json) -> GitHub:
+    async def credential() -> Credential:
+        await claim.check_held()
+        secrets = await claim.secrets(filter(None, [state["connections"].get(GITHUB)]))
+        secret = secrets[0].text if secrets else ""
+        return Credential(CredentialBinding(Domain(API_HOST, 443)), secret, ())
+
+    return GitHub(claim.agents.upstream, state["repository"], credential)
 
 
 def identity(state: Json) -> dict[str, str]:
@@ -45,7 +62,7 @@ class Git:
         self.session = session
 
     async def run(self, script: str, *arguments: str) -> list[str]:
-        """Run a shell script and return its stdout, split into words."""
+        """Run a shell script and return its stdout's words. `$REMOTE` is the repository."""
         # The date is fixed so that the same tree always produces the same commit.
         date = f"@{self._state['createdAt'] // 1000} +0000"
         dates = {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
@@ -53,7 +70,7 @@ class Git:
             self.session,
             self._workspace,
             ["sh", "-euc", script, "sh", *arguments],
-            _ENVIRONMENT | identity(self._state) | dates,
+            _ENVIRONMENT | identity(self._state) | dates | {"REMOTE": url_of(self._state)},
             _TIMEOUT_MS,
         )
         while not (result := command.result):
@@ -71,18 +88,30 @@ class Git:
         if self._claim.is_small and (lacked_room or "No space" in text):
             return SandboxTooSmall()
         if result.verdict != "error" or result.denied or lacked_room:
-            return PermanentError(f"git: {text} {result.message}")
+            return GitError(f"git: {text} {result.message}")
+        if _REFUSED.search(text) and not is_on_github(self._state):
+            fix = "`sandbin agent start --clone` uses your own git's login"
+            return GitError(f"{self._state['repository']} is missing, or needs a login; {fix}")
         if _REFUSED.search(text):
             name = self._state["connections"].get(GITHUB)
             who = f"the connection {name}" if name else "a session with no connection to github"
-            return PermanentError(
-                f"{HOST} has no {self._state['repository']} that is open to {who}"
+            return GitError(
+                f"{GITHUB_HOST} has no {self._state['repository']} that is open to {who}"
             )
         return (
-            RetryableError(f"git: {text}")
-            if _RETRYABLE.search(text)
-            else PermanentError(f"git: {text}")
+            RetryableError(f"git: {text}") if _RETRYABLE.search(text) else GitError(f"git: {text}")
         )
+
+
+async def _follow_rename(claim: Claim, state: Json) -> None:
+    """GitHub redirects git to the new name, which the proxy denies until the session has it."""
+    try:
+        name = await github_of(claim, state).current_name()
+    except (PermanentError, RetryableError):
+        return
+    if name.lower() != state["repository"].lower() and GITHUB_REPOSITORY.fullmatch(name):
+        await claim.write(lambda journal: journal.add("repository_renamed", repository=name))
+        raise RetryableError(f"the repository is now {name}")
 
 
 @contextlib.asynccontextmanager
@@ -91,12 +120,15 @@ async def open_trusted_clone(
 ) -> AsyncIterator[Git]:
     name = access != "none" and state["connections"].get(GITHUB)
     secrets = await claim.secrets([name] if name else [])
-    egress_policy = AgentEgressPolicy(
-        DENY_ALL, {}, secrets, state["repository"], pushes=access == "push"
-    )
+    egress_policy = AgentEgressPolicy(DENY_ALL, {}, secrets, state, pushes=access == "push")
     limits = {name: value for name, value in state["limits"].items() if name in _ROOM}
     workspace = await claim.find(trusted_clone(state["id"]))
     async with claim.sandbox(
         workspace, egress_policy, limits, 2 * _TIMEOUT_MS, "discard"
     ) as session:
-        yield Git(claim, state, workspace, session)
+        try:
+            yield Git(claim, state, workspace, session)
+        except GitError:
+            if access != "none" and is_on_github(state):
+                await _follow_rename(claim, state)
+            raise

@@ -5,7 +5,7 @@ The files come from cloning the repository or, for a child session, from its par
 
 from collections.abc import Callable
 
-from sandbin.agents.credentials.egress_policy import AgentEgressPolicy, git_url
+from sandbin.agents.credentials.egress_policy import AgentEgressPolicy
 from sandbin.agents.jobs import queue as jobs
 from sandbin.agents.jobs.claim import Claim
 from sandbin.agents.jobs.git import open_trusted_clone
@@ -22,10 +22,10 @@ from sandbin.workspace.versions.workspace_row import WorkspaceRow
 _IN_THE_CLONE = "sh", "-c", 'cd repo && exec "$@"', "sh"
 # `!diff` stops a .gitattributes file from marking text as binary, which would hide it from review.
 _CLONE = """
-url=$1 base=$2 commit=$3 branch=$4
+base=$1 commit=$2 branch=$3
 fail() { echo "$1" >&2; exit 1; }
 rm -rf repo
-git clone --quiet --template= --no-checkout ${base:+"--branch=$base"} -- "$url" repo
+git clone --quiet --template= --no-checkout ${base:+"--branch=$base"} -- "$REMOTE" repo
 cd repo
 ref=$(git symbolic-ref --quiet HEAD) || fail "the base $base is a tag, and no branch"
 base=${ref#refs/heads/}
@@ -77,8 +77,7 @@ async def _fill(claim: Claim, state: Json) -> tuple[str, str]:
         if state["parent"]:
             await git.run(_SWITCH, commit, branch)
         else:
-            url = git_url(state["repository"])
-            base, commit = await git.run(_CLONE, url, base or "", commit or "", branch)
+            base, commit = await git.run(_CLONE, base or "", commit or "", branch)
         if base == branch:
             raise PermanentError(
                 f"branch is {base}, which is the base; it needs a branch of its own"
@@ -95,7 +94,7 @@ async def _set_up(claim: Claim, state: Json, conclude: Callable[[LockedJournal],
     )
     request = reader.setup(OPERATOR, state["setup"]).command  # its limits were checked at the start
     written = state["setup"].get("policy") or state["policy"]
-    egress_policy = AgentEgressPolicy(written, reader.services, [], state["repository"])
+    egress_policy = AgentEgressPolicy(written, reader.services, [], state)
     limits = state["limits"] | (state["setup"].get("limits") or {})
     timeout_ms = limits.pop("wallClockMs", None) or state["timeoutMs"]
     async with claim.sandbox(workspace, egress_policy, limits, timeout_ms, "discard") as session:

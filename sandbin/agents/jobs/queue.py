@@ -14,7 +14,7 @@ from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.registry.tenants import OPERATOR
 from sandbin.workspace.versions.holders import now_ms
 
-Kind = Literal["provision", "turn", "capture", "deliver", "merge"]
+Kind = Literal["provision", "turn", "capture", "rebase", "deliver", "merge", "refresh"]
 MAX_ATTEMPTS = 8
 _ONE = "session = ? AND cause = ?"
 _TENANT_ACTIVE = f"(tenant = '{OPERATOR.name}' OR tenant IN (SELECT name FROM tenants))"
@@ -61,7 +61,7 @@ def backoff_ms(attempts: int) -> int:
 
 def add(journal: LockedJournal, kind: Kind, cause: int, program: str = "") -> None:
     """Queue a job. Only a process that has `program` installed will claim it."""
-    lane = "delivery" if kind in ("deliver", "merge") else "work"
+    lane = "delivery" if kind in ("deliver", "merge", "refresh") else "work"
     journal.sql.rows(
         "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, 0, 0, NULL, ?, 0)",
         journal.id,

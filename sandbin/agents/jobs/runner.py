@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable
 
 from sandbin._errors import Conflict, SandbinError, StoreError, StoreUnreachable
 from sandbin.agents.delivery import pull_request as delivery
-from sandbin.agents.jobs import capture, provision, turn
+from sandbin.agents.delivery import refresh
+from sandbin.agents.jobs import capture, provision, rebase, turn
 from sandbin.agents.jobs import queue as jobs
 from sandbin.agents.jobs.claim import Claim, SandboxTooSmall
 from sandbin.agents.jobs.queue import ClaimLost, Deferred, Job, PermanentError, RetryableError
@@ -26,6 +27,8 @@ _KINDS: dict[
     "capture": (capture.capture, capture.give_up),
     "deliver": (delivery.deliver, delivery.give_up),
     "merge": (delivery.merge, delivery.give_up),
+    "rebase": (rebase.rebase, rebase.give_up),
+    "refresh": (refresh.refresh, refresh.give_up),
 }
 _IDLE_S = 2
 # The retry delay for a job that outgrew the small sandbox. It is longer than usual because each

@@ -63,9 +63,7 @@ class _Turn:
 
     def _egress_policy(self) -> AgentEgressPolicy:
         services = self._claim.agents.workspaces.reader.services
-        return AgentEgressPolicy(
-            self._state["policy"], services, self._secrets, self._state["repository"]
-        )
+        return AgentEgressPolicy(self._state["policy"], services, self._secrets, self._state)
 
     def _resumable(self) -> str | None:
         """Return the ID of the conversation to resume, or None if none was saved. Blocks.

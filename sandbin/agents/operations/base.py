@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from sandbin.agents.service import AgentService, wait_briefly
+from sandbin.agents.session.bundles import take_bundle
 from sandbin.agents.session.idempotency import AgentIdempotencyKey, JournalPosition
 from sandbin.agents.session.journal import LockedJournal
 from sandbin.agents.session.requests import read_id
@@ -39,6 +40,14 @@ class OperationGroup:
 
     async def _state(self, call: SessionCall) -> Json:
         return await self._agents.state(call.tenant.name, session_of(call))
+
+    async def _take_bundle(self, call: OperationCall[Any], session: str, name: str | None) -> None:
+        if name:
+            stores, quota_bytes = (
+                await self._service.stores(),
+                self._agents.settings.workspace_bytes,
+            )
+            await self._threads(take_bundle, stores, call.tenant.name, session, name, quota_bytes)
 
     async def _earlier(self, call: OperationCall[Any]) -> JournalPosition | None:
         database = (await self._service.stores()).database

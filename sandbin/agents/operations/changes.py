@@ -1,4 +1,4 @@
-"""Operations that read, approve, deliver and merge change sets."""
+"""Operations that read, approve, deliver, merge and rebase change sets."""
 
 from collections.abc import Callable
 
@@ -6,13 +6,20 @@ from sandbin._errors import BadRequest, Conflict
 from sandbin.agents.credentials.egress_policy import GITHUB
 from sandbin.agents.jobs import queue as jobs
 from sandbin.agents.operations.base import OperationGroup, SessionCall, session_of
-from sandbin.agents.session.journal import LockedJournal
-from sandbin.agents.session.requests import read_change_set
+from sandbin.agents.session.journal import MAX_BYTES, LockedJournal
+from sandbin.agents.session.requests import (
+    choose_connections,
+    read_change_set,
+    read_current_change_set,
+)
+from sandbin.agents.session.source import BUNDLE_URL, is_on_github
 from sandbin.agents.session.state import (
+    STEPS,
     describe,
     is_merged,
     is_pending,
     merge_blockers,
+    newer_work,
 )
 from sandbin.agents.session.turns import check_usable
 from sandbin.agents.session.workspaces import FILES, PATCH, read_files, trusted_clone
@@ -26,17 +33,42 @@ from sandbin.workspace.service import Download, Handlers, OperationCall, Reply
 _MAX_BODY_CHARACTERS = 60_000  # GitHub's limit is 65,536
 
 
-def _check_may_ship(state: Json) -> None:
+def _check_is_topmost(state: Json) -> None:
     check_usable(state)
     if state["parent"]:
         raise BadRequest("a child only reports; approve, deliver and merge in the topmost session")
+
+
+def _check_may_ship(state: Json) -> None:
+    _check_is_topmost(state)
     if is_merged(state):
-        raise Conflict("this session is merged; start another", "failed")
+        raise Conflict("this session is merged; to go on, rebase it or send a message", "failed")
+
+
+def _check_has_clone(state: Json) -> None:
+    _check_is_topmost(state)
+    if not state["provisioned"]:
+        raise Conflict("this session has no clone yet; wait for it", "busy")
+
+
+def _connect_to_github(journal: LockedJournal, name: str | None, held: list[Json]) -> None:
+    """A session may begin with no connection, and take one when it first delivers."""
+    if not is_on_github(journal.state):
+        ways = "take its patch, or make a branch with `sandbin agent branch`"
+        raise Conflict(f"only a repository on GitHub can get a pull request; {ways}", "failed")
+    if (own := journal.state["connections"].get(GITHUB)) and not name:
+        return
+    if not (chosen := choose_connections([name] if name else [], [GITHUB], held).get(GITHUB)):
+        raise Conflict("a delivery needs a connection: sandbin agent connect github", "failed")
+    if name and chosen != name.lower():
+        raise BadRequest(f"the connection {name} is not for github")
+    if chosen != own:
+        journal.add("connection_added", service=GITHUB, name=chosen)
 
 
 def _check_at_rest(state: Json) -> None:
-    for step in ("delivery", "merge"):
-        if is_pending(state[step]):
+    for step in STEPS:
+        if is_pending(state.get(step)):
             raise Conflict(f"this session's {step} is under way; wait for it", "busy")
 
 
@@ -49,6 +81,8 @@ class ChangeOperations(OperationGroup):
             api.Withdraw: self.withdraw,
             api.Deliver: self.deliver,
             api.Merge: self.merge,
+            api.Rebase: self.rebase,
+            api.Refresh: self.refresh,
         }
 
     async def _kept(
@@ -78,7 +112,7 @@ class ChangeOperations(OperationGroup):
     async def approve(self, call: OperationCall[api.Approve]) -> Reply:
         def change(journal: LockedJournal) -> None:
             _check_may_ship(journal.state)
-            found = read_change_set(journal.state, call.operation.commit, "commit")
+            found = read_current_change_set(journal.state, call.operation.commit, "commit")
             journal.add("approved", commit=found["commit"], changeSet=found["id"])
 
         return await self._step(call, change)
@@ -95,17 +129,13 @@ class ChangeOperations(OperationGroup):
         asked = call.operation
         title, force = asked.title, asked.force
         body = read_prose("body", asked.body, _MAX_BODY_CHARACTERS) if asked.body else ""
+        held = await self._threads((await self._agents.connections()).all, call.tenant.name)
 
         def change(journal: LockedJournal) -> None:
             _check_may_ship(state := journal.state)
             _check_at_rest(state)
-            found = read_change_set(state, asked.change_set)
-            if GITHUB not in state["connections"]:
-                raise Conflict(
-                    "this session began without a connection to github, so it cannot deliver; "
-                    "take its patch, or connect and start another",
-                    "failed",
-                )
+            found = read_current_change_set(state, asked.change_set)
+            _connect_to_github(journal, asked.connection, held)
             if force and not state["pushed"]:
                 raise Conflict("force is only for a branch that this session made", "failed")
             if state["approval"] and (force or state["approval"]["commit"] != found["commit"]):
@@ -118,16 +148,47 @@ class ChangeOperations(OperationGroup):
         return await self._step(call, change)
 
     async def merge(self, call: OperationCall[api.Merge]) -> Reply:
-        method = call.operation.method
+        request = {"method": call.operation.method, "requireLatest": call.operation.require_latest}
 
         def change(journal: LockedJournal) -> None:
             _check_may_ship(state := journal.state)
             _check_at_rest(state)
             if reasons := merge_blockers(state):
                 raise Conflict(f"the gate is shut: {'; '.join(reasons)}", "gate")
-            cause = journal.add(
-                "merge_requested", commit=state["approval"]["commit"], method=method
-            )
+            if request["requireLatest"] and (newer := newer_work(state)):
+                raise Conflict(f"nothing was merged: {newer}", "gate")
+            cause = journal.add("merge_requested", commit=state["approval"]["commit"], **request)
             jobs.add(journal, "merge", cause)
+
+        return await self._step(call, change)
+
+    async def rebase(self, call: OperationCall[api.Rebase]) -> Reply:
+        def check(state: Json) -> None:
+            _check_has_clone(state)
+            _check_at_rest(state)
+            if state["closed"]:
+                raise Conflict("this session is closed; start another", "failed")
+            if bool(call.operation.bundle) != (state.get("url") == BUNDLE_URL):
+                raise BadRequest(
+                    "a session that began from a local repository needs that again to rebase, "
+                    "and no other session takes one"
+                )
+
+        def change(journal: LockedJournal) -> None:
+            check(journal.state)
+            jobs.add(journal, "rebase", journal.add("rebase_requested"))
+
+        if call.operation.bundle and not await self._earlier(call):
+            check(await self._state(call))
+            await self._take_bundle(call, session_of(call), call.operation.bundle)
+        return await self._step(call, change)
+
+    async def refresh(self, call: OperationCall[api.Refresh]) -> Reply:
+        def change(journal: LockedJournal) -> None:
+            _check_has_clone(state := journal.state)
+            if journal.bytes >= MAX_BYTES:
+                raise Conflict("this session's journal is full; start another", "quota")
+            if not is_pending(state.get("refresh")) and state.get("url") != BUNDLE_URL:
+                jobs.add(journal, "refresh", journal.add("refresh_requested"))
 
         return await self._step(call, change)

@@ -1,10 +1,11 @@
 """Operations on whole sessions, their child sessions and their journals."""
 
 import asyncio
+import contextlib
 import uuid
 from typing import Any
 
-from sandbin._errors import BadRequest, Conflict
+from sandbin._errors import BadRequest, Conflict, NotFound
 from sandbin.agents.harnesses import HARNESSES
 from sandbin.agents.jobs import queue as jobs
 from sandbin.agents.operations.base import OperationGroup, session_of
@@ -16,12 +17,14 @@ from sandbin.agents.session.journal import LockedJournal, last_cursor, read_even
 from sandbin.agents.session.requests import (
     inherited,
     read_agent,
-    read_change_set,
+    read_current_change_set,
     read_id,
     read_source,
 )
+from sandbin.agents.session.source import is_on_github
 from sandbin.agents.session.state import describe, summarize
 from sandbin.agents.session.turns import check_usable, close, queue_turn
+from sandbin.agents.session.workspaces import trusted_clone
 from sandbin.model.agents import (
     AgentSessionState,
     AgentSessionSummary,
@@ -35,7 +38,7 @@ from sandbin.workspace.service import Handlers, OperationCall, Reply
 
 _MAX_CHILDREN = 100
 _LET_GO_TRIES = 120
-_OF_A_FAMILY = ("repository", "base", "branch", "author")
+_OF_A_FAMILY = ("repository", "url", "base", "branch", "author")
 
 
 class SessionOperations(OperationGroup):
@@ -51,13 +54,16 @@ class SessionOperations(OperationGroup):
         }
 
     async def _read_agent(
-        self, call: OperationCall[Any], fields: api.AgentFields, image: Json | None = None
+        self, call: OperationCall[Any], fields: api.AgentFields, source: Json
     ) -> Json:
-        """`image` is the parent's, for a child session that names none."""
+        """`source` has the repository. For a child session, it is its parent's state."""
+        image = source.get("image")
         connections = await self._agents.connections()
         await self._threads(connections.check_ready)
         held = await self._threads(connections.all, call.tenant.name)
-        agent = read_agent(self._service.reader, call.tenant, fields, held)
+        agent = read_agent(
+            self._service.reader, call.tenant, fields, held, on_github=is_on_github(source)
+        )
         if fields.image:
             images, name = (
                 (await self._service.stores()).images,
@@ -103,7 +109,8 @@ class SessionOperations(OperationGroup):
         fields, session = call.operation, str(uuid.uuid4())
         message = fields.message
         facts = {"id": session, "parent": None, "kind": None, "depth": 0, "origin": None}
-        facts |= read_source(fields, session) | await self._read_agent(call, fields)
+        facts |= read_source(fields, session)
+        facts |= await self._read_agent(call, fields, facts)
 
         def work(sql: Transaction) -> JournalPosition:
             journal = self._begin(sql, call, session, facts)
@@ -111,7 +118,21 @@ class SessionOperations(OperationGroup):
                 queue_turn(journal, message)
             return JournalPosition(session, 1)
 
-        return await self._describe(call, await self._once(call, session, work))
+        written = None
+        try:
+            await self._take_bundle(call, session, fields.bundle)
+            return await self._describe(call, written := await self._once(call, session, work))
+        finally:
+            if fields.bundle and not (written and written.session == session):
+                await self._threads(self._drop_unless_begun, call.tenant.name, session)
+
+    def _drop_unless_begun(self, tenant: str, session: str) -> None:
+        stores = self._service.stores.made
+        if stores and not stores.database.rows(
+            "SELECT 1 FROM agent_sessions WHERE id = ?", session
+        ):
+            with contextlib.suppress(NotFound):
+                stores.registry.delete(stores.registry.find(tenant, trusted_clone(session)))
 
     async def delegate(self, call: OperationCall[api.Delegate]) -> Reply:
         if earlier := await self._earlier(call):
@@ -129,9 +150,9 @@ class SessionOperations(OperationGroup):
         found: Json = {"id": None, "commit": parent["baseCommit"], "kept": parent["provisioned"]}
         base: str = parent["origin"]["base"] if parent["origin"] else parent["baseCommit"]
         if parent["changeSet"] or fields.change_set or not (parent["parent"] or kind == "research"):
-            found = read_change_set(parent, fields.change_set)
-        facts = {name: parent[name] for name in _OF_A_FAMILY}
-        facts |= await self._read_agent(call, inherited(parent, fields), parent.get("image"))
+            found = read_current_change_set(parent, fields.change_set)
+        facts = {name: parent.get(name) for name in _OF_A_FAMILY}
+        facts |= await self._read_agent(call, inherited(parent, fields), parent)
         facts |= {"id": session, "parent": parent["id"], "kind": kind, "requires": []}
         facts |= {"depth": parent["depth"] + 1, "baseCommit": found["commit"]}
         facts["origin"] = {"base": base, "kept": found["kept"]}

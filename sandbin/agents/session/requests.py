@@ -7,20 +7,23 @@ from sandbin._errors import BadRequest, Conflict, NotFound
 from sandbin._units import quote
 from sandbin.agents.credentials.egress_policy import GITHUB
 from sandbin.agents.harnesses import HARNESSES
+from sandbin.agents.session.source import BUNDLE_URL
 from sandbin.agents.session.state import find
 from sandbin.model.operations.agents import AgentFields, SourceFields
-from sandbin.model.values import check_choice, check_text
+from sandbin.model.values import check_choice, check_text, read_line
 from sandbin.model.wire import Json, camel_case
 from sandbin.workspace.egress.policy import DENY_ALL
+from sandbin.workspace.egress.services import split_place
 from sandbin.workspace.registry.tenants import Tenant
 from sandbin.workspace.requests import RequestReader
 
 _TURN_MS = 3_600_000
-_REPOSITORY = re.compile(
+GITHUB_REPOSITORY = re.compile(
     r"(?:(?:https://)?(?:www\.)?github\.com/|git@github\.com:)?"
     r"([\w-]{1,39}/(?!\.+(?:git)?/?$)[\w.-]{1,100}?)(?:\.git)?/?",
     re.ASCII | re.IGNORECASE,
 )
+_URL = re.compile(r"(?i:https)://([\w.-]+(?::\d+)?)((?:/(?!\.\.?(?:/|$))[\w.~+-]+)+)/?", re.ASCII)
 _NOT_IN_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|^[-/.]|[/.]$")
 _AUTHOR = re.compile(r"([^<>]*\w[^<>]*?) *<([^<>\s]+@[^<>\s]+)>")
 _ALIASES = {"claude-code": "claude", "gemini-cli": "gemini"}
@@ -71,12 +74,28 @@ def read_change_set(state: Json, value: object, key: str = "id") -> Json:
     return found[0]
 
 
+def _read_repository(fields: SourceFields) -> Json:
+    given = fields.repository.strip()
+    if fields.bundle:
+        return {"repository": read_line("repository", given) or "bundle", "url": BUNDLE_URL}
+    if len(given) <= 200 and (found := GITHUB_REPOSITORY.fullmatch(given)):
+        return {"repository": found[1]}
+    if len(given) <= 200 and (found := _URL.fullmatch(given)) and split_place(found[1]):
+        url = f"https://{found[1].lower()}{found[2]}"
+        return {"repository": url, "url": url}
+    shown = "a URL with a login" if "@" in given else quote(given)
+    raise BadRequest(f"repository is {shown}; write owner/name, or an https:// URL")
+
+
+def read_current_change_set(state: Json, value: object, key: str = "id") -> Json:
+    """Like `read_change_set`, but refuses one that was made on an earlier base."""
+    if (found := read_change_set(state, value, key)).get("outdated"):
+        raise Conflict(f"commit {found['commit'][:12]} is from before the rebase", "failed")
+    return found
+
+
 def read_source(fields: SourceFields, session: str) -> Json:
     """Parse the fields that say where a session starts from and where its work is delivered."""
-    given = fields.repository.strip()
-    if len(given) > 200 or not (repository := _REPOSITORY.fullmatch(given)):
-        shown = "a URL with a login" if "@" in given else quote(given)
-        raise BadRequest(f"repository is {shown}; write owner/name, of one on github.com")
     author = fields.author or "sandbin <sandbin@localhost>"
     if not (person := _AUTHOR.fullmatch(author)):
         raise BadRequest(f"author is {quote(author)}; write Name <address@example.com>")
@@ -84,7 +103,7 @@ def read_source(fields: SourceFields, session: str) -> Json:
     if branch and branch == base:
         raise BadRequest("branch is the base; a delivery needs a branch of its own")
     return {
-        "repository": repository[1],
+        **_read_repository(fields),
         "base": base,
         "baseCommit": None if fields.commit is None else read_hash("commit", fields.commit),
         "branch": branch or f"sandbin/{session[:13]}",
@@ -106,7 +125,7 @@ def _read_harness(fields: AgentFields) -> Json:
     return {"harness": harness, "command": [*command] or None, "model": fields.model}
 
 
-def _choose_connections(given: Sequence[str], wanted: Sequence[str], held: list[Json]) -> Json:
+def choose_connections(given: Sequence[str], wanted: Sequence[str], held: list[Json]) -> Json:
     """Return the name of the connection to use for each service.
 
     If the tenant has only one connection for a `wanted` service, the request need not name it.
@@ -147,7 +166,7 @@ def _read_policy(reader: RequestReader, written: object) -> object:
 
 
 def read_agent(
-    reader: RequestReader, tenant: Tenant, fields: AgentFields, held: list[Json]
+    reader: RequestReader, tenant: Tenant, fields: AgentFields, held: list[Json], *, on_github: bool
 ) -> Json:
     """Parse the fields that configure a session's turns. `held` lists the tenant's connections."""
     agent = _read_harness(fields)
@@ -156,7 +175,7 @@ def read_agent(
         raise BadRequest("limits has wallClockMs; a turn's time is timeoutMs")
     timeout = fields.timeout_ms
     usual_ms = min(_TURN_MS, reader.settings.max_session_ms)
-    wanted = [*filter(None, (HARNESSES[agent["harness"]].service, GITHUB))]
+    wanted = [*filter(None, (HARNESSES[agent["harness"]].service, GITHUB * on_github))]
     if fields.setup:
         reader.setup(tenant, fields.setup)
         _read_policy(reader, fields.setup.get("policy"))
@@ -167,7 +186,7 @@ def read_agent(
         "policy": _read_policy(reader, fields.policy),
         "limits": {camel_case(name): value for name, value in limits.items()},
         "timeoutMs": usual_ms if timeout is None else reader.session_ms(timeout),
-        "connections": _choose_connections(fields.connections or (), wanted, held),
+        "connections": choose_connections(fields.connections or (), wanted, held),
     }
 
 

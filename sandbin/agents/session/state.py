@@ -10,6 +10,7 @@ from sandbin.model.schema import from_json
 from sandbin.model.wire import Json
 
 UNFINISHED = ("queued", "running", "capturing")
+STEPS = ("delivery", "merge", "rebase")  # older sessions' states lack the last
 _FAVOURABLE = ("approve", "passed", "clear", "integrated")
 _SUMMARY_CHARACTERS = 300
 _ENVELOPE = ("type", "cursor", "at")
@@ -24,6 +25,43 @@ def turn_at(state: Json, cursor: int) -> Json:
     """Return the turn that was queued by the event at `cursor`."""
     turns: list[Json] = state["turns"]
     return next(turn for turn in turns if turn["cursor"] == cursor)
+
+
+def _add_change_set(state: Json, new: Json) -> None:
+    """The same patch on a new base is another commit, and takes the old one's place."""
+    if (old := find(state["changeSets"], new["id"])) and old.get("outdated"):
+        state["changeSets"].remove(old)
+    if not find(state["changeSets"], new["id"]):
+        state["changeSets"].append(new)
+
+
+def _on_rebased(state: Json, event: Json) -> None:
+    if is_merged(state):
+        state |= dict.fromkeys(("delivery", "pullRequest", "merge"))
+    for change_set in state["changeSets"]:
+        change_set["outdated"] = True
+    if found := event["changeSet"]:
+        _add_change_set(state, found | {"turn": len(state["turns"]), "createdAt": event["at"]})
+    state |= {name: event[name] for name in ("baseCommit", "provisioned")}
+    state |= {"changeSet": found and found["id"], "approval": None}
+    state["rebase"] |= {"status": "done", "conflicts": event["conflicts"]}
+
+
+def _of_the_base(state: Json, kind: str, event: Json) -> None:
+    step = kind.partition("_")[0]
+    match kind:
+        case "rebase_requested":
+            state["rebase"] = {"status": "pending", "message": None, "conflicts": []}
+        case "refresh_requested":
+            state["refresh"] = {"status": "pending", "message": None}
+        case "rebase_failed" | "refresh_failed":
+            state[step] |= {"status": "failed", "message": event["message"]}
+        case "rebase_unneeded":
+            state["rebase"]["status"] = "done"
+        case "rebased":
+            _on_rebased(state, event)
+        case "refreshed":
+            state["refresh"]["status"], state["upstream"] = "done", event["upstream"]
 
 
 def _of_a_turn(state: Json, kind: str, turn: Json, event: Json) -> None:
@@ -42,8 +80,8 @@ def _of_a_turn(state: Json, kind: str, turn: Json, event: Json) -> None:
             found = event["changeSet"]
             turn["status"] = turn["outcome"]
             turn["changeSet"] = state["changeSet"] = found and found["id"]
-            if found and not find(state["changeSets"], found["id"]):
-                state["changeSets"].append(found | {"turn": turn["id"], "createdAt": event["at"]})
+            if found:
+                _add_change_set(state, found | {"turn": turn["id"], "createdAt": event["at"]})
         case "capture_failed":
             turn |= {"status": "failed", "message": event["message"]}
             state["changeSet"] = None
@@ -63,13 +101,18 @@ def _of_the_gate(state: Json, kind: str, facts: Json, event: Json) -> None:
             state["pushed"] = facts["commit"]
         case "delivered":
             state["delivery"]["status"], state["pullRequest"] = "delivered", facts["pullRequest"]
+            state |= {"upstream": facts.get("upstream"), "isPullClosed": False}
+        case "pull_request_closed" | "pull_request_reopened":
+            state["isPullClosed"] = kind == "pull_request_closed"
+        case "merged_elsewhere":
+            state["merge"] = facts | {"status": "merged", "method": "unknown", "message": None}
         case "delivery_failed":
             state["delivery"] |= {"status": "failed", **facts}
         case "merge_requested":
             state["merge"] = facts | {"status": "pending", "message": None, "mergeCommit": None}
         case "merged":
             state["merge"] |= {"status": "merged", **facts}
-        case "merge_failed":
+        case "merge_failed" if not is_merged(state):
             state["merge"] |= {"status": "failed", **facts}
 
 
@@ -92,6 +135,10 @@ def apply(state: Json, event: Json) -> None:
             state |= {"createdAt": event["at"], "closed": False}
         case "session_provisioned":
             state |= facts
+        case "repository_renamed":
+            state["repository"] = event["repository"]
+        case "connection_added":
+            state["connections"][event["service"]] = event["name"]
         case "session_failed":
             state["failure"] = event["message"]
         case "session_closed":
@@ -111,8 +158,12 @@ def apply(state: Json, event: Json) -> None:
             state["result"] = event["result"]
         case _ if "turn" in event:
             _of_a_turn(state, kind, state["turns"][event["turn"] - 1], event)
+        case _ if kind.startswith(("rebase", "refresh")):
+            _of_the_base(state, kind, event)
         case _:
             _of_the_gate(state, kind, facts, event)
+    if kind in ("approved", "delivered", "rebased") and state["merge"]:
+        state["merge"]["message"] = None  # why it failed is no longer news
 
 
 def rebuild(events: Iterable[Json]) -> Json:
@@ -146,6 +197,34 @@ def _missing_review(state: Json, kind: str, commit: str) -> str | None:
     return None if verdict in _FAVOURABLE else f"its {kind} child says {verdict}"
 
 
+def judged_commit(state: Json) -> str | None:
+    """Return the commit that the gate is about: the approved, the delivered or the latest one."""
+    current = {it["commit"] for it in state["changeSets"] if not it.get("outdated")}
+    steps = state["approval"], state["delivery"], find(state["changeSets"], state["changeSet"])
+    return next((step["commit"] for step in steps if step and step["commit"] in current), None)
+
+
+def _base_status(state: Json) -> tuple[str | None, list[str]]:
+    """Return how the base branch stood at the last look, and the paths in conflict."""
+    if not (seen := state.get("upstream")) or seen["of"] != state["baseCommit"] or is_merged(state):
+        return None, []
+    if seen["conflicts"] and seen["commit"] == judged_commit(state):
+        return "conflicts", seen["conflicts"]
+    return "current" if seen["latest"] == seen["of"] else "behind", []
+
+
+def newer_work(state: Json) -> str | None:
+    """Return what a merge of the approved commit would leave out, or has left out."""
+    if not (step := state["merge"] if is_merged(state) else state["approval"]):
+        return None
+    if any(turn["status"] in UNFINISHED for turn in state["turns"]):
+        return f"a turn is under way, and commit {step['commit'][:12]} lacks its work"
+    latest = find(state["changeSets"], state["changeSet"])
+    if not latest or latest["commit"] != step["commit"]:
+        return f"the session has newer work than commit {step['commit'][:12]}"
+    return None
+
+
 def merge_blockers(state: Json) -> list[str]:
     """Return the reasons why the session cannot be merged. The gate is open if there are none."""
     approval, delivery = state["approval"], state["delivery"]
@@ -158,11 +237,12 @@ def merge_blockers(state: Json) -> list[str]:
         )
     elif approval and approval["commit"] != delivery["commit"]:
         found.append(f"commit {approval['commit'][:12]} is approved, not {delivery['commit'][:12]}")
-    judged = approval or delivery or find(state["changeSets"], state["changeSet"])
-    if judged:
-        found += filter(
-            None, (_missing_review(state, k, judged["commit"]) for k in state["requires"])
-        )
+    if state.get("isPullClosed") and state["pullRequest"]:
+        found.append("its pull request was closed; deliver again to open another")
+    if conflicts := _base_status(state)[1]:
+        found.append(f"it conflicts with {state['base']} in {', '.join(conflicts[:5])}; rebase it")
+    if judged := judged_commit(state):
+        found += filter(None, (_missing_review(state, k, judged) for k in state["requires"]))
     return found
 
 
@@ -172,7 +252,7 @@ def status_of(state: Json) -> str:
     turning = any(turn["status"] in UNFINISHED for turn in state["turns"])
     if not state["provisioned"] and not state["closed"]:
         return "provisioning"
-    if turning or is_pending(state["delivery"]) or is_pending(state["merge"]):
+    if turning or any(is_pending(state.get(step)) for step in STEPS):
         return "working"
     return "closed" if state["closed"] else "merged" if is_merged(state) else "idle"
 
@@ -183,5 +263,6 @@ def summarize(state: Json) -> AgentSessionSummary:
 
 def describe(state: Json) -> AgentSessionState:
     reasons = merge_blockers(state)
-    gate = {"open": not reasons, "obstacles": reasons}
+    gate = {"open": not reasons, "obstacles": reasons, "base": _base_status(state)[0]}
+    gate["newer"] = newer_work(state)
     return from_json(AgentSessionState, state | {"status": status_of(state), "gate": gate})

@@ -10,7 +10,7 @@ from sandbin.agents.harnesses import HARNESSES
 from sandbin.agents.jobs import queue as jobs
 from sandbin.agents.session.contracts import InvalidResult, read_result
 from sandbin.agents.session.journal import MAX_BYTES, LockedJournal
-from sandbin.agents.session.state import is_merged
+from sandbin.agents.session.state import is_merged, is_pending
 from sandbin.model.wire import Json
 
 _MAX_TURNS = 1000
@@ -25,13 +25,14 @@ def check_usable(state: Json) -> None:
 def queue_turn(journal: LockedJournal, text: str | None, terminal: Json | None = None) -> None:
     check_usable(state := journal.state)
     turns = state["turns"]
-    if state["closed"] or is_merged(state):
-        over = "closed" if state["closed"] else "merged"
-        raise Conflict(f"this session is {over}; start another", "failed")
+    if state["closed"]:
+        raise Conflict("this session is closed; start another", "failed")
     if len(turns) >= _MAX_TURNS or journal.bytes >= MAX_BYTES:
         raise Conflict("this session's journal is full; start another", "quota")
     if sum(turn["status"] == "queued" for turn in turns) >= _MAX_QUEUED:
         raise Conflict(f"this session has {_MAX_QUEUED} turns queued; wait for one", "quota")
+    if is_merged(state) and not is_pending(state.get("rebase")):  # it goes on from the new base
+        jobs.add(journal, "rebase", journal.add("rebase_requested"))
     cause = journal.add("turn_queued", turn=len(turns) + 1, text=text, terminal=terminal)
     is_anywhere = terminal or state.get("image")  # an image may have its own CLI
     jobs.add(journal, "turn", cause, "" if is_anywhere else HARNESSES[state["harness"]].program)

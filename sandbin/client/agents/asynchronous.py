@@ -1,10 +1,14 @@
 """Agent sessions and connections, for async code."""
 
+import asyncio
 import builtins
+import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 from sandbin._errors import Conflict
+from sandbin.client.agents import local_git
 from sandbin.client.agents.channel import AgentChannel
 from sandbin.client.workspaces.arguments import (
     Seconds,
@@ -118,7 +122,7 @@ class AsyncAgentSession:
         return turn
 
     async def wait(self) -> AgentSessionInfo:
-        """Wait until no turn, delivery or merge is left to do, and return the session's state."""
+        """Wait until no turn, rebase, delivery or merge is left, and return the session's state."""
         while (info := await self.info()).status in _BUSY:
             await self._events_after(info.cursor)
         return info
@@ -194,13 +198,17 @@ class AsyncAgentSession:
         """Withdraw the approval."""
         await self._channel.ask(api.Withdraw(id=self.id))
 
-    async def _outcome(self, asked: api.Deliver | api.Merge) -> AgentSessionInfo:
-        state, is_merge = await self._channel.ask(asked), isinstance(asked, api.Merge)
+    async def _outcome(
+        self, name: str, asked: api.OnAgentSession[AgentSessionState]
+    ) -> AgentSessionInfo:
+        state = await self._channel.ask(asked)
         while True:
-            step = (state.merge if is_merge else state.delivery) or {}
-            if why := step["message"] or state.failure:
-                raise Conflict(f"the {'merge' if is_merge else 'delivery'} failed: {why}", "failed")
-            if step["status"] != "pending":
+            steps = {"delivery": state.delivery, "merge": state.merge}
+            step = (steps | {"rebase": state.rebase, "refresh": state.refresh})[name] or {}
+            if state.failure or step.get("status") == "failed":
+                why = step.get("message") or state.failure or "its journal has the cause"
+                raise Conflict(f"the {name} failed: {why}", "failed")
+            if step.get("status") != "pending":
                 return state.info()
             await self._events_after(state.cursor)
             state = await self._state()
@@ -212,6 +220,7 @@ class AsyncAgentSession:
         title: str | None = None,
         body: str | None = None,
         force: bool = False,
+        connection: str | None = None,
     ) -> AgentSessionInfo:
         """Push a change set and open a draft pull request, or update the existing one.
 
@@ -220,6 +229,8 @@ class AsyncAgentSession:
             title: The pull request's title.
             body: The pull request's description.
             force: Whether to replace commits that others pushed to the session's branch.
+            connection: The GitHub connection to use from now on. Defaults to the session's, or
+                else to the tenant's only one.
 
         Returns:
             The session's state, once the delivery is done.
@@ -228,15 +239,21 @@ class AsyncAgentSession:
             Conflict: The delivery failed.
         """
         fields: Json = {"change_set": _named(change_set), "title": title, "body": body}
-        return await self._outcome(api.Deliver(id=self.id, force=force, **fields))
+        asked = api.Deliver(id=self.id, force=force, connection=connection, **fields)
+        return await self._outcome("delivery", asked)
 
     async def merge(
-        self, method: Literal["merge", "squash", "rebase"] = "merge"
+        self,
+        method: Literal["merge", "squash", "rebase"] = "merge",
+        *,
+        require_latest: bool = False,
     ) -> AgentSessionInfo:
         """Merge the delivered commit, and wait until that is done.
 
         Args:
             method: How GitHub merges the pull request.
+            require_latest: Refuse if a turn is under way, or the session has newer work than the
+                approved commit. By default that commit is merged all the same.
 
         Returns:
             The session's state after the merge.
@@ -244,7 +261,52 @@ class AsyncAgentSession:
         Raises:
             Conflict: The approval or a required verdict is missing (`gate`), or the merge `failed`.
         """
-        return await self._outcome(api.Merge(id=self.id, method=method))
+        asked = api.Merge(id=self.id, method=method)
+        if require_latest:  # an older server would refuse the field
+            asked = asked.replace(require_latest=True)
+        return await self._outcome("merge", asked)
+
+    async def rebase(self, folder: Path | None = None) -> AgentSessionInfo:
+        """Move the work onto the base branch's latest commit. This withdraws the approval.
+
+        Args:
+            folder: The local repository, if the session began from one.
+
+        Returns:
+            The state once the files are moved. If `rebase["conflicts"]` has any, the agent has
+            been given a turn to resolve them; `wait` for it.
+
+        Raises:
+            Conflict: The rebase failed, or a delivery or a merge is under way.
+        """
+        if not folder:
+            return await self._outcome("rebase", api.Rebase(id=self.id))
+        base = str((await self._state()).base)
+        async with local_git.uploaded(self._channel.plain, Path(folder), base, None) as bundle:
+            return await self._outcome("rebase", api.Rebase(id=self.id, bundle=bundle))
+
+    async def refresh(self) -> AgentSessionInfo:
+        """Look at the base branch and the pull request again, and return the session's state.
+
+        Raises:
+            Conflict: The repository could not be reached.
+        """
+        return await self._outcome("refresh", api.Refresh(id=self.id))
+
+    async def make_branch(self, folder: Path, name: str | None = None) -> str:
+        """Put the latest change set on a branch in a local repository, and return its name.
+
+        Args:
+            folder: A repository that has the base commit. Its files and its index are left alone.
+            name: The branch. Defaults to the session's own.
+
+        Raises:
+            BadRequest: It lacks the base commit, or the branch has other work.
+        """
+        state = await self._state()
+        name, patch = name or state.branch, await self.patch(state.change_set)
+        await asyncio.to_thread(local_git.write_branch, Path(folder), name, state, patch)
+        return name
 
     async def close(self) -> None:
         """Cancel the session's and its children's turns, and accept no more. Nothing is erased."""
@@ -259,7 +321,7 @@ class AsyncAgents:
 
     async def create(
         self,
-        repository: str,
+        repository: str | Path,
         message: str | None = None,
         *,
         base: str | None = None,
@@ -272,7 +334,8 @@ class AsyncAgents:
         """Start an agent session. This returns at once, while the repository is being cloned.
 
         Args:
-            repository: The GitHub repository, as `owner/name` or a URL.
+            repository: `owner/name` on GitHub, an https:// URL that needs no login, or the `Path`
+                of a local repository, whose committed work on `base` is uploaded.
             message: The task for the first turn.
             base: The branch to start from. Defaults to the repository's default branch.
             commit: The commit on `base` to start from. Defaults to the latest.
@@ -285,10 +348,17 @@ class AsyncAgents:
             BadRequest: An argument is invalid.
         """
         fields: Json = _fields(options) | {"branch": branch, "author": author, "requires": requires}
-        asked = api.CreateAgentSession(
-            repository=repository, message=message, base=base, commit=commit, **fields
-        )
-        made = await self._channel.ask(asked, key=options.get("idempotency_key"))
+        key = options.get("idempotency_key")
+        async with contextlib.AsyncExitStack() as stack:
+            if isinstance(folder := repository, Path):
+                base = base or await asyncio.to_thread(local_git.current_branch, folder)
+                uploading = local_git.uploaded(self._channel.plain, folder, base, key)
+                fields["bundle"] = await stack.enter_async_context(uploading)
+                repository = folder.resolve().name
+            asked = api.CreateAgentSession(
+                repository=str(repository), message=message, base=base, commit=commit, **fields
+            )
+            made = await self._channel.ask(asked, key=key)
         return AsyncAgentSession(self._channel, made.id)
 
     async def get(self, session_id: str) -> AsyncAgentSession:

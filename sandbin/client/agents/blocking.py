@@ -36,6 +36,9 @@ class AgentSession(Handle[AsyncAgentSession]):
     withdraw = sync_method(AsyncAgentSession.withdraw)
     deliver = sync_method(AsyncAgentSession.deliver)
     merge = sync_method(AsyncAgentSession.merge)
+    rebase = sync_method(AsyncAgentSession.rebase)
+    refresh = sync_method(AsyncAgentSession.refresh)
+    make_branch = sync_method(AsyncAgentSession.make_branch)
     close = sync_method(AsyncAgentSession.close)
 
 

@@ -14,6 +14,11 @@ class AgentChannel(RemoteChannel):
     # Before the first answer, a failure to connect probably means a wrong address: do not retry.
     _has_answered = False
 
+    @property
+    def plain(self) -> RemoteChannel:
+        """A channel to the same server for operations on workspaces."""
+        return RemoteChannel(self._caller)
+
     async def ask(
         self,
         operation: Operation[A],

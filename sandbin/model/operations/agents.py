@@ -25,7 +25,7 @@ from sandbin.model.operations import (
 )
 from sandbin.model.operations.workspaces import Name, SetupTable
 from sandbin.model.schema import Check, Fields, as_given, between, one_of, shape
-from sandbin.model.values import read_line, read_prose, read_words
+from sandbin.model.values import read_line, read_name, read_prose, read_words
 from sandbin.model.wire import Json
 from sandbin.model.workspaces import Policy
 
@@ -39,6 +39,10 @@ _Line = Annotated[str, Check(read_line)]
 _Prose = Annotated[str, Check(read_prose)]
 _Cursor = Annotated[int, between(0, 1 << 53)]
 _Extent = Annotated[int, between(1, 10_000)]
+_Bundle = Annotated[
+    str,
+    Check(lambda label, value: read_name(value, label), description="A workspace with repo.bundle"),
+]
 _Secret = Annotated[str, Check(as_given)]  # no error may quote it
 
 
@@ -67,6 +71,7 @@ class AgentFields(Fields):
 
 class SourceFields(Fields):
     repository: str
+    bundle: _Bundle | None = None
     base: _Line | None = None
     commit: str | None = None
     branch: _Line | None = None
@@ -222,6 +227,7 @@ class Deliver(OnAgentSession[AgentSessionState]):
     title: _Line | None = None
     body: str | None = None
     force: bool = False
+    connection: Name | None = None
 
 
 class Merge(OnAgentSession[AgentSessionState]):
@@ -229,6 +235,20 @@ class Merge(OnAgentSession[AgentSessionState]):
 
     endpoint = Endpoint("merge", "POST", f"{_ONE}/merge", 202, is_keyed=True)
     method: Literal["merge", "squash", "rebase"] = "merge"
+    require_latest: Annotated[bool, Check(description="Refuse if there is newer work")] = False
+
+
+class Rebase(OnAgentSession[AgentSessionState]):
+    """Move the work onto the base branch's latest commit"""
+
+    endpoint = Endpoint("rebase", "POST", f"{_ONE}/rebase", 202, is_keyed=True)
+    bundle: _Bundle | None = None
+
+
+class Refresh(OnAgentSession[AgentSessionState]):
+    """Look at the base branch and the pull request again"""
+
+    endpoint = Endpoint("refresh", "POST", f"{_ONE}/refresh", 202, is_keyed=True)
 
 
 class Harnesses(Fields):

@@ -29,6 +29,12 @@ _REMARKS = {
     "gate_closed": "{message}",
     "delivered": "delivered as {pullRequest[url]}",
     "delivery_failed": "the delivery failed: {message}",
+    "agent_plan": "its plan: {text}",
+    "rebased": "rebased onto {baseCommit:.12}",
+    "rebase_failed": "the rebase failed: {message}",
+    "repository_renamed": "the repository is now {repository}",
+    "pull_request_closed": "its pull request was closed",
+    "merged_elsewhere": "merged on GitHub, as {mergeCommit:.12}",
     "merged": "merged as {mergeCommit:.12}",
     "merge_failed": "the merge failed: {message}",
 }

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from sandbin._errors import BadRequest
 from sandbin.cli.commands.agent.following import find, follow_turn, left_running, show
+from sandbin.cli.commands.agent.sources import is_for_this_machine, local_repository
 from sandbin.cli.support.actions import (
     Actions,
     add_policy,
@@ -41,8 +42,13 @@ def _add_agent(add: Callable[..., object]) -> None:
 
 
 def add_actions(actions: Actions) -> None:
-    purpose = "start a session on owner/name, and follow its first turn"
+    purpose = "start a session on owner/name, a git URL or ./FOLDER, and follow its first turn"
     add = actions.add("start REPOSITORY [MESSAGE] [COMMAND]", purpose, _start, lists=True)
+    add(
+        "--clone",
+        action="store_true",
+        help="clone the URL here, with your own login, and upload it",
+    )
     add("--base", metavar="BRANCH", help="by default, the repository's own default")
     add("--commit", help="of the base; by default, its latest")
     add("--branch", help="the one to deliver to")
@@ -93,13 +99,15 @@ def _options(arguments: Namespace) -> AgentOptions:
 
 
 async def _start(agents: AsyncAgents, arguments: Namespace) -> int:
-    session = await agents.create(
-        arguments.repository,
-        message := _message(arguments),
-        **{name: getattr(arguments, name) for name in ("base", "commit", "branch", "author")},
-        requires=read_words_or_json("--requires", arguments.requires),
-        **_options(arguments),
-    )
+    is_local = arguments.clone or is_for_this_machine(arguments.repository)
+    with local_repository(arguments.repository if is_local else None) as folder:
+        session = await agents.create(
+            folder or arguments.repository,
+            message := _message(arguments),
+            **{name: getattr(arguments, name) for name in ("base", "commit", "branch", "author")},
+            requires=read_words_or_json("--requires", arguments.requires),
+            **_options(arguments),
+        )
     if arguments.detach or not message:
         print(session.id, flush=True)
         if not arguments.detach and (failure := (await session.wait()).failure):

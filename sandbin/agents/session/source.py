@@ -1,0 +1,15 @@
+"""Says where a session's repository is: on GitHub, at another address, or in an uploaded bundle."""
+
+from sandbin.model.wire import Json
+
+GITHUB_HOST = "github.com"
+BUNDLE_FILE = "repo.bundle"
+BUNDLE_URL = f"/work/{BUNDLE_FILE}"  # in the trusted clone's sandbox
+
+
+def is_on_github(state: Json) -> bool:
+    return not state.get("url")
+
+
+def url_of(state: Json) -> str:
+    return state.get("url") or f"https://{GITHUB_HOST}/{state['repository']}.git"
