@@ -174,7 +174,7 @@ class Run(LiveProcess):
             fields |= {"cases": tuple(self._cases), "passed": outcome.judgement.verdict == "ok"}
             fields["groups"] = self._grader.scoreboard.results() or None
             if self._grader.grading.is_scored:
-                _, fields["score"], fields["max_score"] = self._grader.scoreboard.total
+                _, fields["score"], fields["max_score"], _ = self._grader.scoreboard.total
         if problem := self.request.problem:
             fields |= {"problem": problem.name, "problem_version": problem.version}
             fields["passed"] = outcome.judgement.verdict == "ok"

@@ -1,5 +1,6 @@
 """Reads the `data` folder of an ICPC package: its cases, their groups, and how they are scored."""
 
+import functools
 import math
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
@@ -38,6 +39,7 @@ class Tests:
         self._flags = flags
         self._is_legacy = is_legacy
         self._tables: dict[str, Table] = {}
+        self._parts = functools.cache(self._find_parts)
 
     def _own(self, folder: str) -> Table:
         if folder not in self._tables:
@@ -53,7 +55,7 @@ class Tests:
             folder = posixpath.dirname(folder)
         return self._own(folder)
 
-    def _parts(self, folder: str) -> list[str]:
+    def _find_parts(self, folder: str) -> list[str]:
         """Returns a folder's inputs and its folders of tests, in the order that they are run."""
         if folder == "data":
             return [top for top in _TOPS if any(self._inputs(top))]

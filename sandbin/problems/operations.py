@@ -8,6 +8,7 @@ from collections import defaultdict
 from typing import IO, TYPE_CHECKING, Any
 
 from sandbin._errors import BadRequest, NotFound
+from sandbin._settings import Settings
 from sandbin._units import quote
 from sandbin.model.events import Result
 from sandbin.model.operations import problems as api
@@ -128,7 +129,8 @@ class ProblemOperations:
         )
         limits = (("cpu_ms", time_ms),) if time_ms else ()
         text = f"{tenant}/{problem.name}@{problem.version}"
-        named = ProblemName(tenant, text, limits=limits, stop_on_failure=stops)
+        total_ms = service.settings.max_cases_ms if isinstance(service.settings, Settings) else None
+        named = ProblemName(tenant, text, limits=limits, stop_on_failure=stops, total_ms=total_ms)
         async with self._turns[tenant]:
             return await engine.run(request._replace(problem=named))
 
@@ -194,7 +196,9 @@ class ProblemOperations:
         return call.answer(
             check(
                 actual=result.verdict,
-                as_expected=is_as_expected(solution, result),
+                as_expected=await self._service.bulk(
+                    problem.tenant, is_as_expected, solution, result
+                ),
                 cpu_ms=_slowest_ms(result),
                 score=result.score,
                 message=f"{result.message}\n{said}".strip(),

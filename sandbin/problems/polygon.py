@@ -23,6 +23,7 @@ from sandbin.workspace.registry.problem_definition import (
 )
 
 _FILE = "problem.xml"
+_DRIVERS = {"grader.py": "__main__.py"}  # a compiler finds the other languages' by itself
 _FULL = "download the full package for Linux, which has the generated tests"
 # For each tag, the verdicts that a solution's cases may get, and those of which one must.
 _TAGS = {
@@ -146,7 +147,11 @@ def _includes(root: Element, programs: Programs) -> list[Include]:
             for kind in re.split(r"[;,\s]+", file.get("for-types", "")):
                 if language := programs.name_of(_language(programs, kind)):
                     paths.setdefault(language, []).append(file.get("path", ""))
-    return [Include(language=it, files=programs.files(_by_name(own))) for it, own in paths.items()]
+    includes = []
+    for language, own in paths.items():
+        files = {_DRIVERS.get(name, name): path for name, path in _by_name(own).items()}
+        includes.append(Include(language=language, files=programs.files(files)))
+    return includes
 
 
 def _solutions(root: Element, programs: Programs) -> list[Solution]:

@@ -14,7 +14,11 @@ from sandbin.workspace.registry.problem_definition import StoredFile, StoredProg
 # Where the ICPC format's table of languages differs from sandbin's. There, `.pl` is Prolog.
 _BY_EXTENSION = {".C": "cpp", ".c++": "cpp", ".py3": "python", ".pm": "perl", ".cl": "lisp"}
 _SPELLINGS = {"python3numpy": "python"}
-_OTHER_LANGUAGE = re.compile(rb"#!.*python2|(?m:^\s*:-|^[a-z]\w*(\(.*\))?\s*:-)")
+_OTHER_LANGUAGES = {
+    "python": re.compile(rb"\A#!.{0,100}python2"),
+    "perl": re.compile(rb"(?m)^(?:[a-z].{0,200})?:-"),
+}
+_SEARCHED_BYTES = 8192
 _MAIN = re.compile(rb"\bmain\b", re.IGNORECASE)
 
 
@@ -33,10 +37,10 @@ class Programs:
     def _language_of(self, path: str) -> str | None:
         language = _BY_EXTENSION.get(posixpath.splitext(path)[1])
         language = language or self._catalog.name_for_file(path)
-        if language == "perl":
-            return None if _OTHER_LANGUAGE.search(self._package.read(path)) else language
-        is_old = language == "python" and _OTHER_LANGUAGE.match(self._package.read(path))
-        return None if is_old else language
+        other = _OTHER_LANGUAGES.get(language or "")
+        return (
+            None if other and other.search(self._package.read(path)[:_SEARCHED_BYTES]) else language
+        )
 
     def files(self, paths: Mapping[str, str]) -> list[StoredFile]:
         """`paths` maps each file's name in the guest to its path in the package."""

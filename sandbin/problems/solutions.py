@@ -40,8 +40,10 @@ def _expand(pattern: str) -> list[str]:
             ]
         else:
             done.append(text)
-        if len(patterns) + len(done) > _MAX_PATTERNS:
-            raise BadRequest(f"submissions.yaml: {quote(pattern)} has too many alternatives")
+        if len(patterns) + len(done) > _MAX_PATTERNS or len(pattern) > 200:
+            raise BadRequest(
+                f"submissions.yaml: {quote(pattern)} is too long, or has too many choices"
+            )
     return done
 
 
@@ -88,6 +90,13 @@ def read_solutions(
     paths = [path for it in package.children("submissions") for path in package.children(it)]
     if max(len(paths), len(rules)) > _MAX_SOLUTIONS:
         raise BadRequest(f"submissions has more than {_MAX_SOLUTIONS} solutions, or rules")
+    count = 0
+    for key in (key for pattern, rule in rules.items() for key in (pattern, *rule.values)):
+        if (
+            key not in (*_OF_A_RULE, *_OF_A_PROGRAM)
+            and (count := count + len(_expand(key))) > _MAX_PATTERNS
+        ):
+            raise BadRequest(f"submissions.yaml has more than {_MAX_PATTERNS} patterns")
     solutions, expanded = [], {pattern: _expand(pattern) for pattern in rules}
     for path in paths:
         kind = (name := path.removeprefix("submissions/")).partition("/")[0]

@@ -1,6 +1,7 @@
 """Reads a package's YAML files. Each error names the file and the key."""
 
 import math
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from sandbin._units import KIB, quote
 from sandbin.problems.package import Package
 
 _MAX_BYTES = 256 * KIB
+_NO_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 class Table:
@@ -54,7 +56,7 @@ class Table:
         """Reads a list, or a string with spaces between its words."""
         value = self.values.get(key, [])
         words = value if isinstance(value, list) else [value]
-        if any(isinstance(word, list | dict) or "\0" in str(word) for word in words):
+        if any(isinstance(word, list | dict) for word in words):
             raise self.error(key, "; it must be a string, or a list of strings")
         return [*map(str, words)] if isinstance(value, list) else str(value).split()
 
@@ -80,10 +82,12 @@ def read_yaml(package: Package, path: str, change: Callable[[bytes], bytes] = by
         for event in yaml.parse(data, yaml.SafeLoader):
             is_start = isinstance(event, yaml.CollectionStartEvent)
             depth += is_start - isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.ScalarEvent) and _NO_TEXT.search(event.value):
+                raise BadRequest(f"{path} has {quote(event.value)}, which is not text")
             if isinstance(event, yaml.CollectionStartEvent):
                 anchored.add(event.anchor)
             if depth > 16 or (isinstance(event, yaml.AliasEvent) and event.anchor in anchored):
                 raise BadRequest(f"{path} is nested too deeply, or has an alias of a list or a map")
         return Table(path, yaml.safe_load(data))
-    except (yaml.YAMLError, ValueError, OverflowError) as error:
+    except (yaml.YAMLError, ValueError, OverflowError, LookupError, AttributeError) as error:
         raise BadRequest(f"{path} is not YAML: {' '.join(str(error).split())[:300]}") from None

@@ -25,9 +25,9 @@ def permalink_of(
     result_json: Encoded,
 ) -> bytes:
     """Returns a run's permalink in its stored format. It blocks."""
-    if len(request.programs) > 1:  # a checker may quote the expected output
+    if request.problem or len(request.programs) > 1:  # a checker may quote the expected output
         result = decode(result_json)
-        cases = [case | _UNSAID for case in result["cases"]]
+        cases = result.get("cases") and [case | _UNSAID for case in result["cases"]]
         silent = {"stderr": ""} if result["verdict"] == "checker_error" else {}
         result_json = encode_lazily(result | _UNSAID | silent | {"cases": cases})
     stdin = content_to_json(request.stdin)

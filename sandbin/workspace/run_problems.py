@@ -42,7 +42,11 @@ def _look_up(stores: Stores, caller: str, text: str) -> StoredProblem:
         except NotFound:
             continue
         is_offered = problem.is_public and (owner == OPERATOR_NAME or stores.tenants.has(owner))
-        if owner == caller or is_offered:
+        if owner == caller:
+            return problem
+        if is_offered and found[3] and stores.problems.find(owner, found[2]) != problem:
+            raise BadRequest(f"problem is {quote(text)}, but only its owner may use an old version")
+        if is_offered:
             return problem
     raise no_such_problem(text)
 
@@ -52,8 +56,10 @@ def _check_submission(request: "RunRequest", problem: StoredProblem, catalog: "C
 
     assert request.problem
     facts, language = problem.facts, request.language.name
-    if request.problem.limits and request.problem.caller != problem.tenant:
-        raise BadRequest("limits cannot go with problem, unless the problem is your own")
+    chosen = {"limits": request.problem.limits, "compileArgs": request.compile_args}
+    for name, value in (chosen | {"image": request.image}).items():
+        if value and request.problem.caller != problem.tenant:
+            raise BadRequest(f"{name} cannot go with problem, unless the problem is your own")
     if facts["languages"] is not None and family(language) not in facts["languages"]:
         raise BadRequest(
             f"language is {language}; the problem takes {', '.join(facts['languages'])}"
@@ -128,7 +134,8 @@ class RunProblems:
                 return await self._threads(cache.open, tenant, content, fetch, most_bytes)
             held = await self._threads(lambda: b"".join(fetch()))
         except SandbinError as error:
-            raise Failure("setup_failed", f"read a test: {error}") from None
+            why = f"{error}, or the problem was removed meanwhile"
+            raise Failure("setup_failed", f"read a test: {why}") from None
         self._test_bytes += (size + KIB // 4) * (key not in self._tests)
         self._tests[key] = held
         while self._test_bytes > _HELD_TEST_BYTES:

@@ -54,6 +54,13 @@ BAD = [
     (GOOD | {"./problem.yaml": ""}, "'problem.yaml' twice"),
     (GOOD | {"data/secret/z.in": ""}, "'data/secret/z.in' has no answer"),
     (GOOD | {"data/secret/z.ans": ""}, "'data/secret/z.ans' has no input"),
+    (GOOD | {"problem.yaml": "name: !!bool x"}, "problem.yaml is not"),
+    (GOOD | {"data/secret/a.yaml": 'args: ["\\ud800"]'}, "a.yaml has"),
+    (
+        GOOD
+        | {"submissions/submissions.yaml": "a{1,2}{1,2}{1,2}{1,2}{1,2}{1,2}{1,2}{1,2}:\n  b: {}"},
+        "256 patterns",
+    ),
     (GOOD | {"problem.yaml": "a: ["}, "problem.yaml is not YAML"),
     (GOOD | {"problem.yaml": "name: &a [1]\nsource: [*a, *a]"}, "has an alias"),
     (GOOD | {"problem.yaml": "[" * 5000}, "nested too deeply"),

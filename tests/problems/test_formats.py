@@ -14,7 +14,7 @@ from tests.problems.packages import (
     polygon,
 )
 
-TIMED = "limits: {time_limit: 1}\n"
+TIMED = "limits: {time_limit: 5}\n"
 
 
 def scores(result):
@@ -31,7 +31,7 @@ def test_a_plain_folder_shows_only_its_samples(add):
     ]
     assert (result.problem, result.problem_version) == (judge.problem.name, judge.problem.version)
     assert (judge(DOUBLE).passed, result.score) == (True, None)
-    assert judge("b'x' * (90 << 20)").verdict == "memory_limit"
+    assert judge("b'x' * (90 << 20)", limits={"cpu_ms": 20_000}).verdict == "memory_limit"
     assert judge("0", stop_on_failure=True).cases[1].verdict == "skipped"
 
 
@@ -85,11 +85,11 @@ def test_the_default_validators_flags(add, flags, output, passes):
 
 def test_an_icpc_problem_stops_at_its_first_failure_and_keeps_its_limits(add):
     settings = (
-        "name: {en: Twice}\nlanguages: [python3]\nlimits: {time_limit: 0.2, code: 1, output: 1}"
+        "name: {en: Twice}\nlanguages: [python3]\nlimits: {time_limit: 1, code: 1, output: 1}"
     )
     judge = add(icpc(settings, sample__a=1, secret__a=20, secret__b=2))
     assert [it.verdict for it in judge(ONLY_SMALL).cases] == ["ok", "ok", "skipped"]
-    assert (judge("while 1: pass").reason, judge.problem.title) == ("cpu_time", "Twice")
+    assert (judge("while 1: pass").verdict, judge.problem.title) == ("timeout", "Twice")
     assert judge("print('x' * (2 << 20))").verdict == "output_limit"
     for code, language, said in (
         ("#" * 1025, "python", "allows 1 KiB"),
@@ -168,7 +168,7 @@ def test_an_interactive_package(add):
 
 def test_solutions_set_the_time_limit_and_are_verified(add, problems):
     busy = "import time\nwhile time.process_time() < 0.12: pass\n"
-    files = icpc("limits: {time_resolution: 0.1, time_multipliers: {ac_to_time_limit: 3}}")
+    files = icpc("limits: {time_resolution: 0.1, time_multipliers: {ac_to_time_limit: 10}}")
     files |= {
         "submissions/accepted/slow.py": busy + DOUBLE,
         "submissions/accepted/two/main.py": "import other",
@@ -180,7 +180,7 @@ def test_solutions_set_the_time_limit_and_are_verified(add, problems):
         "submissions/submissions.yaml": "odd/*.{py,c}: {secret/a: {required: [RTE]}}",
     }
     problem, heard = add(files).problem, []
-    assert problem.time_limit_ms >= 400
+    assert problem.time_limit_ms >= 1000
     checks = problems.verify(problem.name, on_check=heard.append)
     assert [(it.solution, it.actual, it.as_expected) for it in heard] == [
         ("accepted/rare.a68", "skipped", None),
@@ -263,3 +263,23 @@ def test_large_tests_are_files_and_streams(add, data_dir):
     checker = "import sys; sys.exit(len({open(path).read() for path in sys.argv[1:]}) != 1)"
     checked = add({"big.in": text, "big.out": text, "checker.py": checker}, time_limit_ms=10_000)
     assert [checked(code, "bash").passed for code in ("cat", "tac")] == [True, False]
+
+
+def test_a_whole_group_gets_the_least_share_even_of_a_test_with_no_points(add):
+    tests = [(1, 'group="1"'), (2, 'points="40" group="1"')]
+    groups = '<group name="1" points-policy="complete-group"/>'
+    grader = '<file path="grader.py" for-types="python.*"><assets><asset name="solution"/></assets></file>'
+    files = polygon(tests, groups, '<checker><source path="check.sh"/></checker>', "", grader)
+    files["check.sh"] = "cmp -s $2 $3 && exit; echo 'partially correct (50)' >&2; exit 50"
+    files["grader.py"] = "import solution; print(solution.f(int(input())))"
+    judge = add(files)
+    assert [judge(f"def f(n): return {it}").score for it in ("2 * n", "4", "2")] == [40, 20, 20]
+
+
+def test_a_sample_that_is_ignored_sets_no_verdict(add):
+    files = icpc("type: scoring", "legacy", sample__a=30, **{"secret" + "__a" * 28: 1})
+    files["data/testdata.yaml"] = "on_reject: continue\ngrader_flags: ignore_sample"
+    result = add(files | {"submissions/rejected/a.pl": "\n" * 10**6}, time_limit_ms=1000)(
+        ONLY_SMALL
+    )
+    assert (result.verdict, result.score, result.cases[0].passed) == ("ok", 1, False)

@@ -58,7 +58,7 @@ def test_only_those_who_may_use_a_problem_find_it(own, operator, tmp_path):
         assert finds(anyone, "school/sum") is False
 
 
-def test_a_result_names_its_version_and_old_ones_still_judge(operator, tmp_path):
+def test_a_result_names_its_version_and_old_ones_still_judge(own, operator, tmp_path):
     first = operator.problems.add("sum", as_folder(tmp_path / "p", doubling(a=1)), public=True)
     assert operator.run("python", ONLY_SMALL, problem="sum").passed
     second = operator.problems.add("sum", as_folder(tmp_path / "p", doubling(b=20)))
@@ -70,6 +70,8 @@ def test_a_result_names_its_version_and_old_ones_still_judge(operator, tmp_path)
         (second.version, False),
         (first.version, True),
     ]
+    refusal = own.post(ONLY_SMALL, problem=f"sum@{first.version}")
+    assert "only its owner may use an old version" in refusal.json["message"]
     assert operator.problems.add("sum", tmp_path / "p").versions == second.versions
     operator.problems.remove("sum")
     with pytest.raises(sandbin.BadRequest, match="there is no problem"):
@@ -96,6 +98,19 @@ sys.exit(42 if "found" in said else 43)"""
         assert "secret/a" in permalink
         assert str(SECRET) not in seen
         assert str(SECRET * 2) not in seen
+
+
+@pytest.mark.needs("c")
+def test_only_the_owner_sees_why_a_checker_does_not_compile(own, operator, tmp_path):
+    folder = as_folder(tmp_path / "p", doubling(a=1) | {"checker.c": "its_own_words;;("})
+    operator.problems.add("broken", folder, public=True)
+    result = operator.run("bash", "", problem="broken", save=True)
+    assert (result.verdict, "its_own_words" in result.stderr) == ("checker_error", True)
+    permalink = own.get(f"/r/{result.id}/data").text
+    assert ("checker_error" in permalink, "its_own_words" in permalink) == (True, False)
+    assert own.run("", "bash", problem="broken")["stderr"] == ""
+    refusal = own.post("", "c", problem="broken", compileArgs=["-O3"])
+    assert "compileArgs cannot go with problem" in refusal.json["message"]
 
 
 def test_a_large_test_passes_in_pieces_and_is_erased(own, operator, tmp_path):

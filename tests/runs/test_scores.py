@@ -95,3 +95,18 @@ def test_a_comparison_is_the_same_however_its_streams_are_cut():
         agrees = plain[how](texts[0]) == plain[how](texts[1])
         assert (stream_difference(*map(cut, texts), rule) is None) == agrees, (texts, how)
         assert (difference(*texts, rule) is None) == agrees
+
+
+@pytest.mark.parametrize("size", [131_071, 131_072, 131_073, 400_000])
+def test_very_long_lines_and_tokens(size):
+    line = b"a" * size
+    assert difference(line + b" " * 200_000 + b"\nb", line + b"\nb", Rule("trimmed")) is None
+    assert difference(b" " + line.upper() + b" b", line + b"\nb", Rule("tokens", True)) is None
+    for how in ("trimmed", "exact", "tokens", "spaced"):
+        for other in (line[:-1] + b"b", line + b"a", line + b" " * 200_000 + b"a"):
+            assert difference(other + b"\nb", line + b"\nb", Rule(how))
+
+
+def test_with_no_scores_a_partly_right_output_is_wrong(door):
+    checker = {"language": "bash", "code": "echo 'partially correct (50)' >&2; exit 50"}
+    assert door.run("bash", "", cases=[{}], checker=checker).verdict == "wrong_answer"

@@ -24,6 +24,7 @@ class Ruling(NamedTuple):
     passed: bool = False
     score: float = 0
     is_broken: bool = False  # the checker is at fault, and not the program
+    share: float = 1  # of the case's worth, even if that is nothing
 
 
 def prepare(
@@ -77,8 +78,9 @@ def _scored(case: Case, message: str, text: str | None, unit: float | None = Non
     ):
         return Ruling(f"The checker gave a score that is not from 0 to {most:g}.", is_broken=True)
     if unit:
-        return Ruling(message, True, given / unit * (case.score or 0))
-    return Ruling(message, True, given if case.score or case.is_unbounded else 0)
+        return Ruling(message, True, given / unit * (case.score or 0), share=given / unit)
+    share = given / case.score if case.score else 0
+    return Ruling(message, True, given if case.score or case.is_unbounded else 0, share=share)
 
 
 def rule(
@@ -95,23 +97,28 @@ def rule(
     accepted, rejected = (
         said or f"The {role} {verb} the output." for verb in ("accepted", "rejected")
     )
+
+    def in_part(ruling: Ruling) -> Ruling:
+        """With no scores to show it in, a partly right output is wrong."""
+        return Ruling(rejected) if ruling.share < 1 and not grading.is_scored else ruling
+
     has_exited = checked.judgement.verdict in ("ok", "error") and checked.exit
     code = checked.exit.code if checked.exit and has_exited else None
     if grading.protocol == "icpc":
         if code == _ICPC_REJECTS:
             return Ruling(rejected)
         if code == _ICPC_ACCEPTS and "score_multiplier.txt" in texts:
-            return _scored(case, accepted, texts["score_multiplier.txt"], 1)
+            return in_part(_scored(case, accepted, texts["score_multiplier.txt"], 1))
         if code == _ICPC_ACCEPTS:
             return _scored(case, accepted, texts.get("score.txt") if grading.is_scored else None)
     elif _failed_to_load(own, checked, output):
         detail = "" if case.is_hidden else checked.stderr.strip()[-_SHOWN_CHARACTERS:]
         return Ruling(f"The {role} itself is broken. {detail}".strip(), is_broken=True)
     elif (partial := _PARTIAL.match(checked.stderr)) and code == int(partial[1]):
-        return _scored(case, accepted, partial[1], 100) if code else Ruling(rejected)
+        return in_part(_scored(case, accepted, partial[1], 100)) if code else Ruling(rejected)
     elif code == _POINTS and (points := re.match(r"points (\S+)", checked.stderr)):
         ruling = _scored(case, accepted, points[1], 100 if grading.points_are_percent else None)
-        return ruling if ruling.is_broken or float(points[1]) else Ruling(rejected)
+        return in_part(ruling) if ruling.is_broken or float(points[1]) else Ruling(rejected)
     elif code == 0:
         return _scored(case, accepted, None)
     elif code in _REJECTIONS:

@@ -3,6 +3,7 @@
 Messages say where they differ, but quote neither.
 """
 
+import hashlib
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ from sandbin._units import KIB, quote
 from sandbin.model.events import Comparison
 
 PIECE_BYTES = 64 * KIB  # a piece's tokens are compared in one call, which holds the GIL
+_LONG_BYTES = 2 * PIECE_BYTES
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 _TOKEN_OR_SPACE = re.compile(rb"\S+|\s")
 _NUMBER = re.compile(rb"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
@@ -61,22 +63,46 @@ class Rule(NamedTuple):
         return math.isfinite(wanted) and abs(got - wanted) <= allowed * _SLACK
 
 
-def _whole(pieces: Iterable[bytes], ends: bytes) -> Iterator[bytes]:
-    """Cuts the text again, only after one of the bytes in `ends`."""
-    held: list[bytes] = []
-    for piece in pieces:
+class _Unfinished:
+    """The start of a line or a token. A very long one is replaced by its start and its digest."""
+
+    def __init__(self, *, trims: bool) -> None:
+        self._trims = trims
+        self._start = b""
+        self._digest = hashlib.sha256()  # of all that follows the start
+        self._ending = b""  # what stands for that, up to its last byte that counts
+
+    def add(self, piece: bytes) -> None:
+        room = _LONG_BYTES - len(self._start)
+        self._start, rest = self._start + piece[:room], piece[room:]
+        if counted := rest.rstrip() if self._trims else rest:
+            self._digest.update(counted)
+            self._ending = b"x" + self._digest.hexdigest().encode()
+        self._digest.update(rest[len(counted) :])
+
+    @property
+    def text(self) -> bytes:
+        return self._start + self._ending
+
+
+def _whole(pieces: Iterable[bytes], rule: Rule) -> Iterator[bytes]:
+    """Cuts the text again, only at the ends of lines or tokens."""
+    ends, trims = b"\n" if rule.parts in ("trimmed", "exact") else _SPACES, rule.parts == "trimmed"
+    held = _Unfinished(trims=trims)
+    for piece in map(bytes.lower, pieces) if rule.ignores_case else pieces:
         if cut := max(map(piece.rfind, ends)) + 1:
-            yield b"".join([*held, piece[:cut]])
-            held.clear()
-        held.append(piece[cut:])
-    yield b"".join(held)
+            first = min(place for place in map(piece.find, ends) if place >= 0)
+            held.add(piece[:first])
+            yield held.text + piece[first:cut]
+            held = _Unfinished(trims=trims)
+        held.add(piece[cut:])
+    yield held.text
 
 
 def _batches(pieces: Iterable[bytes], rule: Rule) -> Iterator[list[bytes]]:
     """Yields lists of lines or tokens."""
     blank_lines = 0  # which count only if more follows them
-    for text in _whole(pieces, b"\n" if rule.parts in ("trimmed", "exact") else _SPACES):
-        text = text.lower() if rule.ignores_case else text
+    for text in _whole(pieces, rule):
         if rule.parts == "tokens":
             yield text.split()
         elif rule.parts != "trimmed":

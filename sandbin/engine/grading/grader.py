@@ -91,7 +91,8 @@ class Grader:
     def _add(self, graded: Graded) -> None:
         index = len(self.reported)
         self.reported.append(graded)
-        self.scoreboard.add(self.grading.cases[index], passed=graded.passed, score=graded.score)
+        case = self.grading.cases[index]
+        self.scoreboard.add(case, passed=graded.passed, score=graded.score, share=graded.share)
         self._report(index, graded)
 
     def _on_graded(self, index: int, task: asyncio.Task[Graded]) -> None:
@@ -122,12 +123,17 @@ class Grader:
         """Returns the whole run's outcome. The first case that did not pass sets the verdict."""
         ran = [graded.outcome for graded in self.reported if graded is not _SKIPPED]
         total, passed = len(self.reported), sum(graded.passed for graded in self.reported)
-        first = next((n for n, graded in enumerate(self.reported) if not graded.passed), None)
-        deciding_case = self.reported[first or 0].outcome
+        failed = [n for n, graded in enumerate(self.reported) if not graded.passed]
+        # A case that does not count decides only if it kept others from running.
+        first = next((n for n in failed if self.scoreboard.counts(self.grading.cases[n])), None)
+        if first is not None and self.reported[first] is _SKIPPED and not self.out_of_time:
+            first = failed[0]
+        first_passed = next((n for n, graded in enumerate(self.reported) if graded.passed), 0)
+        deciding_case = self.reported[first_passed if first is None else first].outcome
         verdict, reason, message = deciding_case.judgement
         tally = f"{passed} of {total} cases passed."
         if self.grading.is_scored:
-            _, score, most = self.scoreboard.total
+            _, score, most, _ = self.scoreboard.total
             tally += f" The score is {score:.10g}{'' if most is None else f' of {most:.10g}'}."
         if first is None:
             judgement = Judgement("ok", None, tally)

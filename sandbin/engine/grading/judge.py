@@ -29,6 +29,7 @@ class Graded(NamedTuple):
     outcome: Outcome
     passed: bool = False
     score: float = 0
+    share: float = 0
 
 
 class Programs(NamedTuple):
@@ -41,7 +42,7 @@ def _ruled(outcome: Outcome, ruling: Ruling) -> Graded:
     if ruling.is_broken:
         return Graded(outcome._replace(judgement=Judgement("checker_error", None, ruling.message)))
     judgement = outcome.judgement._replace(message=ruling.message or outcome.judgement.message)
-    return Graded(outcome._replace(judgement=judgement), ruling.passed, ruling.score)
+    return Graded(outcome._replace(judgement=judgement), ruling.passed, ruling.score, ruling.share)
 
 
 def _shortened(outcome: Outcome, size: int, encoding: Encoding) -> Outcome:
@@ -207,7 +208,7 @@ class Judge:
                 Side(interactor, own, Attachments(attached)),
             )
             outcome, judged = await interact(*sides, lambda judged: rule(judged).passed)
-        self.spent_ms += outcome.duration_ms
+        self.spent_ms += max(outcome.duration_ms, judged.duration_ms if judged else 0)
         if not judged or outcome.judgement.verdict != "ok":
             return Graded(outcome)
         if not (ruling := rule(judged)).passed or not checker or (judged.exit and judged.exit.code):

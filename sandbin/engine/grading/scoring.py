@@ -19,13 +19,20 @@ class Part(NamedTuple):
     is_accepted: bool
     score: float
     most: float | None
+    share: float | None = None  # of a case; a group's follows from its score
+
+
+def _share(part: Part) -> float:
+    if part.share is not None:
+        return part.share
+    return part.score / part.most if part.most else 1
 
 
 def _combine(group: Group, parts: Sequence[Part]) -> Part:
     flags = [part.is_accepted for part in parts]
     is_accepted = {"all": all(flags), "any": any(flags), "always": True}[group.accepts]
     if group.aggregate == "all" or not parts:
-        shares = [it.is_accepted and (it.score / it.most if it.most else 1) for it in parts]
+        shares = [it.is_accepted and _share(it) for it in parts]
         return Part(is_accepted, (group.score or 0) * min(shares, default=1), group.score or 0)
     aggregate, bounds = _AGGREGATES[group.aggregate], [part.most for part in parts]
     known = [bound for bound in bounds if bound is not None]
@@ -61,8 +68,8 @@ class Scoreboard:
             for key in self._around(case)
         )
 
-    def add(self, case: Case, *, passed: bool, score: float) -> None:
-        part: Part | None = Part(passed, score, None if case.is_unbounded else case.score)
+    def add(self, case: Case, *, passed: bool, score: float, share: float) -> None:
+        part: Part | None = Part(passed, score, None if case.is_unbounded else case.score, share)
         for key in self._around(case):
             group = self._groups[key]
             self._left[key] -= 1
@@ -77,6 +84,9 @@ class Scoreboard:
             if not self._left[key]:
                 self._totals[key] = _combine(group, self._parts[key])
                 part = self._totals[key] if group.counts else None
+
+    def counts(self, case: Case) -> bool:
+        return all(self._groups[key].counts for key in self._around(case))
 
     @property
     def total(self) -> Part:
