@@ -4,8 +4,10 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from tests.agents.conftest import APPROVING
+import sandbin
+from tests.agents.conftest import APPROVING, SHELL, TOKEN, answering
 from tests.web.conftest import browser, open_page  # noqa: F401
+from tests.web.test_browse import sign_in
 from tests.web.test_playground import HOSTILE
 
 pytestmark = pytest.mark.one_machine
@@ -18,12 +20,11 @@ def console(open_page, guarded, tenant):  # noqa: F811
     def console(place="", **options):
         page = open_page(f"{guarded.url}/console#{place}", **options)
         page.on("request", lambda sent: paths.append(urlsplit(sent.url).path))
-        page.get_by_label("token").fill(tenant.token)
-        page.get_by_label("token").press("Enter")
+        sign_in(page, tenant.token)
         return page
 
     yield console
-    assert {path.split("/")[1] for path in paths} - {"static"} == {"api"}
+    assert {path.split("/")[1] for path in paths} - {"static", "console"} == {"api"}
 
 
 def click(page, name, role="button"):
@@ -85,7 +86,7 @@ def test_what_is_approved_is_what_was_shown(console, start):
     page.get_by_label("Change set").select_option(index=1)
     expect(page.locator("#diff")).to_contain_text("+slipped")
     click(page, "Delete")
-    click(page, "Delete: sure?")
+    click(page.get_by_role("dialog"), "Delete")
     expect(page.locator("#sessions")).to_have_text("No session yet")
 
 
@@ -134,9 +135,121 @@ def test_connections_are_added_rotated_and_revoked_on_a_phone(console, agents, w
     row.get_by_label("New secret").fill(world.issue("anthropic"))
     click(row, "Rotate")
     expect(row).to_contain_text("version 2")
-    click(row, "Revoke")
-    click(row, "Revoke: sure?")
+    row.get_by_role("button", name="Revoke").dblclick()
+    expect(page.get_by_role("dialog").get_by_role("button", name="Revoke")).to_be_enabled()
+    assert agents.connections()[0].status == "valid"
+    click(page.get_by_role("dialog"), "Revoke")
     expect(row).to_contain_text("revoked")
     assert agents.connections()[0].status == "revoked"
     assert page.evaluate("[...document.querySelectorAll('[type=password]')].every((i) => !i.value)")
     assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_revoked_token_leaves_nothing_for_the_next_tenant(console, guarded, tenant):
+    page = console()
+    page.get_by_label("Repository").fill("acme/secret")
+    page.get_by_label("Task").fill("acme's plan")
+    click(page, "Connections", "link")
+    expect(page.locator("#held")).to_contain_text("github")
+    with sandbin.Client(guarded.url, token=TOKEN) as operator:
+        operator.workspaces.revoke(tenant.name)
+    expect(page.get_by_role("alert")).to_contain_text("signed out")
+    assert "github" not in page.content()
+    page.go_back()  # where a browser would fill the form again
+    sign_in(page, TOKEN)
+    expect(page.get_by_label("Repository")).to_be_visible()
+    assert "acme" not in page.evaluate("[...new FormData(document.forms.new)].join()")
+
+
+def test_a_double_click_acts_once_and_confirms_nothing(console, start, agents):
+    session = start()
+    page = console(f"session={session.id}")
+    question = page.get_by_role("dialog")
+    page.get_by_role("button", name="Delete").dblclick()
+    agree = question.get_by_role("button", name="Delete")
+    expect(agree).to_be_enabled()
+    agree.dispatch_event("click", {"detail": 2})  # as if it had opened under the pointer
+    expect(question).to_be_visible()
+    click(question, "Cancel")
+    expect(question).to_have_count(0)
+
+    page.get_by_label("Message", exact=True).fill("true")
+    page.get_by_role("button", name="Send").dispatch_event("click", {"detail": 2})
+    expect(page.get_by_label("Message", exact=True)).to_have_value("true")
+
+    click(page, "Close session")
+    page.evaluate("location.hash = 'page=new'")
+    expect(question).to_have_count(0)
+    assert session.info().status == "idle"
+
+    page.go_back()
+    expect(page.locator("#session")).to_be_visible()
+    agents.delete(session.id)
+    expect(page.locator("#session")).to_be_hidden()
+
+
+def test_an_unsent_message_is_never_lost(console, agents, repository):
+    first, second = (agents.create(repository.name, title=t, **SHELL) for t in ("First", "Second"))
+    page = console(f"session={first.id}", viewport={"width": 390, "height": 600})
+    message, held = page.get_by_label("Message", exact=True), []
+
+    def open_session(title):
+        page.get_by_label("Sessions").get_by_role("link", name=title).click()
+        expect(page.locator("#heading")).to_have_text(title)
+
+    def send_slowly():
+        with page.expect_request("**/messages"):
+            click(page, "Send")
+        expect(message).to_have_value("")
+
+    page.route("**/messages", lambda route: held.append(route))
+    message.fill("echo one")
+    page.get_by_label("Brief").fill("look closely")
+    open_session("Second")
+    expect(message).to_have_value("")
+    expect(page.get_by_label("Brief")).to_have_value("")
+    open_session("First")
+    expect(message).to_have_value("echo one")
+    expect(page.get_by_label("Brief")).to_have_value("look closely")
+
+    send_slowly()
+    message.fill("echo two")
+    with page.expect_response("**/messages"):
+        held.pop().continue_()
+    expect(page.locator("#transcript .stdout")).to_have_text("one")
+    expect(message).to_have_value("echo two")
+
+    send_slowly()
+    message.fill("echo three")
+    open_session("Second")
+    page.get_by_role("button", name="Delete").scroll_into_view_if_needed()
+    held.pop().abort()
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+    expect(message).to_have_value("")
+    open_session("First")
+    expect(message).to_have_value("echo two\necho three")
+    assert not second.info().turns
+
+
+def test_a_review_shows_its_diff_and_tells_its_parent_the_verdict(console, start):
+    session = start()
+    result = {"verdict": "request_changes", "summary": "<b>Too short</b>", "findings": []}
+    child = session.delegate("review", command=answering(result))
+    session.send("echo later >> README.md")
+    page = console(f"session={session.id}")
+    verdict = page.locator("#transcript .bad")
+    expect(verdict).to_contain_text(re.compile("review of .* request changes: <b>Too short</b>"))
+    expect(page.locator("#transcript")).to_contain_text("+2")
+    click(verdict, "Open it", "link")
+    expect(page.locator("#heading")).to_contain_text("Review of")
+    click(page, "Changes", "link")
+    expect(page.locator("#diff .good")).to_have_text("+more")
+    expect(page.get_by_label("Change set")).to_contain_text("Under review")
+    expect(page.locator("#approve")).to_be_hidden()
+    expect(page.locator("#newer")).to_be_hidden()
+
+    grandchild = child.delegate("review", command=APPROVING)
+    page.evaluate(f"location.hash = 'session={grandchild.id}&view=changes'")
+    expect(page.locator("#facts")).to_contain_text(f"Parent{child.id[:8]}")
+    expect(page.locator("#diff .good")).to_have_text("+more")

@@ -1,14 +1,14 @@
 // Shows lists of versions, and one version's content or what it changed.
 
 import { byId, make } from '../lib/dom.js';
+import { readable, toQuery } from '../lib/place.js';
 import { address } from '../lib/server.js';
-import { bytes, count } from '../lib/words.js';
+import { bytes } from '../lib/words.js';
 
-const MOST_ROWS = 2000;
 const TONES = { '+': 'good', '-': 'bad', '@': 'busy' };
 
 export function linkTo(place, { className = '', current }, ...children) {
-  const link = make('a', { href: `#${new URLSearchParams(place)}`, className }, ...children);
+  const link = make('a', { href: `#${toQuery(place)}`, className }, ...children);
   if (current) link.setAttribute('aria-current', 'true');
   return link;
 }
@@ -17,10 +17,9 @@ export function linkTo(place, { className = '', current }, ...children) {
 export function showRows(id, items, ifNone, shape) {
   const list = byId(id);
   const focused = list.contains(document.activeElement) && document.activeElement.href;
-  const links = items.slice(0, MOST_ROWS).map(shape).map(([place, className, name, detail, current]) =>
-    linkTo(place, { className, current }, make('span', { className: 'name' }, name), make('small', {}, detail)));
-  const rest = items.length ? items.length > MOST_ROWS && `and ${count(items.length - MOST_ROWS)} more` : ifNone;
-  const rows = [...links, ...(rest ? [make('span', { className: 'quiet' }, rest)] : [])];
+  const links = items.map(shape).map(([place, className, name, detail, current]) =>
+    linkTo(place, { className, current }, make('span', { className: 'name' }, readable(name)), make('small', {}, detail)));
+  const rows = links.length ? links : [make('span', { className: 'quiet' }, ifNone)];
   list.replaceChildren(...rows.map((row) => make('li', {}, row)));
   links.find(({ href }) => href === focused)?.focus();
 }
@@ -34,7 +33,7 @@ async function contentOf({ path, version, kind }, look) {
   if (kind === 'deleted') return { remark: ['It was deleted. Earlier versions still have its content.'] };
   const { content, encoding, url, size } = await look('read', { path, version });
   if (url) {
-    const link = make('a', { className: 'button', href: address(url.replace(/^\//, '')), download: path.split('/').pop() }, 'Download');
+    const link = make('a', { className: 'button', href: address(url.replace(/^\//, '')), download: readable(path.split('/').pop()) }, 'Download');
     return { remark: [`${bytes(size)} is too large to show.`, link] };
   }
   if (encoding !== 'utf8') return { remark: [`${bytes(size)} that are not text.`] };
@@ -59,6 +58,10 @@ export function diffLines(patch) {
   return runs.map(({ mark, text }) => make('span', { className: TONES[mark] ?? '' }, text));
 }
 
+export function clearFile() {
+  for (const id of ['title', 'views', 'remark', 'text']) byId(id).replaceChildren();
+}
+
 export async function showFile(place, chosen, look, isStillWanted) {
   const { view, ...plain } = place;
   let shown = { remark: [place.file ? 'There is no such file.' : 'Pick a file to see it, and each of its versions.'] };
@@ -70,7 +73,7 @@ export async function showFile(place, chosen, look, isStillWanted) {
   if (!isStillWanted()) return;
   const tab = (target, name, current) => linkTo(target, { className: 'button', current }, name);
   const focused = [...byId('views').children].indexOf(document.activeElement);
-  byId('title').textContent = place.file ?? '';
+  byId('title').textContent = readable(place.file ?? '');
   byId('views').replaceChildren(...(chosen ? [tab(plain, 'Content', view !== 'diff'), tab({ ...plain, view: 'diff' }, `Diff of v${chosen.version}`, view === 'diff')] : []));
   byId('views').children[focused]?.focus();
   byId('remark').replaceChildren(...(shown.remark ?? []));

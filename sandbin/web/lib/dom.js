@@ -1,7 +1,6 @@
 // Makes elements. Strings only ever become text nodes.
 
 export const byId = (id) => document.getElementById(id);
-export const fragment = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
 export function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -23,17 +22,7 @@ export function notify(text, action, onAction) {
   if (action) notice.append(make('button', { onclick: onAction }, action));
 }
 
-// A click handler that needs a second click, since what it does cannot be undone.
-export function confirmed(handle) {
-  return (event) => {
-    const button = event.currentTarget;
-    if (button.onblur) {
-      button.onblur();
-      return handle(event);
-    }
-    const textContent = button.textContent;
-    button.onblur = () => Object.assign(button, { textContent, onblur: null });
-    button.textContent = `${textContent}: sure?`;
-    button.focus();
-  };
+// Calls `step` again and again, `ms` after each call ends, while the page is in sight.
+export function repeat(step, ms) {
+  setTimeout(() => requestAnimationFrame(() => step().finally(() => repeat(step, ms))), ms);
 }

@@ -1,26 +1,19 @@
 // Calls the routes under /api, and ties them to controls.
 
+import { callSignedIn } from '../../components/sign-in.js';
 import { notify } from '../../lib/dom.js';
-import { call } from '../../lib/server.js';
 import { sentence } from '../../lib/words.js';
 
 const AGAIN_MS = 1500;
 const TONES = { provisioning: 'busy', working: 'busy', merged: 'good', valid: 'good', failed: 'bad', invalid: 'bad', revoked: 'bad', unchecked: 'limit' };
-
-export const login = { token: undefined, onRefused() {} }; // the token is never stored
+const FAVOURABLE = ['approve', 'passed', 'clear', 'integrated'];
 
 export const toneOf = (status) => TONES[status] ?? '';
+export const toneOfVerdict = (verdict) => (!verdict || FAVOURABLE.includes(verdict) ? 'good' : 'bad');
 export const short = (hash) => hash.slice(0, 12);
 export const isUnfinished = ({ status }) => status === 'queued' || status === 'running';
 
-export async function ask(method, path, options = {}) {
-  try {
-    return await call(`api/${path}`, { method, token: login.token, ...options });
-  } catch (problem) {
-    if (problem.status === 401) login.onRefused();
-    throw problem;
-  }
-}
+export const ask = (method, path, options) => callSignedIn(`api/${path}`, { method, ...options });
 
 let unanswered = {};
 
@@ -68,7 +61,7 @@ export async function persist(signal, step) {
     } catch (problem) {
       if (signal.aborted) return;
       complain(problem);
-      if ([400, 401, 403, 404].includes(problem.status)) return;
+      if ([400, 403, 404].includes(problem.status)) return;
       wasLost = true;
       await new Promise((done) => setTimeout(done, AGAIN_MS));
     }

@@ -2,7 +2,8 @@
 
 import { ask, doing, persist, post, short } from './agent-api.js';
 import { figures } from './agent-transcript.js';
-import { byId, fragment, make } from '../../lib/dom.js';
+import { byId, make } from '../../lib/dom.js';
+import { fragment, goTo, readable } from '../../lib/place.js';
 import { diffLines } from '../../components/versions.js';
 import { bytes } from '../../lib/words.js';
 
@@ -14,12 +15,12 @@ const UNSHOWN = 'Its content is not shown. One NUL byte makes a file binary, so 
 let shown = {};
 
 const visible = (text) => text.replace(UNSEEN, (mark) => `‹U+${mark.codePointAt(0).toString(16).toUpperCase().padStart(4, '0')}›`);
-const path = ({ session, change }) => `sessions/${session}/changes/${change.id}`;
+const path = ({ session, change }) => `sessions/${change.owner ?? session}/changes/${change.id}`;
 
 function heading({ path: name, status, oldMode, mode, binary }) {
   const kind = { 100755: 'executable', 120000: 'link', 160000: 'submodule' }[mode];
   const notes = [status, binary && 'binary', oldMode && mode && oldMode !== mode ? `mode ${oldMode} → ${mode}` : kind];
-  return make('h3', {}, visible(name).replaceAll('\n', '‹U+000A›'), make('small', {}, notes.filter(Boolean).join(', ')));
+  return make('h3', {}, visible(readable(name)).replaceAll('\n', '‹U+000A›'), make('small', {}, notes.filter(Boolean).join(', ')));
 }
 
 function hunks(text) {
@@ -46,14 +47,24 @@ async function load(wanted) {
   showChanges(wanted.state);
 }
 
-export const shownChange = () => shown.change?.id;
+// The change set that a child was given, if any. It belongs to an ancestor, which is its `owner`.
+export async function findGivenChange({ parent, baseCommit }, signal) {
+  if (!parent) return undefined;
+  const above = await ask('GET', `sessions/${parent}`, { signal });
+  const change = above.changeSets.find(({ commit }) => commit === baseCommit);
+  return change ? { ...change, owner: parent } : findGivenChange({ parent: above.parent, baseCommit }, signal);
+}
+
+// The id of the change set on the screen, if it is the session's own.
+export const shownChange = () => (shown.change?.owner ? undefined : shown.change?.id);
 
 export function showChanges(state) {
   if (!state) return void (shown = {});
-  const wanted = fragment().change ?? shown.change?.id ?? state.changeSet;
-  const change = state.changeSets.find(({ id }) => id === wanted) ?? state.changeSets.at(-1);
+  const choices = state.given ? [state.given, ...state.changeSets] : state.changeSets;
+  const wanted = fragment().change ?? shown.change?.id ?? state.given?.id ?? state.changeSet;
+  const change = choices.find(({ id }) => id === wanted) ?? choices.at(-1);
   [byId('unchanged').hidden, byId('change-bar').hidden] = [Boolean(change), !change];
-  byId('newer').hidden = !change || change.id === state.changeSet;
+  byId('newer').hidden = !change || change === state.given || change.id === state.changeSet;
   if (!change || change.id !== shown.change?.id) {
     byId('diff').replaceChildren();
     shown = { session: state.id, change };
@@ -62,8 +73,8 @@ export function showChanges(state) {
   }
   if (!change) return;
   shown.state = state;
-  const option = (each) => make('option', { value: each.id, selected: each === change }, `Turn ${each.turn}: ${figures(each)}${each.id === state.changeSet ? ' (latest)' : ''}`);
-  byId('change').replaceChildren(...state.changeSets.map(option));
+  const option = (each) => make('option', { value: each.id, selected: each === change }, `${each.owner ? 'Under review' : `Turn ${each.turn}`}: ${figures(each)}${each.id === state.changeSet ? ' (latest)' : ''}`);
+  byId('change').replaceChildren(...choices.map(option));
   const isApproved = state.approval?.commit === change.commit;
   Object.assign(byId('approve'), {
     textContent: `${isApproved ? 'Approved' : 'Approve'} ${short(change.commit)}`,
@@ -72,7 +83,7 @@ export function showChanges(state) {
   });
 }
 
-byId('change').onchange = ({ target }) => (location.hash = new URLSearchParams({ ...fragment(), change: target.value }));
+byId('change').onchange = ({ target }) => goTo({ ...fragment(), change: target.value });
 byId('approve').onclick = doing(() => post(`sessions/${shown.session}/approval`, { commit: shown.change.commit }));
 byId('download').onclick = doing(async () => {
   const download = `${short(shown.change.commit)}.patch`;

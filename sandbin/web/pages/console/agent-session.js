@@ -1,15 +1,19 @@
 // Follows one session's journal, and shows what can be done with it.
 
-import { ask, doing, isUnfinished, persist, post, short, toneOf } from './agent-api.js';
-import { showChanges, shownChange } from './agent-changes.js';
+import { ask, doing, isUnfinished, persist, post, short, toneOf, toneOfVerdict } from './agent-api.js';
+import { findGivenChange, showChanges, shownChange } from './agent-changes.js';
+import { Drafts } from './agent-drafts.js';
 import { showTerminal } from './agent-terminal.js';
 import { clearTranscript, transcribe } from './agent-transcript.js';
-import { byId, confirmed, fragment, make, showFigures } from '../../lib/dom.js';
+import { askFirst } from '../../components/confirm.js';
 import { linkTo } from '../../components/versions.js';
+import { byId, make, showFigures } from '../../lib/dom.js';
+import { fragment, goTo } from '../../lib/place.js';
 import { sentence } from '../../lib/words.js';
 
 const VIEWS = { transcript: 'Transcript', changes: 'Changes', terminal: 'Terminal' };
-const FAVOURABLE = ['approve', 'passed', 'clear', 'integrated'];
+const messages = new Drafts(byId('send').elements.text);
+const briefs = new Drafts(byId('delegate').elements.message);
 
 let followed = {}; // its id, its state, and the way to stop
 
@@ -25,7 +29,7 @@ function resultOf(result) {
     ...conflicts,
     ...sources,
   ];
-  const className = !verdict || FAVOURABLE.includes(verdict) ? 'good' : 'bad';
+  const className = toneOfVerdict(verdict);
   return [make('b', { className }, verdict?.replace('_', ' ') ?? 'answered'), ...[summary, ...details].map((text) => make('p', { className: 'quiet' }, text))];
 }
 
@@ -93,15 +97,17 @@ export function showSession(id, onState) {
   followed = { id, stop: new AbortController() };
   showChanges();
   showTerminal();
+  clearTranscript();
+  messages.open(id);
+  briefs.open(id);
   if (!id) return;
   const { signal } = followed.stop;
   let after = 0;
   let isStale = true;
-  clearTranscript();
-  byId('send').reset();
   persist(signal, async (wasLost) => {
     if (isStale) {
       const state = await ask('GET', path(), { signal });
+      state.given = followed.state ? followed.state.given : await findGivenChange(state, signal);
       byId('session').hidden = isStale = false;
       showState(state);
       onState(state);
@@ -110,27 +116,32 @@ export function showSession(id, onState) {
     transcribe(events);
     isStale = events.some(({ type, cursor }) => cursor > followed.state.cursor && !/^(agent|tool)_/.test(type));
     after = next;
+  }).then(() => {
+    if (!signal.aborted) showSession(); // the server refuses it, as when it was deleted elsewhere
   });
 }
 
-const deliver = (button) => doing(() => post(path('/deliveries'), { changeSet: byId(button).value, force: button === 'force' }));
+const deliver = (changeSet, force) => post(path('/deliveries'), { changeSet, force });
 
-// What follows the answer happens only if the same session is still open.
-const then = (work, after) => doing(async (fields) => {
-  const own = followed;
-  await work(fields);
-  if (own === followed) after();
-});
-
-byId('send').onsubmit = then(({ text }) => post(path('/messages'), { text }), () => byId('send').reset());
+byId('send').onsubmit = doing(({ text }) => messages.send(() => post(path('/messages'), { text })));
 byId('send').onkeydown = ({ key, ctrlKey, metaKey }) => {
   if (key === 'Enter' && (ctrlKey || metaKey)) byId('send').requestSubmit();
 };
 byId('cancel').onclick = doing(() => ask('DELETE', path(`/turns/${followed.state.turns.find(isUnfinished).id}`)));
-byId('delegate').onsubmit = then((fields) => post(path('/children'), { ...fields, changeSet: shownChange() }), () => (byId('delegate').elements.message.value = ''));
-byId('deliver').onclick = deliver('deliver');
-byId('force').onclick = confirmed(deliver('force'));
+byId('delegate').onsubmit = doing((fields) => briefs.send(() => post(path('/children'), { ...fields, changeSet: shownChange() })));
+byId('deliver').onclick = doing(() => deliver(byId('deliver').value, false));
+byId('force').onclick = doing(async () => {
+  const changeSet = byId('force').value;
+  if (await askFirst('Replace the branch? Commits that others pushed to it are lost.', 'Replace')) await deliver(changeSet, true);
+});
 byId('merge').onsubmit = doing((fields) => post(path('/merge'), fields));
 byId('withdraw').onclick = doing(() => ask('DELETE', path('/approval')));
-byId('close').onclick = confirmed(doing(() => post(path('/close'))));
-byId('delete').onclick = confirmed(then(() => ask('DELETE', path()), () => (location.hash = '')));
+byId('close').onclick = doing(async () => {
+  if (await askFirst('Close this session? It takes no more messages.', 'Close session')) await post(path('/close'));
+});
+byId('delete').onclick = doing(async () => {
+  const { id } = followed;
+  if (!(await askFirst('Delete this session, with its transcript and changes?', 'Delete'))) return;
+  await ask('DELETE', path());
+  if (fragment().session === id) goTo({});
+});

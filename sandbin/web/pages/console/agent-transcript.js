@@ -1,6 +1,7 @@
 // Turns a journal's events into a transcript.
 
-import { short } from './agent-api.js';
+import { short, toneOfVerdict } from './agent-api.js';
+import { linkTo } from '../../components/versions.js';
 import { AnsiReader } from '../../lib/ansi.js';
 import { byId, make } from '../../lib/dom.js';
 import { count, sentence, span } from '../../lib/words.js';
@@ -10,11 +11,19 @@ const MOST_CHARACTERS = 100_000; // in one item
 const MOST_IN_ALL = 1_000_000;
 const view = byId('transcript');
 const calls = new Map();
+const children = new Map();
 
 const plain = (text) => [...new AnsiReader().read(text.slice(0, MOST_CHARACTERS))].join('') + (text.length > MOST_CHARACTERS ? '…' : '');
 const remark = (text, tone = '') => make('p', { className: `remark ${tone}` }, sentence(plain(text)));
 const folded = (summary, text) => make('details', {}, make('summary', {}, summary.slice(0, 300)), make('pre', {}, plain(text)));
 export const figures = ({ fileCount, additions, deletions }) => `${count(fileCount)} file${fileCount === 1 ? '' : 's'}, +${count(additions)} −${count(deletions)}`;
+
+// `name` says whose result it is.
+function outcome(name, { value, message }) {
+  if (!value) return remark(`${name} failed: ${message}`, 'bad');
+  const said = value.verdict ? `says ${value.verdict.replace('_', ' ')}` : 'answered';
+  return remark(`${name} ${said}: ${value.summary}`, toneOfVerdict(value.verdict));
+}
 
 const ITEMS = {
   session_provisioned: ({ base, baseCommit }) => remark(`checked out ${short(baseCommit)}, for ${base}`),
@@ -44,7 +53,16 @@ const ITEMS = {
   changes_captured: ({ changeSet }) => remark(changeSet ? `commit ${short(changeSet.commit)} has ${figures(changeSet)}` : 'nothing is changed'),
   capture_failed: ({ message }) => remark(message, 'bad'),
   job_delayed: ({ job, message, waitMs }) => remark(`the ${job} job is tried again in ${span(waitMs)}: ${message}`, 'limit'),
-  child_started: ({ child }) => remark(`the ${child.kind} of ${short(child.commit)} began`),
+  child_started({ child }) {
+    children.set(child.id, `the ${child.kind} of ${short(child.commit)}`);
+    return remark(`${children.get(child.id)} began`);
+  },
+  child_finished({ child, result }) {
+    const item = outcome(children.get(child), result);
+    item.append(' ', linkTo({ session: child }, {}, 'Open it'));
+    return item;
+  },
+  result_settled: ({ result }) => outcome('this child', result),
   approved: ({ commit }) => remark(`commit ${short(commit)} was approved`, 'good'),
   gate_closed: ({ message }) => remark(message, 'limit'),
   delivered: ({ pullRequest }) => remark(`delivered as pull request ${pullRequest.number}`, 'good'),
@@ -55,6 +73,7 @@ const ITEMS = {
 
 export function clearTranscript() {
   calls.clear();
+  children.clear();
   view.replaceChildren();
 }
 

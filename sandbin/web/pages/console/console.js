@@ -1,10 +1,12 @@
 // The address's fragment says what is shown, so links, Back and a reload all work.
 
-import { ask, complain, doing, login, post } from './agent-api.js';
+import { ask, complain, doing, post } from './agent-api.js';
 import { showConnections } from './agent-connections.js';
 import { showSession } from './agent-session.js';
-import { byId, fragment, make, notify } from '../../lib/dom.js';
+import { isSignedIn, signIn } from '../../components/sign-in.js';
 import { showRows } from '../../components/versions.js';
+import { byId, make, notify, repeat } from '../../lib/dom.js';
+import { fragment, goTo } from '../../lib/place.js';
 
 const LIST_MS = 4000;
 const form = byId('new');
@@ -34,7 +36,7 @@ function onSession({ id, status, title }) {
 }
 
 function show() {
-  if (!login.token) return;
+  if (!isSignedIn()) return;
   const { session, page } = fragment();
   const part = session ? 'session' : page === 'connections' ? page : 'new';
   for (const id of ['new', 'connections']) byId(id).hidden = id !== part;
@@ -44,46 +46,32 @@ function show() {
   Promise.all([refreshList(), part === 'connections' && showConnections()]).catch(complain);
 }
 
-function showDoor() {
-  login.token = undefined;
-  showSession();
-  [byId('sign-in').hidden, byId('console').hidden, byId('leave').hidden] = [false, true, true];
-  byId('token').focus();
-}
-
-async function keepListFresh() {
-  if (login.token) await refreshList().catch(() => {});
-  // A frame comes only while the page is in sight.
-  setTimeout(() => requestAnimationFrame(keepListFresh), LIST_MS);
-}
-
-byId('sign-in').onsubmit = async (event) => {
+// The second click of a double click would act again, on whatever the first one left.
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !event.target.closest('button')) return;
   event.preventDefault();
-  const token = byId('token').value.trim();
-  try {
-    const { harnesses, services } = await ask('GET', 'harnesses', { token });
-    [login.token, byId('token').value] = [token, ''];
-    form.elements.harness.replaceChildren(...harnesses.map(({ name }) => make('option', {}, name)));
-    byId('connect').elements.service.replaceChildren(...services.map((name) => make('option', {}, name)));
-    [byId('sign-in').hidden, byId('console').hidden, byId('leave').hidden] = [true, false, false];
-    show();
-  } catch (problem) {
-    complain(problem.status === 401 ? { status: 401, message: 'the server does not accept that token' } : problem);
-  }
-};
+  event.stopPropagation();
+}
+
+byId('console').addEventListener('click', ignoreSecondClick, { capture: true });
 form.elements.harness.onchange = ({ target }) => (byId('command').hidden = target.value !== 'command');
 form.onsubmit = doing(async ({ command, connections, review, ...fields }) => {
+  const task = form.elements.message.value;
   const { id } = await post('sessions', {
     ...fields,
     command: fields.harness === 'command' && command ? ['sh', '-c', command] : undefined,
     connections: connections?.split(/[\s,]+/).filter(Boolean),
     requires: review && ['review'],
   });
+  if (form.elements.message.value !== task) return refreshList(); // the next task is being written
   form.elements.message.value = '';
-  location.hash = new URLSearchParams({ session: id });
+  if (!form.hidden) goTo({ session: id });
 });
-byId('leave').onclick = () => location.replace(location.pathname);
-login.onRefused = showDoor;
 addEventListener('hashchange', show);
-showDoor();
-keepListFresh();
+
+const { harnesses, services } = await signIn('api/harnesses');
+form.elements.harness.replaceChildren(...harnesses.map(({ name }) => make('option', {}, name)));
+byId('connect').elements.service.replaceChildren(...services.map((name) => make('option', {}, name)));
+byId('console').hidden = false;
+show();
+repeat(() => refreshList().catch(() => {}), LIST_MS);
