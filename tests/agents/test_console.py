@@ -253,3 +253,29 @@ def test_a_review_shows_its_diff_and_tells_its_parent_the_verdict(console, start
     page.evaluate(f"location.hash = 'session={grandchild.id}&view=changes'")
     expect(page.locator("#facts")).to_contain_text(f"Parent{child.id[:8]}")
     expect(page.locator("#diff .good")).to_have_text("+more")
+
+
+def test_the_gate_warns_of_a_moved_base_and_of_newer_work(console, start, repository):
+    session = start()
+    session.approve(session.deliver().change_set)
+    repository.push("main", {"README.md": "in conflict\n"})
+    with pytest.raises(sandbin.Conflict):
+        session.merge()
+    page = console(f"session={session.id}")
+    gate = page.locator("#gate")
+    expect(gate).to_contain_text("It conflicts with main in README.md")
+    expect(gate).to_contain_text("The last merge failed")
+    click(page, "Rebase")
+    expect(page.get_by_label("Transcript")).to_contain_text("These files conflict")
+    session.send("echo resolved > README.md")
+    session.approve(session.wait().change_set)
+    session.deliver()
+    session.send("touch newer")
+    expect(gate).to_contain_text("has newer work")
+    expect(gate).not_to_contain_text("failed")
+    click(page, "Merge")
+    assert session.info().merge["status"] == "failed"  # nothing is merged before the answer
+    click(page, "Merge the older commit")
+    expect(page.locator("#status")).to_have_text("merged")
+    expect(page.get_by_label("Message", exact=True)).to_be_visible()
+    assert repository.read("main", "README.md") == "resolved"

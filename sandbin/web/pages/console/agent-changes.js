@@ -65,7 +65,7 @@ export function showChanges(state) {
   const change = choices.find(({ id }) => id === wanted) ?? choices.at(-1);
   [byId('unchanged').hidden, byId('change-bar').hidden] = [Boolean(change), !change];
   byId('newer').hidden = !change || change === state.given || change.id === state.changeSet;
-  if (!change || change.id !== shown.change?.id) {
+  if (!change || change.commit !== shown.change?.commit) {
     byId('diff').replaceChildren();
     shown = { session: state.id, change };
     const own = shown;
@@ -73,12 +73,12 @@ export function showChanges(state) {
   }
   if (!change) return;
   shown.state = state;
-  const option = (each) => make('option', { value: each.id, selected: each === change }, `${each.owner ? 'Under review' : `Turn ${each.turn}`}: ${figures(each)}${each.id === state.changeSet ? ' (latest)' : ''}`);
+  const option = (each) => make('option', { value: each.id, selected: each === change }, `${each.owner ? 'Under review' : `Turn ${each.turn}`}: ${figures(each)}${each.id === state.changeSet ? ' (latest)' : ''}${each.outdated ? ' (before the rebase)' : ''}`);
   byId('change').replaceChildren(...choices.map(option));
   const isApproved = state.approval?.commit === change.commit;
   Object.assign(byId('approve'), {
     textContent: `${isApproved ? 'Approved' : 'Approve'} ${short(change.commit)}`,
-    disabled: isApproved || !shown.isLoaded || state.status === 'merged',
+    disabled: isApproved || change.outdated || !shown.isLoaded || state.status === 'merged',
     hidden: Boolean(state.parent),
   });
 }

@@ -3,6 +3,7 @@
 import { ask, doing, isUnfinished, persist, post, short, toneOf, toneOfVerdict } from './agent-api.js';
 import { findGivenChange, showChanges, shownChange } from './agent-changes.js';
 import { Drafts } from './agent-drafts.js';
+import { showGate } from './agent-gate.js';
 import { showTerminal } from './agent-terminal.js';
 import { clearTranscript, transcribe } from './agent-transcript.js';
 import { askFirst } from '../../components/confirm.js';
@@ -33,26 +34,6 @@ function resultOf(result) {
   return [make('b', { className }, verdict?.replace('_', ' ') ?? 'answered'), ...[summary, ...details].map((text) => make('p', { className: 'quiet' }, text))];
 }
 
-function showShipping({ parent, status, changeSet, changeSets, delivery, pullRequest, approval, merge, gate }) {
-  const chosen = changeSets.find(({ id }) => id === (shownChange() ?? changeSet));
-  const isShut = status === 'merged' || [delivery, merge].some((step) => step?.status === 'pending');
-  const href = pullRequest?.url.startsWith('https://') && pullRequest.url;
-  const said = !delivery ? 'Nothing is delivered.' : sentence(delivery.message ?? `commit ${short(delivery.commit)} is ${delivery.status}`);
-  byId('shipping').hidden = Boolean(parent);
-  byId('delivery').className = delivery?.message ? 'bad' : '';
-  byId('delivery').replaceChildren(said, ' ', href ? make('a', { href, rel: 'noreferrer', target: '_blank' }, `Pull request ${pullRequest.number}`) : '');
-  Object.assign(byId('deliver'), { textContent: chosen ? `Deliver ${short(chosen.commit)}` : 'Deliver', disabled: !chosen || isShut, value: chosen?.id });
-  const isBlocked = delivery?.message?.includes('with force');
-  Object.assign(byId('force'), { hidden: !isBlocked, value: delivery?.changeSet, textContent: isBlocked ? `Replace it with ${short(delivery.commit)}` : '' });
-  const lines = gate.obstacles.map((text) => [text, 'limit']);
-  if (gate.open) lines.push([`open for ${short(approval.commit)}`, 'good']);
-  if (merge?.message) lines.push([`the merge failed: ${merge.message}`, 'bad']);
-  if (merge?.mergeCommit) lines.splice(0, Infinity, [`merged as ${short(merge.mergeCommit)}`, 'good']);
-  byId('gate').replaceChildren(...lines.map(([text, className]) => make('li', { className }, sentence(text))));
-  byId('merge').querySelector('button').disabled = !gate.open || isShut;
-  byId('withdraw').hidden = !approval || Boolean(merge?.mergeCommit);
-}
-
 function showView() {
   const { state, id } = followed;
   const view = Object.hasOwn(VIEWS, fragment().view) ? fragment().view : 'transcript';
@@ -65,7 +46,7 @@ function showView() {
     followed.view = view;
   }
   showChanges(view === 'changes' && state);
-  showShipping(state);
+  showGate(state);
   showTerminal(state);
 }
 
@@ -85,7 +66,7 @@ function showState(state) {
   byId('children').replaceChildren(...children.map(({ id, kind, commit, result: brief }) =>
     make('li', {}, linkTo({ session: id }, {}, `${kind} of ${short(commit)}`), ': ', ...resultOf(brief && { value: brief.status === 'valid' && brief, message: brief.summary }))));
   byId('cancel').hidden = !turns.some(isUnfinished);
-  byId('send').hidden = byId('close').hidden = byId('open-terminal').disabled = ['closed', 'failed', 'merged'].includes(status);
+  byId('send').hidden = byId('close').hidden = byId('open-terminal').disabled = ['closed', 'failed'].includes(status);
   showView();
 }
 
@@ -96,6 +77,7 @@ export function showSession(id, onState) {
   followed.stop?.abort();
   followed = { id, stop: new AbortController() };
   showChanges();
+  showGate();
   showTerminal();
   clearTranscript();
   messages.open(id);
@@ -121,21 +103,12 @@ export function showSession(id, onState) {
   });
 }
 
-const deliver = (changeSet, force) => post(path('/deliveries'), { changeSet, force });
-
 byId('send').onsubmit = doing(({ text }) => messages.send(() => post(path('/messages'), { text })));
 byId('send').onkeydown = ({ key, ctrlKey, metaKey }) => {
   if (key === 'Enter' && (ctrlKey || metaKey)) byId('send').requestSubmit();
 };
 byId('cancel').onclick = doing(() => ask('DELETE', path(`/turns/${followed.state.turns.find(isUnfinished).id}`)));
 byId('delegate').onsubmit = doing((fields) => briefs.send(() => post(path('/children'), { ...fields, changeSet: shownChange() })));
-byId('deliver').onclick = doing(() => deliver(byId('deliver').value, false));
-byId('force').onclick = doing(async () => {
-  const changeSet = byId('force').value;
-  if (await askFirst('Replace the branch? Commits that others pushed to it are lost.', 'Replace')) await deliver(changeSet, true);
-});
-byId('merge').onsubmit = doing((fields) => post(path('/merge'), fields));
-byId('withdraw').onclick = doing(() => ask('DELETE', path('/approval')));
 byId('close').onclick = doing(async () => {
   if (await askFirst('Close this session? It takes no more messages.', 'Close session')) await post(path('/close'));
 });

@@ -34,6 +34,7 @@ const ITEMS = {
   turn_finished: ({ turn, outcome, message }) => remark(`turn ${turn} ${outcome}. ${message ?? ''}`.trim(), { completed: 'good', failed: 'bad' }[outcome] ?? 'limit'),
   agent_message: ({ text }) => make('p', {}, plain(text)),
   agent_thought: ({ text }) => folded('Thinking', text),
+  agent_plan: ({ text }) => make('pre', { className: 'plan' }, plain(text)),
   agent_error: ({ text }) => remark(text, 'bad'),
   agent_output({ stream, text }) {
     const last = view.lastElementChild;
@@ -68,6 +69,11 @@ const ITEMS = {
   delivered: ({ pullRequest }) => remark(`delivered as pull request ${pullRequest.number}`, 'good'),
   delivery_failed: ({ message }) => remark(`the delivery failed: ${message}`, 'bad'),
   merged: ({ mergeCommit }) => remark(`merged as ${short(mergeCommit)}`, 'good'),
+  merged_elsewhere: ({ mergeCommit }) => remark(`merged on GitHub, as ${short(mergeCommit)}`, 'good'),
+  pull_request_closed: () => remark('the pull request was closed on GitHub', 'limit'),
+  rebased: ({ baseCommit, conflicts }) => remark(`rebased onto ${short(baseCommit)}${conflicts.length ? ', with conflicts' : ''}`),
+  rebase_failed: ({ message }) => remark(`the rebase failed: ${message}`, 'bad'),
+  repository_renamed: ({ repository }) => remark(`the repository is now ${repository}`),
   merge_failed: ({ message }) => remark(`the merge failed: ${message}`, 'bad'),
 };
 
