@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any, TypedDict, TypeVar
 
 from sandbin._errors import SettingError
-from sandbin._units import GIB, MIB, parse_bytes, parse_count, parse_milliseconds, quote
+from sandbin._units import GIB, KIB, MIB, parse_bytes, parse_count, parse_milliseconds, quote
 
 T = TypeVar("T")
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 Table = Mapping[str, Any]
+
+INLINE_BYTES = 100 * KIB  # by default, content up to this size is in the database
+MAX_INLINE_BYTES = MIB  # rows of content are read hundreds at a time
 
 # Read by the command line, not settings of the engine or the server.
 _OTHER_VARIABLES = {"SANDBIN_CONFIG", "SANDBIN_SERVER", "SANDBIN_KEY"}
@@ -75,6 +78,18 @@ def _at_least_a_second(value: object) -> int:
     if (milliseconds := parse_milliseconds(value)) < 1000:
         raise ValueError("a time of at least 1s")
     return milliseconds
+
+
+def _schema(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"(?!pg_)[a-z_][a-z0-9_]{0,62}", value):
+        raise ValueError("up to 63 of a-z, 0-9 and _, and start with neither a digit nor pg_")
+    return value
+
+
+def _inline_threshold(value: object) -> int:
+    if (size := parse_bytes(value)) > MAX_INLINE_BYTES:
+        raise ValueError("a size of up to 1M")
+    return size
 
 
 def _networks(value: object) -> tuple[Network, ...]:
@@ -180,6 +195,7 @@ class EngineSettings:
     rlimit_only: bool = _setting(False, parse_switch, "run with weaker limits where the host has no cgroup")
     data_dir: Path = _derived(lambda: _path("data"), _path, "folder for permalinks, keys, workspaces and images")
     database: str | None = _setting(None, parse_text, "postgresql://… or memory, in place of SQLite in data_dir")
+    schema: str = _setting("sandbin", _schema, "the PostgreSQL schema that holds the tables")
     blobs: str | None = _setting(None, parse_text, "s3://bucket/prefix or a folder, for large files")
     image_cache_bytes: int = _setting(64 * GIB, parse_bytes, "size of the cache of unpacked layers")
     problem_cache_bytes: int = _setting(16 * GIB, parse_bytes, "size of the cache of stored problems' large tests")
@@ -189,6 +205,7 @@ class EngineSettings:
 class WorkspaceSettings(EngineSettings):
     image_bytes: int = _setting(32 * GIB, parse_bytes, "the most that an image may unpack to, and that a tenant's images may store")
     problem_bytes: int = _setting(16 * GIB, parse_bytes, "the most that a problem may unpack to, and that a tenant's problems may store")
+    inline_threshold_bytes: int = _setting(INLINE_BYTES, _inline_threshold, "files above this size go to the blob store")
     workspace_limits: Table = _derived(dict, _table, "default limits of a command or a session")
     workspace_ceilings: Table = _derived(dict, _table, "the most that a tenant may ask for")
     workspace_bytes: int = _setting(4 * GIB, parse_bytes, "a workspace's default quota, and the most for a tenant")
@@ -289,6 +306,8 @@ class _EngineKeywords(TypedDict, total=False):
     """Whether to run with weaker limits where the host has no cgroup."""
     database: str | None
     """A `postgresql://` URL, or "memory", to use instead of SQLite in `data_dir`."""
+    schema: str | None
+    """The PostgreSQL schema that holds the tables."""
     blobs: str | os.PathLike[str] | None
     """Where large files are stored: `s3://bucket/prefix` or a folder."""
     problem_cache_bytes: int | str | None
@@ -320,6 +339,8 @@ class WorkspacesKeywords(_EngineKeywords, total=False):
     """The most that a problem may unpack to, and that a tenant's problems may store."""
     image_bytes: int | str | None
     """The most that one image may unpack to, and that a tenant's images may store together."""
+    inline_threshold_bytes: int | str | None
+    """New files above this size go to the blob store, and the others to the database."""
     workspace_limits: Table | str | None
     """The default limits of a command or a session."""
     workspace_ceilings: Table | str | None

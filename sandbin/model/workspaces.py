@@ -214,7 +214,11 @@ class FileContent(FileVersion):
     content: bytes | None
     """The file's bytes, or a link's target. None if the file is large and has a `url`."""
     url: str | None
-    """For a file above 100 KiB, an address that needs no token and lasts 15 minutes."""
+    """For a large file in the blob store, an address that needs no token and lasts 15 minutes."""
+    content_type: str | None = None
+    """The media type, guessed from the name and the first bytes. None for a link."""
+    preview: str | None = None
+    """The first 1,024 bytes of a file above `inline_threshold_bytes`, if they are text."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

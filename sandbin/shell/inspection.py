@@ -6,6 +6,7 @@ from sandbin._errors import BadRequest, NotFound
 from sandbin._units import quote
 from sandbin.model.values import read_number
 from sandbin.model.workspaces import ChangeFeed, FileContent, FileVersion
+from sandbin.shell.previews import PREVIEW_BYTES, content_type, preview
 from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.requests import read_path
 from sandbin.workspace.versions import log as versions
@@ -96,14 +97,21 @@ class Inspection:
             raise NotFound(
                 f"{quote_path(found.path)} was deleted in version {found.version.number}"
             )
-        contents = self._stores.contents
-        url = (
-            contents.url(workspace.tenant, entry, URL_SECONDS)
-            if entry.size > INLINE_BYTES
-            else None
+        contents, tenant = self._stores.contents, workspace.tenant
+        is_file = entry.kind == "file"
+        is_large = is_file and entry.size > contents.threshold_bytes
+        if url := contents.url(tenant, entry, URL_SECONDS) if is_large else None:
+            content, start = None, contents.first_bytes(tenant, entry, PREVIEW_BYTES)
+        else:
+            content = contents.read(tenant, found.path, entry)
+            start = content[:PREVIEW_BYTES]
+        return FileContent(
+            **_fields(found),  # type: ignore[arg-type]
+            content=content,
+            url=url,
+            content_type=content_type(to_text(found.path), start) if is_file else None,
+            preview=preview(start) if is_large else None,
         )
-        content = None if url else contents.read(workspace.tenant, found.path, entry)
-        return FileContent(**_fields(found), content=content, url=url)  # type: ignore[arg-type]
 
     def diff(self, path: object, old: object, new: object) -> str | None:
         workspace, found, after = self._file(path, new, "to")

@@ -46,7 +46,7 @@ class Inspector:
             version: The version's number. Defaults to the latest.
 
         Returns:
-            The version with its `content`, or with a `url` if it is above 100 KiB.
+            The version with its `content`, or with a `url` and a `preview` if it is large.
 
         Raises:
             NotFound: There is no such file or version, or the version is a deletion.

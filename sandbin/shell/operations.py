@@ -14,7 +14,6 @@ from sandbin.shell.inspection import Inspection, read_shell_path
 from sandbin.shell.interpreter import interpret
 from sandbin.workspace.requests import read_path
 from sandbin.workspace.service import Download, Handlers, OperationCall, Reply, WorkspaceService
-from sandbin.workspace.versions.contents import INLINE_BYTES
 
 
 class ShellOperations:
@@ -65,7 +64,7 @@ class ShellOperations:
         def inspect(inspection: Inspection) -> api.InspectedFile:
             found = inspection.read(call.operation.path, call.operation.version)
             fields: Json = dataclasses.asdict(found) | {"content": None}
-            if found.size <= INLINE_BYTES:
+            if found.kind == "link" or found.size <= self._service.settings.inline_threshold_bytes:
                 fields |= content_to_json(found.content or b"")
             elif not found.url or found.url.startswith("file:"):
                 fields["url"] = self._links.sign(call.tenant.name, found.sha256 or "", found.size)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import os
+import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from sandbin._errors import BadRequest, Conflict, StoreError
 from sandbin._settings import load_settings
 from sandbin._units import quote
 from sandbin.model.values import NAME, check_text, need_number
+from sandbin.store.async_pool import AsyncPool, adapt
 from sandbin.store.backends import is_in_memory
 from sandbin.workspace.editing import retention
 from sandbin.workspace.registry.stores import Stores
@@ -63,17 +65,24 @@ class Scope:
 class Store:
     """The database and blob store that hold shells' files. `Workspaces` uses the same ones.
 
-    Create one for the process. Creating it blocks, and migrates the database's schema.
+    Create one for the process. Creating it blocks, and migrates the database's schema. With an
+    async `pool`, that waits for `async with` or the first use, which must be on the pool's loop.
 
     Args:
         data_dir: The folder for the SQLite database and large files.
         database: A `postgresql://` URL, or "memory" for tests, to use instead of SQLite.
         blobs: Where large files are stored: `s3://bucket/prefix` or a folder.
-        pool: Your application's `psycopg_pool.ConnectionPool`, instead of `database`.
+        pool: Your application's PostgreSQL connections, instead of `database`: an `asyncpg.Pool`,
+            SQLAlchemy's `AsyncEngine`, a `psycopg_pool.ConnectionPool`, or any object whose
+            `async with pool.transaction()` gives a connection with an async `query(sql, params)`.
+        schema: The PostgreSQL schema that holds the tables. Defaults to "sandbin".
+        s3_client: Your application's boto3 client, for the bucket that `blobs` names.
+        inline_threshold_bytes: New files above this size go to the blob store. It is 100 KiB by
+            default, and at most 1 MiB. Files that are stored already stay where they are.
         config: A TOML file of settings. Defaults to SANDBIN_CONFIG.
 
     Raises:
-        BadRequest: Both `database` and `pool` are given.
+        BadRequest: Both `database` and `pool` are given, or `s3_client` is given with no bucket.
         SettingError: A setting is invalid.
         StoreError: The store cannot be opened.
     """
@@ -85,6 +94,9 @@ class Store:
         database: str | None = None,
         blobs: str | os.PathLike[str] | None = None,
         pool: object = None,
+        schema: str | None = None,
+        s3_client: object = None,
+        inline_threshold_bytes: int | str | None = None,
         config: str | os.PathLike[str] | None = None,
     ) -> None:
         if pool is not None and database is not None:
@@ -93,16 +105,37 @@ class Store:
             "data_dir": data_dir,
             "database": "pool" if pool is not None else database,  # overrides SANDBIN_DATABASE
             "blobs": blobs and os.fspath(blobs),
+            "schema": schema,
+            "inline_threshold_bytes": inline_threshold_bytes,
         }
         settings = load_settings(given, config=os.fspath(config) if config else None)
-        self._quota_bytes = settings.workspace_bytes
-        self._stores = with_clear_errors(lambda: Stores(settings, pool))
+        if s3_client is not None and not (settings.blobs or "").lower().startswith("s3://"):
+            raise BadRequest('s3_client needs a bucket; give blobs="s3://bucket/prefix" too')
+        self._settings = settings
+        self._s3_client = s3_client
+        self._begin = adapt(pool)
+        self._async_pool: AsyncPool | None = None
+        self._opening = threading.Lock()
+        self._release: weakref.finalize[[], Store] | None = None  # set once the stores are open
+        self._is_closed = False
         # An in-memory store never blocks, so threads would only slow it down.
         self._threads = None if is_in_memory(settings) else Threads()
-        self._release = weakref.finalize(self, self._stores.close)
+        if not self._begin:
+            self._open(pool)
+
+    def _open(self, pool: object) -> None:
+        with self._opening:
+            if not self._release:
+                self._stores = with_clear_errors(
+                    lambda: Stores(self._settings, pool, self._s3_client)
+                )
+                self._release = weakref.finalize(self, self._stores.close)
 
     async def _perform(self, work: Callable[[Stores], T]) -> T:
-        if not self._release.alive:
+        if not self._release and not self._is_closed and self._begin and self._threads:
+            self._async_pool = AsyncPool(self._begin, asyncio.get_running_loop())
+            await self._threads(self._open, self._async_pool)
+        if self._is_closed or not (self._release and self._release.alive):
             raise StoreError("the store is closed")
         if self._threads:
             return await self._threads(work, self._stores)
@@ -110,14 +143,26 @@ class Store:
 
     def _create(self, scope: Scope) -> None:
         with contextlib.suppress(Conflict):  # another shell created it first
-            registry = self._stores.registry
-            registry.create(scope.tenant, scope.workspace, DEFAULT_OPTIONS, self._quota_bytes, None)
+            registry, quota = self._stores.registry, self._settings.workspace_bytes
+            registry.create(scope.tenant, scope.workspace, DEFAULT_OPTIONS, quota, None)
 
     def close(self) -> None:
-        """Wait for the commands in progress, and then close the store."""
+        """Wait for the commands in progress, and then close the store. What you lent stays open.
+
+        Raises:
+            BadRequest: This would block the event loop of an async `pool`. Use `aclose` there.
+        """
+        if not self._is_closed and self._async_pool and self._async_pool.would_block_its_loop():
+            raise BadRequest("close() would block the pool's event loop; await aclose() instead")
+        self._is_closed = True
         if self._threads:
             self._threads.close()
-        self._release()
+        if self._release:
+            self._release()
+
+    async def aclose(self) -> None:
+        """Close the store as `close` does, without blocking the event loop."""
+        await asyncio.to_thread(self.close)
 
     def __enter__(self) -> Self:
         return self
@@ -126,10 +171,12 @@ class Store:
         self.close()
 
     async def __aenter__(self) -> Self:
+        if self._begin:
+            await self._perform(lambda _: None)  # report a wrong setting now
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.to_thread(self.close)
+        await self.aclose()
 
 
 def check_pair(store: object, scope: object) -> None:

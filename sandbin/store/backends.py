@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sandbin._errors import SettingError, StoreError, needs_extra
 from sandbin._settings import WorkspaceSettings
+from sandbin.store.async_pool import AsyncPool, AsyncPostgres
 from sandbin.store.blobs import Blobs, FolderBlobs, MemoryBlobs, make_durable_folder, sync_folder
 from sandbin.store.database import Database, check_known
 from sandbin.store.schema import STEPS
@@ -36,14 +37,16 @@ def connect(
     """Connect to the database without migrating its schema."""
     database: Database
     scheme, _, rest = (settings.database or "").partition("://")
-    if pool is not None:
+    if isinstance(pool, AsyncPool):
+        database = AsyncPostgres(pool, settings.schema)
+    elif pool is not None:
         with needs_extra("postgres", "PostgreSQL"):
             from sandbin.store.postgres import BorrowedPostgres
-        database = BorrowedPostgres(pool)
+        database = BorrowedPostgres(pool, settings.schema)
     elif scheme.lower() in ("postgres", "postgresql"):
         with needs_extra("postgres", "PostgreSQL"):
             from sandbin.store.postgres import OwnPostgres
-        database = OwnPostgres(f"postgresql://{rest}")
+        database = OwnPostgres(f"postgresql://{rest}", settings.schema)
     else:
         from sandbin.store.sqlite import Sqlite  # some Pythons are built without sqlite3
 
@@ -94,7 +97,9 @@ def open_database(settings: WorkspaceSettings, pool: object = None) -> Database:
     return database
 
 
-def open_blobs(settings: WorkspaceSettings, *, read_only: bool = False) -> Blobs:
+def open_blobs(
+    settings: WorkspaceSettings, s3_client: object = None, *, read_only: bool = False
+) -> Blobs:
     if folder := blob_folder(settings):
         return FolderBlobs(folder, read_only=read_only)
     if not settings.blobs:
@@ -103,4 +108,4 @@ def open_blobs(settings: WorkspaceSettings, *, read_only: bool = False) -> Blobs
         raise SettingError("blobs must be s3://bucket/prefix, or a folder")
     with needs_extra("s3", "S3"):
         from sandbin.store.s3 import S3Blobs
-    return S3Blobs(settings.blobs)
+    return S3Blobs(settings.blobs, s3_client)

@@ -19,7 +19,7 @@ from sandbin._errors import Conflict, SettingError, StoreError
 from sandbin._settings import WorkspaceSettings
 from sandbin.store.backends import connect, is_in_memory, open_blobs, reading, sqlite_file
 from sandbin.store.blobs import (
-    INLINE_BYTES,
+    IS_BLOB,
     Blobs,
     blob_key,
     copy_blob,
@@ -65,9 +65,8 @@ def _copy_rows(source: Database, target: Database, show: Show) -> set[str]:
 
 def _named_blobs(database: Database) -> dict[str, int]:
     rows = database.rows(
-        """SELECT DISTINCT w.tenant, v.sha256, v.size FROM versions v
-        JOIN workspaces w ON w.id = v.workspace WHERE v.size > ?""",
-        INLINE_BYTES,
+        f"""SELECT DISTINCT w.tenant, v.sha256, v.size FROM versions v
+        JOIN workspaces w ON w.id = v.workspace WHERE {IS_BLOB}"""
     )
     return {blob_key(tenant, sha256): size for tenant, sha256, size in rows}
 

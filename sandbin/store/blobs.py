@@ -10,7 +10,9 @@ from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import IO, Protocol
 
-INLINE_BYTES = 100 << 10  # content up to this size is in the database instead
+# The SQL condition that the content of the version `v`, of the workspace `w`, is a blob.
+IS_BLOB = """v.size > 0
+    AND NOT EXISTS (SELECT 1 FROM contents c WHERE c.tenant = w.tenant AND c.sha256 = v.sha256)"""
 PIECE_BYTES = 1 << 20
 _ABANDONED_S = 3600
 

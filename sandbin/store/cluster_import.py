@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from sandbin._errors import Conflict, StoreError
 from sandbin._settings import Settings
 from sandbin.model.lazy_json import decode
-from sandbin.store.blobs import INLINE_BYTES, Blobs, blob_key, copy_blob, is_intact
+from sandbin.store.blobs import IS_BLOB, Blobs, blob_key, copy_blob, is_intact
 from sandbin.store.database import Database, Row, Transaction, in_batches, placeholders
 from sandbin.store.permalink_format import Permalink, pack
 from sandbin.store.permalinks import Permalinks
@@ -57,8 +57,9 @@ def _is_new(sql: Transaction, item: str) -> bool:
 
 
 def _copy_blobs(source: Database, old: Blobs, new: Blobs, workspace: int, tenant: str) -> None:
-    large = "SELECT DISTINCT sha256, size FROM versions WHERE workspace = ? AND size > ?"
-    for sha256, size in source.rows(large, workspace, INLINE_BYTES):
+    large = f"""SELECT DISTINCT v.sha256, v.size FROM versions v
+        JOIN workspaces w ON w.id = v.workspace WHERE w.id = ? AND {IS_BLOB}"""
+    for sha256, size in source.rows(large, workspace):
         key = blob_key(tenant, sha256)
         if not is_intact(new, key, size) and not copy_blob(old, new, key):
             raise StoreError(f"the blob {key} is neither in the data folder nor in `blobs`")
@@ -117,6 +118,7 @@ def copy_workspaces(source: Database, old: Blobs, target: Database, new: Blobs) 
         for row in fresh:
             if _is_new(sql, f"workspace {row[0]}"):
                 _copy_workspace(source, sql, row)
+        _add(sql, "small_blob_tenants", source.rows("SELECT * FROM small_blob_tenants"))
         for table in ("tenants", "tokens"):
             rows = source.rows(f"SELECT * FROM {table}")
             _add(sql, table, [row for row in rows if _is_new(sql, f"{table} {row[0]}")])

@@ -1,13 +1,11 @@
-"""The PostgreSQL backend, using psycopg. All tables are in the schema `sandbin`."""
+"""The PostgreSQL backend, using psycopg."""
 
-import abc
 import contextlib
 import functools
-import hashlib
 import inspect
 import select
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import psycopg
 from psycopg.adapt import Transformer
@@ -16,26 +14,14 @@ from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGresult
 from psycopg.rows import tuple_row
 
-from sandbin._errors import SettingError, StoreError, StoreUnreachable
+from sandbin._errors import SettingError, StoreError
 from sandbin.store.database import (
-    DUMPED_ROWS,
-    Database,
     PreparedStatement,
     Row,
-    Sql,
     Transaction,
-    on_conflict,
-    placeholders,
 )
+from sandbin.store.postgres_dialect import ISOLATION, Postgres, failure, take_lock
 
-_SESSION = {
-    "search_path": "sandbin",
-    # A stalled process must not keep its locks and block the process that takes over its leases.
-    "idle_in_transaction_session_timeout": "'60s'",
-    "jit": "off",
-}
-# A read after taking a lock must see the latest committed data.
-_ISOLATION = "TRANSACTION ISOLATION LEVEL READ COMMITTED"
 _DEFAULTS: dict[str, str | int | None] = {
     "connect_timeout": 10,
     "keepalives_idle": 10,
@@ -45,8 +31,7 @@ _DEFAULTS: dict[str, str | int | None] = {
 
 def _failure(error: psycopg.Error) -> StoreError:
     state = error.sqlstate or ("08" if isinstance(error, psycopg.OperationalError) else "")
-    kind = StoreUnreachable if state[:2] in ("08", "53", "57") else StoreError
-    return kind(f"PostgreSQL failed: {' '.join(str(error).split())}")
+    return failure(state, error)
 
 
 def _checked(result: PGresult) -> PGresult:
@@ -58,36 +43,6 @@ def _checked(result: PGresult) -> PGresult:
             else psycopg.OperationalError(result.error_message.decode(errors="replace"))
         )
     return result
-
-
-@functools.lru_cache(1024)
-def _lock_key(name: str) -> int:
-    return int.from_bytes(hashlib.sha256(f"sandbin {name}".encode()).digest()[:8], signed=True)
-
-
-def _locking(shared: bool) -> str:
-    return f"pg_advisory_xact_lock{'_shared' * shared}(?::bigint)::text"
-
-
-@functools.lru_cache(64)
-def _as_one(
-    locks: tuple[bool, ...], update: str, tables: tuple[tuple[str, int], ...]
-) -> PreparedStatement:
-    """Combine the locks, the update and the inserts of `write_if` into one statement.
-
-    Each CTE reads the one before it, which forces their order. An UPDATE that had to wait checks
-    its condition again.
-    """
-    parts = [
-        f"locked AS MATERIALIZED (SELECT {', '.join(map(_locking, locks))})",
-        f"found AS ({update} AND (SELECT true FROM locked) RETURNING 1)",
-        *(
-            f"r{n} AS (INSERT INTO {table} SELECT {placeholders(size)} FROM found "
-            f"{on_conflict(table)})"
-            for n, (table, size) in enumerate(tables)
-        ),
-    ]
-    return PreparedStatement(f"WITH {', '.join(parts)} SELECT 1 FROM found")
 
 
 class _Prepared:
@@ -116,8 +71,9 @@ class _Prepared:
 
 
 class _Connection:
-    def __init__(self, raw: psycopg.Connection[Any], *, prepares: bool) -> None:
+    def __init__(self, raw: psycopg.Connection[Any], schema: str, *, prepares: bool) -> None:
         self.raw = raw
+        self._schema = schema
         self._prepared: dict[str, _Prepared] | None = {} if prepares else None
 
     def _cursor(self) -> psycopg.Cursor[Row]:
@@ -137,7 +93,7 @@ class _Connection:
         self._cursor().executemany(statement.replace("?", "%s"), rows)
 
     def lock(self, name: str, *, shared: bool = False) -> None:
-        self.rows(PreparedStatement(f"SELECT {_locking(shared)}"), _lock_key(name))
+        take_lock(self, self._schema, name, shared=shared)
 
     def is_sound(self) -> bool:
         """Return whether the connection is still usable.
@@ -153,52 +109,11 @@ class _Connection:
         return not waiting.poll(0)
 
 
-class _Postgres(Database, abc.ABC):
-    spellings: ClassVar[Mapping[str, str]] = {"BYTES": "BYTEA", "KEYED": ""}
-    holds = "position(? IN data) > 0"
-    holds_in_any_case = (
-        """position(? IN convert_to(lower(encode(data, 'escape') COLLATE "C"), 'UTF8')) > 0"""
-    )
-
-    def write_if(
-        self,
-        locks: Mapping[str, bool],
-        update: str,
-        parameters: Row,
-        inserts: Sequence[tuple[str, Row]],
-    ) -> bool:
-        tables = tuple((table, len(row)) for table, row in inserts)
-        values = (value for _, row in inserts for value in row)
-        statement = _as_one(tuple(locks.values()), update, tables)
-        return bool(self.rows(statement, *map(_lock_key, locks), *parameters, *values))
-
-    def dump(self, tables: Sequence[str]) -> Generator[tuple[str, list[Row]], None, None]:
-        with self.transaction() as sql:
-            sql.rows("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-            for table in tables:
-                sql.rows(f"DECLARE all_{table} NO SCROLL CURSOR FOR SELECT * FROM {table}")
-                while rows := sql.rows(f"FETCH {DUMPED_ROWS} FROM all_{table}"):
-                    yield table, rows
-
-    def scrub(self) -> None:
-        """Do nothing: PostgreSQL's own vacuum cleans up deleted rows."""
-
-    def _schema_version(self, sql: Sql) -> int:
-        found = "SELECT 1 FROM pg_tables WHERE schemaname = 'sandbin' AND tablename = ?"
-        if not sql.rows(found, "schema_version"):
-            return 0
-        return int(sql.rows("SELECT version FROM sandbin.schema_version")[0][0])
-
-    def _begin_schema(self, sql: Sql) -> None:
-        if not sql.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'sandbin'"):
-            sql.rows("CREATE SCHEMA sandbin")  # needs a privilege even with IF NOT EXISTS
-        super()._begin_schema(sql)
-
-
-class OwnPostgres(_Postgres):
+class OwnPostgres(Postgres):
     """PostgreSQL through connections that sandbin opens and pools itself."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, schema: str) -> None:
+        super().__init__(schema)
         try:
             self._target = psycopg.conninfo.make_conninfo("", **(_DEFAULTS | conninfo_to_dict(url)))
         except psycopg.Error:  # its message would quote the password
@@ -217,9 +132,9 @@ class OwnPostgres(_Postgres):
             prepare_threshold=None,
             client_encoding="UTF8",
         )
-        settings = "".join(f"; SET {name} = {value}" for name, value in _SESSION.items())
-        raw.execute(f"SET SESSION CHARACTERISTICS AS {_ISOLATION}{settings}")
-        return _Connection(raw, prepares=True)
+        settings = "".join(f"; SET {name} = {value}" for name, value in self._settings.items())
+        raw.execute(f"SET SESSION CHARACTERISTICS AS {ISOLATION}{settings}")
+        return _Connection(raw, self._schema, prepares=True)
 
     def rows(self, statement: str, *parameters: object) -> list[Row]:
         try:
@@ -248,15 +163,16 @@ class OwnPostgres(_Postgres):
             self._idle.pop().raw.close()
 
 
-class BorrowedPostgres(_Postgres):
+class BorrowedPostgres(Postgres):
     """PostgreSQL through a host application's pool. Settings last for one transaction only."""
 
-    def __init__(self, pool: Any) -> None:
+    def __init__(self, pool: Any, schema: str) -> None:
+        super().__init__(schema)
         take = getattr(pool, "getconn", None)
         if not hasattr(pool, "connection") or not take or inspect.iscoroutinefunction(take):
             raise SettingError(
                 f"pool is a {type(pool).__name__}; it must be a psycopg_pool.ConnectionPool, "
-                "or else give the URL as database"
+                "an asyncpg.Pool, SQLAlchemy's AsyncEngine, or have an async transaction()"
             )
         self._pool = pool
 
@@ -266,11 +182,13 @@ class BorrowedPostgres(_Postgres):
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        settings = "".join(f"; SET LOCAL {name} = {value}" for name, value in _SESSION.items())
+        settings = "".join(
+            f"; SET LOCAL {name} = {value}" for name, value in self._settings.items()
+        )
         try:
             with self._pool.connection() as raw, raw.transaction():
-                raw.execute(f"SET {_ISOLATION}{settings}", prepare=False)
-                yield _Connection(raw, prepares=False)
+                raw.execute(f"SET {ISOLATION}{settings}", prepare=False)
+                yield _Connection(raw, self._schema, prepares=False)
         except psycopg.Error as error:
             raise _failure(error) from None
 

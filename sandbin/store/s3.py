@@ -1,17 +1,20 @@
-"""Stores blobs in an S3 bucket. boto3 finds the endpoint and credentials in its usual ways."""
+"""Stores blobs in an S3 bucket, through an application's boto3 client or one of our own."""
 
 import contextlib
 import io
 from collections.abc import Generator, Iterator
-from typing import IO, cast
+from typing import IO, TYPE_CHECKING, cast
 
 import boto3
 from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from sandbin._errors import StoreError
+from sandbin._errors import SettingError, StoreError
 from sandbin.store.blobs import PIECE_BYTES
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
 
 
 class _NotGiven(StoreError):
@@ -32,7 +35,12 @@ class _KeptOpen(io.RawIOBase):
 
 
 class S3Blobs:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, client: object = None) -> None:
+        if client is not None and (
+            not hasattr(client, "list_objects_v2") or hasattr(client, "__aenter__")
+        ):
+            kind = type(client).__name__
+            raise SettingError(f's3_client is a {kind}; it must be a blocking boto3.client("s3")')
         self._url = url
         self._bucket, _, prefix = url.partition("://")[2].strip("/").partition("/")
         self._prefix = prefix and f"{prefix}/"
@@ -43,7 +51,7 @@ class S3Blobs:
             signature_version="s3v4",  # presigned URLs use an older version by default
         )
         with self._errors():
-            self._client = boto3.Session().client("s3", config=config)
+            self._client = cast("S3Client", client or boto3.Session().client("s3", config=config))
             self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
 
     @contextlib.contextmanager

@@ -147,4 +147,9 @@ STEPS = [
     );
     CREATE INDEX problems_by_name ON problems (tenant, name)
     """,
+    """
+    -- From this version on, a content is in the blob store if it has no row in `contents`,
+    -- whatever its size. These tenants have stored a blob of 100 KiB or less.
+    CREATE TABLE small_blob_tenants (tenant TEXT PRIMARY KEY) KEYED
+    """,
 ]

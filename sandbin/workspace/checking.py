@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sandbin._settings import WorkspaceSettings
 from sandbin.store.backends import open_blobs, reading
-from sandbin.store.blobs import INLINE_BYTES, Blobs, blob_key, is_intact
+from sandbin.store.blobs import Blobs, blob_key, is_intact
 from sandbin.store.database import Database, in_batches, placeholders
 from sandbin.store.keys import KeyFile
 from sandbin.store.permalink_format import read
@@ -58,7 +58,7 @@ def _contents(database: Database, blobs: Blobs, show: ShowProgress) -> Iterator[
         for tenant, sha256, size in batch:
             show(done / total, "files")
             done += size + 1
-            if size > INLINE_BYTES:
+            if size and (tenant, sha256) not in inline:
                 is_whole = is_intact(blobs, blob_key(tenant, sha256), size)
             else:
                 is_whole = hashlib.sha256(inline.get((tenant, sha256), b"")).digest() == sha256

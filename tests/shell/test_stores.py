@@ -9,6 +9,7 @@ import urllib.request
 import pytest
 
 import sandbin
+from sandbin._loop_thread import LoopThread
 from sandbin.shell.commands import grep_files
 from sandbin.workspace.versions.entries import FOLDER
 from sandbin.workspace.versions.workspace_row import commit
@@ -20,6 +21,7 @@ KINDS = [
     "sqlite",
     "memory",
     pytest.param("postgres", marks=ON_POSTGRES),
+    pytest.param("asyncpg", marks=ON_POSTGRES),
     pytest.param("pool and s3", marks=pytest.mark.needs("initdb", "weed")),
 ]
 LARGE = "printf 'line %s of a large file\\n' {1..6000}"
@@ -34,11 +36,34 @@ def hosts_pool(url):
     return ConnectionPool(url, open=True, kwargs={"row_factory": dict_row, "options": options})
 
 
+@contextlib.contextmanager
+def on_asyncpg(url, **settings):
+    """Yields a function that opens a store on one pool, whose loop outlives each test's own."""
+    import asyncpg
+
+    stack = contextlib.AsyncExitStack()
+    thread = LoopThread("application", stack.aclose)
+
+    def enter(make):
+        return thread.wait(lambda: stack.enter_async_context(make()))
+
+    try:
+        hostile = {"default_transaction_isolation": "serializable"}
+        pool = enter(lambda: asyncpg.create_pool(url, min_size=1, server_settings=hostile))
+        yield lambda: enter(lambda: sandbin.Store(pool=pool, **settings))
+    finally:
+        thread.stop()
+
+
 @pytest.fixture(scope="module", params=KINDS)
 def open_store(request, tmp_path_factory):
     """Opens the same stores again, where there can be a second user."""
     kind, settings = request.param, {"data_dir": tmp_path_factory.mktemp("shell")}
     with contextlib.ExitStack() as stack:
+        if kind == "asyncpg":
+            url = request.getfixturevalue("new_database")()
+            yield stack.enter_context(on_asyncpg(url, **settings))
+            return
         if kind == "postgres":
             settings["database"] = request.getfixturevalue("new_database")()
         elif kind == "pool and s3":
@@ -350,3 +375,19 @@ async def test_a_read_that_a_compaction_overtakes_says_so(shell, store, scope, m
     result = await shell.exec(text)
     assert not result.ok and "while it was read. Instead, try again" in result.stderr
     assert await say(shell, "ls") == "d\n"
+
+
+@pytest.mark.needs("weed")
+async def test_the_applications_s3_client_carries_large_files(bucket, tmp_path, scope, monkeypatch):
+    monkeypatch.setattr("boto3.Session", None)  # so no other client can be made
+    blobs = f"s3://blobs/{(prefix := unique_name())}"
+    with sandbin.Store(tmp_path, blobs=blobs, s3_client=bucket, inline_threshold_bytes=4) as store:
+        await say(sandbin.create_shell(store, scope), "echo lent > f")
+        found = await sandbin.create_inspector(store, scope).read("f")
+    key = f"{prefix}/{scope.tenant}/{found.sha256}"
+    assert (found.preview, key in found.url) == ("lent\n", True)
+    assert bucket.get_object(Bucket="blobs", Key=key)["Body"].read() == b"lent\n"
+    with pytest.raises(sandbin.BadRequest, match="bucket"):
+        sandbin.Store(tmp_path, s3_client=bucket)
+    with pytest.raises(sandbin.SettingError, match="boto3"):
+        sandbin.Store(tmp_path, blobs=blobs, s3_client="s3")

@@ -9,6 +9,7 @@ import termios
 
 import pytest
 
+import sandbin
 from tests.support.evidence import eventually, unique_name
 from tests.support.servers import COMMAND
 
@@ -37,6 +38,16 @@ def test_create_write_run_and_look(door, tmp_path):
     [record] = json.loads(cli(env, "commands", name, "--json").stdout)
     assert (record["policy"], record["result"]["exitCode"]) == (["npm", "*.example.com"], 3)
     assert b"there is no workspace" in cli(env, "run", "none", "--", "true", status=1).stderr
+
+
+def test_a_workspace_without_a_name_is_given_one(door):
+    env, workspaces = door
+    (first := workspaces.create()).write("f", "text")
+    second = cli(env, "create", "--metadata", "a=1").stdout.decode().strip()
+    assert workspaces.get(first.name).read("f") == b"text"
+    assert (workspaces.get(second).info().metadata, second != first.name) == ({"a": "1"}, True)
+    with pytest.raises(sandbin.BadRequest, match="name"):
+        workspaces.create("")
 
 
 @pytest.mark.parametrize("door", ["remote"], indirect=True)

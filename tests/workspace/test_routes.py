@@ -130,6 +130,13 @@ def test_a_command_streams_over_a_websocket_as_a_run_does(guarded, remote):
     assert (output_of(messages), messages[-1]["result"]["commit"]) == ("early\ntyped", 1)
 
 
+def test_a_large_file_in_a_workspace_with_no_name_has_a_preview(guarded, remote):
+    name = guarded.call("POST", "/workspaces", {}, bearer(TOKEN)).json["name"]
+    remote.get(name).write("a.csv", "1,2\n" * 30_000)
+    found = guarded.get(f"/workspaces/{name}/inspect/read?path=a.csv", bearer(TOKEN)).json
+    assert (found["contentType"], found["preview"]) == ("text/csv", "1,2\n" * 256)
+
+
 def test_a_file_is_never_served_as_a_page(guarded, remote):
     (workspace := remote.create(unique_name())).write("a.html", "<script>")
     reply = guarded.get(f"/workspaces/{workspace.name}/file?path=a.html", bearer(TOKEN))

@@ -8,7 +8,7 @@ import sandbin
 from sandbin._errors import BadRequest
 from sandbin._settings import FIELDS, Settings, load_settings
 
-STORE_NAMES = ("data_dir", "database", "blobs")
+STORE_NAMES = ("data_dir", "database", "schema", "blobs")
 MAX_WAIT_S = 10  # for a busy server or a lost connection, with a person waiting
 
 

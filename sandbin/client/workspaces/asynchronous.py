@@ -70,7 +70,7 @@ class AsyncWorkspaces:
 
     async def create(
         self,
-        name: str,
+        name: str | None = None,
         *,
         image: str | None = None,
         setup: Setup = None,
@@ -79,7 +79,7 @@ class AsyncWorkspaces:
         """Create a workspace and return it.
 
         Args:
-            name: Up to 100 letters, digits, `.`, `-` and `_`.
+            name: Up to 100 letters, digits, `.`, `-` and `_`. Defaults to a random name.
             image: A stored image for its root, in place of the host's software.
             setup: A command whose result the workspace starts from, as in `bootstrap`. Defaults to
                 the `workspace_setup` setting. With False, the workspace starts empty.
@@ -90,8 +90,8 @@ class AsyncWorkspaces:
             Conflict: The name is taken, the tenant has too many workspaces, or the setup failed.
         """
         fields: Json = workspace_fields(options) | {"image": image}
-        await self._channel.ask(api.CreateWorkspace(name=name, setup=setup_fields(setup), **fields))
-        return AsyncWorkspace(self._channel, name)
+        asked = api.CreateWorkspace(name=name, setup=setup_fields(setup), **fields)
+        return AsyncWorkspace(self._channel, (await self._channel.ask(asked)).name)
 
     async def get(self, name: str) -> AsyncWorkspace:
         """Return the existing workspace called `name`.

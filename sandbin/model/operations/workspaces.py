@@ -86,7 +86,7 @@ class CreateWorkspace(Operation[WorkspaceInfo], WorkspaceFields):
     """Make a workspace"""
 
     endpoint = Endpoint("create", "POST", "/workspaces", 201)
-    name: Name
+    name: Name | None = None
     setup: SetupTable | None = None
     image: ImageReference | None = None
 
@@ -283,6 +283,8 @@ class InspectedFile(FileVersion):
     content: str | None = None
     encoding: Encoding | None = None
     url: str | None = None
+    content_type: str | None = None
+    preview: str | None = None
 
 
 class InspectRead(OnWorkspace[InspectedFile]):

@@ -117,7 +117,7 @@ class Files:
             files = [(p, e) for p in wanted if (e := draft.entry(p)) and e.kind == "file"]
             for path, entry, pieces in disk.stores.contents.each(draft.workspace.tenant, files):
                 name = prefix + to_text(path[skip:])
-                if entry.size <= INLINE_BYTES:
+                if entry.size <= min(INLINE_BYTES, disk.stores.contents.threshold_bytes):
                     yield Input(name, pieces, entry.size), True
                 elif (may_match := self._look_up(search, Found(path, entry))) is None:
                     self._skipped.append(name)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from sandbin.store.database import PreparedStatement, Row
 from sandbin.workspace.registry.stores import Stores
-from sandbin.workspace.versions.contents import INLINE_BYTES, Damaged, Staging
+from sandbin.workspace.versions.contents import Damaged, Staging
 from sandbin.workspace.versions.entries import FOLDER, Kind, TreeEntry, parents, split
 from sandbin.workspace.versions.tree import SnapshotExpired, Tree, Version
 from sandbin.workspace.versions.workspace_row import (
@@ -167,7 +167,8 @@ class Draft:
             return versions
         named = {version.entry.sha256 for version in versions.values() if version.entry}
         added = {sha256: self._added[sha256] for sha256 in self._added.keys() & named}
-        is_small = len(versions) <= _ROWS_AT_ONCE and self.added_bytes <= INLINE_BYTES
+        threshold = self._stores.contents.threshold_bytes
+        is_small = len(versions) <= _ROWS_AT_ONCE and self.added_bytes <= threshold
         # The fast path takes at most one content. It could lock two in a different order than
         # Staging does, and deadlock.
         if not workspace.holder and is_small and len(added) < 2:

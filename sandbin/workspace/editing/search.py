@@ -7,7 +7,7 @@ from sandbin._units import MIB
 from sandbin.store.database import PreparedStatement, Row, in_batches, placeholders
 from sandbin.workspace.editing.draft import Draft
 from sandbin.workspace.registry.stores import Stores
-from sandbin.workspace.versions.contents import INLINE_BYTES, is_named
+from sandbin.workspace.versions.contents import INLINE_BYTES, has_small_blobs, is_named
 from sandbin.workspace.versions.entries import TreeEntry, is_in_work
 from sandbin.workspace.versions.tree import COLUMNS, LATEST, read_version, within
 from sandbin.workspace.versions.workspace_row import row_bytes
@@ -57,7 +57,7 @@ class Search:
     def paths(self, folder: bytes) -> set[bytes] | None:
         """Return the paths under `folder` that may match, or None if they cannot be narrowed down.
 
-        The result includes all large files, and may include paths that no longer exist.
+        The result includes all large files and blobs, and may include paths that no longer exist.
         """
         if not self._needles:
             return None
@@ -78,9 +78,9 @@ class Search:
             where, bounds = within(folder)
             return rows + self._database.rows(
                 f"""SELECT {COLUMNS} FROM versions v WHERE workspace = ? AND {where}
-                AND CASE WHEN {_IS_LATEST} THEN (
+                AND CASE WHEN {_IS_LATEST} THEN coalesce((
                     SELECT {self._holds} FROM contents WHERE tenant = ? AND sha256 = v.sha256
-                ) END""",
+                ), size > 0) END""",
                 workspace,
                 *bounds,
                 workspace,
@@ -111,6 +111,8 @@ class Search:
         return bool(many and many[0][0] <= 4 * (workspace.bytes + row_bytes(workspace.entries, 0)))
 
     def _hits_in_tenant(self) -> list[bytes] | None:
+        if has_small_blobs(self._database, self._workspace.tenant):
+            return None  # neither this scan nor the list of large files would find those
         rows = self._database.rows(
             f"SELECT sha256 FROM contents WHERE tenant = ? AND ({self._holds}) LIMIT {_MANY_HITS}",
             self._workspace.tenant,

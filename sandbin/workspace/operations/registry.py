@@ -1,6 +1,7 @@
 """Operations on whole workspaces, their setups, and the tenants that own them."""
 
 import functools
+import secrets
 
 from sandbin._errors import BadRequest, Refused
 from sandbin.model.images import ImageName
@@ -63,6 +64,7 @@ class RegistryOperations:
 
     async def create(self, call: OperationCall[api.CreateWorkspace]) -> Reply:
         tenant, asked = call.tenant, call.operation
+        name = asked.name or f"ws-{secrets.token_hex(8)}"
         options = DEFAULT_OPTIONS | self._reader.options(tenant, asked, has_image=bool(asked.image))
         quota = self._reader.quota(tenant, asked.quota_bytes)
         stores, setup = await self._service.stores(), self._setup(tenant, asked.setup)
@@ -71,13 +73,13 @@ class RegistryOperations:
             options["image"] = image.as_setting()
         create = stores.images.create_workspace
         # Skip the setup if the name is already taken, since a setup may run for minutes.
-        if setup and not await self._threads(stores.registry.find_or_none, tenant.name, asked.name):
+        if setup and not await self._threads(stores.registry.find_or_none, tenant.name, name):
             own = setup.for_workspace(options)
             source, _ = await self._service.setups.ensure(tenant, own, verify=True)
             create = functools.partial(stores.registry.create, source=source)
         quota = quota or self._service.settings.workspace_bytes
         workspace = await self._threads(
-            create, tenant.name, asked.name, options, quota, self._most(tenant)
+            create, tenant.name, name, options, quota, self._most(tenant)
         )
         return call.answer(_describe(stores, workspace))
 

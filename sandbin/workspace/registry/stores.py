@@ -19,8 +19,10 @@ from sandbin.workspace.versions.leases import Leases
 
 
 class Stores:
-    def __init__(self, settings: WorkspaceSettings, pool: object = None) -> None:
-        """Open the stores. `pool` is a host application's PostgreSQL connection pool."""
+    def __init__(
+        self, settings: WorkspaceSettings, pool: object = None, s3_client: object = None
+    ) -> None:
+        """Open the stores. `pool` and `s3_client` are a host application's own."""
         with contextlib.ExitStack() as stack:
             self.folder = settings.data_dir  # for data that is local to this machine
             if is_in_memory(settings):
@@ -32,7 +34,8 @@ class Stores:
             stack.callback(database.close)
             self.holder = Holder(database, self.folder, settings.lease_ms)
             stack.callback(self.holder.close)
-            self.contents = Contents(database, open_blobs(settings), self.holder)
+            blobs = open_blobs(settings, s3_client)
+            self.contents = Contents(database, blobs, self.holder, settings.inline_threshold_bytes)
             self.contents.sweep()
             self.leases = Leases(database, self.holder)
             self.registry = Registry(database, self.contents, self.leases)

@@ -1,6 +1,7 @@
 """Stores file contents, deduplicated for each tenant.
 
-Contents up to 100 KiB are in the database, and larger ones are in the blob store.
+A new content goes to the database if it is within the inline threshold, and otherwise to the blob
+store. The threshold may change, so no reader goes by it: a content is a blob if it has no row.
 """
 
 import contextlib
@@ -9,11 +10,12 @@ import io
 import secrets
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
-from typing import IO
+from typing import IO, Any
 
 from sandbin._errors import Conflict, StoreError
+from sandbin._settings import INLINE_BYTES as INLINE_BYTES
+from sandbin._settings import MAX_INLINE_BYTES
 from sandbin._units import MIB
-from sandbin.store.blobs import INLINE_BYTES as INLINE_BYTES
 from sandbin.store.blobs import PIECE_BYTES, Blobs, blob_key, is_intact
 from sandbin.store.database import Database, Sql, Transaction, in_batches, on_conflict, placeholders
 from sandbin.workspace.versions.entries import TreeEntry, quote_path
@@ -40,11 +42,28 @@ def is_named(sql: Sql, tenant: str, sha256: bytes) -> bool:
     )
 
 
+def has_small_blobs(sql: Sql, tenant: str) -> bool:
+    """Return whether the tenant may have blobs of INLINE_BYTES or less."""
+    return bool(sql.rows("SELECT 1 FROM small_blob_tenants WHERE tenant = ?", tenant))
+
+
 class Contents:
-    def __init__(self, database: Database, blobs: Blobs, holder: Holder) -> None:
+    def __init__(
+        self, database: Database, blobs: Blobs, holder: Holder, threshold_bytes: int
+    ) -> None:
         self.database = database
         self.blobs = blobs
         self.holder = holder
+        self.threshold_bytes = threshold_bytes
+
+    def _from_row(self, column: str, tenant: str, sha256: bytes | None, size: int) -> Any:
+        """Return a column of the content's row, or None if it has no row."""
+        wanted = f"SELECT {column} FROM contents WHERE tenant = ? AND sha256 = ?"
+        rows = size <= MAX_INLINE_BYTES and self.database.rows(wanted, tenant, sha256)
+        return rows[0][0] if rows else None
+
+    def is_inline(self, tenant: str, sha256: bytes | None, size: int) -> bool:
+        return self._from_row("1", tenant, sha256, size) is not None
 
     def each(
         self, tenant: str, entries: Iterable[tuple[bytes, TreeEntry]]
@@ -62,13 +81,15 @@ class Contents:
             )
             inline = {row[0]: row[1] for row in found or ()}
             for path, entry in batch:
-                yield path, entry, self._checked(tenant, path, entry, inline.get(entry.sha256, b""))
+                yield path, entry, self._checked(tenant, path, entry, inline.get(entry.sha256))
 
     def _checked(
-        self, tenant: str, path: bytes, entry: TreeEntry, inline: bytes
+        self, tenant: str, path: bytes, entry: TreeEntry, inline: bytes | None
     ) -> Generator[bytes, None, None]:
-        digest, held = hashlib.sha256(), inline
-        if entry.size > INLINE_BYTES:
+        if entry.size > INLINE_BYTES:  # fetched only now, since the caller may skip it
+            inline = self._from_row("data", tenant, entry.sha256, entry.size)
+        digest, held = hashlib.sha256(), inline or b""
+        if entry.size and inline is None:
             with contextlib.closing(self.blobs.pieces(blob_key(tenant, entry.sha256))) as pieces:
                 for piece in pieces:
                     if held:
@@ -88,7 +109,17 @@ class Contents:
         return b"".join(self.pieces(tenant, path, entry))
 
     def url(self, tenant: str, entry: TreeEntry, seconds: int) -> str | None:
+        if self.is_inline(tenant, entry.sha256, entry.size):
+            return None
         return self.blobs.url(blob_key(tenant, entry.sha256), seconds)
+
+    def first_bytes(self, tenant: str, entry: TreeEntry, count: int) -> bytes:
+        """Return the start of a content, without fetching the rest to check its hash."""
+        start: bytes | None = self._from_row("data", tenant, entry.sha256, entry.size)
+        if start is None:
+            with contextlib.closing(self.blobs.pieces(blob_key(tenant, entry.sha256))) as pieces:
+                start = next(pieces, b"")
+        return start[:count]
 
     def drop_damaged(self, tenant: str, entries: Iterable[tuple[bytes, TreeEntry]]) -> bool:
         """Erase these entries' damaged contents, and return whether there were any.
@@ -114,8 +145,9 @@ class Contents:
                 f"DELETE FROM {table} WHERE tenant = ? AND sha256 = ?",
                 [(tenant, sha256) for sha256, _ in doomed],
             )
+        never_a_blob = 0 if has_small_blobs(sql, tenant) else INLINE_BYTES
         for sha256, size in doomed:
-            if size > INLINE_BYTES:
+            if size > never_a_blob:
                 self.blobs.delete(blob_key(tenant, sha256))
 
     def sweep(self) -> None:
@@ -164,18 +196,20 @@ class Staging:
         A file must be positioned at its start, and must not change.
         """
         source = io.BytesIO(source) if isinstance(source, bytes) else source
-        data = source.read(INLINE_BYTES + 1)
+        data = source.read(MAX_INLINE_BYTES + 1)
         digest, size = hashlib.sha256(data), len(data)
-        while size > INLINE_BYTES and (piece := source.read(PIECE_BYTES)):
+        while size > MAX_INLINE_BYTES and (piece := source.read(PIECE_BYTES)):
             digest.update(piece)
             size += len(piece)
         if (sha256 := digest.digest()) in self._pinned:
             return size, sha256
-        if size > INLINE_BYTES:
+        contents = self._contents
+        # Readers prefer a row, so one that exists is written again, which repairs any damage.
+        if size > contents.threshold_bytes and not contents.is_inline(self._tenant, sha256, size):
             self._write_and_pin({sha256: size})  # pin first, or a sweep could erase the blob
-            if not is_intact(self._contents.blobs, key := blob_key(self._tenant, sha256), size):
+            if not is_intact(contents.blobs, key := blob_key(self._tenant, sha256), size):
                 source.seek(0)
-                self._contents.blobs.put(key, source)
+                contents.blobs.put(key, source)
         else:
             self._unwritten[sha256] = data
             self._unwritten_bytes += size
@@ -200,16 +234,19 @@ class Staging:
             [(self._tenant, *item) for item in sorted(self._unwritten.items())],
         )
 
-    def _write_and_pin(self, sizes: dict[bytes, int]) -> None:
+    def _write_and_pin(self, blobs: dict[bytes, int]) -> None:
         holder = self._contents.holder
         holder.holding.add(self)
-        sizes = sizes | {sha256: len(data) for sha256, data in self._unwritten.items()}
+        sizes = blobs | {sha256: len(data) for sha256, data in self._unwritten.items()}
         with self._contents.database.transaction() as sql:
             self._write(sql)
             sql.many(
                 "INSERT INTO pins VALUES (?, ?, ?, ?, ?)",
                 [(self._batch, *item, self._tenant, holder.id) for item in sizes.items()],
             )
+            if any(size <= INLINE_BYTES for size in blobs.values()):
+                mark = "INSERT INTO small_blob_tenants VALUES (?) ON CONFLICT DO NOTHING"
+                sql.rows(mark, self._tenant)
             holder.announce(sql)
         self._pinned.update(sizes)
         self._unwritten, self._unwritten_bytes = {}, 0

@@ -34,7 +34,9 @@ def add_actions(actions: Actions) -> None:
     setup_policy = "the setup's own policy"
     add = _add_traits(
         actions.add(
-            "create NAME [COMMAND]", "make one, from a shared setup if a command is given", _create
+            "create [NAME] [COMMAND]",
+            "make one, from a shared setup if a command is given",
+            _create,
         )
     )
     add("--setup-policy", metavar="POLICY", help=setup_policy)
@@ -79,10 +81,12 @@ def _setup(arguments: Namespace) -> dict[str, object] | None:
 
 async def _create(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
     setup: Setup = _setup(arguments) or (False if arguments.no_setup else None)
-    await workspaces.create(
+    made = await workspaces.create(
         arguments.name, image=arguments.image, setup=setup, **_traits(arguments)
     )
-    say(f"made {arguments.name}")
+    say(f"made {made.name}")
+    if arguments.name is None:
+        print(made.name)
 
 
 async def _list(workspaces: AsyncWorkspaces, arguments: Namespace) -> None:
