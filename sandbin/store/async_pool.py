@@ -83,6 +83,11 @@ def _failure(error: BaseException) -> StoreError:
     return failure(getattr(error, "sqlstate", None) or "08" * is_lost, error)
 
 
+class _Request(NamedTuple):
+    statements: _Statements
+    commits: bool = False
+
+
 class _Rollback(Exception):
     """Raised inside the application's transaction, to end it without a commit."""
 
@@ -93,7 +98,7 @@ class _Transaction:
     def __init__(self, pool: AsyncPool, schema: str, opening: _Statements) -> None:
         self._pool = pool
         self._schema = schema
-        self._requests: asyncio.Queue[_Statements | bool] = asyncio.Queue()  # True is to commit
+        self._requests: asyncio.Queue[_Request | None] = asyncio.Queue()  # None is to roll back
         self._answers: queue.SimpleQueue[list[Row] | StoreError] = queue.SimpleQueue()
         self._error: StoreError | None = None
         if pool.would_block_its_loop() or not pool.loop.is_running():
@@ -102,22 +107,27 @@ class _Transaction:
 
     async def _serve(self, opening: _Statements) -> None:
         try:
+            is_complete = False
             async with self._pool.begin() as query:
                 for statement in opening:
                     await query(*statement)
-                while isinstance(request := await self._requests.get(), list):
-                    for statement in request:
-                        rows = await query(*statement)
-                    self._answers.put([tuple(row) for row in rows])
-                if not request:
+                while request := await self._requests.get():
+                    rows: list[Row] = []
+                    for statement in request.statements:
+                        rows = [tuple(row) for row in await query(*statement)]
+                    if request.commits:
+                        break
+                    self._answers.put(rows)
+                else:
                     raise _Rollback
-            if request is not True:
+                is_complete = True
+            if not is_complete:
                 raise _Rollback("the pool's transaction() hid an error")
-            self._answers.put([])
+            self._answers.put(rows)
         except (Exception, asyncio.CancelledError) as error:
             self._answers.put(_failure(error))
 
-    def _ask(self, request: _Statements | bool) -> list[Row]:
+    def _ask(self, request: _Request | None) -> list[Row]:
         """Send the task a request, and wait for its answer. The first error ends the task."""
         loop = self._pool.loop
         with contextlib.suppress(RuntimeError):  # the loop has closed
@@ -137,21 +147,22 @@ class _Transaction:
         raise self._error
 
     def rows(self, statement: str, *parameters: object) -> list[Row]:
-        return self._ask([_numbered(statement, parameters)])
+        return self._ask(_Request([_numbered(statement, parameters)]))
 
     def many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         if statements := [_numbered(statement, row) for row in rows]:
-            self._ask(statements)
+            self._ask(_Request(statements))
 
     def lock(self, name: str, *, shared: bool = False) -> None:
         take_lock(self, self._schema, name, shared=shared)
 
-    def commit(self) -> None:
-        self._ask(True)
+    def commit(self, *last: tuple[str, Row]) -> list[Row]:
+        """Run any last statements, commit, and return the rows of the last."""
+        return self._ask(_Request([*last], commits=True))
 
     def roll_back(self) -> None:
         with contextlib.suppress(StoreError):
-            self._ask(False)
+            self._ask(None)
 
 
 class AsyncPostgres(Postgres):
@@ -174,8 +185,8 @@ class AsyncPostgres(Postgres):
             raise SettingError("pool.transaction() must run all its queries in one transaction")
 
     def rows(self, statement: str, *parameters: object) -> list[Row]:
-        with self.transaction() as sql:
-            return sql.rows(statement, *parameters)
+        only = _numbered(statement, parameters)
+        return _Transaction(self._pool, self._schema, self._opening).commit(only)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Transaction]:

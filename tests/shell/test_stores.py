@@ -139,7 +139,12 @@ async def test_a_file_is_never_left_in_a_folder_that_another_writer_removed(
 
 
 @pytest.mark.parametrize("files", [20, 700])  # which the store searches in different ways
-async def test_a_recursive_grep_finds_what_naming_each_file_finds(shell, store, scope, files):
+async def test_a_recursive_grep_finds_what_naming_each_file_finds(
+    shell, store, scope, files, monkeypatch
+):
+    if files > 100 and store._async_pool:  # each write is slower there, so make fewer count as many
+        files = 40
+        monkeypatch.setattr("sandbin.workspace.editing.search._FEW_ROWS", 10)
     chance = random.Random(files)
     words = ["alpha", "ALPHA", "Émile", "a\\b", "it's", "50%", "a_c", "abc", "?", "\u212a"]
     script = [f'echo "{chance.choice(words)} {n}" > d/{n}' for n in range(files)]
