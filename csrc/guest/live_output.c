@@ -22,7 +22,8 @@
 __attribute__((constructor)) static void unbuffer_run_stdout(void)
 {
     struct stat output;
-    if (setvbuf && syscall(SYS_fstat, 1, &output) == 0 && output.st_mode == (S_IFIFO | RUN_STDOUT_MODE))
+    if (setvbuf && syscall(SYS_fstat, 1, &output) == 0 &&
+        (output.st_mode == (S_IFIFO | RUN_STDOUT_MODE) || output.st_mode == (S_IFCHR | RUN_STDOUT_MODE)))
         setvbuf(stdout, NULL, _IONBF, 0);
 }
 

@@ -69,6 +69,8 @@ void allow_socket_call(struct sandbox *sandbox);
 
 /* stdio.c */
 int make_stdio(struct sandbox *sandbox);
+int make_terminal(struct sandbox *sandbox);
+int make_streams(struct sandbox *sandbox);
 int make_duplex(struct sandbox *sandbox);
 void choose_stdin(struct sandbox *sandbox, const struct sb_command *command);
 void close_stdin(struct sandbox *sandbox);

@@ -74,6 +74,7 @@ struct sb_spawn {
     uint32_t tracing;          /* whether guests may trace each other */
     uint32_t has_fixed_cores;  /* whether guests must stay on the cores that they start on */
     uint32_t takes_stdin_file; /* whether a warm guest can use descriptor 4 as its stdin */
+    uint32_t has_terminal;     /* in place of the three pipes; only with SB_LAUNCH_ON_START */
     char cgroup_name[48];
     struct sb_overlays overlays;
     uint32_t hierarchy_count;

@@ -46,6 +46,9 @@ static int become_guest(const struct sandbox *sandbox, int gate)
         TRY(setsid());
         if (isatty(STDIN_FILENO))
             TRY(ioctl(STDIN_FILENO, TIOCSCTTY, 0));
+    } else if (sandbox->request->has_terminal) {
+        TRY(setsid());
+        TRY(ioctl(STDOUT_FILENO, TIOCSCTTY, 0)); /* stdin may be a file */
     } else {
         TRY(setpgid(0, 0));
     }

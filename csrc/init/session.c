@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -26,21 +25,6 @@ static struct process {
 } processes[MAX_PROCESSES];
 
 static uint64_t session_deadline = NO_DEADLINE;
-
-static int make_terminal(struct sandbox *own)
-{
-    int unlocked = 0;
-    SCOPED int outer = open("/dev/pts/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
-    TRY(outer);
-    TRY(ioctl(outer, TIOCSPTLCK, &unlocked));
-    SCOPED int inner = ioctl(outer, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
-    TRY(inner);
-    for (int stream = 0; stream < 3; stream++) {
-        TRY(own->guest_stdio[stream] = dup(inner));
-        TRY(own->supervisor_stdio[stream] = dup(outer));
-    }
-    return 0;
-}
 
 static void kill_guest(const struct process *process)
 {

@@ -235,7 +235,7 @@ static const struct step {
     {"take host uid", take_host_uid},               /* after the last mount */
     {"enter user namespace", enter_user_namespace}, /* after the uid, which becomes its owner */
     {"leave the host's root", refuse_host_root},    /* after the uid map, which the check needs */
-    {"make pipes", make_stdio},
+    {"make pipes", make_streams},
     {"make gate", make_gate}, /* before the filter, which would count it as the guest's socket */
     {"drop privileges", drop_privileges},
     {"install filter", filter_syscalls}, /* last: it forbids the steps above */

@@ -4,6 +4,7 @@
  */
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -33,6 +34,32 @@ int make_stdio(struct sandbox *sandbox)
         sandbox->supervisor_stdio[stream] = ends[stream == STDIN_FILENO];
         TRY(fcntl(sandbox->supervisor_stdio[stream], F_SETFL, O_NONBLOCK));
     }
+    TRY(make_stdin_file(sandbox));
+    return fchmod(sandbox->guest_stdio[STDOUT_FILENO], RUN_STDOUT_MODE);
+}
+
+/* Makes one terminal for all three streams. */
+int make_terminal(struct sandbox *sandbox)
+{
+    int unlocked = 0;
+    SCOPED int outer = open("/dev/pts/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    TRY(outer);
+    TRY(ioctl(outer, TIOCSPTLCK, &unlocked));
+    SCOPED int inner = ioctl(outer, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    TRY(inner);
+    for (int stream = 0; stream < 3; stream++) {
+        TRY(sandbox->guest_stdio[stream] = dup(inner));
+        TRY(sandbox->supervisor_stdio[stream] = dup(outer));
+    }
+    return 0;
+}
+
+/* Makes a run's streams. With a terminal, a whole input still comes as a file. */
+int make_streams(struct sandbox *sandbox)
+{
+    if (!sandbox->request->has_terminal)
+        return make_stdio(sandbox);
+    TRY(make_terminal(sandbox));
     TRY(make_stdin_file(sandbox));
     return fchmod(sandbox->guest_stdio[STDOUT_FILENO], RUN_STDOUT_MODE);
 }

@@ -53,6 +53,7 @@ class Api:
             "/runs/*/stream": {"GET": Route(runs.stream, is_eager=True)},
             "/runs/*": {"GET": runs.status, "DELETE": runs.cancel},
             "/r/*/data": {"GET": runs.permalink},
+            "/images/_usable": {"GET": own.usable_images},
             "/keys": {"POST": keys.issue},
             "/keys/*": {"GET": keys.status},
             "/quota": {"GET": keys.quota},

@@ -1,6 +1,7 @@
 """A request's program: built once, and then executed in any number of sandboxes."""
 
 import asyncio
+import re
 from collections.abc import Callable
 
 from sandbin._native import NO_ATTACHMENTS, Attachments, Launch
@@ -13,9 +14,16 @@ from sandbin.engine.request import RunRequest
 from sandbin.engine.runtime import Runtime
 from sandbin.model.events import Compilation, Event
 from sandbin.model.files import GuestFile
-from sandbin.model.verdict import Judgement
+from sandbin.model.verdict import Judgement, full_heap
 
 _MOST_PARKED_CASES = 8
+_LAST_WORDS = 1 << 17  # characters; enough for an error and the longest trace after it
+
+
+def _has_filled_its_heap(request: RunRequest, outcome: Outcome) -> bool:
+    pattern = request.language.entry.heap_error
+    said = outcome.stdout if request.terminal or request.merge_stderr else outcome.stderr
+    return bool(pattern and re.search(pattern, said[-_LAST_WORDS:]))
 
 
 class Program:
@@ -75,6 +83,8 @@ class Program:
                 await partner.wait()
             if request.language.entry.warm != "none" and spec.launch is Launch.ON_START:
                 sandbox.start_kind = "cold"  # its interpreter is yet to start
+            if request.terminal:
+                sandbox.resize(*request.terminal)
             execution = Execution(
                 sandbox,
                 request.limits,
@@ -89,6 +99,8 @@ class Program:
             outcome = await execution.run(
                 files, line, keep_work=bool(request.collect), attachments=attachments
             )
+            if outcome.judgement.verdict == "error" and _has_filled_its_heap(request, outcome):
+                outcome = outcome._replace(judgement=full_heap(request.limits))
             if request.collect:
                 # Shielded, because the thread is what closes the folder.
                 arguments = (

@@ -72,6 +72,11 @@ class ProblemName(NamedTuple):
     cases: int = 0
 
 
+class TerminalSize(NamedTuple):
+    columns: int
+    rows: int
+
+
 class RunRequest(NamedTuple):
     language: Language
     code: str
@@ -98,6 +103,7 @@ class RunRequest(NamedTuple):
     merge_stderr: bool = False
     image: ImageName | None = None
     problem: ProblemName | None = None
+    terminal: TerminalSize | None = None
 
     @property
     def source_name(self) -> str:

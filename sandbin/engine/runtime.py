@@ -1,6 +1,7 @@
 """One language, ready to run on one engine: its compiler, and the right sandbox for each run."""
 
 import asyncio
+import dataclasses
 import functools
 import os
 import re
@@ -85,6 +86,7 @@ class Runtime:
         self._packages = imports.PACKAGES.union(entry.preload_on_demand)
         self._importable = imports.CHEAP | imports.STANDARD | self._packages | {*entry.preload}
         self._specs: dict[_Kind, SandboxSpec] = {}
+        self._terminal_specs: dict[SandboxSpec, SandboxSpec] = {}  # by the spec with pipes
         self._kind = functools.lru_cache(maxsize=128)(self._find_kind)
         self._probing: asyncio.Task[StartUp | None] | None = None
 
@@ -105,6 +107,7 @@ class Runtime:
         A request that no warm interpreter suits gets a sandbox that executes its command when the
         run starts.
         """
+        cold = cold or request.terminal is not None  # an interpreter looks for one as it starts
         launch = Launch.ON_START if cold else self._launch(request.fresh)
         options = request.runtime_options
         kind = self._kind(launch, request.limits, request.buffered, request.source_name, options)
@@ -119,13 +122,20 @@ class Runtime:
             if request.env:  # an empty word ends the arguments
                 return spec, CommandLine((*request.args, ""), request.env)
             return spec, CommandLine(request.args) if request.args else None
-        environment = self._complete(
-            kind, {**dict(kind.environment), **request.env}, Launch.ON_START
-        )
+        variables = {**dict(kind.environment), **request.env}
+        if request.terminal:
+            variables.setdefault("TERM", "xterm-256color")
+        environment = self._complete(kind, variables, Launch.ON_START)
         argv = (*kind.argv, *request.args)
         line = CommandLine(argv, environment, kind.stack_bytes, request.merge_stderr)
         # The command line carries everything else, so only the root has to match.
-        return self._usual(Launch.ON_START, False, kind.processors), line
+        spec = self._usual(Launch.ON_START, False, kind.processors)
+        return self._with_terminal(spec) if request.terminal else spec, line
+
+    def _with_terminal(self, spec: SandboxSpec) -> SandboxSpec:
+        if spec not in self._terminal_specs:
+            self._terminal_specs[spec] = dataclasses.replace(spec, has_terminal=True)
+        return self._terminal_specs[spec]
 
     def _launch(self, fresh: bool) -> Launch:
         launch = _LAUNCHES[self.language.entry.warm]

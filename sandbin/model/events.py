@@ -24,6 +24,7 @@ Reason = Literal[
     "wall_clock",
     "cpu_time",
     "file_size",
+    "heap",
     "cancelled",
     "shutdown",
     "worker_lost",

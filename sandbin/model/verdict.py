@@ -81,7 +81,7 @@ def judge(
     ended: Exit | None,
     limits: Limits,
     *,
-    stdin_open: bool = False,
+    awaited_input: bool = False,
 ) -> Judgement:
     """Choose a run's verdict.
 
@@ -112,12 +112,19 @@ def judge(
         message = f"The program used more than {limits.cpu_ms} ms of CPU time."
         return Judgement("timeout", "cpu_time", message)
     if stop == "wall_clock" or (ended and ended.duration_ms > limits.wall_clock_ms):
-        hint = ", with stdin still open: it may have been waiting for input" if stdin_open else ""
-        message = f"The program timed out after {limits.wall_clock_ms} ms{hint}."
+        hint = ", idle with stdin still open: it may have been waiting for input"
+        message = f"The program timed out after {limits.wall_clock_ms} ms{hint * awaited_input}."
         return Judgement("timeout", "wall_clock", message)
     if ended is None:
         return Judgement("killed", "worker_lost", "The sandbox was killed from outside sandbin.")
     return _judge_exit(ended, usage, limits)
+
+
+def full_heap(limits: Limits) -> Judgement:
+    """For a failed program whose runtime said that its heap was full. The verdict stays `error`."""
+    limit = format_bytes(limits.memory_bytes)
+    message = f"The program ran out of memory: it filled the heap that a limit of {limit} allows."
+    return Judgement("error", "heap", message)
 
 
 def _judge_exit(ended: Exit, usage: Usage, limits: Limits) -> Judgement:

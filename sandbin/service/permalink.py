@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from sandbin.engine.request import RunRequest
 from sandbin.model.lazy_json import Encoded, decode, encode, encode_lazily
+from sandbin.model.limits import JSON_NAMES
 from sandbin.model.wire import content_to_json
 from sandbin.service.transcript import Frame, encode_frame
 from sandbin.store.permalink_format import compose, pack
@@ -15,6 +16,12 @@ _UNSAID = {"message": "What a checker says is not saved."}
 
 def _without_type(frames: Sequence[bytes], start: bytes) -> list[bytes]:
     return [b"{" + frame[len(start) :] for frame in frames if frame.startswith(start)]
+
+
+def _own_limits(request: RunRequest) -> dict[str, int | None]:
+    """Returns the limits that differ from the language's defaults."""
+    pairs = zip(JSON_NAMES.values(), request.limits, request.language.limits, strict=True)
+    return {name: value for name, value, default in pairs if value != default}
 
 
 def permalink_of(
@@ -31,10 +38,11 @@ def permalink_of(
         silent = {"stderr": ""} if result["verdict"] == "checker_error" else {}
         result_json = encode_lazily(result | _UNSAID | silent | {"cases": cases})
     stdin = content_to_json(request.stdin)
-    program = {
+    program: dict[str, object] = {
         "language": request.language.name,
         "code": request.code,
         "stdin": stdin["content"],
+        "closeStdin": request.close_stdin,
     }
     # Never save `env`, or a case's input or expected output.
     optional = {
@@ -42,6 +50,9 @@ def permalink_of(
         "files": [{"path": f.name, **content_to_json(f.content)} for f in request.files],
         "args": request.args,
         "compileArgs": request.compile_args,
+        "limits": _own_limits(request),
+        "terminal": request.terminal and request.terminal._asdict(),
+        "image": request.image and request.image.name,
     }
     program |= {name: value for name, value in optional.items() if value}
     if isinstance(result_json, bytes) and len(result_json) <= _PLAIN_RESULT_BYTES:

@@ -101,6 +101,13 @@ class RunOptions(TypedDict, total=False):
     """Let the program buffer its output. That is faster, but a kill loses what was not flushed.
     Defaults to True with `cases`, and otherwise to False.
     """
+    terminal: tuple[int, int] | None
+    """Give the program a terminal of this many columns and rows, such as (80, 24).
+
+    All its output is then in `stdout`, in the order that it was written.
+    """
+    plots: bool
+    """Return each figure that matplotlib's `show()` would show, in `Result.files`."""
     files: Files | None
     """Files to put beside the source: `{path: content}`, or a list of `FileOptions`."""
     args: Sequence[str]
@@ -173,6 +180,10 @@ def _shaped(values: object, prefix: str) -> Any:
     for name, value in values.items():
         if name == "limits" and value is not None:
             value = {JSON_NAMES[k]: v for k, v in read_overrides(value, f"{prefix}limits").items()}
+        elif name == "terminal" and value is not None:
+            if not isinstance(value, tuple | list) or len(value) != 2:
+                raise BadRequest("terminal must be its columns and rows, as in (80, 24)")
+            value = {"columns": value[0], "rows": value[1]}
         elif name == "files" and isinstance(value, Mapping):
             value = [_file({"path": str(path), "content": data}) for path, data in value.items()]
         elif isinstance(value, list | tuple):

@@ -59,6 +59,12 @@ class RunImages:
         self._remembered[name] = asked_at, found
         return found
 
+    async def names(self, tenant: str) -> list[str]:
+        """Returns the names of the tenant's images and of the shared ones."""
+        if not (stores := await self._stores()):
+            return []
+        return [image.name for image in await self._threads(stores.images.all, tenant)]
+
     async def check(self, name: ImageName) -> None:
         """Raises NotFound if there is no such image."""
         await self._look_up(name)

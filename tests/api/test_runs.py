@@ -160,6 +160,7 @@ def test_a_permalink_is_on_disk_when_the_result_arrives(server):
         "language",
         "code",
         "stdin",
+        "closeStdin",
         "createdAt",
         "chunks",
         "stats",

@@ -46,7 +46,7 @@ def test_an_endless_loop_times_out(runner, language):
 def test_it_stops_at_the_memory_limit(runner, language):
     programs = PROGRAMS[language]
     result = runner.run(language, programs.hoard)
-    heap_is_full = result.verdict == "error" and programs.full and programs.full in result.stderr
+    heap_is_full = result.reason == "heap" and programs.full and programs.full in result.stderr
     assert result.verdict == "memory_limit" or heap_is_full, result
 
 

@@ -65,6 +65,23 @@ def test_it_opens_in_the_playground_without_costing_the_draft(open_page, server,
     expect(page.get_by_label("Code")).to_have_value("# my draft")
 
 
+def test_a_run_opens_in_the_playground_with_its_limits_files_and_open_stdin(open_page, server):
+    code = """import resource, sys
+print(resource.getrlimit(resource.RLIMIT_NOFILE)[0], open(sys.argv[1]).read(), input(), input())"""
+    given = {"args": ["a"], "files": [{"path": "a", "content": "file"}], "stdin": "one\n"}
+    run_id = server.submit(code, limits={"openFiles": 77, "memoryBytes": 200 << 20}, **given)
+    server.call("DELETE", f"/runs/{run_id}")
+    page = open_page(f"{server.url}/r/{run_id}")
+    page.get_by_role("link", name="Open in playground").click()
+    expect(page.get_by_label("Memory, MiB")).to_have_value("200")
+    page.get_by_label("Code").fill(f"{code} # edited")
+    page.reload()
+    page.locator("#run").click()
+    page.get_by_label("Standard input").fill("two")
+    page.get_by_label("Standard input").press("Enter")
+    expect(page.get_by_role("log")).to_contain_text("77 file one two")
+
+
 @pytest.mark.needs("c")
 def test_a_compile_error_is_replayed_with_its_diagnostic(open_page, server):
     page = open_page(f"{server.url}/r/{server.run('nope', 'c')['id']}")

@@ -112,7 +112,10 @@ def _runs() -> Json:
         },
         "/r/{id}/data": {"get": _operation("getPermalink", "Read a permalink", permalink)},
     }
-    return {"/runs": {"post": start}} | {
+    images = {200: _answer("Their names", "UsableImages"), 503: _answer("No store", "Refusal")}
+    summary = "List the images that the caller's runs may name"
+    usable = _operation("listUsableImages", summary, images, security=_CALLER)
+    return {"/runs": {"post": start}, "/images/_usable": {"get": usable}} | {
         path: {"parameters": [_ID], **methods} for path, methods in paths.items()
     }
 

@@ -111,6 +111,7 @@ def schemas(languages: Sequence[str], ceilings: Mapping[str, int]) -> dict[str, 
         "Status": object_of(
             {"status": Literal["queued", "running", "finished"]}, {"position": int, **result}
         ),
+        "UsableImages": object_of({"images": list[str]}),
         "Permalink": object_of(
             {
                 "id": _Id,
@@ -122,6 +123,10 @@ def schemas(languages: Sequence[str], ceilings: Mapping[str, int]) -> dict[str, 
             },
             {
                 "stdinEncoding": Literal["base64"],
+                "closeStdin": bool,
+                "limits": object_of({}, dict.fromkeys(JSON_NAMES.values(), int)),
+                "terminal": object_of({"columns": int, "rows": int}),
+                "image": str,
                 "files": list[File],
                 **dict.fromkeys(("args", "compileArgs"), list[str]),
             },

@@ -154,13 +154,28 @@ class WorkspaceRoutes:
             )
         return None
 
-    async def for_caller(self, request: Request, run: RunRequest, catalog: Catalog) -> RunRequest:
-        """Ties a run's images and problem to its caller. Raises BadRequest if one is missing."""
+    async def _tenant_of_runs(self, request: Request) -> str:
+        """Returns whose images and problems the caller's runs may name. It is empty for anyone."""
         settings = self._service.settings
         is_trusted = isinstance(settings, Settings) and settings.private and not settings.token
+        tenant = OPERATOR if is_trusted else await self.identify(bearer_token(request))
+        return tenant.name if tenant else ""
+
+    async def usable_images(self, request: Request) -> Response:
+        """Lists the images that the caller's runs may name. It needs no token."""
         try:
-            tenant = OPERATOR if is_trusted else await self.identify(bearer_token(request))
-            run = run.for_tenant(tenant.name if tenant else "")
+            names = await self._service.run_images.names(await self._tenant_of_runs(request))
+        except Refusal as refusal:
+            return refusal_reply(refusal)
+        except SandbinError as error:
+            return _error_reply(error)
+        return Response(200, encode_exactly({"images": names}))
+
+    async def for_caller(self, request: Request, run: RunRequest, catalog: Catalog) -> RunRequest:
+        """Ties a run's images and problem to its caller. Raises BadRequest if one is missing."""
+        try:
+            tenant = await self._tenant_of_runs(request)
+            run = run.for_tenant(tenant)
             for image in filter(None, (each.image for each in run.programs)):
                 await self._service.run_images.check(image)
             if run.problem:

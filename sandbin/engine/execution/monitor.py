@@ -18,6 +18,7 @@ from sandbin.model.verdict import INTERRUPTED, Exit, Failure, Judgement, StopRea
 
 _SAMPLE_MS = 50
 _BACKSTOP_MS = 2000
+_IDLE_CPU_MS = 1  # between two samples; the timers of a waiting runtime use less
 _PIPE_BYTES = 65536  # the kernel's default
 _BUFFERED_PIPE_BYTES = 512 << 10
 _RLIMIT_NOTICE = " This host has no cgroup, so only rlimits applied."
@@ -94,14 +95,14 @@ class Execution:
         self._output = Output(
             limits.output_bytes,
             limits.max_chunks,
-            merge_excess=merge_chunks,
+            merge_excess=merge_chunks or sandbox.has_terminal,
             encoding=encoding,
             rolling=rolling,
         )
         self._read_bytes = _BUFFERED_PIPE_BYTES if buffered else _PIPE_BYTES
         self._stop: StopReason | None = None
-        self._stdin_was_open = self._is_output_held = False
-        self._began = 0.0
+        self._awaited_input = self._is_output_held = self._reads_terminal = False
+        self._began = self._sampled_cpu_ms = self._busy_at_ms = 0.0
         self._next_sample_ms = _SAMPLE_MS
         self._timer: asyncio.TimerHandle | None = None
         self._paced: dict[StreamName, asyncio.TimerHandle] = {}
@@ -124,6 +125,7 @@ class Execution:
             ):  # while a large input was written
                 return Outcome(INTERRUPTED[self._stop])
             if not sandbox.ended:
+                self._reads_terminal = sandbox.has_terminal and not stdin_is_file
                 self._stdin.attach(sandbox.stdin, sandbox.close_stdin)
                 if self._read_bytes > _PIPE_BYTES:
                     with contextlib.suppress(OSError):  # a host that allows less is only slower
@@ -160,7 +162,7 @@ class Execution:
         if self._stop or self._ended.done():
             return
         self._stop = why
-        self._stdin_was_open = self._stdin.open
+        self._awaited_input = self._seems_to_await_input()
         self._sandbox.stop()
         if self._timer:
             self._timer.cancel()
@@ -192,6 +194,11 @@ class Execution:
         cpu_ms = cgroup.cpu_ms() if cgroup else 0
         if now_ms >= self._next_sample_ms:
             self._next_sample_ms = (int(now_ms) // _SAMPLE_MS + 1) * _SAMPLE_MS
+            if cpu_ms - self._sampled_cpu_ms >= _IDLE_CPU_MS:
+                self._busy_at_ms = now_ms
+            self._sampled_cpu_ms = cpu_ms
+            if self._sandbox.has_terminal:
+                self._tend_terminal(now_ms)
             if cgroup:
                 self._emit(Stats(int(now_ms), cgroup.memory_bytes(), cpu_ms))
                 if cgroup.oom_kills():
@@ -204,6 +211,18 @@ class Execution:
             self.stop("wall_clock")
         if not self._stop:
             self._schedule(cpu_ms)
+
+    def _tend_terminal(self, now_ms: float) -> None:
+        """Keeps output live past `max_chunks`, and repeats EOF, since each ends only one read."""
+        if chunk := self._output.take_merged("stdout", now_ms):
+            self._emit(chunk)
+        if self._reads_terminal and self._stdin.ended:
+            self._sandbox.type_eof()
+
+    def _seems_to_await_input(self) -> bool:
+        """Whether stdin is open, and the guest did nothing in the last quarter of its time."""
+        idle_ms = self._now_ms() - max(self._busy_at_ms, self._output.latest_ms)
+        return self._stdin.open and idle_ms >= self._limits.wall_clock_ms / 4
 
     def _backstop(self) -> None:
         self._stop = "backstop"
@@ -259,9 +278,9 @@ class Execution:
                 left -= size if output.rolling else 0
         for chunk in output.finish(self._now_ms()):
             self._emit(chunk)
-        stdin_open = self._stdin_was_open if self._stop else self._stdin.open
+        awaited = self._awaited_input if self._stop else self._seems_to_await_input()
         judgement = judge(
-            self._stop, output.exceeded, usage, ended, self._limits, stdin_open=stdin_open
+            self._stop, output.exceeded, usage, ended, self._limits, awaited_input=awaited
         )
         return Outcome(
             judgement,

@@ -42,7 +42,7 @@ class Output:
         self._merge_excess = merge_excess
         self._encoding = encoding
         self._streams: dict[StreamName, _Stream] = {"stdout": _Stream(), "stderr": _Stream()}
-        self._latest_ms = 0
+        self.latest_ms = 0  # the time of the last chunk
 
     def feed(self, name: StreamName, data: bytes) -> None:
         if self.exceeded:
@@ -73,6 +73,10 @@ class Output:
             return None
         return self._release(name, now_ms)
 
+    def take_merged(self, name: StreamName, now_ms: float) -> Chunk | None:
+        """Returns the text that is being held because `max_chunks` has been reached."""
+        return self._release(name, now_ms) if self._chunks_left <= 0 else None
+
     def finish(self, now_ms: float) -> list[Chunk]:
         """Returns all the remaining text as chunks, whether or not they are due."""
         chunks = []
@@ -102,8 +106,8 @@ class Output:
         else:
             self._chunks_left -= 1
         stream.last_ms = now_ms
-        self._latest_ms = max(self._latest_ms, int(now_ms))
-        return Chunk(name, text, self._latest_ms)
+        self.latest_ms = max(self.latest_ms, int(now_ms))
+        return Chunk(name, text, self.latest_ms)
 
     def _roll(self, stream: _Stream) -> None:
         stream.kept += len(stream.sent[-1])

@@ -43,6 +43,11 @@ class Stdin:
         """Whether the buffer is past its high-water mark. Senders should wait while it is."""
         return len(self._pending) > HIGH_WATER_BYTES
 
+    @property
+    def ended(self) -> bool:
+        """Whether it is closed, and all of it has been passed on."""
+        return not self.open and not self._pending
+
     def when_room(self, callback: Callable[[], None]) -> None:
         self._senders.append(callback)
         self._wake_senders()

@@ -26,6 +26,7 @@ from sandbin.model.images import read_image_name
 from sandbin.model.limits import Limits, read_limits
 
 SUPPORT_FOLDER = "/.sandbin"
+PLOTS_FOLDER = f"{SUPPORT_FOLDER}/plots"  # holds only the backend for matplotlib
 PREPARED_FOLDER = "/.sandbin/prepared"
 COMPILED_FILE = "main"
 
@@ -73,6 +74,7 @@ class LanguageConfig:
     limits: Mapping[str, int] = field(default_factory=dict)
     compile_limits: Mapping[str, int] = field(default_factory=dict)
     load_error: str | None = None
+    heap_error: str | None = None
     self_test: tuple[str, ...] = ()
     hello: str | None = None
     example: str | None = None
@@ -199,6 +201,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "preload_on_demand": _modules,
     "env_at_start": parse_words,
     "load_error": _pattern,
+    "heap_error": _pattern,
     "extensions": _extensions,
     **dict.fromkeys(("program", "binds"), _paths),
     **dict.fromkeys(("enabled", "on_demand", "plain_newlines", "shortcuts"), parse_switch),

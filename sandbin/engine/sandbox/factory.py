@@ -135,6 +135,7 @@ class SandboxFactory:
         sandbox = Sandbox(ours, self._reader, limits, functools.partial(self._adopt, name, limits))
         sandbox.on_unused_network = spawner.keep_network
         sandbox.takes_stdin_file = spec.takes_stdin_file
+        sandbox.has_terminal = spec.has_terminal
         self._live.add(sandbox)
         sandbox.on_gone.append(functools.partial(self._forget, sandbox, names, name, is_ordinary))
         fds = [theirs, *spawner.take_network()]
@@ -183,6 +184,7 @@ class SandboxFactory:
             tracing=spec.tracing,
             has_fixed_cores=self._host.has_fixed_cores,
             takes_stdin_file=spec.takes_stdin_file,
+            has_terminal=spec.has_terminal,
             overlays=spec.overlays,
             hierarchy_count=len(tree.fds) if tree else 0,
             settings=settings,

@@ -12,7 +12,7 @@ from sandbin._native import GUEST_LIBRARIES
 from sandbin._paths import identify
 from sandbin.engine.host.etc import link, read_etc
 from sandbin.engine.host.processors import read_sys
-from sandbin.engine.languages.catalog import SUPPORT_FOLDER
+from sandbin.engine.languages.catalog import PLOTS_FOLDER, SUPPORT_FOLDER
 from sandbin.model.files import SCRATCH_FOLDERS, GuestFile
 
 Mount = tuple[str, str, str]  # operation, path, source
@@ -59,6 +59,7 @@ GUEST_FILES = [
     Path(__file__).parents[1] / "languages" / "guest" / name
     for name in ("sitecustomize.py", "probe.py", "park.js", "live.rb", "Live.pm", "Build.java")
 ]
+_PLOTS_BACKEND = GUEST_FILES[0].with_name("sandbin_plots.py")
 
 
 def _is_inside(path: str, folders: Iterable[str]) -> bool:
@@ -166,6 +167,7 @@ class Roots:
         entries += [("device", path, path) for path in _DEVICES]
         for file in (*GUEST_LIBRARIES, *GUEST_FILES):
             entries.append(("copy", f"{SUPPORT_FOLDER}/{file.name}", str(file)))
+        entries.append(("copy", f"{PLOTS_FOLDER}/{_PLOTS_BACKEND.name}", str(_PLOTS_BACKEND)))
 
         bound = list(self._bound)
         hidden = [path for path in self._hidden if os.path.isdir(path) and os.listdir(path)]

@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
+import struct
+import termios
 from collections.abc import Callable, Sequence
 
 from sandbin._native import (
@@ -80,6 +83,7 @@ class Sandbox:
         self.outputs: dict[StreamName, int] = {}
         self.start_kind: Start = "cold"
         self.takes_stdin_file = True
+        self.has_terminal = False  # for a run; a session makes one for each command
         self.hit_no_limit = False  # as seen in its final counters
         self.failure: Failure | None = None
         # Done once the sandbox can be started, or never will be.
@@ -191,6 +195,12 @@ class Sandbox:
             with contextlib.suppress(OSError):
                 send_signal(self._control, number)
 
+    def resize(self, columns: int, rows: int) -> None:
+        """Sets the size of the guest's terminal."""
+        if "stdout" in self.outputs:
+            size = struct.pack("4H", rows, columns, 0, 0)
+            fcntl.ioctl(self.outputs["stdout"], termios.TIOCSWINSZ, size)
+
     def set_deadline(self, after_ms: int) -> None:
         """Tells a session's init when to kill its processes, should the supervisor fail to."""
         if self._control >= 0:
@@ -218,6 +228,11 @@ class Sandbox:
 
     def close_stdin(self) -> None:
         self.stdin = _close(self.stdin)
+
+    def type_eof(self) -> None:
+        """Types Ctrl+D at the guest's terminal, which ends one read."""
+        with contextlib.suppress(OSError):  # its input may be full
+            os.write(self.outputs["stdout"], b"\x04")
 
     def take_stdin_file(self) -> int:
         """Returns an empty in-memory file for the guest's stdin, or -1. The caller closes it."""
@@ -300,6 +315,8 @@ class Sandbox:
     def _take_descriptors(self, fds: Sequence[int]) -> None:
         self.stdin, stdout, stderr, self._stdin_file, self._scratch, self.work_folder = fds
         self.outputs = {"stdout": stdout, "stderr": stderr}
+        if self.has_terminal:  # it has one stream for both outputs
+            os.close(self.outputs.pop("stderr"))
 
     def _note_answer(self) -> None:
         on_answered, self.on_answered = self.on_answered, _ignore

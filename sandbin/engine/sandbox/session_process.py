@@ -1,11 +1,8 @@
 """One guest among others in a live session. To an Execution it looks like a whole sandbox."""
 
-import fcntl
 import os
 import signal
 import stat
-import struct
-import termios
 from collections.abc import Sequence
 
 from sandbin._native import Attachments, ReportReader, Rlimits
@@ -25,11 +22,6 @@ class SessionProcess(Sandbox):
         # The session's init makes it, and also ends it when the channel closes.
         self._advance(Event.SPAWNED)
         self._oom_kills_before = around.usage().oom_kills
-
-    def resize(self, columns: int, rows: int) -> None:
-        if "stdout" in self.outputs:
-            size = struct.pack("4H", rows, columns, 0, 0)
-            fcntl.ioctl(self.outputs["stdout"], termios.TIOCSWINSZ, size)
 
     def usage(self) -> Usage:
         """Returns this process's usage.

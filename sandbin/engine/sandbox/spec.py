@@ -29,6 +29,7 @@ class SandboxSpec:
     limits: Limits
     background: bool = False
     tracing: bool = False
+    has_terminal: bool = False  # in place of pipes
     expected_bytes: int = 0  # what one holds when parked, if that is much
     preload: tuple[str, ...] = ()  # what its template imports
     template_bytes: int = 0  # for a template that came with demand, and leaves after it

@@ -8,7 +8,15 @@ from sandbin._units import quote
 from sandbin.model.events import Comparison, Encoding, Protocol
 from sandbin.model.operations import Environment, ImageReference
 from sandbin.model.schema import Check, Fields, as_given
-from sandbin.model.values import MAX_FILES, MAX_GLOBS, MAX_WORDS, read_line, read_path, read_words
+from sandbin.model.values import (
+    MAX_FILES,
+    MAX_GLOBS,
+    MAX_WORDS,
+    need_number,
+    read_line,
+    read_path,
+    read_words,
+)
 from sandbin.model.wire import Json
 
 
@@ -24,9 +32,15 @@ def _read_quantity(label: str, value: object) -> object:
     return value
 
 
+def _read_extent(label: str, value: object) -> object:
+    return need_number(label, value, 1, _MAX_EXTENT)
+
+
+_MAX_EXTENT = 10_000
 MAX_GROUPS = 256
 Quantity = Annotated[float, Check(_read_quantity, minimum=0)]
 _Label = Annotated[str, Check(lambda label, value: read_line(label, value) or "", maxLength=200)]
+_Extent = Annotated[int, Check(_read_extent, minimum=1, maximum=_MAX_EXTENT)]
 _Path = Annotated[str, Check(read_path)]
 _Words = Annotated[tuple[str, ...], Check(read_words, maxItems=MAX_WORDS)]
 _Limits = Annotated[Json, Check(as_given, component="RunLimits")]
@@ -70,11 +84,18 @@ class RunProgram(Fields):
     limits: _Limits | None = None
 
 
+class RunTerminal(Fields):
+    columns: _Extent
+    rows: _Extent
+
+
 class StartRun(RunProgram):
     stdin: Annotated[str, Check(description="Written first. Stdin then stays open")] = ""
     close_stdin: Annotated[bool, Check(description="Send EOF after `stdin`")] = False
     start: Annotated[Literal["fresh"], Check(_read_start, description="Do not fork")] | None = None
     buffered: Annotated[bool, Check(description="Let the program buffer its output")] | None = None
+    terminal: RunTerminal | None = None
+    plots: Annotated[bool, Check(description="Save what matplotlib shows, as plot-N.png")] = False
     save: Annotated[bool, Check(description="Whether to keep a permalink")] | None = None
     retry: Annotated[bool, Check(description="Start it again if its worker dies")] = False
     args: _Words = ()

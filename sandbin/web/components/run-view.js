@@ -11,6 +11,7 @@ export class RunView {
   #memory = new Chart('Memory', { lines: [{ tone: 'limit' }], format: bytes, unit: 1 << 20 });
   #cpu = new Chart('CPU', { lines: [{ tone: 'busy' }], format: (share) => `${Math.round(share)}%`, unit: 10 });
   #figures = make('dl', { className: 'figures' });
+  #warnings = make('details', { className: 'warnings', open: true });
   #samples;
   #shown;
   #decoders;
@@ -20,6 +21,7 @@ export class RunView {
   constructor() {
     byId('usage').className = 'usage';
     byId('usage').append(this.#memory.element, this.#cpu.element, this.#figures);
+    byId('output').before(this.#warnings);
     this.clear();
   }
 
@@ -29,6 +31,7 @@ export class RunView {
     this.#samples = [];
     this.#shown = { stdout: 0, stderr: 0 };
     this.#blank = '';
+    this.#warnings.hidden = true;
     this.#output.clear();
     this.#drawGraphs();
     this.#showResult();
@@ -37,6 +40,12 @@ export class RunView {
   say(title, tone = '', detail = '') {
     this.#status.className = `status ${tone}`;
     this.#status.replaceChildren(make('strong', {}, title), make('span', {}, detail));
+  }
+
+  // Returns a function that puts back what the status says now.
+  keepStatus() {
+    const [className, children] = [this.#status.className, [...this.#status.children]];
+    return () => Object.assign(this.#status, { className }).replaceChildren(...children);
   }
 
   echo(text) {
@@ -75,10 +84,17 @@ export class RunView {
     }
     for (const file of result.files ?? []) this.#output.attach(showFile(file));
     if (result.filesTruncated) this.#output.attach(make('p', { className: 'quiet' }, 'Some files were too large or too many to bring back.'));
-    this.say(...verdict(result.verdict), result.message);
+    if (result.compile?.exitCode === 0) this.#showWarnings(result.compile);
+    this.say(...verdict(result.reason === 'heap' ? 'memory_limit' : result.verdict), result.message);
     this.#blank = result.durationMs && result.durationMs < 100 ? 'Too quick to sample' : '';
     this.#drawGraphs();
     this.#showResult(result);
+  }
+
+  #showWarnings({ stdout, stderr }) {
+    const text = (stdout + stderr).trimEnd();
+    this.#warnings.hidden = !text;
+    this.#warnings.replaceChildren(make('summary', {}, 'Compiler warnings'), make('pre', { tabIndex: 0 }, text));
   }
 
   #showResult(result) {

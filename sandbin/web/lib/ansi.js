@@ -69,7 +69,7 @@ export class AnsiReader {
 
   // Yields runs of text, and '\r' and '\b' by themselves.
   *read(chunk) {
-    const text = this.#held + chunk;
+    const text = (this.#held + chunk).replaceAll('\r\n', '\n'); // as a terminal ends each line
     const end = text.match(UNFINISHED)?.index ?? text.length;
     this.#held = text.slice(end);
     let done = 0;

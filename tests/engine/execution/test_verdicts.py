@@ -54,9 +54,13 @@ def test_wall_clock_ends_a_run(runner, code):
     assert "stdin" not in result.message
 
 
-async def test_a_timeout_says_when_stdin_was_still_open(runner):
-    stream = runner.stream("python", "input()", close_stdin=False, limits={"wallClockMs": 200})
-    assert "stdin still open" in (await finish(stream)).message
+@pytest.mark.parametrize(
+    "code", ["input()", SPIN, "import time\nwhile 1: print(); time.sleep(.02)"]
+)
+async def test_a_timeout_blames_open_stdin_only_if_the_program_was_idle(runner, code):
+    stream = runner.stream("python", code, close_stdin=False, limits={"wallClockMs": 1500})
+    result = await finish(stream)
+    assert (result.verdict, "stdin still open" in result.message) == ("timeout", code == "input()")
 
 
 def test_cpu_time_counts_the_whole_tree(runner):

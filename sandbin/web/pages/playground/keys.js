@@ -1,12 +1,13 @@
 // The quota in the header, and the dialog in which a key is got and used.
-import { byId } from '../../lib/dom.js';
+import { byId, notify } from '../../lib/dom.js';
 import { call } from '../../lib/server.js';
-import { load, save } from '../../lib/storage.js';
+import { allTabs } from '../../lib/storage.js';
 import { count, sentence, span } from '../../lib/words.js';
 
 let quota;
+let isAdopting = false;
 
-export const currentKey = () => load('key') || undefined;
+export const currentKey = () => allTabs.load('key') || undefined;
 export const canGetKey = () => quota?.keysOffered && quota.caller !== 'key';
 
 function describe({ caller, requestsPerHour, remaining, used, resetAt, keyRequired }) {
@@ -21,8 +22,10 @@ function describe({ caller, requestsPerHour, remaining, used, resetAt, keyRequir
 }
 
 export async function refreshQuota() {
-  quota = await call('quota', { key: currentKey() }).catch(() => quota);
-  if (!quota) return;
+  const key = currentKey();
+  const answer = await call('quota', { key }).catch(() => quota);
+  if (!answer || key !== currentKey()) return;
+  quota = answer;
   const [brief, full] = describe(quota);
   const unknown = currentKey() && quota.caller !== 'key' ? 'This server does not know your key. ' : '';
   Object.assign(byId('quota'), { hidden: false, textContent: brief });
@@ -38,10 +41,13 @@ export function showKeys() {
 }
 
 async function adopt(findKey) {
+  if (isAdopting) return;
+  isAdopting = true;
   let said;
   try {
     const key = await findKey();
-    save('key', (byId('key').value = key));
+    allTabs.save('key', (byId('key').value = key));
+    if (key && byId('notice').querySelector('button')?.onclick === showKeys) notify(); // it asked for a key
     await refreshQuota();
     said = key ? 'Your runs now use this key. Copy it to use it elsewhere.' : 'Your runs now use no key.';
     byId('key').select();
@@ -49,6 +55,7 @@ async function adopt(findKey) {
     said = sentence(problem.message);
   }
   byId('key-said').textContent = said;
+  isAdopting = false;
 }
 
 async function typedKey() {
@@ -59,9 +66,11 @@ async function typedKey() {
   return key;
 }
 
+const newKey = async () => (await call('keys', { method: 'POST' })).key;
+
 byId('quota').onclick = showKeys;
 byId('close-keys').onclick = () => byId('keys').close();
-byId('new-key').onclick = () => adopt(async () => (await call('keys', { method: 'POST' })).key);
+byId('new-key').onclick = ({ detail }) => detail > 1 || adopt(newKey); // a double click counts once
 byId('key-form').onsubmit = (event) => {
   event.preventDefault();
   adopt(typedKey);

@@ -2,6 +2,7 @@
 import { address, call } from '../../lib/server.js';
 
 const PATIENCE_MS = 30_000;
+const SAMPLE_MS = 50;
 const RESENT = 32; // the server knows the last 64 inputs by their ids
 
 export class LiveRun {
@@ -13,6 +14,7 @@ export class LiveRun {
   #delivered = { stdout: 0, stderr: 0, t: -1 };
   #lostAt;
   #isDown = false;
+  #isLeft = false;
 
   // `listener` has take(message), onConnection(up) for a drop and its end, and onLost(why).
   constructor(id, listener) {
@@ -32,7 +34,13 @@ export class LiveRun {
       for (const input of this.#inputs) socket.send(input);
       this.#unsent = 0;
     };
-    socket.onmessage = ({ data }) => this.#receive(JSON.parse(data), received);
+    let isFirst = true;
+    socket.onmessage = ({ data }) => {
+      const message = JSON.parse(data);
+      if (isFirst && message.type === 'finished') this.#catchUp(message, received);
+      else this.#receive(message, received);
+      isFirst = false;
+    };
     socket.onclose = () => {
       this.#isDown = true;
       this.#lostAt ??= performance.now();
@@ -45,6 +53,19 @@ export class LiveRun {
       this.#listener.onConnection(false);
       setTimeout(() => this.#socket === socket && this.connect(), Math.min(2000, 200 + lostMs / 2));
     };
+  }
+
+  // A socket that opens after the end gets only the result. The permalink has the order of the
+  // output, and the samples.
+  async #catchUp(finished, received) {
+    this.#close();
+    const { saved, stdout, stderr, durationMs } = finished.result;
+    const hasMore = saved && ((stdout && stderr) || durationMs > SAMPLE_MS);
+    const { chunks = [], stats = [] } = hasMore ? await call(`r/${this.#id}/data`).catch(() => ({})) : {};
+    if (this.#isLeft) return;
+    for (const chunk of chunks) this.#receive({ type: 'chunk', ...chunk }, received);
+    for (const sample of stats) this.#receive({ type: 'stats', ...sample }, received);
+    this.#receive(finished, received);
   }
 
   #receive(message, received) {
@@ -72,12 +93,17 @@ export class LiveRun {
     this.#inputs = [...this.#inputs, input].slice(-(RESENT + this.#unsent));
   }
 
-  // By HTTP first, since the socket may be backed up with input.
+  // By HTTP first, since the socket may be backed up with input. That answers with the result.
   stop() {
     return call(`runs/${this.#id}`, { method: 'DELETE' }).catch(() => this.send({ type: 'cancel' }));
   }
 
   leave() {
+    this.#isLeft = true;
+    this.#close();
+  }
+
+  #close() {
     if (!this.#socket) return;
     this.#socket.onclose = this.#socket.onmessage = null;
     this.#socket.close();

@@ -3,15 +3,18 @@ import { code, language, openDrafts } from './drafts.js';
 import { IMAGE_GLOBS } from '../../components/files.js';
 import { canGetKey, currentKey, refreshQuota, showKeys } from './keys.js';
 import { LiveRun } from './live-run.js';
-import { readOptions } from './options.js';
+import { hasLongLine, LONG_LINE, offerImages, readOptions } from './options.js';
 import { RunView } from '../../components/run-view.js';
 import { address, call } from '../../lib/server.js';
+import { thisTab } from '../../lib/storage.js';
 import { sentence, span } from '../../lib/words.js';
 
 const PROMPT_MS = 250;
+const PLOTTING = ['python', 'pypy'];
 const view = new RunView();
 const line = byId('line');
 let run;
+let hasTerminal = false;
 let starting = false;
 let promptTimer;
 let mayTakeFocus = false;
@@ -38,30 +41,18 @@ function showLink(id) {
   enable(['link', 'copy'], Boolean(id));
 }
 
-// For this tab only, so that a reload takes the run up again.
-function remember(id) {
-  try {
-    sessionStorage.setItem('sandbin.run', id);
-  } catch { /* storage is turned off */ }
-}
-
-function remembered() {
-  try {
-    return sessionStorage.getItem('sandbin.run');
-  } catch {
-    return '';
-  }
-}
-
-function follow(id, mayType) {
-  remember(id);
-  run = new LiveRun(id, listener);
+// The tab remembers its latest run, so that a reload or Back shows it again.
+function follow(latest) {
+  thisTab.save('run', latest);
+  view.clear();
+  showLink();
+  run = new LiveRun(latest.id, listener);
+  hasTerminal = latest.hasTerminal;
   enable(['stop'], true);
-  allowTyping(mayType);
+  allowTyping(latest.mayType);
 }
 
 function endRun() {
-  remember('');
   run = undefined;
   enable(['stop'], false);
   allowTyping(false);
@@ -91,6 +82,7 @@ const listener = {
       return;
     }
     endRun();
+    thisTab.save('run');
     view.say('Lost', 'bad');
     notify(why === 'unknown run id' ? 'The server no longer knows this run. It may have been restarted.' : sentence(why));
   },
@@ -114,43 +106,52 @@ function explain({ message, answer }) {
   }
 }
 
+async function stopEarlierRun() {
+  run.leave();
+  const { result } = (await run.stop()) ?? {};
+  if (result) listener.take({ type: 'finished', result });
+  else view.say('Stopped', 'limit');
+  endRun();
+}
+
+// The last run stays on the page until the server has accepted this one.
 async function start() {
   const options = !starting && !byId('run').disabled && readOptions();
   if (!options) return;
+  const { name, compiled } = language();
+  const body = { language: name, code: code(), collect: IMAGE_GLOBS, plots: PLOTTING.includes(name), ...options };
   starting = mayTakeFocus = true;
-  if (run) {
-    run.leave();
-    await run.stop();
-  }
-  endRun();
+  if (run) await stopEarlierRun();
+  const restoreStatus = view.keepStatus();
   notify();
-  showLink();
-  view.clear();
   view.say('Starting', 'busy');
   byId('status').scrollIntoView({ block: matchMedia('(max-width: 860px)').matches ? 'center' : 'nearest' });
   try {
-    const body = { language: language().name, code: code(), collect: IMAGE_GLOBS, ...options };
     const { runId } = await call('runs', { method: 'POST', key: currentKey(), body });
-    if (language().compiled) view.say('Compiling', 'busy');
-    follow(runId, !options.closeStdin);
+    if (compiled) view.say('Compiling', 'busy');
+    follow({ id: runId, mayType: !options.closeStdin, hasTerminal: Boolean(options.terminal), from: location.hash });
   } catch (problem) {
-    view.say('Not started', 'bad');
+    restoreStatus();
     notify(...explain(problem));
   }
   starting = false;
   refreshQuota();
 }
 
+// Returns whether it was sent. A terminal echoes it by itself.
 function type(text) {
-  if (text) {
-    run.send({ type: 'stdin', text });
-    view.echo(text);
+  if (hasTerminal && hasLongLine(text)) {
+    notify(LONG_LINE);
+    return false;
   }
+  if (text) run.send({ type: 'stdin', text });
+  if (text && !hasTerminal) view.echo(text);
   line.value = '';
+  return true;
 }
 
 function closeInput() {
-  type(line.value);
+  if (!type(line.value)) return;
   run.send({ type: 'stdin_close' });
   allowTyping(false);
 }
@@ -165,16 +166,18 @@ async function copyLink() {
 async function open() {
   try {
     notify();
+    offerImages();
     await Promise.all([openDrafts(), refreshQuota()]);
     enable(['run'], true);
     view.say('Ready', '', 'Each run gets a sandbox of its own, with no network.');
-    if (remembered()) follow(remembered(), true);
+    const latest = thisTab.load('run');
+    if (latest && [latest.from, ''].includes(location.hash)) follow(latest); // not beside another link's program
   } catch (problem) {
     notify(sentence(problem.message), 'Try again', open);
   }
 }
 
-byId('run').onclick = start;
+byId('run').onclick = ({ detail }) => detail > 1 || start(); // a double click counts once
 byId('stop').onclick = () => run.stop();
 byId('eof').onclick = closeInput;
 byId('copy').onclick = copyLink;
@@ -194,8 +197,7 @@ line.onpaste = (event) => {
   if (!cut) return;
   event.preventDefault();
   const after = line.value.slice(line.selectionEnd);
-  type(line.value.slice(0, line.selectionStart) + pasted.slice(0, cut));
-  line.value = pasted.slice(cut) + after;
+  if (type(line.value.slice(0, line.selectionStart) + pasted.slice(0, cut))) line.value = pasted.slice(cut) + after;
 };
 addEventListener('pointerdown', () => (mayTakeFocus = false));
 addEventListener('keydown', (event) => {

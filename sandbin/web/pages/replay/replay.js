@@ -57,7 +57,7 @@ async function open() {
     byId('created').dateTime = created.toISOString();
     byId('created').textContent = created.toLocaleString(undefined, { dateStyle: 'medium', timeStyle: 'short' });
     Object.assign(byId('open'), { href: address(`#from=${run.id}`), hidden: false });
-    const words = ['args', 'compileArgs'].filter((name) => run[name]).map((name) => `${name}: ${JSON.stringify(run[name])}\n`);
+    const words = ['image', 'limits', 'args', 'compileArgs'].filter((name) => run[name]).map((name) => `${name}: ${JSON.stringify(run[name])}\n`);
     byId('stdin').textContent = words.join('') + (run.stdinEncoding ? 'stdin, in base64: ' : '') + run.stdin;
     byId('given').append(...(run.files ?? []).map(showFile));
     byId('given').hidden = !byId('stdin').textContent && !run.files;
