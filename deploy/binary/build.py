@@ -27,6 +27,7 @@ _DATA = (
 )
 _NEEDED = {"sandbin", "websockets", "_cffi_backend", "PyInstaller"}
 _UNUSED = {"bz2", "lzma", "readline", "pydoc"}
+_UNUSED |= {f"_codecs_{name}" for name in ("cn", "hk", "iso2022", "jp", "kr", "tw")}
 
 
 def _collect(scratch: Path) -> Path:

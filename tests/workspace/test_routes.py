@@ -238,6 +238,7 @@ def test_each_answer_fits_the_openapi_document(guarded, fits):
         ("session", {}),
         ("change_session", {"timeoutMs": 9000}),
         ("url", {"port": 3000}),
+        ("fork_session", {"to": unique_name()}),
         ("commit", {"keepOpen": True}),
         ("discard", {}),
         ("delete", {}),

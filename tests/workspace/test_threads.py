@@ -6,6 +6,7 @@ import pytest
 
 import sandbin
 from sandbin.workspace.threads import Threads
+from tests.support.evidence import eventually
 
 
 async def test_sixteen_work_at_once_and_one_that_was_cancelled_while_waiting_never_starts():
@@ -28,6 +29,9 @@ async def test_a_failure_reaches_the_caller_and_forgotten_threads_end():
         await threads(open, "/no/such/file")
     del threads
     await asyncio.sleep(0)
-    gc.collect()
-    thread.join(30)
-    assert not thread.is_alive()
+
+    def has_ended():
+        gc.collect()  # the failure's traceback is in a cycle, which the thread may still hold
+        return not thread.is_alive()
+
+    eventually(has_ended)

@@ -93,13 +93,17 @@ class SandbinEnvironment(SandboxEnvironment):
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
         """Start a new sandbox for each service, and return them with the default one first."""
-        if not cls._resources or config not in cls._services:
+        if not (resources := cls._resources) or config not in cls._services:
             raise SandboxUnavailableError("call task_init with this config before sample_init")
         environments: dict[str, SandboxEnvironment] = {}
-        try:
+
+        async def open_all() -> None:
+            # Each is recorded here, since a result that comes with a cancellation is dropped.
             for name, service in cls._services[config].items():
-                workspace, session = await cancel_once(cls._resources.open(service, task_name))
-                environments[name] = cls(workspace, session, service)
+                environments[name] = cls(*await resources.open(service, task_name), service)
+
+        try:
+            await cancel_once(open_all())
         except BaseException:
             await cls.sample_cleanup(task_name, config, environments, True)
             raise

@@ -4,7 +4,6 @@ A file is checked against its hash once, as it is fetched. Several processes may
 """
 
 import contextlib
-import fcntl
 import io
 import os
 from collections.abc import Callable, Iterable
@@ -32,6 +31,8 @@ class ProblemCache:
 
     def _fetch(self, path: Path, fetch: Callable[[], Iterable[bytes]]) -> io.FileIO | None:
         """Returns None if another has fetched it meanwhile."""
+        import fcntl  # the shell opens the same stores on Windows, which has no such module
+
         self._folder.mkdir(0o700, exist_ok=True)
         with (partial := path.with_suffix(_PARTIAL)).open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)

@@ -69,10 +69,12 @@ def test_no_run_fails_because_the_pool_was_killed(serve, victims):
     if victims == "parked guests":
         pids = {pid for pid in pids if status(pid)["NSpid"].split()[2:] == ["2"]}
     assert pids
+    # Until a guest's init has told of its death, it is as if it had been killed during the run.
+    inits = {int(status(pid)["PPid"]) for pid in pids} if victims == "parked guests" else set()
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):  # it went with its spawner
             os.kill(pid, signal.SIGKILL)
-    eventually(lambda: not pids & descendants(server.process.pid))
+    eventually(lambda: not (pids | inits) & descendants(server.process.pid))
     assert [server.run("print(1)")["stdout"] for _ in range(4)] == ["1\n"] * 4
 
 
