@@ -1,6 +1,6 @@
 """The data that agent operations return. Times are in milliseconds since 1970."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Literal
 
 from sandbin.model.schema import one_of, shape
@@ -81,6 +81,10 @@ class ChangeSet:
     """When it was captured, in milliseconds since 1970."""
     outdated: bool = False
     """Whether a rebase came after it. It can then be read, but not approved or delivered."""
+    earlier_commits: list[str] = field(default_factory=list)
+    """The commits that had the same patch before a rebase."""
+    has_conflict_markers: bool = False
+    """Whether it adds a rebase's conflict markers. It can then not be merged."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

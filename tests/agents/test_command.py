@@ -14,9 +14,8 @@ def agent(guarded, tenant):
     env = os.environ | {"SANDBIN_SERVER": guarded.url, "SANDBIN_TOKEN": tenant.token}
 
     def agent(*words, stdin="", status=0):
-        done = subprocess.run(
-            [*COMMAND, "agent", *words], env=env, input=stdin.encode(), capture_output=True
-        )
+        given = {"stdin": stdin} if isinstance(stdin, int) else {"input": stdin.encode()}
+        done = subprocess.run([*COMMAND, "agent", *words], env=env, capture_output=True, **given)
         assert done.returncode == status, done
         return done.stdout.decode(), done.stderr.decode()
 
@@ -54,6 +53,11 @@ def test_the_command_asks_before_it_leaves_work_out_and_rebases(agent, start, re
     agent("send", session.id, "touch newer")
     assert "has newer work" in agent("gate", session.id)[0]
     assert "give --yes" in agent("merge", session.id, status=1)[1]
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"\n")
+    assert "[y/N]" in agent("merge", session.id, stdin=terminal, status=1)[1]
+    os.close(keyboard)
+    os.close(terminal)
     assert agent("merge", session.id, "--yes")[0].strip() == repository.head("main")
     assert repository.head("main")[:12] in agent("rebase", session.id)[1]
     assert agent("files", session.id)[0].split()[-1] == "newer"

@@ -67,6 +67,9 @@ class _Handler(Handler):
         if host == OTHER_HOST and ".git/" in self.path:
             world.seen.append(Seen(host, self.command, self.path, dict(self.headers)))
             return self._git_backend(self._body())
+        if host == OTHER_HOST and "/info/refs" in self.path:  # as GitLab does
+            moved = self.path.replace("/info/refs", ".git/info/refs")
+            return self._send(301, b"", {"Location": f"https://{host}{moved}"})
         if host not in _SERVICES:
             return super().do_GET()
         body, secret = self._body(), self._secret(host)

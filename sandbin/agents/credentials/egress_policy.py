@@ -49,7 +49,9 @@ class AgentEgressPolicy(Policy):
                 self._variables[service.credential] = PLACEHOLDER
         steps = "info/refs", "git-upload-pack", *["git-receive-pack"] * pushes
         if (place := urlsplit(url_of(state))).hostname:
-            only = RequestFilter(("GET", "POST"), tuple(f"{place.path}/{step}" for step in steps))
+            # GitLab and others redirect a repository's web address to the one with `.git`.
+            paths = dict.fromkeys((place.path, place.path.removesuffix(".git") + ".git"))
+            only = RequestFilter(("GET", "POST"), tuple(f"{p}/{s}" for p in paths for s in steps))
             domain = Domain(place.hostname, place.port or 443)
             use = CredentialBinding(domain, "authorization", "Basic {}", "x-access-token")
             self._credentials.append(Credential(use, token * is_on_github(state), (only,)))

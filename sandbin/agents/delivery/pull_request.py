@@ -4,12 +4,13 @@ Each step first checks the current state on GitHub, so a retry does not repeat f
 """
 
 from sandbin.agents.delivery.github import GitHub, GitHubError
+from sandbin.agents.delivery.pull_status import look_at_pull
 from sandbin.agents.delivery.refresh import compare_with_base
 from sandbin.agents.jobs.claim import Claim
 from sandbin.agents.jobs.git import Git, github_of, open_trusted_clone
 from sandbin.agents.jobs.queue import PermanentError, RetryableError
 from sandbin.agents.session.journal import LockedJournal
-from sandbin.agents.session.state import merge_blockers, newer_work
+from sandbin.agents.session.state import is_merged, merge_blockers, newer_work
 from sandbin.model.wire import Json
 
 _LOOK = """
@@ -90,7 +91,9 @@ async def _pull_request(github: GitHub, state: Json, request: Json) -> Json:
 
 
 async def deliver(claim: Claim) -> None:
-    state, request = await claim.state(), await claim.cause()
+    state, request = await look_at_pull(claim), await claim.cause()
+    if is_merged(state):
+        raise PermanentError("its pull request was merged; rebase the session, and deliver again")
     upstream = await _push(claim, state, request)
     pull = await _pull_request(github_of(claim, state), state, request)
     shown = {"number": int(pull["number"]), "url": str(pull["html_url"])}

@@ -1,7 +1,8 @@
 """Looks at what has become of a session's base branch and its pull request."""
 
+from sandbin.agents.delivery.pull_status import look_at_pull
 from sandbin.agents.jobs.claim import Claim
-from sandbin.agents.jobs.git import Git, github_of, open_trusted_clone
+from sandbin.agents.jobs.git import Git, open_trusted_clone
 from sandbin.agents.jobs.queue import Deferred, PermanentError, RetryableError
 from sandbin.agents.jobs.rebase import fetch_base, merge_index
 from sandbin.agents.session.journal import LockedJournal
@@ -23,25 +24,10 @@ async def compare_with_base(git: Git, state: Json, commit: str | None) -> Json:
     return {"of": state["baseCommit"], "latest": latest, "commit": commit, "conflicts": conflicts}
 
 
-def _note_pull(journal: LockedJournal, pull: Json) -> None:
-    state = journal.state
-    if is_merged(state) or (state["pullRequest"] or {}).get("number") != pull["number"]:
-        return
-    if pull["merged"]:
-        # If others pushed on top of it, the session's own commit is still what it gave.
-        own = pull["head"]["sha"] if pull["head"]["sha"] in state["sent"] else state["pushed"]
-        journal.add("merged_elsewhere", commit=own, mergeCommit=str(pull["merge_commit_sha"]))
-    elif (is_closed := pull["state"] != "open") != bool(state.get("isPullClosed")):
-        journal.add("pull_request_closed" if is_closed else "pull_request_reopened")
-
-
 async def refresh(claim: Claim) -> None:
     state, upstream = await claim.state(), None
     try:
-        if state["pullRequest"] and not is_merged(state):
-            pull = await github_of(claim, state).pull(state["pullRequest"]["number"])
-            await claim.write(lambda journal: _note_pull(journal, pull))
-        if not is_merged(state := await claim.state()):
+        if not is_merged(state := await look_at_pull(claim)):
             async with open_trusted_clone(claim, state, "read") as git:
                 upstream = await compare_with_base(git, state, judged_commit(state))
     except RetryableError as error:  # deliveries would wait behind its retries

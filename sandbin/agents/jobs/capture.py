@@ -33,6 +33,7 @@ git update-ref "refs/changes/$commit" "$commit"
 git diff-tree -r --patch --binary --full-index --no-renames "$1" "$commit" >../patch
 git diff-tree -r -z --raw --numstat --no-renames "$1" "$commit" >../files
 echo "$commit"
+if grep -Eaq '^[+]>{7,} new-base' ../patch; then echo markers; fi
 """
 
 
@@ -88,9 +89,11 @@ async def copy_to_trusted_clone(claim: Claim, state: Json) -> None:
 
 async def make_change_set(claim: Claim, git: Git, state: Json, base_commit: str) -> Json | None:
     """Compares the trusted clone's work tree with a commit. This ends the sandbox of `git`."""
-    [made] = await git.run(_CAPTURE, base_commit, state["title"] or state["branch"])
+    made, *markers = await git.run(_CAPTURE, base_commit, state["title"] or state["branch"])
     await git.session.commit(keep_open=False)
-    return await claim.threads(_describe, claim, await claim.find(trusted_clone(state["id"])), made)
+    clone = await claim.find(trusted_clone(state["id"]))
+    found = await claim.threads(_describe, claim, clone, made)
+    return found and found | {"hasConflictMarkers": bool(markers)}
 
 
 async def capture(claim: Claim) -> None:

@@ -4,9 +4,8 @@ The merge is made in the trusted clone. Its files, and its `.git`, then replace 
 """
 
 import base64
-import contextlib
 
-from sandbin._errors import Conflict
+from sandbin.agents.delivery.pull_status import look_at_pull
 from sandbin.agents.jobs import queue as jobs
 from sandbin.agents.jobs.capture import copy_to_trusted_clone, make_change_set, work_tree
 from sandbin.agents.jobs.claim import Claim
@@ -26,6 +25,7 @@ git -C repo remote set-url origin "$REMOTE"
 git -C repo fetch --quiet --no-tags origin "+refs/heads/$1:refs/remotes/origin/$1"
 git -C repo rev-parse --verify "refs/remotes/origin/$1"
 """
+_CONTAINS = 'if git -C repo merge-base --is-ancestor "$2" "$1" 2>/dev/null; then echo yes; fi'
 _STAGE = """
 cd repo
 git read-tree "$1"
@@ -99,20 +99,21 @@ def _conclude(claim: Claim, source: WorkspaceRow, target: WorkspaceRow, facts: J
         if facts["conflicts"]:
             files = "\n".join(f"- {path}" for path in facts["conflicts"])
             base, new = journal.state["base"], facts["baseCommit"][:12]
-            with contextlib.suppress(Conflict):  # it was closed meanwhile, or is full
-                queue_turn(journal, _TO_THE_AGENT.format(base=base, commit=new, files=files))
+            # In a session that is closed or full, this raises and so undoes the rebase.
+            queue_turn(journal, _TO_THE_AGENT.format(base=base, commit=new, files=files))
 
 
 async def rebase(claim: Claim) -> None:
-    await copy_to_trusted_clone(claim, state := await claim.state())
-    # What was merged is on the base already, so only later work is moved.
-    old = state["merge"]["commit"] if is_merged(state) else state["baseCommit"]
+    await copy_to_trusted_clone(claim, state := await look_at_pull(claim))
     async with open_trusted_clone(claim, state, "read") as git:
-        if (new := await fetch_base(git, state)) == state["baseCommit"]:
-            if is_merged(state):
-                raise jobs.RetryableError(f"{state['base']} does not show the merge yet")
+        old, new = state["baseCommit"], await fetch_base(git, state)
+        if new == old and not is_merged(state):
             await claim.write(lambda journal: claim.conclude(journal, "rebase_unneeded"))
             return
+        if is_merged(state) and not await git.run(_CONTAINS, old, state["merge"]["mergeCommit"]):
+            if new == old:
+                raise jobs.RetryableError(f"{state['base']} does not show the merge yet")
+            old = state["merge"]["commit"]  # that is on the base already, so move only later work
         await git.run(_STAGE, state["baseCommit"])
         conflicts = await merge_index(git, old, new)
         await git.run(_MOVE_BRANCH, state["branch"], new)

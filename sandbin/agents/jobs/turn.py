@@ -21,6 +21,7 @@ from sandbin.agents.jobs.queue import ClaimLost
 from sandbin.agents.jobs.transcriber import MAX_TURN_BYTES, Transcriber
 from sandbin.agents.service import POLL_S, wait_briefly
 from sandbin.agents.session.journal import MAX_BYTES, LockedJournal
+from sandbin.agents.session.source import former_urls
 from sandbin.agents.session.state import turn_at
 from sandbin.agents.session.turns import finish_turn
 from sandbin.agents.session.workspaces import agent_workspace
@@ -93,7 +94,7 @@ class _Turn:
             session,
             self._workspace,
             [*_ENTER, *(_SHELL if size else argv)],
-            {**identity(state), **env},
+            {**identity(state), **former_urls(state), **env},
             state["timeoutMs"],
             self._request["text"] or "",
             size and read_size(size),

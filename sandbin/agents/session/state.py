@@ -31,6 +31,7 @@ def _add_change_set(state: Json, new: Json) -> None:
     """The same patch on a new base is another commit, and takes the old one's place."""
     if (old := find(state["changeSets"], new["id"])) and old.get("outdated"):
         state["changeSets"].remove(old)
+        new = new | {"earlierCommits": [*old.get("earlierCommits", ()), old["commit"]]}
     if not find(state["changeSets"], new["id"]):
         state["changeSets"].append(new)
 
@@ -126,8 +127,15 @@ def _in_brief(result: Json) -> Json:
     return {"status": result["status"], "verdict": value.get("verdict"), "summary": summary}
 
 
+def _outdate_failures(state: Json) -> None:
+    for step in (state["merge"], state.get("rebase")):
+        if step and step["status"] == "failed":
+            step["outdated"] = True
+
+
 def apply(state: Json, event: Json) -> None:
     kind, facts = event["type"], {k: v for k, v in event.items() if k not in _ENVELOPE}
+    was_shut = kind in ("refreshed", "pull_request_reopened") and merge_blockers(state)
     match kind:
         case "session_created":
             state |= facts | dict.fromkeys((*_EMPTY, "pullRequest", "provisioned", "pushed"))
@@ -136,6 +144,7 @@ def apply(state: Json, event: Json) -> None:
         case "session_provisioned":
             state |= facts
         case "repository_renamed":
+            state["formerNames"] = [*state.get("formerNames", ()), state["repository"]]
             state["repository"] = event["repository"]
         case "connection_added":
             state["connections"][event["service"]] = event["name"]
@@ -162,8 +171,9 @@ def apply(state: Json, event: Json) -> None:
             _of_the_base(state, kind, event)
         case _:
             _of_the_gate(state, kind, facts, event)
-    if kind in ("approved", "delivered", "rebased") and state["merge"]:
-        state["merge"]["message"] = None  # why it failed is no longer news
+    has_opened = was_shut and not merge_blockers(state)
+    if has_opened or kind in ("approved", "delivered", "rebased", "merged"):
+        _outdate_failures(state)
 
 
 def rebuild(events: Iterable[Json]) -> Json:
@@ -242,6 +252,10 @@ def merge_blockers(state: Json) -> list[str]:
     if conflicts := _base_status(state)[1]:
         found.append(f"it conflicts with {state['base']} in {', '.join(conflicts[:5])}; rebase it")
     if judged := judged_commit(state):
+        if any(
+            it["commit"] == judged and it.get("hasConflictMarkers") for it in state["changeSets"]
+        ):
+            found.append(f"commit {judged[:12]} still has conflict markers")
         found += filter(None, (_missing_review(state, k, judged) for k in state["requires"]))
     return found
 

@@ -36,6 +36,9 @@ def current_branch(folder: Path) -> str:
 
 
 def _write_bundle(folder: Path, branch: str, path: Path) -> None:
+    if git(folder, "rev-parse", "--show-prefix"):  # git would take all of the one around it
+        top = git(folder, "rev-parse", "--show-toplevel")
+        raise BadRequest(f"{folder} is only a folder in the repository {top}; name that instead")
     if git(folder, "rev-parse", "--is-shallow-repository") == "true":
         raise BadRequest(f"{folder} lacks its history; run git fetch --unshallow there")
     git(folder, "bundle", "create", os.fspath(path), f"refs/heads/{branch}")
@@ -85,7 +88,8 @@ def write_branch(folder: Path, name: str, state: AgentSessionState, patch: bytes
         tree, title = git(folder, "write-tree", env=env), state.title or state.branch
         made = git(folder, "commit-tree", "--no-gpg-sign", "-p", base, "-m", title, tree, env=env)
     there = git(folder, "for-each-ref", "--format=%(objectname)", own)
-    if there not in ("", made, *(it.commit for it in state.change_sets)):
+    known = (commit for it in state.change_sets for commit in (it.commit, *it.earlier_commits))
+    if there not in ("", made, *known):
         raise BadRequest(f"the branch {name} has other work; name a new one")
     if there != made:
         git(folder, "branch", "--force", "--", name, made)

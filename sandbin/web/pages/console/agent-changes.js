@@ -51,7 +51,7 @@ async function load(wanted) {
 export async function findGivenChange({ parent, baseCommit }, signal) {
   if (!parent) return undefined;
   const above = await ask('GET', `sessions/${parent}`, { signal });
-  const change = above.changeSets.find(({ commit }) => commit === baseCommit);
+  const change = above.changeSets.find(({ commit, earlierCommits }) => [commit, ...earlierCommits].includes(baseCommit));
   return change ? { ...change, owner: parent } : findGivenChange({ parent: above.parent, baseCommit }, signal);
 }
 

@@ -33,10 +33,10 @@ function showDelivery({ changeSet, changeSets, delivery, pullRequest }, isShut) 
 function gateLines({ base, approval, merge, rebase, refresh: look, gate }) {
   const lines = merge?.mergeCommit ? [[`merged as ${short(merge.mergeCommit)}`, 'good']] : gate.obstacles.map((text) => [text, 'limit']);
   if (gate.open) lines.push([`open for ${short(approval.commit)}`, 'good']);
-  if (gate.base === 'behind') lines.push([`it is behind ${base}, with no conflict`, 'limit']);
+  if (gate.base === 'behind') lines.push([`it is behind ${base}`, 'limit']);
   if (gate.newer) lines.push([gate.newer, 'limit']);
   for (const [name, step] of [['last merge', merge], ['rebase', rebase], ['look at the base', look]]) {
-    if (step?.message) lines.push([`the ${name} failed: ${step.message}`, 'bad']);
+    if (step?.message && !step.outdated) lines.push([`the ${name} failed: ${step.message}`, 'bad']);
   }
   return lines;
 }
