@@ -21,6 +21,8 @@ _LAST_WORDS = 1 << 17  # characters; enough for an error and the longest trace a
 
 
 def _has_filled_its_heap(request: RunRequest, outcome: Outcome) -> bool:
+    if outcome.judgement.verdict != "error" or outcome.judgement.reason:
+        return False
     pattern = request.language.entry.heap_error
     said = outcome.stdout if request.terminal or request.merge_stderr else outcome.stderr
     return bool(pattern and re.search(pattern, said[-_LAST_WORDS:]))
@@ -99,7 +101,7 @@ class Program:
             outcome = await execution.run(
                 files, line, keep_work=bool(request.collect), attachments=attachments
             )
-            if outcome.judgement.verdict == "error" and _has_filled_its_heap(request, outcome):
+            if _has_filled_its_heap(request, outcome):
                 outcome = outcome._replace(judgement=full_heap(request.limits))
             if request.collect:
                 # Shielded, because the thread is what closes the folder.

@@ -104,6 +104,7 @@ class RunRequest(NamedTuple):
     image: ImageName | None = None
     problem: ProblemName | None = None
     terminal: TerminalSize | None = None
+    plots: bool = False
 
     @property
     def source_name(self) -> str:

@@ -15,7 +15,7 @@ from sandbin.engine.compile.cache import CompileCache
 from sandbin.engine.execution.probe import StartUp, probe
 from sandbin.engine.host.processors import count_processors
 from sandbin.engine.languages import imports
-from sandbin.engine.languages.catalog import SUPPORT_FOLDER, Language, shortcuts_of
+from sandbin.engine.languages.catalog import PLOTS_FOLDER, SUPPORT_FOLDER, Language, shortcuts_of
 from sandbin.engine.languages.placeholders import expand_command, expand_environment
 from sandbin.engine.languages.sanitizers import with_sanitizer_options
 from sandbin.engine.languages.toolchains import ImageToolchain
@@ -107,7 +107,8 @@ class Runtime:
         A request that no warm interpreter suits gets a sandbox that executes its command when the
         run starts.
         """
-        cold = cold or request.terminal is not None  # an interpreter looks for one as it starts
+        # An interpreter looks for its terminal and its module path as it starts.
+        cold = cold or request.terminal is not None or request.plots
         launch = Launch.ON_START if cold else self._launch(request.fresh)
         options = request.runtime_options
         kind = self._kind(launch, request.limits, request.buffered, request.source_name, options)
@@ -125,6 +126,9 @@ class Runtime:
         variables = {**dict(kind.environment), **request.env}
         if request.terminal:
             variables.setdefault("TERM", "xterm-256color")
+        if request.plots:
+            paths = ":".join(filter(None, (variables.get("PYTHONPATH"), PLOTS_FOLDER)))
+            variables |= {"MPLBACKEND": "module://sandbin_plots", "PYTHONPATH": paths}
         environment = self._complete(kind, variables, Launch.ON_START)
         argv = (*kind.argv, *request.args)
         line = CommandLine(argv, environment, kind.stack_bytes, request.merge_stderr)

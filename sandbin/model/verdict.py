@@ -123,7 +123,7 @@ def judge(
 def full_heap(limits: Limits) -> Judgement:
     """For a failed program whose runtime said that its heap was full. The verdict stays `error`."""
     limit = format_bytes(limits.memory_bytes)
-    message = f"The program ran out of memory: it filled the heap that a limit of {limit} allows."
+    message = f"The program reported that it ran out of memory, under a limit of {limit}."
     return Judgement("error", "heap", message)
 
 

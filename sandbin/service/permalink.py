@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from sandbin.engine.request import RunRequest
+from sandbin.model.files import GuestFile
 from sandbin.model.lazy_json import Encoded, decode, encode, encode_lazily
 from sandbin.model.limits import JSON_NAMES
 from sandbin.model.wire import content_to_json
@@ -22,6 +23,11 @@ def _own_limits(request: RunRequest) -> dict[str, int | None]:
     """Returns the limits that differ from the language's defaults."""
     pairs = zip(JSON_NAMES.values(), request.limits, request.language.limits, strict=True)
     return {name: value for name, value, default in pairs if value != default}
+
+
+def _file(file: GuestFile) -> dict[str, object]:
+    executable = {"executable": True} if file.mode & 0o100 else {}
+    return {"path": file.name, **content_to_json(file.content), **executable}
 
 
 def permalink_of(
@@ -47,7 +53,7 @@ def permalink_of(
     # Never save `env`, or a case's input or expected output.
     optional = {
         "stdinEncoding": stdin["encoding"] == "base64" and "base64",
-        "files": [{"path": f.name, **content_to_json(f.content)} for f in request.files],
+        "files": [_file(file) for file in request.files],
         "args": request.args,
         "compileArgs": request.compile_args,
         "limits": _own_limits(request),

@@ -15,7 +15,7 @@ from sandbin._settings import load_settings
 from sandbin._units import quote
 from sandbin.model.values import NAME, check_text, need_number
 from sandbin.store.async_pool import AsyncPool, adapt
-from sandbin.store.backends import is_in_memory
+from sandbin.store.backends import is_in_memory, is_on_postgres
 from sandbin.workspace.editing import retention
 from sandbin.workspace.registry.stores import Stores
 from sandbin.workspace.registry.workspaces import DEFAULT_OPTIONS
@@ -82,7 +82,8 @@ class Store:
         config: A TOML file of settings. Defaults to SANDBIN_CONFIG.
 
     Raises:
-        BadRequest: Both `database` and `pool` are given, or `s3_client` is given with no bucket.
+        BadRequest: Both `database` and `pool` are given, `s3_client` is given with no bucket,
+            or `schema` with no PostgreSQL.
         SettingError: A setting is invalid.
         StoreError: The store cannot be opened.
     """
@@ -111,6 +112,10 @@ class Store:
         settings = load_settings(given, config=os.fspath(config) if config else None)
         if s3_client is not None and not (settings.blobs or "").lower().startswith("s3://"):
             raise BadRequest('s3_client needs a bucket; give blobs="s3://bucket/prefix" too')
+        if schema is not None and pool is None and not is_on_postgres(settings):
+            raise BadRequest(
+                "schema needs PostgreSQL; with SQLite, give each store its own data_dir"
+            )
         self._settings = settings
         self._s3_client = s3_client
         self._begin = adapt(pool)

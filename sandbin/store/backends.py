@@ -25,9 +25,15 @@ def is_on_postgres(settings: WorkspaceSettings) -> bool:
     return (settings.database or "").lower().startswith("postgres")
 
 
+def _default_blob_folder(settings: WorkspaceSettings) -> Path:
+    """Each schema has its own, since a store deletes the blobs that its tables do not name."""
+    is_usual = not settings.database or settings.schema == "sandbin"
+    return settings.data_dir / ("blobs" if is_usual else f"blobs-{settings.schema}")
+
+
 def blob_folder(settings: WorkspaceSettings) -> Path | None:
     if not settings.blobs:
-        return None if is_in_memory(settings) else settings.data_dir / "blobs"
+        return None if is_in_memory(settings) else _default_blob_folder(settings)
     return None if "://" in settings.blobs else Path(os.path.expanduser(settings.blobs)).absolute()
 
 
@@ -77,7 +83,7 @@ def reading(settings: WorkspaceSettings) -> Iterator[Database | None]:
             if database.version:
                 yield database
                 return
-        if any(settings.data_dir.glob("blobs/*/*")):
+        if any(_default_blob_folder(settings).glob("*/*")):
             raise StoreError(
                 f"{settings.data_dir} has large files, but the database is missing or empty; "
                 "give the right --database, or restore a backup"

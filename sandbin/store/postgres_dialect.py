@@ -71,7 +71,7 @@ class Postgres(Database, abc.ABC):
     def __init__(self, schema: str) -> None:
         self._schema = schema
         self._settings = {
-            "search_path": f'"{schema}"',
+            "search_path": f'"{schema}", pg_temp',  # or a lender's temporary tables come first
             # A stalled process must not keep its locks and block the one that takes its leases.
             "idle_in_transaction_session_timeout": "60000",
             "jit": "off",

@@ -3,7 +3,7 @@
 from sandbin._errors import BadRequest
 from sandbin._settings import suggest
 from sandbin._units import quote
-from sandbin.engine.languages.catalog import PLOTS_FOLDER, Catalog
+from sandbin.engine.languages.catalog import Catalog
 from sandbin.engine.request import ProblemName, RunRequest, TerminalSize
 from sandbin.model.limits import JSON_NAMES, read_json_limits
 from sandbin.model.operations.runs import StartRun
@@ -34,13 +34,6 @@ def _ignored(fields: Json) -> tuple[str, ...]:
     if len(unknown) > _MAX_WARNINGS:
         warnings.append(f"{len(unknown) - _MAX_WARNINGS} more fields were ignored")
     return tuple(text if text.endswith("?") else f"{text}." for text in warnings)
-
-
-def _with_plots(run: RunRequest) -> RunRequest:
-    """Points matplotlib at the backend that saves what is shown."""
-    paths = ":".join(filter(None, (run.env.get("PYTHONPATH"), PLOTS_FOLDER)))
-    env = {**run.env, "MPLBACKEND": "module://sandbin_plots", "PYTHONPATH": paths}
-    return run._replace(env=env, collect=(*run.collect, "plot-*.png"))
 
 
 def _on_a_problem(
@@ -85,7 +78,7 @@ def read_request(given: Json, catalog: Catalog, bounds: RequestLimits, *, wait: 
     if size := fields.terminal:
         run = run._replace(terminal=TerminalSize(size.columns, size.rows))
     if fields.plots:
-        run = _with_plots(run)
+        run = run._replace(plots=True, collect=(*run.collect, "plot-*.png"))
     if fields.problem is not None:
         return _on_a_problem(run, fields, given, bounds)
     if has_cases:

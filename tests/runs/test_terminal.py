@@ -44,6 +44,28 @@ def test_output_is_still_capped(runner):
     assert (result.verdict, len(result.stdout)) == ("output_limit", 9000)
 
 
+def test_plots_keep_the_languages_own_module_path(runner):
+    if runner.run(
+        "python", "import importlib.util as u; exit(not u.find_spec('matplotlib'))"
+    ).exit_code:
+        pytest.skip("matplotlib is not installed for the guests' Python")
+    languages = {"own": {"like": "python", "env": {"PYTHONPATH": "/opt/libs"}}}
+    code = (
+        "import sys, matplotlib.pyplot as p; p.plot([1]); p.show(); print('/opt/libs' in sys.path)"
+    )
+    with sandbin.Runner(languages=languages, pool_size=0) as own:
+        result = own.run("own", code, plots=True, limits=PATIENT)
+    assert (result.stdout, [file.path for file in result.files]) == ("True\n", ["plot-001.png"])
+
+
+def test_a_permalink_keeps_the_terminal_and_what_is_executable(server):
+    files = [{"path": "tool", "content": "[ -t 1 ]", "executable": True}]
+    result = server.run("./tool", "bash", terminal=SIZE, files=files)
+    saved = server.get(f"/r/{result['id']}/data").json
+    assert (result["verdict"], saved["terminal"]) == ("ok", SIZE)
+    assert saved["files"] == [files[0] | {"encoding": "utf8"}]
+
+
 @pytest.mark.needs("c")
 def test_c_needs_no_flush(runner):
     code = '#include <stdio.h>\n#include <unistd.h>\nint main(void) { printf("half"); _exit(0); }'

@@ -172,12 +172,17 @@ async def test_what_cannot_hold_a_transaction_is_refused(url, place):
 @ON_POSTGRES
 async def test_schemas_are_apart_and_an_applications_tables_are_left_alone(url, tmp_path, scope):
     for schema in ("user", "other"):  # the first is a reserved word
-        with sandbin.Store(tmp_path / schema, database=url, schema=schema) as store:
+        options = {"database": url, "schema": schema, "inline_threshold_bytes": 0}
+        with sandbin.Store(tmp_path, **options) as store:
             shell = sandbin.create_shell(store, scope)
-            assert await say(shell, f"touch {schema}; ls") == f"{schema}\n"
+            await say(shell, f"echo same > {schema}")
+            assert await say(shell, "ls") == f"{schema}\n"
+        assert len(list(tmp_path.glob(f"blobs-{schema}/*/*"))) == 1
+    with pytest.raises(sandbin.BadRequest, match="schema needs PostgreSQL"):
+        sandbin.Store(tmp_path, schema="user")
     back_up(settings_of(tmp_path, database=url, schema="user"), tmp_path / "b", mute, with_key=True)
     with sandbin.Store(tmp_path / "b") as store:
-        assert await say(sandbin.create_shell(store, scope), "ls") == "user\n"
+        assert await say(sandbin.create_shell(store, scope), "cat *") == "same\n"
     async with lend("asyncpg", url, 1) as (_, fetch):
         await fetch("CREATE TABLE schema_version AS SELECT 1 AS version")
         with pytest.raises(sandbin.StoreError, match="already exists"):

@@ -14,6 +14,7 @@ from sandbin.service.refusal import RefusalKind
 TEXT: Json = {"type": "string"}
 _Id = Annotated[str, Check(format="uuid")]
 _Counts = dict[str, int]
+_FILE = {"path": str, "content": str, "encoding": Encoding}
 
 
 def _list(item: Json) -> Json:
@@ -53,7 +54,7 @@ def _declared(languages: Sequence[str], ceilings: Mapping[str, int]) -> dict[str
         "LanguageName": TEXT | {"enum": [*languages], "description": "Aliases work too"},
         "Result": _result(Result),
         "CommandResult": _result(CommandResult),
-        "File": object_of({"path": str, "content": str, "encoding": Encoding}),
+        "File": object_of(_FILE),
     }
 
 
@@ -127,7 +128,7 @@ def schemas(languages: Sequence[str], ceilings: Mapping[str, int]) -> dict[str, 
                 "limits": object_of({}, dict.fromkeys(JSON_NAMES.values(), int)),
                 "terminal": object_of({"columns": int, "rows": int}),
                 "image": str,
-                "files": list[File],
+                "files": _list(object_of(_FILE, {"executable": bool})),
                 **dict.fromkeys(("args", "compileArgs"), list[str]),
             },
         ),

@@ -221,6 +221,8 @@ class Execution:
 
     def _seems_to_await_input(self) -> bool:
         """Whether stdin is open, and the guest did nothing in the last quarter of its time."""
+        if not self._sandbox.cgroup:  # its CPU time is then unknown until it ends
+            return False
         idle_ms = self._now_ms() - max(self._busy_at_ms, self._output.latest_ms)
         return self._stdin.open and idle_ms >= self._limits.wall_clock_ms / 4
 

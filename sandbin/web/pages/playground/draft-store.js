@@ -11,7 +11,7 @@ export function listDrafts(language) {
 
 function write(language, [newest, ...earlier]) {
   const isKept = allTabs.save(`earlier.${language}`, earlier.filter(Boolean).slice(0, MOST_DRAFTS - 1));
-  return allTabs.save(`draft.${language}`, newest) && isKept;
+  return isKept && allTabs.save(`draft.${language}`, newest); // or it would overwrite the only copy
 }
 
 // Returns whether it will survive a reload.
