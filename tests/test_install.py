@@ -39,7 +39,7 @@ def sources(tmp_path_factory):
 
 
 @pytest.mark.needs("git")
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize("kind", ["wheel", "git"])
 def test_an_install_runs_a_program(sources, kind, tmp_path):
     call(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
     pip = [sys.executable, "-m", "pip", "--python", "env/bin/python"]

@@ -64,6 +64,7 @@ async def _work(orders: Orders) -> int:
         return 0
     finally:
         member.channel.close()
+        signal.set_wakeup_fd(-1)  # or a signal prints a traceback while the loop closes
 
 
 def main() -> int:

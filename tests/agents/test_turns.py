@@ -65,7 +65,7 @@ def test_a_public_repository_needs_no_connection(agents, world):
     repository = world.github.add(public=True)
     session = agents.create(f"https://github.com/{repository.name}.git", "touch new", **SHELL)
     assert session.wait().change_set.file_count == 1
-    with pytest.raises(sandbin.Conflict, match="without a connection to github"):
+    with pytest.raises(sandbin.Conflict, match="a delivery needs a connection"):
         session.deliver()
 
 

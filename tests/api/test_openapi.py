@@ -94,16 +94,11 @@ def test_schemathesis_finds_no_difference(serve, tmp_path):
         "--url",
         server.url,
     ]
-    options = [
-        "--seed",
-        "1",
-        "--max-examples",
-        "25",
-        "--no-color",
-        "--exclude-tag",
-        "Workspaces",
-        "--exclude-tag",
-        "Agents",
+    options = ["--seed=1", "--max-examples=25", "--no-color"]
+    options += ["--request-timeout=120", "--suppress-health-check=too_slow"]  # on a busy host
+    # Without a token, these would only answer 401.
+    options += [
+        f"--exclude-tag={tag}" for tag in ("Workspaces", "Agents", "Images", "Problems", "E2B")
     ]
     done = subprocess.run(
         [*command, *options], cwd=tmp_path, capture_output=True, text=True, env={}

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from tests.support.evidence import eventually
 from tests.support.nodes import Cluster
-from tests.support.servers import FEW_LANGUAGES, Server
+from tests.support.servers import ONLY_A_FEW, Server
 
 
 class FrontEnd(Server):
@@ -32,8 +32,7 @@ class ClusterServer(Server):
     def __init__(self, folder, *flags, env=None, every_language=False):
         if folder not in self._databases:
             self._databases[folder] = self.new_database()
-        few = {"SANDBIN_LANGUAGES": FEW_LANGUAGES, "SANDBIN_MORE_LANGUAGES": "no"}
-        env = {**({} if every_language else few), **(env or {})}
+        env = {**({} if every_language else ONLY_A_FEW), **(env or {})}
         place = folder / f"cluster-{os.urandom(4).hex()}"
         self._cluster = cluster = Cluster(place, self._databases[folder], flags, env)
         self.data = place

@@ -18,6 +18,7 @@ from tests.support.evidence import eventually
 FEW_LANGUAGES = ",".join(
     f"{name}.enabled=no" for name in ("go", "cpp", "rust", "java", "ruby", "perl")
 )
+ONLY_A_FEW = {"SANDBIN_LANGUAGES": FEW_LANGUAGES, "SANDBIN_MORE_LANGUAGES": "no"}
 COMMAND = [sys.executable, "-m", "sandbin"]
 
 
@@ -49,7 +50,7 @@ class Server:
         self._log = folder / f"log-{os.urandom(4).hex()}"
         env = {
             **os.environ,
-            **({} if every_language else {"SANDBIN_LANGUAGES": FEW_LANGUAGES}),
+            **({} if every_language else ONLY_A_FEW),
             **(env or {}),
         }
         with self._log.open("w") as log:

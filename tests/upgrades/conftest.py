@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.agents.conftest import world  # noqa: F401
+from tests.support.servers import ONLY_A_FEW
 
 RELEASES = ["bd599ab"]
 PROJECT = Path(__file__).parents[2]
@@ -18,6 +19,7 @@ PROJECT = Path(__file__).parents[2]
 def only_settings_that_releases_know(monkeypatch):
     for name in ("SANDBIN_PROCESSES", "SANDBIN_MIN_PROCESSES"):
         monkeypatch.delenv(name)
+    monkeypatch.delitem(ONLY_A_FEW, "SANDBIN_MORE_LANGUAGES")
 
 
 @pytest.fixture(scope="session", params=RELEASES)

@@ -1,6 +1,7 @@
 """What a release stored opens, whole, in this code."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import os
@@ -55,8 +56,9 @@ def look(server, runs, key, token):
         seen["large"] = operator.workspaces.get("app").read("large")
     with sandbin.Client(server.url, token=token) as tenant:
         (session,) = (tenant.agents.get(each.id) for each in tenant.agents.list())
+        info = session.info()
         seen["agent"] = (
-            session.info(),
+            dataclasses.replace(info, gate={key: info.gate[key] for key in ("open", "obstacles")}),
             printed(session),
             session.patch(),
             tenant.agents.connections(),

@@ -11,7 +11,8 @@ def browser():
     """For one module only, since Playwright keeps an event loop running on this thread."""
     from playwright.sync_api import expect, sync_playwright
 
-    if not (chromium := shutil.which("chromium")):
+    # The shell opens a page with a sixth of the work, since it has no window around it.
+    if not (chromium := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
         pytest.skip("chromium is not installed")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:

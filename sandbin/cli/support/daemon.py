@@ -42,8 +42,12 @@ def run_daemon(arguments: argparse.Namespace, work: Work) -> int:
         raise SettingError(f"data_dir is {settings.data_dir}, {problem}") from None
     config = arguments.config or os.environ.get("SANDBIN_CONFIG")
     private = [*private_folders(settings), config, settings.tls_cert, settings.tls_key]
-    with open_log(settings) as log:
-        asyncio.run(work(settings, [Path(path) for path in private if path], log))
+    with open_log(settings) as log, asyncio.Runner() as runner:
+        try:
+            runner.run(work(settings, [Path(path) for path in private if path], log))
+        finally:
+            # The loop closes this descriptor first, and a late signal would print a traceback.
+            signal.set_wakeup_fd(-1)
     return 0
 
 

@@ -176,9 +176,9 @@ def test_the_first_go_compile_on_a_new_host_succeeds_and_blocks_nobody(serve, tm
     assert again.run(ENTRIES["go"].hello + "// new", "go")["stdout"] == "hello\n"
     assert "building" in server.log
     assert "building" not in again.log
-    shared = cache_home / "sandbin" / "prepared-v2"
-    if not shared.exists():  # which saves a second build
-        shutil.copytree(tmp_path / "new" / "prepared-v2", shared)
+    for built in (tmp_path / "new" / "prepared-v2").iterdir():
+        if not (shared := cache_home / "sandbin" / "prepared-v2" / built.name).exists():
+            shutil.copytree(built, shared)  # which saves a second build
 
 
 @pytest.mark.parametrize(
