@@ -177,7 +177,17 @@ class Compiler:
     async def _prepare(self) -> None:
         if self._is_prepared:
             return
-        name, destination = self._language.name, self._prepared
+        destination = self._prepared
+        # Another process may have built it since this one started.
+        if not await asyncio.to_thread(prepared.is_whole, destination):
+            await self._build(destination)
+        if destination == self._prepared:
+            self._is_prepared, self._prepared_id = True, identify(destination)
+        else:  # the toolchain changed meanwhile
+            await self._prepare()
+
+    async def _build(self, destination: Path) -> None:
+        name = self._language.name
         _log.info("building what %s needs, once for this host; it can take a minute", name)
         try:
             outcome, _, _ = await self._sandboxes.execute(
@@ -188,10 +198,6 @@ class Compiler:
         if outcome.judgement.verdict != "ok":
             cause = f"{outcome.judgement.message} {outcome.stderr[-500:]}".strip()
             raise Failure("setup_failed", f"build what {name} needs: {cause}")
-        if destination == self._prepared:
-            self._is_prepared, self._prepared_id = True, identify(destination)
-        else:  # the toolchain changed meanwhile
-            await self._prepare()
 
     def _publish(self, folder: int, destination: Path) -> None:
         prepared.publish(folder, destination)

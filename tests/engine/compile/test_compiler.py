@@ -95,3 +95,14 @@ def test_a_failed_one_time_build_is_not_repeated_for_each_run(serve, tmp_path):
     assert {result["verdict"] for result in [*results, server.run("", "c")]} == {"setup_failed"}
     assert "broken" in results[0]["stderr"]
     assert server.log.count("building") == 1
+
+
+def test_a_one_time_build_that_another_engine_made_meanwhile_is_used(tmp_path, caplog):
+    caplog.set_level("INFO", "sandbin")
+    settings = {"cache_dir": tmp_path, "languages": {"c": {"prepare": ["/bin/true"]}}}
+    with sandbin.Runner(**settings) as earlier:
+        assert earlier.run("bash", "true").verdict == "ok"
+        with sandbin.Runner(**settings) as later:
+            assert later.run("c", returning(1)).exit_code == 1
+        assert earlier.run("c", returning(2)).exit_code == 2
+    assert caplog.text.count("building") == 1
