@@ -102,7 +102,7 @@ class Execution:
         self._read_bytes = _BUFFERED_PIPE_BYTES if buffered else _PIPE_BYTES
         self._stop: StopReason | None = None
         self._awaited_input = self._is_output_held = self._reads_terminal = False
-        self._began = self._sampled_cpu_ms = self._busy_at_ms = 0.0
+        self._began = self._sampled_cpu_ms = self._busy_at_ms = self._timed_out_at_ms = 0.0
         self._next_sample_ms = _SAMPLE_MS
         self._timer: asyncio.TimerHandle | None = None
         self._paced: dict[StreamName, asyncio.TimerHandle] = {}
@@ -162,6 +162,8 @@ class Execution:
         if self._stop or self._ended.done():
             return
         self._stop = why
+        if why == "wall_clock":
+            self._timed_out_at_ms = self._now_ms()
         self._awaited_input = self._seems_to_await_input()
         self._sandbox.stop()
         if self._timer:
@@ -284,6 +286,10 @@ class Execution:
         judgement = judge(
             self._stop, output.exceeded, usage, ended, self._limits, awaited_input=awaited
         )
+        duration_ms = ended.duration_ms if ended else self._now_ms()
+        if judgement.reason == "wall_clock":
+            # Report the clock that enforced the limit. On a busy host, init's starts later.
+            duration_ms = max(duration_ms, self._timed_out_at_ms)
         return Outcome(
             judgement,
             ended,
@@ -291,6 +297,6 @@ class Execution:
             output.text("stdout"),
             output.text("stderr"),
             output.exceeded is not None or output.rolled,
-            round(ended.duration_ms if ended else self._now_ms(), 3),
+            round(duration_ms, 3),
             sandbox.start_kind,
         )

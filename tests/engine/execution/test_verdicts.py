@@ -50,7 +50,7 @@ def test_a_signal_of_its_own_is_an_error(runner, name):
 def test_wall_clock_ends_a_run(runner, code):
     result = runner.run("python", code, limits={"wall_clock_ms": 200})
     assert (result.verdict, result.reason, result.signal) == ("timeout", "wall_clock", "SIGKILL")
-    assert result.duration_ms >= 190
+    assert result.duration_ms >= 200
     assert "stdin" not in result.message
 
 
