@@ -168,11 +168,14 @@ class ChangeOperations(OperationGroup):
             _check_at_rest(state)
             if state["closed"]:
                 raise Conflict("this session is closed; start another", "failed")
-            if bool(call.operation.bundle) != (state.get("url") == BUNDLE_URL):
+            was_uploaded = state.get("url") == BUNDLE_URL
+            if was_uploaded and not call.operation.bundle:
                 raise BadRequest(
-                    "a session that began from a local repository needs that again to rebase, "
-                    "and no other session takes one"
+                    "this session began from a local repository, and needs that again to rebase: "
+                    "`sandbin agent rebase SESSION --from FOLDER`"
                 )
+            if call.operation.bundle and not was_uploaded:
+                raise BadRequest("this session fetches its own base, so it takes no local one")
 
         def change(journal: LockedJournal) -> None:
             check(journal.state)
