@@ -31,7 +31,8 @@ def stage(folder):
                 (folder / "lib" / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(file.locate(), folder / "lib" / file)
     # Compiled here, where it is quick and the folder can be written.
-    for command in (["compileall", "-q", "sandbin"], ["pytest", "--co", "tests/engine"]):
+    files = ["tests/engine", "tests/cli/test_serve.py", *WORKSPACES]
+    for command in (["compileall", "-q", "sandbin", "lib/websockets"], ["pytest", "--co", *files]):
         subprocess.run(
             [PYTHON, "-m", *command], cwd=folder, env=variables(folder), capture_output=True
         )
