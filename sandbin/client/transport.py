@@ -38,7 +38,6 @@ class _Link(NamedTuple):
 
     def drop(self) -> None:
         self.writer.transport.abort()  # without waiting for the peer
-        self.writer.close()
 
 
 def keep_alive(connection: Any) -> None:

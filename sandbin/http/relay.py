@@ -149,7 +149,8 @@ async def _finish(link: RelayConnection) -> None:
             link.writer.write_eof()
             while await link.reader.read(PIECE_BYTES):
                 await asyncio.sleep(0)
-        link.writer.close()
+        if not link.writer.is_closing():  # in early Python 3.11, TLS closed twice cannot be aborted
+            link.writer.close()
         await link.writer.wait_closed()
 
 

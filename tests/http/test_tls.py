@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import os
 import signal
@@ -9,8 +10,8 @@ import pytest
 import trustme
 
 import sandbin
-from tests.support.evidence import eventually, status
-from tests.support.servers import COMMAND
+from tests.support.evidence import eventually, named, status, take_name, unique_name
+from tests.support.servers import COMMAND, read_until
 
 
 def certify(folder):
@@ -44,6 +45,31 @@ def test_runs_and_streams_work_over_tls_alone(serve, tmp_path):
     assert "use https://" in server.get("/healthz").json["message"]
     with sandbin.Client(server.url) as client, pytest.raises(sandbin.ServerError, match="verify"):
         client.languages()
+
+
+def test_a_client_says_that_it_lost_its_server_over_tls(serve, tmp_path):
+    context = certify(tmp_path)
+    server = serve(*FILES)
+    with sandbin.Client(server.url, ssl_context=context, max_wait_s=0) as client:
+        run = client.stream("sh", "echo up; sleep 600", close_stdin=False)
+        read_until(run, "up\n")
+        server.process.kill()
+        with pytest.raises(sandbin.ServerError, match="cannot follow"):
+            run.result()
+
+
+def test_closing_a_client_ends_its_call_over_tls(serve, tmp_path):
+    context, name = certify(tmp_path), unique_name()
+    server = serve(*FILES)
+
+    async def main():
+        async with sandbin.AsyncClient(server.url, ssl_context=context) as client:
+            call = asyncio.create_task(client.run("bash", take_name(name)["bash"] + "sleep 600; :"))
+            await asyncio.to_thread(eventually, lambda: named(name))
+        with pytest.raises(sandbin.SandbinError, match="closed during this call"):
+            await call
+
+    asyncio.run(main())
 
 
 def test_sighup_takes_a_new_certificate_and_keeps_a_good_one(serve, tmp_path):
