@@ -40,6 +40,7 @@ class Reply(NamedTuple):
 
 class Server:
     stand_in = None  # a subclass that is made in its place
+    may_log_tracebacks = False
 
     def __new__(cls, *_, **__):
         return super().__new__(cls.stand_in or cls)
@@ -77,7 +78,7 @@ class Server:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(0.5)
         self.process.wait(30)
-        assert "Traceback" not in self.log, self.log
+        assert self.may_log_tracebacks or "Traceback" not in self.log, self.log
 
     def __enter__(self):
         return self

@@ -1,9 +1,7 @@
 """Each release, built from this repository's own history."""
 
-import io
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -29,8 +27,8 @@ def release(request, tmp_path_factory):
     archive = subprocess.run(["git", "archive", request.param], cwd=PROJECT, capture_output=True)
     if archive.returncode:
         pytest.skip(f"the commit {request.param} is not in this copy's history")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder / "source", filter="data")
+    (folder / "source").mkdir()
+    subprocess.run(["tar", "-x", "-C", folder / "source"], input=archive.stdout, check=True)
     install = ["install", "--quiet", "--no-deps", "--target", folder / "site", folder / "source"]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     variables = {"PYTHONPATH": str(folder / "site"), "PYTHONSAFEPATH": "1"}

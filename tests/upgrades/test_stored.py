@@ -76,6 +76,7 @@ def variables(request, world):
 def test_all_that_a_server_stored_is_there_and_goes_on(release, variables, world, tmp_path):
     repository = world.github.add()
     with Server(tmp_path, env=variables | release) as old:
+        old.may_log_tracebacks = True  # the first release's proxy does, on Python 3.11.2
         found_by = fill(old, world, repository)
         before = look(old, *found_by)
     assert (before["large"], before["key"], before["repeat"]["result"]["stdout"]) == (
