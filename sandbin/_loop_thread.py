@@ -6,10 +6,11 @@ import contextlib
 import os
 import threading
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 from sandbin._errors import SandbinError
 
+P = ParamSpec("P")
 T = TypeVar("T")
 _CLEAN_UP_S = 3
 
@@ -39,11 +40,41 @@ async def call_back(function: Callable[[T], object], value: T) -> None:
         await answer
 
 
+class _Executor(concurrent.futures.ThreadPoolExecutor):
+    """Still works while the interpreter exits, when runs and commands are being wound up.
+
+    A plain ThreadPoolExecutor refuses all work by then.
+    """
+
+    def submit(
+        self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> concurrent.futures.Future[T]:
+        def work() -> None:
+            # A pool that fails to start a thread has already queued the work, so it may come twice.
+            if once.acquire(blocking=False) and future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        future: concurrent.futures.Future[T] = concurrent.futures.Future()
+        once = threading.Lock()
+        try:
+            super().submit(work)
+        except RuntimeError:
+            try:
+                threading.Thread(target=work, daemon=True).start()
+            except RuntimeError:  # some versions of Python start no threads at exit
+                work()
+        return future
+
+
 class LoopThread:
     """Runs the loop. It does not refer to its owner, so the owner can be collected and stop it."""
 
     def __init__(self, owner: str, close: Callable[[], Awaitable[None]]) -> None:
         self.loop = asyncio.new_event_loop()
+        self.loop.set_default_executor(_Executor(thread_name_prefix="sandbin"))
         self._owner = owner
         self._close = close
         self._pid = os.getpid()

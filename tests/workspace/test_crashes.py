@@ -101,3 +101,16 @@ asyncio.run(impatient())
     after = open_workspaces()
     assert [list(tree_of(after.get(name))) for name in ("session", "command")] == [["file"]] * 2
     assert after.get("command").commands()[0].result.commit == 1
+
+
+def test_work_that_starts_while_the_interpreter_exits_still_runs(open_workspaces, tmp_path):
+    code = """
+import atexit, sandbin
+workspace, runner = sandbin.Workspaces("data").create("late"), sandbin.Runner()
+workspace.run_command("true")
+atexit.register(workspace.run_command, "touch", ["file"])
+atexit.register(lambda: print(runner.run("c", "int main() { return 7; }").exit_code))
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr, done.stdout) == (0, b"", b"7\n")
+    assert list(tree_of(open_workspaces().get("late"))) == ["file"]
