@@ -304,5 +304,5 @@ async def _close_slowly(fd: int) -> None:
     """Closes a scratch folder in a thread. The last close frees it, which can take long."""
     try:
         await asyncio.to_thread(os.close, fd)
-    except RuntimeError:  # no thread to be had, as when the interpreter is exiting
+    except RuntimeError:  # the host allows no more threads
         os.close(fd)

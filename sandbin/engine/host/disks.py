@@ -121,7 +121,7 @@ class Disks:
         """Unmounts a disk in the background. It waits only if many others are still going."""
         try:
             closing = asyncio.get_running_loop().run_in_executor(None, os.close, disk)
-        except RuntimeError:  # no thread to be had, as when the interpreter is exiting
+        except RuntimeError:  # the host allows no more threads
             os.close(disk)
             return
         self._closing.add(closing)

@@ -51,7 +51,7 @@ class CgroupNames:
             self._to_keep, self._to_remove = [], []
             try:
                 busy = await asyncio.to_thread(_remove, tree, kept, removed)
-            except RuntimeError:  # no thread to be had, as when the interpreter is exiting
+            except RuntimeError:  # the host allows no more threads
                 busy = _remove(tree, kept, removed)
             self._to_remove += busy
             self._kept += ((self._loop.time(), name) for name in kept if name not in busy)
